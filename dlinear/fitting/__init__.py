@@ -1,0 +1,1 @@
+"""Which passes a fit makes, and how their summaries become a model."""

@@ -1,0 +1,1 @@
+"""Job files, their runner, submission to a cluster, and durable state."""

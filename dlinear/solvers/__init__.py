@@ -1,0 +1,1 @@
+"""Mathematics on coefficients. Solvers see an objective, never data."""

@@ -1,0 +1,1 @@
+"""Mathematics on one block of rows, and the summaries that merge across blocks."""
