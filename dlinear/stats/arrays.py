@@ -1,0 +1,12 @@
+"""Names for the kinds of array that the layers exchange."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+
+EPSILON = float(np.finfo(np.float64).eps)

@@ -1,0 +1,66 @@
+"""Rebalancing classes inside a fit: copies of a row become its weight, so no row is repeated."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.stats.block import Block
+from dlinear.stats.draws import Plan, resampled_sizes
+from dlinear.stats.tally import Tally
+
+# Undersampling could leave a level with one class, or none, and so with an infinite coefficient.
+# Where it would keep fewer rows of a class than this, they are weighted down instead of drawn.
+_MIN_DRAWN_PER_CELL = 20
+
+
+@dataclass(frozen=True)
+class Balance:
+    """rates: (classes,), the mean number of copies of a row.
+    plan: which rows get them; None when the rates are plain weights.
+    first_ranks: (pieces, classes), to turn a rank in a piece into a rank in the data.
+    spared: for each categorical column, (levels, classes): cells too small to draw from.
+    """
+
+    rates: Floats
+    plan: Plan | None
+    first_ranks: Ints
+    spared: tuple[Bools, ...]
+
+    @classmethod
+    def of(cls, tally: Tally, method: str, ratio: float, seed: int) -> Self:
+        rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
+        plan = None
+        if method != "weights":
+            sizes = tally.class_rows
+            plan = Plan(sizes, np.maximum(np.rint(sizes * rates), 1).astype(np.int64), seed)
+            rates = plan.totals / sizes
+        spared = tuple(
+            (rows > 0) & (rates < 1) & (rows * rates < _MIN_DRAWN_PER_CELL)
+            for rows in tally.cell_rows
+        )
+        return cls(rates, plan, tally.first_ranks(), spared)
+
+    def copies(self, block: Block) -> Floats:
+        classes = block.target
+        if self.plan is None:
+            return self.rates[classes]
+        ranks = self.first_ranks[block.piece, classes] + block.rank
+        copies = self.plan.copies(classes, ranks).astype(float)
+        for codes, spared in zip(block.codes, self.spared, strict=True):
+            if spared.any():
+                copies = np.where(spared[codes, classes], self.rates[classes], copies)
+        return copies
+
+    @property
+    def only_drops_rows(self) -> bool:
+        """Whether every row counts once or not at all, as in a case-control study."""
+        drops = self.plan is not None and bool((self.rates <= 1).all())
+        return drops and not any(spared.any() for spared in self.spared)
+
+    @property
+    def relative_variance(self) -> Floats:
+        """(classes,): the variance of a row's copies over their squared mean."""
+        fraction = self.rates % 1 if self.plan else np.zeros_like(self.rates)
+        return fraction * (1 - fraction) / self.rates**2

@@ -1,0 +1,134 @@
+"""A block of rows. Nothing else touches X, and this does so only as XB, X'V and X'DX."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.products import MAX_DENSE_LEVELS, CrossProducts
+
+# A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
+RANK_BITS = 36
+
+# Weighted rows go to BLAS in strips of about this size, which stay in the L2 cache.
+_STRIP_BYTES = 400_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of the design X = [1, numeric columns - shift, an indicator for every level].
+
+    dense: (n, 1 + numeric columns), column-major.
+    codes: for each categorical column, (n,). The indicators themselves are never built.
+    target: (n,), values or class codes.
+    """
+
+    dense: Floats
+    shift: Floats
+    codes: tuple[Ints, ...]
+    n_levels: tuple[int, ...]
+    target: np.ndarray
+    weight: Floats
+    row_id: Ints
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def times(self, coefficients: Floats) -> Floats:
+        """XB: (columns, k) to (n, k)."""
+        start = self.dense.shape[1]
+        product = self.dense @ coefficients[:start]
+        for codes, size in zip(self.codes, self.n_levels, strict=True):
+            product += coefficients[start : start + size].take(codes, axis=0)
+            start += size
+        return product
+
+    def transpose_times(self, values: Floats) -> Floats:
+        """X'V: (n, k) to (columns, k)."""
+        by_level = [
+            _sum_by_code(codes, size, values)
+            for codes, size in zip(self.codes, self.n_levels, strict=True)
+        ]
+        return np.vstack([self.dense.T @ values, *by_level])
+
+    def cross_products(self, diagonal: Floats) -> CrossProducts:
+        """X'DX. Levels are left out if there are too many of them."""
+        unit = bool((diagonal == 1).all())
+        dense = self.dense.T @ self.dense if unit else _weighted_gram(self.dense, diagonal)
+        if not 0 < sum(self.n_levels) <= MAX_DENSE_LEVELS:
+            return CrossProducts(dense)
+        weighted = self.dense if unit else self.dense * diagonal[:, None]
+        columns = list(zip(self.codes, self.n_levels, strict=True))
+        return CrossProducts(
+            dense,
+            tuple(_sum_by_code(codes, size, weighted) for codes, size in columns),
+            tuple(
+                np.bincount(a * n_b + b, diagonal, n_a * n_b).reshape(n_a, n_b).astype(float)
+                for (a, n_a), (b, n_b) in combinations(columns, 2)
+            ),
+        )
+
+    def take(self, rows: Ints | slice) -> Self:
+        # Gathering along the transpose's last axis keeps the result column-major.
+        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T.take(rows, axis=1).T
+        return replace(
+            self,
+            dense=dense,
+            codes=tuple(codes[rows] for codes in self.codes),
+            target=self.target[rows],
+            weight=self.weight[rows],
+            row_id=self.row_id[rows],
+        )
+
+    def strips(self, n_rows: int) -> Iterator[Self]:
+        return (self.take(slice(start, start + n_rows)) for start in range(0, len(self), n_rows))
+
+    def shifted_to(self, shift: Floats) -> Self:
+        if np.array_equal(shift, self.shift):
+            return self
+        return replace(self, dense=self.dense + np.append(0.0, self.shift - shift), shift=shift)
+
+    def followed_by(self, other: Self) -> Self:
+        other = other.shifted_to(self.shift)
+        return replace(
+            self,
+            dense=np.hstack([self.dense.T, other.dense.T]).T,
+            codes=tuple(map(np.concatenate, zip(self.codes, other.codes, strict=True))),
+            target=np.concatenate([self.target, other.target]),
+            weight=np.concatenate([self.weight, other.weight]),
+            row_id=np.concatenate([self.row_id, other.row_id]),
+        )
+
+    @property
+    def piece(self) -> Ints:
+        return self.row_id >> RANK_BITS
+
+    @property
+    def rank(self) -> Ints:
+        return self.row_id & ((1 << RANK_BITS) - 1)
+
+
+def _sum_by_code(codes: Ints, size: int, values: Floats) -> Floats:
+    sums = np.empty((size, values.shape[1]))
+    for index, column in enumerate(values.T):
+        sums[:, index] = np.bincount(codes, column, size)
+    return sums
+
+
+def _weighted_gram(dense: Floats, diagonal: Floats) -> Floats:
+    if (diagonal < 0).any():
+        return dense.T @ (dense * diagonal[:, None])
+    # With square roots on both sides, BLAS computes one triangle: half the work.
+    n_rows, width = dense.shape
+    roots = np.sqrt(diagonal)[:, None]
+    step = max(_STRIP_BYTES // (8 * width), 2 * width)
+    scratch = np.empty((min(step, n_rows), width), order="F")
+    gram = np.zeros((width, width))
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
+        strip = np.multiply(dense[rows], roots[rows], out=scratch[: min(step, n_rows - start)])
+        gram += strip.T @ strip
+    return gram

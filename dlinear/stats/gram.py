@@ -1,0 +1,64 @@
+"""The Gram matrix of the design and the target, taken about a point near their means."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.block import Block
+from dlinear.stats.products import CrossProducts
+from dlinear.stats.relabelling import Relabelling
+
+
+@dataclass(frozen=True)
+class Gram:
+    """[X y]'W[X y], with `shift` taken off the numeric columns and, last, off the target.
+
+    Raw moments lose two digits for each digit of offset in a column. The shift is kept as an
+    exact number beside the sums, so even the rounding of a mean costs nothing.
+    """
+
+    shift: Floats
+    products: CrossProducts
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        target = block.target.astype(float, copy=False)
+        target_shift = np.median(target[:256]) if len(block) else 0.0
+        centred = target - target_shift
+        weighted = block.weight * centred
+        products = block.cross_products(block.weight).bordered(
+            block.transpose_times(weighted[:, None])[:, 0], float(weighted @ centred)
+        )
+        return cls(np.append(block.shift, target_shift), products)
+
+    @property
+    def weight(self) -> float:
+        return float(self.products.dense[0, 0])
+
+    @property
+    def mean(self) -> Floats:
+        return self.shift + self.products.dense[0, 1:] / self.weight
+
+    @property
+    def variance(self) -> Floats:
+        moments = self.products.dense / self.weight
+        return np.maximum(moments.diagonal()[1:] - moments[0, 1:] ** 2, 0.0)
+
+    def about(self, shift: Floats) -> Self:
+        return type(self)(shift, self.products.translated(np.append(0.0, self.shift - shift)))
+
+    def merge(self, other: Self) -> Self:
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        return replace(heavy, products=heavy.products.merge(light.about(heavy.shift).products))
+
+    def relabelled(self, change: Relabelling) -> Self:
+        return replace(self, products=self.products.relabelled(change))
+
+    def split(self) -> tuple[Floats, Floats, float]:
+        """X'WX, X'Wy and y'Wy, each divided by the total weight."""
+        matrix = self.products.to_matrix() / self.weight
+        target = len(self.shift)
+        design = np.delete(np.arange(len(matrix)), target)
+        return matrix[np.ix_(design, design)], matrix[design, target], matrix[target, target]

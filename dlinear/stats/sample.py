@@ -1,0 +1,70 @@
+"""A bounded sample that spans every piece, favours rare classes and keeps rare levels whole."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.block import Block
+from dlinear.stats.draws import uniform
+from dlinear.stats.relabelling import Relabelling, recode
+from dlinear.stats.tally import Tally
+
+_ROWS_PER_CELL = 200
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows whose lottery number fell below their `chance`.
+
+    A row's lottery number is fixed, and its chance only falls as more rows are counted. So
+    samples merge by thinning, and weights of `1 / chance` keep every sum unbiased.
+
+    allowance: the rows that this part of the data may contribute to the whole `budget`.
+    """
+
+    rows: Block
+    chance: Floats
+    allowance: float
+    budget: int
+    seed: int
+
+    @classmethod
+    def of(cls, block: Block, tally: Tally, allowance: float, budget: int, seed: int) -> Self:
+        return cls(block, np.ones(len(block)), allowance, budget, seed).thinned(tally)
+
+    def thinned(self, tally: Tally) -> Self:
+        chance = np.minimum(self.chance, self._deserved_chance(tally))
+        kept = np.flatnonzero(uniform(self.rows.row_id, self.seed) < chance)
+        return replace(self, rows=self.rows.take(kept), chance=chance[kept])
+
+    def _deserved_chance(self, tally: Tally) -> Floats:
+        if tally.n_rows <= self.allowance:
+            return np.ones(len(self.rows))
+        classes, class_rows = self.rows.target, tally.class_rows
+        per_class = self.allowance / max(np.count_nonzero(class_rows), 2)
+        chance = (per_class / np.maximum(class_rows, 1))[classes]
+        n_cells = sum(rows.size for rows in tally.cell_rows)
+        for codes, rows in zip(self.rows.codes, tally.cell_rows, strict=True):
+            per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
+            chance = np.maximum(chance, (per_cell / np.maximum(rows, 1))[codes, classes])
+        return chance
+
+    def joined(self, other: Self) -> Self:
+        return replace(
+            self,
+            rows=self.rows.followed_by(other.rows),
+            chance=np.append(self.chance, other.chance),
+            allowance=self.allowance + other.allowance,
+        )
+
+    def relabelled(self, change: Relabelling) -> Self:
+        codes = zip(self.rows.codes, change.levels, strict=True)
+        rows = replace(
+            self.rows,
+            codes=tuple(recode(*column) for column in codes),
+            n_levels=tuple(map(len, change.levels)),
+            target=recode(self.rows.target, change.classes),
+        )
+        return replace(self, rows=rows)

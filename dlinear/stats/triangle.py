@@ -1,0 +1,51 @@
+"""Blockwise QR, for least squares that the Gram matrix cannot resolve."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.block import Block
+
+# Householder QR is bound by memory, so it runs on strips that stay in the cache.
+_STRIP_CELLS = 65_536
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """The R factor of sqrt(W) [XM, r], with r = y - Xb, and X'Wr beside it.
+
+    M takes out of each numeric column what the intercept and the levels explain, so levels stay
+    codes. Factoring the residual of a first solution b, and not y, refines that solution.
+    """
+
+    factor: Floats
+    residual_products: Floats
+
+    @classmethod
+    def of(cls, block: Block, shift: Floats, mixing: Floats, solution: Floats) -> Self:
+        """`block` is unshifted, and `solution` is in its units; `mixing` applies after `shift`."""
+        # Extended precision, where the platform has it, keeps what this subtraction cancels.
+        fitted = block.times(solution.astype(np.longdouble)[:, None])[:, 0]
+        residual = (block.target - fitted).astype(float)
+        block = block.shifted_to(shift)
+        columns = np.column_stack([block.times(mixing), residual])
+        columns *= np.sqrt(block.weight)[:, None]
+        width = columns.shape[1]
+        step = max(_STRIP_CELLS // width, 4 * width)
+        factor = np.zeros((width, width))
+        for start in range(0, len(columns), step):
+            factor = stack_triangles(factor, columns[start : start + step])
+        return cls(factor, block.transpose_times((block.weight * residual)[:, None])[:, 0])
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            stack_triangles(self.factor, other.factor),
+            self.residual_products + other.residual_products,
+        )
+
+
+def stack_triangles(top: Floats, bottom: Floats) -> Floats:
+    """The R factor of one set of rows on top of another."""
+    return np.linalg.qr(np.vstack([bottom, top]), mode="r")
