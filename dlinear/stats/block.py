@@ -1,6 +1,6 @@
 """A block of rows. Nothing else touches X, and this does so only as XB, X'V and X'DX."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
@@ -46,6 +46,18 @@ class Block:
             start += size
         return product
 
+    def times_repeatably(self, coefficients: Floats) -> Floats:
+        """XB summed column by column. BLAS rounds a row according to its place in the block."""
+        product = np.zeros((coefficients.shape[1], len(self)))
+        term = np.empty_like(product)
+        for column, row in zip(self.dense.T, coefficients, strict=False):
+            product += np.multiply(row[:, None], column, out=term)
+        start = self.dense.shape[1]
+        for codes, size in zip(self.codes, self.n_levels, strict=True):
+            product += coefficients[start : start + size].take(codes, axis=0).T
+            start += size
+        return product.T
+
     def transpose_times(self, values: Floats) -> Floats:
         """X'V: (n, k) to (columns, k)."""
         by_level = [
@@ -83,23 +95,23 @@ class Block:
             row_id=self.row_id[rows],
         )
 
-    def strips(self, n_rows: int) -> Iterator[Self]:
-        return (self.take(slice(start, start + n_rows)) for start in range(0, len(self), n_rows))
-
     def shifted_to(self, shift: Floats) -> Self:
         if np.array_equal(shift, self.shift):
             return self
         return replace(self, dense=self.dense + np.append(0.0, self.shift - shift), shift=shift)
 
-    def followed_by(self, other: Self) -> Self:
-        other = other.shifted_to(self.shift)
-        return replace(
-            self,
-            dense=np.hstack([self.dense.T, other.dense.T]).T,
-            codes=tuple(map(np.concatenate, zip(self.codes, other.codes, strict=True))),
-            target=np.concatenate([self.target, other.target]),
-            weight=np.concatenate([self.weight, other.weight]),
-            row_id=np.concatenate([self.row_id, other.row_id]),
+    @classmethod
+    def stacked(cls, blocks: Sequence[Self]) -> Self:
+        """All the rows, with the last block's shift and numbers of levels."""
+        last = blocks[-1]
+        return cls(
+            np.hstack([block.shifted_to(last.shift).dense.T for block in blocks]).T,
+            last.shift,
+            tuple(map(np.concatenate, zip(*(block.codes for block in blocks), strict=True))),
+            last.n_levels,
+            np.concatenate([block.target for block in blocks]),
+            np.concatenate([block.weight for block in blocks]),
+            np.concatenate([block.row_id for block in blocks]),
         )
 
     @property

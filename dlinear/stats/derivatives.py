@@ -76,10 +76,14 @@ def score_products(
     """The summed outer products of the rows' gradients: the middle of a sandwich covariance.
 
     A count stands for that many independent rows, so it enters once. A precision, or a number
-    of copies, scales one row's gradient, so it enters squared.
+    of copies, scales one row's gradient, so it enters squared. So does a count in the part of
+    the variance that comes from drawing, because its rows are drawn together.
     """
     block, copies = rebalanced(block, balance)
-    weight = (block.weight if weights_are_counts else block.weight**2) * copies**2
+    squared_share: Floats | float = 0.0 if weights_are_counts else 1.0
+    if balance is not None:
+        squared_share = (balance.relative_variance / (1 + balance.relative_variance))[block.target]
+    weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
     _, residual = family.loss_and_residual(block.target, block.times(coefficients))
     return Matrices.of(block, weight, family.residual_products(residual))
 

@@ -1,5 +1,6 @@
 """A bounded sample that spans every piece, favours rare classes and keeps rare levels whole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -31,8 +32,13 @@ class Sample:
     seed: int
 
     @classmethod
-    def of(cls, block: Block, tally: Tally, allowance: float, budget: int, seed: int) -> Self:
-        return cls(block, np.ones(len(block)), allowance, budget, seed).thinned(tally)
+    def of(cls, block: Block, allowance: float, budget: int, seed: int) -> Self:
+        return cls(block, np.ones(len(block)), allowance, budget, seed)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        rows = Block.stacked([part.rows for part in parts])
+        return replace(parts[-1], rows=rows, chance=np.concatenate([p.chance for p in parts]))
 
     def thinned(self, tally: Tally) -> Self:
         chance = np.minimum(self.chance, self._deserved_chance(tally))
@@ -43,21 +49,13 @@ class Sample:
         if tally.n_rows <= self.allowance:
             return np.ones(len(self.rows))
         classes, class_rows = self.rows.target, tally.class_rows
-        per_class = self.allowance / max(np.count_nonzero(class_rows), 2)
+        per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
         chance = (per_class / np.maximum(class_rows, 1))[classes]
         n_cells = sum(rows.size for rows in tally.cell_rows)
         for codes, rows in zip(self.rows.codes, tally.cell_rows, strict=True):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
             chance = np.maximum(chance, (per_cell / np.maximum(rows, 1))[codes, classes])
         return chance
-
-    def joined(self, other: Self) -> Self:
-        return replace(
-            self,
-            rows=self.rows.followed_by(other.rows),
-            chance=np.append(self.chance, other.chance),
-            allowance=self.allowance + other.allowance,
-        )
 
     def relabelled(self, change: Relabelling) -> Self:
         codes = zip(self.rows.codes, change.levels, strict=True)

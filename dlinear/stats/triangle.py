@@ -48,4 +48,8 @@ class Triangle:
 
 def stack_triangles(top: Floats, bottom: Floats) -> Floats:
     """The R factor of one set of rows on top of another."""
-    return np.linalg.qr(np.vstack([bottom, top]), mode="r")
+    return triangle_of(np.vstack([bottom, top]))
+
+
+def triangle_of(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
