@@ -1,0 +1,126 @@
+"""The one owner of the intercept, of centring, of scaling and of which coefficients exist.
+
+Design columns are [1, numeric columns - shift, every level]. Coefficients on them form a
+(columns, predictors) matrix. Solvers see only its free entries, predictor by predictor.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import EPSILON, Bools, Floats
+from dlinear.stats.gram import Gram
+
+# A column takes part in a direction if its share of it is above this.
+_INVOLVED = 1e-6
+
+
+@dataclass(frozen=True)
+class Penalty:
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """spread: (columns,), the standard deviation of a numeric column; 1 for the others.
+    constant: (columns,), numeric columns that say nothing beyond the intercept.
+    free: (columns, predictors).
+    """
+
+    shift: Floats
+    spread: Floats
+    constant: Bools
+    free: Bools
+
+    @classmethod
+    def of(
+        cls,
+        gram: Gram,
+        n_levels: Sequence[int],
+        references: Sequence[int | None],
+        fit_intercept: bool,
+    ) -> Self:
+        mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
+        # Variation that is no more than the rounding of the values is none.
+        level = deviation <= EPSILON * np.abs(mean)
+        deviation[level] = 0.0
+        constant = np.zeros(1 + len(mean) + sum(n_levels), dtype=bool)
+        constant[1 : 1 + len(mean)] = level if fit_intercept else level & (mean == 0)
+        free = ~constant
+        free[0] = fit_intercept
+        starts = 1 + len(mean) + np.cumsum([0, *n_levels])
+        for start, reference in zip(starts, references, strict=False):
+            if reference is not None:
+                free[start + reference] = False
+        spread = np.concatenate([[1.0], deviation, np.ones(sum(n_levels))])
+        return cls(mean if fit_intercept else np.zeros_like(mean), spread, constant, free[:, None])
+
+    def for_classes(self, n_classes: int, penalised: bool) -> Self:
+        """The first class is the reference. A penalty treats all classes alike, and needs one
+        only for the intercept."""
+        free = np.repeat(self.free, n_classes, axis=1)
+        free[0 if penalised else slice(None), 0] = False
+        return replace(self, free=free)
+
+    def without(self, columns: Bools) -> Self:
+        return replace(self, free=self.free & ~columns[:, None])
+
+    @property
+    def numeric(self) -> Bools:
+        position = np.arange(len(self.spread))
+        return (position >= 1) & (position <= len(self.shift))
+
+    @property
+    def used(self) -> Bools:
+        """(columns,): free for some predictor."""
+        return np.asarray(self.free.any(axis=1))
+
+    @property
+    def n_free(self) -> int:
+        return int(self.free.sum())
+
+    def penalty_scale(self, standardize: bool) -> Floats:
+        """(columns,): a coefficient is multiplied by this before it is penalised."""
+        scale = self.spread.copy() if standardize else np.ones_like(self.spread)
+        scale[0] = 0.0
+        return scale
+
+    def penalty_weights(self, penalty: Penalty) -> tuple[Floats, Floats]:
+        """(columns,) each: the penalty is sum(l1 * |b|) + sum(l2 * b**2) / 2."""
+        scale = self.penalty_scale(penalty.standardize)
+        ridge = penalty.alpha * (1 - penalty.l1_ratio)
+        return penalty.alpha * penalty.l1_ratio * scale, ridge * scale**2
+
+    def pack(self, values: np.ndarray) -> np.ndarray:
+        """(columns,) or (columns, predictors) to (free,)."""
+        return np.broadcast_to(values.reshape(len(values), -1), self.free.shape).T[self.free.T]
+
+    def pack_matrix(self, matrix: Floats) -> Floats:
+        kept = np.flatnonzero(self.free.T)
+        return matrix if len(kept) == len(matrix) else matrix[np.ix_(kept, kept)]
+
+    def unpack(self, packed: Floats) -> Floats:
+        """(free, ...) to (columns, predictors, ...)."""
+        whole = np.zeros((*self.free.T.shape, *packed.shape[1:]))
+        whole[self.free.T] = packed
+        return whole.swapaxes(0, 1)
+
+    def unshifted(self, coefficients: Floats) -> Floats:
+        """(columns, ...): the same predictors, from columns in the data's own units."""
+        moved = coefficients.copy()
+        moved[0] -= np.tensordot(self.shift, coefficients[self.numeric], axes=1)
+        return moved
+
+    def involved(self, directions: Floats) -> Bools:
+        """(columns, predictors): the reported coefficients that move along any of the directions,
+        which are (columns, predictors, directions)."""
+        size = np.where(self.spread > 0, self.spread, 1.0)[:, None, None] * np.abs(directions)
+        moves = size > _INVOLVED * size.max(axis=(0, 1), initial=0.0)
+        cleaned = np.where(moves, directions, 0.0)
+        gross = np.tensordot(np.abs(self.shift), np.abs(cleaned[self.numeric]), axes=1)
+        moves[0] = np.abs(self.unshifted(cleaned)[0]) > _INVOLVED * gross
+        return np.asarray(moves.any(axis=2))

@@ -1,0 +1,91 @@
+"""Solvers that need only gradients from a pass.
+
+SciPy's L-BFGS stops once the loss no longer falls, which rounding brings about at eight digits
+and sooner for a rare level. These stop on the size of the step instead.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.line_search import line_search
+from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution
+from dlinear.stats.arrays import Floats
+
+# Multiplies a gradient by an approximate inverse Hessian.
+Preconditioner: TypeAlias = Callable[[Floats], Floats]
+# A move, and the change in the gradient over it.
+_Pair: TypeAlias = tuple[Floats, Floats]
+
+_HISTORY = 20
+
+
+def gradient_descent(
+    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
+) -> Asking[Solution]:
+    """Steepest descent in the preconditioner's metric, with Barzilai-Borwein step lengths."""
+    return _descend(objective, start, limits, precondition, history=0)
+
+
+def lbfgs(
+    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
+) -> Asking[Solution]:
+    return _descend(objective, start, limits, precondition, _HISTORY)
+
+
+def _descend(
+    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner, history: int
+) -> Asking[Solution]:
+    here = yield Request(start)
+    pairs: deque[_Pair] = deque(maxlen=history)
+    length = 1.0
+    for iteration in range(1, limits.max_iter + 1):
+        step = -_two_loop(here.gradient, pairs, length, precondition)
+        # A short step length must not pass for convergence.
+        if objective.typical_effect(step) <= limits.tol * min(length, 1.0):
+            return Solution(replace(here, position=here.position + step), True, iteration)
+        found = yield from line_search(objective, here, step, with_hessian=False)
+        if found is None:
+            return Solution(here, False, iteration)
+        move, change = found[0].position - here.position, found[0].gradient - here.gradient
+        if move @ change > 0:
+            pairs.append((move, change))
+            length = float((move @ change) / (change @ precondition(change)))
+        here = found[0]
+    return Solution(here, False, limits.max_iter)
+
+
+def _two_loop(
+    gradient: Floats, pairs: deque[_Pair], length: float, precondition: Preconditioner
+) -> Floats:
+    amounts = []
+    for move, change in reversed(pairs):
+        amounts.append((move @ gradient) / (move @ change))
+        gradient = gradient - amounts[-1] * change
+    direction = length * precondition(gradient)
+    for (move, change), amount in zip(pairs, reversed(amounts), strict=True):
+        direction += (amount - (change @ direction) / (move @ change)) * move
+    return direction
+
+
+def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -> Asking[Solution]:
+    """Proximal quasi-Newton from a good guess at the Hessian. It ends on a point it has seen."""
+    here = yield Request(start)
+    for iteration in range(1, limits.max_iter + 1):
+        step = minimise_lasso(hessian, here.gradient, objective.l1, here.position) - here.position
+        if objective.typical_effect(step) <= limits.tol:
+            return Solution(here, True, iteration)
+        found = yield from line_search(objective, here, step, with_hessian=False)
+        if found is None:
+            return Solution(here, False, iteration)
+        move, change = found[0].position - here.position, found[0].gradient - here.gradient
+        expected = hessian @ move
+        if move @ change > 1e-3 * (move @ expected) > 0:
+            hessian = hessian + np.outer(change, change) / (move @ change)
+            hessian -= np.outer(expected, expected) / (move @ expected)
+        here = found[0]
+    return Solution(here, False, limits.max_iter)

@@ -1,0 +1,74 @@
+"""The exact minimum of a quadratic plus an L1 penalty, by an active-set method.
+
+Coordinate descent only approaches that minimum, and slowly on correlated columns. Here each
+step is a linear solve, so the result is exact to rounding and its zeros are true zeros.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from dlinear.stats.arrays import Bools, Floats
+
+# Keeps a solve defined where active columns are dependent. The step along such a direction is
+# then long, and ends where a coefficient reaches zero.
+_JITTER = 1e-12
+_SLACK = 1e-10
+_STEPS_PER_COEFFICIENT = 20
+
+
+def minimise_lasso(hessian: Floats, gradient: Floats, l1: Floats, start: Floats) -> Floats:
+    """argmin over x of g's + s'Hs / 2 + sum(l1 * |x|), where s = x - start."""
+    x, slope = start.copy(), gradient.copy()
+    settled = False
+    for _ in range(_STEPS_PER_COEFFICIENT * (len(x) + 5)):
+        entering = np.zeros(len(x), dtype=bool)
+        if settled:
+            noise = _SLACK * l1 + 1e-14 * (np.abs(hessian) @ np.abs(x))
+            entering = (x == 0) & (l1 > 0) & (np.abs(slope) > l1 + noise)
+            if not entering.any():
+                return x
+        signs = np.where(entering, -np.sign(slope), np.sign(x))
+        active = (signs != 0) | (l1 == 0)
+        while True:
+            step = _face_step(hessian, slope + l1 * signs, active)
+            contrary = entering & active & (step * signs <= 0)
+            if not contrary.any():
+                break
+            active &= ~contrary
+        if settled and not (entering & active).any():
+            return x + step
+        moved, settled = _advance(hessian, slope, l1, x, step)
+        slope += hessian @ (moved - x)
+        x = moved
+    raise ArithmeticError("The lasso's active set did not settle.")
+
+
+def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
+    """The Newton step with every inactive coefficient held at zero."""
+    step = np.zeros(len(slope))
+    face = hessian[np.ix_(active, active)]
+    jitter = np.diag(_JITTER * face.diagonal() + np.finfo(float).tiny ** 0.5)
+    factor = cho_factor(face + jitter, check_finite=False)
+    first = -cho_solve(factor, slope[active], check_finite=False)
+    step[active] = first + cho_solve(factor, jitter @ first, check_finite=False)
+    return step
+
+
+def _advance(
+    hessian: Floats, slope: Floats, l1: Floats, x: Floats, step: Floats
+) -> tuple[Floats, bool]:
+    """Go along the step as far as the signs hold. Also says whether that was all the way."""
+    crossing = (l1 > 0) & (x * (x + step) < 0)
+    if not crossing.any():
+        return x + step, True
+    fractions = np.full(len(x), np.inf)
+    fractions[crossing] = -x[crossing] / step[crossing]
+    stopped = np.where(fractions == fractions.min(), 0.0, x + fractions.min() * step)
+    # Zeroing every crossing coefficient at once is often better still, and saves many solves.
+    clipped = np.where(crossing, 0.0, x + step)
+
+    def value(point: Floats) -> float:
+        change = point - x
+        return float(change @ (slope + hessian @ change / 2) + l1 @ np.abs(point))
+
+    return min(stopped, clipped, key=value), False

@@ -1,0 +1,121 @@
+"""Least squares from a Gram matrix, and its refinement by a QR pass where that is not enough."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.rank import Factor, Factoring
+from dlinear.stats.arrays import EPSILON, Floats
+from dlinear.stats.gram import Gram
+from dlinear.stats.triangle import Triangle, stack_triangles, triangle_of
+
+# The normal equations lose about as many digits as this share has zeros.
+_WELL_CONDITIONED = 1e-5
+_RELATIVE_ERROR = 1e-10
+# In this band of unexplained variance, subtraction leaves too few digits of the residual sum of
+# squares. Below it, the fit is perfect to rounding.
+_NEARLY_PERFECT = (1e-14, 1e-9)
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """coefficients: (columns,), in the data's own units."""
+
+    coefficients: Floats
+    mean_square: float
+    factor: Factor
+
+
+class NormalEquations:
+    """X'WX, X'Wy and y'Wy for a unit of weight, centred unless there is no intercept."""
+
+    def __init__(self, gram: Gram, coordinates: Coordinates) -> None:
+        self.coordinates = coordinates
+        self.weight = gram.weight
+        self.target_shift = gram.mean[-1] if coordinates.free[0, 0] else 0.0
+        centred = gram.about(np.append(coordinates.shift, self.target_shift))
+        self.xx, self.xy, self.yy = centred.split()
+
+    def mean_square(self, shifted: Floats) -> float:
+        return max(float(self.yy - shifted @ (2 * self.xy - self.xx @ shifted)), 0.0)
+
+    def in_own_units(self, shifted: Floats) -> Floats:
+        coefficients = self.coordinates.unshifted(shifted)
+        coefficients[0] += self.target_shift
+        return coefficients
+
+    def lasso(self, penalty: Penalty, start: Floats | None = None) -> Floats:
+        """Shifted coefficients, for any penalty above zero."""
+        pack = self.coordinates.pack
+        l1, l2 = map(pack, self.coordinates.penalty_weights(penalty))
+        hessian = self.coordinates.pack_matrix(self.xx) + np.diag(l2)
+        begin = np.zeros(len(l1)) if start is None else pack(start)
+        solution = minimise_lasso(hessian, hessian @ begin - pack(self.xy), l1, begin)
+        return self.coordinates.unpack(solution)[:, 0]
+
+
+class Ridge:
+    """Least squares with an L2 penalty, which may be zero."""
+
+    def __init__(self, equations: NormalEquations, penalty: Penalty) -> None:
+        self._equations = equations
+        self._l2 = equations.coordinates.penalty_weights(penalty)[1]
+        self._matrix = equations.xx + np.diag(self._l2) if penalty.alpha else equations.xx
+        self._factoring = Factoring(self._matrix, equations.coordinates)
+        self.factor = self._factoring.from_gram()
+        self._shifted = self.factor.solve(equations.xy)
+
+    @cached_property
+    def solution(self) -> LeastSquares:
+        coefficients = self._equations.in_own_units(self._shifted)
+        return LeastSquares(coefficients, self._equations.mean_square(self._shifted), self.factor)
+
+    @property
+    def is_accurate(self) -> bool:
+        equations, factor = self._equations, self.factor
+        # Only QR tells a dependent numeric column from one that is nearly so.
+        if factor.left_out[self._factoring.numeric].any():
+            return False
+        low, high = _NEARLY_PERFECT
+        if low * equations.yy < self.solution.mean_square < high * equations.yy:
+            return False
+        if factor.weakest >= _WELL_CONDITIONED:
+            return True
+        root = factor.inverse_root()
+        scale = np.sqrt(self._matrix.diagonal())
+        error = np.abs(root @ root.T) @ scale * (EPSILON * scale @ np.abs(self._shifted))
+        return bool(
+            (error <= _RELATIVE_ERROR * np.abs(self._shifted))[self._factoring.numeric].all()
+        )
+
+    @cached_property
+    def mixing(self) -> Floats:
+        return self._factoring.mixing()
+
+    def refined(self, triangle: Triangle) -> LeastSquares:
+        """`triangle` is of `mixing` and of the residuals of `solution`."""
+        equations, factoring = self._equations, self._factoring
+        upper = triangle.factor / np.sqrt(equations.weight)
+        if self._l2.any():
+            # Ridge is least squares with one more row for each coefficient.
+            rows = np.sqrt(self._l2)[:, None] * np.column_stack([self.mixing, -self._shifted])
+            upper = stack_triangles(upper, rows)
+        factor = factoring.from_triangle(upper[:-1, :-1])
+
+        independent = ~factor.left_out[factoring.numeric]
+        order = np.append(np.flatnonzero(independent), len(independent))
+        reduced = triangle_of(upper[:, order])
+        numeric_step = solve_triangular(reduced[:-1, :-1], reduced[:-1, -1])
+        slope = triangle.residual_products / equations.weight - self._l2 * self._shifted
+        indicator_step = factoring.indicators.solve(slope)
+        step = indicator_step + self.mixing[:, independent] @ numeric_step
+
+        left = (
+            reduced[-1, -1] ** 2 - indicator_step @ slope - self._l2 @ (self._shifted + step) ** 2
+        )
+        coefficients = self.solution.coefficients + equations.coordinates.unshifted(step)
+        return LeastSquares(coefficients, max(left, 0.0), factor)

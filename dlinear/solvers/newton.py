@@ -1,0 +1,129 @@
+"""Newton's method, spending as few passes as it can.
+
+Two things save passes. A sample in memory predicts how the gradient bends along a step, which
+removes most of Newton's error. And where curvature is draining away, as under separation, plain
+Newton gains one unit of log odds a pass; here that part of the step doubles each time.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from dlinear.solvers.curvature import Curvature
+from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.line_search import line_search
+from dlinear.solvers.objective import (
+    Asking,
+    Evaluate,
+    Limits,
+    Objective,
+    Point,
+    Request,
+    Solution,
+)
+from dlinear.stats.arrays import Floats
+
+# In the tail of the logistic loss, one Newton step divides the curvature by e.
+_FADING = 2.5
+_SHORT_STEP = 0.5
+# The share of the sample's correction that is itself taken to be wrong.
+_SAMPLING_ERROR = 0.2
+# A sample may miss the few rows that carry a column reaching this many standard deviations.
+_SPIKY = 30
+
+
+def newton(
+    objective: Objective, start: Floats, limits: Limits, sample: Evaluate | None = None
+) -> Asking[Solution]:
+    here = yield Request(start, with_hessian=True)
+    curvature = _curvature(objective, here)
+    if curvature and curvature.overshot.size:
+        # The start is separated where the data is not.
+        overshoot = curvature.overshot @ (curvature.overshot.T @ objective.metric @ start)
+        here = yield Request(start - overshoot, with_hessian=True)
+        curvature = _curvature(objective, here)
+
+    earlier, boost = None, 1.0
+    for iteration in range(1, limits.max_iter + 1):
+        solve = curvature.newton_step if curvature else _lasso_step(objective, here)
+        step = solve(here.gradient)
+        effect = objective.largest_effect(step)
+        error, anchor = effect**2 / 2, None
+        if sample and objective.typical_effect(step) < _SHORT_STEP:
+            anchor = sample(Request(here.position, with_hessian=True))
+            step, error = _corrected(objective, sample, anchor, here, solve, step, error)
+        if error <= limits.tol:
+            return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
+
+        fading = np.zeros_like(step)
+        if curvature and earlier is not None and effect > _SHORT_STEP:
+            fading = curvature.fading_part(here.gradient, earlier, _FADING)
+        boost = 2 * boost if fading.any() else 1.0
+        found = yield from line_search(objective, here, step + (boost - 1) * fading, True)
+        if found is None:
+            return Solution(here, False, iteration)
+        earlier, boost = (here.hessian, boost) if found[1] == 1 else (None, 1.0)
+        here = found[0]
+        curvature = _curvature(objective, here)
+    return Solution(here, False, limits.max_iter)
+
+
+def _curvature(objective: Objective, point: Point) -> Curvature | None:
+    """None under an L1 penalty, which has its own solve and no optimum at infinity."""
+    assert point.hessian is not None
+    if objective.l1.any():
+        return None
+    return Curvature.of(point.hessian, point.gradient, objective.metric)
+
+
+def _lasso_step(objective: Objective, point: Point) -> Callable[[Floats], Floats]:
+    hessian, position = point.hessian, point.position
+    assert hessian is not None
+    return lambda gradient: minimise_lasso(hessian, gradient, objective.l1, position) - position
+
+
+def _corrected(
+    objective: Objective,
+    sample: Evaluate,
+    anchor: Point,
+    here: Point,
+    solve: Callable[[Floats], Floats],
+    plain: Floats,
+    plain_error: float,
+) -> tuple[Floats, float]:
+    """The step again, allowing for the bend in the sample's gradient; and its likely error."""
+    assert anchor.hessian is not None
+    steps = [plain]
+    for _ in range(2):
+        ahead = sample(Request(here.position + steps[-1]))
+        bend = ahead.gradient - anchor.gradient - anchor.hessian @ steps[-1]
+        steps.append(solve(here.gradient + bend))
+    correction = objective.typical_effect(steps[1] - plain)
+    if 2 * correction > objective.typical_effect(plain):
+        return plain, plain_error
+    spiky = objective.coordinates.pack(objective.reach > _SPIKY * objective.coordinates.spread)
+    unsampled = objective.largest_effect(plain * spiky) ** 2 / 2
+    return steps[-1], min(plain_error, max(_SAMPLING_ERROR * correction, unsampled))
+
+
+def _arrive(
+    objective: Objective, here: Point, step: Floats, sample: Evaluate | None, anchor: Point | None
+) -> Point:
+    """The point at the end of the last step, which is too short to be worth a pass."""
+    assert here.hessian is not None
+    position = here.position + step
+    value = here.value + objective.slope(here, step) + float(step @ here.hessian @ step) / 2
+    hessian = here.hessian
+    if sample and anchor:
+        ahead = sample(Request(position, with_hessian=True))
+        assert anchor.hessian is not None and ahead.hessian is not None
+        hessian = hessian + (ahead.hessian - anchor.hessian)
+    return replace(
+        here,
+        position=position,
+        loss=value - objective.penalty_at(position),
+        value=value,
+        gradient=here.gradient + here.hessian @ step,
+        hessian=hessian,
+    )
