@@ -1,0 +1,240 @@
+"""From Arrow batches to blocks: one copy, into a reused column-major buffer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.data.levels import MISSING, UNSEEN, Coder, Level
+from dlinear.data.schema import Kind, kind_of, listing
+from dlinear.data.source import Batch
+from dlinear.errors import DataError
+from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.stats.block import RANK_BITS, Block
+from dlinear.stats.draws import ranks_within
+
+_BATCH_CELLS = 2**19
+_MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2**11, 2**16
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How columns become a block. What is None is worked out from each piece's own rows.
+
+    fill: what replaces a missing number under missing="fill".
+    shift: what is taken off each numeric column.
+    """
+
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    target: str | None
+    weight: str | None
+    classify: bool
+    missing: str
+    unseen: str = "null"
+    levels: tuple[tuple[Level, ...], ...] | None = None
+    classes: tuple[Level, ...] | None = None
+    fill: Floats | None = None
+    shift: Floats | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        names = (*self.numeric, *self.categorical, self.target, self.weight)
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    @property
+    def coded_columns(self) -> list[str]:
+        return [*self.categorical, *([self.target] if self.classify and self.target else [])]
+
+    @property
+    def batch_rows(self) -> int:
+        return min(max(_BATCH_CELLS // len(self.columns), _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
+
+
+class Encoded(NamedTuple):
+    """kept: which rows of the batch are in the block; None for all.
+    n_skipped: rows left out for a missing value or an unseen level, not for a weight of zero.
+    gaps: (rows, numeric columns), where a number was filled in; None for nowhere.
+    """
+
+    block: Block
+    kept: Ints | None
+    n_skipped: int
+    gaps: Bools | None
+
+
+def missing_values(column: str, where: str, can_fill: bool) -> DataError:
+    fill = ' or missing="fill" to fill them in' if can_fill else ""
+    return DataError(
+        f'Column {column!r} {where}. Set missing="drop" (--missing drop) to skip rows with a '
+        f"null or NaN{fill}."
+    )
+
+
+class Encoder:
+    """Encodes the batches of one piece, in order. Each block is valid until the next is made."""
+
+    def __init__(self, encoding: Encoding, piece: int) -> None:
+        self._encoding = encoding
+        self._piece = piece
+        self._shift = encoding.shift
+        self._buffer = np.empty(0)
+        self._class_rows = np.zeros(1, dtype=np.int64)
+        levels = encoding.levels or [None] * len(encoding.categorical)
+        self.coders = [
+            Coder(name, known, missing_is_level=encoding.missing == "fill")
+            for name, known in zip(encoding.categorical, levels, strict=True)
+        ]
+        self.class_coder = Coder(encoding.target or "", encoding.classes)
+
+    def encode(self, batch: Batch) -> Encoded:
+        encoding = self._encoding
+        skipped = np.zeros(len(batch.rows), dtype=bool)
+        target, weight = self._target(batch, skipped), self._weight(batch, skipped)
+        dense, gaps = self._numeric(batch, skipped)
+        codes = self._categorical(batch, skipped)
+
+        shift = np.zeros(len(encoding.numeric)) if self._shift is None else self._shift
+        n_levels = tuple(
+            len(coder.levels) + (encoding.unseen == "reference") for coder in self.coders
+        )
+        block = Block(dense, shift, codes, n_levels, target, weight, np.empty(len(dense), np.int64))
+        kept = None
+        if skipped.any() or not weight.all():
+            kept = np.flatnonzero(~skipped & (weight != 0))
+            block, gaps = block.take(kept), None if gaps is None else gaps[kept]
+        if self._shift is None and len(block):
+            self._choose_shift(block)
+        if gaps is not None:
+            filled = 0.0 if encoding.fill is None else encoding.fill - block.shift
+            np.copyto(block.dense[:, 1:], filled, where=gaps)
+        self._number_rows(block)
+        return Encoded(block, kept, int(np.count_nonzero(skipped)), gaps)
+
+    def _numeric(self, batch: Batch, skipped: Bools) -> tuple[Floats, Bools | None]:
+        names = self._encoding.numeric
+        size = len(skipped) * (1 + len(names))
+        if len(self._buffer) < size:
+            self._buffer = np.empty(size)
+        columns = self._buffer[:size].reshape(1 + len(names), len(skipped))
+        columns[0] = 1.0
+        shift = np.zeros(len(names)) if self._shift is None else self._shift
+        for name, offset, column in zip(names, shift, columns[1:], strict=True):
+            np.subtract(_numbers(batch, name), offset, out=column)
+
+        # One product finds the columns that hold a NaN or an infinity.
+        with np.errstate(invalid="ignore", over="ignore"):
+            suspects = np.flatnonzero(~np.isfinite(columns[1:] @ columns[0]))
+        fills = self._encoding.missing == "fill" and len(suspects)
+        gaps = np.zeros(columns[1:].shape, dtype=bool) if fills else None
+        for index in suspects:
+            absent = _nan_rows(columns[1 + index], names[index], batch)
+            if gaps is None:
+                self._skip(skipped, absent, names[index], batch, can_fill=True)
+            else:
+                gaps[index] = absent
+        return columns.T, None if gaps is None else gaps.T
+
+    def _categorical(self, batch: Batch, skipped: Bools) -> tuple[Ints, ...]:
+        columns = []
+        for name, coder in zip(self._encoding.categorical, self.coders, strict=True):
+            codes = coder.codes(batch.rows.column(name))
+            if codes.min(initial=0) < 0:
+                self._skip(skipped, codes == MISSING, name, batch, can_fill=True)
+                unseen = codes == UNSEEN
+                if self._encoding.unseen == "reference":
+                    codes[unseen] = len(coder.levels)
+                elif self._encoding.unseen == "null":
+                    skipped |= unseen
+                elif unseen.any():
+                    raise DataError(
+                        f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, "
+                        'a level not met in training. Set unseen="null" or unseen="reference".'
+                    )
+            columns.append(codes)
+        return tuple(columns)
+
+    def _target(self, batch: Batch, skipped: Bools) -> np.ndarray:
+        name = self._encoding.target
+        if name is None:
+            return np.zeros(len(skipped))
+        if not self._encoding.classify:
+            return self._required_numbers(batch, name, skipped)
+        codes = self.class_coder.codes(batch.rows.column(name))
+        if codes.min(initial=0) < 0:
+            self._skip(skipped, codes == MISSING, name, batch, can_fill=False)
+            if (unseen := codes == UNSEEN).any():
+                raise DataError(
+                    f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, but "
+                    f"the model's classes are {listing(self.class_coder.levels)}. Use its labels."
+                )
+        return codes
+
+    def _weight(self, batch: Batch, skipped: Bools) -> Floats:
+        name = self._encoding.weight
+        if name is None:
+            return np.ones(len(skipped))
+        weight = self._required_numbers(batch, name, skipped)
+        if (weight < 0).any():
+            raise DataError(
+                f"Column {name!r} has negative weights in {batch.origin}. Weights must be zero or "
+                "more."
+            )
+        return weight
+
+    def _required_numbers(self, batch: Batch, name: str, skipped: Bools) -> Floats:
+        values = _numbers(batch, name).astype(float, copy=False)
+        if not np.isfinite(values).all():
+            self._skip(skipped, _nan_rows(values, name, batch), name, batch, can_fill=False)
+        return values
+
+    def _skip(self, skipped: Bools, rows: Bools, name: str, batch: Batch, can_fill: bool) -> None:
+        if self._encoding.missing == "error" and rows.any():
+            raise missing_values(name, f"has missing values in {batch.origin}", can_fill)
+        skipped |= rows
+
+    def _choose_shift(self, block: Block) -> None:
+        """A middle value of the first rows. Being one of them, it keeps whole numbers exact."""
+        head = np.sort(block.dense[:255, 1:], axis=0)
+        middle = np.maximum(np.isfinite(head).sum(axis=0) - 1, 0) // 2
+        self._shift = np.nan_to_num(head[middle, np.arange(head.shape[1])])
+        block.dense[:, 1:] -= self._shift
+        block.shift[:] = self._shift
+
+    def _number_rows(self, block: Block) -> None:
+        first_id = self._piece << RANK_BITS
+        if not (self._encoding.classify and self._encoding.target):
+            block.row_id[:] = np.arange(len(block)) + (first_id + self._class_rows[0])
+            self._class_rows += len(block)
+            return
+        seen = np.zeros(max(len(self.class_coder.levels), 1), dtype=np.int64)
+        seen[: len(self._class_rows)] = self._class_rows
+        block.row_id[:] = ranks_within(block.target, seen + first_id)
+        self._class_rows = seen + np.bincount(block.target, minlength=len(seen))
+
+
+def _numbers(batch: Batch, name: str) -> np.ndarray:
+    """A column's values, with NaN for nulls. A plain float64 column is not copied."""
+    array = batch.rows.column(name)
+    if array.type != pa.float64():
+        if kind_of(array.type) not in (Kind.NUMBER, Kind.EMPTY):
+            raise DataError(
+                f"Column {name!r} holds {kind_of(array.type)} in {batch.origin}, where numbers "
+                "are needed. Convert it to numbers."
+            )
+        array = array.cast(pa.float64(), safe=False)
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _nan_rows(values: Floats, name: str, batch: Batch) -> Bools:
+    if np.isinf(values).any():
+        raise DataError(
+            f"Column {name!r} holds an infinity (inf) in {batch.origin}. Replace it with a number "
+            "or a null, or filter those rows out."
+        )
+    return np.isnan(values)
+
+
+def _first(batch: Batch, name: str, rows: Bools) -> object:
+    return batch.rows.column(name)[int(rows.argmax())].as_py()

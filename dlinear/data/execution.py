@@ -1,0 +1,116 @@
+"""Running one pass: a Dask task for each piece, then a fixed tree of merges.
+
+The tree depends only on the pieces, so the result is the same to the last bit whichever workers
+run it, and however many of them fail.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+import dask
+from dask.callbacks import Callback
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from dlinear.data import cluster
+from dlinear.data.journal import current_journal
+from dlinear.data.progress import progress_bar
+from dlinear.data.source import Piece, Read
+
+_FAN_IN = 4
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+T = TypeVar("T")
+# Reads one piece, given its number.
+Reader: TypeAlias = Callable[[Read, int], T]
+
+
+def merged(summaries: Iterable[S | None]) -> S | None:
+    """None stands for no rows."""
+    total = None
+    for summary in summaries:
+        if summary is not None:
+            total = summary if total is None else total.merge(summary)
+    return total
+
+
+def reduce_pieces(
+    pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool = False
+) -> S | None:
+    if not pieces:
+        return None
+    leaves = nodes = leaf_tasks(pieces, reader)
+    token = uuid.uuid4().hex
+    while len(nodes) > 1:
+        nodes = [
+            dask.delayed(_merge)(
+                *nodes[start : start + _FAN_IN],
+                dask_key_name=(f"dlinear-merge-{token}", len(nodes), start),
+            )
+            for start in range(0, len(nodes), _FAN_IN)
+        ]
+    return _compute(nodes[0], leaves, label, in_memory)
+
+
+def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
+    """Each piece's own result, for results that are small."""
+    leaves = leaf_tasks(pieces, reader)
+    return _compute(dask.delayed(leaves), leaves, label, in_memory=False) if leaves else []
+
+
+def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
+    # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
+    name = f"dlinear-read-{uuid.uuid4().hex}"
+    return [
+        dask.delayed(partial(_read_piece, reader, piece.read, index), name=name, traverse=False)(
+            *piece.inputs, dask_key_name=(name, index)
+        )
+        for index, piece in enumerate(pieces)
+    ]
+
+
+def _read_piece(reader: Reader[T], read: Callable[..., Any], index: int, *inputs: Any) -> T:
+    return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+
+
+def _merge(*summaries: S | None) -> S | None:
+    return merged(summaries)
+
+
+def _compute(root: Any, leaves: Sequence[Any], label: str, in_memory: bool) -> Any:
+    # Rows that are in this process already are summed sooner than they could be sent.
+    client = None if in_memory else cluster.current_client()
+    with progress_bar(label, len(leaves)) as bar:
+        if client is not None:
+            return cluster.compute(client, root, leaves, bar)
+        keys = {leaf.key for leaf in leaves}
+
+        def after_task(key: Any, *_: Any) -> None:
+            current_journal().keep_going()
+            bar.update(key in keys)
+
+        return _compute_here(root, after_task, in_memory)
+
+
+def _compute_here(root: Any, after_task: Callable[..., None], in_memory: bool) -> Any:
+    callbacks = [*Callback.active, (None, None, None, after_task, None)]
+    scheduler = "threads" if in_memory else None
+    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+    threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
+    # The tasks already fill the cores; threads inside BLAS would only contend with them.
+    with _thread_pools().limit(limits=1, user_api="blas"), pool:
+        options = {"pool": pool} if threaded else {}
+        return root.compute(scheduler=scheduler, callbacks=callbacks, **options)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,127 @@
+"""Which files a path means.
+
+Dask and pyarrow each skip real data files and read unfinished ones, so dlinear lists its own.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from glob import has_magic
+from typing import Any
+from urllib.parse import unquote
+
+from fsspec import AbstractFileSystem
+
+from dlinear.data.storage import UNFINISHED, locate, redact
+from dlinear.errors import DataError
+
+_NOT_DATA = (".crc", ".md", "_$folder$")
+# These folders also hold files of rows that have since been deleted or replaced.
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+
+
+@dataclass(frozen=True)
+class File:
+    """stamp: changes when the file does. keys: the hive keys on its path, as text."""
+
+    path: str
+    stamp: str
+    keys: Mapping[str, str | None]
+    name: str  # for messages
+
+
+@dataclass(frozen=True)
+class Listing:
+    """outer_keys: hive keys at or above the folder that was asked for."""
+
+    filesystem: AbstractFileSystem
+    files: list[File]
+    outer_keys: frozenset[str]
+
+
+def list_files(
+    urls: Sequence[str], storage_options: Mapping[str, Any] | None, shown_as: str | None = None
+) -> Listing:
+    if not urls:
+        raise DataError("The list of paths is empty. Give at least one Parquet file or folder.")
+    located = [locate(url, storage_options) for url in urls]
+    filesystem = located[0][0]
+    if any(other != filesystem for other, _ in located):
+        raise DataError("The paths are on different kinds of storage. Give paths on one kind.")
+    filesystem.invalidate_cache()
+    files: dict[str, File] = {}
+    roots = []
+    for url, (_, path) in zip(urls, located, strict=True):
+        try:
+            root, found = _expand(filesystem, path)
+        except OSError as error:
+            raise DataError(f"Cannot read {redact(url)}: {redact(str(error))}") from None
+        if not found:
+            raise DataError(f"No data files match {redact(url)}. Check the path.")
+        roots.append(root)
+        for name in sorted(found, key=_natural_order):
+            keys = _hive_keys(posixpath.dirname(name))
+            files[name] = File(name, stamp_of(found[name]), keys, shown_as or redact(name))
+    return Listing(filesystem, list(files.values()), frozenset(_hive_keys(_shared(roots))))
+
+
+def stamp_of(info: Mapping[str, Any]) -> str:
+    version = next((info[key] for key in ("ETag", "etag", "mtime") if info.get(key)), "")
+    return f"{info['size']}:{version}"
+
+
+def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, Any]]:
+    """The folder that a path starts from, and the details of the data files that it means."""
+    if filesystem.isfile(path):
+        return posixpath.dirname(path), {path: filesystem.info(path)}
+    if filesystem.isdir(path) or not has_magic(path):
+        root, matches = path.rstrip("/"), {path: {"type": "directory"}}
+    else:
+        root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
+        matches = filesystem.glob(path, detail=True)
+    found: dict[str, Any] = {}
+    for name, info in matches.items():
+        if info["type"] == "directory":
+            found |= filesystem.find(name, detail=True, on_error=_raise_unless_absent)
+        else:
+            found[name] = info
+    return root, {
+        name: info
+        for name, info in found.items()
+        if _is_data(root, name.removeprefix(root).split("/")) and info["size"] != 0
+    }
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    # By default a folder that cannot be listed is passed over, and its rows with it.
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _is_data(root: str, parts: list[str]) -> bool:
+    for log in _TABLE_LOGS.keys() & set(parts):
+        raise DataError(
+            f"{redact(root)} is a {_TABLE_LOGS[log]} table, whose folder also holds deleted rows. "
+            "Pass the list of its current files, or export it to plain Parquet."
+        )
+    if parts[-1] == UNFINISHED:
+        raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
+    hidden = any(part.startswith(".") or (part[:1] == "_" and "=" not in part) for part in parts)
+    return not hidden and not parts[-1].endswith(_NOT_DATA)
+
+
+def _hive_keys(folder: str) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in folder.split("/") if "=" in part[1:])
+    return {unquote(key): None if value in _NULL_KEYS else unquote(value) for key, value in pairs}
+
+
+def _shared(folders: Iterable[str]) -> str:
+    return posixpath.commonpath([folder.lstrip("/") for folder in folders])
+
+
+def _natural_order(path: str) -> list[Any]:
+    """Sorts part.2 before part.10."""
+    parts = re.split(r"([0-9]+)", path)
+    return [(int(part), part) if index % 2 else part for index, part in enumerate(parts)]

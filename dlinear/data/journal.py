@@ -1,0 +1,35 @@
+"""The hook through which a job records, replays and cancels passes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Journal:
+    """Outside a job, passes simply run."""
+
+    def run(self, label: str, request: object, compute: Callable[[], T]) -> T:
+        """The summary from one pass. On the same data, equal requests have equal summaries."""
+        return compute()
+
+    def keep_going(self) -> None:
+        """Called again and again while a pass runs. Raising stops the pass."""
+
+
+_current: ContextVar[Journal | None] = ContextVar("dlinear_journal", default=None)
+
+
+def current_journal() -> Journal:
+    return _current.get() or Journal()
+
+
+@contextmanager
+def journalling(journal: Journal) -> Iterator[None]:
+    token = _current.set(journal)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,144 @@
+"""Parquet files as a source: their row groups, packed into pieces."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from dlinear.data.files import list_files
+from dlinear.data.footers import read_footers, unify
+from dlinear.data.parquet_stream import ParquetStream, Span
+from dlinear.data.schema import Kind
+from dlinear.data.source import Piece, Source
+from dlinear.data.storage import Path, StorageOptions, redact
+
+# Pieces depend on the data alone, never on the cluster, so that results do not either.
+_ENOUGH_PIECES = 16
+_MIN_PIECE_CELLS = 2**19
+_MAX_PIECE_CELLS = 2**25
+# Opening a file costs about as much as decoding this many values.
+_CELLS_PER_FILE = 2**16
+
+
+@dataclass(frozen=True, repr=False)
+class ParquetSource:
+    """Parquet data, with row filters or storage options.
+
+    path: a file, folder, glob or fsspec URL, or a list of them.
+    filters: rows to keep, in pyarrow's form: `[("year", ">=", 2020)]`.
+    storage_options: passed to fsspec, and never stored or shown.
+    """
+
+    path: Path | Sequence[Path]
+    filters: Any = None
+    storage_options: StorageOptions = None
+
+    @property
+    def urls(self) -> list[str]:
+        paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
+        return [os.fspath(path) for path in paths]
+
+    def __repr__(self) -> str:
+        return f"ParquetSource({list(map(redact, self.urls))}, filters={self.filters})"
+
+
+class ParquetTable(Source):
+    """The files of a `ParquetSource` as they were when it was opened."""
+
+    def __init__(self, source: ParquetSource, shown_as: str | None = None) -> None:
+        listing = list_files(source.urls, source.storage_options, shown_as)
+        others = " and others" if len(source.urls) > 1 else ""
+        self.name = shown_as or redact(source.urls[0]) + others
+        self.filesystem = listing.filesystem
+        self.footers = read_footers(listing)
+        self.schema = unify(self.footers, listing.outer_keys)
+        self._filter = None
+        if source.filters is not None:
+            from dlinear.data.filters import Filter  # pyarrow.dataset is slow to import
+
+            self._filter = Filter(source.filters, self.schema)
+            # The rows with gaps may be the very ones that are filtered out.
+            self.schema = replace(self.schema, gaps={})
+        self._groups = list(self._row_groups())
+
+    def pieces(
+        self,
+        columns: Sequence[str],
+        as_codes: Collection[str] = (),
+        max_cells: int = _MAX_PIECE_CELLS,
+    ) -> list[Piece]:
+        packs = self._pack(max(len(columns), 1), max_cells)
+        filter_columns = self._filter.columns if self._filter else []
+        names = dict.fromkeys([*columns, *filter_columns])
+        stream = ParquetStream(
+            self.filesystem,
+            pa.schema([(name, self.schema.types[name]) for name in names]),
+            columns,
+            frozenset(
+                name
+                for name in as_codes
+                if self.schema.kind(name) is Kind.TEXT and name not in filter_columns
+            ),
+            self._filter.predicate if self._filter else None,
+            filter_columns,
+            use_threads=len(packs) <= 2,
+        )
+        return [
+            Piece(partial(stream, spans), n_rows=None if self._filter else _rows_in(spans))
+            for spans in packs
+        ]
+
+    def may_have_nulls(self, name: str) -> bool:
+        return any(
+            name in footer.nulls
+            or (name not in dict(footer.layout.fields) and footer.file.keys.get(name) is None)
+            for footer in self.footers
+            if footer.n_rows
+        )
+
+    def _row_groups(self) -> Iterator[Span]:
+        for footer in self.footers:
+            groups: Sequence[int] = range(len(footer.group_rows))
+            if self._filter and footer.n_rows:
+                groups = self._filter.row_groups(self.filesystem, footer)
+            for group in groups:
+                if footer.group_rows[group]:
+                    yield Span(footer.file, (group,), footer.group_rows[group])
+
+    def _pack(self, width: int, max_cells: int) -> list[list[Span]]:
+        """Cut the row groups, in order, into runs that take about the same time to read."""
+        groups = self._groups
+        if len(groups) == 1 and groups[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
+            # Each further part would decode all the rows before it once more.
+            whole = range(groups[0].n_rows)
+            halves = whole[: len(whole) // 2], whole[len(whole) // 2 :]
+            return [[replace(groups[0], n_rows=len(half), rows=half)] for half in halves]
+        costs = [
+            group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,)) for group in groups
+        ]
+        budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), max_cells)
+        packs: list[list[Span]] = []
+        spent = budget
+        for group, cost in zip(groups, costs, strict=True):
+            if spent + cost / 2 > budget:
+                packs.append([])
+                spent = 0
+            packs[-1].append(group)
+            spent += cost
+        return [_joined_by_file(pack) for pack in packs]
+
+
+def _joined_by_file(groups: list[Span]) -> list[Span]:
+    runs = [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
+    return [
+        Span(run[0].file, tuple(group.row_groups[0] for group in run), _rows_in(run))
+        for run in runs
+    ]
+
+
+def _rows_in(spans: Sequence[Span]) -> int:
+    return sum(span.n_rows for span in spans)

@@ -1,0 +1,130 @@
+"""Streaming row groups on a worker, in memory that does not depend on their size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from dlinear.data.files import File, stamp_of
+from dlinear.data.footers import opened
+from dlinear.data.schema import value_type
+from dlinear.data.source import Batch
+from dlinear.data.storage import is_local
+from dlinear.errors import DataError
+
+# Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
+_LOCAL_BUFFER = 2**16
+_REMOTE_BUFFERS_IN_ALL = 2**26
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some row groups of one file. `rows` narrows a single row group to a range of its rows."""
+
+    file: File
+    row_groups: tuple[int, ...]
+    n_rows: int
+    rows: range | None = None
+
+
+@dataclass(frozen=True)
+class ParquetStream:
+    """Reads spans as batches of the `wanted` schema, whatever each file holds.
+
+    columns: what is left of `wanted` once `predicate`, which needs `tested`, has been applied.
+    use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
+    """
+
+    filesystem: AbstractFileSystem
+    wanted: pa.Schema
+    columns: Sequence[str]
+    as_codes: frozenset[str]
+    predicate: pc.Expression | None
+    tested: Sequence[str]
+    use_threads: bool
+
+    def __call__(
+        self, spans: Sequence[Span], batch_rows: int, columns: Sequence[str] | None = None
+    ) -> Iterator[Batch]:
+        """`columns` narrows the stream further."""
+        if columns is not None:
+            fields = map(self.wanted.field, dict.fromkeys([*columns, *self.tested]))
+            yield from replace(self, wanted=pa.schema(fields), columns=columns)(spans, batch_rows)
+            return
+        for span in spans:
+            with opened(self.filesystem, span.file) as handle:
+                self._require_unchanged(span.file)
+                for rows in self._read(handle, span, batch_rows):
+                    yield Batch(rows, span.file.name)
+                self._require_unchanged(span.file)
+
+    def _read(self, handle: object, span: Span, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        parquet = self._open(handle)
+        stored = parquet.schema_arrow
+        present = set(stored.names)
+        names = [name for name in self.wanted.names if name in present]
+        if as_codes := self.as_codes & present:
+            parquet = self._open(handle, metadata=parquet.metadata, read_dictionary=as_codes)
+        types = dict(zip(stored.names, stored.types, strict=True))
+        conforms = all(types.get(field.name) == field.type for field in self.wanted)
+        for group in span.row_groups:
+            batches = parquet.iter_batches(batch_rows, [group], names, self.use_threads)
+            for rows in _within(batches, span.rows) if span.rows else batches:
+                if not conforms:
+                    rows = self._conform(rows, span.file)
+                if self.predicate is not None:
+                    rows = rows.filter(self.predicate).select(self.columns)
+                yield rows
+
+    def _open(self, handle: object, **options: object) -> pq.ParquetFile:
+        remote_buffer = max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
+        return pq.ParquetFile(
+            handle,
+            pre_buffer=False,
+            buffer_size=_LOCAL_BUFFER if is_local(self.filesystem) else remote_buffer,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    def _conform(self, rows: pa.RecordBatch, file: File) -> pa.RecordBatch:
+        stored = dict(zip(rows.schema.names, rows.columns, strict=True))
+        arrays = []
+        for field in self.wanted:
+            array = stored.get(field.name)
+            if array is None:
+                array = pa.repeat(key_value(file, field), len(rows))
+            elif array.null_count == len(array):
+                array = pa.nulls(len(array), field.type)
+            elif field.name not in self.as_codes or value_type(array.type) == array.type:
+                array = array.cast(field.type, safe=not pa.types.is_floating(field.type))
+            arrays.append(array)
+        return pa.RecordBatch.from_arrays(arrays, self.wanted.names)
+
+    def _require_unchanged(self, file: File) -> None:
+        self.filesystem.invalidate_cache(file.path)
+        if stamp_of(self.filesystem.info(file.path)) != file.stamp:
+            raise DataError(
+                f"{file.name} changed after it was first read. Let its writer finish, then start "
+                "again from the path."
+            )
+
+
+def key_value(file: File, field: pa.Field) -> pa.Scalar:
+    """The file's hive key of that name, or null."""
+    text = file.keys.get(field.name)
+    return pa.scalar(None, field.type) if text is None else pa.scalar(text).cast(field.type)
+
+
+def _within(batches: Iterator[pa.RecordBatch], rows: range) -> Iterator[pa.RecordBatch]:
+    """Arrow cannot enter a row group midway, so earlier rows are decoded and dropped."""
+    start = 0
+    for batch in batches:
+        first, last = max(rows.start - start, 0), min(rows.stop - start, len(batch))
+        if first < last:
+            yield batch.slice(first, last - first)
+        start += len(batch)
+        if start >= rows.stop:
+            return

@@ -1,0 +1,130 @@
+"""Predictions in the shape of their input: NumPy for memory, Dask for everything lazy."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlinear.data.collections import frame_of
+from dlinear.data.execution import leaf_tasks
+from dlinear.data.frames import DaskTable, PandasTable, empty_like, read_frame, select
+from dlinear.data.matrices import MatrixTable
+from dlinear.data.parquet import ParquetTable
+from dlinear.data.roles import check_columns
+from dlinear.data.scoring import Output, Scorer
+from dlinear.data.source import Read, Source
+from dlinear.data.storage import Path, StorageOptions
+from dlinear.data.writing import write_folder
+from dlinear.errors import DataError
+from dlinear.stats.arrays import Floats
+
+# Types that can hold a null without changing the labels beside it.
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+def predict(source: Source, scorer: Scorer, output: Output) -> Any:
+    check_columns(source.schema, scorer.encoding)
+    columns = scorer.encoding.columns
+    if source.in_memory:
+        parts = [scorer.all_predictors(piece.read) for piece in source.pieces(columns)]
+        return scorer.to_numpy(output, np.concatenate([_no_rows(scorer), *parts]))
+    if isinstance(source, MatrixTable):
+        return _predict_array(source, scorer, output)
+    return _map(_as_frame(source, columns), partial(_predict_partition, scorer, output))
+
+
+def predict_frame(source: Source, scorer: Scorer, keep: Sequence[str]) -> dd.DataFrame:
+    columns = _columns_to_read(source, scorer, keep)
+    return _map(_as_frame(source, columns), partial(_score_partition, scorer, tuple(keep)))
+
+
+def write_predictions(
+    source: Source,
+    scorer: Scorer,
+    keep: Sequence[str],
+    url: Path,
+    overwrite: bool,
+    storage_options: StorageOptions = None,
+) -> int:
+    """Stream the columns of `predict_frame` to a folder of Parquet, without pandas."""
+    columns = _columns_to_read(source, scorer, keep)
+    as_codes = [name for name in scorer.encoding.categorical if name not in keep]
+    return write_folder(
+        source.pieces(columns, as_codes),
+        partial(scorer.scored_batches, keep),
+        url,
+        overwrite=overwrite,
+        label="Scoring",
+        storage_options=storage_options,
+    )
+
+
+def _columns_to_read(source: Source, scorer: Scorer, keep: Sequence[str]) -> list[str]:
+    check_columns(source.schema, scorer.encoding)
+    source.schema.require(keep)
+    for name in scorer.to_arrow(_no_rows(scorer)).keys() & set(keep):
+        raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
+    return list(dict.fromkeys([*scorer.encoding.columns, *keep]))
+
+
+def _as_frame(source: Source, columns: Sequence[str]) -> dd.DataFrame:
+    if isinstance(source, ParquetTable):
+        return frame_of(source, columns)
+    if isinstance(source, DaskTable):
+        return select(source.frame, columns)
+    if isinstance(source, PandasTable):
+        return dd.from_pandas(select(source.frame, columns), npartitions=1, sort=False)
+    assert isinstance(source, MatrixTable)
+    return dd.from_array(source.matrix, columns=list(source.schema.types))[columns]
+
+
+def _map(frame: dd.DataFrame, function: Any) -> Any:
+    return frame.map_partitions(function, meta=function(empty_like(frame)), enforce_metadata=False)
+
+
+def _predict_array(source: MatrixTable, scorer: Scorer, output: Output) -> da.Array:
+    pieces = source.pieces(scorer.encoding.columns)
+    empty = scorer.to_numpy(output, _no_rows(scorer))
+    tasks = leaf_tasks(pieces, partial(_predict_chunk, scorer, output))
+    lengths = [np.nan if piece.n_rows is None else piece.n_rows for piece in pieces]
+    return da.concatenate(
+        [
+            da.from_delayed(task, (length, *empty.shape[1:]), meta=empty)
+            for task, length in zip(tasks, lengths, strict=True)
+        ]
+    )
+
+
+def _predict_chunk(scorer: Scorer, output: Output, read: Read, piece: int) -> np.ndarray:
+    return scorer.to_numpy(output, scorer.all_predictors(read))
+
+
+def _predict_partition(scorer: Scorer, output: Output, frame: pd.DataFrame) -> Any:
+    if output == "prediction":
+        return _score_partition(scorer, (), frame)["prediction"]
+    values = scorer.to_numpy(output, _predictors(scorer, frame))
+    if values.ndim == 1:
+        return pd.Series(values, index=frame.index, name=output)
+    return pd.DataFrame(values, index=frame.index, columns=scorer.classes)
+
+
+def _score_partition(scorer: Scorer, keep: Sequence[str], frame: pd.DataFrame) -> pd.DataFrame:
+    scores = pa.table(scorer.to_arrow(_predictors(scorer, frame)))
+    added = scores.to_pandas(types_mapper=_NULLABLE.get)
+    return select(frame, keep).assign(**{name: added[name].array for name in added})
+
+
+def _predictors(scorer: Scorer, frame: pd.DataFrame) -> Floats:
+    if frame.empty:
+        return _no_rows(scorer)
+    features = select(frame, scorer.encoding.columns)
+    return scorer.all_predictors(partial(read_frame, "the data", frame=features))
+
+
+def _no_rows(scorer: Scorer) -> Floats:
+    return np.empty((0, scorer.coefficients.shape[1]))

@@ -1,0 +1,100 @@
+"""One set of column types for a whole source, and the kinds that dlinear tells apart."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from enum import StrEnum
+
+import pyarrow as pa
+from pyarrow import types
+
+from dlinear.errors import DataError
+
+
+class Kind(StrEnum):
+    NUMBER = "numbers"
+    TEXT = "text"
+    EMPTY = "only nulls"
+    TIME = "dates or times"
+    NESTED = "nested values"
+
+
+def kind_of(dtype: pa.DataType) -> Kind:
+    dtype = value_type(dtype)
+    if types.is_null(dtype):
+        return Kind.EMPTY
+    if types.is_temporal(dtype):
+        return Kind.TIME
+    if types.is_nested(dtype):
+        return Kind.NESTED
+    numeric = (types.is_boolean, types.is_integer, types.is_floating, types.is_decimal)
+    return Kind.NUMBER if any(test(dtype) for test in numeric) else Kind.TEXT
+
+
+def value_type(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if types.is_dictionary(dtype) else dtype
+
+
+def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
+    """A type that holds the values of all of these, or None if they do not mix."""
+    distinct = {value_type(dtype) for dtype in dtypes} - {pa.null()}
+    if len(distinct) <= 1:
+        return next(iter(distinct), pa.null())
+    kinds = set(map(kind_of, distinct))
+    if kinds == {Kind.TEXT}:
+        return pa.large_string()
+    if kinds == {Kind.NUMBER}:
+        distinct.discard(pa.bool_())
+        if not all(map(types.is_integer, distinct)):
+            return pa.float64()
+        if pa.uint64() in distinct:
+            signed = any(map(types.is_signed_integer, distinct))
+            return pa.decimal128(20, 0) if signed else pa.uint64()
+        return pa.int64()
+    try:
+        schemas = [pa.schema([("column", dtype)]) for dtype in distinct]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """dictionaries: columns that their writer stored as categories.
+    extras: columns that can be named but are never taken by default, such as a stored index.
+    conflicts: why a column cannot be read. It is an error only if the column is used.
+    gaps: where a column is known to lack values, without reading any.
+    """
+
+    types: Mapping[str, pa.DataType]
+    dictionaries: frozenset[str] = frozenset()
+    extras: frozenset[str] = frozenset()
+    conflicts: Mapping[str, str] = field(default_factory=dict)
+    gaps: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def default_columns(self) -> list[str]:
+        return [name for name in self.types if name not in self.extras]
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(self.types[name])
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.conflicts:
+                raise DataError(self.conflicts[name])
+            if name not in self.types:
+                raise DataError(f"There is no column {name!r}. {self._suggest(name)}")
+
+    def _suggest(self, name: str) -> str:
+        folded = {column.casefold().strip(): column for column in self.types}
+        if near := get_close_matches(str(name).casefold().strip(), folded, n=1):
+            return f"Did you mean {folded[near[0]]!r}?"
+        return f"The columns are {listing(self.types)}."
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Values for a message. Their repr keeps control characters out of the terminal."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

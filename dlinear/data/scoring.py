@@ -1,0 +1,87 @@
+"""Applying coefficients to rows. This is all of a model that a worker needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, softmax
+
+from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.source import Batch, Read
+from dlinear.stats.arrays import Floats, Ints
+
+Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """coefficients: (design columns, k), in the data's own units.
+    classes: None for a regression.
+    positive, threshold: for two classes.
+    leaning: for more classes, what is added to each one's predictor to choose the label.
+    """
+
+    encoding: Encoding
+    coefficients: Floats
+    classes: np.ndarray | None = None
+    positive: int = 1
+    threshold: float = 0.5
+    leaning: Floats | float = 0.0
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes is not None and len(self.classes) == 2
+
+    def predictors(self, read: Read) -> Iterator[tuple[Batch, Floats]]:
+        """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
+        encoder = Encoder(self.encoding, piece=0)
+        for batch in read(self.encoding.batch_rows):
+            block, kept, *_ = encoder.encode(batch)
+            predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
+            predictor[slice(None) if kept is None else kept] = block.times_repeatably(
+                self.coefficients
+            )
+            yield batch, predictor
+
+    def all_predictors(self, read: Read) -> Floats:
+        empty = np.empty((0, self.coefficients.shape[1]))
+        return np.concatenate([empty, *(predictor for _, predictor in self.predictors(read))])
+
+    def probabilities(self, predictor: Floats) -> Floats:
+        """(n, classes)."""
+        if not self.is_binary:
+            return softmax(predictor, axis=1)
+        return expit(predictor * np.where(np.arange(2) == self.positive, 1.0, -1.0))
+
+    def class_codes(self, predictor: Floats) -> Ints:
+        if not self.is_binary:
+            return (predictor + self.leaning).argmax(axis=1)
+        return np.where(expit(predictor[:, 0]) > self.threshold, self.positive, 1 - self.positive)
+
+    def to_numpy(self, output: Output, predictor: Floats) -> np.ndarray:
+        if output == "probabilities":
+            return self.probabilities(predictor)
+        if output == "decision" or self.classes is None:
+            return predictor[:, 0] if predictor.shape[1] == 1 else predictor
+        labels = self.classes[self.class_codes(predictor)]
+        if not (null := np.isnan(predictor[:, 0])).any():
+            return labels
+        return np.where(null, np.array(np.nan if labels.dtype.kind in "iuf" else None), labels)
+
+    def to_arrow(self, predictor: Floats) -> dict[str, pa.Array]:
+        """The `prediction` column and, for two classes, the `probability` of the positive one."""
+        null = np.isnan(predictor[:, 0])
+        if self.classes is None:
+            return {"prediction": pa.array(predictor[:, 0], mask=null)}
+        codes = pa.array(self.class_codes(predictor), mask=null)
+        columns = {"prediction": pa.array(self.classes).take(codes)}
+        if self.is_binary:
+            columns["probability"] = pa.array(expit(predictor[:, 0]), mask=null)
+        return columns
+
+    def scored_batches(self, keep: Sequence[str], read: Read) -> Iterator[pa.RecordBatch]:
+        for batch, predictor in self.predictors(read):
+            kept = {name: batch.rows.column(name) for name in keep}
+            yield pa.record_batch(kept | self.to_arrow(predictor))

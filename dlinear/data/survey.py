@@ -1,0 +1,187 @@
+"""The first pass, which learns a source's levels and classes while it sums over them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from dlinear.data.encoding import Encoded, Encoder, Encoding
+from dlinear.data.levels import Level
+from dlinear.data.meaning import check_class_count, check_level_count
+from dlinear.data.source import Read
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.draws import assign_folds
+from dlinear.stats.gram import Gram
+from dlinear.stats.products import MAX_DENSE_LEVELS
+from dlinear.stats.relabelling import ABSENT, Relabelling
+from dlinear.stats.sample import Sample
+from dlinear.stats.tally import Tally
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The levels behind each categorical column's codes, and the classes behind the target's."""
+
+    levels: Mapping[str, tuple[Level, ...]]
+    target: str
+    classes: tuple[Level, ...]
+
+    def __post_init__(self) -> None:
+        check_class_count(self.target, self.classes)
+        for name, levels in self.levels.items():
+            check_level_count(name, len(levels))
+
+    def union(self, other: Self) -> Self:
+        levels = {name: _union(own, other.levels[name]) for name, own in self.levels.items()}
+        return type(self)(levels, self.target, _union(self.classes, other.classes))
+
+    def relabelling_from(self, old: Self) -> Relabelling:
+        return Relabelling(
+            tuple(_old_codes(old.levels[name], levels) for name, levels in self.levels.items()),
+            _old_codes(old.classes, self.classes),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """grams: one for each fold, or a single one.
+    extremes: (2, numeric columns), the least and greatest values. Classification only.
+    gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
+    the weighted sum of what stood in for them, so that means can leave both out.
+    """
+
+    vocabulary: Vocabulary
+    tally: Tally
+    grams: tuple[Gram, ...]
+    sample: Sample | None
+    extremes: Floats | None
+    n_dropped: int
+    gap_weight: Floats
+    gap_sum: Floats
+
+    @property
+    def gram(self) -> Gram:
+        return reduce(Gram.merge, self.grams)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the Gram matrices include the levels."""
+        return sum(map(len, self.vocabulary.levels.values())) <= MAX_DENSE_LEVELS
+
+    @property
+    def observed_means(self) -> Floats:
+        gram = self.gram
+        mean = gram.mean[:-1]
+        return mean + (mean * self.gap_weight - self.gap_sum) / (gram.weight - self.gap_weight)
+
+    def in_terms_of(self, vocabulary: Vocabulary) -> Self:
+        if vocabulary == self.vocabulary:
+            return self
+        change = vocabulary.relabelling_from(self.vocabulary)
+        is_dense = sum(map(len, change.levels)) <= MAX_DENSE_LEVELS
+        return replace(
+            self,
+            vocabulary=vocabulary,
+            tally=self.tally.relabelled(change),
+            grams=tuple(gram.relabelled(change) for gram in self.grams),
+            sample=self.sample.relabelled(change) if self.sample and is_dense else None,
+        )
+
+    def merge(self, other: Self) -> Self:
+        if not (self.tally.n_rows and other.tally.n_rows):
+            full = self if self.tally.n_rows else other
+            return replace(full, n_dropped=self.n_dropped + other.n_dropped)
+        vocabulary = self.vocabulary.union(other.vocabulary)
+        a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary)
+        tally = a.tally.merge(b.tally)
+        extremes = None
+        if a.extremes is not None and b.extremes is not None:
+            extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
+        sample = None
+        if a.sample and b.sample:
+            allowance = a.sample.allowance + b.sample.allowance
+            joined = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
+            sample = joined.thinned(tally)
+        return type(self)(
+            vocabulary,
+            tally,
+            tuple(map(Gram.merge, a.grams, b.grams)),
+            sample,
+            extremes,
+            a.n_dropped + b.n_dropped,
+            a.gap_weight + b.gap_weight,
+            a.gap_sum + b.gap_sum,
+        )
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """Reads a piece into a `Survey`.
+
+    allowances: how many rows each piece may add to the sample; none for no sample.
+    """
+
+    encoding: Encoding
+    n_folds: int
+    seed: int
+    allowances: tuple[float, ...] = ()
+
+    def __call__(self, read: Read, piece: int) -> Survey | None:
+        encoder = Encoder(self.encoding, piece)
+        total: Survey | None = None
+        samples = []
+        budget = round(sum(self.allowances))
+        for batch in read(self.encoding.batch_rows):
+            encoded = encoder.encode(batch)
+            survey = self._survey(encoder, encoded, piece)
+            total = total.merge(survey) if total else survey
+            block = encoded.block
+            if budget and len(block) and sum(block.n_levels) <= MAX_DENSE_LEVELS:
+                whole = Sample.of(block, self.allowances[piece], budget, self.seed + 1)
+                samples.append(whole.thinned(total.tally))
+        if total and samples and total.is_dense:
+            return replace(total, sample=Sample.joined(samples).thinned(total.tally))
+        return total
+
+    def _survey(self, encoder: Encoder, encoded: Encoded, piece: int) -> Survey:
+        block, classify = encoded.block, self.encoding.classify
+        coders = zip(self.encoding.categorical, encoder.coders, strict=True)
+        vocabulary = Vocabulary(
+            {name: tuple(coder.levels) for name, coder in coders},
+            self.encoding.target or "",
+            tuple(encoder.class_coder.levels) if classify else (None,),
+        )
+        classes = block.target if classify else np.zeros(len(block), dtype=np.int64)
+        tally = Tally.of(block, classes, len(vocabulary.classes), piece)
+        parts = [block]
+        if self.n_folds > 1:
+            folds = assign_folds(block.row_id, self.n_folds, self.seed)
+            parts = [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
+        extremes = None
+        if classify and len(block):
+            numeric = block.dense[:, 1:]
+            extremes = np.array([numeric.min(axis=0), numeric.max(axis=0)]) + block.shift
+        gap_weight = np.zeros(len(block.shift))
+        if encoded.gaps is not None and self.encoding.fill is None:
+            gap_weight = block.weight @ encoded.gaps
+        # Squares that overflow are reported by column once the pass is over.
+        with np.errstate(over="ignore", invalid="ignore"):
+            grams = tuple(map(Gram.of, parts))
+        gap_sum = gap_weight * block.shift
+        return Survey(
+            vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
+        )
+
+
+def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+    # Within a piece, each block's levels extend those of the block before.
+    return second if second[: len(first)] == first else tuple(dict.fromkeys(first + second))
+
+
+def _old_codes(old: Sequence[Level], new: Sequence[Level]) -> Ints:
+    if new[: len(old)] == old:
+        return np.append(np.arange(len(old)), np.full(len(new) - len(old), ABSENT))
+    codes = {level: code for code, level in enumerate(old)}
+    return np.array([codes.get(level, ABSENT) for level in new], dtype=np.int64)

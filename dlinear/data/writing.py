@@ -1,0 +1,78 @@
+"""Writing a folder of Parquet from the workers. It appears only once every part is whole."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from dlinear.data.execution import gather_pieces
+from dlinear.data.source import Piece, Read
+from dlinear.data.storage import Path, StorageOptions, staged_folder
+from dlinear.errors import DataError
+
+_ROW_GROUP_BYTES = 2**25
+
+
+def write_folder(
+    pieces: Sequence[Piece],
+    make_batches: Callable[[Read], Iterable[pa.RecordBatch]],
+    url: Path,
+    *,
+    overwrite: bool,
+    label: str,
+    storage_options: StorageOptions = None,
+    notes: Mapping[str, Any] | None = None,
+) -> int:
+    """Write a part for each piece, and return the number of rows. `notes` become JSON files."""
+    with staged_folder(url, overwrite, storage_options) as (filesystem, folder):
+        counts = gather_pieces(pieces, _PartWriter(make_batches, filesystem, folder), label)
+        if not sum(counts):
+            raise DataError("There are no rows to write. Check the path and the filters.")
+        filesystem.invalidate_cache()
+        if len(filesystem.find(folder)) != sum(map(bool, counts)):
+            raise DataError("The workers wrote to a different disk. Give output on shared storage.")
+        for name, note in (notes or {}).items():
+            filesystem.pipe_file(f"{folder}/{name}", json.dumps(note, indent=1).encode())
+    return sum(counts)
+
+
+@dataclass(frozen=True)
+class _PartWriter:
+    make_batches: Callable[[Read], Iterable[pa.RecordBatch]]
+    filesystem: AbstractFileSystem
+    folder: str
+
+    def __call__(self, read: Read, piece: int) -> int:
+        groups = _row_groups(self.make_batches(read))
+        if (group := next(groups, None)) is None:
+            return 0
+        n_rows = 0
+        # Dictionaries cost time and room on measurements, which rarely repeat.
+        repeating = [field.name for field in group.schema if not pa.types.is_floating(field.type)]
+        with (
+            self.filesystem.open(f"{self.folder}/part-{piece:05d}.parquet", "wb") as file,
+            pq.ParquetWriter(
+                file, group.schema, use_dictionary=repeating, write_page_checksum=True
+            ) as writer,
+        ):
+            while group is not None:
+                writer.write_table(group, row_group_size=len(group))
+                n_rows += len(group)
+                group = next(groups, None)
+        return n_rows
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    pending, n_bytes = [], 0
+    for batch in batches:
+        pending.append(batch)
+        n_bytes += batch.nbytes
+        if n_bytes >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(pending)
+            pending, n_bytes = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending)
