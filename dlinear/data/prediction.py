@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dlinear.data import cluster
 from dlinear.data.collections import frame_of
 from dlinear.data.execution import leaf_tasks
 from dlinear.data.frames import DaskTable, PandasTable, empty_like, read_frame, select
@@ -18,9 +19,6 @@ from dlinear.data.parquet import ParquetTable
 from dlinear.data.roles import check_columns
 from dlinear.data.scoring import Output, Scorer
 from dlinear.data.source import Read, Source
-from dlinear.data.storage import Path, StorageOptions
-from dlinear.data.writing import write_folder
-from dlinear.errors import DataError
 from dlinear.stats.arrays import Floats
 
 # Types that can hold a null without changing the labels beside it.
@@ -32,44 +30,17 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     columns = scorer.encoding.columns
     if source.in_memory:
         parts = [scorer.all_predictors(piece.read) for piece in source.pieces(columns)]
-        return scorer.to_numpy(output, np.concatenate([_no_rows(scorer), *parts]))
+        return scorer.to_numpy(output, np.concatenate([scorer.no_rows, *parts]))
+    cluster.prepare()
     if isinstance(source, MatrixTable):
         return _predict_array(source, scorer, output)
     return _map(_as_frame(source, columns), partial(_predict_partition, scorer, output))
 
 
 def predict_frame(source: Source, scorer: Scorer, keep: Sequence[str]) -> dd.DataFrame:
-    columns = _columns_to_read(source, scorer, keep)
+    columns = scorer.columns_to_read(source.schema, keep)
+    cluster.prepare()
     return _map(_as_frame(source, columns), partial(_score_partition, scorer, tuple(keep)))
-
-
-def write_predictions(
-    source: Source,
-    scorer: Scorer,
-    keep: Sequence[str],
-    url: Path,
-    overwrite: bool,
-    storage_options: StorageOptions = None,
-) -> int:
-    """Stream the columns of `predict_frame` to a folder of Parquet, without pandas."""
-    columns = _columns_to_read(source, scorer, keep)
-    as_codes = [name for name in scorer.encoding.categorical if name not in keep]
-    return write_folder(
-        source.pieces(columns, as_codes),
-        partial(scorer.scored_batches, keep),
-        url,
-        overwrite=overwrite,
-        label="Scoring",
-        storage_options=storage_options,
-    )
-
-
-def _columns_to_read(source: Source, scorer: Scorer, keep: Sequence[str]) -> list[str]:
-    check_columns(source.schema, scorer.encoding)
-    source.schema.require(keep)
-    for name in scorer.to_arrow(_no_rows(scorer)).keys() & set(keep):
-        raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
-    return list(dict.fromkeys([*scorer.encoding.columns, *keep]))
 
 
 def _as_frame(source: Source, columns: Sequence[str]) -> dd.DataFrame:
@@ -89,7 +60,7 @@ def _map(frame: dd.DataFrame, function: Any) -> Any:
 
 def _predict_array(source: MatrixTable, scorer: Scorer, output: Output) -> da.Array:
     pieces = source.pieces(scorer.encoding.columns)
-    empty = scorer.to_numpy(output, _no_rows(scorer))
+    empty = scorer.to_numpy(output, scorer.no_rows)
     tasks = leaf_tasks(pieces, partial(_predict_chunk, scorer, output))
     lengths = [np.nan if piece.n_rows is None else piece.n_rows for piece in pieces]
     return da.concatenate(
@@ -121,10 +92,6 @@ def _score_partition(scorer: Scorer, keep: Sequence[str], frame: pd.DataFrame) -
 
 def _predictors(scorer: Scorer, frame: pd.DataFrame) -> Floats:
     if frame.empty:
-        return _no_rows(scorer)
+        return scorer.no_rows
     features = select(frame, scorer.encoding.columns)
     return scorer.all_predictors(partial(read_frame, "the data", frame=features))
-
-
-def _no_rows(scorer: Scorer) -> Floats:
-    return np.empty((0, scorer.coefficients.shape[1]))

@@ -9,8 +9,14 @@ import pyarrow as pa
 from scipy.special import expit, softmax
 
 from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.roles import check_columns
+from dlinear.data.schema import Schema
 from dlinear.data.source import Batch, Read
+from dlinear.errors import DataError
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.block import Block
+from dlinear.stats.families import Binomial, Multinomial
+from dlinear.stats.outcomes import ClassOutcomes, Residuals
 
 Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
 
@@ -34,6 +40,17 @@ class Scorer:
     def is_binary(self) -> bool:
         return self.classes is not None and len(self.classes) == 2
 
+    @property
+    def no_rows(self) -> Floats:
+        return np.empty((0, self.coefficients.shape[1]))
+
+    def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
+        check_columns(schema, self.encoding)
+        schema.require(keep)
+        for name in self.to_arrow(self.no_rows).keys() & set(keep):
+            raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
+        return list(dict.fromkeys([*self.encoding.columns, *keep]))
+
     def predictors(self, read: Read) -> Iterator[tuple[Batch, Floats]]:
         """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
         encoder = Encoder(self.encoding, piece=0)
@@ -46,8 +63,9 @@ class Scorer:
             yield batch, predictor
 
     def all_predictors(self, read: Read) -> Floats:
-        empty = np.empty((0, self.coefficients.shape[1]))
-        return np.concatenate([empty, *(predictor for _, predictor in self.predictors(read))])
+        return np.concatenate(
+            [self.no_rows, *(predictor for _, predictor in self.predictors(read))]
+        )
 
     def probabilities(self, predictor: Floats) -> Floats:
         """(n, classes)."""
@@ -80,6 +98,18 @@ class Scorer:
         if self.is_binary:
             columns["probability"] = pa.array(expit(predictor[:, 0]), mask=null)
         return columns
+
+    def class_outcomes(self, block: Block) -> ClassOutcomes:
+        predictor = block.times_repeatably(self.coefficients)
+        family = Binomial(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
+        predicted = self.class_codes(predictor)
+        return ClassOutcomes.of(
+            family, block.target, predictor, predicted, block.weight, self.positive
+        )
+
+    def residuals(self, centre: float, spread: float, block: Block) -> Residuals:
+        predicted = block.times_repeatably(self.coefficients)[:, 0]
+        return Residuals.of(block.target, predicted, block.weight, centre, spread)
 
     def scored_batches(self, keep: Sequence[str], read: Read) -> Iterator[pa.RecordBatch]:
         for batch, predictor in self.predictors(read):

@@ -1,0 +1,83 @@
+"""Values as text and pages as HTML. Whatever came from the data stays plain text in both."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jinja2
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells that are text already. The first column names the rows."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        lines = [self.header, *self.rows] if self.header else self.rows
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        return "\n".join(self._line(cells, widths) for cells in lines)
+
+    def _line(self, cells: Sequence[str], widths: Sequence[int]) -> str:
+        padded = []
+        for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+            space = " " * (width - _width(cell))
+            padded.append(space + cell if column and self.header else cell + space)
+        return "  ".join(padded).rstrip()
+
+
+@dataclass(frozen=True)
+class Section:
+    """What a summary or an evaluation shows, in either medium."""
+
+    title: str
+    warnings: Sequence[str]
+    tables: Sequence[Table]
+    notes: Sequence[str]
+
+    def __str__(self) -> str:
+        warnings = "\n".join(f"WARNING: {warning}" for warning in self.warnings)
+        parts = [self.title, warnings, *map(str, self.tables), "\n".join(self.notes)]
+        return "\n\n".join(filter(None, parts))
+
+    def to_html(self) -> str:
+        return render("section.html", section=self)
+
+
+def printable(value: object) -> str:
+    """Control characters are spelt out, so that they cannot move a cursor or recolour a screen."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def number(value: float | None, digits: int = 6, undefined: str = "undefined") -> str:
+    if value is None or math.isnan(value):
+        return undefined
+    return f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def json_number(value: float | None) -> float | None:
+    """JSON has no NaN and no infinity."""
+    if value is None or not math.isfinite(value):
+        return None
+    return value if isinstance(value, int) else float(value)
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("dlinear.results")
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(char) in "WF" for char in text)
