@@ -19,6 +19,8 @@ from dlinear.stats.relabelling import ABSENT, Relabelling
 from dlinear.stats.sample import Sample
 from dlinear.stats.tally import Tally
 
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -72,9 +74,12 @@ class Survey:
 
     @property
     def observed_means(self) -> Floats:
+        """Zero for a column with no values at all."""
         gram = self.gram
-        mean = gram.mean[:-1]
-        return mean + (mean * self.gap_weight - self.gap_sum) / (gram.weight - self.gap_weight)
+        mean, observed = gram.mean[:-1], gram.weight - self.gap_weight
+        empty = observed <= _ROUNDING * gram.weight
+        excess = (mean * self.gap_weight - self.gap_sum) / np.where(empty, 1.0, observed)
+        return np.where(empty, 0.0, mean + excess)
 
     def in_terms_of(self, vocabulary: Vocabulary) -> Self:
         if vocabulary == self.vocabulary:
@@ -163,7 +168,7 @@ class Surveyor:
         if classify and len(block):
             numeric = block.dense[:, 1:]
             extremes = np.array([numeric.min(axis=0), numeric.max(axis=0)]) + block.shift
-        gap_weight = np.zeros(len(block.shift))
+        gap_weight: Floats = np.zeros(len(block.shift))
         if encoded.gaps is not None and self.encoding.fill is None:
             gap_weight = block.weight @ encoded.gaps
         # Squares that overflow are reported by column once the pass is over.

@@ -115,6 +115,10 @@ class Coordinates:
         moved[0] -= np.tensordot(self.shift, coefficients[self.numeric], axes=1)
         return moved
 
+    def shifted(self, coefficients: Floats) -> Floats:
+        """The inverse of `unshifted`."""
+        return replace(self, shift=-self.shift).unshifted(coefficients)
+
     def involved(self, directions: Floats) -> Bools:
         """(columns, predictors): the reported coefficients that move along any of the directions,
         which are (columns, predictors, directions)."""

@@ -1,0 +1,188 @@
+"""What every estimator does with a fitted model."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dlinear.data.inputs import open_inputs, open_source
+from dlinear.data.matrices import MatrixTable
+from dlinear.data.scoring import Output
+from dlinear.data.source import Source
+from dlinear.data.storage import Path, StorageOptions
+from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
+from dlinear.fitting.fit import fit
+from dlinear.fitting.options import Options
+from dlinear.results.evaluation import Evaluation, evaluate
+from dlinear.results.model import Model
+from dlinear.results.model_file import write_model
+from dlinear.results.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Estimator(BaseEstimator):
+    """`X` is a path, a source, a DataFrame or an array, lazy or in memory. `y` and
+    `sample_weight` are column names, or arrays or series aligned with `X`.
+    """
+
+    _options_type: ClassVar[type[Options]]
+    model_: Model
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, on the current Dask client if there is one."""
+        options = self.checked_options()
+        self.model_ = fit(open_inputs(X, y, sample_weight, options.features), options)
+        outcome = self.model_.fit
+        for position, message in enumerate(outcome.warnings):
+            is_failure = position == 0 and not outcome.converged
+            warnings.warn(message, ConvergenceWarning if is_failure else FitWarning, stacklevel=2)
+        return self
+
+    def checked_options(self) -> Options:
+        """The parameters, or an error that names the one that is wrong."""
+        return self._options_type.of(self.get_params())
+
+    def summary(self) -> Summary:
+        """The estimates with their uncertainty. Its `table` is a DataFrame."""
+        return Summary(self._model())
+
+    def predict(self, X: Any) -> Any:
+        """A prediction for each row: lazy for lazy input, and otherwise a NumPy array."""
+        return self._predict(X, "prediction")
+
+    def predict_frame(self, X: Any, keep: Sequence[str] = ()) -> Any:
+        """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`."""
+        from dlinear.data.prediction import predict_frame  # dask.dataframe is slow to import
+
+        return predict_frame(self._open(X), self._model().scorer(), _names(keep))
+
+    def predict_to_parquet(
+        self,
+        X: Any,
+        path: Path,
+        keep: Sequence[str] = (),
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> int:
+        """Stream what `predict_frame` holds to a folder, which appears only once it is whole.
+
+        Returns the number of rows.
+        """
+        from dlinear.data.scored_files import write_predictions
+
+        source, scorer = self._open(X), self._model().scorer()
+        return write_predictions(source, scorer, _names(keep), path, overwrite, storage_options)
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Evaluation[Any]:
+        """Metrics, curves and plots, from one pass."""
+        features = list(self.feature_names_in_)
+        return evaluate(self._model(), open_inputs(self._open(X), y, sample_weight, features))
+
+    def save(
+        self, path: Path, *, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the model as JSON, for `dlinear.load`."""
+        write_model(self._model(), path, overwrite, storage_options)
+
+    @property
+    def terms_(self) -> list[str]:
+        """The names of the entries of `coef_`."""
+        return [term.name for term in self._fitted.terms[1:]]
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array([feature.name for feature in self._fitted.features], dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.features)
+
+    @property
+    def n_rows_(self) -> int:
+        return self._fitted.fit.n_rows
+
+    @property
+    def n_dropped_(self) -> int:
+        return self._fitted.fit.n_dropped
+
+    @property
+    def n_passes_(self) -> int:
+        return self._fitted.fit.n_passes
+
+    @property
+    def n_iter_(self) -> int:
+        return self._fitted.fit.n_iterations
+
+    @property
+    def converged_(self) -> bool:
+        return self._fitted.fit.converged
+
+    @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _model(self) -> Model:
+        """The fitted model, under today's values of the parameters that need no refit."""
+        fitted, options = self._fitted, self.checked_options()
+        return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
+
+    def _predict(self, X: Any, output: Output) -> Any:
+        from dlinear.data.prediction import predict
+
+        scorer = self._model().scorer()
+        return predict(self._open(X), scorer, output)
+
+    def _open(self, X: Any) -> Source:
+        features = list(self.feature_names_in_)
+        source = open_source(X, features)
+        width, chosen = len(source.schema.types), self._fitted.parameters["features"] is not None
+        picks_by_number = chosen and source.schema.types.keys() >= set(features)
+        if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
+            raise DataError(
+                f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
+                "features as input. Give the columns that it was fitted on, in that order."
+            )
+        return source
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+
+class Searching(Estimator):
+    """An estimator that chooses its own alpha by cross-validation."""
+
+    @property
+    def alpha_(self) -> float:
+        return self._fitted.fit.alpha
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        """A row for each alpha, falling: `alpha`, `mean_loss`, `std_error` and `n_nonzero`."""
+        assert self._fitted.search
+        return pd.DataFrame(self._fitted.search.model_dump(exclude={"effects"}))
+
+    def plot_path(self) -> "Figure":
+        """The coefficients and the held-out loss, against alpha."""
+        from dlinear.results.plots import plot_search
+
+        assert self._fitted.search
+        return plot_search(self._fitted.search, self.alpha_)
+
+    def checked_options(self) -> Options:
+        if self.cv is None:
+            raise OptionError("cv=None is not valid: it must be a number of folds, such as 5.")
+        return super().checked_options()
+
+
+def _names(columns: Sequence[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))

@@ -1,0 +1,121 @@
+"""What iterative fits of every family share: their passes, their limits and their failures."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dlinear.errors import DataError, OptionError
+from dlinear.fitting.design import Design
+from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.solvers.first_order import Preconditioner, gradient_descent, lbfgs
+from dlinear.solvers.matrix_free import BlockPreconditioner
+from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, drive
+from dlinear.stats.arrays import Floats
+from dlinear.stats.balance import Balance
+from dlinear.stats.derivatives import Derivatives
+from dlinear.stats.products import MAX_DENSE_LEVELS
+
+NEWTON_ITERATIONS = 100
+_FIRST_ORDER_ITERATIONS = 1000
+# With fewer rows for each coefficient, a fit to the sample misleads more than it helps.
+_SAMPLE_ROWS_PER_COEFFICIENT = 20
+
+UNCHECKED_RANK = (
+    "With this many levels, dependence between terms is not looked for. Where there is some, the "
+    "predictions are still exact, and alpha above 0 makes the coefficients unique."
+)
+
+
+def on_all_rows(design: Design, objective: Objective, balance: Balance | None = None) -> Evaluate:
+    def evaluate(request: Request) -> Point:
+        summarise = partial(
+            Derivatives.of,
+            family=objective.family,
+            coefficients=objective.coefficients(request.position),
+            with_hessian=request.with_hessian,
+            balance=balance,
+        )
+        purpose = "gradient and Hessian" if request.with_hessian else "gradient"
+        sums = design.summarise(purpose, objective.coordinates.shift, summarise)
+        return objective.point(request.position, sums)
+
+    return evaluate
+
+
+def on_sample(design: Design, objective: Objective, balance: Balance | None) -> Evaluate | None:
+    """An estimate of the objective that costs no pass, if the sample is large enough for one."""
+    if design.is_in_hand:
+        return on_all_rows(design, objective, balance)
+    sample = design.survey.sample
+    needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
+    if sample is None or len(sample.rows) < needed:
+        return None
+    rows = design.sample(objective.coordinates.shift)
+    weight = rows.weight / sample.chance
+    if balance is not None:
+        # Drawing from rows that were drawn already would only add noise.
+        weight *= np.where(sample.chance == 1, balance.copies(rows), balance.rates[rows.target])
+    rows = replace(rows, weight=weight)
+
+    def evaluate(request: Request) -> Point:
+        coefficients = objective.coefficients(request.position)
+        sums = Derivatives.of(rows, objective.family, coefficients, request.with_hessian)
+        return objective.point(request.position, sums)
+
+    return evaluate
+
+
+def descend(
+    objective: Objective,
+    evaluate: Evaluate,
+    start: Floats,
+    precondition: Preconditioner,
+    options: Options,
+    unit: float = 1.0,
+) -> Solution:
+    """Run the first-order solver. `tol` is relative to `unit`, a linear predictor's size."""
+    solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
+    limits = Limits(options.tol * unit, options.max_iter or _FIRST_ORDER_ITERATIONS)
+    return drive(solver(objective, start, limits, precondition), evaluate)
+
+
+def block_preconditioner(design: Design, objective: Objective) -> Preconditioner:
+    about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
+    dense = about.products.dense[:-1, :-1] / about.weight
+    return BlockPreconditioner(objective, dense, design.level_shares)
+
+
+def check_matrix_free(design: Design, options: Options) -> None:
+    """Refuse what cannot be done without a dense matrix."""
+    sizes = dict(zip(design.encoding.categorical, map(len, design.levels), strict=True))
+    cause = f"the {len(design.classes)} classes have over {MAX_DENSE_LEVELS:,} coefficients in all"
+    if not design.survey.is_dense:
+        largest = max(sizes, key=sizes.__getitem__)
+        cause = (
+            f"the features have over {MAX_DENSE_LEVELS:,} levels in all ({largest!r} has "
+            f"{sizes[largest]:,})"
+        )
+    needs = {
+        f"solver={options.solver!r}": options.solver not in ("auto", *FIRST_ORDER),
+        f"cov_type={options.cov_type!r}": options.cov_type != "auto",
+        "Cross-validation": options.cv,
+        "An L1 penalty": options.alpha and options.l1_ratio,
+    }
+    for option in filter(needs.__getitem__, needs):
+        raise OptionError(f"{option} needs a dense matrix, but {cause}. Use plain ridge.")
+    for name, rows in zip(sizes, design.survey.tally.cell_rows, strict=True):
+        if not options.alpha and (lacking := np.count_nonzero(~rows.all(axis=1))):
+            raise DataError(
+                f"{lacking:,} levels of {name!r} lack a class, and so have no finite estimate; and "
+                f"{cause}, too many to follow those to their limits. Set alpha above 0."
+            )
+
+
+def failure_of(solution: Solution, solver: str) -> str | None:
+    if solution.converged:
+        return None
+    return (
+        f"The fit has not converged: {solver} stopped short of the optimum at iteration "
+        f"{solution.n_iterations}. Raise max_iter or tol, or add a penalty with alpha."
+    )

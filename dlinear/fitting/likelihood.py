@@ -1,0 +1,125 @@
+"""Maximising a logistic likelihood, by each of the solvers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dlinear.fitting.class_mix import ClassMix
+from dlinear.fitting.design import Design
+from dlinear.fitting.iterating import (
+    NEWTON_ITERATIONS,
+    block_preconditioner,
+    check_matrix_free,
+    descend,
+    on_all_rows,
+    on_sample,
+)
+from dlinear.fitting.options import FIRST_ORDER, LogisticOptions
+from dlinear.solvers.curvature import Curvature
+from dlinear.solvers.newton import newton
+from dlinear.solvers.objective import Limits, Objective, Point, Solution, drive
+from dlinear.solvers.rank import Factoring
+from dlinear.stats.arrays import Floats
+from dlinear.stats.products import MAX_DENSE_LEVELS
+
+# A sample's optimum is only good to about two digits, however closely it is found.
+SAMPLE_LIMITS = Limits(tol=1e-4, max_iter=50)
+# Below this share of the null model's loss, every row is predicted with certainty.
+_PERFECT = 1e-8
+
+
+class Likelihood:
+    """The objective, on the columns that are independent.
+
+    null: (columns, directions) that leave every prediction unchanged. Empty under a penalty.
+    """
+
+    def __init__(self, design: Design, mix: ClassMix, options: LogisticOptions) -> None:
+        self._design, self._mix, self._options = design, mix, options
+        coordinates = design.coordinates(penalised=options.alpha > 0)
+        n_columns, k = len(coordinates.spread), mix.family.n_predictors
+        self.null: Floats = np.empty((n_columns, 0))
+        gram = None
+        if design.survey.is_dense and (k == 1 or k * n_columns <= MAX_DENSE_LEVELS):
+            gram = design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
+            if not options.alpha:
+                factor = Factoring(gram, coordinates).from_gram()
+                coordinates, self.null = coordinates.without(factor.left_out), factor.null
+        else:
+            check_matrix_free(design, options)
+        if k > 1:
+            coordinates = coordinates.for_classes(k, penalised=options.alpha > 0)
+        assert design.survey.extremes is not None
+        reach = np.ones(n_columns)
+        reach[coordinates.numeric] = np.abs(design.survey.extremes - coordinates.shift).max(axis=0)
+        self.objective = Objective(
+            coordinates, mix.family, options.penalty, mix.offset, reach, mix.curvature, gram
+        )
+        self._exact = on_all_rows(design, self.objective, mix.balance)
+        self._sample = on_sample(design, self.objective, mix.balance)
+
+    @property
+    def solver(self) -> str:
+        automatic = "lbfgs" if self.objective.gram is None else "newton"
+        return self._options.solver.replace("auto", automatic)
+
+    @property
+    def null_model(self) -> Floats:
+        coefficients = np.zeros(self.objective.coordinates.free.shape)
+        coefficients[0] = self._mix.null_intercept
+        return self.objective.coordinates.pack(coefficients)
+
+    def is_perfect(self, point: Point) -> bool:
+        return not self._options.alpha and point.loss < _PERFECT * self._mix.null_loss
+
+    def curvature(self, point: Point) -> Curvature:
+        assert point.hessian is not None
+        return Curvature.of(point.hessian, point.gradient, self.objective.metric)
+
+    def maximise(self, start: Floats | None = None) -> Solution:
+        """`start` is for a caller who knows a better one than the sample gives."""
+        options = self._options
+        if self.objective.gram is None:
+            precondition = block_preconditioner(self._design, self.objective)
+            return descend(self.objective, self._exact, self.null_model, precondition, options)
+        if options.solver in FIRST_ORDER:
+            solution = self._descend()
+            return solution if options.alpha else self._with_exact_hessian(solution)
+        limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
+        if self._design.is_in_hand:
+            begin = self.null_model if start is None else start
+            return self._with_exact_hessian(
+                drive(newton(self.objective, begin, limits), self._exact)
+            )
+        if start is None:
+            guess = self._fit_sample()
+            start = guess.position if guess else self.null_model
+        return drive(newton(self.objective, start, limits, self._sample), self._exact)
+
+    def _fit_sample(self) -> Point | None:
+        if self._sample is None:
+            return None
+        solution = drive(newton(self.objective, self.null_model, SAMPLE_LIMITS), self._sample)
+        misleads = self.is_perfect(solution.point) and not self._design.is_in_hand
+        return solution.point if solution.converged and not misleads else None
+
+    def _descend(self) -> Solution:
+        """Gradients alone, in a metric that makes the columns' scales and correlations vanish."""
+        start, metric = self.null_model, self.objective.metric
+        curvature = Curvature.of(metric, np.zeros(len(start)), metric)
+        if guess := self._fit_sample():
+            curvature = self.curvature(guess)
+            if curvature.flat.size:
+                # Gradients would take for ever to follow a separated term to its limit.
+                start = guess.position
+        return descend(
+            self.objective, self._exact, start, lambda g: -curvature.newton_step(g), self._options
+        )
+
+    def _with_exact_hessian(self, solution: Solution) -> Solution:
+        """Standard errors need the Hessian at the optimum, which also confirms that it is one."""
+        if not solution.converged:
+            return solution
+        limits = Limits(self._options.tol, NEWTON_ITERATIONS)
+        closing = drive(newton(self.objective, solution.point.position, limits), self._exact)
+        return replace(closing, n_iterations=solution.n_iterations)

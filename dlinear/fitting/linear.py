@@ -1,0 +1,167 @@
+"""Linear regression: from the first pass alone wherever that is exact enough."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dlinear.fitting import inference
+from dlinear.fitting.design import Design
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.iterating import (
+    UNCHECKED_RANK,
+    block_preconditioner,
+    check_matrix_free,
+    descend,
+    failure_of,
+    on_all_rows,
+)
+from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.results.model import Flag
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.least_squares import NormalEquations, Ridge
+from dlinear.solvers.objective import Objective, Solution
+from dlinear.solvers.rank import Factor, least_penalised
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.derivatives import score_products
+from dlinear.stats.families import Gaussian
+from dlinear.stats.triangle import Triangle
+
+# Where a column has less unexplained variance, a Gram matrix keeps under seven digits of it.
+_ILL_CONDITIONED = 1e-9
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """coefficients: (columns,), in the data's own units. factor: None if there was no need."""
+
+    coefficients: Floats
+    mean_square: float
+    factor: Factor | None
+    solver: str
+    iterated: Solution | None = None
+
+
+def fit_linear(design: Design, options: Options) -> Estimates:
+    coordinates = design.coordinates(penalised=options.alpha > 0)
+    solved = _solve(design, coordinates, options)
+    factor, coefficients = solved.factor, solved.coefficients[:, None]
+    flags: dict[Flag, Bools] = {"constant": coordinates.constant[:, None]}
+    if factor is not None:
+        scale = coordinates.penalty_scale(options.standardize)
+        coefficients = least_penalised(coefficients, coordinates.unshifted(factor.null), scale)
+        if not options.alpha:
+            flags["dependent"] = coordinates.involved(factor.null[:, None])
+
+    gram = design.gram
+    mean, variance = float(gram.mean[-1]), float(gram.variance[-1])
+    statistics = inference.linear_statistics(
+        solved.mean_square * gram.weight,
+        (variance if options.fit_intercept else variance + mean**2) * gram.weight,
+        design.n_rows,
+        len(factor.kept) if factor and not options.alpha else None,
+        options.fit_intercept,
+    )
+    if options.cov_type.startswith("HC"):
+        # The F test assumes the equal variances that robust errors do without.
+        statistics = {key: value for key, value in statistics.items() if not key.startswith("f_")}
+    warnings = []
+    if factor and factor.weakest < _ILL_CONDITIONED and solved.solver != "qr":
+        warnings.append(
+            f"The columns are nearly dependent, and solver={solved.solver!r} may have lost most "
+            "digits of their coefficients. Use solver='auto'."
+        )
+    return Estimates(
+        coefficients,
+        flags,
+        _uncertainty(design, coordinates, solved, options),
+        statistics,
+        solved.solver,
+        n_iterations=solved.iterated.n_iterations if solved.iterated else 1,
+        failure=failure_of(solved.iterated, solved.solver) if solved.iterated else None,
+        warnings=tuple(warnings),
+        notes=() if factor or options.alpha else (UNCHECKED_RANK,),
+        scale=(mean, max(variance - solved.mean_square, 0.0) ** 0.5),
+    )
+
+
+def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
+    if not design.survey.is_dense:
+        check_matrix_free(design, options)
+        return _iterate(design, coordinates, options, None)
+    equations = NormalEquations(design.gram, coordinates)
+    if options.alpha and options.l1_ratio:
+        shifted = equations.lasso(options.penalty)
+        coefficients = equations.in_own_units(shifted)
+        return _Solved(coefficients, equations.mean_square(shifted), None, "normal")
+    ridge = Ridge(equations, options.penalty)
+    if options.solver in FIRST_ORDER:
+        return _iterate(design, coordinates.without(ridge.factor.left_out), options, ridge.factor)
+    solution, solver = ridge.solution, "normal"
+    if options.solver == "qr" or (options.solver == "auto" and not ridge.is_accurate):
+        summarise = partial(
+            Triangle.of,
+            shift=coordinates.shift,
+            mixing=ridge.mixing,
+            solution=solution.coefficients,
+        )
+        triangle = design.summarise("QR", np.zeros_like(coordinates.shift), summarise)
+        solution, solver = ridge.refined(triangle), "qr"
+    return _Solved(solution.coefficients, solution.mean_square, solution.factor, solver)
+
+
+def _iterate(
+    design: Design, coordinates: Coordinates, options: Options, factor: Factor | None
+) -> _Solved:
+    mean, variance = design.gram.mean[-1], design.gram.variance[-1]
+    offset = np.array([mean if options.fit_intercept else 0.0])
+    objective = Objective(
+        coordinates, Gaussian(), options.penalty, offset, coordinates.spread, 1.0, None
+    )
+
+    def by_gram(gradient: Floats) -> Floats:
+        assert factor
+        return coordinates.pack(factor.solve(coordinates.unpack(gradient)))
+
+    solution = descend(
+        objective,
+        on_all_rows(design, objective),
+        np.zeros(coordinates.n_free),
+        by_gram if factor else block_preconditioner(design, objective),
+        options,
+        unit=float(np.sqrt(variance + (mean - offset[0]) ** 2)) or 1.0,
+    )
+    coefficients = coordinates.unshifted(objective.coefficients(solution.point.position))[:, 0]
+    solver = options.solver.replace("auto", "lbfgs")
+    return _Solved(coefficients, 2 * solution.point.loss, factor, solver, solution)
+
+
+def _uncertainty(
+    design: Design, coordinates: Coordinates, solved: _Solved, options: Options
+) -> Uncertainty:
+    factor = solved.factor
+    if options.alpha or factor is None:
+        return Uncertainty.absent(inference.PENALISED if options.alpha else inference.MATRIX_FREE)
+    if solved.iterated and not solved.iterated.converged:
+        return Uncertainty.absent(inference.UNCONVERGED)
+    n_rows, rank = design.n_rows, len(factor.kept)
+    if n_rows <= rank:
+        return Uncertainty.absent(inference.NO_FREEDOM)
+    root = factor.inverse_root()[coordinates.used]
+    if not options.cov_type.startswith("HC"):
+        variances = inference.variances(coordinates, root) * solved.mean_square / (n_rows - rank)
+        return Uncertainty.of(variances, coordinates, "classical")
+    if factor.weakest < _ILL_CONDITIONED:
+        return Uncertainty.absent("the columns are too nearly dependent for robust ones")
+    summarise = partial(
+        score_products,
+        family=Gaussian(),
+        coefficients=coordinates.shifted(solved.coefficients[:, None]),
+        weights_are_counts=False,
+    )
+    products = design.summarise("robust standard errors", coordinates.shift, summarise)
+    middle = coordinates.pack_matrix(products.assemble(Gaussian())) / design.gram.weight**2
+    correction = inference.small_sample_factor(options.cov_type, n_rows, rank)
+    variances = inference.variances(coordinates, root, middle) * correction
+    return Uncertainty.of(variances, coordinates, options.cov_type)

@@ -1,0 +1,131 @@
+"""The estimators' parameters, checked before any data is read."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from dlinear.errors import OptionError
+from dlinear.solvers.coordinates import Penalty
+
+FIRST_ORDER = ("lbfgs", "gradient_descent")
+THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _threshold(value: float | str) -> float | str:
+    if value not in THRESHOLD_RULES and (isinstance(value, str) or not 0 <= value <= 1):
+        raise ValueError(f"it must be a number from 0 to 1, or one of {THRESHOLD_RULES}")
+    return value
+
+
+_Label = Annotated[bool | int | float | str | None, BeforeValidator(_plain)]
+_Threshold = Annotated[float | str, Field(union_mode="left_to_right"), AfterValidator(_threshold)]
+_Alpha = Annotated[float, Field(ge=0)]
+
+
+class Checked(BaseModel):
+    """Settings that name what is wrong with them."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise OptionError(_explain(error.errors()[0], cls.model_fields)) from None
+
+
+class Options(Checked):
+    features: tuple[str, ...] | None = None
+    categorical: tuple[str, ...] = ()
+    missing: Literal["error", "drop", "fill"] = "error"
+    unseen: Literal["null", "error", "reference"] = "null"
+    alpha: _Alpha = 0.0
+    l1_ratio: float = Field(0.0, ge=0, le=1)
+    standardize: bool = True
+    fit_intercept: bool = True
+    solver: str = "auto"
+    tol: float = Field(1e-8, gt=0)
+    max_iter: int | None = Field(None, ge=1)
+    random_state: int = Field(0, ge=0)
+    cov_type: Literal["auto", "classical", "HC0", "HC1"] = "auto"
+    # Set for a cross-validated search, and then `alpha` is its result.
+    alphas: (
+        Annotated[int, Field(ge=1)] | Annotated[tuple[_Alpha, ...], Field(min_length=1)] | None
+    ) = None
+    cv: int | None = Field(None, ge=2, le=1000)
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.alpha, self.l1_ratio, self.standardize)
+
+    @model_validator(mode="after")
+    def _check_penalty(self) -> Self:
+        penalised = self.alpha or self.cv
+        if penalised and self.l1_ratio and self.solver in (*FIRST_ORDER, "qr"):
+            raise ValueError(
+                f"solver={self.solver!r} cannot honour an L1 penalty. Use solver='auto', or "
+                "l1_ratio=0"
+            )
+        if penalised and self.cov_type != "auto":
+            raise ValueError(
+                f"cov_type={self.cov_type!r} cannot be honoured: a penalised fit has no valid "
+                "standard errors. Leave out cov_type, or the penalty"
+            )
+        return self
+
+
+class LinearOptions(Options):
+    solver: Literal["auto", "normal", "qr", "lbfgs", "gradient_descent"] = "auto"
+
+
+class LogisticOptions(Options):
+    solver: Literal["auto", "newton", "lbfgs", "gradient_descent"] = "auto"
+    positive: _Label = None
+    balance: Literal["undersample", "oversample", "weights"] | None = None
+    balance_ratio: float = Field(1.0, gt=0, le=1)
+    prevalence: float | None = Field(None, gt=0, lt=1)
+    threshold: _Threshold = "auto"
+
+    @model_validator(mode="after")
+    def _check_balance(self) -> Self:
+        if self.balance is None and self.balance_ratio != 1:
+            raise ValueError("balance_ratio needs a `balance` method. Choose one, or leave it out")
+        if self.balance in ("oversample", "weights") and self.cov_type == "classical":
+            raise ValueError(
+                f"Classical standard errors are too small under balance={self.balance!r}. Use "
+                "cov_type='auto'"
+            )
+        return self
+
+
+def _explain(error: Any, known: Iterable[str]) -> str:
+    cause = error["msg"].removeprefix("Value error, ")
+    if not error["loc"]:
+        return f"{cause}."
+    name = error["loc"][0]
+    if error["type"] == "extra_forbidden":
+        near = get_close_matches(name, list(known), n=1)
+        advice = f"Did you mean {near[0]!r}?" if near else f"There are {', '.join(known)}."
+        return f"There is no option {name!r}. {advice}"
+    if error["type"] == "missing":
+        return f"The option {name!r} is required."
+    cause = cause.replace("Input should", "it must").replace("a valid tuple", "a list")
+    return f"{name}={error['input']!r:.80} is not valid: {cause}."
