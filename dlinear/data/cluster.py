@@ -7,9 +7,21 @@ from typing import Any
 import dask
 
 from dlinear.data.journal import current_journal
+from dlinear.errors import ClusterError
 
 _POLL_SECONDS = 0.25
 _PROGRESS_MARKS = 40
+
+
+def connect(address: str) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(address)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"No scheduler answers at {address} ({error}). Check the address."
+        ) from None
 
 
 def current_client() -> Any:
@@ -21,6 +33,22 @@ def current_client() -> Any:
 
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, Client) else None
+
+
+def prepare() -> Any:
+    """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
+    return current_client()
+
+
+def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
+    client = prepare()
+    if files and client and not all(client.run(filesystem.exists, files[0].path).values()):
+        raise ClusterError(f"The workers cannot read {files[0].name}. Use shared storage.")
+
+
+def require_writable(filesystem: Any, folder: str) -> None:
+    if (client := prepare()) and not all(client.run(filesystem.exists, folder).values()):
+        raise ClusterError("The workers cannot reach the output. Use shared storage.")
 
 
 def memory_in_all() -> int:

@@ -87,7 +87,7 @@ def _merge(*summaries: S | None) -> S | None:
 
 def _compute(root: Any, leaves: Sequence[Any], label: str, in_memory: bool) -> Any:
     # Rows that are in this process already are summed sooner than they could be sent.
-    client = None if in_memory else cluster.current_client()
+    client = None if in_memory else cluster.prepare()
     with progress_bar(label, len(leaves)) as bar:
         if client is not None:
             return cluster.compute(client, root, leaves, bar)

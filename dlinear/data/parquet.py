@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dlinear.data import cluster
 from dlinear.data.files import list_files
 from dlinear.data.footers import read_footers, unify
 from dlinear.data.parquet_stream import ParquetStream, Span
@@ -64,14 +65,17 @@ class ParquetTable(Source):
             # The rows with gaps may be the very ones that are filtered out.
             self.schema = replace(self.schema, gaps={})
         self._groups = list(self._row_groups())
+        cluster.require_readable(self.filesystem, listing.files)
 
     def pieces(
         self,
         columns: Sequence[str],
         as_codes: Collection[str] = (),
         max_cells: int = _MAX_PIECE_CELLS,
+        width: int | None = None,
     ) -> list[Piece]:
-        packs = self._pack(max(len(columns), 1), max_cells)
+        """Calls with the same `width` get the same rows in each piece, whatever their columns."""
+        packs = self._pack(width or max(len(columns), 1), max_cells)
         filter_columns = self._filter.columns if self._filter else []
         names = dict.fromkeys([*columns, *filter_columns])
         stream = ParquetStream(

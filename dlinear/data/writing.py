@@ -3,15 +3,17 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
+from dlinear.data import cluster, csv
 from dlinear.data.execution import gather_pieces
 from dlinear.data.source import Piece, Read
-from dlinear.data.storage import Path, StorageOptions, staged_folder
+from dlinear.data.storage import Path, StorageOptions, is_local, staged_folder
 from dlinear.errors import DataError
 
 _ROW_GROUP_BYTES = 2**25
@@ -29,6 +31,7 @@ def write_folder(
 ) -> int:
     """Write a part for each piece, and return the number of rows. `notes` become JSON files."""
     with staged_folder(url, overwrite, storage_options) as (filesystem, folder):
+        cluster.require_writable(filesystem, folder)
         counts = gather_pieces(pieces, _PartWriter(make_batches, filesystem, folder), label)
         if not sum(counts):
             raise DataError("There are no rows to write. Check the path and the filters.")
@@ -38,6 +41,16 @@ def write_folder(
         for name, note in (notes or {}).items():
             filesystem.pipe_file(f"{folder}/{name}", json.dumps(note, indent=1).encode())
     return sum(counts)
+
+
+def convert_csv(source: csv.CsvSource, url: Path, overwrite: bool) -> int:
+    with staged_folder(url, overwrite) as (filesystem, folder):
+        if is_local(filesystem):
+            return csv.convert(source, folder)
+        with TemporaryDirectory() as scratch:
+            n_rows = csv.convert(source, scratch)
+            filesystem.put(f"{scratch}/", folder, recursive=True)
+        return n_rows
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+from dlinear.cli.main import main
+
+main()

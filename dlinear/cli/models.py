@@ -1,0 +1,93 @@
+"""Commands that use a saved model."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from dlinear.cli import arguments as arg
+from dlinear.cli import support
+from dlinear.errors import OptionError
+
+
+def show(model: arg.ModelFile, as_json: arg.Json = False) -> None:
+    """Print a saved model's summary."""
+    from dlinear.results.model_file import read_model
+    from dlinear.results.summary import Summary
+
+    _print(Summary(read_model(model)), as_json)
+
+
+def predict(
+    model: arg.ModelFile,
+    data: arg.Data,
+    out: Annotated[str, Option(help="The folder of Parquet to write.")],
+    keep: Annotated[str | None, Option(help="Columns to copy to the output: A,B.")] = None,
+    missing: arg.Missing = None,
+    unseen: arg.Unseen = None,
+    threshold: arg.Threshold = None,
+    overwrite: arg.Overwrite = False,
+    scheduler: arg.Scheduler = None,
+    separator: arg.Separator = None,
+    decimal: arg.Decimal = None,
+    encoding: arg.Encoding = None,
+    skip: arg.Skip = None,
+    nulls: arg.Nulls = None,
+) -> None:
+    """Write a prediction for each row."""
+    estimator = _load(model, missing, unseen, threshold)
+    support.refuse_existing(overwrite, out)
+    with support.connected(scheduler):
+        table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        kept = support.names(keep, table.schema.types) or ()
+        n_rows = estimator.predict_to_parquet(table, out, kept, overwrite=overwrite)
+    support.tell(f"Wrote {n_rows:,} rows.")
+
+
+def evaluate(
+    model: arg.ModelFile,
+    data: arg.Data,
+    target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
+    sample_weight: arg.Weight = None,
+    report: arg.Report = None,
+    missing: arg.Missing = None,
+    unseen: arg.Unseen = None,
+    threshold: arg.Threshold = None,
+    as_json: arg.Json = False,
+    overwrite: arg.Overwrite = False,
+    scheduler: arg.Scheduler = None,
+    separator: arg.Separator = None,
+    decimal: arg.Decimal = None,
+    encoding: arg.Encoding = None,
+    skip: arg.Skip = None,
+    nulls: arg.Nulls = None,
+) -> None:
+    """Measure a model on some data."""
+    estimator = _load(model, missing, unseen, threshold)
+    support.refuse_existing(overwrite, report)
+    with support.connected(scheduler):
+        table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        evaluation = estimator.evaluate(table, target or estimator.model_.target, sample_weight)
+    if report:
+        evaluation.save_report(report, overwrite=overwrite)
+    _print(evaluation, as_json)
+
+
+def _load(path: str, missing: str | None, unseen: str | None, threshold: str | None) -> Any:
+    from dlinear.estimators.loading import load
+
+    estimator = load(path)
+    if threshold is not None and estimator.model_.classes is None:
+        raise OptionError("threshold applies to logistic regression only. Leave it out.")
+    if not estimator.converged_:
+        support.tell(f"Warning: {estimator.model_.fit.warnings[0]}")
+    return estimator.set_params(
+        **support.given(missing=missing, unseen=unseen, threshold=threshold)
+    )
+
+
+def _print(result: Any, as_json: bool) -> None:
+    if as_json:
+        support.print_json(result.to_dict())
+    else:
+        typer.echo(repr(result))

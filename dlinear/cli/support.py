@@ -1,0 +1,96 @@
+"""From flags to the objects that commands work with, and from results to the terminal."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from dlinear.errors import OptionError
+
+if TYPE_CHECKING:
+    from dlinear.data.csv import CsvSource
+    from dlinear.data.parquet import ParquetTable
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The flags that were used. The others keep the library's own defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
+    """A list that is separated by commas. A name that holds one goes in double quotes."""
+    import csv
+
+    if text is None:
+        return None
+    parts = next(csv.reader([text]), [])
+    return [part if part in columns else part.strip() for part in parts]
+
+
+def csv_source(
+    path: str,
+    separator: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    skip: int | None,
+    nulls: list[str] | None,
+) -> "CsvSource":
+    from dlinear.data.csv import CsvSource
+
+    return CsvSource(
+        path,
+        **given(
+            separator=separator and separator.replace(r"\t", "\t"),
+            decimal=decimal,
+            encoding=encoding,
+            skip=skip,
+            nulls=nulls and [*CsvSource.nulls, *nulls],
+        ),
+    )
+
+
+def open_data(path: str, *csv_flags: Any) -> "ParquetTable":
+    from dlinear.data.csv import is_csv
+    from dlinear.data.inputs import open_files
+
+    if all(flag is None for flag in csv_flags):
+        return open_files(path)
+    if not is_csv(path) and (os.path.isdir(path) or path.endswith((".parquet", "/"))):
+        raise OptionError("The CSV options do not apply to Parquet. Leave them out.")
+    return open_files(csv_source(path, *csv_flags))
+
+
+def refuse_existing(overwrite: bool, *outputs: str | None) -> None:
+    """Before the work, so that none of it is wasted."""
+    from dlinear.data import storage
+
+    for output in filter(None, outputs):
+        if not overwrite:
+            storage.refuse_existing(output)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Work inside runs on the cluster at the address, or on the one that Dask is configured for."""
+    import dask
+
+    if not (address := address or dask.config.get("scheduler-address", None)):
+        yield
+        return
+    from dlinear.data.cluster import connect
+
+    with connect(address):
+        yield
+
+
+def print_json(content: Any) -> None:
+    typer.echo(json.dumps(content, indent=1, allow_nan=False))
+
+
+def tell(message: str) -> None:
+    """To stderr, with control characters spelt out, since a message may quote the data."""
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
+    typer.echo(text, err=True)

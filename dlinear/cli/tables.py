@@ -1,0 +1,51 @@
+"""Commands that write Parquet."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dlinear.cli import arguments as arg
+from dlinear.cli import support
+
+Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
+
+
+def convert(
+    file: Annotated[str, Argument(help="A CSV or TSV file, which may be gzipped.")],
+    folder: Folder,
+    overwrite: arg.Overwrite = False,
+    separator: arg.Separator = None,
+    decimal: arg.Decimal = None,
+    encoding: arg.Encoding = None,
+    skip: arg.Skip = None,
+    nulls: arg.Nulls = None,
+) -> None:
+    """Turn a CSV file of any size into Parquet, on this machine."""
+    from dlinear.data.writing import convert_csv
+
+    source = support.csv_source(file, separator, decimal, encoding, skip, nulls)
+    support.tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
+
+
+def generate(
+    folder: Folder,
+    rows: Annotated[int, Option(help="The number of rows.")],
+    columns: Annotated[int, Option(help="The number of features, named x0, x1, ...")],
+    positive_rate: Annotated[float, Option(help="The share of rows with label 1.")] = 0.02,
+    random_state: Annotated[int, Option(min=0, help="Seeds the coefficients and the rows.")] = 0,
+    overwrite: arg.Overwrite = False,
+    scheduler: arg.Scheduler = None,
+) -> None:
+    """Write synthetic data with `y`, a rare `label`, and the true coefficients in _truth.json."""
+    from dlinear.data import synthetic
+
+    with support.connected(scheduler):
+        synthetic.generate(
+            folder,
+            rows,
+            columns,
+            positive_rate=positive_rate,
+            seed=random_state,
+            overwrite=overwrite,
+        )
+    support.tell(f"Wrote {rows:,} rows.")
