@@ -1,27 +1,41 @@
-"""Running a pass on a `distributed` cluster."""
+"""Running a pass on a `distributed` cluster, once the cluster is known to be fit for it."""
 
+import pickle
 import sys
+import uuid
 from collections.abc import Sequence
+from concurrent import futures
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import dask
 
+from dlinear.data import link
 from dlinear.data.journal import current_journal
+from dlinear.data.storage import is_local, reaching, redact
+from dlinear.data.timeouts import timeout
 from dlinear.errors import ClusterError
 
-_POLL_SECONDS = 0.25
 _PROGRESS_MARKS = 40
+
+# The scheduler's id, since a client reconnects to whichever one next takes the same address.
+_admitted: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 def connect(address: str) -> Any:
     from distributed import Client
 
+    limit = timeout("connect")
     try:
-        return Client(address)
-    except (OSError, ValueError) as error:
-        raise ClusterError(
-            f"No scheduler answers at {address} ({error}). Check the address."
-        ) from None
+        return Client(address, timeout=limit)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = error.__cause__ or error
+        advice = "Check the address, and that `dask scheduler` is running there."
+        if address.startswith("tls://"):
+            advice += " TLS needs the certificates under distributed.comm.tls in Dask's settings."
+        reason = str(cause).rpartition(">: ")[2] or f"no reply in {limit:g} s"
+        raise ClusterError(f"No scheduler answers at {address} ({reason}). {advice}") from None
 
 
 def current_client() -> Any:
@@ -37,18 +51,68 @@ def current_client() -> Any:
 
 def prepare() -> Any:
     """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
-    return current_client()
+    if (client := current_client()) is None:
+        return None
+    scheduler_id = link.require_workers(client)
+    if _admitted.get(client) != scheduler_id:
+        from dlinear.data.admission import admit
+
+        admit(client)
+        _admitted[client] = scheduler_id
+    return client
 
 
 def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
-    client = prepare()
-    if files and client and not all(client.run(filesystem.exists, files[0].path).values()):
-        raise ClusterError(f"The workers cannot read {files[0].name}. Use shared storage.")
+    if not (client := prepare()) or not files:
+        return
+    names = {file.path: file.name for file in (files[0], files[-1])}
+    if failure := _try_storage(client, filesystem, list(names), None):
+        place, path, cause = failure
+        name = names.get(path, files[0].name)
+        advice = "Put the data where every worker can read it, at the same path."
+        if path and name != redact(path):
+            advice = "Turn it into Parquet on shared storage first, with `dlinear convert`."
+        raise ClusterError(f"{place} cannot read {name}: {cause}. {advice}")
 
 
 def require_writable(filesystem: Any, folder: str) -> None:
-    if (client := prepare()) and not all(client.run(filesystem.exists, folder).values()):
-        raise ClusterError("The workers cannot reach the output. Use shared storage.")
+    if not (client := prepare()):
+        return
+    # A worker that cannot see this file has a disk of its own under the same path.
+    witness = f"{folder}/.probe-{uuid.uuid4().hex}"
+    with reaching(folder, "write to"):
+        filesystem.pipe_file(witness, b"?")
+    try:
+        failure = _try_storage(client, filesystem, [witness], folder)
+    finally:
+        filesystem.rm_file(witness)
+    if failure:
+        place, _, cause = failure
+        raise ClusterError(
+            f"{place} cannot write to {redact(folder)}: {cause}. Put the output where every "
+            "worker can write it, at the same path."
+        )
+
+
+def _try_storage(
+    client: Any, filesystem: Any, to_read: Sequence[str], folder_to_write: str | None
+) -> tuple[str, str, str] | None:
+    """The first failure, as who, which path and why."""
+    from dlinear.data.envoy import try_storage
+
+    pickled = pickle.dumps(filesystem)
+    answers = link.ask_workers(client, try_storage, pickled, to_read, folder_to_write)
+    failures = {f"The worker {address}": answer for address, answer in answers.items()}
+    if not is_local(filesystem):
+        # It touches no file, but it does unpickle the file system along with each task.
+        failures["The scheduler"] = link.ask(
+            client, client.run_on_scheduler, try_storage, pickled, (), None
+        )
+    for place, failure in failures.items():
+        if failure:
+            path, cause = failure
+            return place, path, redact(cause, filesystem.storage_options).rstrip(".")
+    return None
 
 
 def memory_in_all() -> int:
@@ -62,21 +126,35 @@ def memory_in_all() -> int:
 
 
 def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
-    from distributed import wait
+    from distributed import KilledWorker
 
+    link.require_connected(client)
     # A future of a leaf would pin its summary in memory, so progress follows empty markers.
     watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
     result, *marks = client.compute([root, *map(dask.delayed(bool), watched)])
+    # Waiting and fetching are one call, since a result can be lost between the two.
+    fetched = link.start(client, client.gather, result)
     try:
-        while not result.done():
+        while not futures.wait([fetched], link.POLL_SECONDS).done:
             current_journal().keep_going()
+            link.require_workers(client)
             if marks:
                 bar.update(sum(mark.done() for mark in marks) * len(leaves) // len(marks) - bar.n)
-            try:
-                wait(result, timeout=_POLL_SECONDS)
-            except TimeoutError:
-                continue
-        return result.result()
-    except BaseException:
-        client.cancel([result, *marks])
+        return fetched.result()
+    except BaseException as error:
+        fetched.cancel()
+        link.require_connected(client)
+        with suppress(ClusterError):
+            link.ask(client, client.cancel, [result, *marks])
+        if isinstance(error, KilledWorker):
+            raise ClusterError(
+                f"One task was running on {error.allowed_failures + 1} workers when they died, "
+                "most likely for lack of memory. Look in the workers' logs, and give each more "
+                "memory (--memory-limit) or fewer threads (--nthreads)."
+            ) from None
+        if isinstance(error, futures.CancelledError):
+            raise ClusterError(
+                "The cluster dropped the pass: it was restarted, or it lost data that it cannot "
+                "compute again. Start again."
+            ) from None
         raise

@@ -1,5 +1,6 @@
 """The hook through which a job records, replays and cancels passes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,10 @@ class Journal:
 
     def keep_going(self) -> None:
         """Called again and again while a pass runs. Raising stops the pass."""
+
+    def note(self, message: str) -> None:
+        """Tell the user why nothing seems to be happening."""
+        print(message, file=sys.stderr, flush=True)
 
 
 _current: ContextVar[Journal | None] = ContextVar("dlinear_journal", default=None)

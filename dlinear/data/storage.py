@@ -1,5 +1,6 @@
 """Reading and writing through fsspec: atomically, and without leaking credentials."""
 
+import errno
 import os
 import posixpath
 import re
@@ -19,19 +20,52 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 UNFINISHED = "_UNFINISHED"
 
+_SECRET_NAME = re.compile("auth|connection_string|credential|key|passw|secret|token", re.IGNORECASE)
+_OUT_OF_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
+
 
 def locate(url: Path, options: StorageOptions = None) -> tuple[AbstractFileSystem, str]:
     try:
         return fsspec.url_to_fs(os.fspath(url), **(options or {}))
-    except (ImportError, ValueError) as error:
-        extra = ' Install "dlinear[s3]".' if str(url).startswith("s3") else ""
-        raise DataError(f"Cannot open {redact(url)}: {redact(str(error))}.{extra}") from None
+    except (ImportError, TypeError, ValueError) as error:
+        lacks_s3 = isinstance(error, ImportError) and str(url).startswith("s3")
+        extra = ' Install "dlinear[s3]".' if lacks_s3 else ""
+        cause = redact(str(error), options)
+        raise DataError(f"Cannot open {redact(url)}: {cause}.{extra}") from None
 
 
-def redact(text: Path) -> str:
-    """The text, without the passwords and signatures that URLs in it may carry."""
+def redact(text: Path, options: StorageOptions = None) -> str:
+    """The text, without the passwords and signatures of its URLs, or the secrets in `options`."""
     text = re.sub(r"://[^\s/:@]*:[^\s@]*@", "://", os.fspath(text))
-    return re.sub(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*", r"\1", text)
+    for secret in sorted(_secrets(options or {}), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif value and isinstance(value, str) and _SECRET_NAME.search(name):
+            yield value
+
+
+@contextmanager
+def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator[None]:
+    """Turn whatever a file system raises into a short OSError that quotes no credentials."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:  # each store's client has exceptions of its own
+        cause = redact(getattr(error, "strerror", None) or str(error), options).rstrip(".")
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            cause = "a file is in the way"
+        advice = "Check the path, and the credentials or permissions."
+        if getattr(error, "errno", None) in _OUT_OF_ROOM:
+            advice = "Make room there, or choose another place."
+        raise OSError(f"Cannot {action} {redact(url)}: {cause}. {advice}") from None
 
 
 def is_local(filesystem: AbstractFileSystem) -> bool:
@@ -51,10 +85,45 @@ def refuse_existing(url: Path, options: StorageOptions = None) -> None:
 def write_atomically(url: Path, content: bytes, options: StorageOptions = None) -> None:
     """Readers see the old content or the new, never a part."""
     filesystem, path = locate(url, options)
+    with reaching(url, "write", options):
+        if is_local(filesystem):
+            _replace_local(path, content)
+        else:
+            # An object appears only once it is whole.
+            filesystem.pipe_file(path, content)
+
+
+def write_if_absent(url: Path, content: bytes, options: StorageOptions = None) -> bool:
+    """Whether this call made the file. Of several that race, only one does."""
+    filesystem, path = locate(url, options)
+    with reaching(url, "write", options):
+        if is_local(filesystem):
+            os.makedirs(posixpath.dirname(path), exist_ok=True)
+        filesystem.invalidate_cache()
+        # Some object stores ignore the condition on the write. These reads narrow the gap.
+        if filesystem.exists(path):
+            return False
+        try:
+            _create(filesystem, path, content)
+        except FileExistsError:
+            return False
+        return filesystem.cat_file(path) == content
+
+
+def _create(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
     if not is_local(filesystem):
-        # An object appears only once it is whole.
-        filesystem.pipe_file(path, content)
+        filesystem.pipe_file(path, content, mode="create")
         return
+    # fsspec's own "create" looks first and then writes, which is a race on a disk.
+    open(path, "xb").close()
+    try:
+        _replace_local(path, content)
+    except BaseException:
+        os.remove(path)
+        raise
+
+
+def _replace_local(path: str, content: bytes) -> None:
     os.makedirs(posixpath.dirname(path), exist_ok=True)
     draft = _draft_beside(path)
     try:
@@ -80,7 +149,8 @@ def staged_folder(
     _refuse_foreign_files(filesystem, path)
     draft = _draft_beside(path)
     if is_local(filesystem):
-        os.makedirs(draft)
+        with reaching(url, "write"):
+            os.makedirs(draft)
     try:
         yield filesystem, draft
         filesystem.invalidate_cache()

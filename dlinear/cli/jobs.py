@@ -1,0 +1,158 @@
+"""Commands that run, submit and watch jobs."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dlinear.cli import arguments as arg
+from dlinear.cli import support
+from dlinear.cli.fitting import NOT_CONVERGED
+from dlinear.errors import DataError, OptionError
+
+if TYPE_CHECKING:
+    from dlinear.jobs.attempt import Attempt
+    from dlinear.jobs.folder import JobFolder
+
+JobFile = Annotated[str, Argument(help="A job file, in TOML.")]
+Output = Annotated[str, Argument(help="The job's output folder, or its job file.")]
+Cluster = Annotated[
+    str | None, Option(help="A Dask scheduler's address. Default: Dask's configuration.")
+]
+
+
+def run(
+    job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: arg.Scheduler = None
+) -> None:
+    """Run a job to its end, or resume it, and print its model and metrics."""
+    from dlinear.jobs.job_file import read_job
+    from dlinear.jobs.results import metrics_as_text, model_as_text
+    from dlinear.jobs.runner import run_job
+
+    job = read_job(job_file)
+    with support.connected(scheduler):
+        attempt = run_job(job, overwrite=overwrite, echo=support.tell)
+    if attempt.converged is not None:
+        typer.echo(f"{model_as_text(job.folder)}\n\n{metrics_as_text(job.folder)}")
+        support.tell(f"The results are in {job.folder}.")
+    if attempt.state != "done":
+        support.tell(f"Error: {attempt.error or 'The job was cancelled.'}")
+    raise typer.Exit(_exit_code(attempt))
+
+
+def submit(job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: Cluster = None) -> None:
+    """Hand a job to a cluster, print its output folder, and return."""
+    from dlinear.jobs.job_file import read_job
+    from dlinear.jobs.submission import submit_job
+
+    job = read_job(job_file)
+    with _connect(scheduler):
+        attempt = submit_job(job, overwrite=overwrite)
+    if attempt.state == "done":
+        support.tell("The job is done already. --overwrite runs it again.")
+    else:
+        support.tell("Submitted. Follow it with `dlinear status` or `dlinear logs` on:")
+    typer.echo(job.folder)
+
+
+def status(
+    output: Output,
+    wait: Annotated[
+        bool, Option("--wait", help="Wait for the end, and fail unless the job is done.")
+    ] = False,
+    as_json: arg.Json = False,
+) -> None:
+    """Print a job's state."""
+    from dlinear.jobs import watching
+
+    folder = _folder(output)
+    attempt = watching.wait(folder) if wait else folder.status()
+    if as_json:
+        support.print_json(watching.describe(folder, attempt))
+    else:
+        _print(f"{attempt.state}, after {attempt.n_passes} pass{'es' * (attempt.n_passes != 1)}")
+        if attempt.error:
+            _print(attempt.error)
+    raise typer.Exit(_exit_code(attempt) if wait else 0)
+
+
+def logs(
+    output: Output,
+    follow: Annotated[bool, Option("--follow", help="Keep printing until the job ends.")] = False,
+) -> None:
+    """Print a job's log."""
+    from dlinear.jobs.watching import log_lines
+
+    for line in log_lines(_folder(output), follow):
+        _print(line)
+
+
+def cancel(output: Output) -> None:
+    """Stop a job. Running or submitting it again resumes it."""
+    from dlinear.jobs import watching
+
+    attempt = watching.cancel(_folder(output))
+    if attempt.is_active:
+        support.tell("The job is told to stop, and will once its current step is over.")
+    elif attempt.state == "cancelled":
+        support.tell("The job is cancelled.")
+    else:
+        support.tell(f"The job has ended already: {attempt.state}.")
+
+
+def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
+    """List the jobs that were submitted to a scheduler."""
+    from dlinear.jobs.submission import submitted_outputs
+
+    with _connect(scheduler) as client:
+        found = list(map(_describe, submitted_outputs(client)))
+    if as_json:
+        support.print_json(found)
+    elif not found:
+        support.tell("No job has been submitted to this scheduler.")
+    else:
+        _print(f"{'STATE':<9}  PASSES  OUTPUT")
+        for job in found:
+            _print(f"{job['state']:<9}  {job.get('n_passes', ''):>6}  {job['output']}")
+
+
+def _connect(address: str | None) -> Any:
+    import dask
+
+    from dlinear.data.cluster import connect
+
+    if not (address := address or dask.config.get("scheduler-address", None)):
+        raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")
+    return connect(address)
+
+
+def _folder(output: str) -> "JobFolder":
+    from dlinear.jobs.folder import JobFolder
+
+    if output.endswith(".toml") and os.path.isfile(output):
+        from dlinear.jobs.job_file import read_job
+
+        return read_job(output).folder
+    return JobFolder(output)
+
+
+def _describe(output: str) -> dict[str, Any]:
+    from dlinear.jobs.folder import JobFolder
+    from dlinear.jobs.watching import describe
+
+    folder = JobFolder(output)
+    try:
+        return describe(folder, folder.status())
+    except (DataError, OSError) as error:
+        return {"state": "unknown", "error": str(error), "output": output}
+
+
+def _print(text: str) -> None:
+    from dlinear.results.rendering import printable
+
+    typer.echo("\n".join(map(printable, text.splitlines())))
+
+
+def _exit_code(attempt: "Attempt") -> int:
+    return NOT_CONVERGED if attempt.converged is False else int(attempt.state != "done")

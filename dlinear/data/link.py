@@ -1,0 +1,97 @@
+"""Talking to a scheduler in bounded time. Left alone, Dask's own calls can wait for ever."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+from dlinear.data.journal import current_journal
+from dlinear.data.timeouts import timeout
+from dlinear.errors import ClusterError
+
+POLL_SECONDS = 0.25
+
+
+class SchedulerLost(ClusterError):
+    def __init__(self, cause: str = "The connection to the scheduler was lost") -> None:
+        super().__init__(cause)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. Check that the scheduler is running, then connect and start again. "
+            "A job resumes from its last finished pass."
+        )
+
+
+def start(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> futures.Future:
+    """Begin a call of one of the client's methods, without blocking on it."""
+
+    async def call() -> Any:
+        # On the client's own event loop, its methods return awaitables.
+        return await method(*args, **options)
+
+    require_connected(client)
+    return asyncio.run_coroutine_threadsafe(call(), client.loop.asyncio_loop)
+
+
+def ask(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The result of a call that should be quick."""
+    reply, limit = start(client, method, *args, **options), timeout("reply")
+    deadline = time.monotonic() + limit
+    try:
+        while not futures.wait([reply], POLL_SECONDS).done:
+            require_connected(client)
+            if time.monotonic() > deadline:
+                raise SchedulerLost(
+                    f"The cluster has not answered for {limit:g} s (dlinear.timeouts.reply)"
+                )
+        return reply.result()
+    except OSError:
+        raise SchedulerLost from None
+    finally:
+        reply.cancel()
+
+
+def ask_workers(client: Any, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+    """Each worker's answer, by address. A worker that leaves meanwhile gives none."""
+    answers = ask(client, client.run, function, *args, on_error="return")
+    for address, answer in answers.items():
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise ClusterError(f"The worker {address} failed a check ({answer!r}). Restart it.")
+    return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
+
+
+def require_connected(client: Any) -> None:
+    if client.status != "running":
+        raise SchedulerLost
+
+
+def require_workers(client: Any) -> str:
+    """Wait, visibly and not for ever, until there is a worker. Returns the scheduler's id."""
+    if (scheduler := _identity(client))["n_workers"]:
+        return scheduler["id"]
+    address, limit = client.scheduler.address, timeout("workers")
+    current_journal().note(f"The scheduler at {address} has no workers. Waiting up to {limit:g} s.")
+    deadline = time.monotonic() + limit
+    # An adaptive cluster starts workers only for a task that is waiting.
+    demand = client.submit(int, pure=False)
+    try:
+        while not (scheduler := _identity(client))["n_workers"]:
+            current_journal().keep_going()
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"No workers joined the scheduler within {limit:g} s. Start some with "
+                    f"`dask worker {address}`, or raise dlinear.timeouts.workers in Dask's "
+                    "configuration."
+                )
+            time.sleep(POLL_SECONDS)
+    finally:
+        demand.release()
+    return scheduler["id"]
+
+
+def _identity(client: Any) -> dict[str, Any]:
+    # Client.scheduler_info() answers from its cache when the scheduler has gone.
+    require_connected(client)
+    return ask(client, client.scheduler.identity, n_workers=0)

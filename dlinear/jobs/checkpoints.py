@@ -1,0 +1,65 @@
+"""A journal that stores each pass's summary in the job's folder.
+
+No solver's state is saved. A fit is a deterministic function of its summaries, so a resumed job
+starts from the top, is answered from the checkpoints, and arrives at the very same bits.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from dlinear.data.admission import own_digest
+from dlinear.data.journal import Journal
+from dlinear.jobs.folder import CHECKPOINTS
+from dlinear.jobs.lease import Lease
+from dlinear.jobs.summary_file import decode, encode, token
+
+T = TypeVar("T")
+
+
+class Checkpoints(Journal):
+    """`fingerprint` stands for the data and the options."""
+
+    def __init__(self, lease: Lease, fingerprint: object) -> None:
+        self._lease, self._folder = lease, lease.folder
+        self._prefix = token([fingerprint, own_digest()])
+        self._n_passes = self._n_replayed = 0
+
+    def discard_others(self) -> None:
+        """Those from other data, options or code could never be used."""
+        names = self._folder.names_in(CHECKPOINTS)
+        if others := [name for name in names if not name.startswith(self._prefix)]:
+            self._lease.note("Discarding checkpoints from other data, options or code.")
+        for name in others:
+            self._folder.remove(f"{CHECKPOINTS}/{name}")
+
+    def run(self, label: str, request: object, compute: Callable[[], T]) -> T:
+        self.keep_going()
+        number = self._n_passes + 1
+        name = f"{CHECKPOINTS}/{self._prefix}-{number:04d}-{token([label, request])}.npz"
+        # Evaluating starts its own count, whereas a job's passes are numbered throughout.
+        title = f"Pass {number}: {label.partition(': ')[2] or label}"
+        if stored := self._folder.read(name):
+            with suppress(ValueError):  # a damaged checkpoint only costs its pass
+                summary = decode(stored)
+                self._n_passes, self._n_replayed = number, self._n_replayed + 1
+                self._record(f"{title} (from its checkpoint)")
+                return summary
+        started = time.monotonic()
+        content = encode(compute())
+        self._folder.write(name, content)
+        self._n_passes = number
+        self._record(f"{title} ({time.monotonic() - started:.1f} s)")
+        self._lease.confirm()
+        # The copy, since rounding can depend on how an array lies in memory.
+        return decode(content)
+
+    def keep_going(self) -> None:
+        self._lease.keep_going()
+
+    def note(self, message: str) -> None:
+        self._lease.note(message)
+
+    def _record(self, message: str) -> None:
+        self._lease.note(message, n_passes=self._n_passes, n_replayed=self._n_replayed)

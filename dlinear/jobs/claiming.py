@@ -1,0 +1,90 @@
+"""Deciding whether a job may start in its folder, and taking the folder for it."""
+
+import time
+import uuid
+from typing import Any
+
+from dlinear.data import cluster
+from dlinear.data.journal import current_journal
+from dlinear.data.storage import is_local, reaching
+from dlinear.data.timeouts import timeout
+from dlinear.jobs.attempt import Attempt, State
+from dlinear.jobs.folder import METRICS, MODEL, REPORT, SCORES, STATE, JobFolder
+from dlinear.jobs.job_file import Job
+from dlinear.jobs.tables import Tables
+
+_POLL_SECONDS = 0.1
+_QUIET_SECONDS = 3.0
+
+
+class Claim:
+    """Nothing in the folder changes until `begin` has passed its checks.
+
+    finished: the attempt that has done this very job already, if that spares doing it again.
+    """
+
+    def __init__(self, job: Job, overwrite: bool) -> None:
+        self._folder = folder = job.folder
+        self.tables = Tables(job)
+        self._last = last = _once_idle(folder)
+        self._same = last if last and last.identity == self.tables.identity else None
+        results = {MODEL, METRICS, REPORT, SCORES}.intersection(folder.names_in(""))
+        if results and not self._same and not overwrite:
+            origin = "from other data or options" if last else "that no job wrote"
+            raise FileExistsError(
+                f"{folder} already holds results {origin}. Choose another `output`, or replace "
+                "them with --overwrite."
+            )
+        whole = results >= {MODEL, METRICS, REPORT, *([SCORES] if job.score else [])}
+        is_done = whole and self._same and self._same.state == "done"
+        self.finished = self._same if is_done and not overwrite else None
+
+    def begin(self, state: State) -> Attempt:
+        self.tables.check()
+        cluster.require_writable(*self._state_folder())
+        client = cluster.current_client()
+        resumed = self._same if self._same and self._same.converged is None else None
+        attempt = Attempt(
+            number=self._last.number + 1 if self._last else 1,
+            ticket=uuid.uuid4().hex,
+            identity=self.tables.identity,
+            state=state,
+            patience=timeout("heartbeat"),
+            scheduler=client and client.scheduler.address,
+            n_passes=resumed.n_passes if resumed else 0,
+        )
+        if not self._folder.begin(attempt):
+            raise _taken(self._folder)
+        return attempt
+
+    def _state_folder(self) -> tuple[Any, str]:
+        filesystem, path = self._folder.locate(STATE)
+        if is_local(filesystem):
+            with reaching(self._folder.url, "write to"):
+                filesystem.makedirs(path, exist_ok=True)
+        return filesystem, path
+
+
+def _once_idle(folder: JobFolder) -> Attempt | None:
+    """The last attempt. One that has only just died looks active, until its beat fails to come."""
+    first = attempt = folder.latest()
+    started, told = time.monotonic(), False
+    while first and attempt and attempt.is_active:
+        if attempt.updated != first.updated:
+            raise _taken(folder)
+        waited = time.monotonic() - started
+        if waited > attempt.patience:  # its clock was ahead of this one
+            break
+        if waited > _QUIET_SECONDS and not told:
+            current_journal().note(f"The last run in {folder} is silent. Making sure it is over.")
+            told = True
+        time.sleep(_POLL_SECONDS)
+        attempt = folder.latest()
+    return attempt
+
+
+def _taken(folder: JobFolder) -> FileExistsError:
+    return FileExistsError(
+        f"A job is already running in {folder}. Wait for it with `dlinear status --wait`, or stop "
+        "it with `dlinear cancel`."
+    )

@@ -1,0 +1,103 @@
+"""The part of a submitted job that runs on a worker.
+
+The scheduler unpickles what is here too, so it imports nothing heavy until the job starts.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distributed import Reschedule, Status, get_worker, worker_client
+
+from dlinear.data.storage import StorageOptions
+from dlinear.errors import ClusterError, DataError
+from dlinear.jobs.attempt import Attempt
+from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.lease import Cancelled, Lease, Superseded
+
+_PENDING = ("released", "waiting", "no-worker", "queued", "processing")
+
+
+@dataclass(frozen=True, repr=False)
+class Submission:
+    """It holds the credentials, and so has no repr for Dask to log."""
+
+    folder: JobFolder
+    queued: Attempt
+    document: Mapping[str, Any]
+    base: str
+    secrets: StorageOptions
+
+    @property
+    def key(self) -> str:
+        return f"dlinear-job-{self.queued.ticket}"
+
+
+def drive(submission: Submission) -> None:
+    """Dask runs this again from the top, on another worker, if its own dies."""
+    worker = get_worker()
+    # It gives up its thread, so that even a lone one-thread worker can run the passes.
+    with worker_client():
+        if (lease := _take_over(submission)) is None:
+            return
+        lease.note(f"Running on the worker {worker.address}.")
+        try:
+            with lease.held():
+                lease.confirm()
+                _execute(submission, lease)
+        except Exception as error:
+            if _is_closing(worker):
+                raise Reschedule from None
+            lease.fail(error)
+
+
+async def keep_queued(submission: Submission, dask_worker: Any) -> None:
+    """Beat for a job that is waiting for a free thread, so that it does not pass for lost."""
+    lease, key = Lease(submission.folder, submission.queued), submission.key
+    try:
+        while True:
+            await asyncio.sleep(lease.interval)
+            states = await dask_worker.scheduler.get_task_status(keys=[key])
+            with suppress(DataError, OSError):
+                await asyncio.to_thread(lease.confirm)
+            if states[key] not in _PENDING:
+                raise ClusterError(
+                    "The job never started: it was cancelled in Dask, or its worker could not "
+                    "reach the output. Look in the workers' logs, and submit it again."
+                )
+    except (Cancelled, ClusterError, Superseded) as reason:
+        await asyncio.to_thread(lease.fail, reason)
+
+
+def knows_task(key: str, dask_scheduler: Any) -> bool:
+    return key in dask_scheduler.tasks
+
+
+def _take_over(submission: Submission) -> Lease | None:
+    """None if the job is over, or has been submitted again since."""
+    folder, last = submission.folder, submission.folder.latest()
+    if last is None or last.ticket != submission.queued.ticket:
+        return None
+    if not last.is_active and last.state != "lost":
+        return None
+    now = time.time()
+    attempt = replace(
+        last, number=last.number + 1, state="running", started=now, updated=now, error=None, log=()
+    )
+    return Lease(folder, attempt, submission.secrets) if folder.begin(attempt) else None
+
+
+def _execute(submission: Submission, lease: Lease) -> None:
+    from dlinear.jobs.job_file import Job
+    from dlinear.jobs.runner import execute
+    from dlinear.jobs.tables import Tables
+
+    job = Job.of(submission.document, submission.base)
+    execute(job, Tables(job), lease)
+
+
+def _is_closing(worker: Any) -> bool:
+    return worker.status not in (Status.running, Status.paused, Status.closing_gracefully)

@@ -1,0 +1,186 @@
+"""The job file: TOML, checked in full before any work starts."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from dlinear.data.csv import CsvSource, is_csv
+from dlinear.data.parquet import ParquetSource
+from dlinear.data.storage import Path, StorageOptions, redact
+from dlinear.errors import OptionError
+from dlinear.estimators.base import Estimator
+from dlinear.estimators.loading import make_estimator
+from dlinear.fitting.options import Checked
+from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.pipeline import SplitOptions
+
+_Table = dict[str, Any]
+_Text = Annotated[str, Field(min_length=1)]
+_Paths = Annotated[
+    tuple[_Text, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(min_length=1),
+]
+
+
+class CsvOptions(Checked):
+    """nulls: spellings of null besides the usual ones."""
+
+    separator: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip: int | None = None
+    nulls: tuple[str, ...] = ()
+
+
+class Input(Checked):
+    path: _Paths
+    filters: list[list[Any]] | None = Field(None, min_length=1)
+    csv: CsvOptions | None = None
+    storage_options: _Table = Field({}, repr=False, exclude=True)
+
+    @model_validator(mode="after")
+    def _check_csv(self) -> Self:
+        if self.is_csv and len(self.path) > 1:
+            raise ValueError(
+                "CSV is read one file at a time. Turn each into Parquet with `dlinear convert`"
+            )
+        if self.csv and self.path[0].endswith((".parquet", "/")):
+            raise ValueError("The CSV options do not apply to Parquet. Leave them out")
+        if self.is_csv:
+            try:
+                self.csv_source()
+            except OptionError as error:
+                raise ValueError(str(error).removesuffix(".")) from None
+        return self
+
+    @property
+    def is_csv(self) -> bool:
+        return self.csv is not None or any(map(is_csv, self.path))
+
+    def parquet_source(self) -> ParquetSource:
+        return ParquetSource(self.path, self.filters, self.storage_options)
+
+    def csv_source(self) -> CsvSource:
+        layout = (self.csv or CsvOptions()).model_dump()
+        layout["nulls"] = (*CsvSource.nulls, *layout["nulls"])
+        return CsvSource(self.path[0], **layout, storage_options=self.storage_options)
+
+
+class Data(Input):
+    target: str
+    sample_weight: str | None = None
+
+
+class Score(Input):
+    keep: tuple[str, ...] = ()
+
+
+_Section = TypeVar("_Section", bound=Input)
+
+
+class _Outline(Checked):
+    output: _Text
+    data: _Table
+    model: _Table
+    split: _Table | None = None
+    score: _Table | None = None
+    storage_options: _Table = Field({}, repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    """document, base: the file's content and its folder, from which a worker makes the same job."""
+
+    folder: JobFolder
+    data: Data
+    split: SplitOptions | None
+    model: Mapping[str, Any]
+    score: Score | None
+    document: Mapping[str, Any]
+    base: str
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any], base: str) -> Self:
+        # Ahead of the other checks, whose messages quote the value that is wrong.
+        if not all(isinstance(each, dict) for each in _storage_options(document).values()):
+            raise OptionError("storage_options must be a table, such as { anon = true }.")
+        outline = _Outline.of(document)
+        shared = {"storage_options": outline.storage_options}
+        data = _input(Data, "data", shared | outline.data, base)
+        with _section("split"):
+            split = None if outline.split is None else SplitOptions.of(outline.split)
+        score = None
+        if outline.score is not None:
+            # Without a path of its own, the rows to score are those of [data].
+            if "path" not in outline.score:
+                shared |= {k: v for k, v in outline.data.items() if k in Input.model_fields}
+            score = _input(Score, "score", shared | outline.score, base)
+        folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
+        job = cls(folder, data, split, outline.model, score, document, base)
+        with _section("model"):
+            job.estimator()
+        return job
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.data, self.score] if self.score else [self.data]
+
+    @property
+    def secrets(self) -> StorageOptions:
+        """For `redact`."""
+        return _storage_options(self.document)
+
+    def estimator(self) -> Estimator:
+        parameters = dict(self.model)
+        if not isinstance(kind := parameters.pop("kind", None), str):
+            raise OptionError('The option \'kind\' is required: "linear" or "logistic".')
+        return make_estimator(kind, parameters)
+
+
+def read_job(path: Path) -> Job:
+    name = os.fspath(path)
+    try:
+        with open(name, "rb") as file:
+            document = tomllib.load(file)
+    except OSError as error:
+        raise OptionError(f"Cannot read the job file {redact(name)}: {error.strerror}.") from None
+    except ValueError as error:
+        raise OptionError(f"{name} is not valid TOML: {error}.") from None
+    try:
+        return Job.of(document, os.path.dirname(os.path.abspath(name)))
+    except OptionError as error:
+        raise OptionError(f"{name}: {redact(str(error), _storage_options(document))}") from None
+
+
+@contextmanager
+def _section(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OptionError as error:
+        raise OptionError(f"[{name}] {error}") from None
+
+
+def _storage_options(document: Mapping[str, Any]) -> _Table:
+    """Those of every section, by the section's name."""
+    tables = {"": document} | {k: v for k, v in document.items() if isinstance(v, dict)}
+    return {name: table.get("storage_options", {}) for name, table in tables.items()}
+
+
+def _input(kind: type[_Section], name: str, section: _Table, base: str) -> _Section:
+    # Checked on its own, so that its messages name its own keys.
+    if isinstance(section.get("csv"), dict):
+        with _section(f"{name}.csv"):
+            section["csv"] = CsvOptions.of(section["csv"])
+    with _section(name):
+        given = kind.of(section)
+    return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})
+
+
+def _absolute(url: str, base: str) -> str:
+    return url if "://" in url else os.path.abspath(os.path.join(base, os.path.expanduser(url)))

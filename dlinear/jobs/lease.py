@@ -1,0 +1,136 @@
+"""Holding a job's folder: an attempt's heartbeat and log, and noticing when it must stop."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from dlinear.data.link import SchedulerLost
+from dlinear.data.storage import StorageOptions, is_local, redact
+from dlinear.errors import ClusterError, DataError, OptionError
+from dlinear.jobs.attempt import Attempt, State
+from dlinear.jobs.folder import STATE, JobFolder
+
+_BEATS_PER_PATIENCE = 20
+_LONGEST_BEAT_SECONDS = 1.0
+# Given up at the end, so that even a full disk has room for the record of its being full.
+_RESERVE, _RESERVE_BYTES = f"{STATE}/reserve", 2**18
+
+logger = logging.getLogger(__name__)
+
+
+class Cancelled(Exception):
+    """The user has asked for the job to stop."""
+
+
+class Superseded(Exception):
+    """The folder has passed to another attempt, or has been removed."""
+
+
+class Lease:
+    """secrets: storage options whose credentials are kept out of all that is recorded.
+    echo: is shown each line of the log.
+    """
+
+    def __init__(
+        self,
+        folder: JobFolder,
+        attempt: Attempt,
+        secrets: StorageOptions = None,
+        echo: Callable[[str], None] | None = None,
+    ) -> None:
+        self.folder, self.attempt = folder, attempt
+        self._secrets, self._echo = secrets, echo
+        self._lock = threading.RLock()
+        self._reason_to_stop: type[Exception] | None = None
+
+    @property
+    def interval(self) -> float:
+        return min(self.attempt.patience / _BEATS_PER_PATIENCE, _LONGEST_BEAT_SECONDS)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The heart beats on a thread of its own, since a solver may be busy for minutes."""
+        over = threading.Event()
+
+        def beat_until_over() -> None:
+            while not over.wait(self.interval):
+                # A lasting failure of the storage fails the next checkpoint too.
+                with suppress(DataError, OSError):
+                    self.beat()
+
+        heart = threading.Thread(target=beat_until_over, name="dlinear-heartbeat", daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            over.set()
+            heart.join()
+
+    def reserve_room(self) -> None:
+        if is_local(self.folder.locate()[0]):
+            self.folder.write(_RESERVE, bytes(_RESERVE_BYTES))
+
+    def note(self, message: str, *, quietly: bool = False, **changes: Any) -> None:
+        """Add to the log and change the record. The next beat stores both."""
+        message = redact(message, self._secrets)
+        line = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z {message}"
+        with self._lock:
+            self.attempt = replace(self.attempt, log=(*self.attempt.log, line), **changes)
+        if self._echo and not quietly:
+            self._echo(message)
+
+    def beat(self) -> None:
+        with self._lock:
+            if self._is_superseded():
+                self._reason_to_stop = Superseded
+                return
+            if self.folder.is_cancelled(self.attempt):
+                self._reason_to_stop = Cancelled
+            self.attempt = replace(self.attempt, updated=time.time())
+            self.folder.update(self.attempt)
+
+    def keep_going(self) -> None:
+        """Raise if a beat has found a reason to stop."""
+        if self._reason_to_stop:
+            raise self._reason_to_stop
+
+    def confirm(self) -> None:
+        """Like `keep_going`, but on the folder as it is right now."""
+        self.beat()
+        self.keep_going()
+
+    def end(self, state: State, error: str | None = None, **changes: Any) -> Attempt:
+        error = error and redact(error, self._secrets)
+        message = f"{state.capitalize()}: {error}" if error else f"{state.capitalize()}."
+        self.note(message, quietly=True, state=state, error=error, **changes)
+        try:
+            if not self._is_superseded():
+                self.folder.remove(_RESERVE)
+                self.beat()
+        except (DataError, OSError) as failure:
+            logger.critical("The job's last state (%s) could not be recorded: %s", message, failure)
+        return self.attempt
+
+    def fail(self, error: Exception) -> Attempt:
+        if isinstance(error, Cancelled):
+            return self.end("cancelled")
+        if isinstance(error, Superseded):
+            return self.end("failed", f"{self.folder} was removed, or another run took it over.")
+        if isinstance(error, SchedulerLost):
+            return self.end("lost", str(error))
+        if isinstance(error, ClusterError | DataError | OptionError | OSError):
+            return self.end("failed", str(error))
+        self.note("".join(traceback.format_exception(error)).rstrip(), quietly=True)
+        return self.end("failed", f"{type(error).__name__}: {error}")
+
+    def _is_superseded(self) -> bool:
+        own, stored = self.attempt, self.folder.attempt(self.attempt.number)
+        # On a store without exclusive writes, a rival may have begun under the same number.
+        is_own = stored and (stored.ticket, stored.started) == (own.ticket, own.started)
+        return not is_own or self.folder.has_attempt(own.number + 1)

@@ -1,0 +1,80 @@
+"""Running a job in this process: read, split, fit, evaluate, score and publish."""
+
+from collections.abc import Callable
+
+from dlinear.data.journal import journalling
+from dlinear.jobs import results
+from dlinear.jobs.attempt import Attempt
+from dlinear.jobs.checkpoints import Checkpoints
+from dlinear.jobs.claiming import Claim
+from dlinear.jobs.folder import (
+    CHECKPOINTS,
+    SCORES,
+    STAGED,
+)
+from dlinear.jobs.job_file import Job
+from dlinear.jobs.lease import Lease
+from dlinear.jobs.pipeline import Pipeline
+from dlinear.jobs.tables import Tables
+
+
+def run_job(
+    job: Job, *, overwrite: bool = False, echo: Callable[[str], None] | None = None
+) -> Attempt:
+    """Run the job to its end, with its passes on the current Dask client if there is one.
+
+    What is refused before the work starts is raised. How the work ended is returned.
+    """
+    claim = Claim(job, overwrite)
+    if claim.finished:
+        if echo:
+            echo("The job is done already. --overwrite runs it again.")
+        return claim.finished
+    lease = Lease(job.folder, claim.begin("running"), job.secrets, echo)
+    try:
+        with lease.held():
+            return execute(job, claim.tables, lease)
+    except KeyboardInterrupt:
+        lease.end("cancelled")
+        raise
+    except Exception as error:
+        return lease.fail(error)
+
+
+def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
+    folder, data = job.folder, job.data
+    lease.reserve_room()
+    # For CSV, the identity knows the text but not the files that it was turned into.
+    table = tables.open(data)
+    tables.check_columns()
+    checkpoints = Checkpoints(lease, [tables.identity, [f.file.stamp for f in table.footers]])
+    checkpoints.discard_others()
+    estimator = job.estimator()
+    with journalling(checkpoints):
+        pipeline = Pipeline.of(estimator, table, data.target, data.sample_weight, job.split)
+        pipeline.fit()
+        results.draft(folder, pipeline)
+        lease.confirm()
+        if job.score and estimator.converged_:
+            n_rows = estimator.predict_to_parquet(
+                tables.open(job.score),
+                folder.url_of(SCORES),
+                job.score.keep,
+                overwrite=True,
+                storage_options=folder.options,
+            )
+            lease.note(f"Scored {n_rows:,} rows.")
+        else:
+            results.remove_scores(folder)
+    results.publish(folder)
+    # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
+    for name in (CHECKPOINTS, STAGED):
+        folder.remove(name)
+
+    warnings = estimator.model_.fit.warnings
+    failure, others = (None, warnings) if estimator.converged_ else (warnings[0], warnings[1:])
+    for warning in others:
+        lease.note(f"Warning: {warning}", quietly=True)
+    return lease.end(
+        "failed" if failure else "done", failure, converged=not failure, identity=tables.identity
+    )

@@ -1,0 +1,72 @@
+"""Handing a job to a cluster, and listing the jobs that a scheduler was handed."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from distributed import fire_and_forget
+
+from dlinear.data import cluster, link
+from dlinear.data.admission import require_modules
+from dlinear.data.timeouts import timeout
+from dlinear.errors import ClusterError
+from dlinear.jobs.attempt import Attempt
+from dlinear.jobs.driver import Submission, drive, keep_queued, knows_task
+from dlinear.jobs.lease import Lease
+
+if TYPE_CHECKING:
+    from dlinear.jobs.job_file import Job
+
+_REGISTER = "dlinear-jobs"
+_MODULES_OF_A_JOB = ("jinja2", "matplotlib", "pydantic", "sklearn")
+# Ahead of other waiting tasks. It gives its thread back at once.
+_PRIORITY = 1000
+_POLL_SECONDS = 0.02
+
+
+def submit_job(job: "Job", *, overwrite: bool = False) -> Attempt:
+    """Hand the job to the current Dask client's cluster, which then needs this process no more."""
+    from dlinear.jobs.claiming import Claim  # listing jobs has no need of scikit-learn
+
+    claim = Claim(job, overwrite)
+    if claim.finished:
+        return claim.finished
+    if (client := cluster.prepare()) is None:
+        raise ClusterError("There is no cluster to submit to. Connect a distributed.Client first.")
+    for_csv = ["duckdb"] if any(source.is_csv for source in job.inputs) else []
+    require_modules(client, [*_MODULES_OF_A_JOB, *for_csv])
+    lease = Lease(job.folder, claim.begin("queued"), job.secrets)
+    try:
+        lease.note(f"Submitted to {client.scheduler.address}.")
+        lease.confirm()
+        _hand_over(
+            client, Submission(job.folder, lease.attempt, job.document, job.base, job.secrets)
+        )
+    except BaseException:
+        # Whatever part of it reached the cluster must not start.
+        job.folder.cancel(lease.attempt)
+        lease.end("cancelled")
+        raise
+    return lease.attempt
+
+
+def submitted_outputs(client: Any) -> list[str]:
+    """The output folders, without credentials, from the first submitted to the last."""
+    times = link.ask(client, client.get_metadata, [_REGISTER], default={})
+    return sorted(times, key=times.get)
+
+
+def _hand_over(client: Any, submission: Submission) -> None:
+    output = str(submission.folder)
+    link.ask(client, client.set_metadata, [_REGISTER, output], time.time())
+    task = client.submit(drive, submission, key=submission.key, priority=_PRIORITY)
+    # The scheduler ignores a wish to keep a task that it is still unpacking.
+    deadline = time.monotonic() + timeout("reply")
+    while not link.ask(client, client.run_on_scheduler, knows_task, submission.key):
+        if task.done() or time.monotonic() > deadline:
+            raise ClusterError("The scheduler did not take the job. Look in its log.")
+        time.sleep(_POLL_SECONDS)
+    fire_and_forget(task)
+    keeper = list(link.ask(client, client.nthreads))[:1]
+    link.ask(
+        client, client.run, keep_queued, submission, workers=keeper, wait=False, on_error="ignore"
+    )

@@ -1,0 +1,102 @@
+"""The tables that a job reads, and what tells one job from another."""
+
+import posixpath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dlinear.data import cluster, csv
+from dlinear.data.files import list_files
+from dlinear.data.parquet import ParquetSource, ParquetTable
+from dlinear.data.roles import choose_features
+from dlinear.data.storage import UNFINISHED, is_local, locate, reaching, redact, staged_folder
+from dlinear.errors import OptionError
+from dlinear.jobs.folder import STAGED
+from dlinear.jobs.job_file import Input, Job
+from dlinear.jobs.summary_file import token
+
+
+class Tables:
+    """identity: equal for jobs with the same options and the same files, wherever they run."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._listings = {}
+        self._opened: dict[str, ParquetTable] = {}
+        for source in job.inputs:
+            self._refuse_output_inside(source)
+            with reaching(source.path[0], "read", source.storage_options):
+                self._listings[source.path] = list_files(source.path, source.storage_options)
+        sections = [job.data, job.split, job.estimator().checked_options(), job.score]
+        files = [self._stamps(source) for source in job.inputs]
+        self.identity = token([job.model["kind"], *map(_settings, sections), files])
+
+    def check(self) -> None:
+        """Refuse what would fail later, as far as that takes no pass over the data."""
+        for source in self._job.inputs:
+            if source.is_csv:
+                listing = self._listings[source.path]
+                cluster.require_readable(listing.filesystem, listing.files)
+            else:
+                self.open(source)
+        if not any(source.is_csv for source in self._job.inputs):
+            self.check_columns()
+
+    def check_columns(self) -> None:
+        job = self._job
+        target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
+        schema.require(filter(None, [target, weight]))
+        features = choose_features(schema, job.estimator().features, target, weight)
+        if job.split:
+            schema.require([*job.split.by, *job.split.key])
+        if job.score:
+            self.open(job.score).schema.require([*features, *job.score.keep])
+
+    def open(self, source: Input) -> ParquetTable:
+        key = token([self._stamps(source), _settings(source, set(Input.model_fields))])
+        if key not in self._opened:
+            if source.is_csv:
+                self._opened[key] = self._open_csv(source)
+            else:
+                with reaching(source.path[0], "read", source.storage_options):
+                    self._opened[key] = ParquetTable(source.parquet_source())
+        return self._opened[key]
+
+    def _open_csv(self, source: Input) -> ParquetTable:
+        """The Parquet copy is kept in the job's folder, where workers and a resumed job find it."""
+        folder = self._job.folder
+        name = f"{STAGED}/{token([self._stamps(source), _settings(source.csv)])}"
+        parts = folder.names_in(name)
+        if not parts or UNFINISHED in parts:
+            with staged_folder(folder.url_of(name), True, folder.options) as (filesystem, draft):
+                if is_local(filesystem):
+                    csv.convert(source.csv_source(), draft)
+                else:
+                    with TemporaryDirectory() as scratch:
+                        csv.convert(source.csv_source(), scratch)
+                        filesystem.put(f"{scratch}/", draft, recursive=True)
+        copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
+        table = ParquetTable(copy, shown_as=redact(source.path[0]))
+        table.n_reads = csv.READS
+        return table
+
+    def _stamps(self, source: Input) -> list[tuple[str, str]]:
+        return [(file.name, file.stamp) for file in self._listings[source.path].files]
+
+    def _refuse_output_inside(self, source: Input) -> None:
+        store, output = self._job.folder.locate()
+        for url in source.path:
+            filesystem, path = locate(url, source.storage_options)
+            inside = posixpath.relpath(output, path).split("/")
+            hidden = any(part.startswith((".", "_")) and part != "." for part in inside)
+            if filesystem.protocol == store.protocol and not hidden:
+                raise OptionError(
+                    f"The output lies inside {redact(url)}, where it would be taken for data. "
+                    "Choose another folder."
+                )
+
+
+def _settings(section: Any, names: set[str] | None = None) -> str | None:
+    """Without defaults, so that a new option does not make every finished job a different one."""
+    return section and section.model_dump_json(
+        include=names, exclude={"path"}, exclude_defaults=True
+    )

@@ -1,0 +1,53 @@
+"""Following and cancelling a job, from any machine that can reach its folder."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from dlinear.jobs.attempt import Attempt
+from dlinear.jobs.folder import JobFolder
+
+_POLL_SECONDS = 0.25
+_CANCEL_SECONDS = 60.0
+
+
+def describe(folder: JobFolder, attempt: Attempt) -> dict[str, Any]:
+    names = ("state", "n_passes", "n_replayed", "converged", "error", "scheduler")
+    updated = datetime.fromtimestamp(attempt.updated, UTC).isoformat(timespec="seconds")
+    return {name: getattr(attempt, name) for name in names} | {
+        "updated": updated,
+        "output": str(folder),
+    }
+
+
+def wait(folder: JobFolder, seconds: float = float("inf")) -> Attempt:
+    """The job's status once it is over, or once the time is."""
+    deadline = time.monotonic() + seconds
+    while (attempt := folder.status()).is_active and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return attempt
+
+
+def cancel(folder: JobFolder) -> Attempt:
+    """Ask the job to stop, and wait a while for it to do so."""
+    attempt = folder.status()
+    # A lost job too, since it would start again if its scheduler found a worker.
+    if attempt.is_active or attempt.state == "lost":
+        folder.cancel(attempt)
+    return wait(folder, _CANCEL_SECONDS)
+
+
+def log_lines(folder: JobFolder, follow: bool) -> Iterator[str]:
+    """Every attempt's log in turn. With `follow`, until the job is over."""
+    number = n_shown = 0
+    while True:
+        last = folder.status()
+        for each in folder.numbers():
+            attempt = folder.attempt(each) if number <= each <= last.number else None
+            if attempt:
+                yield from attempt.log[n_shown if each == number else 0 :]
+                number, n_shown = each, len(attempt.log)
+        if not (follow and last.is_active):
+            return
+        time.sleep(_POLL_SECONDS)

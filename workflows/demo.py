@@ -1,0 +1,40 @@
+"""A tour on real data, offline: two fits, and then a whole job. `make demo` runs it."""
+
+from pathlib import Path
+
+from flights import write_flights
+
+import dlinear as dl
+from dlinear.jobs.job_file import read_job
+from dlinear.jobs.results import metrics_as_text
+from dlinear.jobs.runner import run_job
+
+HERE = Path(__file__).parent
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}\n", flush=True)
+
+
+def main() -> None:
+    flights = write_flights()
+    print(f"Wrote the flights that left New York in 2013 to {flights}")
+
+    heading("Arrival delay in minutes")
+    delay = dl.LinearRegression(features=["dep_delay", "distance", "origin"], missing="drop")
+    print(delay.fit(flights, "arr_delay").summary())
+
+    heading("More than two hours late")
+    late = dl.LogisticRegression(features=["hour", "distance", "origin"], missing="drop")
+    print(late.fit(flights, "late").summary())
+
+    heading("The job rare-class.toml: split, undersample, fit and evaluate")
+    job = read_job(HERE / "rare-class.toml")
+    attempt = run_job(job, overwrite=True, echo=print)
+    if attempt.state != "done":
+        raise SystemExit(f"The job ended as {attempt.state}: {attempt.error}")
+    print(f"\n{metrics_as_text(job.folder)}\n\nReport: {job.folder}/report.html")
+
+
+if __name__ == "__main__":
+    main()
