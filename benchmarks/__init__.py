@@ -1,0 +1,1 @@
+"""dlinear against its floors and its peers: python -m benchmarks --help"""

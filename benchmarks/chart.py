@@ -1,0 +1,40 @@
+"""The headline results, as a chart."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.results import Results
+
+_PANELS = ("dense-linear", "dense-logistic", "categorical-linear", "categorical-logistic")
+_LABELS = {"scan": "decode only", "sklearn": "scikit-learn", "dask_ml": "dask-ml", "spark": "Spark"}
+_COLOURS = {"dlinear": "#1f6fb5", "scan": "#cfd4d9"}
+_PEER_COLOUR = "#858d95"
+
+
+def write_chart(results: Results, path: Path) -> None:
+    """Writes nothing if no headline workload was measured."""
+    panels = [workload for workload in _PANELS if workload in results.trials]
+    if not panels:
+        return
+    n_rows = (len(panels) + 1) // 2
+    figure = Figure(figsize=(10, 0.5 + 2.2 * n_rows), layout="constrained")
+    for place, workload in enumerate(panels, start=1):
+        trials = results.trials[workload]
+        times = {who: results.seconds(workload, who) for who in trials if "seconds" in trials[who]}
+        order = sorted(times, key=times.__getitem__, reverse=True)
+        axes = figure.add_subplot(n_rows, 2, place)
+        bars = axes.barh(
+            [_LABELS.get(who, who) for who in order],
+            [times[who] for who in order],
+            color=[_COLOURS.get(who, _PEER_COLOUR) for who in order],
+        )
+        axes.bar_label(bars, fmt="{:.3g} s", padding=3)
+        table = results.tables[workload]
+        axes.set_title(f"{workload.replace('-', ', ')}: {table['n_rows']:,} rows", loc="left")
+        axes.set_xticks([])
+        axes.margins(x=0.15)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle(f"From Parquet to coefficients, on {results.setting['n_cores']} cores")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=150)

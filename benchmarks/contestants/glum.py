@@ -1,0 +1,33 @@
+"""glum, with the table in memory."""
+
+from contextlib import nullcontext
+
+import pandas as pd
+from glum import GeneralizedLinearRegressor
+
+from benchmarks.contestants import Outcome, Stopwatch, named
+from benchmarks.loading import load, term_names
+from benchmarks.workloads import Workload
+
+SETTINGS = (
+    "in memory, with no limit, on every core; its own choice of solver, with native categoricals "
+    "and gradient_tol=1e-6; no standard errors"
+)
+
+engine = nullcontext
+
+
+def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
+    loaded = load(workload)
+    X = loaded.numeric
+    if loaded.categorical:
+        X = pd.DataFrame(X, columns=workload.table.numeric).assign(**loaded.categorical)
+    model = GeneralizedLinearRegressor(
+        family="normal" if workload.family == "linear" else "binomial",
+        alpha=0,
+        drop_first=True,
+        scale_predictors=True,
+        gradient_tol=1e-6,
+    ).fit(X, loaded.target)
+    coefficients = named(term_names(workload, loaded), model.intercept_, model.coef_)
+    return Outcome(coefficients, int(model.n_iter_))

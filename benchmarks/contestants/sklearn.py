@@ -1,0 +1,60 @@
+"""scikit-learn, with the table in memory."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn import config_context
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from benchmarks.contestants import Outcome, Stopwatch, named
+from benchmarks.loading import load, term_names
+from benchmarks.workloads import Workload
+
+SETTINGS = (
+    "in memory, with no limit, on every core; Ridge(alpha=0) by Cholesky, which is far faster than "
+    "LinearRegression; newton-cholesky on scaled columns; sparse indicators, with conjugate "
+    "gradients where Cholesky cannot serve; no finiteness checks; no standard errors"
+)
+
+engine = nullcontext
+
+
+def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
+    loaded = load(workload)
+    X, terms = loaded.numeric, term_names(workload, loaded)
+    # Cholesky needs no scaling, and scaling would change the meaning of a penalty.
+    needs_scaling = not workload.alpha and (workload.family == "logistic" or loaded.categorical)
+    mean, scale, p = np.zeros(len(terms)), np.ones(len(terms)), X.shape[1]
+    if needs_scaling:
+        mean[:p], scale[:p] = X[:10_000].mean(axis=0), X[:10_000].std(axis=0)
+        X -= mean[:p]
+        X /= scale[:p]
+    if loaded.categorical:
+        first = 0 if workload.alpha else 1
+        indicators = (_indicators(column)[:, first:] for column in loaded.categorical.values())
+        X = sparse.hstack([sparse.csr_array(X), *indicators], format="csr")
+    with config_context(assume_finite=True):
+        model = _estimator(workload, len(loaded.target)).fit(X, loaded.target)
+    slopes = np.ravel(model.coef_) / scale
+    coefficients = named(terms, np.ravel(model.intercept_)[0] - slopes @ mean, slopes)
+    return Outcome(coefficients, None if model.n_iter_ is None else int(model.n_iter_[0]))
+
+
+def _estimator(workload: Workload, n_rows: int) -> Any:
+    penalty = workload.alpha * n_rows  # scikit-learn sums the loss that dlinear averages
+    if workload.family == "linear":
+        solver = "sparse_cg" if workload.table.categorical else "cholesky"
+        return Ridge(penalty, solver=solver, tol=1e-8, copy_X=False)
+    if penalty:
+        return LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-10)
+    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+
+
+def _indicators(column: pd.Categorical) -> sparse.csr_array:
+    n = len(column)
+    return sparse.csr_array(
+        (np.ones(n), column.codes, np.arange(n + 1)), (n, len(column.categories))
+    )

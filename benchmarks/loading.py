@@ -1,0 +1,45 @@
+"""Reading a whole table for the in-memory peers, with as few copies as Arrow allows."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from benchmarks.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """numeric: column-major float64. categorical: with levels in sorted order."""
+
+    numeric: np.ndarray
+    categorical: dict[str, pd.Categorical]
+    target: np.ndarray
+
+
+def load(workload: Workload) -> Loaded:
+    table = workload.table
+    rows = pq.read_table(table.files, columns=workload.columns, read_dictionary=table.categorical)
+    numeric = np.empty((len(rows), len(table.numeric)), order="F")
+
+    def fill(j: int) -> None:
+        np.concatenate(rows[table.numeric[j]].chunks, out=numeric[:, j])
+
+    with ThreadPoolExecutor(workload.n_workers) as pool:
+        list(pool.map(fill, range(len(table.numeric))))
+    coded = {name: rows[name].to_pandas().array for name in table.categorical}
+    categorical = {name: c.reorder_categories(sorted(c.categories)) for name, c in coded.items()}
+    return Loaded(numeric, categorical, rows[workload.target].to_numpy().astype(float))
+
+
+def term_names(workload: Workload, loaded: Loaded) -> list[str]:
+    """As in dlinear, the first level is the reference unless there is a penalty."""
+    first = 0 if workload.alpha else 1
+    indicators = (
+        f"{name}[{level}]"
+        for name, column in loaded.categorical.items()
+        for level in column.categories[first:]
+    )
+    return [*workload.table.numeric, *indicators]

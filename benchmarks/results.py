@@ -1,0 +1,63 @@
+"""The record of a run, as JSON. A partial run replaces only what it measured again."""
+
+import json
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import distributions
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+_PACKAGES = {
+    *("dlinear", "dask", "numpy", "scipy", "pyarrow", "pandas"),
+    *("glum", "scikit-learn", "dask-ml", "pyspark"),
+}
+
+
+class NotMeasured(LookupError):
+    """A trial was not run, or failed."""
+
+
+@dataclass
+class Results:
+    """tables and trials are by workload, and trials then by contestant."""
+
+    setting: dict[str, Any]
+    tables: dict[str, dict[str, int]] = field(default_factory=dict)
+    trials: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    heavy_help_imports: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        return cls(**json.loads(path.read_text()))
+
+    def write(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".unfinished")
+        unfinished.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        unfinished.replace(path)
+
+    def trial(self, workload: str, contestant: str = "dlinear") -> dict[str, Any]:
+        trial = self.trials.get(workload, {}).get(contestant)
+        if trial is None or "failure" in trial:
+            raise NotMeasured(f"{contestant} failed" if trial else "not measured")
+        return trial
+
+    def seconds(self, workload: str, contestant: str = "dlinear") -> float:
+        return median(self.trial(workload, contestant)["seconds"])
+
+
+def current_setting(scale: float) -> dict[str, Any]:
+    """Everything that must be equal for two measurements to be compared."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES}
+    return {
+        "scale": scale,
+        "processor": next(models, platform.machine()),
+        "n_cores": len(psutil.Process().cpu_affinity()),
+        "ram_gib": round(psutil.virtual_memory().total / 2**30),
+        "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
+    }

@@ -1,0 +1,176 @@
+"""The Parquet tables that are measured. Each is written on first use, and then kept."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_FILE_ROWS = 250_000
+_SMALL_FILE_ROWS = 2_500
+_ROWS_PER_LEVEL = 50
+_WARM_UP_ROWS = 20_000
+_RAM_MULTIPLE = 1.25
+
+
+class NoRoom(Exception):
+    """The disk cannot hold a table."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """origin: a table with the same rows, or a whole number of times fewer, and so the same fit.
+    warm_up: a small table of the same kind, to load the code before the clock starts.
+    """
+
+    folder: Path
+    write: Callable[[Path], None]
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...] = ()
+    origin: "Table | None" = None
+    warm_up: "Table | None" = None
+    exceeds_ram: bool = False
+
+    @property
+    def features(self) -> list[str]:
+        return [*self.numeric, *self.categorical]
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.parquet"))
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(pq.read_metadata(file).num_rows for file in self.files)
+
+    def ensure(self) -> None:
+        for needed in filter(None, (self.origin, self.warm_up)):
+            needed.ensure()
+        if self.folder.exists():
+            return
+        # An interrupted write must not pass for a table.
+        unfinished = self.folder.with_suffix(".unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        self.write(unfinished)
+        unfinished.rename(self.folder)
+        os.sync()  # or the write-back would compete with the first trial
+
+
+def tables(data: Path, scale: float) -> dict[str, Table]:
+    """Every table has a number `y` and a rare `label`. `scale` multiplies the rows."""
+    home = data / f"scale-{scale:g}"
+
+    def generated(name: str, n_rows: int, n_columns: int) -> Table:
+        columns = tuple(f"x{j}" for j in range(n_columns))
+        return Table(home / name, partial(_generate, n_rows, n_columns), columns)
+
+    def with_warm_up(name: str, write: Callable[..., None], *columns: tuple[str, ...]) -> Table:
+        small = Table(home / f"{name}-warm-up", partial(write, _WARM_UP_ROWS), *columns)
+        return replace(small, folder=home / name, write=partial(write, n_rows), warm_up=small)
+
+    def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
+        return replace(dense, folder=home / name, write=partial(write, dense), origin=dense)
+
+    n_rows = round(5_000_000 * scale)
+    warm_up = generated("dense-warm-up", _WARM_UP_ROWS, 50)
+    dense = replace(generated("dense", n_rows, 50), warm_up=warm_up)
+    # Both sides shrink, so that there are always more rows than columns.
+    wide = generated("wide", round(200_000 * scale**0.5), round(2_000 * scale**0.5))
+    beyond_ram = partial(_copy, _RAM_MULTIPLE * psutil.virtual_memory().total * scale)
+    every = [
+        dense,
+        replace(wide, warm_up=warm_up),
+        with_warm_up("flights", _flights, ("hour", "distance"), ("carrier", "origin", "dest")),
+        with_warm_up("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
+        from_dense("small-files", _cut_up),
+        from_dense("one-row-group", _join),
+        from_dense("fourfold", partial(_link, 4)),
+        from_dense("tenfold", partial(_link, 10)),
+        replace(from_dense("beyond-ram", beyond_ram), exceeds_ram=True),
+    ]
+    return {table.folder.name: table for table in every}
+
+
+def _generate(n_rows: int, n_columns: int, folder: Path) -> None:
+    from dlinear.data.synthetic import generate  # kept out of the peers' processes
+
+    generate(folder, n_rows, n_columns, overwrite=True)
+
+
+def _flights(n_rows: int, folder: Path) -> None:
+    from workflows.flights import read_flights
+
+    flights = read_flights().dropna(subset="late").sample(frac=1, random_state=0).head(n_rows)
+    flights = flights.assign(y=flights["arr_delay"], label=flights["late"].astype("int8"))
+    # A level with no late flight has no finite estimate, so nobody could be right about it.
+    for column in ("dest", "carrier"):
+        flights = flights[flights.groupby(column)["label"].transform("mean").between(1e-9, 0.5)]
+    columns = flights[["hour", "distance", "carrier", "origin", "dest", "y", "label"]]
+    rows = pa.Table.from_pandas(columns, preserve_index=False)
+    _write_files(rows.take(np.arange(n_rows) % len(rows)), _FILE_ROWS, folder / "part")
+
+
+def _levels(n_rows: int, folder: Path) -> None:
+    random = np.random.default_rng(0)
+    n_levels = n_rows // _ROWS_PER_LEVEL
+    shop = random.integers(n_levels, size=n_rows)
+    x = random.standard_normal((3, n_rows))
+    signal = np.array([1.0, -0.5, 0.25]) @ x + random.normal(0, 0.5, n_levels)[shop]
+    columns = {
+        **{f"x{j}": column for j, column in enumerate(x)},
+        "shop": pa.array([f"s{level:06}" for level in range(n_levels)]).take(shop),
+        "y": signal + random.standard_normal(n_rows),
+        "label": (random.logistic(size=n_rows) < signal - 2).astype(np.int8),
+    }
+    _write_files(pa.table(columns), _FILE_ROWS, folder / "part")
+
+
+def _cut_up(origin: Table, folder: Path) -> None:
+    for file in origin.files:
+        _write_files(pq.read_table(file), _SMALL_FILE_ROWS, folder / file.stem)
+
+
+def _join(origin: Table, folder: Path) -> None:
+    rows = pq.read_table(origin.files)
+    _write_files(rows, len(rows), folder / "part")
+
+
+def _link(n_copies: int, origin: Table, folder: Path) -> None:
+    """Links share the page cache, so that more rows do not also mean a slower medium."""
+    _repeat(os.link, n_copies, origin, folder)
+
+
+def _copy(n_bytes: float, origin: Table, folder: Path) -> None:
+    n_copies = ceil(n_bytes / origin.n_bytes)
+    needed = 1.1 * n_copies * origin.n_bytes
+    if needed > shutil.disk_usage(folder).free:
+        raise NoRoom(f"it needs {needed / 1e9:.0f} GB of free disk")
+    _repeat(shutil.copyfile, n_copies, origin, folder)
+
+
+def _repeat(
+    duplicate: Callable[[Path, Path], object], n_copies: int, origin: Table, folder: Path
+) -> None:
+    for copy in range(n_copies):
+        for file in origin.files:
+            duplicate(file, folder / f"{copy:03}-{file.name}")
+
+
+def _write_files(rows: pa.Table, file_rows: int, prefix: Path) -> None:
+    # A dictionary of distinct floats would only slow every reader down.
+    coded = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
+    for number, start in enumerate(range(0, len(rows), file_rows)):
+        path = f"{prefix}-{number:04}.parquet"
+        pq.write_table(rows.slice(start, file_rows), path, file_rows, use_dictionary=coded)
