@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from dlinear.data.schema import Kind
 from dlinear.data.survey import Survey, Surveyor, Vocabulary
 from dlinear.errors import DataError
 from dlinear.fitting.options import Options
-from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.stats.arrays import Floats
 from dlinear.stats.block import Block
 from dlinear.stats.gram import Gram
@@ -26,6 +27,8 @@ _SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS = 2**23
 # Outside this range a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
+# Two values are equally near to their own mean, and rounding must not choose between them.
+_TIE = 1e-6
 
 
 class Design:
@@ -99,6 +102,24 @@ class Design:
             self._options.fit_intercept,
         )
 
+    def sparsest(self, coefficients: Floats, penalty: Penalty) -> Floats:
+        """Of the lasso's equally good optima (columns, predictors), one that is always the same.
+
+        An amount can move between a term's classes, or between the intercept and a column's levels,
+        without changing a probability. With an even number of those, the penalty ties too.
+        """
+        if not (penalty.alpha and penalty.l1_ratio == 1):
+            return coefficients
+        coefficients = coefficients.copy()
+        if coefficients.shape[1] > 1:
+            coefficients[1:] -= _middle(coefficients[1:].T)[:, None]
+        edges = 1 + np.cumsum([len(self.encoding.numeric), *map(len, self.levels)])
+        for start, stop in pairwise(edges if self._options.fit_intercept else ()):
+            amount = _middle(coefficients[start:stop])
+            coefficients[start:stop] -= amount
+            coefficients[0] += amount
+        return coefficients
+
     @cached_property
     def level_shares(self) -> list[Floats]:
         return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
@@ -164,3 +185,9 @@ class Design:
                 f"The values of column {names[index]!r} are too large or too small to be squared "
                 "in float64. Rescale it."
             )
+
+
+def _middle(values: Floats) -> Floats:
+    """For each column, whichever of its two middle values lies nearer to its mean."""
+    low, high = np.sort(values, axis=0)[[(len(values) - 1) // 2, len(values) // 2]]
+    return np.where(2 * values.mean(axis=0) <= low + high + _TIE * (high - low), low, high)

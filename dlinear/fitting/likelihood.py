@@ -20,12 +20,14 @@ from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Solution, drive
 from dlinear.solvers.rank import Factoring
 from dlinear.stats.arrays import Floats
+from dlinear.stats.block import Block
 from dlinear.stats.products import MAX_DENSE_LEVELS
 
 # A sample's optimum is only good to about two digits, however closely it is found.
 SAMPLE_LIMITS = Limits(tol=1e-4, max_iter=50)
-# Below this share of the null model's loss, every row is predicted with certainty.
-_PERFECT = 1e-8
+_CERTAIN_LOG_ODDS = 20
+_ROWS_FOR_A_MEDIAN = 1000
+_FAR = 100  # median deviations
 
 
 class Likelihood:
@@ -35,8 +37,11 @@ class Likelihood:
     """
 
     def __init__(self, design: Design, mix: ClassMix, options: LogisticOptions) -> None:
-        self._design, self._mix, self._options = design, mix, options
+        self._design, self._options = design, options
         coordinates = design.coordinates(penalised=options.alpha > 0)
+        if options.fit_intercept and design.survey.sample:
+            shift = _among_the_rows(coordinates.shift, design.survey.sample.rows)
+            coordinates = replace(coordinates, shift=shift)
         n_columns, k = len(coordinates.spread), mix.family.n_predictors
         self.null: Floats = np.empty((n_columns, 0))
         gram = None
@@ -53,7 +58,15 @@ class Likelihood:
         reach = np.ones(n_columns)
         reach[coordinates.numeric] = np.abs(design.survey.extremes - coordinates.shift).max(axis=0)
         self.objective = Objective(
-            coordinates, mix.family, options.penalty, mix.offset, reach, mix.curvature, gram
+            coordinates,
+            mix.family,
+            options.penalty,
+            mix.offset,
+            reach,
+            mix.curvature,
+            gram,
+            mix.null_intercept,
+            mix.null_loss,
         )
         self._exact = on_all_rows(design, self.objective, mix.balance)
         self._sample = on_sample(design, self.objective, mix.balance)
@@ -63,55 +76,52 @@ class Likelihood:
         automatic = "lbfgs" if self.objective.gram is None else "newton"
         return self._options.solver.replace("auto", automatic)
 
-    @property
-    def null_model(self) -> Floats:
-        coefficients = np.zeros(self.objective.coordinates.free.shape)
-        coefficients[0] = self._mix.null_intercept
-        return self.objective.coordinates.pack(coefficients)
-
-    def is_perfect(self, point: Point) -> bool:
-        return not self._options.alpha and point.loss < _PERFECT * self._mix.null_loss
-
     def curvature(self, point: Point) -> Curvature:
         assert point.hessian is not None
-        return Curvature.of(point.hessian, point.gradient, self.objective.metric)
+        return Curvature.of(self.objective, point.hessian, point.gradient)
 
     def maximise(self, start: Floats | None = None) -> Solution:
         """`start` is for a caller who knows a better one than the sample gives."""
         options = self._options
         if self.objective.gram is None:
             precondition = block_preconditioner(self._design, self.objective)
-            return descend(self.objective, self._exact, self.null_model, precondition, options)
+            return descend(
+                self.objective, self._exact, self.objective.null_model, precondition, options
+            )
         if options.solver in FIRST_ORDER:
             solution = self._descend()
             return solution if options.alpha else self._with_exact_hessian(solution)
         limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
         if self._design.is_in_hand:
-            begin = self.null_model if start is None else start
+            begin = self.objective.null_model if start is None else start
             return self._with_exact_hessian(
                 drive(newton(self.objective, begin, limits), self._exact)
             )
         if start is None:
-            guess = self._fit_sample()
-            start = guess.position if guess else self.null_model
+            start = self._start()
         return drive(newton(self.objective, start, limits, self._sample), self._exact)
 
-    def _fit_sample(self) -> Point | None:
+    def _start(self) -> Floats:
+        guess = self._fit_sample()
+        if guess and self.objective.is_perfect(guess.point):
+            # The sample's boundary, but with its nearest rows still in doubt, as others will be.
+            return guess.point.position / _CERTAIN_LOG_ODDS
+        return guess.point.position if guess and guess.converged else self.objective.null_model
+
+    def _fit_sample(self) -> Solution | None:
         if self._sample is None:
             return None
-        solution = drive(newton(self.objective, self.null_model, SAMPLE_LIMITS), self._sample)
-        misleads = self.is_perfect(solution.point) and not self._design.is_in_hand
-        return solution.point if solution.converged and not misleads else None
+        return drive(newton(self.objective, self.objective.null_model, SAMPLE_LIMITS), self._sample)
 
     def _descend(self) -> Solution:
         """Gradients alone, in a metric that makes the columns' scales and correlations vanish."""
-        start, metric = self.null_model, self.objective.metric
-        curvature = Curvature.of(metric, np.zeros(len(start)), metric)
-        if guess := self._fit_sample():
-            curvature = self.curvature(guess)
+        start, metric = self.objective.null_model, self.objective.metric
+        curvature = Curvature.of(self.objective, metric, np.zeros(len(start)))
+        if (guess := self._fit_sample()) and guess.converged:
+            curvature = self.curvature(guess.point)
             if curvature.flat.size:
                 # Gradients would take for ever to follow a separated term to its limit.
-                start = guess.position
+                start = guess.point.position
         return descend(
             self.objective, self._exact, start, lambda g: -curvature.newton_step(g), self._options
         )
@@ -123,3 +133,17 @@ class Likelihood:
         limits = Limits(self._options.tol, NEWTON_ITERATIONS)
         closing = drive(newton(self.objective, solution.point.position, limits), self._exact)
         return replace(closing, n_iterations=solution.n_iterations)
+
+
+def _among_the_rows(mean: Floats, sample: Block) -> Floats:
+    """The means, or the median where outliers such as 99999999 have dragged a mean far away.
+
+    A Hessian weighs only the rows that are in doubt, and loses their digits about a distant point.
+    """
+    values = sample.dense[:: len(sample) // _ROWS_FOR_A_MEDIAN + 1, 1:]
+    if not values.size:
+        return mean
+    median = np.median(values, axis=0)
+    deviation = np.median(np.abs(values - median), axis=0)
+    median += sample.shift
+    return np.where(np.abs(mean - median) > _FAR * deviation, median, mean)

@@ -46,7 +46,10 @@ class _Solved:
 def fit_linear(design: Design, options: Options) -> Estimates:
     coordinates = design.coordinates(penalised=options.alpha > 0)
     solved = _solve(design, coordinates, options)
-    factor, coefficients = solved.factor, solved.coefficients[:, None]
+    factor, coefficients = (
+        solved.factor,
+        design.sparsest(solved.coefficients[:, None], options.penalty),
+    )
     flags: dict[Flag, Bools] = {"constant": coordinates.constant[:, None]}
     if factor is not None:
         scale = coordinates.penalty_scale(options.standardize)
@@ -116,8 +119,17 @@ def _iterate(
 ) -> _Solved:
     mean, variance = design.gram.mean[-1], design.gram.variance[-1]
     offset = np.array([mean if options.fit_intercept else 0.0])
+    mean_square = float(variance + (mean - offset[0]) ** 2)
     objective = Objective(
-        coordinates, Gaussian(), options.penalty, offset, coordinates.spread, 1.0, None
+        coordinates,
+        Gaussian(),
+        options.penalty,
+        offset,
+        reach=coordinates.spread,
+        curvature=1.0,
+        gram=None,
+        null_intercept=np.zeros(1),
+        null_loss=mean_square / 2,
     )
 
     def by_gram(gradient: Floats) -> Floats:
@@ -127,10 +139,10 @@ def _iterate(
     solution = descend(
         objective,
         on_all_rows(design, objective),
-        np.zeros(coordinates.n_free),
+        objective.null_model,
         by_gram if factor else block_preconditioner(design, objective),
         options,
-        unit=float(np.sqrt(variance + (mean - offset[0]) ** 2)) or 1.0,
+        unit=mean_square**0.5 or 1.0,
     )
     coefficients = coordinates.unshifted(objective.coefficients(solution.point.position))[:, 0]
     solver = options.solver.replace("auto", "lbfgs")

@@ -32,7 +32,7 @@ def search_linear(design: Design, options: Options) -> tuple[float, Search]:
         path = _path(training, options, alphas)
         losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
     path = _path(whole, options, alphas)[:, :, None]
-    return verdict(design, whole.coordinates, alphas, np.array(losses), path)
+    return verdict(design, options, whole.coordinates, alphas, np.array(losses), path)
 
 
 def _path(equations: NormalEquations, options: Options, alphas: Sequence[float]) -> Floats:

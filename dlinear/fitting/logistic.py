@@ -79,7 +79,7 @@ def fit_logistic(
     objective, solution = likelihood.objective, likelihood.maximise(start)
     point = solution.point
     failure = failure_of(solution, likelihood.solver)
-    if likelihood.is_perfect(point):
+    if objective.is_perfect(point):
         failure = _COMPLETE_SEPARATION
     curvature = None if options.alpha or point.hessian is None else likelihood.curvature(point)
 
@@ -99,8 +99,8 @@ def fit_logistic(
     if objective.gram is None and not options.alpha:
         notes.append(UNCHECKED_RANK)
     return Estimates(
-        _coefficients(likelihood, point, options),
-        _flags(likelihood, curvature),
+        _coefficients(design, likelihood, point, options),
+        _flags(likelihood, point, curvature),
         uncertainty,
         statistics,
         likelihood.solver,
@@ -158,13 +158,16 @@ def _uncertainty(
     return Uncertainty.of(variances, coordinates, cov_type)
 
 
-def _coefficients(likelihood: Likelihood, point: Point, options: LogisticOptions) -> Floats:
+def _coefficients(
+    design: Design, likelihood: Likelihood, point: Point, options: LogisticOptions
+) -> Floats:
     coordinates = likelihood.objective.coordinates
     coefficients = least_penalised(
         coordinates.unshifted(coordinates.unpack(point.position)),
         coordinates.unshifted(likelihood.null),
         coordinates.penalty_scale(options.standardize),
     )
+    coefficients = design.sparsest(coefficients, options.penalty)
     if coefficients.shape[1] > 1:
         # As in scikit-learn, what no penalty pins down sums to zero over the classes.
         loose = coefficients[:1] if options.alpha else coefficients
@@ -172,14 +175,16 @@ def _coefficients(likelihood: Likelihood, point: Point, options: LogisticOptions
     return coefficients
 
 
-def _flags(likelihood: Likelihood, curvature: Curvature | None) -> dict[Flag, Bools]:
+def _flags(likelihood: Likelihood, point: Point, curvature: Curvature | None) -> dict[Flag, Bools]:
     coordinates = likelihood.objective.coordinates
     everywhere = np.ones(coordinates.free.shape, dtype=bool)
     flags: dict[Flag, Bools] = {
         "constant": everywhere & coordinates.constant[:, None],
         "dependent": everywhere & coordinates.involved(likelihood.null[:, None]),
     }
-    if curvature:
+    if likelihood.objective.is_perfect(point):
+        flags["separated"] = coordinates.free | flags["dependent"]
+    elif curvature:
         separated = coordinates.involved(coordinates.unpack(curvature.flat))
         # Dependent terms share their coefficient out, also one that is on its way to infinity.
         for direction in likelihood.null.T:

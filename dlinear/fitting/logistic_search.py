@@ -59,7 +59,7 @@ def search_logistic(design: Design, options: LogisticOptions) -> LogisticSearch:
             "without it. Leave that class out."
         )
     likelihood = Likelihood(design, mix, options.model_copy(update={"alpha": 1.0}))
-    whole, null_model = likelihood.objective, likelihood.null_model
+    whole, null_model = likelihood.objective, likelihood.objective.null_model
     assert whole.gram is not None  # a likelihood without one refuses to be searched
 
     def null_gradient() -> Floats:
@@ -96,7 +96,7 @@ def search_logistic(design: Design, options: LogisticOptions) -> LogisticSearch:
     positions = [solution.point.position for solution in solutions[:: len(by_fold)]]
     path = np.array([whole.coordinates.unpack(position) for position in positions])
     losses = np.array([[candidate.held_loss for candidate in row[1:]] for row in grid]).T
-    alpha, search = verdict(design, whole.coordinates, alphas, losses, path)
+    alpha, search = verdict(design, options, whole.coordinates, alphas, losses, path)
     failure = None
     if unfinished := sum(not solution.converged for solution in solutions):
         failure = (

@@ -1,6 +1,7 @@
 """What the cross-validated searches for alpha share: the grid, the folds and the verdict."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -59,10 +60,17 @@ def training_grams(design: Design) -> dict[int, Gram]:
 
 
 def verdict(
-    design: Design, coordinates: Coordinates, alphas: Sequence[float], losses: Floats, path: Floats
+    design: Design,
+    options: Options,
+    coordinates: Coordinates,
+    alphas: Sequence[float],
+    losses: Floats,
+    path: Floats,
 ) -> tuple[float, Search]:
     """The best alpha, from losses (folds, alphas) and the path (alphas, columns, predictors)."""
     _, names, columns = describe(design, penalised=True)
+    penalties = [replace(options.penalty, alpha=alpha) for alpha in alphas]
+    path = np.array(list(map(design.sparsest, path, penalties)))
     effects = (path * coordinates.spread[:, None])[:, columns[1:]]
     # Of a term's coefficients for several classes, the plot follows the one that ends largest.
     strongest = effects[:, np.arange(effects.shape[1]), np.abs(effects[-1]).argmax(axis=1)]

@@ -75,6 +75,10 @@ class Coordinates:
         return (position >= 1) & (position <= len(self.shift))
 
     @property
+    def levels(self) -> Bools:
+        return np.arange(len(self.spread)) > len(self.shift)
+
+    @property
     def used(self) -> Bools:
         """(columns,): free for some predictor."""
         return np.asarray(self.free.any(axis=1))

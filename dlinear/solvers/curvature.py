@@ -10,13 +10,19 @@ from typing import Self
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, eigh, solve_triangular
 
-from dlinear.stats.arrays import EPSILON, Floats
+from dlinear.solvers.objective import Objective
+from dlinear.stats.arrays import Floats
 
-# A direction is flat once its rows are this much surer than a model without features would be.
-_FLAT = 1e-10
-_ROUNDING = 100 * EPSILON
-# Under separation the slope fades with the curvature. One this much larger has another cause.
-_STEEP = 100
+# A level is flat once its rows are this much surer than a model without features would be.
+_FLAT_LEVEL = 1e-10
+# No such yardstick suits a numeric column, whose spread may be all in one outlier. It is flat
+# when its curvature is lost in the rounding of the Hessian, or has all but underflowed.
+_ROUNDING = 1e-13
+_FLAT_NUMBER = 1e-30
+# Nearly dependent columns have little curvature too, but they had no more to begin with.
+_FADED = 1e-3
+# Under separation the slope fades with the curvature. One above this has another cause.
+_STEEP = 1e-8
 
 
 @dataclass(frozen=True)
@@ -33,25 +39,27 @@ class Curvature:
     overshot: Floats
 
     @classmethod
-    def of(cls, hessian: Floats, gradient: Floats, metric: Floats) -> Self:
-        none = np.empty((len(hessian), 0))
-        rounding = _ROUNDING * hessian.diagonal()
+    def of(cls, objective: Objective, hessian: Floats, gradient: Floats) -> Self:
+        coordinates, metric = objective.coordinates, objective.metric
+        floor = coordinates.pack(np.where(coordinates.levels, _FLAT_LEVEL, _FLAT_NUMBER))
+        resolution = _ROUNDING * hessian.diagonal() + floor * metric.diagonal()
         try:
-            cholesky(hessian - _FLAT * metric - np.diag(rounding), overwrite_a=True)
+            cholesky(hessian - np.diag(resolution), overwrite_a=True)
         except LinAlgError:
             pass
         else:
+            none = np.empty((len(hessian), 0))
             return cls(solve_triangular(cholesky(hessian), np.eye(len(hessian))), none, none)
 
-        scale = np.sqrt(metric.diagonal())
-        unit = np.outer(scale, scale)
-        values, directions = eigh(hessian / unit, metric / unit + _ROUNDING * np.eye(len(unit)))
+        # In units of its own resolution, the Hessian is flat where an eigenvalue is below one.
+        scale = np.sqrt(resolution)
+        values, directions = eigh(hessian / np.outer(scale, scale))
         directions /= scale[:, None]
-        noise = _ROUNDING + rounding @ directions**2
-        faded = values < _FLAT + noise
-        steep = np.abs(gradient @ directions) > _STEEP * (_FLAT + noise)
+        typical = np.abs((directions * (metric @ directions)).sum(axis=0))
+        faded = (values < 1) & (_FADED * typical > np.maximum(values, 0.01))
+        steep = np.abs(gradient @ directions) > _STEEP * np.sqrt(typical)
         flat = faded & ~steep
-        root = directions[:, ~flat] / np.sqrt(np.maximum(values, noise)[~flat])
+        root = directions[:, ~flat] / np.sqrt(np.maximum(values[~flat], 0.01))
         return cls(root, directions[:, flat], directions[:, faded & steep])
 
     def newton_step(self, gradient: Floats) -> Floats:

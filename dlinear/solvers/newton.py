@@ -31,21 +31,21 @@ _SHORT_STEP = 0.5
 _SAMPLING_ERROR = 0.2
 # A sample may miss the few rows that carry a column reaching this many standard deviations.
 _SPIKY = 30
+# Standard errors come from a Hessian that is one short step old. They may have three digits
+# fewer than the coefficients.
+_STALE_HESSIAN = 1e-3
+# A start that loses this much more than the model without features has met an outlier.
+_MISLED = 1.5
 
 
 def newton(
     objective: Objective, start: Floats, limits: Limits, sample: Evaluate | None = None
 ) -> Asking[Solution]:
-    here = yield Request(start, with_hessian=True)
-    curvature = _curvature(objective, here)
-    if curvature and curvature.overshot.size:
-        # The start is separated where the data is not.
-        overshoot = curvature.overshot @ (curvature.overshot.T @ objective.metric @ start)
-        here = yield Request(start - overshoot, with_hessian=True)
-        curvature = _curvature(objective, here)
-
+    here, curvature = yield from _begin(objective, start)
     earlier, boost = None, 1.0
     for iteration in range(1, limits.max_iter + 1):
+        if objective.is_perfect(here):
+            return Solution(here, False, iteration)
         solve = curvature.newton_step if curvature else _lasso_step(objective, here)
         step = solve(here.gradient)
         effect = objective.largest_effect(step)
@@ -53,6 +53,8 @@ def newton(
         if sample and objective.typical_effect(step) < _SHORT_STEP:
             anchor = sample(Request(here.position, with_hessian=True))
             step, error = _corrected(objective, sample, anchor, here, solve, step, error)
+        if not objective.penalty.alpha:
+            error = max(error, _STALE_HESSIAN * _staleness(objective, here, anchor, step))
         if error <= limits.tol:
             return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
 
@@ -69,12 +71,38 @@ def newton(
     return Solution(here, False, limits.max_iter)
 
 
+def _begin(objective: Objective, start: Floats) -> Asking[tuple[Point, Curvature | None]]:
+    """The first point. It gives up what of the start the data shows to be far wrong."""
+    here = yield Request(start, with_hessian=True)
+    curvature = _curvature(objective, here)
+    if curvature and (wrong := curvature.overshot).size:
+        # The start is separated where the data is not.
+        weighted = objective.metric @ wrong
+        start = start - wrong @ np.linalg.lstsq(wrong.T @ weighted, start @ weighted)[0]
+        here = yield Request(start, with_hessian=True)
+        curvature = _curvature(objective, here)
+    if here.value > _MISLED * objective.null_loss:
+        here = yield Request(objective.null_model, with_hessian=True)
+        curvature = _curvature(objective, here)
+    return here, curvature
+
+
+def _staleness(objective: Objective, here: Point, anchor: Point | None, step: Floats) -> float:
+    """The relative error in the Hessian that `_arrive` would give."""
+    if anchor is None:
+        return objective.typical_effect(step)
+    assert here.hessian is not None and anchor.hessian is not None
+    exact, sampled = here.hessian.diagonal(), anchor.hessian.diagonal()
+    mismatch = np.abs(sampled - exact) / (sampled + exact + np.finfo(float).tiny)
+    return 4 * float(np.sqrt(np.mean(mismatch**2))) * objective.typical_effect(step)
+
+
 def _curvature(objective: Objective, point: Point) -> Curvature | None:
     """None under an L1 penalty, which has its own solve and no optimum at infinity."""
     assert point.hessian is not None
     if objective.l1.any():
         return None
-    return Curvature.of(point.hessian, point.gradient, objective.metric)
+    return Curvature.of(objective, point.hessian, point.gradient)
 
 
 def _lasso_step(objective: Objective, point: Point) -> Callable[[Floats], Floats]:

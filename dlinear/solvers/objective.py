@@ -18,6 +18,9 @@ from dlinear.stats.families import Family
 
 T = TypeVar("T")
 
+# Below this share of the null model's loss, every row is predicted with certainty.
+_PERFECT = 1e-10
+
 
 class Request(NamedTuple):
     position: Floats
@@ -71,6 +74,7 @@ class Objective:
     reach: (columns,), how far from its shift each column goes.
     curvature: the loss's second derivative by a predictor, in the model without features.
     gram: X'WX for a unit of weight; None where there are too many terms for it.
+    null_intercept, null_loss: the optimum of the model without features.
     """
 
     coordinates: Coordinates
@@ -80,6 +84,17 @@ class Objective:
     reach: Floats
     curvature: float
     gram: Floats | None
+    null_intercept: Floats
+    null_loss: float
+
+    @property
+    def null_model(self) -> Floats:
+        coefficients = np.zeros(self.coordinates.free.shape)
+        coefficients[0] = self.null_intercept
+        return self.coordinates.pack(coefficients)
+
+    def is_perfect(self, point: Point) -> bool:
+        return not self.penalty.alpha and point.loss < _PERFECT * self.null_loss
 
     @cached_property
     def l1(self) -> Floats:
