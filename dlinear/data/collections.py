@@ -17,7 +17,7 @@ from dask.dataframe.utils import clear_known_categories
 from dlinear.data.inputs import open_files
 from dlinear.data.parquet import ParquetTable
 from dlinear.data.roles import choose_features
-from dlinear.data.schema import Kind
+from dlinear.data.schema import Kind, to_float64
 from dlinear.data.source import Piece
 from dlinear.errors import DataError
 
@@ -152,6 +152,6 @@ def _arrow_schema(table: ParquetTable, columns: Sequence[str]) -> pa.Schema:
 def _read_matrix(piece: Piece, columns: Sequence[str]) -> np.ndarray:
     parts = [np.empty((len(columns), 0))]
     for rows, _ in piece.read(_BATCH_ROWS):
-        arrays = (rows.column(name).cast(pa.float64(), safe=False) for name in columns)
+        arrays = (to_float64(rows.column(name)) for name in columns)
         parts.append(np.array([array.to_numpy(zero_copy_only=False) for array in arrays]))
     return np.hstack(parts).T

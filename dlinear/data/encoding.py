@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.data.levels import MISSING, UNSEEN, Coder, Level
-from dlinear.data.schema import Kind, kind_of, listing
+from dlinear.data.schema import Kind, kind_of, listing, to_float64
 from dlinear.data.source import Batch
 from dlinear.errors import DataError
 from dlinear.stats.arrays import Bools, Floats, Ints
@@ -223,7 +223,7 @@ def _numbers(batch: Batch, name: str) -> np.ndarray:
                 f"Column {name!r} holds {kind_of(array.type)} in {batch.origin}, where numbers "
                 "are needed. Convert it to numbers."
             )
-        array = array.cast(pa.float64(), safe=False)
+        array = to_float64(array)
     return array.to_numpy(zero_copy_only=False)
 
 

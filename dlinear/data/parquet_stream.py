@@ -10,7 +10,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.data.files import File, stamp_of
 from dlinear.data.footers import opened
-from dlinear.data.schema import value_type
+from dlinear.data.schema import to_float64, value_type
 from dlinear.data.source import Batch
 from dlinear.data.storage import is_local
 from dlinear.errors import DataError
@@ -66,7 +66,7 @@ class ParquetStream:
         stored = parquet.schema_arrow
         present = set(stored.names)
         names = [name for name in self.wanted.names if name in present]
-        if as_codes := self.as_codes & present:
+        if as_codes := _readable_as_codes(parquet.metadata, span, self.as_codes & present):
             parquet = self._open(handle, metadata=parquet.metadata, read_dictionary=as_codes)
         types = dict(zip(stored.names, stored.types, strict=True))
         conforms = all(types.get(field.name) == field.type for field in self.wanted)
@@ -98,8 +98,10 @@ class ParquetStream:
                 array = pa.repeat(key_value(file, field), len(rows))
             elif array.null_count == len(array):
                 array = pa.nulls(len(array), field.type)
+            elif field.type == pa.float64():
+                array = to_float64(array)
             elif field.name not in self.as_codes or value_type(array.type) == array.type:
-                array = array.cast(field.type, safe=not pa.types.is_floating(field.type))
+                array = array.cast(field.type)
             arrays.append(array)
         return pa.RecordBatch.from_arrays(arrays, self.wanted.names)
 
@@ -116,6 +118,21 @@ def key_value(file: File, field: pa.Field) -> pa.Scalar:
     """The file's hive key of that name, or null."""
     text = file.keys.get(field.name)
     return pa.scalar(None, field.type) if text is None else pa.scalar(text).cast(field.type)
+
+
+def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: frozenset[str]) -> set[str]:
+    """Arrow cannot decode the delta encodings into a dictionary."""
+    schema = metadata.schema
+    return {
+        name
+        for index in range(metadata.num_columns if names else 0)
+        if (name := schema.column(index).path) in names
+        and not any(
+            encoding.startswith("DELTA")
+            for group in span.row_groups
+            for encoding in metadata.row_group(group).column(index).encodings
+        )
+    }
 
 
 def _within(batches: Iterator[pa.RecordBatch], rows: range) -> Iterator[pa.RecordBatch]:

@@ -6,9 +6,14 @@ from difflib import get_close_matches
 from enum import StrEnum
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from dlinear.errors import DataError
+
+# Arrow cannot yet filter or take from its view types.
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_FLOAT_DIGITS = 15
 
 
 class Kind(StrEnum):
@@ -35,9 +40,20 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
     return dtype.value_type if types.is_dictionary(dtype) else dtype
 
 
+def to_float64(array: pa.Array) -> pa.Array:
+    """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
+    dtype = value_type(array.type)
+    if not types.is_decimal(dtype):
+        return array.cast(pa.float64(), safe=False)
+    if dtype.precision > _FLOAT_DIGITS:
+        return array.cast(pa.string()).cast(pa.float64())
+    power = 10.0**dtype.scale
+    return pc.divide(pc.round(pc.multiply(array.cast(pa.float64()), power)), power)
+
+
 def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
     """A type that holds the values of all of these, or None if they do not mix."""
-    distinct = {value_type(dtype) for dtype in dtypes} - {pa.null()}
+    distinct = {_WITHOUT_VIEWS.get(each, each) for each in map(value_type, dtypes)} - {pa.null()}
     if len(distinct) <= 1:
         return next(iter(distinct), pa.null())
     kinds = set(map(kind_of, distinct))
