@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -28,3 +29,17 @@ def flights():
 @pytest.fixture(scope="session")
 def flights_folder(tmp_path_factory):
     return write_flights(tmp_path_factory.mktemp("flights"))
+
+
+@pytest.fixture(scope="session")
+def published(shared_data):
+    return json.loads((shared_data / "published.json").read_text())
+
+
+@pytest.fixture
+def streaming(monkeypatch):
+    """Shrink the sample, the batches and the pieces, so that small data behaves like large."""
+    monkeypatch.setattr("dlinear.fitting.design._SAMPLE_ROWS", 1500)
+    monkeypatch.setattr("dlinear.data.encoding._MAX_BATCH_ROWS", 700)
+    monkeypatch.setattr("dlinear.data.frames.MEMORY_PIECE_CELLS", 12_000)
+    monkeypatch.setattr("dlinear.data.parquet._MIN_PIECE_CELLS", 1000)

@@ -1,0 +1,157 @@
+"""The pass itself: how often data is read, in what pieces, and in how much memory."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dlinear as dl
+from dlinear.data import synthetic
+from dlinear.data.inputs import open_files
+from dlinear.data.parquet_stream import ParquetStream
+from tests.tables import FEATURES, cut, estimates, mixed, write
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """Counts the rows that really leave Parquet files, by column."""
+    counts, read = Counter(), ParquetStream.__call__
+
+    def counting(*arguments, **options):
+        for batch in read(*arguments, **options):
+            counts.update(dict.fromkeys(batch.rows.schema.names, len(batch.rows)))
+            yield batch
+
+    monkeypatch.setattr(ParquetStream, "__call__", counting)
+    with dask.config.set(scheduler="sync"):
+        yield counts
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "n_passes"),
+    [
+        (dl.LinearRegression(), "y", 1),
+        (dl.LinearRegression(alpha=0.1, l1_ratio=0.5), "y", 1),
+        (dl.LinearRegressionCV(l1_ratio=1), "y", 1),
+        (dl.LinearRegression(cov_type="HC1"), "y", 2),
+        (dl.LogisticRegression(), "label", 3),
+        (dl.LogisticRegression(balance="weights"), "label", 4),
+    ],
+)
+def test_every_read_is_counted_and_takes_only_the_needed_columns(
+    rows_read, model, target, n_passes, tmp_path
+):
+    write(tmp_path, *cut(mixed(150_000), [40_000]))
+    model.set_params(features=FEATURES).fit(tmp_path, target)
+    assert model.n_passes_ == n_passes
+    assert rows_read == dict.fromkeys([*FEATURES, target], n_passes * 150_000)
+    rows_read.clear()
+    model.evaluate(tmp_path, target)
+    assert rows_read[target] == 150_000
+
+
+def test_data_that_fits_in_the_sample_is_read_once(rows_read, tmp_path):
+    model = dl.LogisticRegressionCV(
+        features=FEATURES, alphas=3, balance="oversample", threshold="f1"
+    )
+    assert model.fit(write(tmp_path, mixed(5000)), "label").n_passes_ == 1
+    assert rows_read["label"] == 5000
+
+
+def test_what_the_footers_show_is_refused_before_any_pass(rows_read, tmp_path):
+    write(tmp_path, mixed(10).assign(a=[None, *range(9)], day=np.datetime64("2020-01-01", "s")))
+    for features in (["a"], ["day"], ["absent"]):
+        with pytest.raises(dl.DataError):
+            dl.LinearRegression(features=features).fit(tmp_path, "y")
+    assert not rows_read
+
+
+def test_an_upstream_graph_is_not_recomputed_on_every_pass(streaming):
+    calls, data = [], mixed(6000)
+    frame = dd.from_map(lambda part: calls.append(1) or part, cut(data, [3000]), meta=data[:0])
+    model = dl.LogisticRegression(features=FEATURES, solver="lbfgs").fit(frame, "label")
+    assert model.n_passes_ > 5
+    assert len(calls) == 2 * 2
+
+
+def test_rows_that_change_between_passes_are_refused(streaming):
+    data, random = mixed(6000), np.random.default_rng(0)
+    frame = dd.from_map(lambda part: part[random.random(len(part)) < 0.9], [data], meta=data[:0])
+    with pytest.raises(dl.DataError, match="changed between passes"):
+        dl.LogisticRegression(features=FEATURES).fit(frame, "label")
+
+
+@pytest.mark.parametrize(("row_group_size", "n_pieces"), [(25_000, 16), (400_000, 2)])
+def test_a_single_file_is_shared_out_and_read_in_flat_memory(row_group_size, n_pieces, tmp_path):
+    columns = np.random.default_rng(0).standard_normal((24, 400_000))
+    table = {f"x{j}": column for j, column in enumerate(columns)}
+    write(tmp_path, table, row_group_size=row_group_size, use_dictionary=False, compression=None)
+    pieces = open_files(tmp_path).pieces(list(table))
+    assert len(pieces) == n_pieces
+    before, most, last = pa.total_allocated_bytes(), 0, []
+    for batch in (batch for piece in pieces for batch in piece.read(4096)):
+        most = max(most, pa.total_allocated_bytes() - before)
+        last.append(batch.rows["x23"].to_numpy().copy())
+    assert_array_equal(np.concatenate(last), columns[-1])
+    assert most < columns.nbytes / 2
+
+
+def test_small_files_are_packed_into_few_tasks(tmp_path):
+    write(tmp_path, *cut(mixed(2000), range(10, 2000, 10)))
+    assert len(open_files(tmp_path).pieces(FEATURES)) <= 30
+
+
+def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
+    write(tmp_path, mixed(20_000), row_group_size=1000)
+    threaded = dl.LogisticRegression(features=FEATURES).fit(tmp_path, "label")
+    with dask.config.set(scheduler="sync"):
+        assert (
+            dl.LogisticRegression(features=FEATURES).fit(tmp_path, "label").model_
+            == threaded.model_
+        )
+
+
+def test_a_fit_through_a_cluster_of_processes(tmp_path):
+    from distributed import Client, LocalCluster
+
+    loopback = "127.0.0.1:0"
+    synthetic.generate(tmp_path / "data", 150_000, 4)
+    features = ["x0", "x1", "x2", "x3"]
+    here = dl.LogisticRegression(features=features).fit(tmp_path / "data", "label")
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=loopback,
+            worker_dashboard_address=loopback,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        there = dl.LogisticRegression(features=features).fit(tmp_path / "data", "label")
+        assert_allclose(estimates(there), estimates(here), rtol=1e-12)
+        loaded = client.run(
+            lambda: {"dlinear.data.survey", "sklearn", "dask.dataframe"} & sys.modules.keys()
+        )
+        assert set().union(*loaded.values()) == {"dlinear.data.survey"}
+
+        train, test = dl.stratified_split(dl.read_parquet(tmp_path / "data"), "label")
+        model = dl.LogisticRegression(features=features).fit(dl.oversample(train, "label"), "label")
+        assert model.evaluate(test, "label").metrics["n_rows"] == 30_000
+        assert len(model.predict_frame(tmp_path / "data").compute()) == 150_000
+        with pytest.raises(dl.DataError, match="'y' is continuous"):
+            dl.LogisticRegression().fit(tmp_path / "data", "y")
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "dlinear", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert imported.isdisjoint({"dask", "pandas", "sklearn", "numpy", "pyarrow"})
