@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.chart import write_chart
 from benchmarks.report import report
 from benchmarks.results import Results, current_setting
-from benchmarks.session import measure_all
+from benchmarks.runner import measure_all
 from benchmarks.workloads import CONTESTANTS, workloads
 
 HOME = Path(__file__).parent
@@ -24,8 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if not any(fnmatch(name, pattern) for name in known):
             parser.error(f"no workload matches {pattern!r}")
     chosen = {n: w for n, w in known.items() if any(fnmatch(n, p) for p in options.workloads)}
-    trial_run = options.data / f"results-{options.scale:g}.json"
-    path = options.results or (HOME / "results.json" if options.scale == 1 else trial_run)
+    scaled_results = options.data / f"results-{options.scale:g}.json"
+    path = options.results or (HOME / "results.json" if options.scale == 1 else scaled_results)
 
     setting = current_setting(options.scale)
     if options.report_only and not path.exists():
@@ -46,7 +46,7 @@ def _parser() -> ArgumentParser:
     add("--workloads", nargs="+", default=["*"], metavar="PATTERN", help=f"globs over: {names}")
     add("--contestants", nargs="+", default=CONTESTANTS, choices=CONTESTANTS)
     add("--repeats", type=int, default=3, help="the most runs of each; slow ones get fewer")
-    add("--scale", type=float, default=1.0, help="multiplies the tables' sizes; 0.02 is a trial")
+    add("--scale", type=float, default=1.0, help="multiplies the tables' sizes; try 0.02")
     add("--data", type=Path, default=HOME / "data", help="where tables are kept between runs")
     add("--results", type=Path, help="the JSON to merge into; at scale 1, benchmarks/results.json")
     add("--chart", type=Path, help="a .png or .svg; by default, beside the results")

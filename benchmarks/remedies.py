@@ -35,7 +35,7 @@ def compare(flights: Path) -> str:
 
 
 def _fits(train: Any) -> Iterator[tuple[str, dl.LogisticRegression]]:
-    def fit(rows: Any, **options: str) -> dl.LogisticRegression:
+    def fit(rows: Any, **options: Any) -> dl.LogisticRegression:
         model = dl.LogisticRegression(features=FEATURES, categorical=["month"], **options)
         return model.fit(rows, TARGET)
 

@@ -56,10 +56,11 @@ def report(results: Results) -> str:
         ),
         "## Settings",
         markdown_table(["contestant", "settings"], settings.items()),
-        "## Projection of the slowest pass to 10 TB on 1,000 workers",
-        "The last three columns are not measured: they scale the first three by bytes and workers.",
+        "## Projection of first and last passes to 10 TB on 1,000 workers",
+        "The last three columns are not measured: they scale the first three by bytes and workers, "
+        "as if scheduling and storage were free and every task returned the whole summary.",
         markdown_table(
-            ["workload", "seconds", "tasks", "summary kB", "seconds", "tasks", "summaries GB"],
+            ["pass", "seconds", "tasks", "summary kB", "seconds", "tasks", "summaries GB"],
             _projections(results),
         ),
     ]
@@ -108,18 +109,19 @@ def _ratio(results: Results, workload: str, contestant: str, base: str) -> str:
 def _projections(results: Results) -> Iterator[list[str]]:
     for workload in _PROJECTED_FROM:
         with suppress(NotMeasured):
-            slowest = max(results.trial(workload)["passes"], key=lambda each: each["seconds"])
+            first, *later = results.trial(workload)["passes"]
             table = results.tables[workload]
             growth = _PROJECTED_BYTES / table["n_bytes"]
-            yield [
-                workload,
-                _short(slowest["seconds"]),
-                _short(slowest["n_tasks"]),
-                _short(slowest["summary_bytes"], 1e3),
-                _short(slowest["seconds"] * growth * table["n_workers"] / _PROJECTED_WORKERS),
-                _short(slowest["n_tasks"] * growth),
-                _short(slowest["n_tasks"] * growth * slowest["summary_bytes"], 1e9),
-            ]
+            for each in (first, *later[-1:]):
+                yield [
+                    f"{workload}, {each['label'].lower()}",
+                    _short(each["seconds"]),
+                    _short(each["n_tasks"]),
+                    _short(each["summary_bytes"], 1e3),
+                    _short(each["seconds"] * growth * table["n_workers"] / _PROJECTED_WORKERS),
+                    _short(each["n_tasks"] * growth),
+                    _short(each["n_tasks"] * growth * each["summary_bytes"], 1e9),
+                ]
 
 
 def _short(value: float | None, unit: float = 1) -> str:

@@ -17,7 +17,10 @@ _FILE_ROWS = 250_000
 _SMALL_FILE_ROWS = 2_500
 _ROWS_PER_LEVEL = 50
 _WARM_UP_ROWS = 20_000
+_MIN_LATE_FLIGHTS = 5
 _RAM_MULTIPLE = 1.25
+
+Names = tuple[str, ...]
 
 
 class NoRoom(Exception):
@@ -32,8 +35,8 @@ class Table:
 
     folder: Path
     write: Callable[[Path], None]
-    numeric: tuple[str, ...]
-    categorical: tuple[str, ...] = ()
+    numeric: Names
+    categorical: Names = ()
     origin: "Table | None" = None
     warm_up: "Table | None" = None
     exceeds_ram: bool = False
@@ -76,8 +79,8 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
         columns = tuple(f"x{j}" for j in range(n_columns))
         return Table(home / name, partial(_generate, n_rows, n_columns), columns)
 
-    def with_warm_up(name: str, write: Callable[..., None], *columns: tuple[str, ...]) -> Table:
-        small = Table(home / f"{name}-warm-up", partial(write, _WARM_UP_ROWS), *columns)
+    def with_warm_up(name: str, write: Callable[..., None], numeric: Names, text: Names) -> Table:
+        small = Table(home / f"{name}-warm-up", partial(write, _WARM_UP_ROWS), numeric, text)
         return replace(small, folder=home / name, write=partial(write, n_rows), warm_up=small)
 
     def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
@@ -114,9 +117,9 @@ def _flights(n_rows: int, folder: Path) -> None:
 
     flights = read_flights().dropna(subset="late").sample(frac=1, random_state=0).head(n_rows)
     flights = flights.assign(y=flights["arr_delay"], label=flights["late"].astype("int8"))
-    # A level with no late flight has no finite estimate, so nobody could be right about it.
+    # A level with no late flight has no finite estimate, and one with few derails some solvers.
     for column in ("dest", "carrier"):
-        flights = flights[flights.groupby(column)["label"].transform("mean").between(1e-9, 0.5)]
+        flights = flights[flights.groupby(column)["label"].transform("sum") >= _MIN_LATE_FLIGHTS]
     columns = flights[["hour", "distance", "carrier", "origin", "dest", "y", "label"]]
     rows = pa.Table.from_pandas(columns, preserve_index=False)
     _write_files(rows.take(np.arange(n_rows) % len(rows)), _FILE_ROWS, folder / "part")

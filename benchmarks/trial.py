@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.contestants import Stopwatch
+from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.workloads import Workload
 
 # A contestant that has used this much time is not repeated.
@@ -53,9 +53,11 @@ def run_trial(workload: Workload, contestant: str, repeats: int) -> dict[str, An
 def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
     contestant = import_module(f"benchmarks.contestants.{name}")
     seconds: list[float] = []
-    outcomes, memory = [], {}
+    outcomes: list[Outcome] = []
+    memory: dict[str, int | None] = {}
     with contestant.engine(workload) as engine:
-        contestant.run(replace(workload, table=workload.table.warm_up), Stopwatch())
+        if warm_up := workload.table.warm_up:
+            contestant.run(replace(workload, table=warm_up), Stopwatch())
         client = engine if hasattr(engine, "scheduler_info") else None
         if client:
             from benchmarks.cluster import share_imports  # Dask would add to the peers' memory

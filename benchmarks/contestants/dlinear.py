@@ -65,9 +65,8 @@ def _estimator(workload: Workload) -> Any:
     if workload.task == "cv":
         search = dl.LinearRegressionCV if is_linear else dl.LogisticRegressionCV
         return search(features=features, cv=5, alphas=100 if is_linear else 20, l1_ratio=1.0)
-    penalty = {"alpha": workload.alpha, "standardize": False} if workload.alpha else {}
     estimator = dl.LinearRegression if is_linear else dl.LogisticRegression
-    return estimator(features=features, **penalty)
+    return estimator(features=features, alpha=workload.alpha, standardize=not workload.alpha)
 
 
 def _pipeline(workload: Workload) -> Any:

@@ -13,7 +13,7 @@ SETTINGS = (
     "pyarrow's iter_batches on the same cluster and columns, with text left as dictionary codes, "
     "no checksums, and one task a worker"
 )
-_BATCH_ROWS = 2**14
+_BATCH_ROWS = 2**16
 _BUFFER_BYTES = 2**16
 
 engine = local_cluster

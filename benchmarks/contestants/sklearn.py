@@ -16,7 +16,7 @@ from benchmarks.workloads import Workload
 SETTINGS = (
     "in memory, with no limit, on every core; Ridge(alpha=0) by Cholesky, which is far faster than "
     "LinearRegression; newton-cholesky on scaled columns; sparse indicators, with conjugate "
-    "gradients where Cholesky cannot serve; no finiteness checks; no standard errors"
+    "gradients for many levels; no finiteness checks; no standard errors"
 )
 
 engine = nullcontext
@@ -36,18 +36,26 @@ def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
         first = 0 if workload.alpha else 1
         indicators = (_indicators(column)[:, first:] for column in loaded.categorical.values())
         X = sparse.hstack([sparse.csr_array(X), *indicators], format="csr")
+    model = _estimator(workload, len(loaded.target))
+    if not model.fit_intercept:
+        X = sparse.hstack([X, sparse.csr_array(np.ones((X.shape[0], 1)))], format="csr")
     with config_context(assume_finite=True):
-        model = _estimator(workload, len(loaded.target)).fit(X, loaded.target)
-    slopes = np.ravel(model.coef_) / scale
-    coefficients = named(terms, np.ravel(model.intercept_)[0] - slopes @ mean, slopes)
+        model.fit(X, loaded.target)
+    # The intercept follows the slopes, whether it was fitted apart or as the last column.
+    fitted = np.append(model.coef_, model.intercept_)
+    slopes = fitted[: len(terms)] / scale
+    coefficients = named(terms, fitted[len(terms)] - slopes @ mean, slopes)
     return Outcome(coefficients, None if model.n_iter_ is None else int(model.n_iter_[0]))
 
 
 def _estimator(workload: Workload, n_rows: int) -> Any:
     penalty = workload.alpha * n_rows  # scikit-learn sums the loss that dlinear averages
     if workload.family == "linear":
-        solver = "sparse_cg" if workload.table.categorical else "cholesky"
-        return Ridge(penalty, solver=solver, tol=1e-8, copy_X=False)
+        if penalty:
+            return Ridge(penalty, solver="sparse_cg", tol=1e-8, copy_X=False)
+        # Cholesky takes sparse input only if the intercept is a column of it.
+        is_dense = not workload.table.categorical
+        return Ridge(0, solver="cholesky", fit_intercept=is_dense, copy_X=False)
     if penalty:
         return LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-10)
     return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
