@@ -120,11 +120,10 @@ class Encoder:
         columns = self._buffer[:size].reshape(1 + len(names), len(skipped))
         columns[0] = 1.0
         shift = np.zeros(len(names)) if self._shift is None else self._shift
-        for name, offset, column in zip(names, shift, columns[1:], strict=True):
-            np.subtract(_numbers(batch, name), offset, out=column)
-
-        # One product finds the columns that hold a NaN or an infinity.
         with np.errstate(invalid="ignore", over="ignore"):
+            for name, offset, column in zip(names, shift, columns[1:], strict=True):
+                np.subtract(_numbers(batch, name), offset, out=column)
+            # One product finds the columns that hold a NaN or an infinity.
             suspects = np.flatnonzero(~np.isfinite(columns[1:] @ columns[0]))
         fills = self._encoding.missing == "fill" and len(suspects)
         gaps = np.zeros(columns[1:].shape, dtype=bool) if fills else None
