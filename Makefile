@@ -19,7 +19,7 @@ lint: $(VENV)/ready
 
 # For example: make bench ARGS="--scale 0.02 --workloads 'dense-*'"
 bench: $(BENCH_VENV)/ready
-	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+	@$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -66,8 +66,11 @@ class Table:
         unfinished = self.folder.with_suffix(".unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        self.write(unfinished)
-        unfinished.rename(self.folder)
+        try:
+            self.write(unfinished)
+            unfinished.rename(self.folder)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
         os.sync()  # or the write-back would compete with the first trial
 
 

@@ -53,7 +53,7 @@ def _scaling(family: str) -> Iterator[Target]:
     frame, array, single = (f"{name}-{family}" for name in ("frame", "array", "one-worker"))
     small, beyond = f"small-files-{family}", f"beyond-ram-{family}"
     yield Target(f"{levels}: converged (1 is yes)", _field(levels, "converged"), "at least", 1)
-    for name, megabytes in ((levels, 1000), (tenfold, 500), (beyond, 500)):
+    for name, megabytes in ((levels, 1000), (dense, 500), (tenfold, 500), (beyond, 500)):
         peak = _field(name, "worker_bytes", 1e6)
         yield Target(f"{name}: worker's peak, MB", peak, "at most", megabytes)
     for process in ("worker", "client"):

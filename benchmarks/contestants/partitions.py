@@ -16,7 +16,10 @@ engine = local_cluster
 
 def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
     X, y = inputs(workload)
-    parts = X.to_delayed() if workload.given == "frame" else [*X.to_delayed().flat, *y.to_delayed()]
+    if workload.given == "frame":
+        parts = X.to_delayed()
+    else:  # optimised apart, X and y could each read the files
+        parts = [block for array in (X, y) for block in array.to_delayed(optimize_graph=False).flat]
     dask.compute(*map(dask.delayed(len), parts))
     return Outcome(n_passes=1)
 
