@@ -4,16 +4,20 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dlinear import __version__
 from dlinear.data import envoy
-from dlinear.data.link import SchedulerLost, ask, ask_workers
+from dlinear.data.link import SchedulerLost, ask, ask_workers, identity, require_workers
 from dlinear.errors import ClusterError
 
 _SCHEDULER = "the scheduler"
 # A scheduler unpickles the tasks that it hands out, and so needs these too.
 _MODULES_OF_A_PASS = ("fsspec", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl", "tqdm")
 _DISTRIBUTIONS = {"sklearn": "scikit-learn"}
+
+# The scheduler's id too, since a client reconnects to whichever one next takes the same address.
+_admitted: WeakKeyDictionary[Any, tuple[str, frozenset[str]]] = WeakKeyDictionary()
 
 
 @cache
@@ -27,6 +31,18 @@ def own_digest() -> str:
 
 
 def admit(client: Any) -> None:
+    """For a cluster that has not changed since the last call, this costs two short messages."""
+    workers, scheduler = require_workers(client), identity(client)["id"]
+    known_scheduler, known_workers = _admitted.get(client, (None, frozenset()))
+    if scheduler != known_scheduler:
+        _admit_cluster(client)
+    elif workers - known_workers:
+        # They were given dlinear when they joined, but its dependencies cannot be shipped.
+        require_modules(client, _MODULES_OF_A_PASS)
+    _admitted[client] = scheduler, workers
+
+
+def _admit_cluster(client: Any) -> None:
     """Nothing on the cluster is changed unless all of it passes."""
     _require_same_python(client)
     found = _ask_all(client, envoy.describe, _MODULES_OF_A_PASS)
@@ -42,7 +58,6 @@ def admit(client: Any) -> None:
 
 
 def require_modules(client: Any, names: Sequence[str]) -> None:
-    """For work that needs more on the workers than a pass does."""
     answers = ask_workers(client, envoy.absent_modules, names)
     _refuse_absent({f"the worker {address}": absent for address, absent in answers.items()})
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import dask
 
@@ -18,9 +17,6 @@ from dlinear.data.timeouts import timeout
 from dlinear.errors import ClusterError
 
 _PROGRESS_MARKS = 40
-
-# The scheduler's id, since a client reconnects to whichever one next takes the same address.
-_admitted: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 def connect(address: str) -> Any:
@@ -53,12 +49,9 @@ def prepare() -> Any:
     """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
     if (client := current_client()) is None:
         return None
-    scheduler_id = link.require_workers(client)
-    if _admitted.get(client) != scheduler_id:
-        from dlinear.data.admission import admit
+    from dlinear.data.admission import admit  # it imports distributed
 
-        admit(client)
-        _admitted[client] = scheduler_id
+    admit(client)
     return client
 
 
@@ -81,7 +74,7 @@ def require_writable(filesystem: Any, folder: str) -> None:
     # A worker that cannot see this file has a disk of its own under the same path.
     witness = f"{folder}/.probe-{uuid.uuid4().hex}"
     with reaching(folder, "write to"):
-        filesystem.pipe_file(witness, b"?")
+        filesystem.pipe_file(witness, b"probe")
     try:
         failure = _try_storage(client, filesystem, [witness], folder)
     finally:
@@ -121,7 +114,7 @@ def memory_in_all() -> int:
 
     if (client := current_client()) is None:
         return MEMORY_LIMIT
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    workers = link.identity(client, n_workers=-1)["workers"].values()
     return sum(worker["memory_limit"] or 0 for worker in workers)
 
 
@@ -142,7 +135,6 @@ def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
                 bar.update(sum(mark.done() for mark in marks) * len(leaves) // len(marks) - bar.n)
         return fetched.result()
     except BaseException as error:
-        fetched.cancel()
         link.require_connected(client)
         with suppress(ClusterError):
             link.ask(client, client.cancel, [result, *marks])

@@ -110,10 +110,12 @@ class Provision(WorkerPlugin):
         adopt(self._files, worker.local_directory)
         # Tasks already fill the cores. A nanny sees to this, but not every worker has one.
         if worker.nanny is None or any(os.environ.get(name) != "1" for name in _BLAS_THREADS):
-            from threadpoolctl import threadpool_limits
+            from threadpoolctl import ThreadpoolController
 
             importlib.import_module("scipy.linalg")  # only a loaded BLAS can be limited
-            self._limits = threadpool_limits(limits=1, user_api="blas")
+            blas = ThreadpoolController().select(user_api="blas")
+            if any(pool["num_threads"] > 1 for pool in blas.info()):
+                self._limits = blas.limit(limits=1)
 
     def teardown(self, worker: Any) -> None:
         # The worker may be living in its user's own process.
@@ -137,7 +139,7 @@ async def try_storage(
                 filesystem.cat_file(path, 0, 1)
             if folder_to_write:
                 path = f"{folder_to_write}/.probe-{uuid.uuid4().hex}"
-                filesystem.pipe_file(path, b"?")
+                filesystem.pipe_file(path, b"probe")
                 filesystem.rm_file(path)
         except FileNotFoundError:
             return path, "it is not there"

@@ -67,17 +67,17 @@ def require_connected(client: Any) -> None:
         raise SchedulerLost
 
 
-def require_workers(client: Any) -> str:
-    """Wait, visibly and not for ever, until there is a worker. Returns the scheduler's id."""
-    if (scheduler := _identity(client))["n_workers"]:
-        return scheduler["id"]
+def require_workers(client: Any) -> frozenset[str]:
+    """The workers' addresses. With none, it waits for one: visibly, and not for ever."""
+    if workers := ask(client, client.nthreads):
+        return frozenset(workers)
     address, limit = client.scheduler.address, timeout("workers")
     current_journal().note(f"The scheduler at {address} has no workers. Waiting up to {limit:g} s.")
     deadline = time.monotonic() + limit
     # An adaptive cluster starts workers only for a task that is waiting.
     demand = client.submit(int, pure=False)
     try:
-        while not (scheduler := _identity(client))["n_workers"]:
+        while not (workers := ask(client, client.nthreads)):
             current_journal().keep_going()
             if time.monotonic() > deadline:
                 raise ClusterError(
@@ -88,10 +88,10 @@ def require_workers(client: Any) -> str:
             time.sleep(POLL_SECONDS)
     finally:
         demand.release()
-    return scheduler["id"]
+    return frozenset(workers)
 
 
-def _identity(client: Any) -> dict[str, Any]:
-    # Client.scheduler_info() answers from its cache when the scheduler has gone.
+def identity(client: Any, n_workers: int = 0) -> dict[str, Any]:
+    """Like `Client.scheduler_info`, which hides a scheduler that has gone."""
     require_connected(client)
-    return ask(client, client.scheduler.identity, n_workers=0)
+    return ask(client, client.scheduler.identity, n_workers=n_workers)

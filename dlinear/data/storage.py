@@ -13,7 +13,7 @@ import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dlinear.errors import DataError
+from dlinear.errors import ClusterError, DataError
 
 Path: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -56,7 +56,9 @@ def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator
     """Turn whatever a file system raises into a short OSError that quotes no credentials."""
     try:
         yield
-    except DataError:
+    except DataError as error:
+        raise DataError(redact(str(error), options)) from None
+    except ClusterError:
         raise
     except Exception as error:  # each store's client has exceptions of its own
         cause = redact(getattr(error, "strerror", None) or str(error), options).rstrip(".")

@@ -40,7 +40,7 @@ class Claim:
         self.finished = self._same if is_done and not overwrite else None
 
     def begin(self, state: State) -> Attempt:
-        self.tables.check()
+        self.tables.check(opened_by_worker=state == "queued")
         cluster.require_writable(*self._state_folder())
         client = cluster.current_client()
         resumed = self._same if self._same and self._same.converged is None else None

@@ -126,6 +126,8 @@ class Lease:
             return self.end("lost", str(error))
         if isinstance(error, ClusterError | DataError | OptionError | OSError):
             return self.end("failed", str(error))
+        if isinstance(error, ModuleNotFoundError):
+            return self.end("failed", f"{error}. Install dlinear's dependencies on every worker.")
         self.note("".join(traceback.format_exception(error)).rstrip(), quietly=True)
         return self.end("failed", f"{type(error).__name__}: {error}")
 

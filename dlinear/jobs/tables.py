@@ -30,14 +30,14 @@ class Tables:
         files = [self._stamps(source) for source in job.inputs]
         self.identity = token([job.model["kind"], *map(_settings, sections), files])
 
-    def check(self) -> None:
+    def check(self, opened_by_worker: bool) -> None:
         """Refuse what would fail later, as far as that takes no pass over the data."""
         for source in self._job.inputs:
-            if source.is_csv:
+            if not source.is_csv:
+                self.open(source)
+            elif opened_by_worker:
                 listing = self._listings[source.path]
                 cluster.require_readable(listing.filesystem, listing.files)
-            else:
-                self.open(source)
         if not any(source.is_csv for source in self._job.inputs):
             self.check_columns()
 
