@@ -22,6 +22,7 @@ from dlinear.cli.main import main
 from dlinear.data.admission import own_files
 
 PATIENCE = 120
+N_FILES = 48
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 FEATURES = ["a", "b", "group"]
 # A census, a survey, Newton steps, a closing pass and an evaluation: every kind of summary.
@@ -104,7 +105,7 @@ def rows(n_rows):
     )
 
 
-def write_rows(folder, n_files=24, file_rows=6000):
+def write_rows(folder, n_files=N_FILES, file_rows=3000):
     """By default, more rows than a fit samples, in several pieces."""
     folder.mkdir(parents=True, exist_ok=True)
     frame = rows(n_files * file_rows)

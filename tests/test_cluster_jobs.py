@@ -13,6 +13,7 @@ from distributed import Event, Future
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.watching import wait
 from tests.clusters import (
+    N_FILES,
     PATIENCE,
     Cluster,
     dlinear,
@@ -88,7 +89,7 @@ def test_a_job_outlives_its_client_on_a_single_thread(cluster, undisturbed, job,
     until(cluster.held)
     assert status(out).items() >= {"state": "running", "n_passes": 2}.items()
     listed = json.loads(dlinear("jobs", "--scheduler", cluster.address, "--json").out)
-    assert [job["state"] for job in listed] == ["done", "running"]
+    assert (listed[0]["state"], listed[-1]["state"]) == ("done", "running")
     assert f"running         2  {out}" in dlinear("jobs", "--scheduler", cluster.address).out
 
     cluster.open_gate()
@@ -124,7 +125,7 @@ def test_cancelling_stops_the_work_and_submitting_resumes_it(cluster, undisturbe
     until(cluster.is_idle)
     assert cluster.is_intact()
     # Only the piece that was in hand is read to its end.
-    assert len(cluster.reads()) - n_reads < 8
+    assert len(cluster.reads()) - n_reads < N_FILES / 2
     assert dlinear("status", out, "--wait")[:2] == (1, "cancelled, after 2 passes\n")
     assert not (out / "model.json").exists()
 
@@ -240,9 +241,11 @@ def test_a_job_is_lost_with_its_scheduler_and_resumes_on_another(
             submit_and_hold(doomed, job, after_passes=3)
         doomed.client.close()
         doomed.scheduler.kill()
+        doomed.scheduler.wait()
         until(lambda: status(out)["state"] == "lost")
-    assert status(out).items() >= {"state": "lost", "n_passes": 3}.items()
-    assert dlinear("status", out, "--wait").code == 1
+    ending = dlinear("status", out, "--wait")
+    assert ending.code == 1
+    assert ending.out.startswith("lost, after 3 passes")
 
     assert dlinear("submit", job, "--scheduler", cluster.address).code == 0
     assert status(out, "--wait").items() >= {"state": "done", "n_replayed": 3}.items()

@@ -19,6 +19,7 @@ DATA = {"path": "data", "target": "label"}
         ({"output": None}, "'output' is required"),
         ({"output": "data/out"}, "would be taken for data"),
         ({"output": "data"}, "would be taken for data"),
+        ({"data": DATA | {"path": "out/scores"}}, "where this job's scores go"),
         ({"data": {"path": "data"}}, "[data] The option 'target' is required"),
         ({"data": {"path": "data", "tagret": "label"}}, "[data] There is no option 'tagret'"),
         ({"data": DATA | {"weights": "a"}}, "[data] There is no option 'weights'"),

@@ -7,11 +7,7 @@ from dlinear.jobs import results
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
-from dlinear.jobs.folder import (
-    CHECKPOINTS,
-    SCORES,
-    STAGED,
-)
+from dlinear.jobs.folder import CHECKPOINTS, SCORES, STAGED
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
@@ -44,9 +40,9 @@ def run_job(
 def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     folder, data = job.folder, job.data
     lease.reserve_room()
-    # For CSV, the identity knows the text but not the files that it was turned into.
     table = tables.open(data)
     tables.check_columns()
+    # For CSV, the identity knows the text but not the files that it was turned into.
     checkpoints = Checkpoints(lease, [tables.identity, [f.file.stamp for f in table.footers]])
     checkpoints.discard_others()
     estimator = job.estimator()

@@ -1,6 +1,7 @@
 """The tables that a job reads, and what tells one job from another."""
 
 import posixpath
+from pathlib import PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,7 +11,7 @@ from dlinear.data.parquet import ParquetSource, ParquetTable
 from dlinear.data.roles import choose_features
 from dlinear.data.storage import UNFINISHED, is_local, locate, reaching, redact, staged_folder
 from dlinear.errors import OptionError
-from dlinear.jobs.folder import STAGED
+from dlinear.jobs.folder import SCORES, STAGED
 from dlinear.jobs.job_file import Input, Job
 from dlinear.jobs.summary_file import token
 
@@ -23,7 +24,7 @@ class Tables:
         self._listings = {}
         self._opened: dict[str, ParquetTable] = {}
         for source in job.inputs:
-            self._refuse_output_inside(source)
+            self._refuse_overlap(source)
             with reaching(source.path[0], "read", source.storage_options):
                 self._listings[source.path] = list_files(source.path, source.storage_options)
         sections = [job.data, job.split, job.estimator().checked_options(), job.score]
@@ -82,17 +83,30 @@ class Tables:
     def _stamps(self, source: Input) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self._listings[source.path].files]
 
-    def _refuse_output_inside(self, source: Input) -> None:
+    def _refuse_overlap(self, source: Input) -> None:
         store, output = self._job.folder.locate()
         for url in source.path:
             filesystem, path = locate(url, source.storage_options)
-            inside = posixpath.relpath(output, path).split("/")
-            hidden = any(part.startswith((".", "_")) and part != "." for part in inside)
-            if filesystem.protocol == store.protocol and not hidden:
+            if filesystem.protocol != store.protocol:
+                continue
+            if _is_listed_under(path, output):
                 raise OptionError(
                     f"The output lies inside {redact(url)}, where it would be taken for data. "
                     "Choose another folder."
                 )
+            if _is_listed_under(posixpath.join(output, SCORES), path):
+                raise OptionError(
+                    f"{redact(url)} is where this job's scores go, so it would be replaced. "
+                    "Choose another `output`."
+                )
+
+
+def _is_listed_under(folder: str, path: str) -> bool:
+    """Readers pass over names that start with a dot or an underscore."""
+    inner = PurePosixPath(path)
+    return inner.is_relative_to(folder) and not any(
+        part.startswith((".", "_")) for part in inner.relative_to(folder).parts
+    )
 
 
 def _settings(section: Any, names: set[str] | None = None) -> str | None:
