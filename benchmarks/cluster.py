@@ -23,7 +23,6 @@ def local_cluster(workload: Workload, memory_limit: int | None = WORKER_MEMORY) 
         worker_dashboard_address="127.0.0.1:0",
         # A dashboard would cost time and memory that belong to nobody's fit.
         scheduler_kwargs={"dashboard": False},
-        dashboard=False,
     )
     with cluster, Client(cluster) as client:
         yield client

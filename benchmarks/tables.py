@@ -91,11 +91,13 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
 
     n_rows = round(5_000_000 * scale)
     warm_up = generated("dense-warm-up", _WARM_UP_ROWS, 50)
-    dense = replace(generated("dense", n_rows, 50), warm_up=warm_up)
+    made = replace(generated("generated", n_rows, 50), warm_up=warm_up)
+    dense = replace(made, folder=home / "dense", write=partial(_rewrite, made), origin=made)
     # Both sides shrink, so that there are always more rows than columns.
     wide = generated("wide", round(200_000 * scale**0.5), round(2_000 * scale**0.5))
     beyond_ram = partial(_copy, _RAM_MULTIPLE * psutil.virtual_memory().total * scale)
     every = [
+        made,
         dense,
         replace(wide, warm_up=warm_up),
         with_warm_up("flights", _flights, ("hour", "distance"), ("carrier", "origin", "dest")),
@@ -141,6 +143,12 @@ def _levels(n_rows: int, folder: Path) -> None:
         "label": (random.logistic(size=n_rows) < signal - 2).astype(np.int8),
     }
     _write_files(pa.table(columns), _FILE_ROWS, folder / "part")
+
+
+def _rewrite(origin: Table, folder: Path) -> None:
+    """With pyarrow's defaults, as most files are written: dictionaries first, and no checksums."""
+    for file in origin.files:
+        pq.write_table(pq.read_table(file), folder / file.name)
 
 
 def _cut_up(origin: Table, folder: Path) -> None:

@@ -43,11 +43,12 @@ def workloads(data: Path, scale: float) -> dict[str, Workload]:
 
     return {
         **_both("dense", dense, (*scanned, *PEERS)),
+        **_both("checksums", table["generated"], scanned),
         **_both("one-worker", dense, alone, n_workers=1),
         **_both("tenfold", table["tenfold"], alone),
         **_both("cv", dense, alone, task="cv"),
-        **_both("frame", dense, lazy, given="frame"),
-        **_both("array", dense, lazy, given="array"),
+        **_both("frame", table["generated"], lazy, given="frame"),
+        **_both("array", table["generated"], lazy, given="array"),
         "score": Workload(dense, "logistic", scanned, task="score"),
         "undersample": Workload(dense, "logistic", scanned, task="undersample"),
         "oversample": Workload(table["fourfold"], "logistic", scanned, task="oversample"),

@@ -272,7 +272,7 @@ def as_fitted(table, name):
         for batch in piece.read(1000):
             block = encoder.encode(batch).block
             values += (
-                [encoder.coders[0].levels[c] for c in block.codes[0]]
+                list(map(encoder.coders[0].levels.__getitem__, block.codes[0]))
                 if is_text
                 else list(block.dense[:, 1])
             )

@@ -38,7 +38,7 @@ def test_spaces_and_unicode_forms_make_no_new_level(source):
     data = source(g=["caf\u00e9", "tea", " cafe\u0301", "tea\u00a0 "], y=[1, 5, 1, 5])
     model = dl.LinearRegression().fit(data, "y")
     assert model.terms_ == ["g[tea]"]
-    assert_allclose(model.predict(pd.DataFrame({"g": ["cafe\u0301 ", " tea"]})), [1, 5])
+    assert_allclose(model.predict(pd.DataFrame({"g": ["cafe\u0301 ", " tea\0"]})), [1, 5])
 
 
 def test_levels_that_differ_only_by_case(source):

@@ -155,3 +155,21 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert imported.isdisjoint({"dask", "pandas", "sklearn", "numpy", "pyarrow"})
+
+
+def test_a_wide_table(tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((1500, 600)), random.standard_normal(1500)
+    write(
+        tmp_path, {"y": y} | {f"x{j}": column for j, column in enumerate(X.T)}, row_group_size=400
+    )
+    expected = np.linalg.lstsq(np.column_stack([np.ones(len(X)), X]), y)[0]
+    assert_allclose(estimates(dl.LinearRegression().fit(tmp_path, "y")), expected, atol=1e-12)
+
+
+def test_read_parquet_cuts_up_a_huge_row_group(monkeypatch, tmp_path):
+    monkeypatch.setattr("dlinear.data.parquet._MAX_HELD_CELLS", 1000)
+    data = mixed(1000)[["a", "y"]]
+    frame = dl.read_parquet(write(tmp_path, data[:10], data[10:]))
+    assert frame.map_partitions(len).compute().tolist() == [10, 495, 495]
+    assert frame.compute().equals(data)

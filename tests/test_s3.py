@@ -24,10 +24,6 @@ from tests.clusters import (
 )
 from tests.conftest import unavailable
 
-FOLDERS_ON_S3 = pytest.mark.xfail(
-    reason="data/files.py gives s3fs an on_error, and keeps the quotes of ETags", strict=True
-)
-
 
 @pytest.fixture(scope="module")
 def options():
@@ -115,13 +111,11 @@ def test_a_submitted_job_reads_from_and_writes_to_s3(bucket, s3, options, local_
     assert_no_credentials(b"".join(stored.values()).decode("latin-1"), options)
 
 
-@FOLDERS_ON_S3
 def test_a_folder_on_s3_is_read_like_a_local_one(bucket, options):
     source = dl.ParquetSource(f"{bucket}/data", storage_options=options)
     assert dl.LinearRegression(features=FEATURES).fit(source, "y").n_rows_ == 1500
 
 
-@FOLDERS_ON_S3
 def test_a_job_stages_csv_on_s3(bucket, s3, options, tmp_path):
     s3.pipe(f"{bucket}/rows.csv", rows(300).to_csv(index=False).encode())
     on_s3 = {"output": f"{bucket}/out", "storage_options": options}

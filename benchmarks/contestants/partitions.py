@@ -32,5 +32,7 @@ def inputs(workload: Workload) -> tuple[Any, Any]:
     if workload.given == "frame":
         import dask.dataframe as dd  # it would add to the memory of the runs that need none
 
-        return dd.read_parquet(folder, columns=workload.columns), workload.target
+        # With a whole file in each partition, Dask's own reader outgrows a 1 GB worker.
+        frame = dd.read_parquet(folder, columns=workload.columns, split_row_groups=True)
+        return frame, workload.target
     return folder, workload.target

@@ -11,7 +11,7 @@ from benchmarks.workloads import Workload
 
 SETTINGS = (
     "pyarrow's iter_batches on the same cluster and columns, with text left as dictionary codes, "
-    "no checksums, and one task a worker"
+    "checksums verified where there are any, and one task a worker"
 )
 _BATCH_ROWS = 2**16
 _BUFFER_BYTES = 2**16
@@ -35,7 +35,7 @@ def decode(files: list[Path], columns: list[str], coded: tuple[str, ...]) -> int
     n_values = 0
     for file in files:
         options = {"pre_buffer": False, "buffer_size": _BUFFER_BYTES, "read_dictionary": coded}
-        with pq.ParquetFile(file, **options) as parquet:
+        with pq.ParquetFile(file, page_checksum_verification=True, **options) as parquet:
             for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
                 n_values += batch.num_rows * batch.num_columns
     return n_values

@@ -21,9 +21,7 @@ from dlinear.data.schema import Kind, to_float64
 from dlinear.data.source import Piece
 from dlinear.errors import DataError
 
-# A partition is held whole, and pandas copies it more than once.
-PARTITION_CELLS = 2**22
-_BATCH_ROWS = 2**17
+_BATCH_ROWS = 2**15
 
 
 def read_parquet(path: Any, columns: Sequence[str] | None = None) -> dd.DataFrame:
@@ -42,7 +40,7 @@ def frame_of(table: ParquetTable, columns: Sequence[str] | None = None) -> dd.Da
     index = indexes.pop() if len(indexes) == 1 else ()
     index = index if len(index) == 1 and index[0] not in table.schema.conflicts else ()
     dtypes = {name: _pandas_type(table, name) for name in dict.fromkeys([*columns, *index])}
-    pieces = table.pieces(list(dtypes), max_cells=PARTITION_CELLS)
+    pieces = table.pieces(list(dtypes), held_whole=True)
     reader = _PartitionReader(tuple(columns), dtypes, next(iter(index), None), uuid.uuid4().hex)
     meta = reader.to_frame(_arrow_schema(table, list(dtypes)).empty_table(), columns, 0)
     if not pieces:
@@ -77,7 +75,7 @@ def read_arrays(
             (np.nan if piece.n_rows is None else piece.n_rows, len(columns)),
             float,
         )
-        for piece in table.pieces(columns, max_cells=PARTITION_CELLS)
+        for piece in table.pieces(columns, held_whole=True)
     ]
     whole = da.concatenate(chunks) if chunks else da.empty((0, len(columns)))
     return whole[:, :-1], whole[:, -1]
@@ -119,8 +117,13 @@ class _PartitionReader:
         if self.index:
             name = None if self.index.startswith("__") else self.index
             index = pd.Index(self._to_pandas(table, self.index), name=name)
-        arrays = {name: self._to_pandas(table, name) for name in columns}
-        return pd.DataFrame(arrays, index=index, copy=False)
+        # One conversion puts columns of a type in one writable block, which pandas slices fastest.
+        plain = table.select([name for name in columns if self.dtypes[name] is None])
+        frame = plain.to_pandas(use_threads=False, ignore_metadata=True).set_axis(index)
+        for position, name in enumerate(columns):
+            if self.dtypes[name] is not None:
+                frame.insert(position, name, self._to_pandas(table, name))
+        return frame
 
     def _to_pandas(self, table: pa.Table, name: str) -> Any:
         column, dtype = table.column(name), self.dtypes[name]
@@ -150,8 +153,10 @@ def _arrow_schema(table: ParquetTable, columns: Sequence[str]) -> pa.Schema:
 
 
 def _read_matrix(piece: Piece, columns: Sequence[str]) -> np.ndarray:
-    parts = [np.empty((len(columns), 0))]
-    for rows, _ in piece.read(_BATCH_ROWS):
-        arrays = (to_float64(rows.column(name)) for name in columns)
-        parts.append(np.array([array.to_numpy(zero_copy_only=False) for array in arrays]))
-    return np.hstack(parts).T
+    batches = [batch.rows for batch in piece.read(_BATCH_ROWS)]
+    edges = [0, *accumulate(map(len, batches))]
+    matrix = np.empty((edges[-1], len(columns)), order="F")
+    for rows, start, stop in zip(batches, edges, edges[1:], strict=False):
+        for name, column in zip(columns, matrix[start:stop].T, strict=True):
+            column[:] = to_float64(rows.column(name)).to_numpy(zero_copy_only=False)
+    return matrix

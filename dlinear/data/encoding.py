@@ -1,12 +1,13 @@
 """From Arrow batches to blocks: one copy, into a reused column-major buffer."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from dlinear.data.levels import MISSING, UNSEEN, Coder, Level
+from dlinear.data.levels import MISSING, UNSEEN, Coder, Level, numbered
 from dlinear.data.schema import Kind, kind_of, listing, to_float64
 from dlinear.data.source import Batch
 from dlinear.errors import DataError
@@ -14,8 +15,8 @@ from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.block import RANK_BITS, Block
 from dlinear.stats.draws import ranks_within
 
-_BATCH_CELLS = 2**19
-_MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2**11, 2**16
+_BATCH_CELLS = 2**21
+_MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Encoding:
     @property
     def coded_columns(self) -> list[str]:
         return [*self.categorical, *([self.target] if self.classify and self.target else [])]
+
+    @cached_property
+    def level_codes(self) -> list[dict[Level, int] | None]:
+        return list(map(numbered, self.levels)) if self.levels else [None] * len(self.categorical)
 
     @property
     def batch_rows(self) -> int:
@@ -81,12 +86,13 @@ class Encoder:
         self._shift = encoding.shift
         self._buffer = np.empty(0)
         self._class_rows = np.zeros(1, dtype=np.int64)
-        levels = encoding.levels or [None] * len(encoding.categorical)
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
-            for name, known in zip(encoding.categorical, levels, strict=True)
+            for name, known in zip(encoding.categorical, encoding.level_codes, strict=True)
         ]
-        self.class_coder = Coder(encoding.target or "", encoding.classes)
+        self.class_coder = Coder(
+            encoding.target or "", numbered(encoding.classes) if encoding.classes else None
+        )
 
     def encode(self, batch: Batch) -> Encoded:
         encoding = self._encoding
@@ -96,9 +102,7 @@ class Encoder:
         codes = self._categorical(batch, skipped)
 
         shift = np.zeros(len(encoding.numeric)) if self._shift is None else self._shift
-        n_levels = tuple(
-            len(coder.levels) + (encoding.unseen == "reference") for coder in self.coders
-        )
+        n_levels = tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders)
         block = Block(dense, shift, codes, n_levels, target, weight, np.empty(len(dense), np.int64))
         kept = None
         if skipped.any() or not weight.all():
@@ -143,7 +147,7 @@ class Encoder:
                 self._skip(skipped, codes == MISSING, name, batch, can_fill=True)
                 unseen = codes == UNSEEN
                 if self._encoding.unseen == "reference":
-                    codes[unseen] = len(coder.levels)
+                    codes[unseen] = len(coder)
                 elif self._encoding.unseen == "null":
                     skipped |= unseen
                 elif unseen.any():
@@ -207,7 +211,7 @@ class Encoder:
             block.row_id[:] = np.arange(len(block)) + (first_id + self._class_rows[0])
             self._class_rows += len(block)
             return
-        seen = np.zeros(max(len(self.class_coder.levels), 1), dtype=np.int64)
+        seen = np.zeros(max(len(self.class_coder), 1), dtype=np.int64)
         seen[: len(self._class_rows)] = self._class_rows
         block.row_id[:] = ranks_within(block.target, seen + first_id)
         self._class_rows = seen + np.bincount(block.target, minlength=len(seen))

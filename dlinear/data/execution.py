@@ -4,10 +4,11 @@ The tree depends only on the pieces, so the result is the same to the last bit w
 run it, and however many of them fail.
 """
 
+import pickle
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import dask
@@ -16,11 +17,10 @@ from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 from dlinear.data import cluster
+from dlinear.data.allocator import reusing_memory
 from dlinear.data.journal import current_journal
 from dlinear.data.progress import progress_bar
 from dlinear.data.source import Piece, Read
-
-_FAN_IN = 4
 
 
 class Summary(Protocol):
@@ -43,7 +43,7 @@ def merged(summaries: Iterable[S | None]) -> S | None:
 
 
 def reduce_pieces(
-    pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool = False
+    pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool, fan_in: int
 ) -> S | None:
     if not pieces:
         return None
@@ -52,10 +52,10 @@ def reduce_pieces(
     while len(nodes) > 1:
         nodes = [
             dask.delayed(_merge)(
-                *nodes[start : start + _FAN_IN],
+                *nodes[start : start + fan_in],
                 dask_key_name=(f"dlinear-merge-{token}", len(nodes), start),
             )
-            for start in range(0, len(nodes), _FAN_IN)
+            for start in range(0, len(nodes), fan_in)
         ]
     return _compute(nodes[0], leaves, label, in_memory)
 
@@ -69,16 +69,38 @@ def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> lis
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
+    shared = _SharedReader(reader)
     return [
-        dask.delayed(partial(_read_piece, reader, piece.read, index), name=name, traverse=False)(
+        dask.delayed(partial(_read_piece, shared, piece.read, index), name=name, traverse=False)(
             *piece.inputs, dask_key_name=(name, index)
         )
         for index, piece in enumerate(pieces)
     ]
 
 
+class _SharedReader:
+    """Pickled once for all its tasks, and unpickled once on each worker.
+
+    A reader may hold a coefficient and a name for each of 100,000 levels.
+    """
+
+    def __init__(self, reader: Reader[Any] | None, pickled: bytes = b"") -> None:
+        self._reader, self._pickled = reader, pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._pickled = self._pickled or pickle.dumps(self._reader)
+        return type(self), (None, self._pickled)
+
+    def __call__(self, read: Read, piece: int) -> Any:
+        return (self._reader or _unpickled(self._pickled))(read, piece)
+
+
+_unpickled = lru_cache(maxsize=1)(pickle.loads)
+
+
 def _read_piece(reader: Reader[T], read: Callable[..., Any], index: int, *inputs: Any) -> T:
-    return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+    with reusing_memory():
+        return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
 
 
 def _merge(*summaries: S | None) -> S | None:

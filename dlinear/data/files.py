@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
 
-from dlinear.data.storage import UNFINISHED, locate, redact
+from dlinear.data.storage import UNFINISHED, is_local, locate, redact
 from dlinear.errors import DataError
 
 _NOT_DATA = (".crc", ".md", "_$folder$")
@@ -69,7 +69,8 @@ def list_files(
 
 def stamp_of(info: Mapping[str, Any]) -> str:
     version = next((info[key] for key in ("ETag", "etag", "mtime") if info.get(key)), "")
-    return f"{info['size']}:{version}"
+    # Some stores quote a tag in one kind of reply and not in another.
+    return f"{info['size']}:{version}".replace('"', "")
 
 
 def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, Any]]:
@@ -82,9 +83,11 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
         matches = filesystem.glob(path, detail=True)
     found: dict[str, Any] = {}
+    # Object stores list everything in one request, and take no such option.
+    strictly = {"on_error": _raise_unless_absent} if is_local(filesystem) else {}
     for name, info in matches.items():
         if info["type"] == "directory":
-            found |= filesystem.find(name, detail=True, on_error=_raise_unless_absent)
+            found |= filesystem.find(name, detail=True, **strictly)
         else:
             found[name] = info
     return root, {

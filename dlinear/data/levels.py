@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import count, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ from dlinear.stats.arrays import Ints
 Level: TypeAlias = bool | int | float | str | None
 
 MISSING, UNSEEN = -1, -2
+_NOT_MET = -3
+_PADDING = "\0"  # fixed-width exports end in it
 
 
 def canonical(value: Any) -> Level:
@@ -24,7 +27,7 @@ def canonical(value: Any) -> Level:
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", value.strip().strip(_PADDING).strip())
     if isinstance(value, float | Decimal):
         if math.isnan(value):
             return None
@@ -41,24 +44,33 @@ def level_name(level: Level) -> str:
     return "<missing>" if level is None else str(level)
 
 
+def numbered(levels: Iterable[Level]) -> dict[Level, int]:
+    return dict(zip(levels, count()))
+
+
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `levels`, it numbers them as they come.
+    Given no `known` codes, it numbers levels as they come. Known codes are never changed, so
+    coders can share them.
     """
 
     def __init__(
-        self, column: str, levels: Iterable[Level] | None, missing_is_level: bool = False
+        self, column: str, known: dict[Level, int] | None, missing_is_level: bool = False
     ) -> None:
         self._column = column
-        self._discovers = levels is None
+        self._discovers = known is None
         self._missing_is_level = missing_is_level
-        self.levels: list[Level] = list(levels or ())
-        self._codes: dict[Any, int] = {level: code for code, level in enumerate(self.levels)}
-        if not missing_is_level:
-            self._codes.pop(None, None)
+        self._codes = {} if known is None else known
         self._last_dictionary: pa.Array | None = None
         self._last_codes = np.empty(0, dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return tuple(self._codes)
 
     def codes(self, array: pa.Array) -> Ints:
         """A code, `MISSING` or `UNSEEN` for each value."""
@@ -77,9 +89,13 @@ class Coder:
         return np.append(self._last_codes, self._look_up([None])).take(indices.to_numpy())
 
     def _look_up(self, values: list[Any]) -> Ints:
-        known = self._codes.get
-        codes = [self._code(value) if (code := known(value)) is None else code for value in values]
-        return np.array(codes, dtype=np.int64)
+        # Most values are levels as they stand, and those are found without a line of Python.
+        codes = np.fromiter(map(self._codes.get, values, repeat(_NOT_MET)), np.int64, len(values))
+        if None in self._codes and not self._missing_is_level:
+            codes[codes == self._codes[None]] = MISSING
+        others = np.flatnonzero(codes == _NOT_MET)
+        codes[others] = [self._code(values[index]) for index in others.tolist()]
+        return codes
 
     def _code(self, value: Any) -> int:
         try:
@@ -91,7 +107,6 @@ class Coder:
             ) from None
         if level is None and not self._missing_is_level:
             return MISSING
-        if level not in self._codes and self._discovers:
-            self._codes[level] = len(self.levels)
-            self.levels.append(level)
+        if self._discovers:
+            return self._codes.setdefault(level, len(self._codes))
         return self._codes.get(level, UNSEEN)

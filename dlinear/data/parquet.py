@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
+from math import ceil, inf
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from dlinear.data.storage import Path, StorageOptions, redact
 _ENOUGH_PIECES = 16
 _MIN_PIECE_CELLS = 2**19
 _MAX_PIECE_CELLS = 2**25
+_MAX_HELD_CELLS = 2**23
 # Opening a file costs about as much as decoding this many values.
 _CELLS_PER_FILE = 2**16
 
@@ -71,11 +73,13 @@ class ParquetTable(Source):
         self,
         columns: Sequence[str],
         as_codes: Collection[str] = (),
-        max_cells: int = _MAX_PIECE_CELLS,
+        held_whole: bool = False,
         width: int | None = None,
     ) -> list[Piece]:
-        """Calls with the same `width` get the same rows in each piece, whatever their columns."""
-        packs = self._pack(width or max(len(columns), 1), max_cells)
+        """held_whole: the pieces will not be streamed, so each must be small.
+        width: calls with the same one get the same rows in each piece, whatever their columns.
+        """
+        packs = self._pack(width or max(len(columns), 1), held_whole)
         filter_columns = self._filter.columns if self._filter else []
         names = dict.fromkeys([*columns, *filter_columns])
         stream = ParquetStream(
@@ -113,21 +117,25 @@ class ParquetTable(Source):
                 if footer.group_rows[group]:
                     yield Span(footer.file, (group,), footer.group_rows[group])
 
-    def _pack(self, width: int, max_cells: int) -> list[list[Span]]:
+    def _pack(self, width: int, held_whole: bool) -> list[list[Span]]:
         """Cut the row groups, in order, into runs that take about the same time to read."""
-        groups = self._groups
-        if len(groups) == 1 and groups[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
-            # Each further part would decode all the rows before it once more.
-            whole = range(groups[0].n_rows)
-            halves = whole[: len(whole) // 2], whole[len(whole) // 2 :]
-            return [[replace(groups[0], n_rows=len(half), rows=half)] for half in halves]
         costs = [
-            group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,)) for group in groups
+            group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,))
+            for group in self._groups
         ]
-        budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), max_cells)
+        most = _MAX_HELD_CELLS // 2 if held_whole else _MAX_PIECE_CELLS
+        budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
         packs: list[list[Span]] = []
         spent = budget
-        for group, cost in zip(groups, costs, strict=True):
+        for group, cost in zip(self._groups, costs, strict=True):
+            # Each part of a row group decodes all the rows before it, so parts are kept few.
+            cells = group.n_rows * width
+            n_parts = 2 if len(costs) == 1 and cells > 2 * _MIN_PIECE_CELLS else 1
+            n_parts = max(n_parts, ceil(cells / _MAX_HELD_CELLS) * held_whole)
+            if n_parts > 1:
+                packs += [[part] for part in _parts_of(group, n_parts)]
+                spent = inf
+                continue
             if spent + cost / 2 > budget:
                 packs.append([])
                 spent = 0
@@ -136,10 +144,15 @@ class ParquetTable(Source):
         return [_joined_by_file(pack) for pack in packs]
 
 
+def _parts_of(group: Span, n_parts: int) -> list[Span]:
+    edges = sorted({group.n_rows * part // n_parts for part in range(n_parts + 1)})
+    return [replace(group, n_rows=b - a, rows=range(a, b)) for a, b in pairwise(edges)]
+
+
 def _joined_by_file(groups: list[Span]) -> list[Span]:
     runs = [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
     return [
-        Span(run[0].file, tuple(group.row_groups[0] for group in run), _rows_in(run))
+        replace(run[0], row_groups=tuple(g.row_groups[0] for g in run), n_rows=_rows_in(run))
         for run in runs
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,8 @@ from dlinear.errors import DataError
 # Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
 _LOCAL_BUFFER = 2**16
 _REMOTE_BUFFERS_IN_ALL = 2**26
+_SLAB_COLUMNS = 128
+_SHORT_GROUP_ROWS = 2**15
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,30 @@ class ParquetStream:
         types = dict(zip(stored.names, stored.types, strict=True))
         conforms = all(types.get(field.name) == field.type for field in self.wanted)
         for group in span.row_groups:
-            batches = parquet.iter_batches(batch_rows, [group], names, self.use_threads)
+            batches = self._batches(parquet, group, names, batch_rows)
             for rows in _within(batches, span.rows) if span.rows else batches:
                 if not conforms:
                     rows = self._conform(rows, span.file)
                 if self.predicate is not None:
                     rows = rows.filter(self.predicate).select(self.columns)
                 yield rows
+
+    def _batches(
+        self, parquet: pq.ParquetFile, group: int, names: list[str], most: int
+    ) -> Iterator[pa.RecordBatch]:
+        # Equal batches, since a short last one would cost as much to merge as a full one.
+        n_rows = parquet.metadata.row_group(group).num_rows
+        size = ceil(n_rows / ceil(n_rows / most))
+        if len(names) <= _SLAB_COLUMNS or n_rows > _SHORT_GROUP_ROWS:
+            return parquet.iter_batches(size, [group], names, self.use_threads)
+        # A column's open reader takes more room than a short column does, so few are open at once.
+        columns: dict[str, pa.ChunkedArray] = {}
+        for start in range(0, len(names), _SLAB_COLUMNS):
+            slab = parquet.read_row_group(
+                group, names[start : start + _SLAB_COLUMNS], self.use_threads
+            )
+            columns.update(zip(slab.column_names, slab.columns, strict=True))
+        return iter(pa.table(columns).to_batches(size))
 
     def _open(self, handle: object, **options: object) -> pq.ParquetFile:
         remote_buffer = max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)

@@ -15,6 +15,7 @@ from dlinear.errors import DataError
 from dlinear.stats.block import Block
 
 _SHARE_OF_MEMORY_TO_KEEP = 0.25
+_MANY_COLUMNS = 500
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,16 @@ class Passes:
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count = source.n_reads
         self._kept = False
+        # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
+        self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
         self.count += 1
         label = f"Pass {self.count}: {purpose}"
         summary = current_journal().run(
-            label, reader, lambda: reduce_pieces(self.pieces, reader, label, self.source.in_memory)
+            label,
+            reader,
+            lambda: reduce_pieces(self.pieces, reader, label, self.source.in_memory, self._fan_in),
         )
         if summary is None:
             raise DataError(f"There are no rows in {self.source.name}. Check the path and filters.")

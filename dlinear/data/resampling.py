@@ -14,6 +14,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from dlinear.data.allocator import reusing_memory
 from dlinear.data.collections import read_parquet
 from dlinear.data.execution import gather_pieces
 from dlinear.data.frames import DaskTable, empty_like, pinned_partitions, read_frame, select
@@ -154,6 +155,7 @@ class _Counted:
         return dd.from_delayed(parts, empty_like(frame), divisions, verify_meta=False)
 
 
+@reusing_memory()
 def _copies(columns: Sequence[str], census: Census, share: Share, partition: pd.DataFrame) -> Ints:
     stratifier = Stratifier(columns)
     batches = read_frame("", BATCH_ROWS, select(partition, columns))

@@ -20,7 +20,7 @@ from dlinear.stats.draws import Plan, apportion, ranks_within, scramble, uniform
 Stratum: TypeAlias = tuple[Level, ...]
 
 MAX_STRATA = 100_000
-BATCH_ROWS = 2**17
+BATCH_ROWS = 2**15
 
 
 class Stratifier:
@@ -37,11 +37,11 @@ class Stratifier:
         codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
         combined: Ints = np.zeros(len(rows), dtype=np.int64)
         for column, coder in zip(codes, self._coders.values(), strict=True):
-            combined = pd.factorize(combined * len(coder.levels) + column)[0]
+            combined = pd.factorize(combined * len(coder) + column)[0]
         examples = np.zeros(combined.max() + 1, dtype=np.int64)
         examples[combined] = np.arange(len(rows))
-        columns = list(zip(self._coders.values(), codes, strict=True))
-        met = [tuple(coder.levels[column[row]] for coder, column in columns) for row in examples]
+        columns = list(zip((coder.levels for coder in self._coders.values()), codes, strict=True))
+        met = [tuple(levels[column[row]] for levels, column in columns) for row in examples]
         numbers = [self._numbers.setdefault(stratum, len(self._numbers)) for stratum in met]
         _check_count(list(self._coders), len(self._numbers))
 

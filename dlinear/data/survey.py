@@ -20,6 +20,7 @@ from dlinear.stats.sample import Sample
 from dlinear.stats.tally import Tally
 
 _ROUNDING = 1e-13
+_WORTH_THINNING = 1.1
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,9 @@ class Survey:
         sample = None
         if a.sample and b.sample:
             allowance = a.sample.allowance + b.sample.allowance
-            joined = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
-            sample = joined.thinned(tally)
+            sample = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
+            if len(sample.rows) > _WORTH_THINNING * allowance:
+                sample = sample.thinned(tally)
         return type(self)(
             vocabulary,
             tally,
@@ -140,7 +142,7 @@ class Surveyor:
         budget = round(sum(self.allowances))
         for batch in read(self.encoding.batch_rows):
             encoded = encoder.encode(batch)
-            survey = self._survey(encoder, encoded, piece)
+            survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
             total = total.merge(survey) if total else survey
             block = encoded.block
             if budget and len(block) and sum(block.n_levels) <= MAX_DENSE_LEVELS:
@@ -150,13 +152,13 @@ class Surveyor:
             return replace(total, sample=Sample.joined(samples).thinned(total.tally))
         return total
 
-    def _survey(self, encoder: Encoder, encoded: Encoded, piece: int) -> Survey:
+    def _survey(self, encoder: Encoder, encoded: Encoded, piece: int, like: Gram | None) -> Survey:
         block, classify = encoded.block, self.encoding.classify
         coders = zip(self.encoding.categorical, encoder.coders, strict=True)
         vocabulary = Vocabulary(
-            {name: tuple(coder.levels) for name, coder in coders},
+            {name: coder.levels for name, coder in coders},
             self.encoding.target or "",
-            tuple(encoder.class_coder.levels) if classify else (None,),
+            encoder.class_coder.levels if classify else (None,),
         )
         classes = block.target if classify else np.zeros(len(block), dtype=np.int64)
         tally = Tally.of(block, classes, len(vocabulary.classes), piece)
@@ -173,7 +175,7 @@ class Surveyor:
             gap_weight = block.weight @ encoded.gaps
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            grams = tuple(map(Gram.of, parts))
+            grams = tuple(Gram.of(part, like) for part in parts)
         gap_sum = gap_weight * block.shift
         return Survey(
             vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum

@@ -5,10 +5,11 @@ with certainty, and the optimum lies at infinity.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import LinAlgError, cholesky, eigh, solve_triangular
+from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh, solve_triangular
 
 from dlinear.solvers.objective import Objective
 from dlinear.stats.arrays import Floats
@@ -27,14 +28,14 @@ _STEEP = 1e-8
 
 @dataclass(frozen=True)
 class Curvature:
-    """Each field holds directions as columns.
-
-    inverse_root: L, with LL' the inverse Hessian on all but the flat directions.
-    flat: neither curvature nor slope is left.
-    overshot: no curvature is left, but some rows are on the wrong side.
+    """root: upper triangular, with root'root the Hessian, if that has lost no curvature.
+    kept: otherwise L, with LL' the inverse Hessian on all but the flat directions.
+    flat: directions, as columns, in which neither curvature nor slope is left.
+    overshot: those in which no curvature is left, but some rows are on the wrong side.
     """
 
-    inverse_root: Floats
+    root: Floats | None
+    kept: Floats
     flat: Floats
     overshot: Floats
 
@@ -43,13 +44,9 @@ class Curvature:
         coordinates, metric = objective.coordinates, objective.metric
         floor = coordinates.pack(np.where(coordinates.levels, _FLAT_LEVEL, _FLAT_NUMBER))
         resolution = _ROUNDING * hessian.diagonal() + floor * metric.diagonal()
-        try:
-            cholesky(hessian - np.diag(resolution), overwrite_a=True)
-        except LinAlgError:
-            pass
-        else:
+        if is_positive_definite(hessian - np.diag(resolution)):
             none = np.empty((len(hessian), 0))
-            return cls(solve_triangular(cholesky(hessian), np.eye(len(hessian))), none, none)
+            return cls(cholesky(hessian), none, none, none)
 
         # In units of its own resolution, the Hessian is flat where an eigenvalue is below one.
         scale = np.sqrt(resolution)
@@ -59,14 +56,31 @@ class Curvature:
         faded = (values < 1) & (_FADED * typical > np.maximum(values, 0.01))
         steep = np.abs(gradient @ directions) > _STEEP * np.sqrt(typical)
         flat = faded & ~steep
-        root = directions[:, ~flat] / np.sqrt(np.maximum(values[~flat], 0.01))
-        return cls(root, directions[:, flat], directions[:, faded & steep])
+        kept = directions[:, ~flat] / np.sqrt(np.maximum(values[~flat], 0.01))
+        return cls(None, kept, directions[:, flat], directions[:, faded & steep])
+
+    @cached_property
+    def inverse_root(self) -> Floats:
+        """L, with LL' the inverse Hessian on all but the flat directions."""
+        return (
+            self.kept if self.root is None else solve_triangular(self.root, np.eye(len(self.root)))
+        )
 
     def newton_step(self, gradient: Floats) -> Floats:
-        return -self.inverse_root @ (gradient @ self.inverse_root)
+        if self.root is None:
+            return -self.kept @ (gradient @ self.kept)
+        return -cho_solve((self.root, False), gradient)
 
     def fading_part(self, gradient: Floats, earlier_hessian: Floats, ratio: float) -> Floats:
         """The part of the Newton step along which curvature has just fallen by over `ratio`."""
         values, vectors = eigh(self.inverse_root.T @ earlier_hessian @ self.inverse_root)
         fading = self.inverse_root @ vectors[:, values > ratio]
         return -fading @ (gradient @ fading)
+
+
+def is_positive_definite(matrix: Floats) -> bool:
+    try:
+        cholesky(matrix, overwrite_a=True)
+    except LinAlgError:
+        return False
+    return True

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlinear.solvers.curvature import Curvature
+from dlinear.solvers.curvature import Curvature, is_positive_definite
 from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import (
@@ -59,7 +59,12 @@ def newton(
             return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
 
         fading = np.zeros_like(step)
-        if curvature and earlier is not None and effect > _SHORT_STEP:
+        if (
+            curvature
+            and effect > _SHORT_STEP
+            and earlier is not None
+            and _fades(objective, here, earlier)
+        ):
             fading = curvature.fading_part(here.gradient, earlier, _FADING)
         boost = 2 * boost if fading.any() else 1.0
         found = yield from line_search(objective, here, step + (boost - 1) * fading, True)
@@ -95,6 +100,14 @@ def _staleness(objective: Objective, here: Point, anchor: Point | None, step: Fl
     exact, sampled = here.hessian.diagonal(), anchor.hessian.diagonal()
     mismatch = np.abs(sampled - exact) / (sampled + exact + np.finfo(float).tiny)
     return 4 * float(np.sqrt(np.mean(mismatch**2))) * objective.typical_effect(step)
+
+
+def _fades(objective: Objective, here: Point, earlier: Floats) -> bool:
+    """Far cheaper than finding the directions. A penalty leaves none that fade for ever."""
+    assert here.hessian is not None
+    return not objective.penalty.alpha and not is_positive_definite(
+        _FADING * here.hessian - earlier
+    )
 
 
 def _curvature(objective: Objective, point: Point) -> Curvature | None:

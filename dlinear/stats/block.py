@@ -104,8 +104,12 @@ class Block:
     def stacked(cls, blocks: Sequence[Self]) -> Self:
         """All the rows, with the last block's shift and numbers of levels."""
         last = blocks[-1]
+        dense = np.empty((sum(map(len, blocks)), last.dense.shape[1]), order="F")
+        parts = np.split(dense, np.cumsum(list(map(len, blocks[:-1])), dtype=int))
+        for block, part in zip(blocks, parts, strict=True):
+            np.add(block.dense, np.append(0.0, block.shift - last.shift), out=part)
         return cls(
-            np.hstack([block.shifted_to(last.shift).dense.T for block in blocks]).T,
+            dense,
             last.shift,
             tuple(map(np.concatenate, zip(*(block.codes for block in blocks), strict=True))),
             last.n_levels,

@@ -5,18 +5,21 @@ scheduler, and however the rows are cut into blocks.
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dlinear.stats.arrays import Floats, Ints
 
+_Bits: TypeAlias = NDArray[np.uint64]
+
 _FEISTEL_ROUNDS = 6
 # A Feistel network on fewer bits reaches too few permutations to be uniform.
 _MIN_HALF_BITS = 3
 
 
-def scramble(values: ArrayLike, seed: int = 0) -> NDArray[np.uint64]:
+def scramble(values: ArrayLike, seed: int = 0) -> _Bits:
     """SplitMix64's output function: 64 well-mixed bits for each integer."""
     increment = np.uint64((2 * int(seed) + 1) * 0x9E3779B97F4A7C15 % 2**64)
     bits = np.atleast_1d(values).astype(np.uint64) + increment
@@ -45,6 +48,11 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
 
 def ranks_within(strata: Ints, seen: Ints) -> Ints:
     """Number the rows of each stratum in order, starting from `seen[stratum]`."""
+    if len(seen) == 2:
+        ranks = np.arange(len(strata)) + seen[0] - np.cumsum(strata)
+        second = np.flatnonzero(strata)
+        ranks[second] = np.arange(len(second)) + seen[1]
+        return ranks
     counts = np.bincount(strata, minlength=len(seen))
     # NumPy sorts small integer types by radix, in linear time.
     order = np.argsort(strata.astype(np.min_scalar_type(len(seen))), kind="stable")
@@ -74,26 +82,40 @@ class Plan:
         return copies
 
     def _permuted(self, strata: Ints, ranks: Ints) -> Ints:
-        # The network permutes a power of four. Following a cycle until it re-enters the stratum
-        # turns that into a permutation of the stratum.
-        bits = np.frexp(np.maximum(self.sizes - 1, 1))[1]
-        half_bits = np.maximum((bits + 1) // 2, _MIN_HALF_BITS).astype(np.uint64)
+        # The network permutes a grid that just holds the stratum. Following a cycle until it
+        # re-enters the stratum turns that into a permutation of the stratum.
+        bits = np.maximum(np.frexp(self.sizes)[1] // 2, _MIN_HALF_BITS).astype(np.uint64)
+        heights = np.maximum((self.sizes.astype(np.uint64) >> bits) + 1, 2**_MIN_HALF_BITS)
         keys = scramble(scramble(np.arange(len(self.sizes)), self.seed))
-        places = ranks.copy()
-        outside = np.arange(len(ranks))
+        places = _feistel(ranks, bits[strata], heights[strata], keys[strata])
+        outside = np.flatnonzero(places >= self.sizes[strata])
         while len(outside):
-            stratum = strata[outside]
-            places[outside] = _feistel(places[outside], half_bits[stratum], keys[stratum])
-            outside = outside[places[outside] >= self.sizes[stratum]]
+            own = strata[outside]
+            places[outside] = _feistel(places[outside], bits[own], heights[own], keys[own])
+            outside = outside[places[outside] >= self.sizes[own]]
         return places
 
 
-def _feistel(values: Ints, half_bits: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Ints:
-    mask = (np.uint64(1) << half_bits) - np.uint64(1)
-    left, right = values.view(np.uint64) >> half_bits, values.view(np.uint64) & mask
-    for round_ in range(_FEISTEL_ROUNDS):
-        left, right = right, left ^ (scramble(right ^ keys, round_) & mask)
-    return ((left << half_bits) | right).view(np.int64)
+def _feistel(values: Ints, bits: _Bits, heights: _Bits, keys: _Bits) -> Ints:
+    """A permutation of a grid with `2**bits` columns and `heights` rows."""
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    row, column = values.view(np.uint64) >> bits, values.view(np.uint64) & mask
+    for round_ in range(0, _FEISTEL_ROUNDS, 2):
+        column ^= _hash32(row, keys, round_) & mask
+        row += (_hash32(column, keys, round_ + 1) * heights) >> np.uint64(32)
+        # Where there is nothing to take off, the difference wraps round to a larger number.
+        np.minimum(row, row - heights, out=row)
+    return ((row << bits) | column).view(np.int64)
+
+
+def _hash32(values: _Bits, keys: _Bits, round_: int) -> _Bits:
+    """Half of `scramble`'s work, which is enough for the 32 bits that it keeps."""
+    bits = values + keys
+    bits *= np.uint64(0x9E3779B97F4A7C15 * (2 * round_ + 1) % 2**64)
+    bits ^= bits >> np.uint64(32)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits >>= np.uint64(32)
+    return bits
 
 
 def resampled_sizes(sizes: Floats, method: str, ratio: float) -> Floats:

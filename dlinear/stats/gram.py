@@ -23,9 +23,10 @@ class Gram:
     products: CrossProducts
 
     @classmethod
-    def of(cls, block: Block) -> Self:
+    def of(cls, block: Block, like: Self | None = None) -> Self:
+        """With the same shift as `like`, the two merge by a plain sum."""
         target = block.target.astype(float, copy=False)
-        target_shift = np.median(target[:256]) if len(block) else 0.0
+        target_shift = like.shift[-1] if like and like.weight else _middle(target)
         centred = target - target_shift
         weighted = block.weight * centred
         products = block.cross_products(block.weight).bordered(
@@ -62,3 +63,7 @@ class Gram:
         target = len(self.shift)
         design = np.delete(np.arange(len(matrix)), target)
         return matrix[np.ix_(design, design)], matrix[design, target], matrix[target, target]
+
+
+def _middle(values: Floats) -> float:
+    return float(np.median(values[:255])) if len(values) else 0.0

@@ -49,19 +49,23 @@ class CrossProducts:
         if not offset.any():
             return self
         half = np.outer(offset, self.dense[0] + self.dense[0, 0] * offset / 2)
+        dense = half + half.T
+        dense += self.dense
         return replace(
             self,
-            dense=self.dense + (half + half.T),
+            dense=dense,
             by_level=tuple(table + np.outer(table[:, 0], offset) for table in self.by_level),
         )
 
     def bordered(self, products: Floats, square: float) -> Self:
         """Append a dense column v, given X'Dv and v'Dv."""
         edges = self._edges()
-        side = products[: edges[0]]
+        dense = np.empty((edges[0] + 1,) * 2)
+        dense[:-1, :-1] = self.dense
+        dense[-1] = dense[:, -1] = np.append(products[: edges[0]], square)
         return replace(
             self,
-            dense=np.block([[self.dense, side[:, None]], [side, square]]),
+            dense=dense,
             by_level=tuple(
                 np.column_stack([table, products[start : start + len(table)]])
                 for table, start in zip(self.by_level, edges, strict=False)

@@ -1,0 +1,42 @@
+"""Keeping freed memory at hand while a piece is read.
+
+Dask's nanny sets MALLOC_TRIM_THRESHOLD_, under which glibc hands every array above 128 kB back to
+the kernel. A pass makes such arrays for each block, and faulting their pages in again would take
+longer than the arithmetic. The worker's own settings return as soon as no piece is being read.
+"""
+
+import ctypes
+import os
+import platform
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GLIBC_MMAP_THRESHOLD = 2**17
+_KEPT_BYTES = 2**25
+
+_lock = threading.Lock()
+_n_reading = 0
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    _count(+1)
+    try:
+        yield
+    finally:
+        _count(-1)
+
+
+def _count(change: int) -> None:
+    global _n_reading
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    mapped = os.environ.get("MALLOC_MMAP_THRESHOLD_", str(_GLIBC_MMAP_THRESHOLD))
+    if not (trim.isdigit() and mapped.isdigit() and platform.libc_ver()[0] == "glibc"):
+        return
+    with _lock:
+        _n_reading += change
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES if _n_reading else int(trim))
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES if _n_reading else int(mapped))
