@@ -20,7 +20,7 @@ from benchmarks.workloads import Workload
 
 # A contestant that has used this much time is not repeated.
 _ENOUGH_SECONDS = 15
-_TIMEOUT_SECONDS = int(os.environ.get("TT", 600))
+_TIMEOUT_SECONDS = 600
 
 
 def run_trial(workload: Workload, contestant: str, repeats: int) -> dict[str, Any]:
