@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from dlinear.data import csv
 from dlinear.data.csv import CsvSource, convert, is_csv, staged
 from dlinear.errors import DataError, OptionError
 
@@ -129,7 +128,7 @@ def test_a_path_means_just_that_file(read, tmp_path):
 
 
 def test_rows_keep_their_order_across_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv, "_GROUP_BYTES", 1)
+    monkeypatch.setattr("dlinear.data.row_groups._GROUP_BYTES", 1)
     monkeypatch.chdir(tmp_path)
     pd.DataFrame({"i": range(200_000), "pad": "x" * 100}).to_csv("a.csv", index=False)
     os.mkdir("out")

@@ -15,7 +15,7 @@ DATA = {"path": "data", "target": "label"}
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
-        ({"modle": {}, "model": None}, "no option 'modle'. Write 'model'."),
+        ({"modle": {}, "model": None}, "no option 'modle'. Did you mean 'model'?"),
         ({"output": None}, "'output' is required"),
         ({"output": "data/out"}, "would be taken for data"),
         ({"output": "data"}, "would be taken for data"),

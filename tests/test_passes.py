@@ -15,6 +15,7 @@ import dlinear as dl
 from dlinear.data import synthetic
 from dlinear.data.inputs import open_files
 from dlinear.data.parquet_stream import ParquetStream
+from tests.clusters import until
 from tests.tables import FEATURES, cut, estimates, mixed, write
 
 
@@ -117,7 +118,7 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
         )
 
 
-def test_a_fit_through_a_cluster_of_processes(tmp_path):
+def test_a_fit_through_a_cluster_of_processes(monkeypatch, tmp_path):
     from distributed import Client, LocalCluster
 
     loopback = "127.0.0.1:0"
@@ -141,6 +142,7 @@ def test_a_fit_through_a_cluster_of_processes(tmp_path):
         )
         assert set().union(*loaded.values()) == {"dlinear.data.survey"}
 
+        monkeypatch.setattr("dlinear.data.execution._MANY_PIECES", 1)
         train, test = dl.stratified_split(dl.read_parquet(tmp_path / "data"), "label")
         model = dl.LogisticRegression(features=features).fit(dl.oversample(train, "label"), "label")
         assert model.evaluate(test, "label").metrics["n_rows"] == 30_000
@@ -173,3 +175,24 @@ def test_read_parquet_cuts_up_a_huge_row_group(monkeypatch, tmp_path):
     frame = dl.read_parquet(write(tmp_path, data[:10], data[10:]))
     assert frame.map_partitions(len).compute().tolist() == [10, 495, 495]
     assert frame.compute().equals(data)
+
+
+def test_workers_that_are_paused_for_good_end_the_pass(tmp_path):
+    from distributed import Client
+
+    options = {
+        "processes": False,
+        "protocol": "tcp://",
+        "host": "127.0.0.1",
+        "n_workers": 1,
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        dask.config.set({"dlinear.timeouts.workers": 0.5}),
+        Client(memory_limit="1MB", worker_dashboard_address="127.0.0.1:0", **options) as client,
+    ):
+        until(
+            lambda: client.run(lambda dask_worker: dask_worker.status.name).popitem()[1] == "paused"
+        )
+        with pytest.raises(dl.ClusterError, match="paused for lack of memory"):
+            dl.LinearRegression(features=FEATURES).fit(write(tmp_path, mixed(50)), "y")

@@ -94,7 +94,7 @@ def digits(values, certified):
 
 def fit_nist(shared_data, name, folder):
     certified = json.loads((shared_data / "nist/certified.json").read_text())[name]
-    data = pd.read_csv(shared_data / f"nist/{name}.csv", float_precision="round_trip").astype(float)
+    data = pd.read_csv(shared_data / f"nist/{name}.csv", dtype=str).map(float)
     if "x" in data:
         x = data.pop("x")
         data = data.assign(**{f"x{k}": x**k for k in range(1, certified["degree"] + 1)})

@@ -127,10 +127,12 @@ def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
     result, *marks = client.compute([root, *map(dask.delayed(bool), watched)])
     # Waiting and fetching are one call, since a result can be lost between the two.
     fetched = link.start(client, client.gather, result)
+    pauses = link.PauseWatch(client)
     try:
         while not futures.wait([fetched], link.POLL_SECONDS).done:
             current_journal().keep_going()
             link.require_workers(client)
+            pauses.check()
             if marks:
                 bar.update(sum(mark.done() for mark in marks) * len(leaves) // len(marks) - bar.n)
         return fetched.result()

@@ -27,9 +27,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from dlinear.data.row_groups import open_writer, row_groups
 from dlinear.errors import DataError, OptionError
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ Batches = Iterator[pa.RecordBatch]
 READS = 2  # once for the types, once for the values
 
 _HEAD_ROWS = 200
-_GROUP_BYTES = 32 << 20
 _GROUPS_PER_FILE = 8
 _DUCKDB: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -363,26 +362,14 @@ def _tidy(batch: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
     return batch
 
 
-def _row_groups(batches: Batches) -> Iterator[pa.Table]:
-    group, size = [], 0
-    for batch in filter(len, batches):
-        group.append(batch)
-        size += batch.nbytes
-        if size >= _GROUP_BYTES:
-            yield pa.Table.from_batches(group)
-            group, size = [], 0
-    if group:
-        yield pa.Table.from_batches(group)
-
-
 def _write(batches: Batches, directory: str) -> int:
     rows = 0
     with ExitStack() as open_part:
-        for i, group in enumerate(_row_groups(batches)):
+        for i, group in enumerate(row_groups(batches)):
             if i % _GROUPS_PER_FILE == 0:
                 open_part.close()
                 path = os.path.join(directory, f"part-{i // _GROUPS_PER_FILE:06}.parquet")
-                writer = pq.ParquetWriter(path, group.schema, write_page_checksum=True)
+                writer = open_writer(path, group.schema)
                 open_part.enter_context(writer)
             writer.write_table(group, row_group_size=len(group))
             rows += len(group)

@@ -15,7 +15,7 @@ from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.block import RANK_BITS, Block
 from dlinear.stats.draws import ranks_within
 
-_BATCH_CELLS = 2**21
+_BATCH_CELLS = 1_500_000
 _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 
 

@@ -22,6 +22,8 @@ from dlinear.data.journal import current_journal
 from dlinear.data.progress import progress_bar
 from dlinear.data.source import Piece, Read
 
+_MANY_PIECES = 4096
+
 
 class Summary(Protocol):
     def merge(self, other: Self) -> Self: ...
@@ -69,10 +71,14 @@ def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> lis
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
-    shared = _SharedReader(reader)
+    shared: Any = _SharedReader(reader)
+    if len(pieces) > _MANY_PIECES:
+        # A reader may hold a number for each piece, and must then not travel with each task.
+        # With few tasks, a shared input would draw them all to the worker that has it.
+        shared = dask.delayed(shared, traverse=False)
     return [
-        dask.delayed(partial(_read_piece, shared, piece.read, index), name=name, traverse=False)(
-            *piece.inputs, dask_key_name=(name, index)
+        dask.delayed(partial(_read_piece, piece.read, index), name=name, traverse=False)(
+            shared, *piece.inputs, dask_key_name=(name, index)
         )
         for index, piece in enumerate(pieces)
     ]
@@ -98,7 +104,7 @@ class _SharedReader:
 _unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 
-def _read_piece(reader: Reader[T], read: Callable[..., Any], index: int, *inputs: Any) -> T:
+def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:
     with reusing_memory():
         return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
 

@@ -95,3 +95,27 @@ def identity(client: Any, n_workers: int = 0) -> dict[str, Any]:
     """Like `Client.scheduler_info`, which hides a scheduler that has gone."""
     require_connected(client)
     return ask(client, client.scheduler.identity, n_workers=n_workers)
+
+
+class PauseWatch:
+    """Dask pauses a worker that is short of memory. If nothing frees any, it never resumes."""
+
+    _CHECKS = 10
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._limit = client, timeout("workers")
+        self._checked = self._last_running = time.monotonic()
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now - self._checked < self._limit / self._CHECKS:
+            return
+        self._checked = now
+        workers = identity(self._client, n_workers=-1)["workers"].values()
+        if {worker["status"] for worker in workers} != {"paused"}:
+            self._last_running = now
+        elif now - self._last_running > self._limit:
+            raise ClusterError(
+                f"Every worker has been paused for lack of memory for {self._limit:g} s. Restart "
+                "them with more (--memory-limit) or with fewer threads (--nthreads)."
+            )

@@ -1,22 +1,20 @@
 """Writing a folder of Parquet from the workers. It appears only once every part is whole."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.data import cluster, csv
 from dlinear.data.execution import gather_pieces
+from dlinear.data.row_groups import open_writer, row_groups
 from dlinear.data.source import Piece, Read
 from dlinear.data.storage import Path, StorageOptions, is_local, staged_folder
 from dlinear.errors import DataError
-
-_ROW_GROUP_BYTES = 2**25
 
 
 def write_folder(
@@ -43,8 +41,10 @@ def write_folder(
     return sum(counts)
 
 
-def convert_csv(source: csv.CsvSource, url: Path, overwrite: bool) -> int:
-    with staged_folder(url, overwrite) as (filesystem, folder):
+def convert_csv(
+    source: csv.CsvSource, url: Path, overwrite: bool, options: StorageOptions = None
+) -> int:
+    with staged_folder(url, overwrite, options) as (filesystem, folder):
         if is_local(filesystem):
             return csv.convert(source, folder)
         with TemporaryDirectory() as scratch:
@@ -60,32 +60,16 @@ class _PartWriter:
     folder: str
 
     def __call__(self, read: Read, piece: int) -> int:
-        groups = _row_groups(self.make_batches(read))
+        groups = row_groups(self.make_batches(read))
         if (group := next(groups, None)) is None:
             return 0
         n_rows = 0
-        # Dictionaries cost time and room on measurements, which rarely repeat.
-        repeating = [field.name for field in group.schema if not pa.types.is_floating(field.type)]
         with (
             self.filesystem.open(f"{self.folder}/part-{piece:05d}.parquet", "wb") as file,
-            pq.ParquetWriter(
-                file, group.schema, use_dictionary=repeating, write_page_checksum=True
-            ) as writer,
+            open_writer(file, group.schema) as writer,
         ):
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))
                 n_rows += len(group)
                 group = next(groups, None)
         return n_rows
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    pending, n_bytes = [], 0
-    for batch in batches:
-        pending.append(batch)
-        n_bytes += batch.nbytes
-        if n_bytes >= _ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(pending)
-            pending, n_bytes = [], 0
-    if pending:
-        yield pa.Table.from_batches(pending)

@@ -49,7 +49,9 @@ class Checked(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise OptionError(_explain(error.errors()[0], cls.model_fields)) from None
+            # A misspelt key is also a missing one, but the misspelling says more.
+            first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            raise OptionError(_explain(first, cls.model_fields)) from None
 
 
 class Options(Checked):

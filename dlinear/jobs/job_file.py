@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -39,18 +38,7 @@ class CsvOptions(Checked):
     nulls: tuple[str, ...] = ()
 
 
-class _WithRequired(Checked):
-    @model_validator(mode="before")
-    @classmethod
-    def _name_misspellings(cls, values: _Table) -> _Table:
-        """Otherwise a misspelt key would be reported only as a missing one."""
-        for name in values.keys() - cls.model_fields.keys():
-            if near := get_close_matches(name, cls.model_fields, n=1):
-                raise ValueError(f"There is no option {name!r}. Write {near[0]!r}")
-        return values
-
-
-class Input(_WithRequired):
+class Input(Checked):
     path: _Paths
     filters: list[list[Any]] | None = Field(None, min_length=1)
     csv: CsvOptions | None = None
@@ -96,7 +84,7 @@ class Score(Input):
 _Section = TypeVar("_Section", bound=Input)
 
 
-class _Outline(_WithRequired):
+class _Outline(Checked):
     output: _Text
     data: _Table
     model: _Table

@@ -2,14 +2,14 @@
 
 import posixpath
 from pathlib import PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dlinear.data import cluster, csv
 from dlinear.data.files import list_files
 from dlinear.data.parquet import ParquetSource, ParquetTable
 from dlinear.data.roles import choose_features
-from dlinear.data.storage import UNFINISHED, is_local, locate, reaching, redact, staged_folder
+from dlinear.data.storage import UNFINISHED, locate, reaching, redact
+from dlinear.data.writing import convert_csv
 from dlinear.errors import OptionError
 from dlinear.jobs.folder import SCORES, STAGED
 from dlinear.jobs.job_file import Input, Job
@@ -68,13 +68,7 @@ class Tables:
         name = f"{STAGED}/{token([self._stamps(source), _settings(source.csv)])}"
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
-            with staged_folder(folder.url_of(name), True, folder.options) as (filesystem, draft):
-                if is_local(filesystem):
-                    csv.convert(source.csv_source(), draft)
-                else:
-                    with TemporaryDirectory() as scratch:
-                        csv.convert(source.csv_source(), scratch)
-                        filesystem.put(f"{scratch}/", draft, recursive=True)
+            convert_csv(source.csv_source(), folder.url_of(name), True, folder.options)
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
         table = ParquetTable(copy, shown_as=redact(source.path[0]))
         table.n_reads = csv.READS

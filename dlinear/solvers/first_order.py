@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution
 from dlinear.stats.arrays import Floats
@@ -22,8 +22,6 @@ Preconditioner: TypeAlias = Callable[[Floats], Floats]
 _Pair: TypeAlias = tuple[Floats, Floats]
 
 _HISTORY = 20
-# Where terms are dependent, updates could round the Hessian's zero eigenvalues below zero.
-_DAMPING = 1e-8
 
 
 def gradient_descent(
@@ -78,8 +76,7 @@ def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -
     """Proximal quasi-Newton from a good guess at the Hessian. It ends on a point it has seen."""
     here = yield Request(start)
     for iteration in range(1, limits.max_iter + 1):
-        damped = hessian + np.diag(_DAMPING * hessian.diagonal())
-        step = minimise_lasso(damped, here.gradient, objective.l1, here.position) - here.position
+        step = proximal_step(hessian, here.gradient, objective.l1, here.position)
         if objective.typical_effect(step) <= limits.tol:
             return Solution(here, True, iteration)
         found = yield from line_search(objective, here, step, with_hessian=False)

@@ -12,6 +12,8 @@ from dlinear.stats.arrays import Bools, Floats
 # Keeps a solve defined where active columns are dependent. The step along such a direction is
 # then long, and ends where a coefficient reaches zero.
 _JITTER = 1e-12
+# Between equally good optima, the rounding of a gradient must not make a step that never ends.
+_DAMPING = 1e-8
 _SLACK = 1e-10
 _STEPS_PER_COEFFICIENT = 20
 
@@ -41,6 +43,12 @@ def minimise_lasso(hessian: Floats, gradient: Floats, l1: Floats, start: Floats)
         slope += hessian @ (moved - x)
         x = moved
     raise ArithmeticError("The lasso's active set did not settle.")
+
+
+def proximal_step(hessian: Floats, gradient: Floats, l1: Floats, position: Floats) -> Floats:
+    """One step of an iteration, whose Hessian may be singular or only a guess."""
+    damped = hessian + np.diag(_DAMPING * hessian.diagonal())
+    return minimise_lasso(damped, gradient, l1, position) - position
 
 
 def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:

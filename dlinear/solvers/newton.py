@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.solvers.curvature import Curvature, is_positive_definite
-from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import (
     Asking,
@@ -121,7 +121,7 @@ def _curvature(objective: Objective, point: Point) -> Curvature | None:
 def _lasso_step(objective: Objective, point: Point) -> Callable[[Floats], Floats]:
     hessian, position = point.hessian, point.position
     assert hessian is not None
-    return lambda gradient: minimise_lasso(hessian, gradient, objective.l1, position) - position
+    return lambda gradient: proximal_step(hessian, gradient, objective.l1, position)
 
 
 def _corrected(
