@@ -125,3 +125,14 @@ def test_the_threshold_changes_without_a_refit_and_is_saved(tmp_path):
         loaded.threshold_ = 2
     with pytest.raises(ValueError, match="tuned in training"):
         loaded.set_params(threshold="f1").predict(C)
+
+
+def test_undersampling_does_not_miss_the_heavy_rows():
+    data = mixed(60_000, log_odds=-4)
+    data["w"] = np.where(data["label"], 50, np.random.default_rng(0).lognormal(0, 3, len(data)))
+    drawn, weighted = (
+        dl.LogisticRegression(features=NUMERIC, balance=balance).fit(data, "label", "w")
+        for balance in ("undersample", "weights")
+    )
+    means = [np.average(m.predict_proba(data)[:, 1], weights=data["w"]) for m in (drawn, weighted)]
+    assert means[0] == pytest.approx(means[1], rel=0.05)

@@ -108,3 +108,24 @@ def test_a_search_is_saved_and_plotted(tmp_path):
 def test_too_few_rows_for_the_folds():
     with pytest.raises(dl.DataError, match="cv=5 needs a row for each fold"):
         dl.LinearRegressionCV(features=["a"]).fit(mixed(4), "y")
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "target"), [(dl.LinearRegressionCV, "y"), (dl.LogisticRegressionCV, "label")]
+)
+def test_one_huge_column_does_not_lift_the_grid_above_the_others(kind, target, l1_ratio):
+    data = mixed(3000).assign(epoch=1.7e9 + 1e4 * np.arange(3000))
+    search = kind(features=["a", "b", "epoch"], standardize=False, l1_ratio=l1_ratio)
+    assert search.fit(data, target).coef_.ravel()[1] == pytest.approx(-40, rel=0.25)
+
+
+def test_candidates_that_lag_turn_to_newton(streaming, monkeypatch):
+    data, options = (
+        mixed(6000),
+        {"features": FEATURES, "alphas": [0.1, 1e-4], "balance": "undersample"},
+    )
+    expected = dl.LogisticRegressionCV(**options).fit(data, "kind").path_
+    monkeypatch.setattr("dlinear.fitting.logistic_search._QUASI_NEWTON_ROUNDS", 1)
+    path = dl.LogisticRegressionCV(**options).fit(data, "kind").path_
+    assert_allclose(path["mean_loss"], expected["mean_loss"], rtol=1e-7)

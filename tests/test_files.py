@@ -294,3 +294,25 @@ def test_read_parquet_keeps_its_partitions_and_read_arrays_its_chunks(streaming,
     assert_array_equal(X.compute(), data[["c", "a"]])
     with pytest.raises(dl.DataError, match="'g' holds text"):
         dl.read_arrays(tmp_path, "y")
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(100, 105), pd.RangeIndex(8, -2, -2, name="key")])
+def test_an_index_that_pandas_notes_as_a_range(index, tmp_path):
+    A.set_axis(index).to_parquet(tmp_path / "a.parquet", row_group_size=2)
+    model = fit(tmp_path)
+    assert model.terms_ == ["x1", "x2"]
+    assert model.predict(tmp_path).compute().index.tolist() == list(index)
+    later = dl.ParquetSource(tmp_path, filters=[("x2", "=", 1)])
+    assert dl.read_parquet(later).index.compute().tolist() == list(index[2:])
+
+
+def test_links_are_followed_or_named(tmp_path):
+    data, other = write(tmp_path / "data", A[:1]), write(tmp_path / "other", A[1:3])
+    (data / "folder").symlink_to(other)
+    (data / "file").symlink_to(write(tmp_path / "third", A[3:]) / "part-0.parquet")
+    assert fit(data).n_rows_ == 5
+    for target in (tmp_path / "nowhere", data):
+        (data / "broken").symlink_to(target)
+        with pytest.raises(dl.DataError, match=r"broken.* leads nowhere, or in a circle"):
+            fit(data)
+        (data / "broken").unlink()

@@ -98,3 +98,22 @@ def test_a_continuous_target_is_not_for_the_classifier(source, y, message):
 def test_too_many_columns():
     with pytest.raises(dl.DataError, match="the limit is 10,000"):
         dl.LinearRegression().fit(np.zeros((2, MAX_NUMERIC_COLUMNS + 1)), [0, 1])
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [pd.cut([1, 1, 9, 9], [0, 5, 10]), pd.PeriodIndex(["2020-01"] * 2 + ["2020-02"] * 2, freq="M")],
+)
+def test_bins_and_periods_are_levels(spans):
+    data = pd.DataFrame({"g": spans, "y": [1, 1, 5, 5]})
+    for each in (data, dd.from_pandas(data, npartitions=2)):
+        model = dl.LinearRegression().fit(each, "y")
+        assert model.terms_ == [f"g[{spans[-1]}]"]
+        assert_allclose(model.predict(data), data["y"])
+    assert len(dl.stratified_split(data, "y", by="g", test_size=0.5)[1].compute()) == 2
+
+
+def test_a_level_is_the_same_in_float32():
+    data = pd.DataFrame({"g": [0.1, 0.2], "y": [1, 5]})
+    model = dl.LinearRegression(categorical=["g"]).fit(data.astype("float32"), "y")
+    assert_allclose(model.predict(data), data["y"])

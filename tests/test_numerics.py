@@ -191,3 +191,28 @@ def test_a_steep_but_finite_slope_is_not_taken_for_separation(streaming):
     y = random.random(len(x)) < expit(3000 * (x - 1))
     table = dl.LogisticRegression().fit(x[:, None], y).summary().table
     assert table.loc["x0", "ci_low"] < 3000 < table.loc["x0", "ci_high"]
+
+
+def skewed_with_rare_levels(seed, n_rows=120_000):
+    random = np.random.default_rng(seed)
+    shares = np.arange(1, 61) ** -2.2
+    data = pd.DataFrame(
+        {
+            "a": random.standard_normal(n_rows),
+            "amount": random.lognormal(3, 3, n_rows),
+            "g": random.choice([f"l{n:02}" for n in range(60)], n_rows, p=shares / shares.sum()),
+        }
+    )
+    return data.assign(
+        y=random.random(n_rows) < expit(data["a"] + 0.3 * np.log(data["amount"]) - 7)
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e-9}, {"alpha": 1e-6, "l1_ratio": 1}], ids=str)
+@pytest.mark.filterwarnings("ignore:These terms separate")
+def test_a_skewed_amount_beside_rare_levels_and_rare_positives(seed, options):
+    data = skewed_with_rare_levels(seed)
+    model = dl.LogisticRegression(**options).fit(data, "y")
+    assert model.predict_proba(data)[:, 1].mean() == pytest.approx(data["y"].mean(), rel=1e-7)
+    assert model.n_passes_ <= 6

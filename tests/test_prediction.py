@@ -70,6 +70,7 @@ def test_predict_frame_takes_data_in_memory():
         frame = model.predict_frame(data, keep=["x1"])
         assert isinstance(frame, dd.DataFrame)
         assert_allclose(frame.compute(), A[["x1", "y"]][::-1])
+    assert model.predict_frame(A.set_index([A.index, A.index])).compute().index[1] == (1, 1)
     with pytest.raises(dl.DataError, match="'prediction' cannot be kept"):
         model.predict_frame(A.assign(prediction=0), keep=["prediction"])
 

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -49,3 +50,13 @@ def test_works_in_a_pipeline_and_a_grid_search():
     assert np.array_equal(
         copy.predict_proba(data[["a", "b"]]), search.predict_proba(data[["a", "b"]])
     )
+
+
+def test_scorers_are_right_whichever_class_is_positive():
+    data = mixed(400)
+    X, y = data[["a", "b"]], data["label"]
+    first, last = (
+        get_scorer("roc_auc")(dl.LogisticRegression(positive=p).fit(X, y), X, y) for p in (0, 1)
+    )
+    assert first == pytest.approx(last)
+    assert first > 0.6

@@ -83,13 +83,14 @@ def fit(
         balance_ratio=balance_ratio,
         prevalence=prevalence,
     )
+    if l1_ratio and alpha is None and cv is None and alphas is None:
+        raise OptionError("--l1-ratio does nothing without a penalty. Add --alpha, or --cv.")
     estimator = make_estimator(kind, parameters)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
-    if out is not None and out == report:
-        raise OptionError("--out and --report name the same file. Give each its own.")
     support.refuse_existing(overwrite, out, report)
     with support.connected(scheduler):
         table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        support.refuse_replacing([out, report], table, data)
         estimator.set_params(
             features=support.names(features, table.schema.types),
             categorical=support.names(categorical, table.schema.types) or (),

@@ -67,6 +67,7 @@ def evaluate(
     support.refuse_existing(overwrite, report)
     with support.connected(scheduler):
         table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        support.refuse_replacing([report], table, data, model)
         evaluation = estimator.evaluate(table, target or estimator.model_.target, sample_weight)
     if report:
         evaluation.save_report(report, overwrite=overwrite)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +70,20 @@ def refuse_existing(overwrite: bool, *outputs: str | None) -> None:
     for output in filter(None, outputs):
         if not overwrite:
             storage.refuse_existing(output)
+
+
+def refuse_replacing(outputs: Iterable[str | None], table: "ParquetTable", *inputs: str) -> None:
+    """Not even --overwrite lets a command write over what it reads, or two outputs share a file."""
+    from dlinear.data.storage import locate
+
+    def place(url: str) -> str:
+        return os.path.realpath(locate(url)[1])
+
+    taken = {*map(place, inputs), *(os.path.realpath(each.file.path) for each in table.footers)}
+    for output in filter(None, outputs):
+        if place(output) in taken:
+            raise OptionError(f"{output} is an input or another output. Choose another name.")
+        taken.add(place(output))
 
 
 @contextmanager

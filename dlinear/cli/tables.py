@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
+from dlinear.errors import OptionError
 
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 
@@ -23,6 +24,8 @@ def convert(
     """Turn a CSV file of any size into Parquet, on this machine."""
     from dlinear.data.writing import convert_csv
 
+    if file.endswith(".parquet"):
+        raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
     source = support.csv_source(file, separator, decimal, encoding, skip, nulls)
     support.tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
 

@@ -1,8 +1,10 @@
 """Targets and weights that come as arrays or series, joined to X by position."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise
 from math import isnan
 from typing import Any
 
@@ -11,7 +13,22 @@ import numpy as np
 import pandas as pd
 
 from dlinear.data.execution import gather_pieces
-from dlinear.data.frames import DaskTable, pinned_partitions, select, series_type, to_arrow
+from dlinear.data.frames import (
+    DaskTable,
+    PandasTable,
+    pinned_partitions,
+    select,
+    series_type,
+    to_arrow,
+)
+from dlinear.data.matrices import MatrixTable, unmasked
+from dlinear.data.parquet import ParquetTable
+from dlinear.data.row_order import (
+    IndexCheck,
+    misaligned,
+    require_not_permuted,
+    require_same_shuffles,
+)
 from dlinear.data.schema import value_type
 from dlinear.data.source import Batch, Piece, Read, Source
 from dlinear.errors import DataError
@@ -48,10 +65,8 @@ class AlignedTable(Source):
                 if vector.is_dask_series and vector.values.npartitions == frame.npartitions:
                     # One graph for both, so that their shared upstream runs once.
                     frame = frame.map_partitions(
-                        _with_series,
+                        partial(_with_series, vector.name, self._index_check(vector)),
                         vector.values,
-                        vector.name,
-                        vector.role,
                         align_dataframes=False,
                         enforce_metadata=False,
                         meta={**frame.dtypes, vector.name: vector.values.dtype},
@@ -59,51 +74,48 @@ class AlignedTable(Source):
                     own.append(vector.name)
                     vectors = [other for other in vectors if other is not vector]
             base = DaskTable(frame)
+        for vector in vectors:
+            _check_order(base, vector)
         pieces = base.pieces(own, as_codes)
         for vector in vectors:
             pieces = self._attach(pieces, vector)
         return pieces
+
+    def _index_check(self, vector: Vector) -> IndexCheck | None:
+        if not isinstance(self._base, DaskTable):
+            return None
+        labels_known = not vector.is_dask_series or vector.values.known_divisions
+        return IndexCheck(vector.role, self._base.frame.known_divisions, labels_known)
 
     def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
         values = vector.values
         lengths_known = all(piece.n_rows is not None for piece in pieces)
         if not dask.is_dask_collection(values):
             pieces = self._measured(pieces, len(values), vector.role)
-            edges = np.cumsum([0, *(piece.n_rows or 0 for piece in pieces)])
-            rows = values.iloc if isinstance(values, pd.Series) else values
-            parts = [rows[edges[i] : edges[i + 1]] for i in range(len(pieces))]
+            parts = (_joined([slice(*edges)], values) for edges in pairwise(_edges(pieces)))
             chunks = [dask.delayed(part, traverse=False) for part in parts]
         elif not lengths_known and values.npartitions == len(pieces):
             chunks = _chunks_of(vector)
         else:
-            values = self._with_known_chunks(vector)
-            pieces = self._measured(pieces, len(values), vector.role)
-            lengths = tuple(piece.n_rows for piece in pieces)
-            chunks = values.rechunk((lengths,)).to_delayed(optimize_graph=False)
+            chunks = _chunks_of(vector)
+            starts = [0, *accumulate(self._lengths(vector, chunks))]
+            pieces = self._measured(pieces, starts[-1], vector.role)
+            chunks = [_rows_between(chunks, starts, *edges) for edges in pairwise(_edges(pieces))]
+        check = self._index_check(vector)
         return [
             replace(
                 piece,
-                read=partial(_read_with_vector, piece.read, vector.name, vector.role),
+                read=partial(_read_with_vector, piece.read, vector.name, vector.role, check),
                 inputs=(chunk, *piece.inputs),
             )
             for piece, chunk in zip(pieces, chunks, strict=True)
         ]
 
-    def _with_known_chunks(self, vector: Vector) -> Any:
-        import dask.array as da
-
+    def _lengths(self, vector: Vector, chunks: list[Any]) -> Sequence[int]:
         if not vector.is_dask_series and not isnan(vector.values.shape[0]):
-            return vector.values
+            return vector.values.chunks[0]
         self.n_reads += 1
-        chunks = _chunks_of(vector)
-        lengths = dask.compute(*map(dask.delayed(len), chunks))
-        dtype = vector.values.dtype if isinstance(vector.values.dtype, np.dtype) else object
-        return da.concatenate(
-            [
-                da.from_delayed(dask.delayed(np.asarray)(chunk, dtype), (length,), dtype)
-                for chunk, length in zip(chunks, lengths, strict=True)
-            ]
-        )
+        return dask.compute(*map(dask.delayed(len), chunks))
 
     def _measured(self, pieces: list[Piece], n_values: int, role: str) -> list[Piece]:
         if any(piece.n_rows is None for piece in pieces):
@@ -136,19 +148,47 @@ def _count_rows(read: Read, index: int) -> int:
     return sum(len(batch.rows) for batch in read(2**14))
 
 
-def _misaligned(role: str) -> DataError:
-    return DataError(
-        f"The partitions of X and {role} do not hold the same rows. Keep {role} in the same "
-        "DataFrame as X, and pass its column name."
-    )
+def _check_order(base: Source, vector: Vector) -> None:
+    values, role = vector.values, vector.role
+    if isinstance(base, DaskTable | MatrixTable):
+        require_same_shuffles(
+            base.frame if isinstance(base, DaskTable) else base.matrix, values, role
+        )
+    else:
+        require_same_shuffles(None, values, role)
+    if not isinstance(values, pd.Series):
+        return
+    if isinstance(base, PandasTable):
+        require_not_permuted(base.frame.index, values.index, role)
+    if isinstance(base, ParquetTable) and values.name in base.schema.types:
+        paths = [footer.file.path for footer in base.footers]
+        if paths != sorted(paths):
+            raise misaligned(
+                role, "may be in different orders, as pandas sorts these files otherwise"
+            )
 
 
-def _with_series(frame: pd.DataFrame, series: pd.Series, name: str, role: str) -> pd.DataFrame:
-    if len(frame) != len(series):
-        raise _misaligned(role)
-    # An unrelated index says nothing, but the same labels in another order mean a shuffle.
-    if not frame.index.equals(series.index) and frame.index.isin(series.index).all():
-        raise _misaligned(role)
+def _edges(pieces: Sequence[Piece]) -> list[int]:
+    return [0, *accumulate(piece.n_rows or 0 for piece in pieces)]
+
+
+def _rows_between(chunks: Sequence[Any], starts: Sequence[int], start: int, stop: int) -> Any:
+    first = min(bisect_right(starts, start), len(chunks)) - 1
+    needed = range(first, max(bisect_left(starts, stop), first + 1))
+    cuts = [slice(max(start - starts[index], 0), stop - starts[index]) for index in needed]
+    return dask.delayed(partial(_joined, cuts))(*chunks[needed.start : needed.stop])
+
+
+def _joined(cuts: Sequence[slice], *chunks: Any) -> Any:
+    is_series = isinstance(chunks[0], pd.Series)
+    parts = [(c.iloc if is_series else c)[cut] for c, cut in zip(chunks, cuts, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts) if is_series else np.concatenate(list(map(unmasked, parts)))
+
+
+def _with_series(name: str, check: Any, frame: pd.DataFrame, series: pd.Series) -> pd.DataFrame:
+    check(frame.index, series.index)
     frame = frame.copy(deep=False)
     frame[name] = series.array
     return frame
@@ -158,17 +198,20 @@ def _read_with_vector(
     read: Callable[..., Iterator[Batch]],
     name: str,
     role: str,
+    check: IndexCheck | None,
     batch_rows: int,
     values: Any,
     *inputs: Any,
 ) -> Iterator[Batch]:
-    array, start = to_arrow(values, name), 0
+    if check and isinstance(values, pd.Series):
+        check(inputs[-1].index, values.index)
+    array, start = to_arrow(unmasked(values), name), 0
     array = array.combine_chunks() if hasattr(array, "chunks") else array
     for rows, origin in read(batch_rows, *inputs):
         part = array.slice(start, len(rows))
         if len(part) < len(rows):
-            raise _misaligned(role)
+            raise misaligned(role)
         yield Batch(rows.append_column(name, part), origin)
         start += len(rows)
     if start < len(array):
-        raise _misaligned(role)
+        raise misaligned(role)

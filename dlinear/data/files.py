@@ -3,9 +3,10 @@
 Dask and pyarrow each skip real data files and read unfinished ones, so dlinear lists its own.
 """
 
+import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 from typing import Any
@@ -16,6 +17,7 @@ from fsspec import AbstractFileSystem
 from dlinear.data.storage import UNFINISHED, is_local, locate, redact
 from dlinear.errors import DataError
 
+_MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
 # These folders also hold files of rows that have since been deleted or replaced.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
@@ -82,19 +84,26 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
     else:
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
         matches = filesystem.glob(path, detail=True)
-    found: dict[str, Any] = {}
+    found = dict(_files_in(filesystem, root, matches))
+    return root, {name: info for name, info in found.items() if info["size"] != 0}
+
+
+def _files_in(
+    filesystem: AbstractFileSystem, root: str, entries: Mapping[str, Any], n_links: int = 0
+) -> Iterator[tuple[str, Any]]:
     # Object stores list everything in one request, and take no such option.
     strictly = {"on_error": _raise_unless_absent} if is_local(filesystem) else {}
-    for name, info in matches.items():
-        if info["type"] == "directory":
-            found |= filesystem.find(name, detail=True, **strictly)
+    for name, info in entries.items():
+        if info["type"] != "directory" and not _is_data(root, name.removeprefix(root).split("/")):
+            continue
+        is_link = bool(info.get("islink"))
+        if is_link and (n_links > _MAX_NESTED_LINKS or not os.path.exists(name)):
+            raise DataError(f"The link {name} leads nowhere, or in a circle. Mend or remove it.")
+        if info["type"] == "directory" or (is_link and filesystem.isdir(name)):
+            inside = filesystem.find(name, detail=True, **strictly)
+            yield from _files_in(filesystem, root, inside, n_links + is_link)
         else:
-            found[name] = info
-    return root, {
-        name: info
-        for name, info in found.items()
-        if _is_data(root, name.removeprefix(root).split("/")) and info["size"] != 0
-    }
+            yield name, filesystem.info(name) if is_link else info
 
 
 def _raise_unless_absent(error: OSError) -> None:

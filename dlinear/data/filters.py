@@ -29,7 +29,8 @@ class Filter:
             raise
         except _ARROW_ERRORS as error:
             raise DataError(
-                f"The filters cannot be applied: {str(error).splitlines()[0]}. "
+                f"The filters cannot be applied: {filters!s:.200} gives "
+                f"{str(error).splitlines()[0]!r}. "
                 "Write them as [(column, operator, value), ...], with values of the column's type."
             ) from None
         self._operators = set() if isinstance(filters, pc.Expression) else _operators(filters)
@@ -42,7 +43,11 @@ class Filter:
             if field.name not in stored:
                 value, column = key_value(footer.file, field), pc.field(field.name)
                 known &= (column == value) if value.is_valid else column.is_null()
-            elif stored[field.name] != field.type or self._may_match_nan(field):
+            elif (
+                field.name in footer.layout.index
+                or stored[field.name] != field.type
+                or self._may_match_nan(field)
+            ):
                 return range(len(footer.group_rows))
         with opened(filesystem, footer.file) as handle:
             fragment = ds.ParquetFileFormat().make_fragment(handle, partition_expression=known)

@@ -26,11 +26,13 @@ class Layout:
     """What files with the same columns have in common.
 
     index: the columns in which pandas stored an index.
+    numbering: the name and values of an index that pandas noted as a range instead.
     """
 
     fields: tuple[tuple[str, pa.DataType], ...]
     dictionaries: frozenset[str]
     index: tuple[str, ...]
+    numbering: tuple[str, range] | None
 
 
 @dataclass(frozen=True)
@@ -78,21 +80,34 @@ def read_footers(listing: Listing) -> list[Footer]:
 
 
 def _read_footer(
-    filesystem: AbstractFileSystem, layouts: dict[bytes, Layout], file: File
+    filesystem: AbstractFileSystem, layouts: dict[object, Layout], file: File
 ) -> Footer:
     with opened(filesystem, file) as handle:
         parquet = pq.ParquetFile(handle)
         metadata, schema = parquet.metadata, parquet.schema_arrow
     # Thousands of files usually share one layout, which is then worked out and held once.
-    signature = schema.serialize().to_pybytes()
+    numbering = _numbering(schema, metadata.num_rows)
+    signature = schema.serialize().to_pybytes(), numbering
     if signature not in layouts:
-        layouts[signature] = _layout_of(schema)
+        layouts[signature] = _layout_of(schema, numbering)
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     rows = tuple(group.num_rows for group in groups)
     return Footer(file, layouts[signature], rows, _count_nulls(groups))
 
 
-def _layout_of(schema: pa.Schema) -> Layout:
+def _numbering(schema: pa.Schema, n_rows: int) -> tuple[str, range] | None:
+    """None for the plain count of rows, and for a note that no longer fits the file."""
+    for note in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(note, dict) and note.get("kind") == "range":
+            name = str(note.get("name") or "__index_level_0__")
+            values = range(note["start"], note["stop"], note["step"])
+            is_plain = note.get("name") is None and values == range(n_rows)
+            if len(values) == n_rows and not is_plain and name not in schema.names:
+                return name, values
+    return None
+
+
+def _layout_of(schema: pa.Schema, numbering: tuple[str, range] | None) -> Layout:
     pandas = schema.pandas_metadata or {}
     # Parquet keeps the dictionary type of text only; pandas' own notes tell of the rest.
     dictionaries = {field.name for field in schema if pa.types.is_dictionary(field.type)} | {
@@ -103,7 +118,9 @@ def _layout_of(schema: pa.Schema) -> Layout:
     stored = [*pandas.get("index_columns", ()), "__index_level_0__", "__null_dask_index__"]
     index = tuple(name for name in schema.names if name in stored)
     fields = tuple(zip(schema.names, schema.types, strict=True))
-    return Layout(fields, frozenset(dictionaries), index)
+    if numbering:
+        index, fields = (numbering[0],), (*fields, (numbering[0], pa.int64()))
+    return Layout(fields, frozenset(dictionaries), index, numbering)
 
 
 def _count_nulls(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, int | None]:

@@ -78,6 +78,7 @@ def read_frame(origin: str, batch_rows: int, frame: pd.DataFrame) -> Iterator[Ba
 
 def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     """A Series or a one-dimensional array, without a copy where Arrow can share it."""
+    values = _spans_as_text(values)
     plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
     try:
         # Left as it is, NaN is found by the one check that every block gets anyway.
@@ -87,6 +88,18 @@ def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             f"Column {name!r} is not plain numbers or plain text ({error.args[0]}). "
             "Convert it to one of them with astype(), or leave it out."
         ) from None
+
+
+def _spans_as_text(values: Any) -> Any:
+    """The bins of `pd.cut`, and periods such as months, are levels under their printed names."""
+    spans = (pd.IntervalDtype, pd.PeriodDtype)
+    if isinstance(values.dtype, spans):
+        values = values.astype("category")
+    if isinstance(values.dtype, pd.CategoricalDtype) and isinstance(
+        values.cat.categories.dtype, spans
+    ):
+        return values.cat.rename_categories(values.cat.categories.astype(str))
+    return values
 
 
 def frame_schema(frame: pd.DataFrame) -> Schema:

@@ -8,12 +8,13 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.data import csv
 from dlinear.data.aligned import AlignedTable, Vector
 from dlinear.data.frames import DaskTable, PandasTable
-from dlinear.data.matrices import MatrixTable
+from dlinear.data.matrices import MatrixTable, unmasked
 from dlinear.data.parquet import ParquetSource, ParquetTable
 from dlinear.data.source import Source
 from dlinear.data.storage import redact
@@ -39,7 +40,15 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         return PandasTable(data)
     if dask.is_dask_collection(data):
         return DaskTable(data) if hasattr(data, "columns") else MatrixTable(data, array_columns)
-    return MatrixTable(check_array(data, ensure_all_finite=False, input_name="X"), array_columns)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        # Arrow and Polars tables have names, which an array of their values would lose.
+        return PandasTable(pa.table(data).to_pandas())
+    try:
+        matrix = check_array(unmasked(data), ensure_all_finite=False, input_name="X")
+    except ValueError as error:
+        advice = " Use a DataFrame for text." if "string" in str(error) else ""
+        raise DataError(f"{str(error).rstrip('.')}.{advice}") from None
+    return MatrixTable(matrix, array_columns)
 
 
 def open_files(data: Any) -> ParquetTable:
@@ -79,8 +88,8 @@ def open_inputs(
     names: dict[str, str] = {}
     vectors = []
     for role, values in {"y": y, "sample_weight": sample_weight}.items():
-        if isinstance(values, str):
-            names[role] = values
+        if isinstance(values, str) or (role == "y" and isinstance(values, int)):
+            names[role] = str(values)
         elif values is not None:
             values = _one_dimensional(values, role, source.in_memory)
             names[role] = _name(values, role, source.schema.types, features, names.values())
@@ -98,7 +107,7 @@ def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
         return values.compute() if in_memory else values
     if isinstance(values, pd.Series):
         return values
-    values = np.asarray(values)
+    values = np.asarray(unmasked(values))
     if values.dtype.kind == "c":
         raise DataError(f"Complex data not supported: give {role} as real numbers.")
     return column_or_1d(values, warn=True)

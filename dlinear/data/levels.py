@@ -81,7 +81,7 @@ class Coder:
         dictionary, indices = array.dictionary, array.indices
         # The batches of a row group repeat its dictionary.
         if self._last_dictionary is None or not dictionary.equals(self._last_dictionary):
-            self._last_codes = self._look_up(dictionary.to_pylist())
+            self._last_codes = self._look_up(_as_written(dictionary).to_pylist())
             self._last_dictionary = dictionary
         if not indices.null_count:
             return self._last_codes.take(indices.to_numpy())
@@ -110,3 +110,8 @@ class Coder:
         if self._discovers:
             return self._codes.setdefault(level, len(self._codes))
         return self._codes.get(level, UNSEEN)
+
+
+def _as_written(values: pa.Array) -> pa.Array:
+    """A float32 0.1 is the level 0.1, and not 0.10000000149."""
+    return values.cast(pa.string()).cast(pa.float64()) if values.type == pa.float32() else values

@@ -52,8 +52,17 @@ class MatrixTable(Source):
         ]
 
 
+def unmasked(values: Any) -> Any:
+    """What a masked array hides is missing. Anything else is returned as it is."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return np.where(
+        values.mask, np.array(np.nan if values.dtype.kind in "fiub" else None), values.data
+    )
+
+
 def _read_matrix(positions: dict[str, int], batch_rows: int, matrix: np.ndarray) -> Iterator[Batch]:
-    matrix = np.asarray(matrix)
+    matrix = np.asarray(unmasked(matrix))
     for start in range(0, len(matrix), batch_rows):
         columns = _by_column(matrix[start : start + batch_rows])
         arrays = [pa.array(columns[index]) for index in positions.values()]

@@ -22,7 +22,7 @@ from dlinear.data.storage import Path, StorageOptions, redact
 _ENOUGH_PIECES = 16
 _MIN_PIECE_CELLS = 2**19
 _MAX_PIECE_CELLS = 2**25
-_MAX_HELD_CELLS = 2**23
+_MAX_HELD_CELLS = 5_000_000
 # Opening a file costs about as much as decoding this many values.
 _CELLS_PER_FILE = 2**16
 
@@ -115,7 +115,8 @@ class ParquetTable(Source):
                 groups = self._filter.row_groups(self.filesystem, footer)
             for group in groups:
                 if footer.group_rows[group]:
-                    yield Span(footer.file, (group,), footer.group_rows[group])
+                    n_rows, numbering = footer.group_rows[group], footer.layout.numbering
+                    yield Span(footer.file, (group,), n_rows, numbering=numbering)
 
     def _pack(self, width: int, held_whole: bool) -> list[list[Span]]:
         """Cut the row groups, in order, into runs that take about the same time to read."""
@@ -123,7 +124,7 @@ class ParquetTable(Source):
             group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,))
             for group in self._groups
         ]
-        most = _MAX_HELD_CELLS // 2 if held_whole else _MAX_PIECE_CELLS
+        most = _MAX_HELD_CELLS * 2 // 3 if held_whole else _MAX_PIECE_CELLS
         budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
         packs: list[list[Span]] = []
         spent = budget

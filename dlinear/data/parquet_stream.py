@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -31,6 +32,7 @@ class Span:
     row_groups: tuple[int, ...]
     n_rows: int
     rows: range | None = None
+    numbering: tuple[str, range] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class ParquetStream:
         conforms = all(types.get(field.name) == field.type for field in self.wanted)
         for group in span.row_groups:
             batches = self._batches(parquet, group, names, batch_rows)
+            if span.numbering and span.numbering[0] in self.wanted.names:
+                name, values = span.numbering
+                before = sum(parquet.metadata.row_group(each).num_rows for each in range(group))
+                batches = _numbered(batches, name, values[before:])
             for rows in _within(batches, span.rows) if span.rows else batches:
                 if not conforms:
                     rows = self._conform(rows, span.file)
@@ -153,6 +159,14 @@ def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: frozenset[s
             for encoding in metadata.row_group(group).column(index).encodings
         )
     }
+
+
+def _numbered(
+    batches: Iterator[pa.RecordBatch], name: str, values: range
+) -> Iterator[pa.RecordBatch]:
+    for rows in batches:
+        own, values = values[: len(rows)], values[len(rows) :]
+        yield rows.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
 
 
 def _within(batches: Iterator[pa.RecordBatch], rows: range) -> Iterator[pa.RecordBatch]:

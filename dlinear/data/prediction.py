@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -49,7 +50,11 @@ def _as_frame(source: Source, columns: Sequence[str]) -> dd.DataFrame:
     if isinstance(source, DaskTable):
         return select(source.frame, columns)
     if isinstance(source, PandasTable):
-        return dd.from_pandas(select(source.frame, columns), npartitions=1, sort=False)
+        frame = select(source.frame, columns)
+        # Dask has no MultiIndex.
+        flat = frame.set_axis(frame.index.to_flat_index())
+        with dask.config.set({"dataframe.convert-string": False}):
+            return dd.from_pandas(flat, npartitions=1, sort=False)
     assert isinstance(source, MatrixTable)
     return dd.from_array(source.matrix, columns=list(source.schema.types))[columns]
 

@@ -7,6 +7,7 @@ own rows, from their ranks in their strata, with no shuffle.
 from collections.abc import Sequence
 from functools import partial
 from math import ceil
+from numbers import Integral
 from typing import Any
 
 import dask
@@ -54,6 +55,7 @@ def stratified_split(
     or partitioning of the rows, and the shares hold only on average.
     """
     check_test_size(test_size)
+    _check_seed(random_state)
     if key is not None and by is not None:
         raise OptionError("A split by `key` ignores strata, so `by` cannot be honoured. Give one.")
     counted = _Counted(frame, target, by)
@@ -107,6 +109,7 @@ def oversample(
 
 
 def _resample(method: str, frame: Any, target: str, ratio: float, by: Columns, seed: int) -> Any:
+    _check_seed(seed)
     if not 0 < ratio <= 1:
         raise OptionError(f"ratio is minority over majority: above 0 and at most 1, not {ratio}.")
     counted = _Counted(frame, target, by)
@@ -179,6 +182,11 @@ def _repeat(partition: pd.DataFrame, copies: Ints, index: int, n_slices: int) ->
     total = int(copies.sum())
     places = np.arange(total * index // n_slices, total * (index + 1) // n_slices)
     return partition.take(np.searchsorted(np.cumsum(copies), places, side="right"))
+
+
+def _check_seed(seed: int) -> None:
+    if not isinstance(seed, Integral):
+        raise OptionError(f"random_state must be an integer, not {seed!r}.")
 
 
 def _names(columns: Columns) -> list[str]:

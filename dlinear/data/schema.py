@@ -28,6 +28,8 @@ def kind_of(dtype: pa.DataType) -> Kind:
     dtype = value_type(dtype)
     if types.is_null(dtype):
         return Kind.EMPTY
+    if isinstance(dtype, pa.BaseExtensionType):
+        return Kind.NESTED
     if types.is_temporal(dtype):
         return Kind.TIME
     if types.is_nested(dtype):

@@ -81,6 +81,9 @@ class Scorer:
     def to_numpy(self, output: Output, predictor: Floats) -> np.ndarray:
         if output == "probabilities":
             return self.probabilities(predictor)
+        if output == "decision" and self.is_binary and self.positive == 0:
+            # scikit-learn's scorers take this to favour the second class, whichever is positive.
+            return -predictor[:, 0]
         if output == "decision" or self.classes is None:
             return predictor[:, 0] if predictor.shape[1] == 1 else predictor
         labels = self.classes[self.class_codes(predictor)]

@@ -16,7 +16,7 @@ from dlinear.stats.draws import assign_folds
 from dlinear.stats.gram import Gram
 from dlinear.stats.products import MAX_DENSE_LEVELS
 from dlinear.stats.relabelling import ABSENT, Relabelling
-from dlinear.stats.sample import Sample
+from dlinear.stats.sample import Sample, emphasis_of
 from dlinear.stats.tally import Tally
 
 _ROUNDING = 1e-13
@@ -146,7 +146,10 @@ class Surveyor:
             total = total.merge(survey) if total else survey
             block = encoded.block
             if budget and len(block) and sum(block.n_levels) <= MAX_DENSE_LEVELS:
-                whole = Sample.of(block, self.allowances[piece], budget, self.seed + 1)
+                assert survey.extremes is not None
+                with np.errstate(over="ignore", invalid="ignore"):
+                    emphasis = emphasis_of(block, survey.gram, survey.extremes)
+                whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
             return replace(total, sample=Sample.joined(samples).thinned(total.tally))

@@ -134,6 +134,16 @@ class Estimator(BaseEstimator):
         fitted, options = self._fitted, self.checked_options()
         return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
+    def _score(self, metric: str, X: Any, y: Any, sample_weight: Any) -> float:
+        metrics = self.evaluate(X, y, sample_weight).metrics
+        if n_skipped := metrics["n_skipped"]:
+            warnings.warn(
+                f"The score is of {metrics['n_rows']:,} rows. {n_skipped:,} others have a missing "
+                "value or a level not met in training.",
+                stacklevel=3,
+            )
+        return metrics[metric]
+
     def _predict(self, X: Any, output: Output) -> Any:
         from dlinear.data.prediction import predict
 

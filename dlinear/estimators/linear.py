@@ -24,7 +24,7 @@ class _Linear(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R-squared."""
-        return self.evaluate(X, y, sample_weight).metrics["r2"]
+        return self._score("r2", X, y, sample_weight)
 
 
 class LinearRegression(_Linear):

@@ -45,12 +45,12 @@ class _Logistic(ClassifierMixin, Estimator):
         return self._predict(X, "probabilities")
 
     def decision_function(self, X: Any) -> Any:
-        """The log odds of the positive class; with more than two, a predictor for each."""
+        """The log odds of `classes_[1]`; with more than two, a predictor for each."""
         return self._predict(X, "decision")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For rare classes, `evaluate` says far more."""
-        return self.evaluate(X, y, sample_weight).metrics["accuracy"]
+        return self._score("accuracy", X, y, sample_weight)
 
     def _model(self) -> Model:
         return super()._model().model_copy(update={"classes": self._classes(self.threshold)})

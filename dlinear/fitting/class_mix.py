@@ -131,7 +131,8 @@ def _positive(design: Design, options: LogisticOptions) -> int | None:
         return 1
     # The command line can only give text.
     for position, label in enumerate(labels):
-        if label == wanted or str(label).casefold() == str(wanted).casefold():
+        spellings = (str(label).casefold(), f"{label}.0" if isinstance(label, int) else None)
+        if label == wanted or str(wanted).casefold() in spellings:
             return position
     raise OptionError(
         f"positive={options.positive!r} is not a class of {design.target!r}. Choose one of "

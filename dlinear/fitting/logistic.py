@@ -74,7 +74,7 @@ def fit_logistic(
     design: Design, options: LogisticOptions, start: Floats | None = None
 ) -> Estimates:
     mix = ClassMix(design, options)
-    cov_type = _cov_type(design, mix, options)
+    cov_type = _cov_type(mix, options)
     likelihood = Likelihood(design, mix, options)
     objective, solution = likelihood.objective, likelihood.maximise(start)
     point = solution.point
@@ -111,10 +111,9 @@ def fit_logistic(
     )
 
 
-def _cov_type(design: Design, mix: ClassMix, options: LogisticOptions) -> str:
+def _cov_type(mix: ClassMix, options: LogisticOptions) -> str:
     """Classical errors hold only while each row counts as often as it was observed, or never."""
-    unweighted = design.encoding.weight is None
-    classical = mix.balance is None or (mix.balance.only_drops_rows and unweighted)
+    classical = mix.balance is None or mix.balance.only_drops_rows
     if options.cov_type == "classical" and not classical:
         raise OptionError(
             "Classical standard errors do not hold here: with sample weights or rare levels, "

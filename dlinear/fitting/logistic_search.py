@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from dlinear.fitting.search import alpha_grid, training_grams, verdict
 from dlinear.results.model import Search
 from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
-from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution, drive
+from dlinear.solvers.objective import Asking, Limits, Objective, Point, Request, Solution, drive
 from dlinear.stats.arrays import Floats
 from dlinear.stats.gram import Gram
 from dlinear.stats.validation import Folds, FoldSums
 
 _GRID_SIZE = 20
 _NO_FOLD = -1
+# Where the sample's Hessian has not served by then, a candidate is worth a Hessian of its own.
+_QUASI_NEWTON_ROUNDS = 6
 # A loss is flat near its optimum, so it needs fewer digits of the coefficients than `tol` gives.
 _TOLERANCE_FACTOR = 100
 # Each candidate keeps a Hessian of its own.
@@ -37,8 +40,16 @@ class _Candidate:
     held_out: int
     solver: Asking[Solution]
     request: Request
+    best: Point | None = None
     solution: Solution | None = None
     held_loss: float = np.nan
+
+    def turn_to_newton(self, limits: Limits) -> None:
+        assert self.best
+        # Newton's error is the square of its last step, and the held-out loss is from before that.
+        exact = limits._replace(tol=limits.tol**2)
+        self.solver = newton(self.objective, self.best.position, exact)
+        self.request = next(self.solver)
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ def search_logistic(design: Design, options: LogisticOptions) -> LogisticSearch:
             f"alphas on {options.cv} folds at once. Give fewer alphas, folds or features."
         )
 
-    limits = Limits(options.tol * _TOLERANCE_FACTOR, options.max_iter or 5 * NEWTON_ITERATIONS)
+    limits = Limits(options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS)
     grid, start = [], null_model
     for alpha in alphas:
         start, hessian = _guess(design, mix, _with_alpha(whole, alpha), start)
@@ -89,7 +100,11 @@ def search_logistic(design: Design, options: LogisticOptions) -> LogisticSearch:
         )
     candidates = [candidate for row in grid for candidate in row]
     folds = Folds(len(design.survey.grams), options.random_state)
-    while waiting := [candidate for candidate in candidates if candidate.solution is None]:
+    for n_rounds in count():
+        if not (waiting := [candidate for candidate in candidates if candidate.solution is None]):
+            break
+        for candidate in waiting if n_rounds == _QUASI_NEWTON_ROUNDS else ():
+            candidate.turn_to_newton(limits)
         _advance(design, mix, folds, waiting)
 
     solutions = [candidate.solution for candidate in candidates if candidate.solution]
@@ -149,6 +164,7 @@ def _advance(design: Design, mix: ClassMix, folds: Folds, waiting: Sequence[_Can
         family=mix.family,
         coefficients=np.stack(coefficients, axis=1),
         held_out=np.array([each.held_out for each in waiting]),
+        with_hessian=[index for index, each in enumerate(waiting) if each.request.with_hessian],
         folds=folds,
         balance=mix.balance,
         balance_offset=mix.balance_offset,
@@ -159,6 +175,8 @@ def _advance(design: Design, mix: ClassMix, folds: Folds, waiting: Sequence[_Can
         if candidate.held_out != _NO_FOLD:
             candidate.held_loss = sums.held_loss[index] / sums.held_weight[index]
         point = candidate.objective.point(candidate.request.position, sums.training(index))
+        if candidate.best is None or point.value < candidate.best.value:
+            candidate.best = point
         try:
             candidate.request = candidate.solver.send(point)
         except StopIteration as finished:

@@ -35,13 +35,20 @@ def alpha_grid(
     penalised = coordinates.used & (scale > 0)
     if not penalised.any():
         return [1.0]
+    stiffness = curvatures[penalised] / scale[penalised] ** 2
+    # The grid must reach low enough to free the softest column, but not for every rare level.
+    is_level = coordinates.levels[penalised]
+    softest = stiffness[~is_level].min(initial=np.inf)
+    softest = min(softest, np.median(stiffness[is_level])) if is_level.any() else softest
     if options.l1_ratio:
+        pulls = np.abs(null_gradient()[penalised]).max(axis=1) / scale[penalised]
+        if not pulls.any():
+            return [1.0]
         # At the top, every coefficient has just reached zero.
-        pull = (np.abs(null_gradient()[penalised]) / scale[penalised, None]).max() or 1.0
-        top, bottom = pull / options.l1_ratio, pull * _LASSO_RANGE
+        top = pulls.max() / options.l1_ratio
+        bottom = _LASSO_RANGE * (pulls * np.sqrt(softest / stiffness)).max()
     else:
-        stiffness = curvatures[penalised] / scale[penalised] ** 2
-        top, bottom = _RIDGE_RANGE[0] * stiffness.max(), _RIDGE_RANGE[1] * np.median(stiffness)
+        top, bottom = _RIDGE_RANGE[0] * stiffness.max(), _RIDGE_RANGE[1] * softest
     return np.geomspace(top, bottom, options.alphas or default_size).tolist()
 
 

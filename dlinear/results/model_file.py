@@ -31,7 +31,7 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
     name = redact(url)
     try:
         content = json.loads(filesystem.cat_file(path))
-    except ValueError:
+    except (IsADirectoryError, ValueError):
         content = None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")

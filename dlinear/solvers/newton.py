@@ -27,8 +27,10 @@ from dlinear.stats.arrays import Floats
 # In the tail of the logistic loss, one Newton step divides the curvature by e.
 _FADING = 2.5
 _SHORT_STEP = 0.5
+_LEVEL_STEP = 3.0
 # The share of the sample's correction that is itself taken to be wrong.
 _SAMPLING_ERROR = 0.2
+_CONTRACTION, _NOISE = 0.25, 1e-12
 # A sample may miss the few rows that carry a column reaching this many standard deviations.
 _SPIKY = 30
 # Standard errors come from a Hessian that is one short step old. They may have three digits
@@ -46,8 +48,11 @@ def newton(
     for iteration in range(1, limits.max_iter + 1):
         if objective.is_perfect(here):
             return Solution(here, False, iteration)
-        solve = curvature.newton_step if curvature else _lasso_step(objective, here)
+        solve = _solver(objective, here, curvature)
         step = solve(here.gradient)
+        if damped := _with_wild_levels_damped(objective, here, step):
+            solve = _solver(objective, damped, _curvature(objective, damped))
+            step = solve(here.gradient)
         effect = objective.largest_effect(step)
         error, anchor = effect**2 / 2, None
         if sample and objective.typical_effect(step) < _SHORT_STEP:
@@ -70,7 +75,10 @@ def newton(
         found = yield from line_search(objective, here, step + (boost - 1) * fading, True)
         if found is None:
             return Solution(here, False, iteration)
-        earlier, boost = (here.hessian, boost) if found[1] == 1 else (None, 1.0)
+        earlier = here.hessian
+        if found[1] < 1:
+            # Whichever short cut led too far, it has lost its credit.
+            earlier, boost, sample = None, 1.0, None if anchor else sample
         here = found[0]
         curvature = _curvature(objective, here)
     return Solution(here, False, limits.max_iter)
@@ -118,10 +126,30 @@ def _curvature(objective: Objective, point: Point) -> Curvature | None:
     return Curvature.of(objective, point.hessian, point.gradient)
 
 
-def _lasso_step(objective: Objective, point: Point) -> Callable[[Floats], Floats]:
+def _solver(
+    objective: Objective, point: Point, curvature: Curvature | None
+) -> Callable[[Floats], Floats]:
+    """From a gradient to a step."""
+    if curvature:
+        return curvature.newton_step
     hessian, position = point.hessian, point.position
     assert hessian is not None
     return lambda gradient: proximal_step(hessian, gradient, objective.l1, position)
+
+
+def _with_wild_levels_damped(objective: Objective, here: Point, step: Floats) -> Point | None:
+    """None if no level's step is too long.
+
+    A rare level with one rare outcome has almost no curvature, and would be sent to certainty.
+    Shortening the whole step instead would hold every other term back, for dozens of passes.
+    """
+    assert here.hessian is not None
+    levels = objective.coordinates.pack(objective.coordinates.levels)
+    longest = np.maximum(_LEVEL_STEP, np.abs(here.position) / 2)
+    if not (levels & (np.abs(step) > longest)).any():
+        return None
+    lacking = np.maximum(np.abs(here.gradient) / longest - here.hessian.diagonal(), 0.0)
+    return replace(here, hessian=here.hessian + np.diag(levels * lacking))
 
 
 def _corrected(
@@ -134,15 +162,20 @@ def _corrected(
     plain_error: float,
 ) -> tuple[Floats, float]:
     """The step again, allowing for the bend in the sample's gradient; and its likely error."""
-    assert anchor.hessian is not None
+    assert anchor.hessian is not None and here.hessian is not None
     steps = [plain]
     for _ in range(2):
         ahead = sample(Request(here.position + steps[-1]))
         bend = ahead.gradient - anchor.gradient - anchor.hessian @ steps[-1]
         steps.append(solve(here.gradient + bend))
-    correction = objective.typical_effect(steps[1] - plain)
-    if 2 * correction > objective.typical_effect(plain):
+    # One heavy row in the sample can bend its gradient far more than the data's. Lengths in the
+    # Hessian's own norm show that, and a correction that passes still leads downhill.
+    length, first, second = (
+        float(move @ here.hessian @ move) for move in (plain, *np.diff(steps, axis=0))
+    )
+    if first > _CONTRACTION**2 * length or second > max(_CONTRACTION**2 * first, _NOISE * length):
         return plain, plain_error
+    correction = objective.typical_effect(steps[1] - plain)
     spiky = objective.coordinates.pack(objective.reach > _SPIKY * objective.coordinates.spread)
     unsampled = objective.largest_effect(plain * spiky) ** 2 / 2
     return steps[-1], min(plain_error, max(_SAMPLING_ERROR * correction, unsampled))

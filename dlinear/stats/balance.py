@@ -7,7 +7,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.block import Block
-from dlinear.stats.draws import Plan, resampled_sizes
+from dlinear.stats.draws import Plan, resampled_sizes, uniform
 from dlinear.stats.tally import Tally
 
 # Undersampling could leave a level with one class, or none, and so with an infinite coefficient.
@@ -18,40 +18,58 @@ _MIN_DRAWN_PER_CELL = 20
 @dataclass(frozen=True)
 class Balance:
     """rates: (classes,), the mean number of copies of a row.
-    plan: which rows get them; None when the rates are plain weights.
+    plan: which rows get them, when their number is exact.
+    unit: (classes,), when weighted rows are undersampled: the weight that a drawn row carries.
     first_ranks: (pieces, classes), to turn a rank in a piece into a rank in the data.
     spared: for each categorical column, (levels, classes): cells too small to draw from.
     """
 
     rates: Floats
     plan: Plan | None
+    unit: Floats | None
+    seed: int
     first_ranks: Ints
     spared: tuple[Bools, ...]
 
     @classmethod
     def of(cls, tally: Tally, method: str, ratio: float, seed: int) -> Self:
         rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
-        plan = None
-        if method != "weights":
-            sizes = tally.class_rows
+        sizes, plan, unit = tally.class_rows, None, None
+        if method == "undersample" and not np.array_equal(tally.class_weight, sizes):
+            # An even draw would miss the few heavy rows that may make up most of a class.
+            unit = np.where(rates < 1, tally.class_weight / sizes, 0.0)
+        elif method != "weights":
             plan = Plan(sizes, np.maximum(np.rint(sizes * rates), 1).astype(np.int64), seed)
             rates = plan.totals / sizes
         spared = tuple(
             (rows > 0) & (rates < 1) & (rows * rates < _MIN_DRAWN_PER_CELL)
             for rows in tally.cell_rows
         )
-        return cls(rates, plan, tally.first_ranks(), spared)
+        return cls(rates, plan, unit, seed, tally.first_ranks(), spared)
 
     def copies(self, block: Block) -> Floats:
         classes = block.target
-        if self.plan is None:
-            return self.rates[classes]
+        rates = self.rates[classes]
+        if self.plan is None and self.unit is None:
+            return rates
         ranks = self.first_ranks[block.piece, classes] + block.rank
-        copies = self.plan.copies(classes, ranks).astype(float)
+        if self.plan:
+            copies = self.plan.copies(classes, ranks).astype(float)
+        else:
+            chance = self._chance(block)
+            copies = (
+                (uniform(ranks * len(self.rates) + classes, self.seed) < chance) * rates / chance
+            )
         for codes, spared in zip(block.codes, self.spared, strict=True):
             if spared.any():
-                copies = np.where(spared[codes, classes], self.rates[classes], copies)
+                copies = np.where(spared[codes, classes], rates, copies)
         return copies
+
+    def drawn_share(self, block: Block) -> Floats:
+        """For each row, the variance of its copies over their mean square."""
+        if self.unit is not None:
+            return 1 - self._chance(block)
+        return (self.relative_variance / (1 + self.relative_variance))[block.target]
 
     @property
     def only_drops_rows(self) -> bool:
@@ -61,6 +79,11 @@ class Balance:
 
     @property
     def relative_variance(self) -> Floats:
-        """(classes,): the variance of a row's copies over their squared mean."""
+        """(classes,): under a plan, the variance of a row's copies over their squared mean."""
         fraction = self.rates % 1 if self.plan else np.zeros_like(self.rates)
         return fraction * (1 - fraction) / self.rates**2
+
+    def _chance(self, block: Block) -> Floats:
+        assert self.unit is not None
+        due = block.weight * self.rates[block.target]
+        return due / np.maximum(due, self.unit[block.target])

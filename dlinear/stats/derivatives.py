@@ -82,7 +82,7 @@ def score_products(
     block, copies = rebalanced(block, balance)
     squared_share: Floats | float = 0.0 if weights_are_counts else 1.0
     if balance is not None:
-        squared_share = (balance.relative_variance / (1 + balance.relative_variance))[block.target]
+        squared_share = balance.drawn_share(block)
     weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
     _, residual = family.loss_and_residual(block.target, block.times(coefficients))
     return Matrices.of(block, weight, family.residual_products(residual))

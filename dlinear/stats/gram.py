@@ -44,8 +44,8 @@ class Gram:
 
     @property
     def variance(self) -> Floats:
-        moments = self.products.dense / self.weight
-        return np.maximum(moments.diagonal()[1:] - moments[0, 1:] ** 2, 0.0)
+        sums, squares = self.products.dense[0, 1:], self.products.dense.diagonal()[1:]
+        return np.maximum(squares / self.weight - (sums / self.weight) ** 2, 0.0)
 
     def about(self, shift: Floats) -> Self:
         return type(self)(shift, self.products.translated(np.append(0.0, self.shift - shift)))

@@ -1,4 +1,6 @@
-"""A bounded sample that spans every piece, favours rare classes and keeps rare levels whole."""
+"""A bounded sample that spans every piece, and favours the rows that count for most in a fit:
+those of rare classes and rare levels, heavy ones, and those far out in a column.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +11,12 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.block import Block
 from dlinear.stats.draws import uniform
+from dlinear.stats.gram import Gram
 from dlinear.stats.relabelling import Relabelling, recode
 from dlinear.stats.tally import Tally
 
 _ROWS_PER_CELL = 200
+_FAR_OUT = 8  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -22,35 +26,46 @@ class Sample:
     A row's lottery number is fixed, and its chance only falls as more rows are counted. So
     samples merge by thinning, and weights of `1 / chance` keep every sum unbiased.
 
+    emphasis: how many times an ordinary row's chance each row deserves for its position.
     allowance: the rows that this part of the data may contribute to the whole `budget`.
     """
 
     rows: Block
     chance: Floats
+    emphasis: Floats
     allowance: float
     budget: int
     seed: int
 
     @classmethod
-    def of(cls, block: Block, allowance: float, budget: int, seed: int) -> Self:
-        return cls(block, np.ones(len(block)), allowance, budget, seed)
+    def of(cls, block: Block, emphasis: Floats, allowance: float, budget: int, seed: int) -> Self:
+        return cls(block, np.ones(len(block)), emphasis, allowance, budget, seed)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        rows = Block.stacked([part.rows for part in parts])
-        return replace(parts[-1], rows=rows, chance=np.concatenate([p.chance for p in parts]))
+        return replace(
+            parts[-1],
+            rows=Block.stacked([part.rows for part in parts]),
+            chance=np.concatenate([part.chance for part in parts]),
+            emphasis=np.concatenate([part.emphasis for part in parts]),
+        )
 
     def thinned(self, tally: Tally) -> Self:
         chance = np.minimum(self.chance, self._deserved_chance(tally))
         kept = np.flatnonzero(uniform(self.rows.row_id, self.seed) < chance)
-        return replace(self, rows=self.rows.take(kept), chance=chance[kept])
+        return replace(
+            self, rows=self.rows.take(kept), chance=chance[kept], emphasis=self.emphasis[kept]
+        )
 
     def _deserved_chance(self, tally: Tally) -> Floats:
         if tally.n_rows <= self.allowance:
             return np.ones(len(self.rows))
         classes, class_rows = self.rows.target, tally.class_rows
         per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
-        chance = (per_class / np.maximum(class_rows, 1))[classes]
+        chance = (per_class / np.maximum(class_rows, 1))[classes] * self.emphasis
+        if not np.array_equal(tally.class_weight, class_rows):
+            mean_weight = tally.class_weight / np.maximum(class_rows, 1)
+            chance *= (1 + self.rows.weight / mean_weight[classes]) / 2
         n_cells = sum(rows.size for rows in tally.cell_rows)
         for codes, rows in zip(self.rows.codes, tally.cell_rows, strict=True):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
@@ -66,3 +81,16 @@ class Sample:
             target=recode(self.rows.target, change.classes),
         )
         return replace(self, rows=rows)
+
+
+def emphasis_of(block: Block, gram: Gram, extremes: Floats) -> Floats:
+    """By leverage, in columns with a long tail or a rare flag. It adds up to half as many rows."""
+    mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
+    tailed = np.flatnonzero(
+        (np.abs(extremes - mean).max(axis=0) > _FAR_OUT * deviation) & (deviation > 0)
+    )
+    if not len(tailed):
+        return np.ones(len(block))
+    squares = (block.dense[:, 1 + tailed] - (mean - block.shift)[tailed]) ** 2
+    leverage = (squares / squares.mean(axis=0)).mean(axis=1)
+    return np.maximum(leverage / 2, 1.0)

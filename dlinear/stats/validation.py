@@ -1,5 +1,6 @@
 """Many models in one pass, each trained on all folds but one and scored on that one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.balance import Balance
 from dlinear.stats.block import Block
-from dlinear.stats.derivatives import Derivatives
+from dlinear.stats.derivatives import Derivatives, Matrices
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
 
@@ -29,6 +30,7 @@ class FoldSums:
     """Per model: weighted sums over its training rows, and over its held-out rows.
 
     gradient: (columns, models, predictors).
+    hessians: for the models that asked for one.
     """
 
     weight: Floats
@@ -36,6 +38,7 @@ class FoldSums:
     gradient: Floats
     held_weight: Floats
     held_loss: Floats
+    hessians: Mapping[int, Matrices]
 
     @classmethod
     def of(
@@ -44,6 +47,7 @@ class FoldSums:
         family: Family,
         coefficients: Floats,
         held_out: Ints,
+        with_hessian: Sequence[int],
         folds: Folds,
         balance: Balance | None,
         balance_offset: Floats,
@@ -72,16 +76,28 @@ class FoldSums:
             weight[training] += counted.sum()
             loss[training] += _sums(part, counted, family, coefficients[:, training], slope)
             gradient[:, training] += slope
-        return cls(weight, loss, gradient, held_weight, held_loss)
+        hessians = {}
+        for model in with_hessian:
+            counted = block.weight * copies * (fold_of_row != held_out[model])
+            _, residual = family.loss_and_residual(
+                block.target, block.times(coefficients[:, model])
+            )
+            hessians[model] = Matrices.of(block, counted, family.curvature(block.target, residual))
+        return cls(weight, loss, gradient, held_weight, held_loss, hessians)
 
     def merge(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(self._sums(), other._sums(), strict=True)))
+        return type(self)(
+            self.weight + other.weight,
+            self.loss + other.loss,
+            self.gradient + other.gradient,
+            self.held_weight + other.held_weight,
+            self.held_loss + other.held_loss,
+            {model: own.merge(other.hessians[model]) for model, own in self.hessians.items()},
+        )
 
     def training(self, model: int) -> Derivatives:
-        return Derivatives(self.weight[model], self.loss[model], self.gradient[:, model], None)
-
-    def _sums(self) -> tuple[Floats, ...]:
-        return self.weight, self.loss, self.gradient, self.held_weight, self.held_loss
+        hessian = self.hessians.get(model)
+        return Derivatives(self.weight[model], self.loss[model], self.gradient[:, model], hessian)
 
 
 def _sums(
