@@ -74,35 +74,38 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
 def read_footers(listing: Listing) -> list[Footer]:
     read = partial(_read_footer, listing.filesystem, {})
     if is_local(listing.filesystem):
+        # Parsing holds the GIL, so threads would not help.
         return list(map(read, listing.files))
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
         return list(pool.map(read, listing.files))
 
 
 def _read_footer(
-    filesystem: AbstractFileSystem, layouts: dict[object, Layout], file: File
+    filesystem: AbstractFileSystem, layouts: dict[bytes, Layout], file: File
 ) -> Footer:
     with opened(filesystem, file) as handle:
         parquet = pq.ParquetFile(handle)
         metadata, schema = parquet.metadata, parquet.schema_arrow
     # Thousands of files usually share one layout, which is then worked out and held once.
-    numbering = _numbering(schema, metadata.num_rows)
-    signature = schema.serialize().to_pybytes(), numbering
+    signature = schema.serialize().to_pybytes()
     if signature not in layouts:
-        layouts[signature] = _layout_of(schema, numbering)
+        layouts[signature] = _layout_of(schema, _numbering(schema))
+    layout = layouts[signature]
+    if layout.numbering and len(layout.numbering[1]) != metadata.num_rows:
+        layout = _layout_of(schema, None)  # the note was copied from another table
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     rows = tuple(group.num_rows for group in groups)
-    return Footer(file, layouts[signature], rows, _count_nulls(groups))
+    return Footer(file, layout, rows, _count_nulls(groups))
 
 
-def _numbering(schema: pa.Schema, n_rows: int) -> tuple[str, range] | None:
-    """None for the plain count of rows, and for a note that no longer fits the file."""
+def _numbering(schema: pa.Schema) -> tuple[str, range] | None:
+    """None for the plain count of rows."""
     for note in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(note, dict) and note.get("kind") == "range":
             name = str(note.get("name") or "__index_level_0__")
             values = range(note["start"], note["stop"], note["step"])
-            is_plain = note.get("name") is None and values == range(n_rows)
-            if len(values) == n_rows and not is_plain and name not in schema.names:
+            is_plain = note.get("name") is None and values == range(len(values))
+            if not is_plain and name not in schema.names:
                 return name, values
     return None
 

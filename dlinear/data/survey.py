@@ -12,11 +12,13 @@ from dlinear.data.levels import Level
 from dlinear.data.meaning import check_class_count, check_level_count
 from dlinear.data.source import Read
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.block import Block
 from dlinear.stats.draws import assign_folds
+from dlinear.stats.emphasis import by_leverage, by_surprise
 from dlinear.stats.gram import Gram
 from dlinear.stats.products import MAX_DENSE_LEVELS
 from dlinear.stats.relabelling import ABSENT, Relabelling
-from dlinear.stats.sample import Sample, emphasis_of
+from dlinear.stats.sample import Sample
 from dlinear.stats.tally import Tally
 
 _ROUNDING = 1e-13
@@ -146,9 +148,7 @@ class Surveyor:
             total = total.merge(survey) if total else survey
             block = encoded.block
             if budget and len(block) and sum(block.n_levels) <= MAX_DENSE_LEVELS:
-                assert survey.extremes is not None
-                with np.errstate(over="ignore", invalid="ignore"):
-                    emphasis = emphasis_of(block, survey.gram, survey.extremes)
+                emphasis = _emphasis(block, survey, total)
                 whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
@@ -183,6 +183,15 @@ class Surveyor:
         return Survey(
             vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
         )
+
+
+def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
+    assert own.extremes is not None
+    with np.errstate(over="ignore", invalid="ignore"):
+        emphasis = by_leverage(block, own.gram, own.extremes)
+        if len(so_far.vocabulary.classes) == 2:
+            emphasis = emphasis * by_surprise(block, so_far.gram)
+    return emphasis
 
 
 def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:

@@ -30,7 +30,9 @@ _SHORT_STEP = 0.5
 _LEVEL_STEP = 3.0
 # The share of the sample's correction that is itself taken to be wrong.
 _SAMPLING_ERROR = 0.2
-_CONTRACTION, _NOISE = 0.25, 1e-12
+# Correcting ends once a change is this share of the first, and fails if one shrinks by less.
+_SETTLED, _CONTRACTION = 0.01, 0.4
+_NOISE = 1e-12
 # A sample may miss the few rows that carry a column reaching this many standard deviations.
 _SPIKY = 30
 # Standard errors come from a Hessian that is one short step old. They may have three digits
@@ -163,22 +165,22 @@ def _corrected(
 ) -> tuple[Floats, float]:
     """The step again, allowing for the bend in the sample's gradient; and its likely error."""
     assert anchor.hessian is not None and here.hessian is not None
-    steps = [plain]
-    for _ in range(2):
-        ahead = sample(Request(here.position + steps[-1]))
-        bend = ahead.gradient - anchor.gradient - anchor.hessian @ steps[-1]
-        steps.append(solve(here.gradient + bend))
-    # One heavy row in the sample can bend its gradient far more than the data's. Lengths in the
-    # Hessian's own norm show that, and a correction that passes still leads downhill.
-    length, first, second = (
-        float(move @ here.hessian @ move) for move in (plain, *np.diff(steps, axis=0))
-    )
-    if first > _CONTRACTION**2 * length or second > max(_CONTRACTION**2 * first, _NOISE * length):
-        return plain, plain_error
-    correction = objective.typical_effect(steps[1] - plain)
+    # Squared lengths of the step and of each change to it, in the Hessian's own norm.
+    step, lengths = plain, [float(plain @ here.hessian @ plain)]
+    while len(lengths) < 2 or lengths[-1] > max(_SETTLED**2 * lengths[1], _NOISE * lengths[0]):
+        ahead = sample(Request(here.position + step))
+        bend = ahead.gradient - anchor.gradient - anchor.hessian @ step
+        change = solve(here.gradient + bend) - step
+        lengths.append(float(change @ here.hessian @ change))
+        # One heavy row can bend the sample's gradient far more than the data's. Changes that
+        # keep shrinking add up to less than the step, so it still leads downhill.
+        if not lengths[-1] <= _CONTRACTION**2 * lengths[-2]:
+            return plain, plain_error
+        step = step + change
+    correction = objective.typical_effect(step - plain)
     spiky = objective.coordinates.pack(objective.reach > _SPIKY * objective.coordinates.spread)
     unsampled = objective.largest_effect(plain * spiky) ** 2 / 2
-    return steps[-1], min(plain_error, max(_SAMPLING_ERROR * correction, unsampled))
+    return step, min(plain_error, max(_SAMPLING_ERROR * correction, unsampled))
 
 
 def _arrive(

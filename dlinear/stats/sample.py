@@ -1,5 +1,5 @@
 """A bounded sample that spans every piece, and favours the rows that count for most in a fit:
-those of rare classes and rare levels, heavy ones, and those far out in a column.
+those of rare classes and rare levels, heavy ones, and those with some emphasis.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,10 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.block import Block
 from dlinear.stats.draws import uniform
-from dlinear.stats.gram import Gram
 from dlinear.stats.relabelling import Relabelling, recode
 from dlinear.stats.tally import Tally
 
 _ROWS_PER_CELL = 200
-_FAR_OUT = 8  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -81,16 +79,3 @@ class Sample:
             target=recode(self.rows.target, change.classes),
         )
         return replace(self, rows=rows)
-
-
-def emphasis_of(block: Block, gram: Gram, extremes: Floats) -> Floats:
-    """By leverage, in columns with a long tail or a rare flag. It adds up to half as many rows."""
-    mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
-    tailed = np.flatnonzero(
-        (np.abs(extremes - mean).max(axis=0) > _FAR_OUT * deviation) & (deviation > 0)
-    )
-    if not len(tailed):
-        return np.ones(len(block))
-    squares = (block.dense[:, 1 + tailed] - (mean - block.shift)[tailed]) ** 2
-    leverage = (squares / squares.mean(axis=0)).mean(axis=1)
-    return np.maximum(leverage / 2, 1.0)

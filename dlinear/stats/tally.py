@@ -60,9 +60,11 @@ class Tally:
         return np.cumsum(rows, axis=0) - rows
 
     def merge(self, other: Self) -> Self:
-        pieces, places = np.unique(np.append(self.pieces, other.pieces), return_inverse=True)
-        piece_rows = np.zeros((len(pieces), len(self.class_weight)), dtype=np.int64)
-        np.add.at(piece_rows, places, np.vstack([self.piece_rows, other.piece_rows]))
+        # Summaries merge in order, so only the piece at the seam can be in both.
+        seam = int(self.pieces[-1] == other.pieces[0])
+        pieces = np.append(self.pieces, other.pieces[seam:])
+        piece_rows = np.concatenate([self.piece_rows, other.piece_rows[seam:]])
+        piece_rows[len(self.pieces) - 1] += seam * other.piece_rows[0]
         return type(self)(
             self.class_weight + other.class_weight,
             tuple(a + b for a, b in zip(self.cell_rows, other.cell_rows, strict=True)),
