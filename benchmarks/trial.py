@@ -18,8 +18,9 @@ import psutil
 from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.workloads import Workload
 
-# A contestant that has used this much time is not repeated.
-_ENOUGH_SECONDS = 15
+# A contestant that has used this much time is not repeated. The first run also pays for fresh
+# memory, which hits peers hardest, so more time is allowed to reach a median of three.
+_ENOUGH_SECONDS, _ENOUGH_FOR_THREE = 10, 40
 _TIMEOUT_SECONDS = 600
 
 
@@ -64,7 +65,9 @@ def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
 
             share_imports(client)
         workers = _worker_ids(client)
-        while len(seconds) < repeats and sum(seconds) < _ENOUGH_SECONDS:
+        while len(seconds) < repeats and sum(seconds) < (
+            _ENOUGH_FOR_THREE if len(seconds) < 3 else _ENOUGH_SECONDS
+        ):
             stopwatch = Stopwatch()
             outcomes.append(contestant.run(workload, stopwatch))
             seconds.append(stopwatch.seconds)

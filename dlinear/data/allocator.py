@@ -38,5 +38,5 @@ def _count(change: int) -> None:
     with _lock:
         _n_reading += change
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES if _n_reading else int(trim))
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES if _n_reading else int(mapped))

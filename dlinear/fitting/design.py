@@ -23,7 +23,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.block import Block
 from dlinear.stats.gram import Gram
 
-_SAMPLE_ROWS = 100_000
+_SAMPLE_ROWS = 70_000
 _SAMPLE_CELLS = 2**23
 # Outside this range a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
