@@ -36,6 +36,7 @@ def merged():
             frame["y"].to_dask_array(lengths=True),
         ),
         lambda frame: (frame[X], frame["y"].values),
+        lambda frame: (frame.drop(columns=["y", "key", "z"]), frame["y"] * 1),
         lambda frame: (frame[X].values, frame["y"]),
         lambda frame: (frame[X], frame["y"].compute()),
         lambda frame: (frame[X], frame["y"].repartition(npartitions=2)),

@@ -316,3 +316,11 @@ def test_links_are_followed_or_named(tmp_path):
         with pytest.raises(dl.DataError, match=r"broken.* leads nowhere, or in a circle"):
             fit(data)
         (data / "broken").unlink()
+
+
+def test_brackets_in_the_name_of_a_folder_are_not_a_pattern(tmp_path):
+    write(tmp_path / "rows[1]", A[:2], A[2:])
+    write(tmp_path / "rows1", A, A)
+    for path in ("rows[1]", "rows[1]/*.parquet", "rows[1]/part-[01].parquet"):
+        assert fit(f"{tmp_path}/{path}").n_rows_ == 5
+    assert fit(f"{tmp_path}/rows[0-9]/*.parquet").n_rows_ == 10

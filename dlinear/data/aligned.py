@@ -28,6 +28,7 @@ from dlinear.data.row_order import (
     misaligned,
     require_not_permuted,
     require_same_shuffles,
+    require_shuffled_together,
 )
 from dlinear.data.schema import value_type
 from dlinear.data.source import Batch, Piece, Read, Source
@@ -60,7 +61,7 @@ class AlignedTable(Source):
         base, vectors = self._base, list(self._vectors)
         own = [name for name in columns if all(name != vector.name for vector in vectors)]
         if isinstance(base, DaskTable):
-            frame = select(base.frame, own)
+            frame, joined = select(base.frame, own), {}
             for vector in self._vectors:
                 if vector.is_dask_series and vector.values.npartitions == frame.npartitions:
                     # One graph for both, so that their shared upstream runs once.
@@ -72,7 +73,10 @@ class AlignedTable(Source):
                         meta={**frame.dtypes, vector.name: vector.values.dtype},
                     )
                     own.append(vector.name)
+                    joined[vector.role] = vector.values
                     vectors = [other for other in vectors if other is not vector]
+            if joined:
+                require_shuffled_together(select(frame, own), base.frame, joined)
             base = DaskTable(frame)
         for vector in vectors:
             _check_order(base, vector)

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
 
 from dlinear.data.storage import UNFINISHED, is_local, locate, redact
 from dlinear.errors import DataError
@@ -82,10 +83,27 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
     if filesystem.isdir(path) or not has_magic(path):
         root, matches = path.rstrip("/"), {path: {"type": "directory"}}
     else:
-        root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        matches = filesystem.glob(path, detail=True)
+        # A folder that exists is meant as it is spelt, brackets and all.
+        root = posixpath.dirname(re.split(r"[*?]", path)[0])
+        while has_magic(root) and not filesystem.isdir(root):
+            root = posixpath.dirname(root)
+        matches = (
+            filesystem.glob(path, detail=True)
+            if not has_magic(root)
+            else _glob_under(filesystem, root, path)
+        )
     found = dict(_files_in(filesystem, root, matches))
     return root, {name: info for name, info in found.items() if info["size"] != 0}
+
+
+def _glob_under(filesystem: AbstractFileSystem, folder: str, path: str) -> dict[str, Any]:
+    pattern = re.compile(glob_translate(path.removeprefix(f"{folder}/").rstrip("/")))
+    entries = filesystem.find(folder, withdirs=True, detail=True)
+    return {
+        name: info
+        for name, info in entries.items()
+        if name != folder and pattern.match(name.removeprefix(f"{folder}/"))
+    }
 
 
 def _files_in(

@@ -1,5 +1,6 @@
 """Guards against pairing the rows of X with those of a y that comes in another order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,11 +24,23 @@ def misaligned(role: str, cause: str = "do not hold the same rows") -> DataError
 def require_same_shuffles(X: Any, values: Any, role: str) -> None:
     """Two runs of one shuffle give each partition the same rows, but in different orders."""
     if _shuffles_in(X) != _shuffles_in(values):
-        raise DataError(
-            f"X or {role} comes from a shuffle or a merge of its own, which returns rows in a new "
-            f"order each time. Keep {role} in the same DataFrame as X and pass its column name, or "
-            "persist that DataFrame before taking them from it."
-        )
+        raise _shuffled_apart(role)
+
+
+def require_shuffled_together(joined: Any, X: Any, series: Mapping[str, Any]) -> None:
+    """Even in one graph, Dask's optimiser may give each selection of columns its own shuffle."""
+    if n_tasks := len(_shuffles_in(joined)):
+        for role, values in series.items():
+            if {len(_shuffles_in(X)), len(_shuffles_in(values))} != {n_tasks}:
+                raise _shuffled_apart(role)
+
+
+def _shuffled_apart(role: str) -> DataError:
+    return DataError(
+        f"X or {role} comes from a shuffle or a merge of its own, which returns rows in a new "
+        f"order each time. Keep {role} in the same DataFrame as X and pass its column name, or "
+        "persist that DataFrame before taking them from it."
+    )
 
 
 def require_not_permuted(rows: pd.Index, labels: pd.Index, role: str) -> None:
