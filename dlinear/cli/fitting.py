@@ -12,8 +12,8 @@ from dlinear.errors import OptionError
 NOT_CONVERGED = 3
 
 
-def _model(*names: str, help: str, panel: str = "Model") -> Any:
-    return Option(*names, help=help, rich_help_panel=panel, show_default=False)
+def _model(help: str, panel: str = "Model") -> Any:
+    return Option(help=help, rich_help_panel=panel, show_default=False)
 
 
 def _classes(help: str) -> Any:

@@ -118,11 +118,9 @@ def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
 
 
 def _connect(address: str | None) -> Any:
-    import dask
-
     from dlinear.data.cluster import connect
 
-    if not (address := address or dask.config.get("scheduler-address", None)):
+    if not (address := support.scheduler_address(address)):
         raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")
     return connect(address)
 

@@ -86,12 +86,16 @@ def refuse_replacing(outputs: Iterable[str | None], table: "ParquetTable", *inpu
         taken.add(place(output))
 
 
+def scheduler_address(flag: str | None) -> str | None:
+    import dask
+
+    return flag or dask.config.get("scheduler-address", None)
+
+
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """Work inside runs on the cluster at the address, or on the one that Dask is configured for."""
-    import dask
-
-    if not (address := address or dask.config.get("scheduler-address", None)):
+    if not (address := scheduler_address(address)):
         yield
         return
     from dlinear.data.cluster import connect
@@ -106,5 +110,6 @@ def print_json(content: Any) -> None:
 
 def tell(message: str) -> None:
     """To stderr, with control characters spelt out, since a message may quote the data."""
-    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
-    typer.echo(text, err=True)
+    from dlinear.results.rendering import printable
+
+    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)

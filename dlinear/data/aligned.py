@@ -31,7 +31,7 @@ from dlinear.data.row_order import (
     require_shuffled_together,
 )
 from dlinear.data.schema import value_type
-from dlinear.data.source import Batch, Piece, Read, Source
+from dlinear.data.source import Batch, Piece, Read, Source, row_edges
 from dlinear.errors import DataError
 
 
@@ -58,10 +58,11 @@ class AlignedTable(Source):
         self.schema = replace(base.schema, types={**base.schema.types, **added})
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
-        base, vectors = self._base, list(self._vectors)
-        own = [name for name in columns if all(name != vector.name for vector in vectors)]
+        base = self._base
+        joined: dict[str, Any] = {}
+        own = [name for name in columns if all(name != vector.name for vector in self._vectors)]
         if isinstance(base, DaskTable):
-            frame, joined = select(base.frame, own), {}
+            frame = select(base.frame, own)
             for vector in self._vectors:
                 if vector.is_dask_series and vector.values.npartitions == frame.npartitions:
                     # One graph for both, so that their shared upstream runs once.
@@ -74,10 +75,10 @@ class AlignedTable(Source):
                     )
                     own.append(vector.name)
                     joined[vector.role] = vector.values
-                    vectors = [other for other in vectors if other is not vector]
             if joined:
                 require_shuffled_together(select(frame, own), base.frame, joined)
             base = DaskTable(frame)
+        vectors = [vector for vector in self._vectors if vector.role not in joined]
         for vector in vectors:
             _check_order(base, vector)
         pieces = base.pieces(own, as_codes)
@@ -96,7 +97,7 @@ class AlignedTable(Source):
         lengths_known = all(piece.n_rows is not None for piece in pieces)
         if not dask.is_dask_collection(values):
             pieces = self._measured(pieces, len(values), vector.role)
-            parts = (_joined([slice(*edges)], values) for edges in pairwise(_edges(pieces)))
+            parts = (_joined([slice(*edges)], values) for edges in pairwise(row_edges(pieces)))
             chunks = [dask.delayed(part, traverse=False) for part in parts]
         elif not lengths_known and values.npartitions == len(pieces):
             chunks = _chunks_of(vector)
@@ -104,7 +105,9 @@ class AlignedTable(Source):
             chunks = _chunks_of(vector)
             starts = [0, *accumulate(self._lengths(vector, chunks))]
             pieces = self._measured(pieces, starts[-1], vector.role)
-            chunks = [_rows_between(chunks, starts, *edges) for edges in pairwise(_edges(pieces))]
+            chunks = [
+                _rows_between(chunks, starts, *edges) for edges in pairwise(row_edges(pieces))
+            ]
         check = self._index_check(vector)
         return [
             replace(
@@ -126,7 +129,7 @@ class AlignedTable(Source):
             self.n_reads += 1
             lengths = gather_pieces(pieces, _count_rows, "Counting rows")
             pieces = [replace(p, n_rows=n) for p, n in zip(pieces, lengths, strict=True)]
-        n_rows = sum(piece.n_rows or 0 for piece in pieces)
+        n_rows = row_edges(pieces)[-1]
         if n_rows != n_values:
             raise DataError(
                 f"X has {n_rows:,} rows but {role} has {n_values:,}: inconsistent numbers of "
@@ -154,12 +157,8 @@ def _count_rows(read: Read, index: int) -> int:
 
 def _check_order(base: Source, vector: Vector) -> None:
     values, role = vector.values, vector.role
-    if isinstance(base, DaskTable | MatrixTable):
-        require_same_shuffles(
-            base.frame if isinstance(base, DaskTable) else base.matrix, values, role
-        )
-    else:
-        require_same_shuffles(None, values, role)
+    matrix = base.matrix if isinstance(base, MatrixTable) else None
+    require_same_shuffles(base.frame if isinstance(base, DaskTable) else matrix, values, role)
     if not isinstance(values, pd.Series):
         return
     if isinstance(base, PandasTable):
@@ -170,10 +169,6 @@ def _check_order(base: Source, vector: Vector) -> None:
             raise misaligned(
                 role, "may be in different orders, as pandas sorts these files otherwise"
             )
-
-
-def _edges(pieces: Sequence[Piece]) -> list[int]:
-    return [0, *accumulate(piece.n_rows or 0 for piece in pieces)]
 
 
 def _rows_between(chunks: Sequence[Any], starts: Sequence[int], start: int, stop: int) -> Any:

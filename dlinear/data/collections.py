@@ -18,7 +18,7 @@ from dlinear.data.inputs import open_files
 from dlinear.data.parquet import ParquetTable
 from dlinear.data.roles import choose_features
 from dlinear.data.schema import Kind, to_float64
-from dlinear.data.source import Piece
+from dlinear.data.source import Piece, row_edges
 from dlinear.errors import DataError
 
 _BATCH_ROWS = 2**15
@@ -42,10 +42,10 @@ def frame_of(table: ParquetTable, columns: Sequence[str] | None = None) -> dd.Da
     dtypes = {name: _pandas_type(table, name) for name in dict.fromkeys([*columns, *index])}
     pieces = table.pieces(list(dtypes), held_whole=True)
     reader = _PartitionReader(tuple(columns), dtypes, next(iter(index), None), uuid.uuid4().hex)
-    meta = reader.to_frame(_arrow_schema(table, list(dtypes)).empty_table(), columns, 0)
+    meta = reader.to_frame(table.schema.to_arrow(dtypes).empty_table(), columns, 0)
     if not pieces:
         return dd.from_pandas(meta, npartitions=1)
-    starts = [0, *accumulate(piece.n_rows or 0 for piece in pieces)]
+    starts = row_edges(pieces)
     numbered = not index and starts[-1] > 0
     return dd.from_map(
         reader,
@@ -146,10 +146,6 @@ def _pandas_type(table: ParquetTable, name: str) -> Any:
     if any(test(dtype) for test in as_is) or pa.types.is_large_string(dtype):
         return None
     return pd.ArrowDtype(dtype)
-
-
-def _arrow_schema(table: ParquetTable, columns: Sequence[str]) -> pa.Schema:
-    return pa.schema([(name, table.schema.types[name]) for name in columns])
 
 
 def _read_matrix(piece: Piece, columns: Sequence[str]) -> np.ndarray:

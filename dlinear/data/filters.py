@@ -23,7 +23,7 @@ class Filter:
             self.predicate = pq.filters_to_expression(filters)
             self.columns = _columns_of(filters, schema)
             schema.require(self.columns)
-            self._schema = pa.schema([(name, schema.types[name]) for name in self.columns])
+            self._schema = schema.to_arrow(self.columns)
             self._schema.empty_table().filter(self.predicate)
         except DataError:
             raise
@@ -37,7 +37,7 @@ class Filter:
 
     def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
         """The row groups whose hive keys and statistics leave room for a match."""
-        stored = dict(footer.layout.fields)
+        stored = footer.layout.types
         known = pc.scalar(True)
         for field in self._schema:
             if field.name not in stored:

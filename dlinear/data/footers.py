@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +33,10 @@ class Layout:
     dictionaries: frozenset[str]
     index: tuple[str, ...]
     numbering: tuple[str, range] | None
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        return dict(self.fields)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,6 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
 def read_footers(listing: Listing) -> list[Footer]:
     read = partial(_read_footer, listing.filesystem, {})
     if is_local(listing.filesystem):
-        # Parsing holds the GIL, so threads would not help.
         return list(map(read, listing.files))
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
         return list(pool.map(read, listing.files))
@@ -143,10 +146,11 @@ def _count_nulls(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, int | None]
 def unify(footers: Sequence[Footer], outer_keys: frozenset[str]) -> Schema:
     """Match columns by name over all files, and widen their types."""
     footers = [footer for footer in footers if footer.n_rows] or footers
+    distinct = _distinct(footers)
     examples: dict[str, dict[pa.DataType, File]] = defaultdict(dict)
     conflicts: dict[str, str] = {}
     gaps: dict[str, str] = {}
-    for footer in _distinct(footers):
+    for footer in distinct:
         names = Counter(name for name, _ in footer.layout.fields)
         for name, dtype in footer.layout.fields:
             # Writers give a column of nothing but nulls whatever type they like.
@@ -169,8 +173,8 @@ def unify(footers: Sequence[Footer], outer_keys: frozenset[str]) -> Schema:
         types[name] = widest(files)
         if types[name] is None:
             types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
-    for footer in _distinct(footers):
-        present = dict(footer.layout.fields).keys() | _filled_keys(footer.file)
+    for footer in distinct:
+        present = footer.layout.types.keys() | _filled_keys(footer.file)
         for name in types.keys() - present:
             gaps[name] = f"is absent from {footer.file.name}"
 

@@ -8,8 +8,6 @@ from itertools import groupby, pairwise
 from math import ceil, inf
 from typing import Any
 
-import pyarrow as pa
-
 from dlinear.data import cluster
 from dlinear.data.files import list_files
 from dlinear.data.footers import read_footers, unify
@@ -84,7 +82,7 @@ class ParquetTable(Source):
         names = dict.fromkeys([*columns, *filter_columns])
         stream = ParquetStream(
             self.filesystem,
-            pa.schema([(name, self.schema.types[name]) for name in names]),
+            self.schema.to_arrow(names),
             columns,
             frozenset(
                 name
@@ -103,7 +101,7 @@ class ParquetTable(Source):
     def may_have_nulls(self, name: str) -> bool:
         return any(
             name in footer.nulls
-            or (name not in dict(footer.layout.fields) and footer.file.keys.get(name) is None)
+            or (name not in footer.layout.types and footer.file.keys.get(name) is None)
             for footer in self.footers
             if footer.n_rows
         )

@@ -97,6 +97,9 @@ class Schema:
     def kind(self, name: str) -> Kind:
         return kind_of(self.types[name])
 
+    def to_arrow(self, names: Iterable[str]) -> pa.Schema:
+        return pa.schema([(name, self.types[name]) for name in names])
+
     def require(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.conflicts:

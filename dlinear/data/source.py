@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -30,6 +31,11 @@ class Piece:
     read: Callable[..., Iterator[Batch]]
     inputs: tuple[Any, ...] = ()
     n_rows: int | None = None
+
+
+def row_edges(pieces: Sequence[Piece]) -> list[int]:
+    """Each piece's first row, and then the total. A piece of unknown length counts as empty."""
+    return [0, *accumulate(piece.n_rows or 0 for piece in pieces)]
 
 
 class Source(ABC):

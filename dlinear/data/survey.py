@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -137,11 +137,15 @@ class Surveyor:
     seed: int
     allowances: tuple[float, ...] = ()
 
+    @cached_property
+    def _budget(self) -> int:
+        return round(sum(self.allowances))
+
     def __call__(self, read: Read, piece: int) -> Survey | None:
         encoder = Encoder(self.encoding, piece)
         total: Survey | None = None
         samples = []
-        budget = round(sum(self.allowances))
+        budget = self._budget
         for batch in read(self.encoding.batch_rows):
             encoded = encoder.encode(batch)
             survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)

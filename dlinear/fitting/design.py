@@ -145,7 +145,7 @@ class Design:
             return ()
         budget = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(self.features) + 2))
         lengths = [piece.n_rows for piece in self.passes.pieces]
-        sizes = [1 if None in lengths else length or 0 for length in lengths]
+        sizes = [1] * len(lengths) if None in lengths else [length or 0 for length in lengths]
         total = sum(sizes) or 1
         return tuple(budget * size / total for size in sizes)
 

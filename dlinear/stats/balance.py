@@ -35,7 +35,7 @@ class Balance:
     def of(cls, tally: Tally, method: str, ratio: float, seed: int) -> Self:
         rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
         sizes, plan, unit = tally.class_rows, None, None
-        if method == "undersample" and not np.array_equal(tally.class_weight, sizes):
+        if method == "undersample" and tally.is_weighted:
             # An even draw would miss the few heavy rows that may make up most of a class.
             unit = np.where(rates < 1, tally.class_weight / sizes, 0.0)
         elif method != "weights":

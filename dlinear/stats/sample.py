@@ -61,7 +61,7 @@ class Sample:
         classes, class_rows = self.rows.target, tally.class_rows
         per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
         chance = (per_class / np.maximum(class_rows, 1))[classes] * self.emphasis
-        if not np.array_equal(tally.class_weight, class_rows):
+        if tally.is_weighted:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
             chance *= (1 + self.rows.weight / mean_weight[classes]) / 2
         n_cells = sum(rows.size for rows in tally.cell_rows)

@@ -53,6 +53,10 @@ class Tally:
     def n_rows(self) -> int:
         return int(self.piece_rows.sum())
 
+    @property
+    def is_weighted(self) -> bool:
+        return not np.array_equal(self.class_weight, self.class_rows)
+
     def first_ranks(self) -> Ints:
         """(pieces, classes): how many rows of each class come before each piece."""
         rows = np.zeros((self.pieces.max() + 1, self.piece_rows.shape[1]), dtype=np.int64)
