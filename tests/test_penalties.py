@@ -106,14 +106,22 @@ def test_an_unseen_level_gets_no_effect_under_a_penalty():
     [(dl.LinearRegression, "y"), (dl.LogisticRegression, "label"), (dl.LogisticRegression, "kind")],
 )
 @pytest.mark.parametrize("alpha", [0, 0.001])
-def test_matrix_free_fits_equal_dense_ones(streaming, monkeypatch, kind, target, alpha):
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("border_cells", [0, 10_000], ids=["gradients", "elimination"])
+def test_matrix_free_fits_equal_dense_ones(
+    streaming, monkeypatch, kind, target, alpha, fit_intercept, border_cells
+):
     data = mixed(6000).assign(shop=lambda frame: "s" + (frame.index % 40).astype(str))
-    options = {"features": [*FEATURES, "shop"], "alpha": alpha}
+    features = [*FEATURES[:1], "shop", *FEATURES[1:]]
+    options = {"features": features, "alpha": alpha, "fit_intercept": fit_intercept}
     dense = kind(**options).fit(data, target, "w")
-    for module in ("stats.products", "stats.block", "data.survey", "fitting.likelihood"):
+    for module in ("stats.products", "data.survey", "fitting.likelihood"):
         monkeypatch.setattr(f"dlinear.{module}.MAX_DENSE_LEVELS", 20)
+    monkeypatch.setattr("dlinear.stats.products._MAX_BORDER_CELLS", border_cells)
     free = kind(**options).fit(data, target, "w")
-    assert (dense.model_.fit.solver != "lbfgs", free.model_.fit.solver) == (True, "lbfgs")
+    assert free.model_.fit.solver == (
+        "elimination" if border_cells and target != "kind" else "lbfgs"
+    )
     assert_allclose(estimates(free), estimates(dense), rtol=1e-5, atol=1e-6)
 
 

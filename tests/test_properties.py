@@ -115,3 +115,24 @@ def test_extreme_predictors_neither_overflow_nor_lose_small_residuals(family):
         loss, residual = family.loss_and_residual(np.ones(3, dtype=int), predictor)
     assert_allclose(loss, [0, 1e5, 0], atol=1e-17)
     assert_allclose(residual[:, -1], [0, -1, -np.exp(-40)])
+
+
+@seeded
+@given(
+    seed=st.integers(0, 99),
+    n_rows=st.sampled_from([0, 5, 2000]),
+    n_levels=st.lists(st.integers(1, 4), min_size=1, max_size=4),
+    width=st.integers(1, 21),
+)
+def test_a_blocks_products_are_those_of_its_indicators(seed, n_rows, n_levels, width):
+    random = np.random.default_rng(seed)
+    dense = np.asfortranarray(random.standard_normal((n_rows, width)))
+    dense[:, 0] = 1.0
+    codes = tuple(random.integers(0, size, n_rows) for size in n_levels)
+    weight, ids = random.random(n_rows), np.arange(n_rows)
+    block = Block(dense, np.zeros(width - 1), codes, tuple(n_levels), weight, weight, ids)
+    X = np.hstack([dense, *(np.eye(n)[c] for c, n in zip(codes, n_levels, strict=True))])
+    B, V = random.standard_normal((X.shape[1], 2)), random.standard_normal((n_rows, 2))
+    assert_allclose(block.times(B), X @ B, atol=1e-10)
+    assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
+    assert_allclose(block.cross_products(weight).to_matrix(), X.T * weight @ X, atol=1e-10)

@@ -1,21 +1,24 @@
 """From Arrow batches to blocks: one copy, into a reused column-major buffer."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from dlinear.data.levels import MISSING, UNSEEN, Coder, Level, numbered
+from dlinear.data.joining import joined, short_runs
+from dlinear.data.levels import MISSING, UNSEEN, Coder, KnownLevels, Level
 from dlinear.data.schema import Kind, kind_of, listing, to_float64
-from dlinear.data.source import Batch
+from dlinear.data.source import Batch, Read
 from dlinear.errors import DataError
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.block import RANK_BITS, Block
 from dlinear.stats.draws import ranks_within
 
-_BATCH_CELLS = 1_500_000
+# A batch and its block should both stay in the last cache, and yet make Python's own time small.
+_BATCH_CELLS = 1_000_000
 _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 
 
@@ -49,8 +52,10 @@ class Encoding:
         return [*self.categorical, *([self.target] if self.classify and self.target else [])]
 
     @cached_property
-    def level_codes(self) -> list[dict[Level, int] | None]:
-        return list(map(numbered, self.levels)) if self.levels else [None] * len(self.categorical)
+    def known_levels(self) -> Sequence[KnownLevels | None]:
+        if not self.levels:
+            return [None] * len(self.categorical)
+        return list(map(KnownLevels, self.levels))
 
     @property
     def batch_rows(self) -> int:
@@ -61,12 +66,14 @@ class Encoded(NamedTuple):
     """kept: which rows of the batch are in the block; None for all.
     n_skipped: rows left out for a missing value or an unseen level, not for a weight of zero.
     gaps: (rows, numeric columns), where a number was filled in; None for nowhere.
+    room: the block's dense columns, and a spare one after them.
     """
 
     block: Block
     kept: Ints | None
     n_skipped: int
     gaps: Bools | None
+    room: Floats
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:
@@ -88,40 +95,54 @@ class Encoder:
         self._class_rows = np.zeros(1, dtype=np.int64)
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
-            for name, known in zip(encoding.categorical, encoding.level_codes, strict=True)
+            for name, known in zip(encoding.categorical, encoding.known_levels, strict=True)
         ]
         self.class_coder = Coder(
-            encoding.target or "", numbered(encoding.classes) if encoding.classes else None
+            encoding.target or "", KnownLevels(encoding.classes) if encoding.classes else None
         )
+
+    def encode_all(self, read: Read) -> Iterator[Encoded]:
+        """Short batches, as of small files, share a block."""
+        n_rows = self._encoding.batch_rows
+        for run in short_runs(read(n_rows), n_rows):
+            try:
+                encoded = self.encode(joined(run))
+            except DataError:
+                for batch in run:  # so that the message names the very file
+                    self.encode(batch)
+                raise
+            yield encoded
 
     def encode(self, batch: Batch) -> Encoded:
         encoding = self._encoding
         skipped = np.zeros(len(batch.rows), dtype=bool)
         target, weight = self._target(batch, skipped), self._weight(batch, skipped)
-        dense, gaps = self._numeric(batch, skipped)
+        room, gaps = self._numeric(batch, skipped)
         codes = self._categorical(batch, skipped)
 
         shift = np.zeros(len(encoding.numeric)) if self._shift is None else self._shift
         n_levels = tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders)
-        block = Block(dense, shift, codes, n_levels, target, weight, np.empty(len(dense), np.int64))
+        block = Block(room, shift, codes, n_levels, target, weight, np.empty(len(room), np.int64))
         kept = None
         if skipped.any() or not weight.all():
             kept = np.flatnonzero(~skipped & (weight != 0))
             block, gaps = block.take(kept), None if gaps is None else gaps[kept]
+        room, block = block.dense, replace(block, dense=block.dense[:, :-1])
         if self._shift is None and len(block):
             self._choose_shift(block)
         if gaps is not None:
             filled = 0.0 if encoding.fill is None else encoding.fill - block.shift
             np.copyto(block.dense[:, 1:], filled, where=gaps)
         self._number_rows(block)
-        return Encoded(block, kept, int(np.count_nonzero(skipped)), gaps)
+        return Encoded(block, kept, int(np.count_nonzero(skipped)), gaps, room)
 
     def _numeric(self, batch: Batch, skipped: Bools) -> tuple[Floats, Bools | None]:
         names = self._encoding.numeric
-        size = len(skipped) * (1 + len(names))
+        size = len(skipped) * (len(names) + 2)
         if len(self._buffer) < size:
             self._buffer = np.empty(size)
-        columns = self._buffer[:size].reshape(1 + len(names), len(skipped))
+        room = self._buffer[:size].reshape(len(names) + 2, len(skipped))
+        columns = room[:-1]
         columns[0] = 1.0
         shift = np.zeros(len(names)) if self._shift is None else self._shift
         with np.errstate(invalid="ignore", over="ignore"):
@@ -137,7 +158,7 @@ class Encoder:
                 self._skip(skipped, absent, names[index], batch, can_fill=True)
             else:
                 gaps[index] = absent
-        return columns.T, None if gaps is None else gaps.T
+        return room.T, None if gaps is None else gaps.T
 
     def _categorical(self, batch: Batch, skipped: Bools) -> tuple[Ints, ...]:
         columns = []

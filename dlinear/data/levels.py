@@ -2,8 +2,10 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import cached_property
 from itertools import count, repeat
 from typing import Any, TypeAlias
 
@@ -20,6 +22,11 @@ Level: TypeAlias = bool | int | float | str | None
 MISSING, UNSEEN = -1, -2
 _NOT_MET = -3
 _PADDING = "\0"  # fixed-width exports end in it
+# Printable ASCII with no space at either end, which `canonical` leaves as it is.
+_PLAIN_TEXT = r"^[!-~]([ -~]*[!-~])?$"
+_TEXT_TYPES = (pa.string(), pa.large_string())
+# Arrow hashes every known level for each search, and is about this much quicker at it than Python.
+_ARROW_SPEED_UP = 10
 
 
 def canonical(value: Any) -> Level:
@@ -48,20 +55,38 @@ def numbered(levels: Iterable[Level]) -> dict[Level, int]:
     return dict(zip(levels, count()))
 
 
+class KnownLevels:
+    """A fixed numbering of levels, which coders share."""
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self.codes = numbered(levels)
+
+    def search(self, values: pa.Array) -> Ints:
+        """The code of each value that is a level as it stands, and `_NOT_MET` for the others."""
+        if values.type not in _TEXT_TYPES or len(values) * _ARROW_SPEED_UP < len(self.codes):
+            return _search(self.codes, values.to_pylist())
+        found = pc.index_in(values.cast(pa.large_string()), self._texts, skip_nulls=True)
+        return found.fill_null(_NOT_MET).to_numpy().astype(np.int64)
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        texts = [level if isinstance(level, str) else None for level in self.codes]
+        return pa.array(texts, pa.large_string())
+
+
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `known` codes, it numbers levels as they come. Known codes are never changed, so
-    coders can share them.
+    Given no `known` levels, it numbers them as they come.
     """
 
     def __init__(
-        self, column: str, known: dict[Level, int] | None, missing_is_level: bool = False
+        self, column: str, known: KnownLevels | None, missing_is_level: bool = False
     ) -> None:
         self._column = column
-        self._discovers = known is None
+        self._known = known
         self._missing_is_level = missing_is_level
-        self._codes = {} if known is None else known
+        self._codes: dict[Level, int] = known.codes if known else defaultdict(count().__next__)
         self._last_dictionary: pa.Array | None = None
         self._last_codes = np.empty(0, dtype=np.int64)
 
@@ -79,22 +104,38 @@ class Coder:
                 array = array.cast(pa.float64())
             array = pc.dictionary_encode(array)
         dictionary, indices = array.dictionary, array.indices
-        # The batches of a row group repeat its dictionary.
+        # The batches of a row group repeat its dictionary. One more entry stands for null.
         if self._last_dictionary is None or not dictionary.equals(self._last_dictionary):
-            self._last_codes = self._look_up(_as_written(dictionary).to_pylist())
             self._last_dictionary = dictionary
-        if not indices.null_count:
-            return self._last_codes.take(indices.to_numpy())
-        indices = indices.cast(pa.int64()).fill_null(len(dictionary))
-        return np.append(self._last_codes, self._look_up([None])).take(indices.to_numpy())
+            self._last_codes = np.full(len(dictionary) + 1, _NOT_MET)
+            if self._known:
+                self._last_codes[:-1] = self._look_up(dictionary)
+        if indices.null_count:
+            self._last_codes[-1] = self._code(None)
+            indices = indices.cast(pa.int64()).fill_null(len(dictionary))
+        entries = indices.to_numpy().astype(np.intp, copy=False)
+        codes = self._last_codes.take(entries)
+        if self._known or codes.min(initial=0) != _NOT_MET:
+            return codes
+        # A category that no row has is no level, and must not count towards any limit.
+        is_used = np.bincount(entries, minlength=len(self._last_codes)) > 0
+        new = np.flatnonzero(is_used & (self._last_codes == _NOT_MET))
+        self._last_codes[new] = self._look_up(dictionary.take(new))
+        return self._last_codes.take(entries)
 
-    def _look_up(self, values: list[Any]) -> Ints:
+    def _look_up(self, values: pa.Array) -> Ints:
+        values = _as_written(values)
         # Most values are levels as they stand, and those are found without a line of Python.
-        codes = np.fromiter(map(self._codes.get, values, repeat(_NOT_MET)), np.int64, len(values))
+        if self._known:
+            codes = self._known.search(values)
+        elif _is_plain_text(values):
+            codes = np.fromiter(map(self._codes.__getitem__, values.to_pylist()), np.int64)
+        else:
+            codes = _search(self._codes, values.to_pylist())
         if None in self._codes and not self._missing_is_level:
             codes[codes == self._codes[None]] = MISSING
-        others = np.flatnonzero(codes == _NOT_MET)
-        codes[others] = [self._code(values[index]) for index in others.tolist()]
+        if len(others := np.flatnonzero(codes == _NOT_MET)):
+            codes[others] = list(map(self._code, values.take(others).to_pylist()))
         return codes
 
     def _code(self, value: Any) -> int:
@@ -107,9 +148,17 @@ class Coder:
             ) from None
         if level is None and not self._missing_is_level:
             return MISSING
-        if self._discovers:
-            return self._codes.setdefault(level, len(self._codes))
-        return self._codes.get(level, UNSEEN)
+        return self._codes.get(level, UNSEEN) if self._known else self._codes[level]
+
+
+def _search(codes: dict[Level, int], values: list[Any]) -> Ints:
+    return np.fromiter(map(codes.get, values, repeat(_NOT_MET)), np.int64, len(values))
+
+
+def _is_plain_text(values: pa.Array) -> bool:
+    if values.type not in _TEXT_TYPES or values.null_count:
+        return False
+    return bool(pc.all(pc.match_substring_regex(values, _PLAIN_TEXT)).as_py())
 
 
 def _as_written(values: pa.Array) -> pa.Array:

@@ -35,7 +35,7 @@ class BlockReader(Generic[S]):
     summarise: Callable[[Block], S]
 
     def __call__(self, read: Read, piece: int) -> Counted[S] | None:
-        encoded = map(Encoder(self.encoding, piece).encode, read(self.encoding.batch_rows))
+        encoded = Encoder(self.encoding, piece).encode_all(read)
         return merged(Counted(self.summarise(e.block), len(e.block), e.n_skipped) for e in encoded)
 
 

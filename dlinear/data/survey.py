@@ -3,19 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import repeat
 from typing import Self
 
 import numpy as np
 
 from dlinear.data.encoding import Encoded, Encoder, Encoding
-from dlinear.data.levels import Level
+from dlinear.data.levels import Level, numbered
 from dlinear.data.meaning import check_class_count, check_level_count
 from dlinear.data.source import Read
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.block import Block
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.emphasis import by_leverage, by_surprise
-from dlinear.stats.gram import Gram
+from dlinear.stats.gram import Gram, with_target
 from dlinear.stats.products import MAX_DENSE_LEVELS
 from dlinear.stats.relabelling import ABSENT, Relabelling
 from dlinear.stats.sample import Sample
@@ -72,7 +73,7 @@ class Survey:
 
     @property
     def is_dense(self) -> bool:
-        """Whether the Gram matrices include the levels."""
+        """Whether there are few enough levels for a matrix of all the terms."""
         return sum(map(len, self.vocabulary.levels.values())) <= MAX_DENSE_LEVELS
 
     @property
@@ -146,8 +147,7 @@ class Surveyor:
         total: Survey | None = None
         samples = []
         budget = self._budget
-        for batch in read(self.encoding.batch_rows):
-            encoded = encoder.encode(batch)
+        for encoded in encoder.encode_all(read):
             survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
             total = total.merge(survey) if total else survey
             block = encoded.block
@@ -169,10 +169,6 @@ class Surveyor:
         )
         classes = block.target if classify else np.zeros(len(block), dtype=np.int64)
         tally = Tally.of(block, classes, len(vocabulary.classes), piece)
-        parts = [block]
-        if self.n_folds > 1:
-            folds = assign_folds(block.row_id, self.n_folds, self.seed)
-            parts = [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
         extremes = None
         if classify and len(block):
             numeric = block.dense[:, 1:]
@@ -182,11 +178,17 @@ class Surveyor:
             gap_weight = block.weight @ encoded.gaps
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            grams = tuple(Gram.of(part, like) for part in parts)
+            grams = tuple(map(Gram.of, self._by_fold(with_target(block, encoded.room, like))))
         gap_sum = gap_weight * block.shift
         return Survey(
             vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
         )
+
+    def _by_fold(self, block: Block) -> list[Block]:
+        if self.n_folds == 1:
+            return [block]
+        folds = assign_folds(block.row_id, self.n_folds, self.seed)
+        return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
 
 
 def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
@@ -206,5 +208,4 @@ def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, 
 def _old_codes(old: Sequence[Level], new: Sequence[Level]) -> Ints:
     if new[: len(old)] == old:
         return np.append(np.arange(len(old)), np.full(len(new) - len(old), ABSENT))
-    codes = {level: code for code, level in enumerate(old)}
-    return np.array([codes.get(level, ABSENT) for level in new], dtype=np.int64)
+    return np.fromiter(map(numbered(old).get, new, repeat(ABSENT)), np.int64, len(new))

@@ -48,17 +48,15 @@ class Design:
 
         survey = self._survey("surveying")
         self.means = survey.observed_means
-        if survey.gap_weight.any():
-            self.encoding = replace(self.encoding, fill=self.means)
-            survey = self._survey("surveying with means filled in")
+        self.levels = tuple(survey.vocabulary.levels.values())
+        self.encoding = replace(self.encoding, levels=self.levels, fill=self.means)
+        if purpose := _reason_to_repeat(survey):
+            survey = replace(self._survey(purpose), n_dropped=survey.n_dropped)
         self.survey = survey
         self.gram = survey.gram
         self.n_rows = survey.tally.n_rows
-        self.levels = tuple(survey.vocabulary.levels.values())
         self.classes = survey.vocabulary.classes
-        self.encoding = replace(
-            self.encoding, levels=self.levels, classes=self.classes, fill=self.means
-        )
+        self.encoding = replace(self.encoding, classes=self.classes)
         self._shifted_sample: Block | None = None
 
     @property
@@ -185,6 +183,15 @@ class Design:
                 f"The values of column {names[index]!r} are too large or too small to be squared "
                 "in float64. Rescale it."
             )
+
+
+def _reason_to_repeat(survey: Survey) -> str | None:
+    if survey.gap_weight.any():
+        return "surveying with means filled in"
+    if survey.is_dense and len(survey.gram.products.by_level) < len(survey.vocabulary.levels):
+        # There seemed to be too many to keep, but most were in rows that do not count.
+        return "surveying the levels that count"
+    return None
 
 
 def _middle(values: Floats) -> Floats:

@@ -8,9 +8,10 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner, gradient_descent, lbfgs
 from dlinear.solvers.matrix_free import BlockPreconditioner
-from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, drive
+from dlinear.solvers.objective import Asking, Evaluate, Limits, Objective, Point, Request, Solution
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.derivatives import Derivatives
@@ -66,18 +67,29 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
     return evaluate
 
 
-def descend(
+def descent(
     objective: Objective,
-    evaluate: Evaluate,
     start: Floats,
     precondition: Preconditioner,
     options: Options,
     unit: float = 1.0,
-) -> Solution:
-    """Run the first-order solver. `tol` is relative to `unit`, a linear predictor's size."""
+) -> Asking[Solution]:
+    """The first-order solver. `tol` is relative to `unit`, a linear predictor's size."""
     solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
     limits = Limits(options.tol * unit, options.max_iter or _FIRST_ORDER_ITERATIONS)
-    return drive(solver(objective, start, limits, precondition), evaluate)
+    return solver(objective, start, limits, precondition)
+
+
+def elimination_of(design: Design, objective: Objective) -> Elimination | None:
+    """For rows of the typical curvature. None where the first pass kept too little for it, or
+    where terms are all but dependent."""
+    if not design.gram.products.by_level or objective.family.n_predictors > 1:
+        return None
+    about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
+    products = about.products.divided(about.weight / objective.curvature).peeled()[0]
+    ridge = objective.coordinates.penalty_weights(objective.penalty)[1]
+    elimination = Elimination(objective.coordinates, products, ridge)
+    return elimination if elimination.is_usable else None
 
 
 def block_preconditioner(design: Design, objective: Objective) -> Preconditioner:

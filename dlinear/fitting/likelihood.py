@@ -1,6 +1,7 @@
 """Maximising a logistic likelihood, by each of the solvers."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from dlinear.fitting.iterating import (
     NEWTON_ITERATIONS,
     block_preconditioner,
     check_matrix_free,
-    descend,
+    descent,
+    elimination_of,
     on_all_rows,
     on_sample,
 )
 from dlinear.fitting.options import FIRST_ORDER, LogisticOptions
 from dlinear.solvers.curvature import Curvature
+from dlinear.solvers.elimination import newton_by_elimination
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Solution, drive
 from dlinear.solvers.rank import Factoring
@@ -70,11 +73,11 @@ class Likelihood:
         )
         self._exact = on_all_rows(design, self.objective, mix.balance)
         self._sample = on_sample(design, self.objective, mix.balance)
-
-    @property
-    def solver(self) -> str:
-        automatic = "lbfgs" if self.objective.gram is None else "newton"
-        return self._options.solver.replace("auto", automatic)
+        self.solver: str = options.solver
+        if options.solver == "auto" and gram is not None:
+            self.solver = "newton"
+        elif options.solver == "auto":
+            self.solver = "elimination" if elimination_of(design, self.objective) else "lbfgs"
 
     def curvature(self, point: Point) -> Curvature:
         assert point.hessian is not None
@@ -83,15 +86,12 @@ class Likelihood:
     def maximise(self, start: Floats | None = None) -> Solution:
         """`start` is for a caller who knows a better one than the sample gives."""
         options = self._options
+        limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
         if self.objective.gram is None:
-            precondition = block_preconditioner(self._design, self.objective)
-            return descend(
-                self.objective, self._exact, self.objective.null_model, precondition, options
-            )
+            return self._without_a_matrix(limits)
         if options.solver in FIRST_ORDER:
             solution = self._descend()
             return solution if options.alpha else self._with_exact_hessian(solution)
-        limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
         if self._design.is_in_hand:
             begin = self.objective.null_model if start is None else start
             return self._with_exact_hessian(
@@ -100,6 +100,14 @@ class Likelihood:
         if start is None:
             start = self._start()
         return drive(newton(self.objective, start, limits, self._sample), self._exact)
+
+    def _without_a_matrix(self, limits: Limits) -> Solution:
+        objective = self.objective
+        precondition = block_preconditioner(self._design, objective)
+        from_start = partial(descent, objective, precondition=precondition, options=self._options)
+        if self.solver == "elimination":
+            return drive(newton_by_elimination(objective, limits, from_start), self._exact)
+        return drive(from_start(objective.null_model), self._exact)
 
     def _start(self) -> Floats:
         guess = self._fit_sample()
@@ -122,9 +130,8 @@ class Likelihood:
             if curvature.flat.size:
                 # Gradients would take for ever to follow a separated term to its limit.
                 start = guess.point.position
-        return descend(
-            self.objective, self._exact, start, lambda g: -curvature.newton_step(g), self._options
-        )
+        solver = descent(self.objective, start, lambda g: -curvature.newton_step(g), self._options)
+        return drive(solver, self._exact)
 
     def _with_exact_hessian(self, solution: Solution) -> Solution:
         """Standard errors need the Hessian at the optimum, which also confirms that it is one."""

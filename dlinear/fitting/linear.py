@@ -13,15 +13,17 @@ from dlinear.fitting.iterating import (
     UNCHECKED_RANK,
     block_preconditioner,
     check_matrix_free,
-    descend,
+    descent,
+    elimination_of,
     failure_of,
     on_all_rows,
 )
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.solvers.least_squares import NormalEquations, Ridge
-from dlinear.solvers.objective import Objective, Solution
+from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
+from dlinear.solvers.objective import Objective, Solution, drive
 from dlinear.solvers.rank import Factor, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.derivatives import score_products
@@ -30,6 +32,8 @@ from dlinear.stats.triangle import Triangle
 
 # Where a column has less unexplained variance, a Gram matrix keeps under seven digits of it.
 _ILL_CONDITIONED = 1e-9
+# Elimination from the first pass alone loses about as many digits as this share has zeros.
+_SAFE_TO_ELIMINATE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -136,17 +140,35 @@ def _iterate(
         assert factor
         return coordinates.pack(factor.solve(coordinates.unpack(gradient)))
 
-    solution = descend(
-        objective,
+    elimination = None if factor else elimination_of(design, objective)
+    if (
+        elimination
+        and options.solver == "auto"
+        and (exact := _eliminate(design, objective, elimination))
+    ):
+        return exact
+    precondition = by_gram if factor else elimination or block_preconditioner(design, objective)
+    solution = drive(
+        descent(objective, objective.null_model, precondition, options, mean_square**0.5 or 1.0),
         on_all_rows(design, objective),
-        objective.null_model,
-        by_gram if factor else block_preconditioner(design, objective),
-        options,
-        unit=mean_square**0.5 or 1.0,
     )
     coefficients = coordinates.unshifted(objective.coefficients(solution.point.position))[:, 0]
     solver = options.solver.replace("auto", "lbfgs")
     return _Solved(coefficients, 2 * solution.point.loss, factor, solver, solution)
+
+
+def _eliminate(design: Design, objective: Objective, solve: Elimination) -> _Solved | None:
+    """The solution with no further pass, or None if that would lack digits."""
+    coordinates = objective.coordinates
+    centred = design.gram.about(np.append(coordinates.shift, objective.offset))
+    _, products, square = centred.products.divided(centred.weight).peeled()
+    position = solve(coordinates.pack(products))
+    explained = position @ (coordinates.pack(products) + objective.l2 * position)
+    mean_square = max(square - float(explained), 0.0)
+    if solve.weakest < _SAFE_TO_ELIMINATE or is_nearly_perfect(mean_square, square):
+        return None
+    coefficients = coordinates.unshifted(objective.coefficients(position))[:, 0]
+    return _Solved(coefficients, mean_square, None, "elimination")
 
 
 def _uncertainty(

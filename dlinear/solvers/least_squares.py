@@ -21,6 +21,11 @@ _RELATIVE_ERROR = 1e-10
 _NEARLY_PERFECT = (1e-14, 1e-9)
 
 
+def is_nearly_perfect(mean_square: float, target_square: float) -> bool:
+    low, high = _NEARLY_PERFECT
+    return low * target_square < mean_square < high * target_square
+
+
 @dataclass(frozen=True)
 class LeastSquares:
     """coefficients: (columns,), in the data's own units."""
@@ -80,8 +85,7 @@ class Ridge:
         # Only QR tells a dependent numeric column from one that is nearly so.
         if factor.left_out[self._factoring.numeric].any():
             return False
-        low, high = _NEARLY_PERFECT
-        if low * equations.yy < self.solution.mean_square < high * equations.yy:
+        if is_nearly_perfect(self.solution.mean_square, equations.yy):
             return False
         if factor.weakest >= _WELL_CONDITIONED:
             return True

@@ -139,6 +139,10 @@ def _solver(
     return lambda gradient: proximal_step(hessian, gradient, objective.l1, position)
 
 
+def longest_level_steps(position: Floats) -> Floats:
+    return np.maximum(_LEVEL_STEP, np.abs(position) / 2)
+
+
 def _with_wild_levels_damped(objective: Objective, here: Point, step: Floats) -> Point | None:
     """None if no level's step is too long.
 
@@ -147,7 +151,7 @@ def _with_wild_levels_damped(objective: Objective, here: Point, step: Floats) ->
     """
     assert here.hessian is not None
     levels = objective.coordinates.pack(objective.coordinates.levels)
-    longest = np.maximum(_LEVEL_STEP, np.abs(here.position) / 2)
+    longest = longest_level_steps(here.position)
     if not (levels & (np.abs(step) > longest)).any():
         return None
     lacking = np.maximum(np.abs(here.gradient) / longest - here.hessian.diagonal(), 0.0)

@@ -15,6 +15,7 @@ from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.stats.arrays import Floats
 from dlinear.stats.derivatives import Derivatives
 from dlinear.stats.families import Family
+from dlinear.stats.products import CrossProducts
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Request(NamedTuple):
 class Point:
     """loss: the mean loss. value: that plus the penalty. The derivatives leave out its L1 part.
     weight: the total over which the mean was taken.
+    products: in place of `hessian` where that would be too large, the loss's own, on all columns.
     """
 
     position: Floats
@@ -39,6 +41,7 @@ class Point:
     value: float
     gradient: Floats
     hessian: Floats | None
+    products: CrossProducts | None = None
 
 
 @dataclass(frozen=True)
@@ -119,13 +122,15 @@ class Objective:
 
     def point(self, position: Floats, sums: Derivatives) -> Point:
         gradient = self.coordinates.pack(sums.gradient) / sums.weight + self.l2 * position
-        hessian = None
-        if sums.hessian is not None:
+        hessian = products = None
+        if sums.hessian is not None and self.gram is None:
+            (products,) = (part.divided(sums.weight) for part in sums.hessian.parts)
+        elif sums.hessian is not None:
             hessian = self.coordinates.pack_matrix(sums.hessian.assemble(self.family)) / sums.weight
             hessian[np.diag_indices_from(hessian)] += self.l2
         loss = sums.loss / sums.weight
         value = loss + self.penalty_at(position)
-        return Point(position, sums.weight, loss, value, gradient, hessian)
+        return Point(position, sums.weight, loss, value, gradient, hessian, products)
 
     def penalty_at(self, position: Floats) -> float:
         return float(self.l1 @ np.abs(position) + self.l2 @ position**2 / 2)

@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.products import MAX_DENSE_LEVELS, CrossProducts
+from dlinear.stats.indicators import Indicators, indicators_of
+from dlinear.stats.products import CrossProducts, levels_fit
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
 
 # Weighted rows go to BLAS in strips of about this size, which stay in the L2 cache.
 _STRIP_BYTES = 400_000
+# BLAS is quicker on a few more columns than on a ragged last group of them.
+_COLUMN_GROUP, _WORTH_PADDING = 4, 16
+# NumPy copies runs that are shorter than its buffer into it, which doubles the cost of a strip.
+_NO_BUFFER = 16
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,16 @@ class Block:
     def __len__(self) -> int:
         return len(self.dense)
 
+    @cached_property
+    def _indicators(self) -> Indicators:
+        return indicators_of(self.codes, self.n_levels)
+
     def times(self, coefficients: Floats) -> Floats:
         """XB: (columns, k) to (n, k)."""
-        start = self.dense.shape[1]
-        product = self.dense @ coefficients[:start]
-        for codes, size in zip(self.codes, self.n_levels, strict=True):
-            product += coefficients[start : start + size].take(codes, axis=0)
-            start += size
+        width = self.dense.shape[1]
+        product = self.dense @ coefficients[:width]
+        if self.codes:
+            product += self._indicators.times(coefficients[width:])
         return product
 
     def times_repeatably(self, coefficients: Floats) -> Floats:
@@ -60,28 +68,17 @@ class Block:
 
     def transpose_times(self, values: Floats) -> Floats:
         """X'V: (n, k) to (columns, k)."""
-        by_level = [
-            _sum_by_code(codes, size, values)
-            for codes, size in zip(self.codes, self.n_levels, strict=True)
-        ]
-        return np.vstack([self.dense.T @ values, *by_level])
+        return np.vstack([self.dense.T @ values, *self._indicators.sums(values)])
 
     def cross_products(self, diagonal: Floats) -> CrossProducts:
         """X'DX. Levels are left out if there are too many of them."""
         unit = bool((diagonal == 1).all())
         dense = self.dense.T @ self.dense if unit else _weighted_gram(self.dense, diagonal)
-        if not 0 < sum(self.n_levels) <= MAX_DENSE_LEVELS:
+        if not (self.codes and levels_fit(self.n_levels, self.dense.shape[1])):
             return CrossProducts(dense)
         weighted = self.dense if unit else self.dense * diagonal[:, None]
-        columns = list(zip(self.codes, self.n_levels, strict=True))
-        return CrossProducts(
-            dense,
-            tuple(_sum_by_code(codes, size, weighted) for codes, size in columns),
-            tuple(
-                np.bincount(a * n_b + b, diagonal, n_a * n_b).reshape(n_a, n_b).astype(float)
-                for (a, n_a), (b, n_b) in combinations(columns, 2)
-            ),
-        )
+        indicators = self._indicators
+        return CrossProducts(dense, indicators.sums(weighted), indicators.pairs(diagonal))
 
     def take(self, rows: Ints | slice) -> Self:
         # Gathering along the transpose's last axis keeps the result column-major.
@@ -127,24 +124,21 @@ class Block:
         return self.row_id & ((1 << RANK_BITS) - 1)
 
 
-def _sum_by_code(codes: Ints, size: int, values: Floats) -> Floats:
-    sums = np.empty((size, values.shape[1]))
-    for index, column in enumerate(values.T):
-        sums[:, index] = np.bincount(codes, column, size)
-    return sums
-
-
 def _weighted_gram(dense: Floats, diagonal: Floats) -> Floats:
     if (diagonal < 0).any():
         return dense.T @ (dense * diagonal[:, None])
     # With square roots on both sides, BLAS computes one triangle: half the work.
     n_rows, width = dense.shape
+    padded = width if width < _WORTH_PADDING else width + -width % _COLUMN_GROUP
     roots = np.sqrt(diagonal)[:, None]
     step = max(_STRIP_BYTES // (8 * width), 2 * width)
-    scratch = np.empty((min(step, n_rows), width), order="F")
-    gram = np.zeros((width, width))
-    for start in range(0, n_rows, step):
-        rows = slice(start, start + step)
-        strip = np.multiply(dense[rows], roots[rows], out=scratch[: min(step, n_rows - start)])
-        gram += strip.T @ strip
-    return gram
+    scratch = np.empty((min(step, n_rows), padded), order="F")
+    scratch[:, width:] = 0.0
+    gram = np.zeros((padded, padded))
+    with np.errstate():  # which also restores the buffer's size
+        np.setbufsize(_NO_BUFFER)
+        for start in range(0, n_rows, step):
+            rows, strip = slice(start, start + step), scratch[: n_rows - start]
+            np.multiply(dense[rows], roots[rows], out=strip[:, :width])
+            gram += strip.T @ strip
+    return gram[:width, :width]

@@ -23,16 +23,9 @@ class Gram:
     products: CrossProducts
 
     @classmethod
-    def of(cls, block: Block, like: Self | None = None) -> Self:
-        """With the same shift as `like`, the two merge by a plain sum."""
-        target = block.target.astype(float, copy=False)
-        target_shift = like.shift[-1] if like and like.weight else _middle(target)
-        centred = target - target_shift
-        weighted = block.weight * centred
-        products = block.cross_products(block.weight).bordered(
-            block.transpose_times(weighted[:, None])[:, 0], float(weighted @ centred)
-        )
-        return cls(np.append(block.shift, target_shift), products)
+    def of(cls, rows: Block) -> Self:
+        """`rows` are from `with_target`."""
+        return cls(rows.shift, rows.cross_products(rows.weight))
 
     @property
     def weight(self) -> float:
@@ -59,11 +52,20 @@ class Gram:
 
     def split(self) -> tuple[Floats, Floats, float]:
         """X'WX, X'Wy and y'Wy, each divided by the total weight."""
-        matrix = self.products.to_matrix() / self.weight
-        target = len(self.shift)
-        design = np.delete(np.arange(len(matrix)), target)
-        return matrix[np.ix_(design, design)], matrix[design, target], matrix[target, target]
+        design, products, square = self.products.divided(self.weight).peeled()
+        return design.to_matrix(), products, square
 
 
-def _middle(values: Floats) -> float:
+def with_target(block: Block, room: Floats, like: Gram | None) -> Block:
+    """The block with its target as one more numeric column, so that BLAS reads the rows once.
+
+    room: the block's dense columns and a spare one, which is overwritten.
+    like: an earlier Gram. With its shift, the next one merges by a plain sum.
+    """
+    shift = like.shift[-1] if like and like.weight else _middle(block.target)
+    np.subtract(block.target, shift, out=room[:, -1])
+    return replace(block, dense=room, shift=np.append(block.shift, shift))
+
+
+def _middle(values: np.ndarray) -> float:
     return float(np.median(values[:255])) if len(values) else 0.0

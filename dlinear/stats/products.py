@@ -1,5 +1,6 @@
 """X'DX, stored by its structure: the zeros between one column's levels take no room."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
@@ -9,8 +10,17 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.relabelling import Relabelling, gather
 
-# Past this many levels in all, their cross-products are not kept, and fits go matrix-free.
+# Past this many levels in all, no matrix of all the terms is made.
 MAX_DENSE_LEVELS = 4_000
+# Nor are the levels' cross-products kept, unless the largest column's come to no more than this.
+_MAX_BORDER_CELLS = 2**21
+
+
+def levels_fit(n_levels: Sequence[int], n_dense: int) -> bool:
+    """Whether the cross-products of so many levels are kept. More levels never make it true."""
+    total, largest = sum(n_levels), max(n_levels, default=0)
+    n_others = n_dense + total - largest
+    return total <= MAX_DENSE_LEVELS or max(largest, n_others) * n_others <= _MAX_BORDER_CELLS
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class CrossProducts:
         )
 
     def relabelled(self, change: Relabelling) -> Self:
-        if sum(map(len, change.levels)) > MAX_DENSE_LEVELS or not self.by_level:
+        if not (self.by_level and levels_fit(list(map(len, change.levels)), len(self.dense))):
             return type(self)(self.dense)
         by_level = zip(self.by_level, change.levels, strict=True)
         pairs = zip(self.pairs, combinations(change.levels, 2), strict=True)
@@ -48,8 +58,8 @@ class CrossProducts:
         """The cross-products after adding `offset[j]` to every value of dense column `j`."""
         if not offset.any():
             return self
-        half = np.outer(offset, self.dense[0] + self.dense[0, 0] * offset / 2)
-        dense = half + half.T
+        factors = np.array([offset, self.dense[0] + self.dense[0, 0] * offset / 2])
+        dense = factors.T @ factors[::-1]
         dense += self.dense
         return replace(
             self,
@@ -57,20 +67,22 @@ class CrossProducts:
             by_level=tuple(table + np.outer(table[:, 0], offset) for table in self.by_level),
         )
 
-    def bordered(self, products: Floats, square: float) -> Self:
-        """Append a dense column v, given X'Dv and v'Dv."""
-        edges = self._edges()
-        dense = np.empty((edges[0] + 1,) * 2)
-        dense[:-1, :-1] = self.dense
-        dense[-1] = dense[:, -1] = np.append(products[: edges[0]], square)
-        return replace(
-            self,
-            dense=dense,
-            by_level=tuple(
-                np.column_stack([table, products[start : start + len(table)]])
-                for table, start in zip(self.by_level, edges, strict=False)
-            ),
+    def divided(self, weight: float) -> Self:
+        return type(self)(
+            self.dense / weight,
+            tuple(table / weight for table in self.by_level),
+            tuple(table / weight for table in self.pairs),
         )
+
+    def peeled(self) -> tuple[Self, Floats, float]:
+        """Take off the last dense column, v: what is left, X'Dv and v'Dv."""
+        by_level = tuple(table[:, :-1] for table in self.by_level)
+        products = np.concatenate([table[:, -1] for table in (self.dense[:-1], *self.by_level)])
+        rest = replace(self, dense=self.dense[:-1, :-1], by_level=by_level)
+        return rest, products, float(self.dense[-1, -1])
+
+    def diagonal(self) -> Floats:
+        return np.concatenate([self.dense.diagonal(), *(table[:, 0] for table in self.by_level)])
 
     def to_matrix(self) -> Floats:
         """The symmetric matrix, with the dense columns first and then each column's levels."""

@@ -1,0 +1,110 @@
+"""Exact steps for a design in which one column has too many levels for a dense matrix.
+
+No row has two levels of one column, so that column's part of X'DX is diagonal. Eliminating it
+leaves a small matrix in the other terms: its Schur complement.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.line_search import line_search
+from dlinear.solvers.newton import longest_level_steps
+from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution
+from dlinear.stats.arrays import Floats
+from dlinear.stats.products import CrossProducts
+
+# Below this, what elimination leaves of some term is too near rounding to steer by.
+_USABLE = 1e-10
+
+
+class Elimination:
+    """Solves with X'DX + diag(ridge), on the coefficients that are free.
+
+    products: X'DX for a unit of weight. ridge: (columns,).
+    weakest: the least share of its own variance that any mix of the other terms is left with.
+    """
+
+    def __init__(self, coordinates: Coordinates, products: CrossProducts, ridge: Floats) -> None:
+        self._coordinates, free = coordinates, coordinates.used
+        sizes = [len(table) for table in products.by_level]
+        largest = int(np.argmax(sizes))
+        self._levels = len(products.dense) + sum(sizes[:largest]) + np.arange(sizes[largest])
+        others = np.delete(np.arange(len(free)), self._levels)
+        kept = np.flatnonzero(free[others])
+        self._others = others[kept]
+
+        small, border = _split(products, largest)
+        diagonal = border[:, 0] + ridge[self._levels]
+        is_free = free[self._levels]
+        self._inverse = (
+            np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0) * is_free
+        )
+        self._border = border[:, kept]
+        matrix = small[np.ix_(kept, kept)] + np.diag(ridge[self._others])
+        self._scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
+        matrix -= self._border.T @ (self._inverse[:, None] * self._border)
+        self._values, self._vectors = np.linalg.eigh(matrix * np.outer(self._scale, self._scale))
+        self.weakest = float(self._values.min(initial=1.0)) if diagonal[is_free].all() else 0.0
+
+    @property
+    def is_usable(self) -> bool:
+        return self.weakest > _USABLE
+
+    def __call__(self, gradient: Floats) -> Floats:
+        slope = self._coordinates.unpack(gradient)[:, 0]
+        alone = self._inverse * slope[self._levels]
+        reduced = self._scale * (slope[self._others] - alone @ self._border)
+        step = np.zeros_like(slope)
+        step[self._others] = self._scale * (
+            self._vectors @ (reduced @ self._vectors / self._values)
+        )
+        step[self._levels] = alone - self._inverse * (self._border @ step[self._others])
+        return self._coordinates.pack(step)
+
+
+def newton_by_elimination(
+    objective: Objective, limits: Limits, fall_back: Callable[[Floats], Asking[Solution]]
+) -> Asking[Solution]:
+    """`fall_back` goes on from a point whose Hessian is too nearly singular."""
+    coordinates = objective.coordinates
+    ridge = coordinates.penalty_weights(objective.penalty)[1]
+    here = yield Request(objective.null_model, with_hessian=True)
+    for iteration in range(1, limits.max_iter + 1):
+        if objective.is_perfect(here):
+            return Solution(here, False, iteration)
+        assert here.products is not None
+        needed = np.abs(here.gradient) / longest_level_steps(here.position) - objective.l2
+        lacking = coordinates.unpack(needed)[:, 0] - here.products.diagonal()
+        damping = np.maximum(lacking, 0.0) * coordinates.levels
+        solve = Elimination(coordinates, here.products, ridge + damping)
+        if not solve.is_usable:
+            return (yield from fall_back(here.position))
+        step = -solve(here.gradient)
+        # Newton's error is about half the square of its step.
+        if objective.largest_effect(step) ** 2 / 2 <= limits.tol and not damping.any():
+            position, value = here.position + step, here.value + objective.slope(here, step) / 2
+            loss = value - objective.penalty_at(position)
+            return Solution(
+                replace(here, position=position, loss=loss, value=value), True, iteration
+            )
+        found = yield from line_search(objective, here, step, with_hessian=True)
+        if found is None:
+            return Solution(here, False, iteration)
+        here = found[0]
+    return Solution(here, False, limits.max_iter)
+
+
+def _split(products: CrossProducts, column: int) -> tuple[Floats, Floats]:
+    """The matrix without that column's levels, and their products with all the other terms."""
+    tables = list(products.by_level)
+    border, pairs = [tables.pop(column)], []
+    for pair, table in zip(combinations(range(len(tables) + 1), 2), products.pairs, strict=True):
+        if column in pair:
+            border.append(table if pair[0] == column else table.T)
+        else:
+            pairs.append(table)
+    return CrossProducts(products.dense, tuple(tables), tuple(pairs)).to_matrix(), np.hstack(border)
