@@ -61,7 +61,8 @@ def test_ridge_takes_one_pass_unless_that_would_lose_digits(shops, alpha, n_pass
 def test_logistic_ridge_takes_newtons_few_passes(shops, alpha, most_passes):
     model = dl.LogisticRegression(features=FEATURES, alpha=alpha, standardize=False)
     model.fit(partitioned(shops, [9000, 30_000]), "label", "w")
-    assert model.converged_ and model.n_passes_ <= most_passes
+    assert model.converged_
+    assert model.n_passes_ <= most_passes
     assert_allclose(estimates(model), newton(shops, "label", alpha, True), rtol=1e-7, atol=1e-7)
 
 

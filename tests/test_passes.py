@@ -3,20 +3,24 @@
 import subprocess
 import sys
 from collections import Counter
+from contextlib import ExitStack
 
 import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dlinear as dl
 from dlinear.data import synthetic
+from dlinear.data.blas import one_blas_thread
 from dlinear.data.inputs import open_files
 from dlinear.data.parquet_stream import ParquetStream
 from tests.clusters import until
-from tests.tables import FEATURES, cut, estimates, mixed, write
+from tests.tables import A_FIT, FEATURES, A, cut, estimates, mixed, write
 
 
 @pytest.fixture
@@ -108,6 +112,30 @@ def test_small_files_are_packed_into_few_tasks(tmp_path):
     assert len(open_files(tmp_path).pieces(FEATURES)) <= 30
 
 
+def test_small_files_share_a_block_and_still_answer_for_their_own_faults(tmp_path):
+    parts = cut(mixed(400).astype({"g": "category"}), range(4, 400, 4))
+    parts = [part.assign(g=part["g"].cat.remove_unused_categories()) for part in parts]
+    model = dl.LinearRegression(features=FEATURES)
+    expected = estimates(model.fit(pd.concat(parts), "y"))
+    assert_allclose(estimates(model.fit(write(tmp_path, *parts), "y")), expected, rtol=1e-10)
+    parts[42] = parts[42].assign(b=np.inf)
+    with pytest.raises(dl.DataError, match=r"'b' holds an infinity.*part-42\.parquet"):
+        model.fit(write(tmp_path, *parts), "y")
+
+
+def test_overlapping_fits_give_blas_its_threads_back():
+    def n_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ExitStack() as first, ExitStack() as second:
+        first.enter_context(one_blas_thread())
+        second.enter_context(one_blas_thread())
+        first.close()
+        assert n_threads() == {1}
+        second.close()
+        assert n_threads() == {2}
+
+
 def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
     write(tmp_path, mixed(20_000), row_group_size=1000)
     threaded = dl.LogisticRegression(features=FEATURES).fit(tmp_path, "label")
@@ -141,6 +169,13 @@ def test_a_fit_through_a_cluster_of_processes(monkeypatch, tmp_path):
             lambda: {"dlinear.data.survey", "sklearn", "dask.dataframe"} & sys.modules.keys()
         )
         assert set().union(*loaded.values()) == {"dlinear.data.survey"}
+
+        monkeypatch.setattr("dlinear.data.footers._MIN_FILES_PER_TASK", 2)
+        small = write(tmp_path / "small", *cut(A, [1, 2, 3, 4]))
+        assert_allclose(estimates(dl.LinearRegression().fit(small, "y")), A_FIT)
+        (small / "part-3.parquet").write_text("no footer")
+        with pytest.raises(dl.DataError, match=r"part-3\.parquet is damaged"):
+            dl.LinearRegression().fit(small, "y")
 
         monkeypatch.setattr("dlinear.data.execution._MANY_PIECES", 1)
         train, test = dl.stratified_split(dl.read_parquet(tmp_path / "data"), "label")

@@ -8,16 +8,16 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import dask
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from dlinear.data import cluster
 from dlinear.data.allocator import reusing_memory
+from dlinear.data.blas import one_blas_thread
 from dlinear.data.journal import current_journal
 from dlinear.data.progress import progress_bar
 from dlinear.data.source import Piece, Read
@@ -64,8 +64,21 @@ def reduce_pieces(
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
     """Each piece's own result, for results that are small."""
-    leaves = leaf_tasks(pieces, reader)
-    return _compute(dask.delayed(leaves), leaves, label, in_memory=False) if leaves else []
+    return _gather(leaf_tasks(pieces, reader), label)
+
+
+def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
+    """The result of each call, made in a task of its own."""
+    name = f"dlinear-call-{uuid.uuid4().hex}"
+    tasks = [
+        dask.delayed(call, name=name, traverse=False)(dask_key_name=(name, index))
+        for index, call in enumerate(calls)
+    ]
+    return _gather(tasks, label)
+
+
+def _gather(tasks: list[Any], label: str) -> list[Any]:
+    return _compute(dask.delayed(tasks), tasks, label, in_memory=False) if tasks else []
 
 
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
@@ -133,12 +146,6 @@ def _compute_here(root: Any, after_task: Callable[..., None], in_memory: bool) -
     scheduler = "threads" if in_memory else None
     pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
     threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
-    # The tasks already fill the cores; threads inside BLAS would only contend with them.
-    with _thread_pools().limit(limits=1, user_api="blas"), pool:
+    with one_blas_thread(), pool:
         options = {"pool": pool} if threaded else {}
         return root.compute(scheduler=scheduler, callbacks=callbacks, **options)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

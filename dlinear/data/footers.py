@@ -7,18 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
+from math import ceil
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
+from dlinear.data import cluster
+from dlinear.data.execution import gather_calls
 from dlinear.data.files import File, Listing
 from dlinear.data.schema import Schema, kind_of, widest
 from dlinear.data.storage import is_local, redact
 from dlinear.errors import DataError
 
 _REMOTE_THREADS = 32
+# Fewer footers are read sooner than a task is scheduled.
+_MIN_FILES_PER_TASK = 128
+_MAX_TASKS = 256
 
 
 @dataclass(frozen=True)
@@ -76,11 +83,21 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
 
 
 def read_footers(listing: Listing) -> list[Footer]:
-    read = partial(_read_footer, listing.filesystem, {})
-    if is_local(listing.filesystem):
-        return list(map(read, listing.files))
+    """Many are shared out among a cluster's workers."""
+    files, read = listing.files, partial(_read_footers, listing.filesystem)
+    step = max(_MIN_FILES_PER_TASK, ceil(len(files) / _MAX_TASKS))
+    if len(files) < 2 * step or cluster.current_client() is None:
+        return read(files)
+    calls = [partial(read, files[start : start + step]) for start in range(0, len(files), step)]
+    return list(chain.from_iterable(gather_calls(calls, "Reading footers")))
+
+
+def _read_footers(filesystem: AbstractFileSystem, files: Sequence[File]) -> list[Footer]:
+    read = partial(_read_footer, filesystem, {})
+    if is_local(filesystem):
+        return list(map(read, files))
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return list(pool.map(read, listing.files))
+        return list(pool.map(read, files))
 
 
 def _read_footer(

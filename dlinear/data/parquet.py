@@ -55,6 +55,7 @@ class ParquetTable(Source):
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
         self.filesystem = listing.filesystem
+        cluster.require_readable(self.filesystem, listing.files)
         self.footers = read_footers(listing)
         self.schema = unify(self.footers, listing.outer_keys)
         self._filter = None
@@ -65,7 +66,6 @@ class ParquetTable(Source):
             # The rows with gaps may be the very ones that are filtered out.
             self.schema = replace(self.schema, gaps={})
         self._groups = list(self._row_groups())
-        cluster.require_readable(self.filesystem, listing.files)
 
     def pieces(
         self,
@@ -114,7 +114,7 @@ class ParquetTable(Source):
             for group in groups:
                 if footer.group_rows[group]:
                     n_rows, numbering = footer.group_rows[group], footer.layout.numbering
-                    yield Span(footer.file, (group,), n_rows, numbering=numbering)
+                    yield Span(footer.file, (group,), n_rows, n_rows, numbering=numbering)
 
     def _pack(self, width: int, held_whole: bool) -> list[list[Span]]:
         """Cut the row groups, in order, into runs that take about the same time to read."""
@@ -151,7 +151,12 @@ def _parts_of(group: Span, n_parts: int) -> list[Span]:
 def _joined_by_file(groups: list[Span]) -> list[Span]:
     runs = [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
     return [
-        replace(run[0], row_groups=tuple(g.row_groups[0] for g in run), n_rows=_rows_in(run))
+        replace(
+            run[0],
+            row_groups=tuple(group.row_groups[0] for group in run),
+            n_rows=_rows_in(run),
+            longest_group=max(group.longest_group for group in run),
+        )
         for run in runs
     ]
 

@@ -31,8 +31,24 @@ class Span:
     file: File
     row_groups: tuple[int, ...]
     n_rows: int
+    longest_group: int
     rows: range | None = None
     numbering: tuple[str, range] | None = None
+
+    @property
+    def is_short(self) -> bool:
+        """Whether each row group is better read whole, in a few requests, than streamed."""
+        return self.longest_group <= _SHORT_GROUP_ROWS
+
+
+class _Stored:
+    """How one file's schema stands to the wanted one. The next file usually has the same."""
+
+    def __init__(self, schema: pa.Schema, wanted: pa.Schema) -> None:
+        types = dict(zip(schema.names, schema.types, strict=True))
+        self.schema = schema
+        self.names = [name for name in wanted.names if name in types]
+        self.conforms = all(types.get(field.name) == field.type for field in wanted)
 
 
 @dataclass(frozen=True)
@@ -59,42 +75,46 @@ class ParquetStream:
             fields = map(self.wanted.field, dict.fromkeys([*columns, *self.tested]))
             yield from replace(self, wanted=pa.schema(fields), columns=columns)(spans, batch_rows)
             return
+        stored = None
         for span in spans:
             with opened(self.filesystem, span.file) as handle:
                 self._require_unchanged(span.file)
-                for rows in self._read(handle, span, batch_rows):
+                parquet = self._open(handle, span)
+                schema = parquet.schema_arrow
+                if stored is None or schema != stored.schema:
+                    stored = _Stored(schema, self.wanted)
+                coded = self.as_codes.intersection(stored.names)
+                if coded := _readable_as_codes(parquet.metadata, span, coded):
+                    parquet = self._open(
+                        handle, span, metadata=parquet.metadata, read_dictionary=coded
+                    )
+                for rows in self._read(parquet, span, stored, batch_rows):
                     yield Batch(rows, span.file.name)
                 self._require_unchanged(span.file)
 
-    def _read(self, handle: object, span: Span, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        parquet = self._open(handle)
-        stored = parquet.schema_arrow
-        present = set(stored.names)
-        names = [name for name in self.wanted.names if name in present]
-        if as_codes := _readable_as_codes(parquet.metadata, span, self.as_codes & present):
-            parquet = self._open(handle, metadata=parquet.metadata, read_dictionary=as_codes)
-        types = dict(zip(stored.names, stored.types, strict=True))
-        conforms = all(types.get(field.name) == field.type for field in self.wanted)
+    def _read(
+        self, parquet: pq.ParquetFile, span: Span, stored: _Stored, batch_rows: int
+    ) -> Iterator[pa.RecordBatch]:
         for group in span.row_groups:
-            batches = self._batches(parquet, group, names, batch_rows)
+            batches = self._batches(parquet, span, group, stored.names, batch_rows)
             if span.numbering and span.numbering[0] in self.wanted.names:
                 name, values = span.numbering
                 before = sum(parquet.metadata.row_group(each).num_rows for each in range(group))
                 batches = _numbered(batches, name, values[before:])
             for rows in _within(batches, span.rows) if span.rows else batches:
-                if not conforms:
+                if not stored.conforms:
                     rows = self._conform(rows, span.file)
                 if self.predicate is not None:
                     rows = rows.filter(self.predicate).select(self.columns)
                 yield rows
 
     def _batches(
-        self, parquet: pq.ParquetFile, group: int, names: list[str], most: int
+        self, parquet: pq.ParquetFile, span: Span, group: int, names: list[str], most: int
     ) -> Iterator[pa.RecordBatch]:
         # Equal batches, since a short last one would cost as much to merge as a full one.
         n_rows = parquet.metadata.row_group(group).num_rows
         size = ceil(n_rows / ceil(n_rows / most))
-        if len(names) <= _SLAB_COLUMNS or n_rows > _SHORT_GROUP_ROWS:
+        if len(names) <= _SLAB_COLUMNS or not span.is_short:
             return parquet.iter_batches(size, [group], names, self.use_threads)
         # A column's open reader takes more room than a short column does, so few are open at once.
         columns: dict[str, pa.ChunkedArray] = {}
@@ -105,12 +125,13 @@ class ParquetStream:
             columns.update(zip(slab.column_names, slab.columns, strict=True))
         return iter(pa.table(columns).to_batches(size))
 
-    def _open(self, handle: object, **options: object) -> pq.ParquetFile:
+    def _open(self, handle: object, span: Span, **options: object) -> pq.ParquetFile:
         remote_buffer = max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
+        buffer = _LOCAL_BUFFER if is_local(self.filesystem) else remote_buffer
         return pq.ParquetFile(
             handle,
-            pre_buffer=False,
-            buffer_size=_LOCAL_BUFFER if is_local(self.filesystem) else remote_buffer,
+            pre_buffer=span.is_short,
+            buffer_size=0 if span.is_short else buffer,
             page_checksum_verification=True,
             **options,
         )
@@ -146,10 +167,12 @@ def key_value(file: File, field: pa.Field) -> pa.Scalar:
     return pa.scalar(None, field.type) if text is None else pa.scalar(text).cast(field.type)
 
 
-def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: frozenset[str]) -> set[str]:
+def _readable_as_codes(
+    metadata: pq.FileMetaData, span: Span, names: frozenset[str]
+) -> frozenset[str]:
     """Arrow cannot decode the delta encodings into a dictionary."""
     schema = metadata.schema
-    return {
+    return frozenset(
         name
         for index in range(metadata.num_columns if names else 0)
         if (name := schema.column(index).path) in names
@@ -158,7 +181,7 @@ def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: frozenset[s
             for group in span.row_groups
             for encoding in metadata.row_group(group).column(index).encodings
         )
-    }
+    )
 
 
 def _numbered(

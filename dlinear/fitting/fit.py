@@ -1,7 +1,9 @@
 """A whole fit: from inputs and options to a model."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
+from dlinear.data.blas import one_blas_thread
 from dlinear.data.inputs import Inputs
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import assemble, check_term_names
@@ -12,12 +14,22 @@ from dlinear.fitting.logistic_search import search_logistic
 from dlinear.fitting.options import LogisticOptions, Options
 from dlinear.results.model import Model
 
+# Up to here, the solver's own products are too small to gain from threads. Those would go on
+# spinning after each one, on cores that local workers need.
+_FEW_TERMS = 256
+
 
 def fit(inputs: Inputs, options: Options) -> Model:
     design = Design(inputs, options, classify=isinstance(options, LogisticOptions))
     check_term_names(design, options)
-    if isinstance(options, LogisticOptions):
-        return _logistic(design, options)
+    n_terms = len(design.encoding.numeric) + sum(map(len, design.levels)) * design.survey.is_dense
+    with one_blas_thread() if n_terms <= _FEW_TERMS else nullcontext():
+        if isinstance(options, LogisticOptions):
+            return _logistic(design, options)
+        return _linear(design, options)
+
+
+def _linear(design: Design, options: Options) -> Model:
     search = None
     if options.cv:
         alpha, search = search_linear(design, options)
