@@ -41,5 +41,7 @@ def streaming(monkeypatch):
     """Shrink the sample, the batches and the pieces, so that small data behaves like large."""
     monkeypatch.setattr("dlinear.fitting.design._SAMPLE_ROWS", 1500)
     monkeypatch.setattr("dlinear.data.encoding._MAX_BATCH_ROWS", 700)
+    monkeypatch.setattr("dlinear.data.encoding._MIN_BATCH_ROWS", 350)
+    monkeypatch.setattr("dlinear.data.encoding._BLOCK_CELLS", 0)
     monkeypatch.setattr("dlinear.data.frames.MEMORY_PIECE_CELLS", 12_000)
     monkeypatch.setattr("dlinear.data.parquet._MIN_PIECE_CELLS", 1000)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.block import RANK_BITS, Block
 from dlinear.stats.draws import ranks_within
 
-# A batch and its block should both stay in the last cache, and yet make Python's own time small.
-_BATCH_CELLS = 1_000_000
+# Arrow decodes long batches soonest. A block must stay in the cache, and outweigh Python's time.
+_BATCH_CELLS, _BLOCK_CELLS = 3_300_000, 600_000
 _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
+# Past this, a block's tables of levels cost more than the cache saves, and a batch is one block.
+_MANY_LEVELS = 500
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,14 @@ class Encoding:
 
     @property
     def batch_rows(self) -> int:
-        return min(max(_BATCH_CELLS // len(self.columns), _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
+        return self._rows_in(_BATCH_CELLS)
+
+    @property
+    def block_rows(self) -> int:
+        return self._rows_in(_BLOCK_CELLS)
+
+    def _rows_in(self, n_cells: int) -> int:
+        return min(max(n_cells // len(self.columns), _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
 
 
 class Encoded(NamedTuple):
@@ -74,6 +84,17 @@ class Encoded(NamedTuple):
     n_skipped: int
     gaps: Bools | None
     room: Floats
+
+
+class _Columns(NamedTuple):
+    """A batch as NumPy arrays. skipped: rows that are known to be left out so far."""
+
+    numbers: list[np.ndarray]
+    codes: list[Ints]
+    target: np.ndarray
+    weight: Floats
+    skipped: Bools
+    origin: str
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:
@@ -103,26 +124,48 @@ class Encoder:
 
     def encode_all(self, read: Read) -> Iterator[Encoded]:
         """Short batches, as of small files, share a block."""
-        n_rows = self._encoding.batch_rows
-        for run in short_runs(read(n_rows), n_rows):
+        for run in short_runs(read(self._encoding.batch_rows), self._encoding.block_rows):
             try:
-                encoded = self.encode(joined(run))
+                columns = self._columns(joined(run))
+                for rows in self._blocks_of(len(columns.weight)):
+                    yield self._encode(columns, rows)
             except DataError:
                 for batch in run:  # so that the message names the very file
                     self.encode(batch)
                 raise
-            yield encoded
 
     def encode(self, batch: Batch) -> Encoded:
-        encoding = self._encoding
+        """As one block."""
+        return self._encode(self._columns(batch), slice(None))
+
+    def _blocks_of(self, n_rows: int) -> list[slice]:
+        if sum(map(len, self.coders)) > _MANY_LEVELS:
+            return [slice(None)]
+        step = ceil(n_rows / ceil(n_rows / self._encoding.block_rows))
+        return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+    def _columns(self, batch: Batch) -> _Columns:
         skipped = np.zeros(len(batch.rows), dtype=bool)
         target, weight = self._target(batch, skipped), self._weight(batch, skipped)
-        room, gaps = self._numeric(batch, skipped)
+        numbers = [_numbers(batch, name) for name in self._encoding.numeric]
         codes = self._categorical(batch, skipped)
+        return _Columns(numbers, codes, target, weight, skipped, batch.origin)
 
-        shift = np.zeros(len(encoding.numeric)) if self._shift is None else self._shift
-        n_levels = tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders)
-        block = Block(room, shift, codes, n_levels, target, weight, np.empty(len(room), np.int64))
+    def _encode(self, columns: _Columns, rows: slice) -> Encoded:
+        encoding = self._encoding
+        skipped, weight = columns.skipped[rows], columns.weight[rows]
+        room, gaps = self._numeric(
+            [each[rows] for each in columns.numbers], skipped, columns.origin
+        )
+        block = Block(
+            room,
+            np.zeros(len(encoding.numeric)) if self._shift is None else self._shift,
+            tuple(each[rows] for each in columns.codes),
+            tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders),
+            columns.target[rows],
+            weight,
+            np.empty(len(room), np.int64),
+        )
         kept = None
         if skipped.any() or not weight.all():
             kept = np.flatnonzero(~skipped & (weight != 0))
@@ -136,7 +179,9 @@ class Encoder:
         self._number_rows(block)
         return Encoded(block, kept, int(np.count_nonzero(skipped)), gaps, room)
 
-    def _numeric(self, batch: Batch, skipped: Bools) -> tuple[Floats, Bools | None]:
+    def _numeric(
+        self, numbers: list[np.ndarray], skipped: Bools, origin: str
+    ) -> tuple[Floats, Bools | None]:
         names = self._encoding.numeric
         size = len(skipped) * (len(names) + 2)
         if len(self._buffer) < size:
@@ -146,26 +191,26 @@ class Encoder:
         columns[0] = 1.0
         shift = np.zeros(len(names)) if self._shift is None else self._shift
         with np.errstate(invalid="ignore", over="ignore"):
-            for name, offset, column in zip(names, shift, columns[1:], strict=True):
-                np.subtract(_numbers(batch, name), offset, out=column)
+            for values, offset, column in zip(numbers, shift.tolist(), columns[1:], strict=True):
+                np.subtract(values, offset, column)
             # One product finds the columns that hold a NaN or an infinity.
             suspects = np.flatnonzero(~np.isfinite(columns[1:] @ columns[0]))
         fills = self._encoding.missing == "fill" and len(suspects)
         gaps = np.zeros(columns[1:].shape, dtype=bool) if fills else None
         for index in suspects:
-            absent = _nan_rows(columns[1 + index], names[index], batch)
+            absent = _nan_rows(columns[1 + index], names[index], origin)
             if gaps is None:
-                self._skip(skipped, absent, names[index], batch, can_fill=True)
+                self._skip(skipped, absent, names[index], origin, can_fill=True)
             else:
                 gaps[index] = absent
         return room.T, None if gaps is None else gaps.T
 
-    def _categorical(self, batch: Batch, skipped: Bools) -> tuple[Ints, ...]:
+    def _categorical(self, batch: Batch, skipped: Bools) -> list[Ints]:
         columns = []
         for name, coder in zip(self._encoding.categorical, self.coders, strict=True):
             codes = coder.codes(batch.rows.column(name))
             if codes.min(initial=0) < 0:
-                self._skip(skipped, codes == MISSING, name, batch, can_fill=True)
+                self._skip(skipped, codes == MISSING, name, batch.origin, can_fill=True)
                 unseen = codes == UNSEEN
                 if self._encoding.unseen == "reference":
                     codes[unseen] = len(coder)
@@ -177,7 +222,7 @@ class Encoder:
                         'a level not met in training. Set unseen="null" or unseen="reference".'
                     )
             columns.append(codes)
-        return tuple(columns)
+        return columns
 
     def _target(self, batch: Batch, skipped: Bools) -> np.ndarray:
         name = self._encoding.target
@@ -187,7 +232,7 @@ class Encoder:
             return self._required_numbers(batch, name, skipped)
         codes = self.class_coder.codes(batch.rows.column(name))
         if codes.min(initial=0) < 0:
-            self._skip(skipped, codes == MISSING, name, batch, can_fill=False)
+            self._skip(skipped, codes == MISSING, name, batch.origin, can_fill=False)
             if (unseen := codes == UNSEEN).any():
                 raise DataError(
                     f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, but "
@@ -210,12 +255,14 @@ class Encoder:
     def _required_numbers(self, batch: Batch, name: str, skipped: Bools) -> Floats:
         values = _numbers(batch, name).astype(float, copy=False)
         if not np.isfinite(values).all():
-            self._skip(skipped, _nan_rows(values, name, batch), name, batch, can_fill=False)
+            self._skip(
+                skipped, _nan_rows(values, name, batch.origin), name, batch.origin, can_fill=False
+            )
         return values
 
-    def _skip(self, skipped: Bools, rows: Bools, name: str, batch: Batch, can_fill: bool) -> None:
+    def _skip(self, skipped: Bools, rows: Bools, name: str, origin: str, can_fill: bool) -> None:
         if self._encoding.missing == "error" and rows.any():
-            raise missing_values(name, f"has missing values in {batch.origin}", can_fill)
+            raise missing_values(name, f"has missing values in {origin}", can_fill)
         skipped |= rows
 
     def _choose_shift(self, block: Block) -> None:
@@ -251,10 +298,10 @@ def _numbers(batch: Batch, name: str) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _nan_rows(values: Floats, name: str, batch: Batch) -> Bools:
+def _nan_rows(values: Floats, name: str, origin: str) -> Bools:
     if np.isinf(values).any():
         raise DataError(
-            f"Column {name!r} holds an infinity (inf) in {batch.origin}. Replace it with a number "
+            f"Column {name!r} holds an infinity (inf) in {origin}. Replace it with a number "
             "or a null, or filter those rows out."
         )
     return np.isnan(values)

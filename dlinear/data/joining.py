@@ -8,7 +8,7 @@ from dlinear.data.source import Batch
 
 
 def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]]:
-    """The batches in order, in runs that can be joined into one of at most so many rows."""
+    """The batches in order, in runs that can be joined. Only a lone one exceeds the limit."""
     run: list[Batch] = []
     n_rows = 0
     for batch in batches:

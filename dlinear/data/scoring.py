@@ -54,7 +54,7 @@ class Scorer:
     def predictors(self, read: Read) -> Iterator[tuple[Batch, Floats]]:
         """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
         encoder = Encoder(self.encoding, piece=0)
-        for batch in read(self.encoding.batch_rows):
+        for batch in read(self.encoding.block_rows):
             block, kept, *_ = encoder.encode(batch)
             predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
             predictor[slice(None) if kept is None else kept] = block.times_repeatably(
