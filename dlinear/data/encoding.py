@@ -19,7 +19,7 @@ from dlinear.stats.block import RANK_BITS, Block
 from dlinear.stats.draws import ranks_within
 
 # Arrow decodes long batches soonest. A block must stay in the cache, and outweigh Python's time.
-_BATCH_CELLS, _BLOCK_CELLS = 3_300_000, 600_000
+_BATCH_CELLS, _BLOCK_CELLS = 2_600_000, 600_000
 _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 # Past this, a block's tables of levels cost more than the cache saves, and a batch is one block.
 _MANY_LEVELS = 500

@@ -1,7 +1,6 @@
 """Which rows a sample should favour. Weights undo any choice, so these guesses risk no bias."""
 
 import numpy as np
-from scipy.special import expit
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.block import Block
@@ -41,7 +40,9 @@ def by_surprise(block: Block, gram: Gram) -> Floats | float:
     slopes = fitted / (scale[:-1] * scale[-1] * unexplained)
     score = block.dense[:, 1:] @ slopes - (gram.mean[:-1] - block.shift) @ slopes
     midway = (0.5 - share) * (1 - unexplained) / (scale[-1] ** 2 * unexplained)
-    residual = np.abs(block.target - expit(score - midway + np.log(share / (1 - share))))
+    # Not SciPy's expit, whose import would add to every worker's memory.
+    chance = share / (share + (1 - share) * np.exp(midway - score))
+    residual = np.abs(block.target - chance)
     rows = np.maximum(np.bincount(block.target, minlength=2), 1)
     typical = np.maximum(np.bincount(block.target, residual, 2) / rows, np.finfo(float).tiny)
     return _EVEN_SHARE + (1 - _EVEN_SHARE) * residual / typical[block.target]

@@ -72,31 +72,29 @@ class _Joint:
         return by_cell.take(self.cells, axis=0)
 
     def sums(self, values: Floats) -> tuple[Floats, ...]:
-        grids = [self._grid(column) for column in values.T]
-        return tuple(
-            np.column_stack([_margin(grid, axis) for grid in grids])
-            for axis in range(len(self.n_levels))
-        )
+        grids = self._grids(values)
+        return tuple(self._margins(grids, column).T for column in range(len(self.n_levels)))
 
     def pairs(self, diagonal: Floats) -> tuple[Floats, ...]:
-        grid = self._grid(diagonal)
-        return tuple(_margin(grid, *axes) for axes in combinations(range(grid.ndim), 2))
+        grids = self._grids(diagonal[:, None])
+        pairs = combinations(range(len(self.n_levels)), 2)
+        return tuple(self._margins(grids, *pair)[0] for pair in pairs)
 
-    def _grid(self, values: Floats) -> Floats:
-        sums = np.bincount(self.cells, values, prod(self.n_levels))
-        return sums.astype(float, copy=False).reshape(self.n_levels)
+    def _grids(self, values: Floats) -> Floats:
+        """(n, k) to (k, levels of the first column, levels of the second, ...)."""
+        return _sum_by_code(self.cells, prod(self.n_levels), values).T.reshape(-1, *self.n_levels)
+
+    def _margins(self, grids: Floats, *kept: int) -> Floats:
+        others = (column for column in range(len(self.n_levels)) if column not in kept)
+        return grids.sum(axis=tuple(1 + column for column in others))
 
 
 def _by_column(coefficients: Floats, n_levels: tuple[int, ...]) -> list[Floats]:
     return np.split(coefficients, np.cumsum(n_levels))[:-1]
 
 
-def _margin(grid: Floats, *axes: int) -> Floats:
-    return grid.sum(axis=tuple(axis for axis in range(grid.ndim) if axis not in axes))
-
-
 def _sum_by_code(codes: Ints, size: int, values: Floats) -> Floats:
-    sums = np.empty((size, values.shape[1]))
+    sums = np.empty((size, values.shape[1]), order="F")
     for index, column in enumerate(values.T):
         sums[:, index] = np.bincount(codes, column, size)
     return sums
