@@ -55,6 +55,11 @@ def numbered(levels: Iterable[Level]) -> dict[Level, int]:
     return dict(zip(levels, count()))
 
 
+def growing(levels: Sequence[Level] = ()) -> dict[Level, int]:
+    """A numbering that gives the next code to any new level that is looked up in it."""
+    return defaultdict(count(len(levels)).__next__, zip(levels, count()))
+
+
 class KnownLevels:
     """A fixed numbering of levels, which coders share."""
 
@@ -86,7 +91,7 @@ class Coder:
         self._column = column
         self._known = known
         self._missing_is_level = missing_is_level
-        self._codes: dict[Level, int] = known.codes if known else defaultdict(count().__next__)
+        self._codes = known.codes if known else growing()
         self._last_dictionary: pa.Array | None = None
         self._last_codes = np.empty(0, dtype=np.int64)
 

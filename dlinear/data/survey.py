@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from dlinear.data.encoding import Encoded, Encoder, Encoding
-from dlinear.data.levels import Level, numbered
+from dlinear.data.levels import Level, growing, numbered
 from dlinear.data.meaning import check_class_count, check_level_count
 from dlinear.data.source import Read
 from dlinear.stats.arrays import Floats, Ints
@@ -39,9 +39,14 @@ class Vocabulary:
         for name, levels in self.levels.items():
             check_level_count(name, len(levels))
 
-    def union(self, other: Self) -> Self:
-        levels = {name: _union(own, other.levels[name]) for name, own in self.levels.items()}
-        return type(self)(levels, self.target, _union(self.classes, other.classes))
+    def union(self, other: Self) -> tuple[Self, Relabelling]:
+        """These levels and classes, then the other's new ones; and the way there from the other."""
+        levels, codes = {}, []
+        for name, own in self.levels.items():
+            levels[name], old_codes = _union(own, other.levels[name])
+            codes.append(old_codes)
+        classes, class_codes = _union(self.classes, other.classes)
+        return type(self)(levels, self.target, classes), Relabelling(tuple(codes), class_codes)
 
     def relabelling_from(self, old: Self) -> Relabelling:
         return Relabelling(
@@ -85,10 +90,10 @@ class Survey:
         excess = (mean * self.gap_weight - self.gap_sum) / np.where(empty, 1.0, observed)
         return np.where(empty, 0.0, mean + excess)
 
-    def in_terms_of(self, vocabulary: Vocabulary) -> Self:
+    def in_terms_of(self, vocabulary: Vocabulary, change: Relabelling | None = None) -> Self:
         if vocabulary == self.vocabulary:
             return self
-        change = vocabulary.relabelling_from(self.vocabulary)
+        change = change or vocabulary.relabelling_from(self.vocabulary)
         is_dense = sum(map(len, change.levels)) <= MAX_DENSE_LEVELS
         return replace(
             self,
@@ -102,8 +107,8 @@ class Survey:
         if not (self.tally.n_rows and other.tally.n_rows):
             full = self if self.tally.n_rows else other
             return replace(full, n_dropped=self.n_dropped + other.n_dropped)
-        vocabulary = self.vocabulary.union(other.vocabulary)
-        a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary)
+        vocabulary, change = self.vocabulary.union(other.vocabulary)
+        a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary, change)
         tally = a.tally.merge(b.tally)
         extremes = None
         if a.extremes is not None and b.extremes is not None:
@@ -200,9 +205,16 @@ def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
     return emphasis
 
 
-def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[tuple[Level, ...], Ints]:
+    """The levels of both, and the code that each has in `second`."""
     # Within a piece, each block's levels extend those of the block before.
-    return second if second[: len(first)] == first else tuple(dict.fromkeys(first + second))
+    if second[: len(first)] == first:
+        return second, np.arange(len(second))
+    codes = growing(first)
+    new_codes = np.fromiter(map(codes.__getitem__, second), np.int64, len(second))
+    old_codes = np.full(len(codes), ABSENT)
+    old_codes[new_codes] = np.arange(len(second))
+    return tuple(codes), old_codes
 
 
 def _old_codes(old: Sequence[Level], new: Sequence[Level]) -> Ints:
