@@ -324,3 +324,40 @@ def test_brackets_in_the_name_of_a_folder_are_not_a_pattern(tmp_path):
     for path in ("rows[1]", "rows[1]/*.parquet", "rows[1]/part-[01].parquet"):
         assert fit(f"{tmp_path}/{path}").n_rows_ == 5
     assert fit(f"{tmp_path}/rows[0-9]/*.parquet").n_rows_ == 10
+
+
+def test_a_file_that_a_link_would_count_twice_is_refused(tmp_path):
+    write(tmp_path / "may", A)
+    (tmp_path / "may" / "copy.parquet").hardlink_to(tmp_path / "may" / "part-0.parquet")
+    assert dl.LinearRegression().fit(tmp_path, "y").n_rows_ == 2 * len(A)
+    (tmp_path / "latest").symlink_to(tmp_path / "may")
+    for both in (tmp_path, [tmp_path / "may", tmp_path / "latest"]):
+        with pytest.raises(dl.DataError, match=r"latest/.* and .*may/.* are one file"):
+            dl.LinearRegression().fit(both, "y")
+
+
+@pytest.mark.parametrize(
+    ("kind", "log", "data"),
+    [
+        ("Delta Lake", "_delta_log/0.json", "."),
+        ("Hudi", ".hoodie/hoodie.properties", "."),
+        ("Iceberg", "metadata/v1.metadata.json", "data"),
+    ],
+)
+def test_no_folder_of_a_table_that_keeps_deleted_rows_is_read(kind, log, data, tmp_path):
+    partition = write(tmp_path / data / "year=2020", A)
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).write_text("{}")
+    for path in (tmp_path, tmp_path / data, partition, tmp_path / data / "*" / "*.parquet"):
+        with pytest.raises(dl.DataError, match=f"{kind} table"):
+            dl.LinearRegression().fit(path, "y")
+    current = [partition / "part-0.parquet"]
+    assert_allclose(estimates(dl.LinearRegression().fit(current, "y")), A_FIT)
+
+
+def test_predictions_are_not_written_where_they_would_be_taken_for_data(tmp_path):
+    model = dl.LinearRegression().fit(write(tmp_path, A), "y")
+    with pytest.raises(ValueError, match="lies inside the input"):
+        model.predict_to_parquet(tmp_path, tmp_path / "scores")
+    assert model.predict_to_parquet(tmp_path, tmp_path / "_scores") == len(A)
+    assert model.predict_to_parquet(tmp_path / "part-0.parquet", tmp_path / "scores") == len(A)

@@ -6,9 +6,11 @@ Dask and pyarrow each skip real data files and read unfinished ones, so dlinear 
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -21,7 +23,8 @@ from dlinear.errors import DataError
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
 # These folders also hold files of rows that have since been deleted or replaced.
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_TABLE_LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
+_ICEBERG_LOG = ".metadata.json"
 _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
@@ -37,11 +40,14 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """outer_keys: hive keys at or above the folder that was asked for."""
+    """outer_keys: hive keys at or above the folder that was asked for.
+    asked: the paths as they were given, without their protocol.
+    """
 
     filesystem: AbstractFileSystem
     files: list[File]
     outer_keys: frozenset[str]
+    asked: list[str]
 
 
 def list_files(
@@ -55,6 +61,7 @@ def list_files(
         raise DataError("The paths are on different kinds of storage. Give paths on one kind.")
     filesystem.invalidate_cache()
     files: dict[str, File] = {}
+    by_inode: dict[object, set[str]] = defaultdict(set)
     roots = []
     for url, (_, path) in zip(urls, located, strict=True):
         try:
@@ -67,7 +74,17 @@ def list_files(
         for name in sorted(found, key=_natural_order):
             keys = _hive_keys(posixpath.dirname(name))
             files[name] = File(name, stamp_of(found[name]), keys, shown_as or redact(name))
-    return Listing(filesystem, list(files.values()), frozenset(_hive_keys(_shared(roots))))
+            by_inode[found[name].get("ino")].add(name)
+    if is_local(filesystem):
+        _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
+    outer_keys = frozenset(_hive_keys(_shared(roots)))
+    return Listing(filesystem, list(files.values()), outer_keys, [path for _, path in located])
+
+
+def is_listed_under(folder: str, path: str) -> bool:
+    """Whether reading the folder would take in what is at the path."""
+    inner = PurePosixPath(path)
+    return inner.is_relative_to(folder) and not _is_hidden(inner.relative_to(folder).parts)
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:
@@ -92,6 +109,7 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
             if not has_magic(root)
             else _glob_under(filesystem, root, path)
         )
+    _refuse_part_of_a_table(filesystem, root)
     found = dict(_files_in(filesystem, root, matches))
     return root, {name: info for name, info in found.items() if info["size"] != 0}
 
@@ -132,14 +150,47 @@ def _raise_unless_absent(error: OSError) -> None:
 
 def _is_data(root: str, parts: list[str]) -> bool:
     for log in _TABLE_LOGS.keys() & set(parts):
-        raise DataError(
-            f"{redact(root)} is a {_TABLE_LOGS[log]} table, whose folder also holds deleted rows. "
-            "Pass the list of its current files, or export it to plain Parquet."
-        )
+        raise _managed_table(root, _TABLE_LOGS[log])
+    if parts[-1].endswith(_ICEBERG_LOG) and parts[-2:-1] == ["metadata"]:
+        raise _managed_table(root, "an Iceberg")
     if parts[-1] == UNFINISHED:
         raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
-    hidden = any(part.startswith(".") or (part[:1] == "_" and "=" not in part) for part in parts)
-    return not hidden and not parts[-1].endswith(_NOT_DATA)
+    return not _is_hidden(parts) and not parts[-1].endswith(_NOT_DATA)
+
+
+def _is_hidden(parts: Iterable[str]) -> bool:
+    return any(part.startswith(".") or (part[:1] == "_" and "=" not in part) for part in parts)
+
+
+def _refuse_part_of_a_table(filesystem: AbstractFileSystem, folder: str) -> None:
+    """A partition's folder, or a glob, leaves the table's log out of the listing."""
+    while "=" in posixpath.basename(folder)[1:]:
+        folder = posixpath.dirname(folder)
+    for log, kind in _TABLE_LOGS.items():
+        if filesystem.isdir(f"{folder}/{log}"):
+            raise _managed_table(folder, kind)
+    table, name = posixpath.split(folder)
+    if name == "data" and filesystem.isdir(f"{table}/metadata"):
+        names = filesystem.ls(f"{table}/metadata", detail=False)
+        if any(each.endswith(_ICEBERG_LOG) for each in names):
+            raise _managed_table(table, "an Iceberg")
+
+
+def _managed_table(folder: str, kind: str) -> DataError:
+    return DataError(
+        f"{redact(folder)} is {kind} table, whose folder also holds deleted rows. Pass the list of "
+        "its current files, or export it to plain Parquet."
+    )
+
+
+def _refuse_repeats(paths: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for path in sorted(paths):
+        if (first := seen.setdefault(os.path.realpath(path), path)) != path:
+            raise DataError(
+                f"{first} and {path} are one file, reached through a link, and its rows would "
+                "count twice. Leave one of them out."
+            )
 
 
 def _hive_keys(folder: str) -> dict[str, str | None]:

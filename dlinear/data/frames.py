@@ -11,10 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.data.schema import Schema, value_type
-from dlinear.data.source import Batch, Piece, Source
+from dlinear.data.source import MEMORY_PIECE_CELLS, Batch, Piece, Source
 from dlinear.errors import DataError
-
-MEMORY_PIECE_CELLS = 2**22
 
 
 class PandasTable(Source):

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.data.schema import Schema
-from dlinear.data.source import Batch, Piece, Source
+from dlinear.data.source import MEMORY_PIECE_CELLS, Batch, Piece, Source
 from dlinear.errors import DataError
 
-_MEMORY_PIECE_CELLS = 2**22
 # A row-major array is turned column-major in tiles of this size, which stay in the cache.
 _TILE_CELLS = 2**15
 
@@ -40,7 +39,7 @@ class MatrixTable(Source):
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         read = partial(_read_matrix, {name: self._positions[name] for name in columns})
         if self.in_memory:
-            step = max(_MEMORY_PIECE_CELLS // self.matrix.shape[1], 1)
+            step = max(MEMORY_PIECE_CELLS // self.matrix.shape[1], 1)
             parts = [self.matrix[row : row + step] for row in range(0, len(self.matrix), step)]
             return [Piece(partial(read, matrix=part), n_rows=len(part)) for part in parts]
         whole_rows = self.matrix.rechunk({1: -1})

@@ -54,7 +54,7 @@ class ParquetTable(Source):
         listing = list_files(source.urls, source.storage_options, shown_as)
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
-        self.filesystem = listing.filesystem
+        self.filesystem, self.asked = listing.filesystem, listing.asked
         cluster.require_readable(self.filesystem, listing.files)
         self.footers = read_footers(listing)
         self.schema = unify(self.footers, listing.outer_keys)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from dlinear.data.files import is_listed_under
 from dlinear.data.parquet import ParquetTable
 from dlinear.data.scoring import Scorer
 from dlinear.data.source import Source
@@ -20,11 +21,8 @@ def write_predictions(
     storage_options: StorageOptions = None,
 ) -> int:
     columns = scorer.columns_to_read(source.schema, keep)
-    inside = locate(url, storage_options)[1].rstrip("/") + "/"
-    if isinstance(source, ParquetTable) and any(
-        footer.file.path.startswith(inside) for footer in source.footers
-    ):
-        raise OptionError(f"{redact(url)} holds the input. Write the predictions somewhere else.")
+    if isinstance(source, ParquetTable):
+        _refuse_overlap(source, url, storage_options)
     as_codes = [name for name in scorer.encoding.categorical if name not in keep]
     return write_folder(
         source.pieces(columns, as_codes),
@@ -34,3 +32,16 @@ def write_predictions(
         label="Scoring",
         storage_options=storage_options,
     )
+
+
+def _refuse_overlap(table: ParquetTable, url: Path, options: StorageOptions) -> None:
+    filesystem, output = locate(url, options)
+    if filesystem.protocol != table.filesystem.protocol:
+        return
+    if any(footer.file.path.startswith(output.rstrip("/") + "/") for footer in table.footers):
+        raise OptionError(f"{redact(url)} holds the input. Write the predictions somewhere else.")
+    if any(is_listed_under(path, output) for path in table.asked):
+        raise OptionError(
+            f"{redact(url)} lies inside the input, where it would be taken for data. Write the "
+            "predictions somewhere else."
+        )

@@ -10,6 +10,9 @@ import pyarrow as pa
 
 from dlinear.data.schema import Schema
 
+# The size of a piece of a table that is in memory already.
+MEMORY_PIECE_CELLS = 2**22
+
 
 class Batch(NamedTuple):
     rows: pa.RecordBatch

@@ -1,11 +1,10 @@
 """The tables that a job reads, and what tells one job from another."""
 
 import posixpath
-from pathlib import PurePosixPath
 from typing import Any
 
 from dlinear.data import cluster, csv
-from dlinear.data.files import list_files
+from dlinear.data.files import is_listed_under, list_files
 from dlinear.data.parquet import ParquetSource, ParquetTable
 from dlinear.data.roles import choose_features
 from dlinear.data.storage import UNFINISHED, locate, reaching, redact
@@ -83,24 +82,16 @@ class Tables:
             filesystem, path = locate(url, source.storage_options)
             if filesystem.protocol != store.protocol:
                 continue
-            if _is_listed_under(path, output):
+            if is_listed_under(path, output):
                 raise OptionError(
                     f"The output lies inside {redact(url)}, where it would be taken for data. "
                     "Choose another folder."
                 )
-            if _is_listed_under(posixpath.join(output, SCORES), path):
+            if is_listed_under(posixpath.join(output, SCORES), path):
                 raise OptionError(
                     f"{redact(url)} is where this job's scores go, so it would be replaced. "
                     "Choose another `output`."
                 )
-
-
-def _is_listed_under(folder: str, path: str) -> bool:
-    """Readers pass over names that start with a dot or an underscore."""
-    inner = PurePosixPath(path)
-    return inner.is_relative_to(folder) and not any(
-        part.startswith((".", "_")) for part in inner.relative_to(folder).parts
-    )
 
 
 def _settings(section: Any, names: set[str] | None = None) -> str | None:
