@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.encoder import Encoder
+from dlinear.data.encoding import Encoding
 from dlinear.data.frames import PandasTable
 from dlinear.stats.validation import Folds
 from tests.tables import FEATURES, estimates, mixed

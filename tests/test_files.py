@@ -16,7 +16,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dlinear as dl
-from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.encoder import Encoder
+from dlinear.data.encoding import Encoding
 from dlinear.data.inputs import open_files
 from dlinear.data.levels import canonical
 from dlinear.data.schema import Kind

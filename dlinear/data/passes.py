@@ -7,7 +7,8 @@ from typing import Generic
 import dask
 
 from dlinear.data import cluster
-from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.encoder import Encoder
+from dlinear.data.encoding import Encoding
 from dlinear.data.execution import Reader, S, merged, reduce_pieces
 from dlinear.data.journal import current_journal
 from dlinear.data.source import Read, Source

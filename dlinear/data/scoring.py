@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit, softmax
 
-from dlinear.data.encoding import Encoder, Encoding
+from dlinear.data.encoder import Encoder
+from dlinear.data.encoding import Encoding
 from dlinear.data.roles import check_columns
 from dlinear.data.schema import Schema
 from dlinear.data.source import Batch, Read

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.data.encoding import Encoded, Encoder, Encoding
+from dlinear.data.encoder import Encoded, Encoder
+from dlinear.data.encoding import Encoding
 from dlinear.data.levels import Level, growing, numbered
 from dlinear.data.meaning import check_class_count, check_level_count
 from dlinear.data.source import Read
