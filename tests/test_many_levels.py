@@ -105,3 +105,40 @@ def test_levels_of_rows_that_are_left_out_do_not_count(left_out):
     expected = model.fit(data, "y", "w").summary().table
     pd.testing.assert_frame_equal(model.fit(padded, "y", "w").summary().table, expected)
     assert model.model_.fit.n_dropped == N_SHOPS * ("a" in left_out)
+
+
+@pytest.fixture(scope="module")
+def panel():
+    """Six rows for each shop, with both classes among them."""
+    random = np.random.default_rng(0)
+    row = np.arange(6 * N_SHOPS)
+    x = random.standard_normal(len(row))
+    y = np.where(row % 6 < 2, row % 6, random.random(len(row)) < expit(x))
+    return pd.DataFrame({"x": x, "shop": row // 6, "y": y})
+
+
+@pytest.mark.parametrize("placeholder", [99999999.0, 9999999999.0, 1e12])
+def test_a_placeholder_in_rows_of_one_class_only_takes_those_rows_out(panel, placeholder):
+    marked = panel.index[(panel["y"] == 1) & (panel.index % 6 > 1)][::200]
+    model = dl.LogisticRegression(categorical=["shop"])
+    expected = estimates(model.fit(panel.drop(marked), "y"))
+    model.fit(panel.assign(x=panel["x"].mask(panel.index.isin(marked), placeholder)), "y")
+    assert_allclose(estimates(model), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+@pytest.mark.parametrize(("label", "sign", "end"), [(1, 1, "least"), (0, -0.3, "greatest")])
+def test_a_flag_that_only_one_class_has_is_refused(panel, solver, label, sign, end):
+    flag = 7.1 + sign * ((panel["y"] == label) & (panel.index % 50 == 3))
+    with pytest.raises(dl.DataError, match=f"'refund' has its {end} value.*Set alpha"):
+        dl.LogisticRegression(categorical=["shop"], solver=solver).fit(
+            panel.assign(refund=flag), "y"
+        )
+
+
+@pytest.mark.parametrize("beside", [0, 1], ids=["alone", "with another column"])
+def test_other_separation_does_not_pass_for_an_optimum(panel, beside):
+    leak = (2 * panel["y"] - 1) * (panel.index % 50 == 3) + beside * panel["x"]
+    with pytest.warns(dl.ConvergenceWarning, match="add a penalty"):
+        model = dl.LogisticRegression(categorical=["shop"]).fit(panel.assign(leak=leak), "y")
+    assert model.n_passes_ < 60

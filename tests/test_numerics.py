@@ -216,3 +216,17 @@ def test_a_skewed_amount_beside_rare_levels_and_rare_positives(seed, options):
     model = dl.LogisticRegression(**options).fit(data, "y")
     assert model.predict_proba(data)[:, 1].mean() == pytest.approx(data["y"].mean(), rel=1e-7)
     assert model.n_passes_ <= 6
+
+
+@pytest.mark.parametrize("n_shops", [500, 700, 1000])
+def test_a_number_that_is_constant_within_each_of_many_levels_is_dependent(n_shops):
+    random = np.random.default_rng(0)
+    shop = np.arange(10 * n_shops) // 10
+    x, size = random.standard_normal(len(shop)), random.integers(50, 500, n_shops)[shop]
+    y = x + size / 100 + random.standard_normal(len(shop))
+    data = pd.DataFrame({"x": x, "size": size, "shop": shop, "y": y})
+    with pytest.warns(dl.FitWarning, match="linearly dependent.*'size'"):
+        model = dl.LinearRegression(categorical=["shop"]).fit(data, "y")
+    assert model.summary().statistics["df_model"] == n_shops
+    within = data - data.groupby("shop").transform("mean")
+    assert_allclose(model.coef_[0], within["x"] @ within["y"] / (within["x"] @ within["x"]), 1e-12)

@@ -18,6 +18,7 @@ import dlinear as dl
 from dlinear.data import synthetic
 from dlinear.data.blas import one_blas_thread
 from dlinear.data.inputs import open_files
+from dlinear.data.joining import short_runs
 from dlinear.data.parquet_stream import ParquetStream
 from tests.clusters import until
 from tests.tables import A_FIT, FEATURES, A, cut, estimates, mixed, write
@@ -231,3 +232,22 @@ def test_workers_that_are_paused_for_good_end_the_pass(tmp_path):
         )
         with pytest.raises(dl.ClusterError, match="paused for lack of memory"):
             dl.LinearRegression(features=FEATURES).fit(write(tmp_path, mixed(50)), "y")
+
+
+def test_short_batches_do_not_pile_up_their_dictionaries(tmp_path):
+    names = [f"shop {number:06}" for number in range(50_000)]
+    data = mixed(6000).assign(g=lambda frame: pd.Categorical.from_codes(frame.index % 3, names))
+    table, peaks = open_files(write(tmp_path, data, row_group_size=100)), []
+    (piece,) = table.pieces(["a", "g"], ["g"])
+    before = pa.total_allocated_bytes()
+    for _ in short_runs(piece.read(2**16), 2**16):
+        peaks.append(pa.total_allocated_bytes() - before)
+    assert max(peaks) < 10e6
+
+
+def test_short_chunks_whose_dictionaries_hold_a_null():
+    values = [["p", None, "q", "p"], [None, "r", "q", "r"]]
+    chunks = [pa.array(each).dictionary_encode(null_encoding="encode") for each in values]
+    g = pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks))
+    data = pd.DataFrame({"g": g, "y": [1.0, 8, 3, 1, 10, 4, 3, 6]})
+    assert_allclose(estimates(dl.LinearRegression(missing="fill").fit(data, "y")), [1, 2, 4, 8])

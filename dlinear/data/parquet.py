@@ -114,7 +114,9 @@ class ParquetTable(Source):
             for group in groups:
                 if footer.group_rows[group]:
                     n_rows, numbering = footer.group_rows[group], footer.layout.numbering
-                    yield Span(footer.file, (group,), n_rows, n_rows, numbering=numbering)
+                    yield Span(
+                        footer.file, (group,), n_rows, longest_group=n_rows, numbering=numbering
+                    )
 
     def _pack(self, width: int, held_whole: bool) -> list[list[Span]]:
         """Cut the row groups, in order, into runs that take about the same time to read."""

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     origin: str  # where the rows come from, for messages
 
 
-# Yields one piece's rows, in batches of at most so many.
+# Yields one piece's rows, in batches of at most so many. None is empty.
 Read: TypeAlias = Callable[[int], Iterator[Batch]]
 
 

@@ -18,7 +18,7 @@ from dlinear.stats.block import Block
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.emphasis import by_leverage, by_surprise
 from dlinear.stats.gram import Gram, with_target
-from dlinear.stats.products import MAX_DENSE_LEVELS
+from dlinear.stats.products import are_few
 from dlinear.stats.relabelling import ABSENT, Relabelling
 from dlinear.stats.sample import Sample
 from dlinear.stats.tally import Tally
@@ -80,7 +80,7 @@ class Survey:
     @property
     def is_dense(self) -> bool:
         """Whether there are few enough levels for a matrix of all the terms."""
-        return sum(map(len, self.vocabulary.levels.values())) <= MAX_DENSE_LEVELS
+        return are_few(map(len, self.vocabulary.levels.values()))
 
     @property
     def observed_means(self) -> Floats:
@@ -95,7 +95,7 @@ class Survey:
         if vocabulary == self.vocabulary:
             return self
         change = change or vocabulary.relabelling_from(self.vocabulary)
-        is_dense = sum(map(len, change.levels)) <= MAX_DENSE_LEVELS
+        is_dense = are_few(map(len, change.levels))
         return replace(
             self,
             vocabulary=vocabulary,
@@ -157,7 +157,7 @@ class Surveyor:
             survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
             total = total.merge(survey) if total else survey
             block = encoded.block
-            if budget and len(block) and sum(block.n_levels) <= MAX_DENSE_LEVELS:
+            if budget and len(block) and are_few(block.n_levels):
                 emphasis = _emphasis(block, survey, total)
                 whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))

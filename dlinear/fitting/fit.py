@@ -22,11 +22,16 @@ _FEW_TERMS = 256
 def fit(inputs: Inputs, options: Options) -> Model:
     design = Design(inputs, options, classify=isinstance(options, LogisticOptions))
     check_term_names(design, options)
-    n_terms = len(design.encoding.numeric) + sum(map(len, design.levels)) * design.survey.is_dense
-    with one_blas_thread() if n_terms <= _FEW_TERMS else nullcontext():
+    with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
         if isinstance(options, LogisticOptions):
             return _logistic(design, options)
         return _linear(design, options)
+
+
+def _matrix_size(design: Design) -> int:
+    n_levels = sorted(map(len, design.levels))
+    n_terms = len(design.encoding.numeric) + sum(n_levels[: None if design.survey.is_dense else -1])
+    return n_terms * max(len(design.classes) - 1, 1)
 
 
 def _linear(design: Design, options: Options) -> Model:

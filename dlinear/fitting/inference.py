@@ -13,7 +13,7 @@ from dlinear.stats.curves import ratio
 PENALISED = "a penalty biases the estimates, so the usual intervals would not hold"
 UNCONVERGED = "the fit is not at an optimum"
 NO_FREEDOM = "there are no more rows than terms"
-MATRIX_FREE = "there are too many terms for a covariance matrix"
+TOO_MANY_TERMS = "there are too many terms for a covariance matrix"
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
-from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.options import Options
 from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner, gradient_descent, lbfgs
 from dlinear.solvers.matrix_free import BlockPreconditioner
@@ -15,17 +14,11 @@ from dlinear.solvers.objective import Asking, Evaluate, Limits, Objective, Point
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.derivatives import Derivatives
-from dlinear.stats.products import MAX_DENSE_LEVELS
 
 NEWTON_ITERATIONS = 100
 _FIRST_ORDER_ITERATIONS = 1000
 # With fewer rows for each coefficient, a fit to the sample misleads more than it helps.
 _SAMPLE_ROWS_PER_COEFFICIENT = 20
-
-UNCHECKED_RANK = (
-    "With this many levels, dependence between terms is not looked for. Where there is some, the "
-    "predictions are still exact, and alpha above 0 makes the coefficients unique."
-)
 
 
 def on_all_rows(design: Design, objective: Objective, balance: Balance | None = None) -> Evaluate:
@@ -96,32 +89,6 @@ def block_preconditioner(design: Design, objective: Objective) -> Preconditioner
     about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
     dense = about.products.dense[:-1, :-1] / about.weight
     return BlockPreconditioner(objective, dense, design.level_shares)
-
-
-def check_matrix_free(design: Design, options: Options) -> None:
-    """Refuse what cannot be done without a dense matrix."""
-    sizes = dict(zip(design.encoding.categorical, map(len, design.levels), strict=True))
-    cause = f"the {len(design.classes)} classes have over {MAX_DENSE_LEVELS:,} coefficients in all"
-    if not design.survey.is_dense:
-        largest = max(sizes, key=sizes.__getitem__)
-        cause = (
-            f"the features have over {MAX_DENSE_LEVELS:,} levels in all ({largest!r} has "
-            f"{sizes[largest]:,})"
-        )
-    needs = {
-        f"solver={options.solver!r}": options.solver not in ("auto", *FIRST_ORDER),
-        f"cov_type={options.cov_type!r}": options.cov_type != "auto",
-        "Cross-validation": options.cv,
-        "An L1 penalty": options.alpha and options.l1_ratio,
-    }
-    for option in filter(needs.__getitem__, needs):
-        raise OptionError(f"{option} needs a dense matrix, but {cause}. Use plain ridge.")
-    for name, rows in zip(sizes, design.survey.tally.cell_rows, strict=True):
-        if not options.alpha and (lacking := np.count_nonzero(~rows.all(axis=1))):
-            raise DataError(
-                f"{lacking:,} levels of {name!r} lack a class, and so have no finite estimate; and "
-                f"{cause}, too many to follow those to their limits. Set alpha above 0."
-            )
 
 
 def failure_of(solution: Solution, solver: str) -> str | None:

@@ -1,7 +1,6 @@
 """Maximising a logistic likelihood, by each of the solvers."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -10,12 +9,12 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import (
     NEWTON_ITERATIONS,
     block_preconditioner,
-    check_matrix_free,
     descent,
     elimination_of,
     on_all_rows,
     on_sample,
 )
+from dlinear.fitting.many_terms import check_many_terms
 from dlinear.fitting.options import FIRST_ORDER, LogisticOptions
 from dlinear.solvers.curvature import Curvature
 from dlinear.solvers.elimination import newton_by_elimination
@@ -45,6 +44,9 @@ class Likelihood:
         if options.fit_intercept and design.survey.sample:
             shift = _among_the_rows(coordinates.shift, design.survey.sample.rows)
             coordinates = replace(coordinates, shift=shift)
+        elif options.fit_intercept:
+            # With no sample to take medians from, those of the first rows must do.
+            coordinates = replace(coordinates, shift=design.gram.shift[:-1])
         n_columns, k = len(coordinates.spread), mix.family.n_predictors
         self.null: Floats = np.empty((n_columns, 0))
         gram = None
@@ -54,7 +56,7 @@ class Likelihood:
                 factor = Factoring(gram, coordinates).from_gram()
                 coordinates, self.null = coordinates.without(factor.left_out), factor.null
         else:
-            check_matrix_free(design, options)
+            check_many_terms(design, options)
         if k > 1:
             coordinates = coordinates.for_classes(k, penalised=options.alpha > 0)
         assert design.survey.extremes is not None
@@ -88,7 +90,7 @@ class Likelihood:
         options = self._options
         limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
         if self.objective.gram is None:
-            return self._without_a_matrix(limits)
+            return self._with_many_terms(limits)
         if options.solver in FIRST_ORDER:
             solution = self._descend()
             return solution if options.alpha else self._with_exact_hessian(solution)
@@ -101,13 +103,13 @@ class Likelihood:
             start = self._start()
         return drive(newton(self.objective, start, limits, self._sample), self._exact)
 
-    def _without_a_matrix(self, limits: Limits) -> Solution:
+    def _with_many_terms(self, limits: Limits) -> Solution:
         objective = self.objective
-        precondition = block_preconditioner(self._design, objective)
-        from_start = partial(descent, objective, precondition=precondition, options=self._options)
         if self.solver == "elimination":
-            return drive(newton_by_elimination(objective, limits, from_start), self._exact)
-        return drive(from_start(objective.null_model), self._exact)
+            return drive(newton_by_elimination(objective, limits), self._exact)
+        precondition = block_preconditioner(self._design, objective)
+        solver = descent(objective, objective.null_model, precondition, self._options)
+        return drive(solver, self._exact)
 
     def _start(self) -> Floats:
         guess = self._fit_sample()

@@ -10,14 +10,13 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.iterating import (
-    UNCHECKED_RANK,
     block_preconditioner,
-    check_matrix_free,
     descent,
     elimination_of,
     failure_of,
     on_all_rows,
 )
+from dlinear.fitting.many_terms import UNCHECKED_RANK, check_many_terms
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
@@ -95,7 +94,7 @@ def fit_linear(design: Design, options: Options) -> Estimates:
 
 def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
     if not design.survey.is_dense:
-        check_matrix_free(design, options)
+        check_many_terms(design, options)
         return _iterate(design, coordinates, options, None)
     equations = NormalEquations(design.gram, coordinates)
     if options.alpha and options.l1_ratio:
@@ -176,7 +175,9 @@ def _uncertainty(
 ) -> Uncertainty:
     factor = solved.factor
     if options.alpha or factor is None:
-        return Uncertainty.absent(inference.PENALISED if options.alpha else inference.MATRIX_FREE)
+        return Uncertainty.absent(
+            inference.PENALISED if options.alpha else inference.TOO_MANY_TERMS
+        )
     if solved.iterated and not solved.iterated.converged:
         return Uncertainty.absent(inference.UNCONVERGED)
     n_rows, rank = design.n_rows, len(factor.kept)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import check_matrix_free
+from dlinear.fitting.many_terms import check_many_terms
 from dlinear.fitting.options import Options
 from dlinear.fitting.search import alpha_grid, training_grams, verdict
 from dlinear.results.model import Search
@@ -18,7 +18,7 @@ _GRID_SIZE = 100
 
 def search_linear(design: Design, options: Options) -> tuple[float, Search]:
     if not design.survey.is_dense:
-        check_matrix_free(design, options)
+        check_many_terms(design, options)
     whole = NormalEquations(design.gram, design.coordinates(penalised=True))
     alphas = alpha_grid(
         options, _GRID_SIZE, whole.coordinates, whole.xx.diagonal(), lambda: whole.xy[:, None]

@@ -12,8 +12,9 @@ from dlinear.fitting.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.iterating import UNCHECKED_RANK, failure_of
+from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.many_terms import UNCHECKED_RANK
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Flag
 from dlinear.solvers.curvature import Curvature
@@ -86,7 +87,7 @@ def fit_logistic(
     robust = bool(curvature and not failure and cov_type != "classical")
     closing = _close(design, mix, objective, point, robust, options.threshold in TUNED_RULES)
     if options.alpha or failure or curvature is None:
-        reason = inference.UNCONVERGED if failure else inference.MATRIX_FREE
+        reason = inference.UNCONVERGED if failure else inference.TOO_MANY_TERMS
         uncertainty = Uncertainty.absent(inference.PENALISED if options.alpha else reason)
     else:
         uncertainty = _uncertainty(mix, objective, point, curvature, closing.products, cov_type)

@@ -4,7 +4,6 @@ No row has two levels of one column, so that column's part of X'DX is diagonal. 
 leaves a small matrix in the other terms: its Schur complement.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 
@@ -19,6 +18,8 @@ from dlinear.stats.products import CrossProducts
 
 # Below this, what elimination leaves of some term is too near rounding to steer by.
 _USABLE = 1e-10
+# Near an optimum, each step gains far less than the last. On the way to infinity, a third as much.
+_SLOW, _NO_GAIN = 0.1, 1e-24
 
 
 class Elimination:
@@ -66,13 +67,12 @@ class Elimination:
         return self._coordinates.pack(step)
 
 
-def newton_by_elimination(
-    objective: Objective, limits: Limits, fall_back: Callable[[Floats], Asking[Solution]]
-) -> Asking[Solution]:
-    """`fall_back` goes on from a point whose Hessian is too nearly singular."""
+def newton_by_elimination(objective: Objective, limits: Limits) -> Asking[Solution]:
+    """Under separation it stops short. It does not follow terms to their limits."""
     coordinates = objective.coordinates
     ridge = coordinates.penalty_weights(objective.penalty)[1]
     here = yield Request(objective.null_model, with_hessian=True)
+    gain = np.inf
     for iteration in range(1, limits.max_iter + 1):
         if objective.is_perfect(here):
             return Solution(here, False, iteration)
@@ -82,15 +82,18 @@ def newton_by_elimination(
         damping = np.maximum(lacking, 0.0) * coordinates.levels
         solve = Elimination(coordinates, here.products, ridge + damping)
         if not solve.is_usable:
-            return (yield from fall_back(here.position))
+            return Solution(here, False, iteration)
         step = -solve(here.gradient)
+        gain, earlier_gain = -objective.slope(here, step) / 2, gain
         # Newton's error is about half the square of its step.
         if objective.largest_effect(step) ** 2 / 2 <= limits.tol and not damping.any():
-            position, value = here.position + step, here.value + objective.slope(here, step) / 2
+            position, value = here.position + step, here.value - gain
             loss = value - objective.penalty_at(position)
             return Solution(
                 replace(here, position=position, loss=loss, value=value), True, iteration
             )
+        if _SLOW * earlier_gain < gain < _NO_GAIN:
+            return Solution(here, False, iteration)
         found = yield from line_search(objective, here, step, with_hessian=True)
         if found is None:
             return Solution(here, False, iteration)

@@ -104,17 +104,19 @@ class Ridge:
         """`triangle` is of `mixing` and of the residuals of `solution`."""
         equations, factoring = self._equations, self._factoring
         upper = triangle.factor / np.sqrt(equations.weight)
+        products = triangle.products / equations.weight
         if self._l2.any():
             # Ridge is least squares with one more row for each coefficient.
             rows = np.sqrt(self._l2)[:, None] * np.column_stack([self.mixing, -self._shifted])
             upper = stack_triangles(upper, rows)
-        factor = factoring.from_triangle(upper[:-1, :-1])
+            products[:, :-1] += self._l2[:, None] * self.mixing
+        factor = factoring.from_triangle(upper[:-1, :-1], products[:, :-1])
 
         independent = ~factor.left_out[factoring.numeric]
         order = np.append(np.flatnonzero(independent), len(independent))
         reduced = triangle_of(upper[:, order])
         numeric_step = solve_triangular(reduced[:-1, :-1], reduced[:-1, -1])
-        slope = triangle.residual_products / equations.weight - self._l2 * self._shifted
+        slope = products[:, -1] - self._l2 * self._shifted
         indicator_step = factoring.indicators.solve(slope)
         step = indicator_step + self.mixing[:, independent] @ numeric_step
 

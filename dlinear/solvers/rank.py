@@ -93,13 +93,16 @@ class Factoring:
         mixing[self.indicators.kept] = -solve_triangular(self.indicators.root, self._above)
         return mixing
 
-    def from_triangle(self, triangle: Floats) -> Factor:
-        """`triangle` is the R factor of the design times `mixing`."""
+    def from_triangle(self, triangle: Floats, products: Floats) -> Factor:
+        """`triangle` is the R factor of the design times `mixing`, and `products` its X'W."""
         # A stored value is rounded in proportion to its size, offset included.
         magnitude = np.hypot(self._scale[self.numeric], self._coordinates.shift[self.numeric - 1])
         scale = self._scale[self.numeric]
         upper, order = qr(triangle / scale, mode="r", pivoting=True)
-        rounding = EPSILON * (magnitude / scale)[order]
+        # Rounding in `mixing` leaves a little that the levels do explain, and more with many.
+        indicators = self.indicators
+        leftover = solve_triangular(indicators.root, products[indicators.kept], trans="T")
+        rounding = ((EPSILON * magnitude + 2 * np.linalg.norm(leftover, axis=0)) / scale)[order]
         rank = 0
         while rank < len(order):
             combination = solve_triangular(upper[:rank, :rank], upper[:rank, rank])

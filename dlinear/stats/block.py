@@ -9,7 +9,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.indicators import Indicators, indicators_of
-from dlinear.stats.products import CrossProducts, levels_fit
+from dlinear.stats.products import CrossProducts, are_kept
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
@@ -74,7 +74,7 @@ class Block:
         """X'DX. Levels are left out if there are too many of them."""
         unit = bool((diagonal == 1).all())
         dense = self.dense.T @ self.dense if unit else _weighted_gram(self.dense, diagonal)
-        if not (self.codes and levels_fit(self.n_levels, self.dense.shape[1])):
+        if not (self.codes and are_kept(self.n_levels, self.dense.shape[1])):
             return CrossProducts(dense)
         weighted = self.dense if unit else self.dense * diagonal[:, None]
         indicators = self._indicators

@@ -1,6 +1,6 @@
 """X'DX, stored by its structure: the zeros between one column's levels take no room."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
@@ -16,11 +16,15 @@ MAX_DENSE_LEVELS = 4_000
 _MAX_BORDER_CELLS = 2**21
 
 
-def levels_fit(n_levels: Sequence[int], n_dense: int) -> bool:
+def are_few(n_levels: Iterable[int]) -> bool:
+    return sum(n_levels) <= MAX_DENSE_LEVELS
+
+
+def are_kept(n_levels: Sequence[int], n_dense: int) -> bool:
     """Whether the cross-products of so many levels are kept. More levels never make it true."""
-    total, largest = sum(n_levels), max(n_levels, default=0)
-    n_others = n_dense + total - largest
-    return total <= MAX_DENSE_LEVELS or max(largest, n_others) * n_others <= _MAX_BORDER_CELLS
+    largest = max(n_levels, default=0)
+    n_others = n_dense + sum(n_levels) - largest
+    return are_few(n_levels) or max(largest, n_others) * n_others <= _MAX_BORDER_CELLS
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class CrossProducts:
         )
 
     def relabelled(self, change: Relabelling) -> Self:
-        if not (self.by_level and levels_fit(list(map(len, change.levels)), len(self.dense))):
+        if not (self.by_level and are_kept(list(map(len, change.levels)), len(self.dense))):
             return type(self)(self.dense)
         by_level = zip(self.by_level, change.levels, strict=True)
         pairs = zip(self.pairs, combinations(change.levels, 2), strict=True)

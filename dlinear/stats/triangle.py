@@ -14,14 +14,14 @@ _STRIP_CELLS = 65_536
 
 @dataclass(frozen=True)
 class Triangle:
-    """The R factor of sqrt(W) [XM, r], with r = y - Xb, and X'Wr beside it.
+    """The R factor of sqrt(W) [XM, r], with r = y - Xb, and X'W times the same columns beside it.
 
     M takes out of each numeric column what the intercept and the levels explain, so levels stay
     codes. Factoring the residual of a first solution b, and not y, refines that solution.
     """
 
     factor: Floats
-    residual_products: Floats
+    products: Floats
 
     @classmethod
     def of(cls, block: Block, shift: Floats, mixing: Floats, solution: Floats) -> Self:
@@ -31,18 +31,19 @@ class Triangle:
         residual = (block.target - fitted).astype(float)
         block = block.shifted_to(shift)
         columns = np.column_stack([block.times(mixing), residual])
+        products = block.transpose_times(block.weight[:, None] * columns)
         columns *= np.sqrt(block.weight)[:, None]
         width = columns.shape[1]
         step = max(_STRIP_CELLS // width, 4 * width)
         factor = np.zeros((width, width))
         for start in range(0, len(columns), step):
             factor = stack_triangles(factor, columns[start : start + step])
-        return cls(factor, block.transpose_times((block.weight * residual)[:, None])[:, 0])
+        return cls(factor, products)
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             stack_triangles(self.factor, other.factor),
-            self.residual_products + other.residual_products,
+            self.products + other.products,
         )
 
 
