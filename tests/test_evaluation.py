@@ -86,7 +86,7 @@ def test_skipped_rows_are_counted():
     data.loc[0, "a"], data.loc[1, "g"], data.loc[2, "label"] = np.nan, "new", np.nan
     evaluation = model.evaluate(data, "label")
     assert (evaluation.metrics["n_rows"], evaluation.metrics["n_skipped"]) == (297, 3)
-    with pytest.warns(UserWarning, match="The score is of 297 rows. 3 others"):
+    with pytest.warns(UserWarning, match="The score leaves out 3 of 300 rows"):
         model.score(data, "label")
     with pytest.raises(dl.DataError, match="No row of the DataFrame can be scored"):
         model.evaluate(data[:3], "label")

@@ -138,8 +138,8 @@ class Estimator(BaseEstimator):
         metrics = self.evaluate(X, y, sample_weight).metrics
         if n_skipped := metrics["n_skipped"]:
             warnings.warn(
-                f"The score is of {metrics['n_rows']:,} rows. {n_skipped:,} others have a missing "
-                "value or a level not met in training.",
+                f"The score leaves out {n_skipped:,} of {metrics['n_rows'] + n_skipped:,} rows, "
+                "for a missing value or a level not met in training.",
                 stacklevel=3,
             )
         return metrics[metric]

@@ -1,6 +1,6 @@
 """Linear regression: from the first pass alone wherever that is exact enough."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
 from dlinear.solvers.objective import Objective, Solution, drive
 from dlinear.solvers.rank import Factor, least_penalised
@@ -94,8 +95,7 @@ def fit_linear(design: Design, options: Options) -> Estimates:
 
 def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
     if not design.survey.is_dense:
-        check_many_terms(design, options)
-        return _iterate(design, coordinates, options, None)
+        return _with_many_terms(design, coordinates, options)
     equations = NormalEquations(design.gram, coordinates)
     if options.alpha and options.l1_ratio:
         shifted = equations.lasso(options.penalty)
@@ -103,7 +103,7 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
         return _Solved(coefficients, equations.mean_square(shifted), None, "normal")
     ridge = Ridge(equations, options.penalty)
     if options.solver in FIRST_ORDER:
-        return _iterate(design, coordinates.without(ridge.factor.left_out), options, ridge.factor)
+        return _with_gradients(design, coordinates, options, ridge.factor)
     solution, solver = ridge.solution, "normal"
     if options.solver == "qr" or (options.solver == "auto" and not ridge.is_accurate):
         summarise = partial(
@@ -117,43 +117,56 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
     return _Solved(solution.coefficients, solution.mean_square, solution.factor, solver)
 
 
-def _iterate(
-    design: Design, coordinates: Coordinates, options: Options, factor: Factor | None
+def _with_gradients(
+    design: Design, coordinates: Coordinates, options: Options, factor: Factor
 ) -> _Solved:
+    coordinates = coordinates.without(factor.left_out)
+
+    def by_gram(gradient: Floats) -> Floats:
+        return coordinates.pack(factor.solve(coordinates.unpack(gradient)))
+
+    solved = _iterate(design, _objective(design, coordinates, options), by_gram, options)
+    return replace(solved, factor=factor)
+
+
+def _with_many_terms(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
+    check_many_terms(design, options)
+    objective = _objective(design, coordinates, options)
+    elimination = elimination_of(design, objective)
+    if elimination is None:
+        return _iterate(design, objective, block_preconditioner(design, objective), options)
+    exact = _eliminate(design, objective, elimination) if options.solver == "auto" else None
+    return exact or _iterate(design, objective, elimination, options)
+
+
+def _objective(design: Design, coordinates: Coordinates, options: Options) -> Objective:
     mean, variance = design.gram.mean[-1], design.gram.variance[-1]
-    offset = np.array([mean if options.fit_intercept else 0.0])
-    mean_square = float(variance + (mean - offset[0]) ** 2)
-    objective = Objective(
+    offset = mean if options.fit_intercept else 0.0
+    return Objective(
         coordinates,
         Gaussian(),
         options.penalty,
-        offset,
+        np.array([offset]),
         reach=coordinates.spread,
         curvature=1.0,
         gram=None,
         null_intercept=np.zeros(1),
-        null_loss=mean_square / 2,
+        null_loss=float(variance + (mean - offset) ** 2) / 2,
     )
 
-    def by_gram(gradient: Floats) -> Floats:
-        assert factor
-        return coordinates.pack(factor.solve(coordinates.unpack(gradient)))
 
-    elimination = None if factor else elimination_of(design, objective)
-    if (
-        elimination
-        and options.solver == "auto"
-        and (exact := _eliminate(design, objective, elimination))
-    ):
-        return exact
-    precondition = by_gram if factor else elimination or block_preconditioner(design, objective)
+def _iterate(
+    design: Design, objective: Objective, precondition: Preconditioner, options: Options
+) -> _Solved:
+    unit = (2 * objective.null_loss) ** 0.5 or 1.0
     solution = drive(
-        descent(objective, objective.null_model, precondition, options, mean_square**0.5 or 1.0),
+        descent(objective, objective.null_model, precondition, options, unit),
         on_all_rows(design, objective),
     )
-    coefficients = coordinates.unshifted(objective.coefficients(solution.point.position))[:, 0]
+    shifted = objective.coefficients(solution.point.position)
+    coefficients = objective.coordinates.unshifted(shifted)[:, 0]
     solver = options.solver.replace("auto", "lbfgs")
-    return _Solved(coefficients, 2 * solution.point.loss, factor, solver, solution)
+    return _Solved(coefficients, 2 * solution.point.loss, None, solver, solution)
 
 
 def _eliminate(design: Design, objective: Objective, solve: Elimination) -> _Solved | None:
