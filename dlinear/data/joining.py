@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from dlinear.data.source import Batch
 
-# A short batch may still hold a long dictionary, or be a slice of long columns.
+# A short batch may still hold long text, or be a slice of long columns.
 _MAX_RUN_BYTES = 2**24
 
 
@@ -14,17 +14,24 @@ def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]
     """The batches in order, in runs that can be joined. Only a lone one exceeds the limit."""
     run: list[Batch] = []
     n_rows = n_bytes = 0
+    schema, coded = pa.schema([]), []
     for batch in batches:
-        length = len(batch.rows)
-        if run and (n_rows + length > most_rows or not _can_join(run[0].rows, batch.rows)):
+        rows = batch.rows
+        if is_new := rows.schema != schema:
+            schema, coded = rows.schema, _dictionary_columns(rows.schema)
+        # If another like it would not fit, its rows are best used while they are in the cache.
+        is_lone = 2 * len(rows) > most_rows or not all(_can_unite(rows.column(i)) for i in coded)
+        if run and (
+            is_new or is_lone or n_rows + len(rows) > most_rows or n_bytes > _MAX_RUN_BYTES
+        ):
             yield run
             run, n_rows, n_bytes = [], 0, 0
-        run.append(batch)
-        n_rows += length
-        # If another like it would not fit, the rows are best used while they are in the cache.
-        if n_rows + length > most_rows or (n_bytes := n_bytes + _size(batch)) > _MAX_RUN_BYTES:
-            yield run
-            run, n_rows, n_bytes = [], 0, 0
+        if is_lone:
+            yield [batch]
+        else:
+            run.append(batch)
+            n_rows += len(rows)
+            n_bytes += rows.get_total_buffer_size()
     if run:
         yield run
 
@@ -35,16 +42,8 @@ def joined(run: Sequence[Batch]) -> Batch:
     return Batch(pa.concat_batches([batch.rows for batch in run]), run[0].origin)
 
 
-def _size(batch: Batch) -> int:
-    return batch.rows.get_total_buffer_size()
-
-
-def _can_join(first: pa.RecordBatch, second: pa.RecordBatch) -> bool:
-    return bool(first.schema == second.schema) and all(
-        _can_unite(first.column(index)) and _can_unite(second.column(index))
-        for index, dtype in enumerate(first.schema.types)
-        if isinstance(dtype, pa.DictionaryType)
-    )
+def _dictionary_columns(schema: pa.Schema) -> list[int]:
+    return [index for index, dtype in enumerate(schema.types) if pa.types.is_dictionary(dtype)]
 
 
 def _can_unite(array: pa.DictionaryArray) -> bool:
