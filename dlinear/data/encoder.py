@@ -53,6 +53,7 @@ class Encoder:
     def __init__(self, encoding: Encoding, piece: int) -> None:
         self._encoding = encoding
         self._piece = piece
+        self._block_rows = encoding.block_rows
         self._shift = encoding.shift
         self._buffer = np.empty(0)
         self._class_rows = np.zeros(1, dtype=np.int64)
@@ -66,7 +67,7 @@ class Encoder:
 
     def encode_all(self, read: Read) -> Iterator[Encoded]:
         """Short batches, as of small files, share a block."""
-        for run in short_runs(read(self._encoding.batch_rows), self._encoding.block_rows):
+        for run in short_runs(read(self._encoding.batch_rows), self._block_rows):
             try:
                 columns = self._columns(joined(run))
                 for rows in self._blocks_of(len(columns.weight)):
@@ -83,7 +84,7 @@ class Encoder:
     def _blocks_of(self, n_rows: int) -> list[slice]:
         if sum(map(len, self.coders)) > _MANY_LEVELS:
             return [slice(None)]
-        step = ceil(n_rows / ceil(n_rows / self._encoding.block_rows))
+        step = ceil(n_rows / ceil(n_rows / self._block_rows))
         return [slice(start, start + step) for start in range(0, n_rows, step)]
 
     def _columns(self, batch: Batch) -> _Columns:

@@ -33,6 +33,7 @@ class File:
     """stamp: changes when the file does. keys: the hive keys on its path, as text."""
 
     path: str
+    n_bytes: int
     stamp: str
     keys: Mapping[str, str | None]
     name: str  # for messages
@@ -72,9 +73,9 @@ def list_files(
             raise DataError(f"No data files match {redact(url)}. Check the path.")
         roots.append(root)
         for name in sorted(found, key=_natural_order):
-            keys = _hive_keys(posixpath.dirname(name))
-            files[name] = File(name, stamp_of(found[name]), keys, shown_as or redact(name))
-            by_inode[found[name].get("ino")].add(name)
+            info, keys = found[name], _hive_keys(posixpath.dirname(name))
+            files[name] = File(name, info["size"], stamp_of(info), keys, shown_as or redact(name))
+            by_inode[info.get("ino")].add(name)
     if is_local(filesystem):
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
     outer_keys = frozenset(_hive_keys(_shared(roots)))

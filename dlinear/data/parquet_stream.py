@@ -22,6 +22,7 @@ _LOCAL_BUFFER = 2**16
 _REMOTE_BUFFERS_IN_ALL = 2**26
 _SLAB_COLUMNS = 128
 _SHORT_GROUP_ROWS = 2**15
+_SMALL_FILE_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class ParquetStream:
             return
         stored = None
         for span in spans:
-            with opened(self.filesystem, span.file) as handle:
+            with opened(self.filesystem, span.file) as file:
                 self._require_unchanged(span.file)
+                handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
                 parquet = self._open(handle, span)
                 schema = parquet.schema_arrow
                 if stored is None or schema != stored.schema:
@@ -125,13 +127,19 @@ class ParquetStream:
             columns.update(zip(slab.column_names, slab.columns, strict=True))
         return iter(pa.table(columns).to_batches(size))
 
+    def _wants_all_of(self, span: Span) -> bool:
+        """Whether the file is small, and so little of it is unwanted that one request is best."""
+        decoded_bytes = 8 * span.n_rows * len(self.wanted)
+        return span.file.n_bytes <= min(_SMALL_FILE_BYTES, 2 * decoded_bytes)
+
     def _open(self, handle: object, span: Span, **options: object) -> pq.ParquetFile:
         remote_buffer = max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
         buffer = _LOCAL_BUFFER if is_local(self.filesystem) else remote_buffer
+        is_fetched = isinstance(handle, pa.BufferReader)
         return pq.ParquetFile(
             handle,
-            pre_buffer=span.is_short,
-            buffer_size=0 if span.is_short else buffer,
+            pre_buffer=span.is_short and not is_fetched,
+            buffer_size=0 if span.is_short or is_fetched else buffer,
             page_checksum_verification=True,
             **options,
         )
