@@ -34,7 +34,7 @@ def report(results: Results) -> str:
     measures = ["seconds", "range", "runs", "over scan", "over dlinear", "passes"]
     sections = [
         f"{setting['processor']}, {setting['n_cores']} cores, {setting['ram_gib']} GiB; "
-        f"scale {setting['scale']:g}; {versions}.",
+        f"BLAS {setting['blas']}; scale {setting['scale']:g}; {versions}.",
         "## Targets",
         markdown_table(
             ["figure", "measured", "target", "verdict"],

@@ -3,12 +3,14 @@
 import json
 import platform
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
+from threadpoolctl import threadpool_info
 
 _PACKAGES = {
     *("dlinear", "dask", "numpy", "scipy", "pyarrow", "pandas"),
@@ -57,7 +59,15 @@ def current_setting(scale: float) -> dict[str, Any]:
     return {
         "scale": scale,
         "processor": next(models, platform.machine()),
+        "blas": _blas_kernels(),
         "n_cores": len(psutil.Process().cpu_affinity()),
         "ram_gib": round(psutil.virtual_memory().total / 2**30),
         "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
     }
+
+
+def _blas_kernels() -> str:
+    """OPENBLAS_CORETYPE can halve the speed of the same library on the same processor."""
+    import_module("numpy")
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return ", ".join(sorted({pool.get("architecture") or pool["internal_api"] for pool in pools}))
