@@ -9,7 +9,7 @@ from dlinear.errors import DataError
 from dlinear.stats.arrays import Floats
 
 # Arrow decodes long batches soonest. A block must stay in the cache, and outweigh Python's time.
-_BATCH_CELLS, _BLOCK_CELLS = 2_600_000, 600_000
+_BATCH_CELLS, _BLOCK_CELLS = 1_800_000, 600_000
 _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 
 
