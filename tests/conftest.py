@@ -45,3 +45,4 @@ def streaming(monkeypatch):
     monkeypatch.setattr("dlinear.data.encoding._BLOCK_CELLS", 0)
     monkeypatch.setattr("dlinear.data.frames.MEMORY_PIECE_CELLS", 12_000)
     monkeypatch.setattr("dlinear.data.parquet._MIN_PIECE_CELLS", 1000)
+    monkeypatch.setattr("dlinear.data.parquet_stream._SMALL_FILE_BYTES", 0)
