@@ -112,7 +112,7 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
 
 
 def _generate(n_rows: int, n_columns: int, folder: Path) -> None:
-    from dlinear.data.synthetic import generate  # kept out of the peers' processes
+    from dlinear.sources.synthetic import generate  # kept out of the peers' processes
 
     generate(folder, n_rows, n_columns, overwrite=True)
 

@@ -8,28 +8,28 @@ from dlinear.errors import ClusterError, ConvergenceWarning, DataError, FitWarni
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from dlinear.data.collections import read_arrays, read_parquet
-    from dlinear.data.csv import CsvSource
-    from dlinear.data.parquet import ParquetSource
-    from dlinear.data.resampling import oversample, stratified_split, undersample
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.loading import load
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
+    from dlinear.sampling.resampling import oversample, stratified_split, undersample
+    from dlinear.sources.collections import read_arrays, read_parquet
+    from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.parquet.table import ParquetSource
 
 # Imported on first use, so that workers and `dlinear --help` never load what they do not need.
 _HOMES = {
-    "CsvSource": "data.csv",
+    "CsvSource": "sources.csv.conversion",
     "LinearRegression": "estimators.linear",
     "LinearRegressionCV": "estimators.linear",
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.logistic",
-    "ParquetSource": "data.parquet",
+    "ParquetSource": "sources.parquet.table",
     "load": "estimators.loading",
-    "oversample": "data.resampling",
-    "read_arrays": "data.collections",
-    "read_parquet": "data.collections",
-    "stratified_split": "data.resampling",
-    "undersample": "data.resampling",
+    "oversample": "sampling.resampling",
+    "read_arrays": "sources.collections",
+    "read_parquet": "sources.collections",
+    "stratified_split": "sampling.resampling",
+    "undersample": "sampling.resampling",
 }
 
 __all__ = [

@@ -19,7 +19,7 @@ import psutil
 from distributed import Client
 
 from dlinear.cli.main import main
-from dlinear.data.admission import own_files
+from dlinear.runtime.compatibility import own_files
 
 PATIENCE = 120
 N_FILES = 48

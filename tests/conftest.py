@@ -40,9 +40,9 @@ def published(shared_data):
 def streaming(monkeypatch):
     """Shrink the sample, the batches and the pieces, so that small data behaves like large."""
     monkeypatch.setattr("dlinear.fitting.design._SAMPLE_ROWS", 1500)
-    monkeypatch.setattr("dlinear.data.encoding._MAX_BATCH_ROWS", 700)
-    monkeypatch.setattr("dlinear.data.encoding._MIN_BATCH_ROWS", 350)
-    monkeypatch.setattr("dlinear.data.encoding._BLOCK_CELLS", 0)
-    monkeypatch.setattr("dlinear.data.frames.MEMORY_PIECE_CELLS", 12_000)
-    monkeypatch.setattr("dlinear.data.parquet._MIN_PIECE_CELLS", 1000)
-    monkeypatch.setattr("dlinear.data.parquet_stream._SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("dlinear.terms.encoding._MAX_BATCH_ROWS", 700)
+    monkeypatch.setattr("dlinear.terms.encoding._MIN_BATCH_ROWS", 350)
+    monkeypatch.setattr("dlinear.terms.encoding._BLOCK_CELLS", 0)
+    monkeypatch.setattr("dlinear.sources.frames.MEMORY_PIECE_CELLS", 12_000)
+    monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 1000)
+    monkeypatch.setattr("dlinear.sources.parquet.stream._SMALL_FILE_BYTES", 0)

@@ -13,7 +13,7 @@ from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch, named
 from benchmarks.contestants.partitions import inputs
 from benchmarks.workloads import Workload
-from dlinear.data.journal import Journal, journalling
+from dlinear.runtime.journal import Journal, journalling
 
 SETTINGS = "defaults, which include standard errors; the searches are 5-fold lassos"
 

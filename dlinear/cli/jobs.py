@@ -118,7 +118,7 @@ def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
 
 
 def _connect(address: str | None) -> Any:
-    from dlinear.data.cluster import connect
+    from dlinear.runtime.cluster import connect
 
     if not (address := support.scheduler_address(address)):
         raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")

@@ -73,7 +73,7 @@ def main() -> None:
     except Exception as error:
         if not _is_for_the_user(error):
             raise
-        from dlinear.data.storage import redact
+        from dlinear.runtime.storage import redact
 
         tell(f"Error: {redact(str(error))}")
         sys.exit(1)

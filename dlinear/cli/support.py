@@ -11,8 +11,8 @@ import typer
 from dlinear.errors import OptionError
 
 if TYPE_CHECKING:
-    from dlinear.data.csv import CsvSource
-    from dlinear.data.parquet import ParquetTable
+    from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.parquet.table import ParquetTable
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def csv_source(
     skip: int | None,
     nulls: list[str] | None,
 ) -> "CsvSource":
-    from dlinear.data.csv import CsvSource
+    from dlinear.sources.csv.conversion import CsvSource
 
     return CsvSource(
         path,
@@ -53,8 +53,8 @@ def csv_source(
 
 
 def open_data(path: str, *csv_flags: Any) -> "ParquetTable":
-    from dlinear.data.csv import is_csv
-    from dlinear.data.inputs import open_files
+    from dlinear.sources.csv.conversion import is_csv
+    from dlinear.sources.inputs import open_files
 
     if all(flag is None for flag in csv_flags):
         return open_files(path)
@@ -65,7 +65,7 @@ def open_data(path: str, *csv_flags: Any) -> "ParquetTable":
 
 def refuse_existing(overwrite: bool, *outputs: str | None) -> None:
     """Before the work, so that none of it is wasted."""
-    from dlinear.data import storage
+    from dlinear.runtime import storage
 
     for output in filter(None, outputs):
         if not overwrite:
@@ -74,7 +74,7 @@ def refuse_existing(overwrite: bool, *outputs: str | None) -> None:
 
 def refuse_replacing(outputs: Iterable[str | None], table: "ParquetTable", *inputs: str) -> None:
     """Not even --overwrite lets a command write over what it reads, or two outputs share a file."""
-    from dlinear.data.storage import locate
+    from dlinear.runtime.storage import locate
 
     def place(url: str) -> str:
         return os.path.realpath(locate(url)[1])
@@ -98,7 +98,7 @@ def connected(address: str | None) -> Iterator[None]:
     if not (address := scheduler_address(address)):
         yield
         return
-    from dlinear.data.cluster import connect
+    from dlinear.runtime.cluster import connect
 
     with connect(address):
         yield

@@ -22,7 +22,7 @@ def convert(
     nulls: arg.Nulls = None,
 ) -> None:
     """Turn a CSV file of any size into Parquet, on this machine."""
-    from dlinear.data.writing import convert_csv
+    from dlinear.sources.writing import convert_csv
 
     if file.endswith(".parquet"):
         raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
@@ -40,7 +40,7 @@ def generate(
     scheduler: arg.Scheduler = None,
 ) -> None:
     """Write synthetic data with `y`, a rare `label`, and the true coefficients in _truth.json."""
-    from dlinear.data import synthetic
+    from dlinear.sources import synthetic
 
     with support.connected(scheduler):
         synthetic.generate(

@@ -9,11 +9,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dlinear.data.inputs import open_inputs, open_source
-from dlinear.data.matrices import MatrixTable
-from dlinear.data.scoring import Output
-from dlinear.data.source import Source
-from dlinear.data.storage import Path, StorageOptions
 from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
@@ -21,6 +16,11 @@ from dlinear.results.evaluation import Evaluation, evaluate
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
 from dlinear.results.summary import Summary
+from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.scoring.scorer import Output
+from dlinear.sources.inputs import open_inputs, open_source
+from dlinear.sources.matrices import MatrixTable
+from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +58,7 @@ class Estimator(BaseEstimator):
 
     def predict_frame(self, X: Any, keep: Sequence[str] = ()) -> Any:
         """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`."""
-        from dlinear.data.prediction import predict_frame  # dask.dataframe is slow to import
+        from dlinear.scoring.prediction import predict_frame  # dask.dataframe is slow to import
 
         return predict_frame(self._open(X), self._model().scorer(), _names(keep))
 
@@ -75,7 +75,7 @@ class Estimator(BaseEstimator):
 
         Returns the number of rows.
         """
-        from dlinear.data.scored_files import write_predictions
+        from dlinear.scoring.scored_files import write_predictions
 
         source, scorer = self._open(X), self._model().scorer()
         return write_predictions(source, scorer, _names(keep), path, overwrite, storage_options)
@@ -145,7 +145,7 @@ class Estimator(BaseEstimator):
         return metrics[metric]
 
     def _predict(self, X: Any, output: Output) -> Any:
-        from dlinear.data.prediction import predict
+        from dlinear.scoring.prediction import predict
 
         scorer = self._model().scorer()
         return predict(self._open(X), scorer, output)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dlinear.data.storage import Path, StorageOptions
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
 from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from dlinear.fitting.options import LinearOptions, LogisticOptions, Options
 from dlinear.results.model_file import read_model
+from dlinear.runtime.storage import Path, StorageOptions
 
 _KINDS: dict[str, tuple[type[Options], type[Estimator], type[Estimator]]] = {
     "linear": (LinearOptions, LinearRegression, LinearRegressionCV),

@@ -8,17 +8,17 @@ the population's own.
 import numpy as np
 from scipy.special import softmax
 
-from dlinear.data.levels import canonical
-from dlinear.data.schema import listing
 from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Classes
+from dlinear.sources.levels import canonical
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.curves import Sweep
 from dlinear.stats.families import Binomial, Family, Multinomial
-from dlinear.stats.scores import ScoreBins
+from dlinear.stats.summaries.scores import ScoreBins
 
 TUNED_RULES = ("f1", "youden")
 

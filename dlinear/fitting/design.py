@@ -7,21 +7,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from dlinear.data.encoding import Encoding
-from dlinear.data.execution import S
-from dlinear.data.inputs import Inputs
-from dlinear.data.levels import in_order
-from dlinear.data.meaning import check_case, check_not_an_id, check_not_numbers
-from dlinear.data.passes import Passes
-from dlinear.data.roles import check_columns, choose_features, split_by_kind
-from dlinear.data.schema import Kind
-from dlinear.data.survey import Survey, Surveyor, Vocabulary
 from dlinear.errors import DataError
 from dlinear.fitting.options import Options
+from dlinear.passes.passes import Passes
+from dlinear.passes.survey import Survey, Surveyor, Vocabulary
+from dlinear.runtime.execution import S
 from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.sources.inputs import Inputs
+from dlinear.sources.levels import in_order
+from dlinear.sources.schema import Kind, choose_features
 from dlinear.stats.arrays import Floats
-from dlinear.stats.block import Block
-from dlinear.stats.gram import Gram
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.gram import Gram
+from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
+from dlinear.terms.encoding import Encoding
+from dlinear.terms.roles import check_columns, split_by_kind
 
 _SAMPLE_ROWS = 70_000
 _SAMPLE_CELLS = 2**23

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlinear.data.schema import listing
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
 from dlinear.results.model import INTERCEPT, Classes, Feature, Fit, Flag, Model, Search, Term
 from dlinear.results.rendering import json_number
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats
 
 _FLAGGED: dict[Flag, str] = {

@@ -3,8 +3,6 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from dlinear.data.blas import one_blas_thread
-from dlinear.data.inputs import Inputs
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import assemble, check_term_names
 from dlinear.fitting.linear import fit_linear
@@ -13,6 +11,8 @@ from dlinear.fitting.logistic import fit_logistic
 from dlinear.fitting.logistic_search import search_logistic
 from dlinear.fitting.options import LogisticOptions, Options
 from dlinear.results.model import Model
+from dlinear.runtime.blas import one_blas_thread
+from dlinear.sources.inputs import Inputs
 
 # Up to here, the solver's own products are too small to gain from threads. Those would go on
 # spinning after each one, on cores that local workers need.

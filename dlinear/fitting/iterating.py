@@ -10,10 +10,10 @@ from dlinear.fitting.options import Options
 from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner, gradient_descent, lbfgs
 from dlinear.solvers.matrix_free import BlockPreconditioner
-from dlinear.solvers.objective import Asking, Evaluate, Limits, Objective, Point, Request, Solution
+from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
-from dlinear.stats.derivatives import Derivatives
+from dlinear.stats.summaries.derivatives import Derivatives
 
 NEWTON_ITERATIONS = 100
 _FIRST_ORDER_ITERATIONS = 1000
@@ -66,7 +66,7 @@ def descent(
     precondition: Preconditioner,
     options: Options,
     unit: float = 1.0,
-) -> Asking[Solution]:
+) -> Solver[Solution]:
     """The first-order solver. `tol` is relative to `unit`, a linear predictor's size."""
     solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
     limits = Limits(options.tol * unit, options.max_iter or _FIRST_ORDER_ITERATIONS)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dlinear.fitting.class_mix import ClassMix
 from dlinear.fitting.design import Design
+from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.iterating import (
     NEWTON_ITERATIONS,
     block_preconditioner,
@@ -14,7 +15,6 @@ from dlinear.fitting.iterating import (
     on_all_rows,
     on_sample,
 )
-from dlinear.fitting.many_terms import check_many_terms
 from dlinear.fitting.options import FIRST_ORDER, LogisticOptions
 from dlinear.solvers.curvature import Curvature
 from dlinear.solvers.elimination import newton_by_elimination
@@ -22,8 +22,8 @@ from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Solution, drive
 from dlinear.solvers.rank import Factoring
 from dlinear.stats.arrays import Floats
-from dlinear.stats.block import Block
-from dlinear.stats.products import MAX_DENSE_LEVELS
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 
 # A sample's optimum is only good to about two digits, however closely it is found.
 SAMPLE_LIMITS = Limits(tol=1e-4, max_iter=50)

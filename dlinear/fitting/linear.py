@@ -8,6 +8,7 @@ import numpy as np
 from dlinear.fitting import inference
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.high_cardinality import UNCHECKED_RANK, check_many_terms
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.iterating import (
     block_preconditioner,
@@ -16,7 +17,6 @@ from dlinear.fitting.iterating import (
     failure_of,
     on_all_rows,
 )
-from dlinear.fitting.many_terms import UNCHECKED_RANK, check_many_terms
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
@@ -26,9 +26,9 @@ from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perf
 from dlinear.solvers.objective import Objective, Solution, drive
 from dlinear.solvers.rank import Factor, least_penalised
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.derivatives import score_products
 from dlinear.stats.families import Gaussian
-from dlinear.stats.triangle import Triangle
+from dlinear.stats.summaries.derivatives import score_products
+from dlinear.stats.summaries.qr import QRFactor
 
 # Where a column has less unexplained variance, a Gram matrix keeps under seven digits of it.
 _ILL_CONDITIONED = 1e-9
@@ -107,7 +107,7 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
     solution, solver = ridge.solution, "normal"
     if options.solver == "qr" or (options.solver == "auto" and not ridge.is_accurate):
         summarise = partial(
-            Triangle.of,
+            QRFactor.of,
             shift=coordinates.shift,
             mixing=ridge.mixing,
             solution=solution.coefficients,

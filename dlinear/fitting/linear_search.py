@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.many_terms import check_many_terms
+from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.options import Options
 from dlinear.fitting.search import alpha_grid, training_grams, verdict
 from dlinear.results.model import Search

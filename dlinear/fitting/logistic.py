@@ -11,10 +11,10 @@ from dlinear.fitting import inference
 from dlinear.fitting.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.high_cardinality import UNCHECKED_RANK
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
-from dlinear.fitting.many_terms import UNCHECKED_RANK
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Flag
 from dlinear.solvers.curvature import Curvature
@@ -22,10 +22,10 @@ from dlinear.solvers.objective import Objective, Point
 from dlinear.solvers.rank import least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.balance import Balance
-from dlinear.stats.block import Block
-from dlinear.stats.derivatives import Matrices, score_products
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
-from dlinear.stats.scores import ScoreBins
+from dlinear.stats.summaries.derivatives import Matrices, score_products
+from dlinear.stats.summaries.scores import ScoreBins
 
 _COMPLETE_SEPARATION = (
     "The fit has not converged, because of complete separation: the features tell the classes "

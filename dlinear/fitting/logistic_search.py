@@ -17,10 +17,10 @@ from dlinear.fitting.search import alpha_grid, training_grams, verdict
 from dlinear.results.model import Search
 from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
-from dlinear.solvers.objective import Asking, Limits, Objective, Point, Request, Solution, drive
+from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
 from dlinear.stats.arrays import Floats
-from dlinear.stats.gram import Gram
-from dlinear.stats.validation import Folds, FoldSums
+from dlinear.stats.summaries.folds import Folds, FoldSums
+from dlinear.stats.summaries.gram import Gram
 
 _GRID_SIZE = 20
 _NO_FOLD = -1
@@ -38,7 +38,7 @@ class _Candidate:
 
     objective: Objective
     held_out: int
-    solver: Asking[Solution]
+    solver: Solver[Solution]
     request: Request
     best: Point | None = None
     solution: Solution | None = None

@@ -13,7 +13,7 @@ from dlinear.fitting.options import Options
 from dlinear.results.model import Search
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import Floats
-from dlinear.stats.gram import Gram
+from dlinear.stats.summaries.gram import Gram
 
 _LASSO_RANGE = 1e-4
 # Relative to the loss's own curvature: from shrinking almost all the way to hardly at all.

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from dlinear.data.admission import own_digest
-from dlinear.data.journal import Journal
 from dlinear.jobs.folder import CHECKPOINTS
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.summary_file import decode, encode, token
+from dlinear.runtime.compatibility import own_digest
+from dlinear.runtime.journal import Journal
 
 T = TypeVar("T")
 

@@ -4,14 +4,14 @@ import time
 import uuid
 from typing import Any
 
-from dlinear.data import cluster
-from dlinear.data.journal import current_journal
-from dlinear.data.storage import is_local, reaching
-from dlinear.data.timeouts import timeout
 from dlinear.jobs.attempt import Attempt, State
 from dlinear.jobs.folder import METRICS, MODEL, REPORT, SCORES, STATE, JobFolder
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.tables import Tables
+from dlinear.runtime import cluster
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.storage import is_local, reaching
+from dlinear.runtime.timeouts import timeout
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 3.0

@@ -12,11 +12,11 @@ from typing import Any
 
 from distributed import Reschedule, Status, get_worker, worker_client
 
-from dlinear.data.storage import StorageOptions
 from dlinear.errors import ClusterError, DataError
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Cancelled, Lease, Superseded
+from dlinear.runtime.storage import StorageOptions
 
 _PENDING = ("released", "waiting", "no-worker", "queued", "processing")
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dlinear.data import storage
-from dlinear.data.storage import StorageOptions, reaching, redact
 from dlinear.errors import DataError
 from dlinear.jobs.attempt import Attempt
+from dlinear.runtime import storage
+from dlinear.runtime.storage import StorageOptions, reaching, redact
 
 MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"
 # The underscore hides it from readers of Parquet.

@@ -9,15 +9,15 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dlinear.data.csv import CsvSource, is_csv
-from dlinear.data.parquet import ParquetSource
-from dlinear.data.storage import Path, StorageOptions, redact
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
 from dlinear.fitting.options import Checked
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.pipeline import SplitOptions
+from dlinear.runtime.storage import Path, StorageOptions, redact
+from dlinear.sources.csv.conversion import CsvSource, is_csv
+from dlinear.sources.parquet.table import ParquetSource
 
 _Table = dict[str, Any]
 _Text = Annotated[str, Field(min_length=1)]

@@ -10,11 +10,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from dlinear.data.link import SchedulerLost
-from dlinear.data.storage import StorageOptions, is_local, redact
 from dlinear.errors import ClusterError, DataError, OptionError
 from dlinear.jobs.attempt import Attempt, State
 from dlinear.jobs.folder import STATE, JobFolder
+from dlinear.runtime.calls import SchedulerLost
+from dlinear.runtime.storage import StorageOptions, is_local, redact
 
 _BEATS_PER_PATIENCE = 20
 _LONGEST_BEAT_SECONDS = 1.0

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from dlinear.data.holdout import Split, split_table
-from dlinear.data.parquet import ParquetTable
-from dlinear.data.source import Source
 from dlinear.estimators.base import Estimator
 from dlinear.fitting.options import Checked, LogisticOptions
 from dlinear.results.evaluation import Evaluation
+from dlinear.sampling.holdout import Split, split_table
+from dlinear.sources.parquet.table import ParquetTable
+from dlinear.sources.source import Source
 
 
 class SplitOptions(Checked):

@@ -4,12 +4,12 @@ import json
 import threading
 from contextlib import suppress
 
-from dlinear.data.storage import is_local
 from dlinear.jobs.folder import METRICS, MODEL, REPORT, SCORES, STATE, JobFolder
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.results.model_file import read_model
 from dlinear.results.rendering import Section, Table, number
 from dlinear.results.summary import Summary
+from dlinear.runtime.storage import is_local
 
 _DRAFTS = f"{STATE}/drafts"
 # Matplotlib is not thread-safe, and one worker can drive several jobs.

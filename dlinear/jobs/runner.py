@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from dlinear.data.journal import journalling
 from dlinear.jobs import results
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
@@ -12,6 +11,7 @@ from dlinear.jobs.job_file import Job
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
+from dlinear.runtime.journal import journalling
 
 
 def run_job(

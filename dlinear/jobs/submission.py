@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import fire_and_forget
 
-from dlinear.data import cluster, link
-from dlinear.data.admission import require_modules
-from dlinear.data.timeouts import timeout
 from dlinear.errors import ClusterError
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.driver import Submission, drive, keep_queued, knows_task
 from dlinear.jobs.lease import Lease
+from dlinear.runtime import calls, cluster
+from dlinear.runtime.compatibility import require_modules
+from dlinear.runtime.timeouts import timeout
 
 if TYPE_CHECKING:
     from dlinear.jobs.job_file import Job
@@ -51,22 +51,22 @@ def submit_job(job: "Job", *, overwrite: bool = False) -> Attempt:
 
 def submitted_outputs(client: Any) -> list[str]:
     """The output folders, without credentials, from the first submitted to the last."""
-    times = link.ask(client, client.get_metadata, [_REGISTER], default={})
+    times = calls.ask(client, client.get_metadata, [_REGISTER], default={})
     return sorted(times, key=times.get)
 
 
 def _hand_over(client: Any, submission: Submission) -> None:
     output = str(submission.folder)
-    link.ask(client, client.set_metadata, [_REGISTER, output], time.time())
+    calls.ask(client, client.set_metadata, [_REGISTER, output], time.time())
     task = client.submit(drive, submission, key=submission.key, priority=_PRIORITY)
     # The scheduler ignores a wish to keep a task that it is still unpacking.
     deadline = time.monotonic() + timeout("reply")
-    while not link.ask(client, client.run_on_scheduler, knows_task, submission.key):
+    while not calls.ask(client, client.run_on_scheduler, knows_task, submission.key):
         if task.done() or time.monotonic() > deadline:
             raise ClusterError("The scheduler did not take the job. Look in its log.")
         time.sleep(_POLL_SECONDS)
     fire_and_forget(task)
-    keeper = list(link.ask(client, client.nthreads))[:1]
-    link.ask(
+    keeper = list(calls.ask(client, client.nthreads))[:1]
+    calls.ask(
         client, client.run, keep_queued, submission, workers=keeper, wait=False, on_error="ignore"
     )

@@ -15,8 +15,6 @@ import numpy as np
 
 _DAMAGE = (AttributeError, EOFError, ImportError, KeyError, TypeError, zipfile.BadZipFile)
 _SEQUENCES = {"list": list, "tuple": tuple}
-# Reading a file builds nothing but these packages' records.
-_HOMES = ("dlinear.data.", "dlinear.fitting.", "dlinear.solvers.", "dlinear.stats.")
 
 
 def encode(summary: object) -> bytes:
@@ -103,7 +101,8 @@ def _build(outline: Any, archive: Mapping[str, np.ndarray]) -> Any:
 
 def _record_type(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    if module.startswith(_HOMES):
+    # Reading a file builds nothing but dlinear's own records, and starts no command.
+    if module.startswith("dlinear.") and not module.endswith("__main__"):
         found = getattr(import_module(module), attribute)
         is_own = isinstance(found, type) and found.__module__ == module
         if is_own and (is_dataclass(found) or issubclass(found, tuple)):

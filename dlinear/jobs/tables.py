@@ -3,16 +3,17 @@
 import posixpath
 from typing import Any
 
-from dlinear.data import cluster, csv
-from dlinear.data.files import is_listed_under, list_files
-from dlinear.data.parquet import ParquetSource, ParquetTable
-from dlinear.data.roles import choose_features
-from dlinear.data.storage import UNFINISHED, locate, reaching, redact
-from dlinear.data.writing import convert_csv
 from dlinear.errors import OptionError
 from dlinear.jobs.folder import SCORES, STAGED
 from dlinear.jobs.job_file import Input, Job
 from dlinear.jobs.summary_file import token
+from dlinear.runtime import cluster
+from dlinear.runtime.storage import UNFINISHED, locate, reaching, redact
+from dlinear.sources.csv import conversion
+from dlinear.sources.parquet.files import is_listed_under, list_files
+from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.schema import choose_features
+from dlinear.sources.writing import convert_csv
 
 
 class Tables:
@@ -70,7 +71,7 @@ class Tables:
             convert_csv(source.csv_source(), folder.url_of(name), True, folder.options)
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
         table = ParquetTable(copy, shown_as=redact(source.path[0]))
-        table.n_reads = csv.READS
+        table.n_reads = conversion.READS
         return table
 
     def _stamps(self, source: Input) -> list[tuple[str, str]]:

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from dlinear.data.execution import S
-from dlinear.data.inputs import Inputs
-from dlinear.data.passes import BlockReader, Counted, Passes
-from dlinear.data.roles import check_columns
-from dlinear.data.storage import Path, StorageOptions
 from dlinear.errors import DataError, OptionError
+from dlinear.passes.passes import BlockReader, Counted, Passes
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
+from dlinear.runtime.execution import S
+from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.sources.inputs import Inputs
 from dlinear.stats.curves import Sweep, ratio
-from dlinear.stats.outcomes import ClassOutcomes, Residuals
+from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
+from dlinear.terms.roles import check_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

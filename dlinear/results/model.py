@@ -5,10 +5,10 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
-from dlinear.data.encoding import Encoding
-from dlinear.data.levels import Level, level_name
-from dlinear.data.scoring import Scorer
+from dlinear.scoring.scorer import Scorer
+from dlinear.sources.levels import Level, level_name
 from dlinear.stats.arrays import Floats
+from dlinear.terms.encoding import Encoding
 
 INTERCEPT = "Intercept"
 

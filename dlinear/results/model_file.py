@@ -4,7 +4,9 @@ import json
 
 from pydantic import ValidationError
 
-from dlinear.data.storage import (
+from dlinear.errors import DataError
+from dlinear.results.model import Model
+from dlinear.runtime.storage import (
     Path,
     StorageOptions,
     locate,
@@ -12,8 +14,6 @@ from dlinear.data.storage import (
     refuse_existing,
     write_atomically,
 )
-from dlinear.errors import DataError
-from dlinear.results.model import Model
 
 _FORMAT, _VERSION = (Model.model_fields[name].default for name in ("format", "version"))
 

@@ -2,11 +2,11 @@
 
 from matplotlib.figure import Figure
 
-from dlinear.data.storage import Path, StorageOptions, refuse_existing, write_atomically
 from dlinear.results.model import Model
 from dlinear.results.plots import data_url, plot_search
 from dlinear.results.rendering import Section, printable, render
 from dlinear.results.summary import Summary
+from dlinear.runtime.storage import Path, StorageOptions, refuse_existing, write_atomically
 
 
 def write_report(

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from dlinear.data.levels import level_name
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
+from dlinear.sources.levels import level_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

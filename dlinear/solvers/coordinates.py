@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import EPSILON, Bools, Floats
-from dlinear.stats.gram import Gram
+from dlinear.stats.summaries.gram import Gram
 
 # A column takes part in a direction if its share of it is above this.
 _INVOLVED = 1e-6

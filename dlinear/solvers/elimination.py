@@ -12,9 +12,9 @@ import numpy as np
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.newton import longest_level_steps
-from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution
+from dlinear.solvers.objective import Limits, Objective, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
-from dlinear.stats.products import CrossProducts
+from dlinear.stats.blocks.products import CrossProducts
 
 # Below this, what elimination leaves of some term is too near rounding to steer by.
 _USABLE = 1e-10
@@ -67,7 +67,7 @@ class Elimination:
         return self._coordinates.pack(step)
 
 
-def newton_by_elimination(objective: Objective, limits: Limits) -> Asking[Solution]:
+def newton_by_elimination(objective: Objective, limits: Limits) -> Solver[Solution]:
     """Under separation it stops short. It does not follow terms to their limits."""
     coordinates = objective.coordinates
     ridge = coordinates.penalty_weights(objective.penalty)[1]

@@ -13,7 +13,7 @@ import numpy as np
 
 from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
-from dlinear.solvers.objective import Asking, Limits, Objective, Request, Solution
+from dlinear.solvers.objective import Limits, Objective, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 
 # Multiplies a gradient by an approximate inverse Hessian.
@@ -26,20 +26,20 @@ _HISTORY = 20
 
 def gradient_descent(
     objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
-) -> Asking[Solution]:
+) -> Solver[Solution]:
     """Steepest descent in the preconditioner's metric, with Barzilai-Borwein step lengths."""
     return _descend(objective, start, limits, precondition, history=0)
 
 
 def lbfgs(
     objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
-) -> Asking[Solution]:
+) -> Solver[Solution]:
     return _descend(objective, start, limits, precondition, _HISTORY)
 
 
 def _descend(
     objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner, history: int
-) -> Asking[Solution]:
+) -> Solver[Solution]:
     here = yield Request(start)
     pairs: deque[_Pair] = deque(maxlen=history)
     length = 1.0
@@ -72,7 +72,7 @@ def _two_loop(
     return direction
 
 
-def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -> Asking[Solution]:
+def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -> Solver[Solution]:
     """Proximal quasi-Newton from a good guess at the Hessian. It ends on a point it has seen."""
     here = yield Request(start)
     for iteration in range(1, limits.max_iter + 1):

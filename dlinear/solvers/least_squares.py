@@ -10,8 +10,8 @@ from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.rank import Factor, Factoring
 from dlinear.stats.arrays import EPSILON, Floats
-from dlinear.stats.gram import Gram
-from dlinear.stats.triangle import Triangle, stack_triangles, triangle_of
+from dlinear.stats.summaries.gram import Gram
+from dlinear.stats.summaries.qr import QRFactor, stack_triangles, triangle_of
 
 # The normal equations lose about as many digits as this share has zeros.
 _WELL_CONDITIONED = 1e-5
@@ -100,7 +100,7 @@ class Ridge:
     def mixing(self) -> Floats:
         return self._factoring.mixing()
 
-    def refined(self, triangle: Triangle) -> LeastSquares:
+    def refined(self, triangle: QRFactor) -> LeastSquares:
         """`triangle` is of `mixing` and of the residuals of `solution`."""
         equations, factoring = self._equations, self._factoring
         upper = triangle.factor / np.sqrt(equations.weight)

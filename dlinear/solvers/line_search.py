@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dlinear.solvers.objective import Asking, Objective, Point, Request
+from dlinear.solvers.objective import Objective, Point, Request, Solver
 from dlinear.stats.arrays import Floats
 
 _SUFFICIENT_DECREASE = 1e-4
@@ -12,7 +12,7 @@ _MAX_TRIALS = 20
 
 def line_search(
     objective: Objective, here: Point, step: Floats, with_hessian: bool
-) -> Asking[tuple[Point, float] | None]:
+) -> Solver[tuple[Point, float] | None]:
     """A lower point along the step and the fraction taken, or None if there is none."""
     slope = objective.slope(here, step)
     fraction = 1.0

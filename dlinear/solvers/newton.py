@@ -14,13 +14,13 @@ from dlinear.solvers.curvature import Curvature, is_positive_definite
 from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import (
-    Asking,
     Evaluate,
     Limits,
     Objective,
     Point,
     Request,
     Solution,
+    Solver,
 )
 from dlinear.stats.arrays import Floats
 
@@ -44,7 +44,7 @@ _MISLED = 1.5
 
 def newton(
     objective: Objective, start: Floats, limits: Limits, sample: Evaluate | None = None
-) -> Asking[Solution]:
+) -> Solver[Solution]:
     here, curvature = yield from _begin(objective, start)
     earlier, boost = None, 1.0
     for iteration in range(1, limits.max_iter + 1):
@@ -86,7 +86,7 @@ def newton(
     return Solution(here, False, limits.max_iter)
 
 
-def _begin(objective: Objective, start: Floats) -> Asking[tuple[Point, Curvature | None]]:
+def _begin(objective: Objective, start: Floats) -> Solver[tuple[Point, Curvature | None]]:
     """The first point. It gives up what of the start the data shows to be far wrong."""
     here = yield Request(start, with_hessian=True)
     curvature = _curvature(objective, here)

@@ -13,9 +13,9 @@ import numpy as np
 
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.stats.arrays import Floats
-from dlinear.stats.derivatives import Derivatives
+from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families import Family
-from dlinear.stats.products import CrossProducts
+from dlinear.stats.summaries.derivatives import Derivatives
 
 T = TypeVar("T")
 
@@ -58,11 +58,11 @@ class Limits(NamedTuple):
     max_iter: int
 
 
-Asking: TypeAlias = Generator[Request, Point, T]
+Solver: TypeAlias = Generator[Request, Point, T]
 Evaluate: TypeAlias = Callable[[Request], Point]
 
 
-def drive(solver: Asking[T], evaluate: Evaluate) -> T:
+def drive(solver: Solver[T], evaluate: Evaluate) -> T:
     try:
         request = next(solver)
         while True:

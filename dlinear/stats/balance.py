@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats, Ints
-from dlinear.stats.block import Block
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.draws import Plan, resampled_sizes, uniform
-from dlinear.stats.tally import Tally
+from dlinear.stats.summaries.tally import Tally
 
 # Undersampling could leave a level with one class, or none, and so with an infinite coefficient.
 # Where it would keep fewer rows of a class than this, they are weighted down instead of drawn.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from dlinear.stats.arrays import Floats
-from dlinear.stats.scores import ScoreBins
+from dlinear.stats.summaries.scores import ScoreBins
 
 
 @dataclass(frozen=True)

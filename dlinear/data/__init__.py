@@ -1,1 +1,0 @@
-"""Sources, schemas, encoding, resampling and the pass: all Dask, Arrow and pandas work."""

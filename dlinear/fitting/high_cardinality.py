@@ -1,0 +1,74 @@
+"""What a fit cannot do when its terms are too many for a dense matrix, refused at the outset."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dlinear.errors import DataError, OptionError
+from dlinear.fitting.design import Design
+from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.sources.schema import listing
+from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
+
+UNCHECKED_RANK = (
+    "With this many terms, dependence and separation among them may go unnoticed. Where there is "
+    "some, the predictions still hold, and alpha above 0 makes the coefficients unique and finite."
+)
+_ROUNDING = 1e-12
+
+
+def check_many_terms(design: Design, options: Options) -> None:
+    cause = _cause(design)
+    for is_asked, option, remedy in (
+        (
+            options.solver not in ("auto", *FIRST_ORDER),
+            f"solver={options.solver!r}",
+            "Use solver='auto'",
+        ),
+        (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out"),
+        (options.cv, "Cross-validation", "Give one alpha instead"),
+        (options.alpha and options.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0"),
+    ):
+        if is_asked:
+            raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}.")
+    if design.encoding.classify and not options.alpha:
+        for finding in (*_levels_that_lack_a_class(design), *_numbers_that_mark_a_class(design)):
+            raise DataError(
+                f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
+                f"that, because {cause}. Set alpha above 0."
+            )
+
+
+def _cause(design: Design) -> str:
+    if design.survey.is_dense:
+        return (
+            f"the {len(design.classes)} classes have over {MAX_DENSE_LEVELS:,} coefficients in all"
+        )
+    sizes = dict(zip(design.encoding.categorical, map(len, design.levels), strict=True))
+    largest = max(sizes, key=sizes.__getitem__)
+    return (
+        f"the features have over {MAX_DENSE_LEVELS:,} levels in all ({largest!r} has "
+        f"{sizes[largest]:,})"
+    )
+
+
+def _levels_that_lack_a_class(design: Design) -> Iterator[str]:
+    columns = design.encoding.categorical, design.levels, design.survey.tally.cell_rows
+    for name, levels, rows in zip(*columns, strict=True):
+        if lacking := [levels[code] for code in np.flatnonzero(~rows.all(axis=1))]:
+            yield f"Some levels of {name!r} lack a class ({listing(lacking)})"
+
+
+def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
+    """Such as a flag that is only ever set in one of two classes."""
+    extremes, gram = design.survey.extremes, design.gram
+    if extremes is None or len(design.classes) != 2:
+        return
+    for end, values in zip(("least", "greatest"), extremes, strict=True):
+        # The target's codes are 0 and 1, so these are sums of the distance from that end.
+        products = gram.about(np.append(values, 0.0)).products.dense
+        in_all, in_one_class = np.abs(products[0, 1:-1]), np.abs(products[-1, 1:-1])
+        least = np.minimum(in_one_class, np.abs(in_all - in_one_class))
+        for index in np.flatnonzero((least < _ROUNDING * in_all) & (extremes[0] < extremes[1])):
+            name = design.encoding.numeric[index]
+            yield f"Column {name!r} has its {end} value in every row of one class"

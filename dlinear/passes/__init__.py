@@ -1,0 +1,1 @@
+"""Passes over a source, each of which gives one summary."""

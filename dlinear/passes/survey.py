@@ -1,0 +1,224 @@
+"""The first pass, which learns a source's levels and classes while it sums over them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+
+from dlinear.runtime.pieces import Read
+from dlinear.sources.levels import Level, growing, numbered
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import are_few
+from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
+from dlinear.stats.draws import assign_folds
+from dlinear.stats.summaries.gram import Gram, with_target
+from dlinear.stats.summaries.sample import Sample
+from dlinear.stats.summaries.sampling_weights import by_leverage, by_surprise
+from dlinear.stats.summaries.tally import Tally
+from dlinear.terms.checks import check_class_count, check_level_count
+from dlinear.terms.encoder import Encoded, Encoder
+from dlinear.terms.encoding import Encoding
+
+_ROUNDING = 1e-13
+_WORTH_THINNING = 1.1
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The levels behind each categorical column's codes, and the classes behind the target's."""
+
+    levels: Mapping[str, tuple[Level, ...]]
+    target: str
+    classes: tuple[Level, ...]
+
+    def __post_init__(self) -> None:
+        check_class_count(self.target, self.classes)
+        for name, levels in self.levels.items():
+            check_level_count(name, len(levels))
+
+    def union(self, other: Self) -> tuple[Self, Relabelling]:
+        """These levels and classes, then the other's new ones; and the way there from the other."""
+        levels, codes = {}, []
+        for name, own in self.levels.items():
+            levels[name], old_codes = _union(own, other.levels[name])
+            codes.append(old_codes)
+        classes, class_codes = _union(self.classes, other.classes)
+        return type(self)(levels, self.target, classes), Relabelling(tuple(codes), class_codes)
+
+    def relabelling_from(self, old: Self) -> Relabelling:
+        return Relabelling(
+            tuple(_old_codes(old.levels[name], levels) for name, levels in self.levels.items()),
+            _old_codes(old.classes, self.classes),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """grams: one for each fold, or a single one.
+    extremes: (2, numeric columns), the least and greatest values. Classification only.
+    gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
+    the weighted sum of what stood in for them, so that means can leave both out.
+    """
+
+    vocabulary: Vocabulary
+    tally: Tally
+    grams: tuple[Gram, ...]
+    sample: Sample | None
+    extremes: Floats | None
+    n_dropped: int
+    gap_weight: Floats
+    gap_sum: Floats
+
+    @property
+    def gram(self) -> Gram:
+        return reduce(Gram.merge, self.grams)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether there are few enough levels for a matrix of all the terms."""
+        return are_few(map(len, self.vocabulary.levels.values()))
+
+    @property
+    def observed_means(self) -> Floats:
+        """Zero for a column with no values at all."""
+        gram = self.gram
+        mean, observed = gram.mean[:-1], gram.weight - self.gap_weight
+        empty = observed <= _ROUNDING * gram.weight
+        excess = (mean * self.gap_weight - self.gap_sum) / np.where(empty, 1.0, observed)
+        return np.where(empty, 0.0, mean + excess)
+
+    def in_terms_of(self, vocabulary: Vocabulary, change: Relabelling | None = None) -> Self:
+        if vocabulary == self.vocabulary:
+            return self
+        change = change or vocabulary.relabelling_from(self.vocabulary)
+        is_dense = are_few(map(len, change.levels))
+        return replace(
+            self,
+            vocabulary=vocabulary,
+            tally=self.tally.relabelled(change),
+            grams=tuple(gram.relabelled(change) for gram in self.grams),
+            sample=self.sample.relabelled(change) if self.sample and is_dense else None,
+        )
+
+    def merge(self, other: Self) -> Self:
+        if not (self.tally.n_rows and other.tally.n_rows):
+            full = self if self.tally.n_rows else other
+            return replace(full, n_dropped=self.n_dropped + other.n_dropped)
+        vocabulary, change = self.vocabulary.union(other.vocabulary)
+        a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary, change)
+        tally = a.tally.merge(b.tally)
+        extremes = None
+        if a.extremes is not None and b.extremes is not None:
+            extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
+        sample = None
+        if a.sample and b.sample:
+            allowance = a.sample.allowance + b.sample.allowance
+            sample = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
+            if len(sample.rows) > _WORTH_THINNING * allowance:
+                sample = sample.thinned(tally)
+        return type(self)(
+            vocabulary,
+            tally,
+            tuple(map(Gram.merge, a.grams, b.grams)),
+            sample,
+            extremes,
+            a.n_dropped + b.n_dropped,
+            a.gap_weight + b.gap_weight,
+            a.gap_sum + b.gap_sum,
+        )
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """Reads a piece into a `Survey`.
+
+    allowances: how many rows each piece may add to the sample; none for no sample.
+    """
+
+    encoding: Encoding
+    n_folds: int
+    seed: int
+    allowances: tuple[float, ...] = ()
+
+    @cached_property
+    def _budget(self) -> int:
+        return round(sum(self.allowances))
+
+    def __call__(self, read: Read, piece: int) -> Survey | None:
+        encoder = Encoder(self.encoding, piece)
+        total: Survey | None = None
+        samples = []
+        budget = self._budget
+        for encoded in encoder.encode_all(read):
+            survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
+            total = total.merge(survey) if total else survey
+            block = encoded.block
+            if budget and len(block) and are_few(block.n_levels):
+                emphasis = _emphasis(block, survey, total)
+                whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
+                samples.append(whole.thinned(total.tally))
+        if total and samples and total.is_dense:
+            return replace(total, sample=Sample.joined(samples).thinned(total.tally))
+        return total
+
+    def _survey(self, encoder: Encoder, encoded: Encoded, piece: int, like: Gram | None) -> Survey:
+        block, classify = encoded.block, self.encoding.classify
+        coders = zip(self.encoding.categorical, encoder.coders, strict=True)
+        vocabulary = Vocabulary(
+            {name: coder.levels for name, coder in coders},
+            self.encoding.target or "",
+            encoder.class_coder.levels if classify else (None,),
+        )
+        classes = block.target if classify else np.zeros(len(block), dtype=np.int64)
+        tally = Tally.of(block, classes, len(vocabulary.classes), piece)
+        extremes = None
+        if classify and len(block):
+            numeric = block.dense[:, 1:]
+            extremes = np.array([numeric.min(axis=0), numeric.max(axis=0)]) + block.shift
+        gap_weight: Floats = np.zeros(len(block.shift))
+        if encoded.gaps is not None and self.encoding.fill is None:
+            gap_weight = block.weight @ encoded.gaps
+        # Squares that overflow are reported by column once the pass is over.
+        with np.errstate(over="ignore", invalid="ignore"):
+            grams = tuple(map(Gram.of, self._by_fold(with_target(block, encoded.room, like))))
+        gap_sum = gap_weight * block.shift
+        return Survey(
+            vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
+        )
+
+    def _by_fold(self, block: Block) -> list[Block]:
+        if self.n_folds == 1:
+            return [block]
+        folds = assign_folds(block.row_id, self.n_folds, self.seed)
+        return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
+
+
+def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
+    assert own.extremes is not None
+    with np.errstate(over="ignore", invalid="ignore"):
+        emphasis = by_leverage(block, own.gram, own.extremes)
+        if len(so_far.vocabulary.classes) == 2:
+            emphasis = emphasis * by_surprise(block, so_far.gram)
+    return emphasis
+
+
+def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[tuple[Level, ...], Ints]:
+    """The levels of both, and the code that each has in `second`."""
+    # Within a piece, each block's levels extend those of the block before.
+    if second[: len(first)] == first:
+        return second, np.arange(len(second))
+    codes = growing(first)
+    new_codes = np.fromiter(map(codes.__getitem__, second), np.int64, len(second))
+    old_codes = np.full(len(codes), ABSENT)
+    old_codes[new_codes] = np.arange(len(second))
+    return tuple(codes), old_codes
+
+
+def _old_codes(old: Sequence[Level], new: Sequence[Level]) -> Ints:
+    if new[: len(old)] == old:
+        return np.append(np.arange(len(old)), np.full(len(new) - len(old), ABSENT))
+    return np.fromiter(map(numbered(old).get, new, repeat(ABSENT)), np.int64, len(new))

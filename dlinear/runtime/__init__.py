@@ -1,0 +1,1 @@
+"""Running tasks, here or on a cluster, and reaching storage."""

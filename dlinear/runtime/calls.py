@@ -1,0 +1,121 @@
+"""Talking to a scheduler in bounded time. Left alone, Dask's own calls can wait for ever."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+from dlinear.errors import ClusterError
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.timeouts import timeout
+
+POLL_SECONDS = 0.25
+
+
+class SchedulerLost(ClusterError):
+    def __init__(self, cause: str = "The connection to the scheduler was lost") -> None:
+        super().__init__(cause)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. Check that the scheduler is running, then connect and start again. "
+            "A job resumes from its last finished pass."
+        )
+
+
+def start(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> futures.Future:
+    """Begin a call of one of the client's methods, without blocking on it."""
+
+    async def call() -> Any:
+        # On the client's own event loop, its methods return awaitables.
+        return await method(*args, **options)
+
+    require_connected(client)
+    return asyncio.run_coroutine_threadsafe(call(), client.loop.asyncio_loop)
+
+
+def ask(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The result of a call that should be quick."""
+    reply, limit = start(client, method, *args, **options), timeout("reply")
+    deadline = time.monotonic() + limit
+    try:
+        while not futures.wait([reply], POLL_SECONDS).done:
+            require_connected(client)
+            if time.monotonic() > deadline:
+                raise SchedulerLost(
+                    f"The cluster has not answered for {limit:g} s (dlinear.timeouts.reply)"
+                )
+        return reply.result()
+    except OSError:
+        raise SchedulerLost from None
+    finally:
+        reply.cancel()
+
+
+def ask_workers(client: Any, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+    """Each worker's answer, by address. A worker that leaves meanwhile gives none."""
+    answers = ask(client, client.run, function, *args, on_error="return")
+    for address, answer in answers.items():
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise ClusterError(f"The worker {address} failed a check ({answer!r}). Restart it.")
+    return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
+
+
+def require_connected(client: Any) -> None:
+    if client.status != "running":
+        raise SchedulerLost
+
+
+def require_workers(client: Any) -> frozenset[str]:
+    """The workers' addresses. With none, it waits for one: visibly, and not for ever."""
+    if workers := ask(client, client.nthreads):
+        return frozenset(workers)
+    address, limit = client.scheduler.address, timeout("workers")
+    current_journal().note(f"The scheduler at {address} has no workers. Waiting up to {limit:g} s.")
+    deadline = time.monotonic() + limit
+    # An adaptive cluster starts workers only for a task that is waiting.
+    demand = client.submit(int, pure=False)
+    try:
+        while not (workers := ask(client, client.nthreads)):
+            current_journal().keep_going()
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"No workers joined the scheduler within {limit:g} s. Start some with "
+                    f"`dask worker {address}`, or raise dlinear.timeouts.workers in Dask's "
+                    "configuration."
+                )
+            time.sleep(POLL_SECONDS)
+    finally:
+        demand.release()
+    return frozenset(workers)
+
+
+def identity(client: Any, n_workers: int = 0) -> dict[str, Any]:
+    """Like `Client.scheduler_info`, which hides a scheduler that has gone."""
+    require_connected(client)
+    return ask(client, client.scheduler.identity, n_workers=n_workers)
+
+
+class PauseWatch:
+    """Dask pauses a worker that is short of memory. If nothing frees any, it never resumes."""
+
+    _CHECKS = 10
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._limit = client, timeout("workers")
+        self._checked = self._last_running = time.monotonic()
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now - self._checked < self._limit / self._CHECKS:
+            return
+        self._checked = now
+        workers = identity(self._client, n_workers=-1)["workers"].values()
+        if {worker["status"] for worker in workers} != {"paused"}:
+            self._last_running = now
+        elif now - self._last_running > self._limit:
+            raise ClusterError(
+                f"Every worker has been paused for lack of memory for {self._limit:g} s. Restart "
+                "them with more (--memory-limit) or with fewer threads (--nthreads)."
+            )

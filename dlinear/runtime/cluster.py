@@ -1,0 +1,154 @@
+"""Running a pass on a `distributed` cluster, once the cluster is known to be fit for it."""
+
+import pickle
+import sys
+import uuid
+from collections.abc import Sequence
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+
+import dask
+
+from dlinear.errors import ClusterError
+from dlinear.runtime import calls
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.storage import is_local, reaching, redact
+from dlinear.runtime.timeouts import timeout
+
+_PROGRESS_MARKS = 40
+
+
+def connect(address: str) -> Any:
+    from distributed import Client
+
+    limit = timeout("connect")
+    try:
+        return Client(address, timeout=limit)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = error.__cause__ or error
+        advice = "Check the address, and that `dask scheduler` is running there."
+        if address.startswith("tls://"):
+            advice += " TLS needs the certificates under distributed.comm.tls in Dask's settings."
+        reason = str(cause).rpartition(">: ")[2] or f"no reply in {limit:g} s"
+        raise ClusterError(f"No scheduler answers at {address} ({reason}). {advice}") from None
+
+
+def current_client() -> Any:
+    """The client that Dask itself would use, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from dask.base import get_scheduler
+    from distributed import Client
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+def prepare() -> Any:
+    """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
+    if (client := current_client()) is None:
+        return None
+    from dlinear.runtime.compatibility import admit  # it imports distributed
+
+    admit(client)
+    return client
+
+
+def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
+    if not (client := prepare()) or not files:
+        return
+    names = {file.path: file.name for file in (files[0], files[-1])}
+    if failure := _try_storage(client, filesystem, list(names), None):
+        place, path, cause = failure
+        name = names.get(path, files[0].name)
+        advice = "Put the data where every worker can read it, at the same path."
+        if path and name != redact(path):
+            advice = "Turn it into Parquet on shared storage first, with `dlinear convert`."
+        raise ClusterError(f"{place} cannot read {name}: {cause}. {advice}")
+
+
+def require_writable(filesystem: Any, folder: str) -> None:
+    if not (client := prepare()):
+        return
+    # A worker that cannot see this file has a disk of its own under the same path.
+    witness = f"{folder}/.probe-{uuid.uuid4().hex}"
+    with reaching(folder, "write to"):
+        filesystem.pipe_file(witness, b"probe")
+    try:
+        failure = _try_storage(client, filesystem, [witness], folder)
+    finally:
+        filesystem.rm_file(witness)
+    if failure:
+        place, _, cause = failure
+        raise ClusterError(
+            f"{place} cannot write to {redact(folder)}: {cause}. Put the output where every "
+            "worker can write it, at the same path."
+        )
+
+
+def _try_storage(
+    client: Any, filesystem: Any, to_read: Sequence[str], folder_to_write: str | None
+) -> tuple[str, str, str] | None:
+    """The first failure, as who, which path and why."""
+    from dlinear.runtime.bootstrap import try_storage
+
+    pickled = pickle.dumps(filesystem)
+    answers = calls.ask_workers(client, try_storage, pickled, to_read, folder_to_write)
+    failures = {f"The worker {address}": answer for address, answer in answers.items()}
+    if not is_local(filesystem):
+        # It touches no file, but it does unpickle the file system along with each task.
+        failures["The scheduler"] = calls.ask(
+            client, client.run_on_scheduler, try_storage, pickled, (), None
+        )
+    for place, failure in failures.items():
+        if failure:
+            path, cause = failure
+            return place, path, redact(cause, filesystem.storage_options).rstrip(".")
+    return None
+
+
+def memory_in_all() -> int:
+    """The bytes that the workers, or this machine, may hold."""
+    from distributed.system import MEMORY_LIMIT
+
+    if (client := current_client()) is None:
+        return MEMORY_LIMIT
+    workers = calls.identity(client, n_workers=-1)["workers"].values()
+    return sum(worker["memory_limit"] or 0 for worker in workers)
+
+
+def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
+    from distributed import KilledWorker
+
+    calls.require_connected(client)
+    # A future of a leaf would pin its summary in memory, so progress follows empty markers.
+    watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
+    result, *marks = client.compute([root, *map(dask.delayed(bool), watched)])
+    # Waiting and fetching are one call, since a result can be lost between the two.
+    fetched = calls.start(client, client.gather, result)
+    pauses = calls.PauseWatch(client)
+    try:
+        while not futures.wait([fetched], calls.POLL_SECONDS).done:
+            current_journal().keep_going()
+            calls.require_workers(client)
+            pauses.check()
+            if marks:
+                bar.update(sum(mark.done() for mark in marks) * len(leaves) // len(marks) - bar.n)
+        return fetched.result()
+    except BaseException as error:
+        calls.require_connected(client)
+        with suppress(ClusterError):
+            calls.ask(client, client.cancel, [result, *marks])
+        if isinstance(error, KilledWorker):
+            raise ClusterError(
+                f"One task was running on {error.allowed_failures + 1} workers when they died, "
+                "most likely for lack of memory. Look in the workers' logs, and give each more "
+                "memory (--memory-limit) or fewer threads (--nthreads)."
+            ) from None
+        if isinstance(error, futures.CancelledError):
+            raise ClusterError(
+                "The cluster dropped the pass: it was restarted, or it lost data that it cannot "
+                "compute again. Start again."
+            ) from None
+        raise

@@ -1,0 +1,151 @@
+"""Running one pass: a Dask task for each piece, then a fixed tree of merges.
+
+The tree depends only on the pieces, so the result is the same to the last bit whichever workers
+run it, and however many of them fail.
+"""
+
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+import dask
+from dask.callbacks import Callback
+from dask.system import CPU_COUNT
+
+from dlinear.runtime import cluster
+from dlinear.runtime.allocator import reusing_memory
+from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.pieces import Piece, Read
+from dlinear.runtime.progress import progress_bar
+
+_MANY_PIECES = 4096
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+T = TypeVar("T")
+# Reads one piece, given its number.
+Reader: TypeAlias = Callable[[Read, int], T]
+
+
+def merged(summaries: Iterable[S | None]) -> S | None:
+    """None stands for no rows."""
+    total = None
+    for summary in summaries:
+        if summary is not None:
+            total = summary if total is None else total.merge(summary)
+    return total
+
+
+def reduce_pieces(
+    pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool, fan_in: int
+) -> S | None:
+    if not pieces:
+        return None
+    leaves = nodes = leaf_tasks(pieces, reader)
+    token = uuid.uuid4().hex
+    while len(nodes) > 1:
+        nodes = [
+            dask.delayed(_merge)(
+                *nodes[start : start + fan_in],
+                dask_key_name=(f"dlinear-merge-{token}", len(nodes), start),
+            )
+            for start in range(0, len(nodes), fan_in)
+        ]
+    return _compute(nodes[0], leaves, label, in_memory)
+
+
+def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
+    """Each piece's own result, for results that are small."""
+    return _gather(leaf_tasks(pieces, reader), label)
+
+
+def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
+    """The result of each call, made in a task of its own."""
+    name = f"dlinear-call-{uuid.uuid4().hex}"
+    tasks = [
+        dask.delayed(call, name=name, traverse=False)(dask_key_name=(name, index))
+        for index, call in enumerate(calls)
+    ]
+    return _gather(tasks, label)
+
+
+def _gather(tasks: list[Any], label: str) -> list[Any]:
+    return _compute(dask.delayed(tasks), tasks, label, in_memory=False) if tasks else []
+
+
+def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
+    # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
+    name = f"dlinear-read-{uuid.uuid4().hex}"
+    shared: Any = _SharedReader(reader)
+    if len(pieces) > _MANY_PIECES:
+        # A reader may hold a number for each piece, and must then not travel with each task.
+        # With few tasks, a shared input would draw them all to the worker that has it.
+        shared = dask.delayed(shared, traverse=False)
+    return [
+        dask.delayed(partial(_read_piece, piece.read, index), name=name, traverse=False)(
+            shared, *piece.inputs, dask_key_name=(name, index)
+        )
+        for index, piece in enumerate(pieces)
+    ]
+
+
+class _SharedReader:
+    """Pickled once for all its tasks, and unpickled once on each worker.
+
+    A reader may hold a coefficient and a name for each of 100,000 levels.
+    """
+
+    def __init__(self, reader: Reader[Any] | None, pickled: bytes = b"") -> None:
+        self._reader, self._pickled = reader, pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._pickled = self._pickled or pickle.dumps(self._reader)
+        return type(self), (None, self._pickled)
+
+    def __call__(self, read: Read, piece: int) -> Any:
+        return (self._reader or _unpickled(self._pickled))(read, piece)
+
+
+_unpickled = lru_cache(maxsize=1)(pickle.loads)
+
+
+def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:
+    with reusing_memory():
+        return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+
+
+def _merge(*summaries: S | None) -> S | None:
+    return merged(summaries)
+
+
+def _compute(root: Any, leaves: Sequence[Any], label: str, in_memory: bool) -> Any:
+    # Rows that are in this process already are summed sooner than they could be sent.
+    client = None if in_memory else cluster.prepare()
+    with progress_bar(label, len(leaves)) as bar:
+        if client is not None:
+            return cluster.compute(client, root, leaves, bar)
+        keys = {leaf.key for leaf in leaves}
+
+        def after_task(key: Any, *_: Any) -> None:
+            current_journal().keep_going()
+            bar.update(key in keys)
+
+        return _compute_here(root, after_task, in_memory)
+
+
+def _compute_here(root: Any, after_task: Callable[..., None], in_memory: bool) -> Any:
+    callbacks = [*Callback.active, (None, None, None, after_task, None)]
+    scheduler = "threads" if in_memory else None
+    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+    threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
+    with one_blas_thread(), pool:
+        options = {"pool": pool} if threaded else {}
+        return root.compute(scheduler=scheduler, callbacks=callbacks, **options)

@@ -1,0 +1,35 @@
+"""A piece: the rows that one task reads, as Arrow batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+
+class Batch(NamedTuple):
+    rows: pa.RecordBatch
+    origin: str  # where the rows come from, for messages
+
+
+# Yields one piece's rows, in batches of at most so many. None is empty.
+Read: TypeAlias = Callable[[int], Iterator[Batch]]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The rows of one task. `read(batch_rows, *inputs)` yields them in order.
+
+    inputs: lazy Dask values, such as a partition, that reach `read` computed.
+    n_rows: None when only reading could tell.
+    """
+
+    read: Callable[..., Iterator[Batch]]
+    inputs: tuple[Any, ...] = ()
+    n_rows: int | None = None
+
+
+def row_edges(pieces: Sequence[Piece]) -> list[int]:
+    """Each piece's first row, and then the total. A piece of unknown length counts as empty."""
+    return [0, *accumulate(piece.n_rows or 0 for piece in pieces)]

@@ -1,0 +1,121 @@
+"""Applying coefficients to rows. This is all of a model that a worker needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, softmax
+
+from dlinear.errors import DataError
+from dlinear.runtime.pieces import Batch, Read
+from dlinear.sources.schema import Schema
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Binomial, Multinomial
+from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
+from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoding import Encoding
+from dlinear.terms.roles import check_columns
+
+Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """coefficients: (design columns, k), in the data's own units.
+    classes: None for a regression.
+    positive, threshold: for two classes.
+    leaning: for more classes, what is added to each one's predictor to choose the label.
+    """
+
+    encoding: Encoding
+    coefficients: Floats
+    classes: np.ndarray | None = None
+    positive: int = 1
+    threshold: float = 0.5
+    leaning: Floats | float = 0.0
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes is not None and len(self.classes) == 2
+
+    @property
+    def no_rows(self) -> Floats:
+        return np.empty((0, self.coefficients.shape[1]))
+
+    def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
+        check_columns(schema, self.encoding)
+        schema.require(keep)
+        for name in self.to_arrow(self.no_rows).keys() & set(keep):
+            raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
+        return list(dict.fromkeys([*self.encoding.columns, *keep]))
+
+    def predictors(self, read: Read) -> Iterator[tuple[Batch, Floats]]:
+        """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
+        encoder = Encoder(self.encoding, piece=0)
+        for batch in read(self.encoding.block_rows):
+            block, kept, *_ = encoder.encode(batch)
+            predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
+            predictor[slice(None) if kept is None else kept] = block.times_repeatably(
+                self.coefficients
+            )
+            yield batch, predictor
+
+    def all_predictors(self, read: Read) -> Floats:
+        return np.concatenate(
+            [self.no_rows, *(predictor for _, predictor in self.predictors(read))]
+        )
+
+    def probabilities(self, predictor: Floats) -> Floats:
+        """(n, classes)."""
+        if not self.is_binary:
+            return softmax(predictor, axis=1)
+        return expit(predictor * np.where(np.arange(2) == self.positive, 1.0, -1.0))
+
+    def class_codes(self, predictor: Floats) -> Ints:
+        if not self.is_binary:
+            return (predictor + self.leaning).argmax(axis=1)
+        return np.where(expit(predictor[:, 0]) > self.threshold, self.positive, 1 - self.positive)
+
+    def to_numpy(self, output: Output, predictor: Floats) -> np.ndarray:
+        if output == "probabilities":
+            return self.probabilities(predictor)
+        if output == "decision" and self.is_binary and self.positive == 0:
+            # scikit-learn's scorers take this to favour the second class, whichever is positive.
+            return -predictor[:, 0]
+        if output == "decision" or self.classes is None:
+            return predictor[:, 0] if predictor.shape[1] == 1 else predictor
+        labels = self.classes[self.class_codes(predictor)]
+        if not (null := np.isnan(predictor[:, 0])).any():
+            return labels
+        return np.where(null, np.array(np.nan if labels.dtype.kind in "iuf" else None), labels)
+
+    def to_arrow(self, predictor: Floats) -> dict[str, pa.Array]:
+        """The `prediction` column and, for two classes, the `probability` of the positive one."""
+        null = np.isnan(predictor[:, 0])
+        if self.classes is None:
+            return {"prediction": pa.array(predictor[:, 0], mask=null)}
+        codes = pa.array(self.class_codes(predictor), mask=null)
+        columns = {"prediction": pa.array(self.classes).take(codes)}
+        if self.is_binary:
+            columns["probability"] = pa.array(expit(predictor[:, 0]), mask=null)
+        return columns
+
+    def class_outcomes(self, block: Block) -> ClassOutcomes:
+        predictor = block.times_repeatably(self.coefficients)
+        family = Binomial(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
+        predicted = self.class_codes(predictor)
+        return ClassOutcomes.of(
+            family, block.target, predictor, predicted, block.weight, self.positive
+        )
+
+    def residuals(self, centre: float, spread: float, block: Block) -> Residuals:
+        predicted = block.times_repeatably(self.coefficients)[:, 0]
+        return Residuals.of(block.target, predicted, block.weight, centre, spread)
+
+    def scored_batches(self, keep: Sequence[str], read: Read) -> Iterator[pa.RecordBatch]:
+        for batch, predictor in self.predictors(read):
+            kept = {name: batch.rows.column(name) for name in keep}
+            yield pa.record_batch(kept | self.to_arrow(predictor))

@@ -1,0 +1,1 @@
+"""Every kind of input, as a schema and pieces that yield Arrow batches."""

@@ -1,0 +1,1 @@
+"""CSV files, which are converted to Parquet before they are read."""

@@ -1,0 +1,184 @@
+"""Turning a CSV or TSV file of any size into a folder of Parquet."""
+
+from __future__ import annotations
+
+import atexit
+import codecs
+import csv
+import glob
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from dlinear.errors import DataError, OptionError
+from dlinear.sources.csv.reader import (
+    GZIP_ERRORS,
+    Batches,
+    check_last_row,
+    explain,
+    is_gzip,
+    open_text,
+    read_rows,
+)
+from dlinear.sources.row_groups import open_writer, row_groups
+
+READS = 2  # once for the types, once for the values
+
+_GROUPS_PER_FILE = 8
+_DUCKDB: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "preserve_insertion_order": True,
+    "memory_limit": "384MB",  # DuckDB keeps what it has read until it reaches this
+    "threads": 2,  # each holds its own buffers, and one Parquet writer cannot keep up with more
+}
+_staged: dict[tuple[str, ...], str] = {}
+
+
+@dataclass(frozen=True)
+class CsvSource:
+    """One CSV or TSV file with a header line, gzipped if its name ends in ``.gz``.
+
+    Parameters
+    ----------
+    path
+        A local file or an fsspec URL. It is never a pattern.
+    separator
+        The character between fields. Detected by default.
+    decimal
+        The decimal mark, ``"."`` or ``","``.
+    encoding
+        Any encoding that Python knows.
+    skip
+        The number of lines above the header. Detected by default.
+    nulls
+        The spellings of a missing value. An empty field is always one.
+    storage_options
+        Passed to the fsspec file system.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    separator: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip: int | None = None
+    nulls: Sequence[str] = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise OptionError(f"separator must be one character, not {self.separator!r}.")
+        if self.decimal not in (".", ","):
+            raise OptionError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.skip is not None and self.skip < 0:
+            raise OptionError(f"skip must be 0 or more, not {self.skip}.")
+        if isinstance(self.nulls, str):
+            raise OptionError(f"nulls must be a list, such as [{self.nulls!r}].")
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise OptionError(f"encoding {self.encoding!r} is not known.") from None
+
+
+def is_csv(path: str) -> bool:
+    """Whether the extension is .csv, .tsv or .txt, with or without .gz."""
+    return _public_name(path).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
+
+
+def convert(source: CsvSource, directory: str) -> int:
+    """Write the rows, in order, as Parquet into an empty local folder. Return their number."""
+    import duckdb
+
+    # Everything is made in a scratch folder, so that a failure leaves no partial table.
+    with tempfile.TemporaryDirectory(prefix="_", dir=directory) as scratch:
+        try:
+            with duckdb.connect(config={**_DUCKDB, "temp_directory": scratch}) as db:
+                db.execute("SET enable_progress_bar = false")
+                rows = _write(read_rows(db, source, _local_utf8(source, scratch)), scratch)
+        except (DataError, UnicodeError, csv.Error, duckdb.Error, *GZIP_ERRORS) as error:
+            raise DataError(f"{_public_name(source.path)}: {explain(error)}") from None
+        for part in glob.glob("*.parquet", root_dir=scratch):
+            os.rename(os.path.join(scratch, part), os.path.join(directory, part))
+    return rows
+
+
+def staged(source: CsvSource) -> str:
+    """Return a temporary Parquet copy, which is reused until the file or an option changes."""
+    with _reaching(source) as (fs, path):
+        fs.invalidate_cache()
+        key = (repr(source), repr(source.storage_options), repr(fs.info(path)))
+    if key not in _staged or not os.path.isdir(_staged[key]):
+        folder = tempfile.mkdtemp(prefix="dlinear-csv-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        convert(source, folder)
+        _staged[key] = folder
+    return _staged[key]
+
+
+def _public_name(path: str | os.PathLike[str]) -> str:
+    """The path without the parts of a URL that can hold credentials."""
+    name = os.fspath(path)
+    return re.sub(r"(?<=://)[^?]*@|\?.*", "", name) if "://" in name else name
+
+
+@contextmanager
+def _reaching(source: CsvSource) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+    """Find the file. A file system's errors can quote credentials, so only their type is shown."""
+    try:
+        yield fsspec.url_to_fs(os.fspath(source.path), **(source.storage_options or {}))
+    except ImportError:
+        raise  # names the package to install
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{_public_name(source.path)}: no such file.") from None
+    except Exception as error:
+        name = _public_name(source.path)
+        raise OSError(f"{name}: cannot be read ({type(error).__name__}).") from None
+
+
+def _local_utf8(source: CsvSource, scratch: str) -> str:
+    """A path that DuckDB can read without plug-ins: the file itself, or else a copy."""
+    with _reaching(source) as (fs, path):
+        if isinstance(fs, LocalFileSystem):
+            open(path, "rb").close()  # a plainer error than DuckDB's
+        else:
+            copy = os.path.join(
+                scratch, "copy.gz" if is_gzip(_public_name(source.path)) else "copy"
+            )
+            with fs.open(path, "rb") as remote, open(copy, "wb") as local:
+                shutil.copyfileobj(remote, local, 8 << 20)
+            path = copy
+    if codecs.lookup(source.encoding).name in ("utf-8", "utf-8-sig"):
+        return path
+    copy = os.path.join(scratch, "utf-8")
+    with (
+        open_text(path, source.encoding) as text,
+        open(copy, "w", encoding="utf-8", newline="") as out,
+    ):
+        shutil.copyfileobj(text, out)
+    return copy
+
+
+def _write(batches: Batches, directory: str) -> int:
+    rows = 0
+    with ExitStack() as open_part:
+        for i, group in enumerate(row_groups(batches)):
+            if i % _GROUPS_PER_FILE == 0:
+                open_part.close()
+                path = os.path.join(directory, f"part-{i // _GROUPS_PER_FILE:06}.parquet")
+                writer = open_writer(path, group.schema)
+                open_part.enter_context(writer)
+            writer.write_table(group, row_group_size=len(group))
+            rows += len(group)
+    if not rows:
+        raise DataError("there are no rows of data below a header.")
+    check_last_row(group)
+    return rows

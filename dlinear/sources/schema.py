@@ -1,0 +1,138 @@
+"""One set of column types for a whole source, and the kinds that dlinear tells apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from enum import StrEnum
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from dlinear.errors import DataError
+
+# Arrow cannot yet filter or take from its view types.
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_FLOAT_DIGITS = 15
+
+
+class Kind(StrEnum):
+    NUMBER = "numbers"
+    TEXT = "text"
+    EMPTY = "only nulls"
+    TIME = "dates or times"
+    NESTED = "nested values"
+
+
+def kind_of(dtype: pa.DataType) -> Kind:
+    dtype = value_type(dtype)
+    if types.is_null(dtype):
+        return Kind.EMPTY
+    if isinstance(dtype, pa.BaseExtensionType):
+        return Kind.NESTED
+    if types.is_temporal(dtype):
+        return Kind.TIME
+    if types.is_nested(dtype):
+        return Kind.NESTED
+    numeric = (types.is_boolean, types.is_integer, types.is_floating, types.is_decimal)
+    return Kind.NUMBER if any(test(dtype) for test in numeric) else Kind.TEXT
+
+
+def value_type(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if types.is_dictionary(dtype) else dtype
+
+
+def to_float64(array: pa.Array) -> pa.Array:
+    """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
+    dtype = value_type(array.type)
+    if not types.is_decimal(dtype):
+        return array.cast(pa.float64(), safe=False)
+    if dtype.precision > _FLOAT_DIGITS:
+        return array.cast(pa.string()).cast(pa.float64())
+    power = 10.0**dtype.scale
+    return pc.divide(pc.round(pc.multiply(array.cast(pa.float64()), power)), power)
+
+
+def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
+    """A type that holds the values of all of these, or None if they do not mix."""
+    distinct = {_WITHOUT_VIEWS.get(each, each) for each in map(value_type, dtypes)} - {pa.null()}
+    if len(distinct) <= 1:
+        return next(iter(distinct), pa.null())
+    kinds = set(map(kind_of, distinct))
+    if kinds == {Kind.TEXT}:
+        return pa.large_string()
+    if kinds == {Kind.NUMBER}:
+        distinct.discard(pa.bool_())
+        if not all(map(types.is_integer, distinct)):
+            return pa.float64()
+        if pa.uint64() in distinct:
+            signed = any(map(types.is_signed_integer, distinct))
+            return pa.decimal128(20, 0) if signed else pa.uint64()
+        return pa.int64()
+    try:
+        schemas = [pa.schema([("column", dtype)]) for dtype in distinct]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """dictionaries: columns that their writer stored as categories.
+    extras: columns that can be named but are never taken by default, such as a stored index.
+    conflicts: why a column cannot be read. It is an error only if the column is used.
+    gaps: where a column is known to lack values, without reading any.
+    """
+
+    types: Mapping[str, pa.DataType]
+    dictionaries: frozenset[str] = frozenset()
+    extras: frozenset[str] = frozenset()
+    conflicts: Mapping[str, str] = field(default_factory=dict)
+    gaps: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def default_columns(self) -> list[str]:
+        return [name for name in self.types if name not in self.extras]
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(self.types[name])
+
+    def to_arrow(self, names: Iterable[str]) -> pa.Schema:
+        return pa.schema([(name, self.types[name]) for name in names])
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.conflicts:
+                raise DataError(self.conflicts[name])
+            if name not in self.types:
+                raise DataError(f"There is no column {name!r}. {self._suggest(name)}")
+
+    def _suggest(self, name: str) -> str:
+        folded = {column.casefold().strip(): column for column in self.types}
+        if near := get_close_matches(str(name).casefold().strip(), folded, n=1):
+            return f"Did you mean {folded[near[0]]!r}?"
+        return f"The columns are {listing(self.types)}."
+
+
+def choose_features(
+    schema: Schema, features: Sequence[str] | None, target: str, weight: str | None
+) -> tuple[str, ...]:
+    if features is None:
+        features = [name for name in schema.default_columns if name not in (target, weight)]
+    if not features:
+        raise DataError(f"There are no features beside {target!r}. Give at least one.")
+    schema.require(features)
+    if target in features:
+        raise DataError(f"The target {target!r} is also among the features. Leave it out of them.")
+    name, count = Counter(features).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"The feature {name!r} is listed twice. List it once.")
+    return tuple(features)
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Values for a message. Their repr keeps control characters out of the terminal."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

@@ -1,0 +1,1 @@
+"""A block of rows, and the only code that touches X."""

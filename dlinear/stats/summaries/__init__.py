@@ -1,0 +1,1 @@
+"""Summaries of blocks. Each has `merge`."""

@@ -1,0 +1,99 @@
+"""The loss and its derivatives at given coefficients, summed over rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.balance import Balance
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import CrossProducts
+from dlinear.stats.families import Family
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """The X'DX matrices from which a family assembles one matrix over all its predictors."""
+
+    parts: tuple[CrossProducts, ...]
+
+    @classmethod
+    def of(cls, block: Block, weight: Floats, diagonals: list[Floats]) -> Self:
+        return cls(tuple(block.cross_products(weight * diagonal) for diagonal in diagonals))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(tuple(a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)))
+
+    def assemble(self, family: Family) -> Floats:
+        return family.assemble([part.to_matrix() for part in self.parts])
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """Weighted sums of 1, of the loss, of its gradient (columns, k) and of its Hessian."""
+
+    weight: float
+    loss: float
+    gradient: Floats
+    hessian: Matrices | None
+
+    @classmethod
+    def of(
+        cls,
+        block: Block,
+        family: Family,
+        coefficients: Floats,
+        with_hessian: bool,
+        balance: Balance | None = None,
+    ) -> Self:
+        block, copies = rebalanced(block, balance)
+        weight = block.weight * copies
+        loss, residual = family.loss_and_residual(block.target, block.times(coefficients))
+        hessian = None
+        if with_hessian:
+            hessian = Matrices.of(block, weight, family.curvature(block.target, residual))
+        gradient = block.transpose_times(weight[:, None] * residual)
+        return cls(float(weight.sum()), float(weight @ loss), gradient, hessian)
+
+    def merge(self, other: Self) -> Self:
+        return replace(
+            self,
+            weight=self.weight + other.weight,
+            loss=self.loss + other.loss,
+            gradient=self.gradient + other.gradient,
+            hessian=self.hessian and other.hessian and self.hessian.merge(other.hessian),
+        )
+
+
+def score_products(
+    block: Block,
+    family: Family,
+    coefficients: Floats,
+    weights_are_counts: bool,
+    balance: Balance | None = None,
+) -> Matrices:
+    """The summed outer products of the rows' gradients: the middle of a sandwich covariance.
+
+    A count stands for that many independent rows, so it enters once. A precision, or a number
+    of copies, scales one row's gradient, so it enters squared. So does a count in the part of
+    the variance that comes from drawing, because its rows are drawn together.
+    """
+    block, copies = rebalanced(block, balance)
+    squared_share: Floats | float = 0.0 if weights_are_counts else 1.0
+    if balance is not None:
+        squared_share = balance.drawn_share(block)
+    weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
+    _, residual = family.loss_and_residual(block.target, block.times(coefficients))
+    return Matrices.of(block, weight, family.residual_products(residual))
+
+
+def rebalanced(block: Block, balance: Balance | None) -> tuple[Block, Floats | float]:
+    """The rows that count, and the copies of each."""
+    if balance is None:
+        return block, 1.0
+    copies = balance.copies(block)
+    if copies.all():
+        return block, copies
+    kept = np.flatnonzero(copies)
+    return block.take(kept), copies[kept]

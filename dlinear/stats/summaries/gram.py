@@ -1,0 +1,71 @@
+"""The Gram matrix of the design and the target, taken about a point near their means."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import CrossProducts
+from dlinear.stats.blocks.relabelling import Relabelling
+
+
+@dataclass(frozen=True)
+class Gram:
+    """[X y]'W[X y], with `shift` taken off the numeric columns and, last, off the target.
+
+    Raw moments lose two digits for each digit of offset in a column. The shift is kept as an
+    exact number beside the sums, so even the rounding of a mean costs nothing.
+    """
+
+    shift: Floats
+    products: CrossProducts
+
+    @classmethod
+    def of(cls, rows: Block) -> Self:
+        """`rows` are from `with_target`."""
+        return cls(rows.shift, rows.cross_products(rows.weight))
+
+    @property
+    def weight(self) -> float:
+        return float(self.products.dense[0, 0])
+
+    @property
+    def mean(self) -> Floats:
+        return self.shift + self.products.dense[0, 1:] / self.weight
+
+    @property
+    def variance(self) -> Floats:
+        sums, squares = self.products.dense[0, 1:], self.products.dense.diagonal()[1:]
+        return np.maximum(squares / self.weight - (sums / self.weight) ** 2, 0.0)
+
+    def about(self, shift: Floats) -> Self:
+        return type(self)(shift, self.products.translated(np.append(0.0, self.shift - shift)))
+
+    def merge(self, other: Self) -> Self:
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        return replace(heavy, products=heavy.products.merge(light.about(heavy.shift).products))
+
+    def relabelled(self, change: Relabelling) -> Self:
+        return replace(self, products=self.products.relabelled(change))
+
+    def split(self) -> tuple[Floats, Floats, float]:
+        """X'WX, X'Wy and y'Wy, each divided by the total weight."""
+        design, products, square = self.products.divided(self.weight).peeled()
+        return design.to_matrix(), products, square
+
+
+def with_target(block: Block, room: Floats, like: Gram | None) -> Block:
+    """The block with its target as one more numeric column, so that BLAS reads the rows once.
+
+    room: the block's dense columns and a spare one, which is overwritten.
+    like: an earlier Gram. With its shift, the next one merges by a plain sum.
+    """
+    shift = like.shift[-1] if like and like.weight else _middle(block.target)
+    np.subtract(block.target, shift, out=room[:, -1])
+    return replace(block, dense=room, shift=np.append(block.shift, shift))
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.median(values[:255])) if len(values) else 0.0

@@ -1,0 +1,95 @@
+"""Summaries of how predictions compare with the truth."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.families import Family
+from dlinear.stats.summaries.scores import ScoreBins
+
+_RESIDUAL_BINS = 512
+
+
+@dataclass(frozen=True)
+class ClassOutcomes:
+    """confusion: (true class, predicted class), by weight. scores: for two classes only."""
+
+    confusion: Floats
+    log_loss: float
+    brier: float
+    scores: ScoreBins | None
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        target: Ints,
+        predictor: Floats,
+        predicted: Ints,
+        weight: Floats,
+        positive: int,
+    ) -> Self:
+        n_classes = max(family.n_predictors, 2)
+        loss, residual = family.loss_and_residual(target, predictor)
+        cells = np.bincount(target * n_classes + predicted, weight, n_classes**2)
+        scores = (
+            ScoreBins.of(predictor[:, 0], target == positive, weight) if n_classes == 2 else None
+        )
+        return cls(
+            cells.reshape(n_classes, n_classes).astype(float),
+            float(weight @ loss),
+            float(weight @ (residual**2).sum(axis=1)),
+            scores,
+        )
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.confusion + other.confusion,
+            self.log_loss + other.log_loss,
+            self.brier + other.brier,
+            self.scores and other.scores and self.scores.merge(other.scores),
+        )
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """mean, scatter: of the target; scatter is its weighted sum of squares about the mean.
+    bins: (4, bins): weighted sums of 1, prediction, residual and its square, by prediction.
+    """
+
+    weight: float
+    mean: float
+    scatter: float
+    absolute: float
+    bins: Floats
+
+    @classmethod
+    def of(
+        cls, target: Floats, predicted: Floats, weight: Floats, centre: float, spread: float
+    ) -> Self:
+        """Bins are finest within `spread` of `centre`, and widen to take in any prediction."""
+        total = float(weight.sum())
+        # Averaging differences from one value keeps a constant target's scatter at exactly zero.
+        mean = float(target[0] + weight @ (target - target[0]) / total) if total else 0.0
+        residual = target - predicted
+        place = np.arctan((predicted - centre) / (spread or 1.0)) / np.pi + 0.5
+        index = np.minimum((place * _RESIDUAL_BINS).astype(np.int64), _RESIDUAL_BINS - 1)
+        values = (1.0, predicted, residual, residual**2)
+        bins = np.array([np.bincount(index, weight * v, _RESIDUAL_BINS) for v in values], float)
+        scatter = float(weight @ (target - mean) ** 2)
+        return cls(total, mean, scatter, float(weight @ np.abs(residual)), bins)
+
+    def merge(self, other: Self) -> Self:
+        if not self.weight:
+            return other
+        weight = self.weight + other.weight
+        gap, share = other.mean - self.mean, other.weight / weight
+        return type(self)(
+            weight,
+            self.mean + gap * share,
+            self.scatter + other.scatter + gap**2 * self.weight * share,
+            self.absolute + other.absolute,
+            self.bins + other.bins,
+        )

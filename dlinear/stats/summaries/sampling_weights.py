@@ -1,0 +1,48 @@
+"""Which rows a sample should favour. Weights undo any choice, so these guesses risk no bias."""
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.gram import Gram
+
+_FAR_OUT = 8  # standard deviations
+_MOST_COLUMNS_TO_GUESS_FROM = 200
+_RIDGE = 1e-3
+_EVEN_SHARE = 0.3
+
+
+def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
+    """For columns with a long tail or a rare flag. It adds up to half as many rows."""
+    mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
+    is_tailed = (np.abs(extremes - mean).max(axis=0) > _FAR_OUT * deviation) & (deviation > 0)
+    if not len(tailed := np.flatnonzero(is_tailed)):
+        return np.ones(len(block))
+    squares = (block.dense[:, 1 + tailed] - (mean - block.shift)[tailed]) ** 2
+    leverage = (squares / squares.mean(axis=0)).mean(axis=1)
+    return np.maximum(leverage / 2, 1.0)
+
+
+def by_surprise(block: Block, gram: Gram) -> Floats | float:
+    """For two classes: by the residual under a linear discriminant, which `gram` gives for free.
+
+    A few common rows that look like the rare class carry most of their class's gradient.
+    """
+    share, deviation = gram.mean[-1], np.sqrt(gram.variance)
+    if not (0 < share < 1 and 1 < len(deviation) <= _MOST_COLUMNS_TO_GUESS_FROM):
+        return 1.0
+    scale = np.where(deviation > 0, deviation, 1.0)
+    moments = gram.about(gram.mean).products.dense[1:, 1:] / gram.weight / np.outer(scale, scale)
+    if not np.isfinite(moments).all():
+        return 1.0
+    fitted = np.linalg.solve(moments[:-1, :-1] + _RIDGE * np.eye(len(scale) - 1), moments[:-1, -1])
+    unexplained = max(1 - float(fitted @ moments[:-1, -1]), _RIDGE)
+    slopes = fitted / (scale[:-1] * scale[-1] * unexplained)
+    score = block.dense[:, 1:] @ slopes - (gram.mean[:-1] - block.shift) @ slopes
+    midway = (0.5 - share) * (1 - unexplained) / (scale[-1] ** 2 * unexplained)
+    # Not SciPy's expit, whose import would add to every worker's memory.
+    chance = share / (share + (1 - share) * np.exp(midway - score))
+    residual = np.abs(block.target - chance)
+    rows = np.maximum(np.bincount(block.target, minlength=2), 1)
+    typical = np.maximum(np.bincount(block.target, residual, 2) / rows, np.finfo(float).tiny)
+    return _EVEN_SHARE + (1 - _EVEN_SHARE) * residual / typical[block.target]

@@ -1,0 +1,93 @@
+"""Counts of rows by class, by level and by piece."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.relabelling import Relabelling, gather
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A regression counts as having one class.
+
+    class_weight: (classes,).
+    cell_rows, cell_weight: for each categorical column, (levels, classes).
+    piece_rows: (pieces, classes), for the pieces numbered in `pieces`.
+    """
+
+    class_weight: Floats
+    cell_rows: tuple[Ints, ...]
+    cell_weight: tuple[Floats, ...]
+    pieces: Ints
+    piece_rows: Ints
+
+    @classmethod
+    def of(cls, block: Block, classes: Ints, n_classes: int, piece: int) -> Self:
+        unit = bool((block.weight == 1).all())
+        cell_rows, cell_weight = [], []
+        for codes, size in zip(block.codes, block.n_levels, strict=True):
+            cells = codes if n_classes == 1 else codes * n_classes + classes
+            rows = np.bincount(cells, minlength=size * n_classes)
+            weight = rows if unit else np.bincount(cells, block.weight, size * n_classes)
+            cell_rows.append(rows.reshape(size, n_classes))
+            cell_weight.append(weight.reshape(size, n_classes).astype(float))
+        class_rows = np.bincount(classes, minlength=n_classes)
+        class_weight = class_rows if unit else np.bincount(classes, block.weight, n_classes)
+        return cls(
+            class_weight.astype(float),
+            tuple(cell_rows),
+            tuple(cell_weight),
+            np.array([piece]),
+            class_rows[None],
+        )
+
+    @property
+    def class_rows(self) -> Ints:
+        return self.piece_rows.sum(axis=0)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.piece_rows.sum())
+
+    @property
+    def is_weighted(self) -> bool:
+        return not np.array_equal(self.class_weight, self.class_rows)
+
+    def first_ranks(self) -> Ints:
+        """(pieces, classes): how many rows of each class come before each piece."""
+        rows = np.zeros((self.pieces.max() + 1, self.piece_rows.shape[1]), dtype=np.int64)
+        rows[self.pieces] = self.piece_rows
+        return np.cumsum(rows, axis=0) - rows
+
+    def merge(self, other: Self) -> Self:
+        # Summaries merge in order, so only the piece at the seam can be in both.
+        seam = int(self.pieces[-1] == other.pieces[0])
+        pieces = np.append(self.pieces, other.pieces[seam:])
+        piece_rows = np.concatenate([self.piece_rows, other.piece_rows[seam:]])
+        piece_rows[len(self.pieces) - 1] += seam * other.piece_rows[0]
+        return type(self)(
+            self.class_weight + other.class_weight,
+            tuple(a + b for a, b in zip(self.cell_rows, other.cell_rows, strict=True)),
+            tuple(a + b for a, b in zip(self.cell_weight, other.cell_weight, strict=True)),
+            pieces,
+            piece_rows,
+        )
+
+    def relabelled(self, change: Relabelling) -> Self:
+        def cells(tables: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+            return tuple(
+                gather(gather(table, levels), change.classes, 1)
+                for table, levels in zip(tables, change.levels, strict=True)
+            )
+
+        return type(self)(
+            gather(self.class_weight, change.classes),
+            cells(self.cell_rows),
+            cells(self.cell_weight),
+            self.pieces,
+            gather(self.piece_rows, change.classes, 1),
+        )

@@ -1,0 +1,1 @@
+"""How raw columns become the terms of a model."""

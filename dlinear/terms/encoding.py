@@ -1,0 +1,68 @@
+"""What every task of a pass must know to turn its columns into the same kind of block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dlinear.errors import DataError
+from dlinear.sources.levels import KnownLevels, Level
+from dlinear.stats.arrays import Floats
+
+# Arrow decodes long batches soonest. A block must stay in the cache, and outweigh Python's time.
+_BATCH_CELLS, _BLOCK_CELLS = 1_800_000, 600_000
+_MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How columns become a block. What is None is worked out from each piece's own rows.
+
+    fill: what replaces a missing number under missing="fill".
+    shift: what is taken off each numeric column.
+    """
+
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    target: str | None
+    weight: str | None
+    classify: bool
+    missing: str
+    unseen: str = "null"
+    levels: tuple[tuple[Level, ...], ...] | None = None
+    classes: tuple[Level, ...] | None = None
+    fill: Floats | None = None
+    shift: Floats | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        names = (*self.numeric, *self.categorical, self.target, self.weight)
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    @property
+    def coded_columns(self) -> list[str]:
+        return [*self.categorical, *([self.target] if self.classify and self.target else [])]
+
+    @cached_property
+    def known_levels(self) -> Sequence[KnownLevels | None]:
+        if not self.levels:
+            return [None] * len(self.categorical)
+        return list(map(KnownLevels, self.levels))
+
+    @property
+    def batch_rows(self) -> int:
+        return self._rows_in(_BATCH_CELLS)
+
+    @property
+    def block_rows(self) -> int:
+        return self._rows_in(_BLOCK_CELLS)
+
+    def _rows_in(self, n_cells: int) -> int:
+        return min(max(n_cells // len(self.columns), _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
+
+
+def missing_values(column: str, where: str, can_fill: bool) -> DataError:
+    fill = ' or missing="fill" to fill them in' if can_fill else ""
+    return DataError(
+        f'Column {column!r} {where}. Set missing="drop" (--missing drop) to skip rows with a '
+        f"null or NaN{fill}."
+    )

@@ -1,0 +1,54 @@
+"""Joining short batches, since a block costs the same Python time however few rows it has."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from dlinear.runtime.pieces import Batch
+
+# A short batch may still hold long text, or be a slice of long columns.
+_MAX_RUN_BYTES = 2**24
+
+
+def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]]:
+    """The batches in order, in runs that can be joined. Only a lone one exceeds the limit."""
+    run: list[Batch] = []
+    n_rows = n_bytes = 0
+    schema, coded = pa.schema([]), []
+    for batch in batches:
+        rows = batch.rows
+        if is_new := rows.schema != schema:
+            schema, coded = rows.schema, _dictionary_columns(rows.schema)
+        # If another like it would not fit, its rows are best used while they are in the cache.
+        is_lone = 2 * len(rows) > most_rows or not all(_can_unite(rows.column(i)) for i in coded)
+        if run and (
+            is_new or is_lone or n_rows + len(rows) > most_rows or n_bytes > _MAX_RUN_BYTES
+        ):
+            yield run
+            run, n_rows, n_bytes = [], 0, 0
+        if is_lone:
+            yield [batch]
+        else:
+            run.append(batch)
+            n_rows += len(rows)
+            n_bytes += rows.get_total_buffer_size()
+    if run:
+        yield run
+
+
+def joined(run: Sequence[Batch]) -> Batch:
+    if len(run) == 1:
+        return run[0]
+    return Batch(pa.concat_batches([batch.rows for batch in run]), run[0].origin)
+
+
+def _dictionary_columns(schema: pa.Schema) -> list[int]:
+    return [index for index, dtype in enumerate(schema.types) if pa.types.is_dictionary(dtype)]
+
+
+def _can_unite(array: pa.DictionaryArray) -> bool:
+    """Two dictionaries together may have more values than a narrow index can count, and one that
+    is longer than its batch takes longer to unite than joining saves."""
+    dtype, dictionary = array.type, array.dictionary
+    is_plain = dtype.index_type.bit_width >= 32 and not dtype.ordered and not dictionary.null_count
+    return is_plain and len(dictionary) <= len(array)

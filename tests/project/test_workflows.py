@@ -1,0 +1,72 @@
+"""The job files in workflows/, and the demo, run as they are."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dlinear as dl
+from tests.clusters import dlinear
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def workflows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkout") / "workflows"
+    return shutil.copytree(
+        ROOT / "workflows", folder, ignore=shutil.ignore_patterns("data", "runs")
+    )
+
+
+@pytest.fixture(scope="module")
+def demo(workflows):
+    """What it printed. It also writes the flights, for the other jobs."""
+    return subprocess.check_output([sys.executable, workflows / "demo.py"], text=True)
+
+
+def run(workflows, name):
+    assert dlinear("run", workflows / f"{name}.toml").code == 0
+    output = workflows / "runs" / name
+    assert "data:image" in (output / "report.html").read_text()
+    return dl.load(output / "model.json"), json.loads((output / "metrics.json").read_text())
+
+
+def test_the_demo_ends_with_held_out_metrics_and_a_report(workflows, demo):
+    assert "Linear regression of arr_delay" in demo
+    assert "average_precision" in demo.partition("Held-out rows")[2]
+    assert demo.endswith(f"Report: {workflows}/runs/rare-class/report.html\n")
+
+
+def test_rare_class(workflows, demo, flights):
+    _, metrics = run(workflows, "rare-class")
+    share = flights["late"].mean()
+    assert sum(metrics["confusion_matrix"][1]) == round(0.2 * flights["late"].sum())
+    assert metrics["average_precision"] > 2 * share
+
+
+def test_flight_delays(workflows, demo, flights):
+    _, metrics = run(workflows, "flight-delays")
+    assert metrics["r2"] > 0.8
+    scores = pd.read_parquet(workflows / "runs" / "flight-delays" / "scores")
+    assert len(scores) == len(flights)
+
+
+def test_lasso(workflows, demo):
+    model, metrics = run(workflows, "lasso")
+    assert model.alpha_ == model.path_.set_index("alpha")["mean_loss"].idxmin()
+    assert 0 < np.count_nonzero(model.coef_) < len(model.coef_)
+    assert metrics["r2"] > 0.8
+
+
+def test_larger_than_memory_on_fewer_rows(workflows):
+    data = workflows / "data" / "generated"
+    assert dlinear("generate", data, "--rows", 40_000, "--columns", 50).code == 0
+    table = run(workflows, "larger-than-memory")[0].summary().table
+    truth = pd.Series(json.loads((data / "_truth.json").read_text())["label"])
+    assert ((table["estimate"] - truth) / table["std_error"]).abs().max(skipna=False) < 4.5

@@ -1,0 +1,187 @@
+"""A CSV file gives the table that its author meant, or an error that names the cause."""
+
+import datetime
+import gzip
+import os
+
+import fsspec
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from dlinear.errors import DataError, OptionError
+from dlinear.sources.csv.conversion import CsvSource, convert, is_csv, staged
+
+CLEAN = "y,x,city\nYes,1.5,Zürich\nNo,,Bern\nNo,-3.25,Genève\n"
+TABLE = {"y": ["Yes", "No", "No"], "x": [1.5, None, -3.25], "city": ["Zürich", "Bern", "Genève"]}
+SEMICOLONS = CLEAN.replace(",", ";")
+LONG = "a,b\n" + "1,2\n" * 50_000  # past the sniffer's sample
+
+
+def table(path, **options):
+    return pq.read_table(staged(CsvSource(path, **options)), page_checksum_verification=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return table(tmp_path / name, **options).to_pydict()
+
+    return read
+
+
+SAME = {
+    "clean": (CLEAN, {}),
+    "semicolons": (SEMICOLONS, {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "byte-order mark": ("\ufeff" + CLEAN, {}),
+    "crlf": (CLEAN.replace("\n", "\r\n"), {}),
+    "empty rows": ("\n,,\n" + CLEAN.replace("\nNo", "\n\n,,\nNo") + ",,\n\n", {}),
+    "title": ("Survey 2024\n\n" + CLEAN, {}),
+    "title with a comma": ("Survey, final\n" + SEMICOLONS, {}),
+    "padded title": ("Survey,,\n,,\n" + CLEAN, {}),
+    "comments above": ("# one\n# two\n" + CLEAN, {}),
+    "stated title": ("Year,2024,\n" + CLEAN, {"skip": 1}),
+    "padding column": (CLEAN.replace("\n", ",\n"), {}),
+    "row labels": (pd.DataFrame(TABLE).to_csv(), {}),
+    "NA": (CLEAN.replace(",,", ",NA,"), {}),
+    "own null": (CLEAN.replace(",,", ",?,"), {"nulls": ["?"]}),
+    "own separator": (CLEAN.replace(",", "'"), {"separator": "'"}),
+    "decimal commas": (SEMICOLONS.replace(".", ","), {"decimal": ","}),
+    "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "gzip": (gzip.compress(CLEAN.encode()), {"name": "DATA.CSV.GZ"}),
+}
+
+
+@pytest.mark.parametrize(("content", "options"), SAME.values(), ids=SAME)
+def test_other_forms_give_the_clean_table(read, content, options):
+    assert read(content, **options) == TABLE
+
+
+REFUSED = {
+    "decimal commas": (SEMICOLONS.replace(".", ","), "'x'.*--decimal ,"),
+    "split on decimal commas": ("a;b\n1,5;2,25\n3,5;4,25\n", "--separator.*--decimal"),
+    "split header too": ("a,m;b,m\n1,5;2,25\n3,5;4,25\n", "--separator.*--decimal"),
+    "latin-1": (CLEAN.encode("latin-1"), "--encoding"),
+    "late latin-1": (LONG.encode() + b"1,\xe9\n", "--encoding"),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding"),
+    "bare utf-16": ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
+    "short row": (CLEAN + "No,1\nNo,2,Bern\n", "line 5 has 2 field"),
+    "late long row": (LONG + "1,2,3\n", "line 50002 has 3 field"),
+    "rows like a title": ("a,b\n1,2\nc,d,e\n3,4,5\n6,7,8\n", "line 3 .*--skip 2"),
+    "open quote": (LONG + '1,"a\n2,b\n', "line 50002 has a quote"),
+    "mixed line endings": ("a,b\r\n1,2\n3,4\r\n", "line ending"),
+    "footer": ("Title\n" + CLEAN + "3 rows\n", "line 6 has 1 field"),
+    "total": (CLEAN + "Total,-1.75,\n", "'Total'"),
+    "no header": ("1,2.5\n3,4.5\n", "not a header.*--skip"),
+    "unnamed column": ("a,,c\n1,2,3\n", "column 2 has values but no name"),
+    "duplicate names": ("a,b,a\n1,2,3\n", "'a' 2 times"),
+    "empty": ("", "no rows"),
+    "header only": ("a,b\n", "no rows"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_refusals_name_the_file_and_the_cause(read, content, cause):
+    with pytest.raises(DataError, match=rf"data\.csv: .*({cause})"):
+        read(content)
+
+
+@pytest.mark.parametrize("kept", [20, -4])
+def test_truncated_gzip_is_refused_and_leaves_nothing(tmp_path, kept):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(LONG.encode())[:kept])
+    (tmp_path / "out").mkdir()
+    with pytest.raises(DataError, match="gzip data is truncated"):
+        convert(CsvSource(tmp_path / "a.csv.gz"), str(tmp_path / "out"))
+    assert os.listdir(tmp_path / "out") == []
+
+
+@pytest.mark.parametrize(
+    ("written", "value"), [("2.5", 2.5), (2**53 + 1, 2**53 + 1), ("9" * 25, "9" * 25), ("#3", "#3")]
+)
+def test_a_late_value_is_kept_exactly(read, written, value):
+    assert read(f"{LONG}{written},2\n")["a"][-1] == value
+
+
+def test_values_and_names_keep_their_spelling(read):
+    text = "x,X,NA,it's,iso,day\nTrue,yes,'a,007,2024-02-01,01/02/2024\nFALSE,no,b',08,,\n"
+    assert read(text) == {
+        "x": [True, False],
+        "X": ["yes", "no"],
+        "NA": ["'a", "b'"],
+        "it's": ["007", "08"],
+        "iso": [datetime.date(2024, 2, 1), None],
+        "day": ["01/02/2024", None],
+    }
+
+
+def test_a_header_of_numbers_can_be_confirmed(read):
+    assert read("id,2024\n1,2\n", skip=0) == {"id": [1], "2024": [2]}
+
+
+def test_a_path_means_just_that_file(read, tmp_path):
+    (tmp_path / "key=1").mkdir()
+    read("other\n1\n", "key=1/it's1.csv")
+    assert read(CLEAN, "key=1/it's[1]*.csv") == TABLE
+
+
+def test_rows_keep_their_order_across_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("dlinear.sources.row_groups._GROUP_BYTES", 1)
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"i": range(200_000), "pad": "x" * 100}).to_csv("a.csv", index=False)
+    os.mkdir("out")
+    assert convert(CsvSource("a.csv"), "out") == 200_000
+    parts = [pq.read_table(f"out/{name}") for name in sorted(os.listdir("out"))]
+    assert len(parts) > 1
+    assert [i for part in parts for i in part["i"].to_pylist()] == list(range(200_000))
+    assert sorted(os.listdir()) == ["a.csv", "out"]
+
+
+def test_staged_copy_is_reused_until_something_changes(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("a,b\n1,2\n")
+    first = staged(CsvSource(path))
+    assert staged(CsvSource(path)) == first
+    assert staged(CsvSource(path, nulls=["2"])) != first
+    path.write_text("a,b\n1,3\n")
+    os.utime(path, (1, 1))
+    assert table(path)["b"].to_pylist() == [3]
+
+
+def test_urls_are_read_and_their_credentials_stay_out_of_messages():
+    url = "memory://user:secret@host/a.csv.gz"
+    with pytest.raises(FileNotFoundError) as missing:
+        table(url)
+    fs = fsspec.filesystem("memory")
+    fs.pipe(url, gzip.compress(CLEAN.encode()))
+    assert table(url).to_pydict() == TABLE
+    fs.pipe(url, b"not gzip")
+    with pytest.raises(DataError, match=r"memory://host/a\.csv\.gz") as damaged:
+        table(url, storage_options={"token": "secret"})
+    fs.rm(url)
+    assert "secret" not in f"{missing.value} {damaged.value}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"separator": ";;"}, {"decimal": "x"}, {"skip": -1}, {"nulls": "NA"}, {"encoding": "nope"}],
+)
+def test_wrong_options_are_refused(options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        CsvSource("a.csv", **options)
+
+
+def test_is_csv():
+    assert all(map(is_csv, ["a.csv", "A.TSV.GZ", "a.txt", "https://host/a.csv?signature=1"]))
+    assert not any(map(is_csv, ["a.parquet", "a.gz", "csv", "a.csv/part"]))
+
+
+def test_public_files_match_pandas(shared_data):
+    paths = sorted((shared_data / "real").glob("*.csv"))
+    assert paths
+    for path in paths:
+        separator = ";" if path.stem in ("bank", "winequality-red") else ","
+        expected = pd.read_csv(path, sep=separator)
+        assert table(path).to_pydict() == expected.to_dict("list"), path.name

@@ -1,0 +1,138 @@
+"""What must not change a fit, tried on seeded random cases."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import dlinear as dl
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Binomial, Gaussian, Multinomial
+from dlinear.stats.summaries.derivatives import Derivatives
+from tests.tables import FEATURES, estimates, mixed, partitioned
+
+seeded = settings(
+    max_examples=12,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+MODELS = [
+    (dl.LinearRegression, {}, "y"),
+    (dl.LinearRegression, {"solver": "qr", "cov_type": "HC1"}, "y"),
+    (dl.LinearRegression, {"alpha": 0.05, "l1_ratio": 0.5}, "y"),
+    (dl.LogisticRegression, {}, "label"),
+    (dl.LogisticRegression, {"alpha": 0.01, "l1_ratio": 0.5}, "label"),
+    (dl.LogisticRegression, {"balance": "weights"}, "label"),
+    (dl.LogisticRegression, {}, "kind"),
+]
+
+
+@pytest.mark.parametrize(("kind", "options", "target"), MODELS)
+@seeded
+@given(
+    seed=st.integers(0, 99),
+    edges=st.lists(st.integers(0, 600), max_size=6).map(sorted),
+    order=st.sampled_from(["a", "g", "label", "y"]),
+    batch_rows=st.integers(40, 700),
+    sample_rows=st.sampled_from([50, 400, 100_000]),
+)
+def test_partitioning_order_and_batch_size(
+    monkeypatch, kind, options, target, seed, edges, order, batch_rows, sample_rows
+):
+    data = mixed(600, seed)
+    whole = kind(features=FEATURES, **options).fit(data, target, "w")
+    with monkeypatch.context() as patch:
+        patch.setattr("dlinear.terms.encoding._MAX_BATCH_ROWS", batch_rows)
+        patch.setattr("dlinear.fitting.design._SAMPLE_ROWS", sample_rows)
+        frame = partitioned(data.sort_values(order), edges)
+        pieces = kind(features=FEATURES, **options).fit(frame, target, "w")
+    assert_allclose(pieces.predict(data), whole.predict(data), rtol=1e-10)
+    assert_allclose(estimates(pieces), estimates(whole), rtol=1e-6, atol=1e-8)
+    errors = [model.summary().table["std_error"] for model in (pieces, whole)]
+    assert_allclose(*errors, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "options", "target"), MODELS)
+@seeded
+@given(seed=st.integers(0, 99))
+def test_a_weight_counts_as_that_many_rows(kind, options, target, seed):
+    data = mixed(400, seed).assign(w=lambda frame: frame["w"] - 1)
+    weighted = kind(features=FEATURES, **options).fit(data, target, "w")
+    repeated = kind(features=FEATURES, **options).fit(
+        data.loc[data.index.repeat(data["w"])], target
+    )
+    assert_allclose(estimates(weighted), estimates(repeated), rtol=1e-8, atol=1e-10)
+    if kind is dl.LogisticRegression:
+        pd.testing.assert_frame_equal(weighted.summary().table, repeated.summary().table)
+        assert weighted.summary().statistics == pytest.approx(repeated.summary().statistics)
+
+
+@seeded
+@given(seed=st.integers(0, 99), power=st.integers(-40, 40), offset=st.integers(0, 10**6))
+def test_units_and_offsets_change_only_their_own_coefficient(seed, power, offset):
+    data = mixed(300, seed).round({"c": 0})
+    moved = data.assign(c=(data["c"] + offset) * 2.0**power)
+    for kind, target in [(dl.LinearRegression, "y"), (dl.LogisticRegression, "label")]:
+        before, after = (kind(features=FEATURES).fit(each, target) for each in (data, moved))
+        scale = [1, 1, 2.0**power, 1, 1, 1]
+        assert_allclose(after.coef_ * scale, before.coef_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("family", [Gaussian(), Binomial(0), Binomial(1), Multinomial(3)], ids=repr)
+def test_derivatives_match_finite_differences(family):
+    random = np.random.default_rng(0)
+    n, k, step = 50, family.n_predictors, 1e-5
+    block = Block(
+        dense=np.asfortranarray(np.column_stack([np.ones(n), random.standard_normal((n, 2))])),
+        shift=np.zeros(2),
+        codes=(random.integers(0, 3, n), random.integers(0, 2, n)),
+        n_levels=(3, 2),
+        target=random.integers(0, max(k, 2), n),
+        weight=random.random(n),
+        row_id=np.arange(n),
+    )
+
+    def at(flat):
+        return Derivatives.of(block, family, flat.reshape(k, -1).T, with_hessian=True)
+
+    point = random.standard_normal(8 * k)
+    pairs = [(at(point + move), at(point - move)) for move in step * np.eye(len(point))]
+    slopes = [(up.loss - down.loss) / (2 * step) for up, down in pairs]
+    bends = [(up.gradient - down.gradient).T.ravel() / (2 * step) for up, down in pairs]
+    assert_allclose(at(point).gradient.T.ravel(), slopes, atol=1e-7)
+    assert_allclose(at(point).hessian.assemble(family), bends, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", [Binomial(1), Multinomial(2)], ids=repr)
+def test_extreme_predictors_neither_overflow_nor_lose_small_residuals(family):
+    log_odds = np.array([1e5, -1e5, 40.0])
+    predictor = np.column_stack([0 * log_odds, log_odds])[:, -family.n_predictors :]
+    with np.errstate(over="raise", invalid="raise"):
+        loss, residual = family.loss_and_residual(np.ones(3, dtype=int), predictor)
+    assert_allclose(loss, [0, 1e5, 0], atol=1e-17)
+    assert_allclose(residual[:, -1], [0, -1, -np.exp(-40)])
+
+
+@seeded
+@given(
+    seed=st.integers(0, 99),
+    n_rows=st.sampled_from([0, 5, 2000]),
+    n_levels=st.lists(st.integers(1, 4), min_size=1, max_size=4),
+    width=st.integers(1, 21),
+)
+def test_a_blocks_products_are_those_of_its_indicators(seed, n_rows, n_levels, width):
+    random = np.random.default_rng(seed)
+    dense = np.asfortranarray(random.standard_normal((n_rows, width)))
+    dense[:, 0] = 1.0
+    codes = tuple(random.integers(0, size, n_rows) for size in n_levels)
+    weight, ids = random.random(n_rows), np.arange(n_rows)
+    block = Block(dense, np.zeros(width - 1), codes, tuple(n_levels), weight, weight, ids)
+    X = np.hstack([dense, *(np.eye(n)[c] for c, n in zip(codes, n_levels, strict=True))])
+    B, V = random.standard_normal((X.shape[1], 2)), random.standard_normal((n_rows, 2))
+    assert_allclose(block.times(B), X @ B, atol=1e-10)
+    assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
+    assert_allclose(block.cross_products(weight).to_matrix(), X.T * weight @ X, atol=1e-10)
