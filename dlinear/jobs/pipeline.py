@@ -55,8 +55,7 @@ class Pipeline:
         classes = [target] if isinstance(options, LogisticOptions) else []
         strata = [] if split.key else list(dict.fromkeys([*classes, *split.by]))
         seed = options.random_state if split.random_state is None else split.random_state
-        width = len(options.features or table.schema.types)
-        train, test = split_table(table, Split(split.test_size, strata, split.key, seed), width)
+        train, test = split_table(table, Split(split.test_size, strata, split.key, seed))
         return cls(estimator, train, test, target, weight)
 
     def fit(self) -> None:

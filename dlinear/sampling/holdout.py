@@ -35,22 +35,22 @@ class Split:
     seed: int = 0
 
 
-def split_table(table: ParquetTable, split: Split, width: int) -> tuple[Source, Source]:
-    """`(train, test)`. `width` is about how many columns they will be read for.
+def split_table(table: ParquetTable, split: Split) -> tuple[Source, Source]:
+    """`(train, test)`.
 
     Rows without a label go to training, where `missing` decides about them.
     """
     check_test_size(split.test_size)
     table.schema.require([*split.strata, *split.key])
-    holdout = _Holdout(table, split, width)
+    holdout = _Holdout(table, split)
     return _Side(holdout, is_test=False), _Side(holdout, is_test=True)
 
 
 class _Holdout:
     """Counts only when rows are first asked for, so that cheaper refusals come before that."""
 
-    def __init__(self, table: ParquetTable, split: Split, width: int) -> None:
-        self.table, self.split, self.width = table, split, width
+    def __init__(self, table: ParquetTable, split: Split) -> None:
+        self.table, self.split = table, split
         self.n_reads = table.n_reads
         self._shares: Sequence[Share | None] | None = None
 
@@ -62,7 +62,7 @@ class _Holdout:
     def _draw(self) -> Sequence[Share | None]:
         split = self.split
         columns = split.strata or self.table.schema.default_columns[:1]
-        pieces = self.table.pieces(columns, columns, width=self.width)
+        pieces = self.table.pieces(columns, columns)
         if split.key:
             return [None] * len(pieces)
         if split.strata or any(piece.n_rows is None for piece in pieces):
@@ -87,7 +87,7 @@ class _Side(Source):
         holdout, split = self._holdout, self._holdout.split
         shares, self.n_reads = holdout.shares(), holdout.n_reads
         needed = list(dict.fromkeys([*columns, *(split.key or split.strata)]))
-        pieces = holdout.table.pieces(needed, as_codes, width=holdout.width)
+        pieces = holdout.table.pieces(needed, as_codes)
         return [
             replace(
                 piece,

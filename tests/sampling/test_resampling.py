@@ -142,7 +142,7 @@ def test_the_streaming_split_takes_the_same_rows(streaming, split, tmp_path):
     write(tmp_path, *cut(data, [10, 1500]), row_group_size=400)
     options = {"test_size": 0.3, "key": split.key or None, "random_state": 4}
     frames = dl.stratified_split(dl.read_parquet(tmp_path), "y", **options)
-    for side, frame in zip(split_table(open_files(tmp_path), split, 2), frames, strict=True):
+    for side, frame in zip(split_table(open_files(tmp_path), split), frames, strict=True):
         batches = [batch.rows for piece in side.pieces(["id"]) for batch in piece.read(77)]
         assert [id for rows in batches for id in rows["id"].to_pylist()] == frame[
             "id"

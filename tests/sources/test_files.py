@@ -362,3 +362,14 @@ def test_predictions_are_not_written_where_they_would_be_taken_for_data(tmp_path
         model.predict_to_parquet(tmp_path, tmp_path / "scores")
     assert model.predict_to_parquet(tmp_path, tmp_path / "_scores") == len(A)
     assert model.predict_to_parquet(tmp_path / "part-0.parquet", tmp_path / "scores") == len(A)
+
+
+def test_pieces_do_not_depend_on_the_columns_and_their_number_is_bounded(monkeypatch, tmp_path):
+    monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 100)
+    monkeypatch.setattr("dlinear.sources.parquet.table._MAX_PIECE_CELLS", 100)
+    monkeypatch.setattr("dlinear.sources.parquet.table._CELLS_PER_FILE", 0)
+    table = open_files(write(tmp_path, mixed(2000), row_group_size=20))
+    narrow, wide = ([p.n_rows for p in table.pieces(names)] for names in (["a"], list("abcy")))
+    assert narrow == wide == [20] * 100
+    monkeypatch.setattr("dlinear.sources.parquet.table._MAX_PIECES", 25)
+    assert [piece.n_rows for piece in table.pieces(["a"])] == [80] * 25

@@ -17,10 +17,17 @@ from dlinear.sources.parquet.stream import ParquetStream, Span
 from dlinear.sources.schema import Kind
 from dlinear.sources.source import Source
 
-# Pieces depend on the data alone, never on the cluster, so that results do not either.
+# Pieces depend on the table alone, never on the cluster or on the columns that are read, so that
+# results, folds and draws do not either. A table is cut into this many pieces, size permitting.
 _ENOUGH_PIECES = 16
+# The smallest piece outweighs a task's overhead. The largest bounds the work that a retry loses.
 _MIN_PIECE_CELLS = 2**19
 _MAX_PIECE_CELLS = 2**25
+# Past about this many pieces they grow instead, which bounds the scheduler's work for a pass.
+_MAX_PIECES = 2048
+# A wider table is cut as if it had this many columns, since few of them may be read.
+_MAX_COUNTED_COLUMNS = 32
+# Bounds a piece that is held in memory whole: 40 MB of float64.
 _MAX_HELD_CELLS = 5_000_000
 # Opening a file costs about as much as decoding this many values.
 _CELLS_PER_FILE = 2**16
@@ -69,16 +76,14 @@ class ParquetTable(Source):
         self._groups = list(self._row_groups())
 
     def pieces(
-        self,
-        columns: Sequence[str],
-        as_codes: Collection[str] = (),
-        held_whole: bool = False,
-        width: int | None = None,
+        self, columns: Sequence[str], as_codes: Collection[str] = (), held_whole: bool = False
     ) -> list[Piece]:
-        """held_whole: the pieces will not be streamed, so each must be small.
-        width: calls with the same one get the same rows in each piece, whatever their columns.
+        """Each piece has the same rows whatever the columns, unless `held_whole` is set.
+
+        held_whole: the pieces will not be streamed, so these columns of each must fit in memory.
         """
-        packs = self._pack(width or max(len(columns), 1), held_whole)
+        width = len(columns) if held_whole else min(len(self.schema.types), _MAX_COUNTED_COLUMNS)
+        packs = self._pack(max(width, 1), held_whole)
         filter_columns = self._filter.columns if self._filter else []
         names = dict.fromkeys([*columns, *filter_columns])
         stream = ParquetStream(
@@ -125,7 +130,8 @@ class ParquetTable(Source):
             group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,))
             for group in self._groups
         ]
-        most = _MAX_HELD_CELLS * 2 // 3 if held_whole else _MAX_PIECE_CELLS
+        streamed = max(_MAX_PIECE_CELLS, sum(costs) / _MAX_PIECES)
+        most = _MAX_HELD_CELLS * 2 // 3 if held_whole else streamed
         budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
         packs: list[list[Span]] = []
         spent = budget
