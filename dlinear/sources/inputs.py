@@ -12,6 +12,7 @@ import pyarrow as pa
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import redact
 from dlinear.sources.aligned import AlignedTable, Vector
 from dlinear.sources.csv import conversion
@@ -70,6 +71,7 @@ def _open_csv(source: conversion.CsvSource, filters: Any) -> ParquetTable:
         ParquetSource(conversion.staged(source), filters), shown_as=redact(source.path)
     )
     table.n_reads = conversion.READS
+    table.footprint |= Footprint.of_urls(source.path)
     return table
 
 

@@ -18,6 +18,7 @@ from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
 from dlinear.errors import DataError
+from dlinear.runtime.footprint import is_hidden
 from dlinear.runtime.storage import UNFINISHED, is_local, locate, redact
 
 _MAX_NESTED_LINKS = 8
@@ -85,7 +86,7 @@ def list_files(
 def is_listed_under(folder: str, path: str) -> bool:
     """Whether reading the folder would take in what is at the path."""
     inner = PurePosixPath(path)
-    return inner.is_relative_to(folder) and not _is_hidden(inner.relative_to(folder).parts)
+    return inner.is_relative_to(folder) and not is_hidden(inner.relative_to(folder).parts)
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:
@@ -156,11 +157,7 @@ def _is_data(root: str, parts: list[str]) -> bool:
         raise _managed_table(root, "an Iceberg")
     if parts[-1] == UNFINISHED:
         raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
-    return not _is_hidden(parts) and not parts[-1].endswith(_NOT_DATA)
-
-
-def _is_hidden(parts: Iterable[str]) -> bool:
-    return any(part.startswith(".") or (part[:1] == "_" and "=" not in part) for part in parts)
+    return not is_hidden(parts) and not parts[-1].endswith(_NOT_DATA)
 
 
 def _refuse_part_of_a_table(filesystem: AbstractFileSystem, folder: str) -> None:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local
 from dlinear.sources.parquet.files import File, stamp_of
@@ -58,6 +59,7 @@ class ParquetStream:
 
     columns: what is left of `wanted` once `predicate`, which needs `tested`, has been applied.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
+    origin: lets a Dask collection that is made of these reads tell which folders it searches.
     """
 
     filesystem: AbstractFileSystem
@@ -67,6 +69,7 @@ class ParquetStream:
     predicate: pc.Expression | None
     tested: Sequence[str]
     use_threads: bool
+    origin: Footprint
 
     def __call__(
         self, spans: Sequence[Span], batch_rows: int, columns: Sequence[str] | None = None

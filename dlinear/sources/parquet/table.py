@@ -9,6 +9,7 @@ from math import ceil, inf
 from typing import Any
 
 from dlinear.runtime import cluster
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.parquet.files import list_files
@@ -63,6 +64,7 @@ class ParquetTable(Source):
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
         self.filesystem, self.asked = listing.filesystem, listing.asked
+        self.footprint = Footprint.of_listing(listing.asked, (f.path for f in listing.files))
         cluster.require_readable(self.filesystem, listing.files)
         self.footers = read_footers(listing)
         self.schema = unify(self.footers, listing.outer_keys)
@@ -98,6 +100,7 @@ class ParquetTable(Source):
             self._filter.predicate if self._filter else None,
             filter_columns,
             use_threads=len(packs) <= 2,
+            origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         return [
             Piece(partial(stream, spans), n_rows=None if self._filter else _rows_in(spans))
