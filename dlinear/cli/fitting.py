@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
-from dlinear.errors import OptionError
 
 NOT_CONVERGED = 3
 
@@ -83,8 +82,6 @@ def fit(
         balance_ratio=balance_ratio,
         prevalence=prevalence,
     )
-    if l1_ratio and alpha is None and cv is None and alphas is None:
-        raise OptionError("--l1-ratio does nothing without a penalty. Add --alpha, or --cv.")
     estimator = make_estimator(kind, parameters)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     support.refuse_existing(overwrite, out, report)

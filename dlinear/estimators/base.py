@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
+from dlinear.estimators.parameters import Common, SearchedAlpha
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.results.evaluation import Evaluation, evaluate
@@ -26,12 +27,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Estimator(BaseEstimator):
+class Estimator(Common, BaseEstimator):
     """`X` is a path, a source, a DataFrame or an array, lazy or in memory. `y` and
     `sample_weight` are column names, or arrays or series aligned with `X`.
     """
 
-    _options_type: ClassVar[type[Options]]
+    options_type: ClassVar[type[Options]]
     model_: Model
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -46,7 +47,7 @@ class Estimator(BaseEstimator):
 
     def checked_options(self) -> Options:
         """The parameters, or an error that names the one that is wrong."""
-        return self._options_type.of(self.get_params())
+        return self.options_type.of(self.get_params())
 
     def summary(self) -> Summary:
         """The estimates with their uncertainty. Its `table` is a DataFrame."""
@@ -131,7 +132,7 @@ class Estimator(BaseEstimator):
 
     def _model(self) -> Model:
         """The fitted model, under today's values of the parameters that need no refit."""
-        fitted, options = self._fitted, self.checked_options()
+        fitted, options = self._fitted, Options.of({"missing": self.missing, "unseen": self.unseen})
         return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
     def _score(self, metric: str, X: Any, y: Any, sample_weight: Any) -> float:
@@ -168,7 +169,7 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class Searching(Estimator):
+class Searching(SearchedAlpha, Estimator):
     """An estimator that chooses its own alpha by cross-validation."""
 
     @property

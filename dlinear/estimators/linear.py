@@ -1,17 +1,18 @@
 """Linear regression, as scikit-learn estimators."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import RegressorMixin
 
 from dlinear.estimators.base import Estimator, Searching
+from dlinear.estimators.parameters import GivenAlpha
 from dlinear.fitting.options import LinearOptions
 from dlinear.stats.arrays import Floats
 
 
 class _Linear(RegressorMixin, Estimator):
-    _options_type = LinearOptions
+    options_type = LinearOptions
 
     @property
     def coef_(self) -> Floats:
@@ -27,7 +28,8 @@ class _Linear(RegressorMixin, Estimator):
         return self._score("r2", X, y, sample_weight)
 
 
-class LinearRegression(_Linear):
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearRegression(GivenAlpha, _Linear):
     """Least squares, ridge, lasso and elastic net, in one pass over the data.
 
     Parameters
@@ -58,40 +60,15 @@ class LinearRegression(_Linear):
     cov_type
         Standard errors: "classical", which is what "auto" gives, or "HC0" or "HC1" for one pass
         more.
+
+    Examples
+    --------
+    >>> model = dl.LinearRegression(features=["dep_delay", "carrier"], missing="drop")
+    >>> print(model.fit("flights/", "arr_delay").summary())
     """
 
-    def __init__(
-        self,
-        *,
-        features: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
-        missing: str = "error",
-        unseen: str = "null",
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-8,
-        max_iter: int | None = None,
-        random_state: int = 0,
-        cov_type: str = "auto",
-    ) -> None:
-        self.features = features
-        self.categorical = categorical
-        self.missing = missing
-        self.unseen = unseen
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.cov_type = cov_type
 
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class LinearRegressionCV(Searching, _Linear):
     """`LinearRegression` with alpha chosen by cross-validation, still in one pass.
 
@@ -103,37 +80,8 @@ class LinearRegressionCV(Searching, _Linear):
         The number of folds, which are random whatever the order of the rows.
 
     The others are those of `LinearRegression`.
-    """
 
-    def __init__(
-        self,
-        *,
-        features: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
-        missing: str = "error",
-        unseen: str = "null",
-        alphas: int | Sequence[float] | None = None,
-        cv: int = 5,
-        l1_ratio: float = 0.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-8,
-        max_iter: int | None = None,
-        random_state: int = 0,
-        cov_type: str = "auto",
-    ) -> None:
-        self.features = features
-        self.categorical = categorical
-        self.missing = missing
-        self.unseen = unseen
-        self.alphas = alphas
-        self.cv = cv
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.cov_type = cov_type
+    Examples
+    --------
+    >>> dl.LinearRegressionCV(l1_ratio=1, missing="drop").fit("flights/", "arr_delay").alpha_
+    """

@@ -7,39 +7,66 @@ from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
 from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
-from dlinear.fitting.options import LinearOptions, LogisticOptions, Options
 from dlinear.results.model_file import read_model
 from dlinear.runtime.storage import Path, StorageOptions
 
-_KINDS: dict[str, tuple[type[Options], type[Estimator], type[Estimator]]] = {
-    "linear": (LinearOptions, LinearRegression, LinearRegressionCV),
-    "logistic": (LogisticOptions, LogisticRegression, LogisticRegressionCV),
+# For each kind of model, the estimator that is given alpha and the one that searches for it.
+_KINDS: dict[str, tuple[type[Estimator], type[Estimator]]] = {
+    "linear": (LinearRegression, LinearRegressionCV),
+    "logistic": (LogisticRegression, LogisticRegressionCV),
 }
 
 
 def make_estimator(kind: str, parameters: Mapping[str, Any]) -> Estimator:
     """With `cv` or `alphas` among the parameters, the estimator searches for its alpha."""
     if kind not in _KINDS:
-        raise OptionError(f"kind={kind!r} is not valid: it must be 'linear' or 'logistic'.")
-    options_type, plain, searching = _KINDS[kind]
-    searches = "cv" in parameters or "alphas" in parameters
-    if searches and "alpha" in parameters:
-        raise OptionError("Give either alpha, or cv and alphas to search for it, but not both.")
-    if kind == "linear":
-        for name in parameters.keys() & LogisticOptions.model_fields - Options.model_fields.keys():
-            raise OptionError(f"{name} applies to logistic regression only. Leave it out.")
-    options = options_type.of(parameters)
-    estimator = (searching if searches else plain)(**{n: getattr(options, n) for n in parameters})
-    estimator.checked_options()
-    return estimator
+        raise OptionError(
+            f"kind={kind!r} is not valid: it must be {' or '.join(map(repr, _KINDS))}."
+        )
+    estimator = _blank(kind, parameters)
+    own = estimator.get_params()
+    for name in parameters.keys() - own.keys():
+        if name == "alpha":
+            raise OptionError(
+                "Give either `alpha`, or `cv` and `alphas` to search for it, but not both."
+            )
+        for other in (other for other, (plain, _) in _KINDS.items() if hasattr(plain, name)):
+            raise OptionError(f"`{name}` applies to {other} regression only. Leave it out.")
+    options = estimator.options_type.of(own | dict(parameters))
+    return estimator.set_params(**{name: getattr(options, name) for name in parameters})
 
 
 def load(path: Path, storage_options: StorageOptions = None) -> Any:
-    """The fitted estimator that `save` wrote."""
+    """Open a model file.
+
+    Parameters
+    ----------
+    path
+        A file or fsspec URL that `save` wrote.
+    storage_options
+        Passed to fsspec.
+
+    Returns
+    -------
+    The fitted estimator.
+
+    Examples
+    --------
+    >>> dl.load("late.json").predict_to_parquet("next-week/", "scored/")
+    """
     model = read_model(path, storage_options)
-    current: dict[str, Any] = {"missing": model.missing, "unseen": model.unseen}
+    parameters = model.parameters | {"missing": model.missing, "unseen": model.unseen}
     if model.classes:
-        current["threshold"] = model.classes.threshold
-    estimator = make_estimator(model.kind, model.parameters | current)
+        parameters["threshold"] = model.classes.threshold
+    # The parameters are not checked again: a rule may be newer than the file.
+    estimator = _blank(model.kind, parameters)
+    estimator.set_params(
+        **{k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()}
+    )
     estimator.model_ = model
     return estimator
+
+
+def _blank(kind: str, parameters: Mapping[str, Any]) -> Estimator:
+    plain, searching = _KINDS[kind]
+    return searching() if "cv" in parameters or "alphas" in parameters else plain()

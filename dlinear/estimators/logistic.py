@@ -1,21 +1,39 @@
 """Logistic regression, as scikit-learn estimators."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator, Searching
+from dlinear.estimators.parameters import Classification, GivenAlpha
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Classes, Model
 from dlinear.stats.arrays import Floats
 
 
-class _Logistic(ClassifierMixin, Estimator):
-    _options_type = LogisticOptions
-    threshold: float | str
+class _Logistic(ClassifierMixin, Classification, Estimator):
+    options_type = LogisticOptions
+    _is_clone = False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        # cross_val_predict fits clones on labels recoded as 0 and 1, where the label 1 of (1, 2)
+        # has become the other class. Nothing tells those codes from labels.
+        may_be_codes = self._is_clone and isinstance(y, np.ndarray) and y.dtype.kind == "i"
+        if may_be_codes and self.prevalence and self.positive == 1 and y.min(initial=1) == 0:
+            raise OptionError(
+                "positive=1 is ambiguous beside `prevalence` here, since scikit-learn may have "
+                "recoded the labels as 0 and 1. Leave `positive` out, and give as `prevalence` the "
+                "share of the last class in sorted order."
+            )
+        return super().fit(X, y, sample_weight)
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        clone._is_clone = True
+        return clone
 
     @property
     def coef_(self) -> Floats:
@@ -72,7 +90,8 @@ class _Logistic(ClassifierMixin, Estimator):
         return classes.model_copy(update={"threshold": threshold})
 
 
-class LogisticRegression(_Logistic):
+@dataclass(kw_only=True, eq=False, repr=False)
+class LogisticRegression(GivenAlpha, _Logistic):
     """Maximum likelihood for two classes or more, in as few passes over the data as possible.
 
     Parameters
@@ -96,50 +115,15 @@ class LogisticRegression(_Logistic):
         "auto" is 0.5, or the point where a rebalanced model would say 0.5.
 
     The others are those of `LinearRegression`.
+
+    Examples
+    --------
+    >>> model = dl.LogisticRegression(features=["hour", "carrier"], threshold="prior")
+    >>> print(model.fit("train/", "late").evaluate("test/", "late"))
     """
 
-    def __init__(
-        self,
-        *,
-        features: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
-        missing: str = "error",
-        unseen: str = "null",
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-8,
-        max_iter: int | None = None,
-        random_state: int = 0,
-        cov_type: str = "auto",
-        positive: Any = None,
-        balance: str | None = None,
-        balance_ratio: float = 1.0,
-        prevalence: float | None = None,
-        threshold: float | str = "auto",
-    ) -> None:
-        self.features = features
-        self.categorical = categorical
-        self.missing = missing
-        self.unseen = unseen
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.cov_type = cov_type
-        self.positive = positive
-        self.balance = balance
-        self.balance_ratio = balance_ratio
-        self.prevalence = prevalence
-        self.threshold = threshold
 
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegressionCV(Searching, _Logistic):
     """`LogisticRegression` with alpha chosen by cross-validation. Folds and alphas share passes.
 
@@ -151,47 +135,8 @@ class LogisticRegressionCV(Searching, _Logistic):
         The number of folds, which are stratified. Held-out rows are never rebalanced.
 
     The others are those of `LogisticRegression`.
-    """
 
-    def __init__(
-        self,
-        *,
-        features: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
-        missing: str = "error",
-        unseen: str = "null",
-        alphas: int | Sequence[float] | None = None,
-        cv: int = 5,
-        l1_ratio: float = 0.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-8,
-        max_iter: int | None = None,
-        random_state: int = 0,
-        cov_type: str = "auto",
-        positive: Any = None,
-        balance: str | None = None,
-        balance_ratio: float = 1.0,
-        prevalence: float | None = None,
-        threshold: float | str = "auto",
-    ) -> None:
-        self.features = features
-        self.categorical = categorical
-        self.missing = missing
-        self.unseen = unseen
-        self.alphas = alphas
-        self.cv = cv
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.cov_type = cov_type
-        self.positive = positive
-        self.balance = balance
-        self.balance_ratio = balance_ratio
-        self.prevalence = prevalence
-        self.threshold = threshold
+    Examples
+    --------
+    >>> dl.LogisticRegressionCV(alphas=[0.01, 0.001]).fit("train/", "late").path_
+    """

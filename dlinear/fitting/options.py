@@ -26,6 +26,11 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _listed(alphas: Any) -> Any:
+    """A float is one penalty, even 1.0. Only an integer is a count."""
+    return (alphas,) if isinstance(_plain(alphas), float) else alphas
+
+
 def _threshold(value: float | str) -> float | str:
     if value not in THRESHOLD_RULES and (isinstance(value, str) or not 0 <= value <= 1):
         raise ValueError(f"it must be a number from 0 to 1, or one of {THRESHOLD_RULES}")
@@ -35,6 +40,10 @@ def _threshold(value: float | str) -> float | str:
 _Label = Annotated[bool | int | float | str | None, BeforeValidator(_plain)]
 _Threshold = Annotated[float | str, Field(union_mode="left_to_right"), AfterValidator(_threshold)]
 _Alpha = Annotated[float, Field(ge=0)]
+_Alphas = Annotated[
+    Annotated[int, Field(ge=1)] | Annotated[tuple[_Alpha, ...], Field(min_length=1)] | None,
+    BeforeValidator(_listed),
+]
 
 
 class Checked(BaseModel):
@@ -69,9 +78,7 @@ class Options(Checked):
     random_state: int = Field(0, ge=0)
     cov_type: Literal["auto", "classical", "HC0", "HC1"] = "auto"
     # Set for a cross-validated search, and then `alpha` is its result.
-    alphas: (
-        Annotated[int, Field(ge=1)] | Annotated[tuple[_Alpha, ...], Field(min_length=1)] | None
-    ) = None
+    alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)
 
     @property
@@ -81,7 +88,11 @@ class Options(Checked):
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:
         penalised = self.alpha or self.cv
-        if penalised and self.l1_ratio and self.solver in (*FIRST_ORDER, "qr"):
+        if self.l1_ratio and not penalised:
+            raise ValueError(
+                "`l1_ratio` does nothing without a penalty. Set `alpha`, or leave it out"
+            )
+        if self.l1_ratio and self.solver in (*FIRST_ORDER, "qr"):
             raise ValueError(
                 f"solver={self.solver!r} cannot honour an L1 penalty. Use solver='auto', or "
                 "l1_ratio=0"
