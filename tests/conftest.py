@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from dlinear.sizes import SIZES
 from workflows.flights import read_flights, write_flights
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -37,12 +38,21 @@ def published(shared_data):
 
 
 @pytest.fixture
-def streaming(monkeypatch):
+def sizes(monkeypatch):
+    """Call it with fields of `dlinear.sizes.Sizes`, to set them in this process for one test."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(SIZES, name, value)
+
+    return change
+
+
+@pytest.fixture
+def streaming(monkeypatch, sizes):
     """Shrink the sample, the batches and the pieces, so that small data behaves like large."""
     monkeypatch.setattr("dlinear.fitting.design._SAMPLE_ROWS", 1500)
-    monkeypatch.setattr("dlinear.terms.encoding._MAX_BATCH_ROWS", 700)
-    monkeypatch.setattr("dlinear.terms.encoding._MIN_BATCH_ROWS", 350)
-    monkeypatch.setattr("dlinear.terms.encoding._BLOCK_CELLS", 0)
+    sizes(max_batch_rows=700, min_batch_rows=350, block_cells=0)
     monkeypatch.setattr("dlinear.sources.frames.MEMORY_PIECE_CELLS", 12_000)
     monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 1000)
     monkeypatch.setattr("dlinear.sources.parquet.stream._SMALL_FILE_BYTES", 0)

@@ -12,7 +12,7 @@ from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Level, growing, numbered
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.products import are_few
+from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.summaries.gram import Gram, with_target
@@ -59,7 +59,7 @@ class Vocabulary:
 @dataclass(frozen=True)
 class Survey:
     """grams: one for each fold, or a single one.
-    extremes: (2, numeric columns), the least and greatest values. Classification only.
+    extremes: (2, numeric columns), the least and greatest values.
     gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
     the weighted sum of what stood in for them, so that means can leave both out.
     """
@@ -68,7 +68,7 @@ class Survey:
     tally: Tally
     grams: tuple[Gram, ...]
     sample: Sample | None
-    extremes: Floats | None
+    extremes: Floats
     n_dropped: int
     gap_weight: Floats
     gap_sum: Floats
@@ -78,9 +78,13 @@ class Survey:
         return reduce(Gram.merge, self.grams)
 
     @property
+    def form(self) -> HessianForm:
+        n_levels = list(map(len, self.vocabulary.levels.values()))
+        return HessianForm.of(n_levels, len(self.grams[0].products.dense))
+
+    @property
     def is_dense(self) -> bool:
-        """Whether there are few enough levels for a matrix of all the terms."""
-        return are_few(map(len, self.vocabulary.levels.values()))
+        return self.form is HessianForm.DENSE
 
     @property
     def observed_means(self) -> Floats:
@@ -95,13 +99,13 @@ class Survey:
         if vocabulary == self.vocabulary:
             return self
         change = change or vocabulary.relabelling_from(self.vocabulary)
-        is_dense = are_few(map(len, change.levels))
+        classes = np.flatnonzero(self.tally.class_rows)
         return replace(
             self,
             vocabulary=vocabulary,
             tally=self.tally.relabelled(change),
-            grams=tuple(gram.relabelled(change) for gram in self.grams),
-            sample=self.sample.relabelled(change) if self.sample and is_dense else None,
+            grams=tuple(gram.relabelled(change, classes) for gram in self.grams),
+            sample=self.sample and self.sample.relabelled(change),
         )
 
     def merge(self, other: Self) -> Self:
@@ -111,11 +115,9 @@ class Survey:
         vocabulary, change = self.vocabulary.union(other.vocabulary)
         a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary, change)
         tally = a.tally.merge(b.tally)
-        extremes = None
-        if a.extremes is not None and b.extremes is not None:
-            extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
+        extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
         sample = None
-        if a.sample and b.sample:
+        if a.sample and b.sample and a.is_dense:
             allowance = a.sample.allowance + b.sample.allowance
             sample = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
             if len(sample.rows) > _WORTH_THINNING * allowance:
@@ -157,7 +159,7 @@ class Surveyor:
             survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
             total = total.merge(survey) if total else survey
             block = encoded.block
-            if budget and len(block) and are_few(block.n_levels):
+            if budget and len(block) and total.is_dense:
                 emphasis = _emphasis(block, survey, total)
                 whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
@@ -173,18 +175,14 @@ class Surveyor:
             self.encoding.target or "",
             encoder.class_coder.levels if classify else (None,),
         )
-        classes = block.target if classify else np.zeros(len(block), dtype=np.int64)
-        tally = Tally.of(block, classes, len(vocabulary.classes), piece)
-        extremes = None
-        if classify and len(block):
-            numeric = block.dense[:, 1:]
-            extremes = np.array([numeric.min(axis=0), numeric.max(axis=0)]) + block.shift
-        gap_weight: Floats = np.zeros(len(block.shift))
-        if encoded.gaps is not None and self.encoding.fill is None:
-            gap_weight = block.weight @ encoded.gaps
+        tally = Tally.of(block, len(vocabulary.classes), piece)
+        extremes = block.numbers.extremes
+        gap_weight = np.zeros(len(block.shift))
+        for index, rows in encoded.gaps.items() if self.encoding.fill is None else ():
+            gap_weight[index] = block.weight @ rows
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            grams = tuple(map(Gram.of, self._by_fold(with_target(block, encoded.room, like))))
+            grams = tuple(map(Gram.of, self._by_fold(with_target(block, like))))
         gap_sum = gap_weight * block.shift
         return Survey(
             vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
@@ -198,7 +196,6 @@ class Surveyor:
 
 
 def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
-    assert own.extremes is not None
     with np.errstate(over="ignore", invalid="ignore"):
         emphasis = by_leverage(block, own.gram, own.extremes)
         if len(so_far.vocabulary.classes) == 2:

@@ -13,7 +13,16 @@ from dlinear.runtime.calls import SchedulerLost, ask, ask_workers, identity, req
 
 _SCHEDULER = "the scheduler"
 # A scheduler unpickles the tasks that it hands out, and so needs these too.
-_MODULES_OF_A_PASS = ("fsspec", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl", "tqdm")
+_MODULES_OF_A_PASS = (
+    "fsspec",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "scipy",
+    "threadpoolctl",
+    "tqdm",
+)
 _DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 # The scheduler's id too, since a client reconnects to whichever one next takes the same address.

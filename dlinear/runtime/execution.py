@@ -21,8 +21,7 @@ from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.progress import progress_bar
-
-_MANY_PIECES = 4096
+from dlinear.sizes import SIZES
 
 
 class Summary(Protocol):
@@ -85,7 +84,7 @@ def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
     shared: Any = _SharedReader(reader)
-    if len(pieces) > _MANY_PIECES:
+    if len(pieces) > SIZES.many_pieces:
         # A reader may hold a number for each piece, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = dask.delayed(shared, traverse=False)

@@ -5,7 +5,6 @@ leaves a small matrix in the other terms: its Schur complement.
 """
 
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
@@ -38,14 +37,14 @@ class Elimination:
         kept = np.flatnonzero(free[others])
         self._others = others[kept]
 
-        small, border = _split(products, largest)
-        diagonal = border[:, 0] + ridge[self._levels]
+        rest, border = products.bordered(largest)
+        diagonal = products.squares[largest] + ridge[self._levels]
         is_free = free[self._levels]
         self._inverse = (
             np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0) * is_free
         )
         self._border = border[:, kept]
-        matrix = small[np.ix_(kept, kept)] + np.diag(ridge[self._others])
+        matrix = rest.to_matrix()[np.ix_(kept, kept)] + np.diag(ridge[self._others])
         self._scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
         matrix -= self._border.T @ (self._inverse[:, None] * self._border)
         self._values, self._vectors = np.linalg.eigh(matrix * np.outer(self._scale, self._scale))
@@ -99,15 +98,3 @@ def newton_by_elimination(objective: Objective, limits: Limits) -> Solver[Soluti
             return Solution(here, False, iteration)
         here = found[0]
     return Solution(here, False, limits.max_iter)
-
-
-def _split(products: CrossProducts, column: int) -> tuple[Floats, Floats]:
-    """The matrix without that column's levels, and their products with all the other terms."""
-    tables = list(products.by_level)
-    border, pairs = [tables.pop(column)], []
-    for pair, table in zip(combinations(range(len(tables) + 1), 2), products.pairs, strict=True):
-        if column in pair:
-            border.append(table if pair[0] == column else table.T)
-        else:
-            pairs.append(table)
-    return CrossProducts(products.dense, tuple(tables), tuple(pairs)).to_matrix(), np.hstack(border)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_solve
 
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.solvers.lasso import minimise_lasso
@@ -115,13 +115,18 @@ class Ridge:
         independent = ~factor.left_out[factoring.numeric]
         order = np.append(np.flatnonzero(independent), len(independent))
         reduced = triangle_of(upper[:, order])
-        numeric_step = solve_triangular(reduced[:-1, :-1], reduced[:-1, -1])
-        slope = products[:, -1] - self._l2 * self._shifted
+        # The step solves R'R step = M'X'Wr. The last column of R would give it too, but with an
+        # error of about condition**2 * EPSILON * |r|, which the exact gradient does not have.
+        coordinates, root = equations.coordinates, reduced[:-1, :-1]
+        slope = triangle.gradient.sum(axis=0) / equations.weight
+        slope[coordinates.numeric] -= coordinates.shift * slope[0]
+        slope -= self._l2 * self._shifted
+        numeric_step = cho_solve((root, False), slope @ self.mixing[:, independent])
         indicator_step = factoring.indicators.solve(slope)
         step = indicator_step + self.mixing[:, independent] @ numeric_step
 
         left = (
             reduced[-1, -1] ** 2 - indicator_step @ slope - self._l2 @ (self._shifted + step) ** 2
         )
-        coefficients = self.solution.coefficients + equations.coordinates.unshifted(step)
+        coefficients = self.solution.coefficients + coordinates.unshifted(step)
         return LeastSquares(coefficients, max(left, 0.0), factor)

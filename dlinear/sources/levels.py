@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
-from dlinear.stats.arrays import Ints
+from dlinear.stats.arrays import Codes, Ints
 
 # None is the level that missing values get under missing="fill".
 Level: TypeAlias = bool | int | float | str | None
@@ -93,7 +93,7 @@ class Coder:
         self._missing_is_level = missing_is_level
         self._codes = known.codes if known else growing()
         self._last_dictionary: pa.Array | None = None
-        self._last_codes = np.empty(0, dtype=np.int64)
+        self._last_codes = np.empty(0, dtype=np.int32)
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -102,7 +102,7 @@ class Coder:
     def levels(self) -> tuple[Level, ...]:
         return tuple(self._codes)
 
-    def codes(self, array: pa.Array) -> Ints:
+    def codes(self, array: pa.Array) -> Codes:
         """A code, `MISSING` or `UNSEEN` for each value."""
         if not pa.types.is_dictionary(array.type):
             if pa.types.is_float16(array.type):
@@ -112,7 +112,7 @@ class Coder:
         # The batches of a row group repeat its dictionary. One more entry stands for null.
         if self._last_dictionary is None or not dictionary.equals(self._last_dictionary):
             self._last_dictionary = dictionary
-            self._last_codes = np.full(len(dictionary) + 1, _NOT_MET)
+            self._last_codes = np.full(len(dictionary) + 1, _NOT_MET, np.int32)
             if self._known:
                 self._last_codes[:-1] = self._look_up(dictionary)
         if indices.null_count:

@@ -1,9 +1,9 @@
-"""From Arrow batches to blocks: one copy, into a reused column-major buffer."""
+"""From Arrow batches to blocks: columns are checked and coded, and numbers are not copied."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,50 +12,47 @@ from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
 from dlinear.sources.schema import Kind, kind_of, listing, to_float64
-from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
+from dlinear.stats.blocks.columns import Columns
 from dlinear.stats.draws import ranks_within
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.joining import joined, short_runs
 
 # Past this, a block's tables of levels cost more than the cache saves, and a batch is one block.
 _MANY_LEVELS = 500
+_ROWS_FOR_A_SHIFT = 255
+
+
+class Skip(NamedTuple):
+    """A reason to leave rows out: a column's value is missing, or is a level not met before."""
+
+    column: str
+    cause: Literal["missing", "unseen"]
 
 
 class Encoded(NamedTuple):
     """kept: which rows of the batch are in the block; None for all.
-    n_skipped: rows left out for a missing value or an unseen level, not for a weight of zero.
-    gaps: (rows, numeric columns), where a number was filled in; None for nowhere.
-    room: the block's dense columns, and a spare one after them.
+    n_skipped: rows left out for some `Skip`, and not just for a weight of zero.
+    skips: for each reason that applies, the rows of the batch that it applies to.
+    gaps: for each numeric column in which numbers were filled in, those rows of the block.
     """
 
     block: Block
     kept: Ints | None
     n_skipped: int
-    gaps: Bools | None
-    room: Floats
-
-
-class _Columns(NamedTuple):
-    """A batch as NumPy arrays. skipped: rows that are known to be left out so far."""
-
-    numbers: list[np.ndarray]
-    codes: list[Ints]
-    target: np.ndarray
-    weight: Floats
-    skipped: Bools
-    origin: str
+    skips: dict[Skip, Bools]
+    gaps: dict[int, Bools]
 
 
 class Encoder:
-    """Encodes the batches of one piece, in order. Each block is valid until the next is made."""
+    """Encodes the batches of one piece, in order."""
 
     def __init__(self, encoding: Encoding, piece: int) -> None:
         self._encoding = encoding
         self._piece = piece
         self._block_rows = encoding.block_rows
         self._shift = encoding.shift
-        self._buffer = np.empty(0)
         self._class_rows = np.zeros(1, dtype=np.int64)
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
@@ -69,9 +66,11 @@ class Encoder:
         """Short batches, as of small files, share a block."""
         for run in short_runs(read(self._encoding.batch_rows), self._block_rows):
             try:
-                columns = self._columns(joined(run))
-                for rows in self._blocks_of(len(columns.weight)):
-                    yield self._encode(columns, rows)
+                batch = joined(run)
+                block, skips = self._unchecked(batch)
+                for rows in self._blocks_of(len(block)):
+                    own = {skip: where[rows] for skip, where in skips.items()}
+                    yield self._checked(block.take(rows), own, batch.origin)
             except DataError:
                 for batch in run:  # so that the message names the very file
                     self.encode(batch)
@@ -79,7 +78,7 @@ class Encoder:
 
     def encode(self, batch: Batch) -> Encoded:
         """As one block."""
-        return self._encode(self._columns(batch), slice(None))
+        return self._checked(*self._unchecked(batch), batch.origin)
 
     def _blocks_of(self, n_rows: int) -> list[slice]:
         if sum(map(len, self.coders)) > _MANY_LEVELS:
@@ -87,107 +86,92 @@ class Encoder:
         step = ceil(n_rows / ceil(n_rows / self._block_rows))
         return [slice(start, start + step) for start in range(0, n_rows, step)]
 
-    def _columns(self, batch: Batch) -> _Columns:
-        skipped = np.zeros(len(batch.rows), dtype=bool)
-        target, weight = self._target(batch, skipped), self._weight(batch, skipped)
-        numbers = [_numbers(batch, name) for name in self._encoding.numeric]
-        codes = self._categorical(batch, skipped)
-        return _Columns(numbers, codes, target, weight, skipped, batch.origin)
+    def _unchecked(self, batch: Batch) -> tuple[Block, dict[Skip, Bools]]:
+        """Every row, and the reasons to leave some out that lie outside the numeric columns."""
+        encoding, n_rows = self._encoding, len(batch.rows)
+        skips: dict[Skip, Bools] = {}
 
-    def _encode(self, columns: _Columns, rows: slice) -> Encoded:
-        encoding = self._encoding
-        skipped, weight = columns.skipped[rows], columns.weight[rows]
-        room, gaps = self._numeric(
-            [each[rows] for each in columns.numbers], skipped, columns.origin
-        )
+        def required(name: str | None) -> Floats | None:
+            return None if name is None else self._required_numbers(batch, name, skips)
+
+        target, weight = self._target(batch, skips), self._weight(batch, skips)
+        numbers = Columns.of([_numbers(batch, name) for name in encoding.numeric], n_rows)
+        codes = tuple(self._categorical(batch, skips))
         block = Block(
-            room,
-            np.zeros(len(encoding.numeric)) if self._shift is None else self._shift,
-            tuple(each[rows] for each in columns.codes),
+            numbers,
+            np.zeros(len(encoding.numeric)),
+            codes,
             tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders),
-            columns.target[rows],
+            target,
             weight,
-            np.empty(len(room), np.int64),
+            np.empty(n_rows, np.int64),
+            required(encoding.offset),
+            tuple(required(encoding.slopes.get(name)) for name in encoding.categorical),
         )
-        kept = None
-        if skipped.any() or not weight.all():
-            kept = np.flatnonzero(~skipped & (weight != 0))
-            block, gaps = block.take(kept), None if gaps is None else gaps[kept]
-        room, block = block.dense, replace(block, dense=block.dense[:, :-1])
-        if self._shift is None and len(block):
-            self._choose_shift(block)
-        if gaps is not None:
-            filled = 0.0 if encoding.fill is None else encoding.fill - block.shift
-            np.copyto(block.dense[:, 1:], filled, where=gaps)
-        self._number_rows(block)
-        return Encoded(block, kept, int(np.count_nonzero(skipped)), gaps, room)
+        return block, skips
 
-    def _numeric(
-        self, numbers: list[np.ndarray], skipped: Bools, origin: str
-    ) -> tuple[Floats, Bools | None]:
-        names = self._encoding.numeric
-        size = len(skipped) * (len(names) + 2)
-        if len(self._buffer) < size:
-            self._buffer = np.empty(size)
-        room = self._buffer[:size].reshape(len(names) + 2, len(skipped))
-        columns = room[:-1]
-        columns[0] = 1.0
-        shift = np.zeros(len(names)) if self._shift is None else self._shift
-        with np.errstate(invalid="ignore", over="ignore"):
-            for values, offset, column in zip(numbers, shift.tolist(), columns[1:], strict=True):
-                np.subtract(values, offset, column)
-            # One product finds the columns that hold a NaN or an infinity.
-            suspects = np.flatnonzero(~np.isfinite(columns[1:] @ columns[0]))
-        fills = self._encoding.missing == "fill" and len(suspects)
-        gaps = np.zeros(columns[1:].shape, dtype=bool) if fills else None
-        for index in suspects:
-            absent = _nan_rows(columns[1 + index], names[index], origin)
-            if gaps is None:
-                self._skip(skipped, absent, names[index], origin, can_fill=True)
-            else:
+    def _checked(self, block: Block, skips: dict[Skip, Bools], origin: str) -> Encoded:
+        encoding, gaps = self._encoding, {}
+        is_finite = np.isfinite(block.numbers.extremes).all(axis=0) | (not len(block))
+        for index in np.flatnonzero(~is_finite).tolist():
+            name = encoding.numeric[index]
+            absent = _nan_rows(block.numbers.arrays[index], name, origin)
+            if encoding.missing == "fill":
                 gaps[index] = absent
-        return room.T, None if gaps is None else gaps.T
+            else:
+                self._skip(skips, absent, name, origin, can_fill=True)
+        kept, n_skipped = None, 0
+        if skips or (encoding.weight and not block.weight.all()):
+            skipped = np.any([np.zeros(len(block), bool), *skips.values()], axis=0)
+            kept, n_skipped = np.flatnonzero(~skipped & (block.weight != 0)), int(skipped.sum())
+            block, gaps = block.take(kept), {index: rows[kept] for index, rows in gaps.items()}
+        if self._shift is None and len(block):
+            self._shift = _middle_values(block.numbers)
+        if self._shift is not None:
+            block = block.shifted_to(self._shift)
+        if gaps:
+            block = _filled(block, gaps, block.shift if encoding.fill is None else encoding.fill)
+        self._number_rows(block)
+        return Encoded(block, kept, n_skipped, skips, gaps)
 
-    def _categorical(self, batch: Batch, skipped: Bools) -> list[Ints]:
-        columns = []
+    def _categorical(self, batch: Batch, skips: dict[Skip, Bools]) -> Iterator[Codes]:
         for name, coder in zip(self._encoding.categorical, self.coders, strict=True):
             codes = coder.codes(batch.rows.column(name))
             if codes.min(initial=0) < 0:
-                self._skip(skipped, codes == MISSING, name, batch.origin, can_fill=True)
+                self._skip(skips, codes == MISSING, name, batch.origin, can_fill=True)
                 unseen = codes == UNSEEN
                 if self._encoding.unseen == "reference":
                     codes[unseen] = len(coder)
-                elif self._encoding.unseen == "null":
-                    skipped |= unseen
+                elif self._encoding.unseen == "null" and unseen.any():
+                    skips[Skip(name, "unseen")] = unseen
                 elif unseen.any():
                     raise DataError(
                         f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, "
                         'a level not met in training. Set unseen="null" or unseen="reference".'
                     )
-            columns.append(codes)
-        return columns
+            yield codes
 
-    def _target(self, batch: Batch, skipped: Bools) -> np.ndarray:
+    def _target(self, batch: Batch, skips: dict[Skip, Bools]) -> np.ndarray:
         name = self._encoding.target
         if name is None:
-            return np.zeros(len(skipped))
+            return np.zeros(len(batch.rows))
         if not self._encoding.classify:
-            return self._required_numbers(batch, name, skipped)
+            return self._required_numbers(batch, name, skips)
         codes = self.class_coder.codes(batch.rows.column(name))
         if codes.min(initial=0) < 0:
-            self._skip(skipped, codes == MISSING, name, batch.origin, can_fill=False)
+            self._skip(skips, codes == MISSING, name, batch.origin, can_fill=False)
             if (unseen := codes == UNSEEN).any():
                 raise DataError(
                     f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, but "
                     f"the model's classes are {listing(self.class_coder.levels)}. Use its labels."
                 )
-        return codes
+        return codes.astype(np.int64)
 
-    def _weight(self, batch: Batch, skipped: Bools) -> Floats:
+    def _weight(self, batch: Batch, skips: dict[Skip, Bools]) -> Floats:
         name = self._encoding.weight
         if name is None:
-            return np.ones(len(skipped))
-        weight = self._required_numbers(batch, name, skipped)
+            return np.ones(len(batch.rows))
+        weight = self._required_numbers(batch, name, skips)
         if (weight < 0).any():
             raise DataError(
                 f"Column {name!r} has negative weights in {batch.origin}. Weights must be zero or "
@@ -195,26 +179,21 @@ class Encoder:
             )
         return weight
 
-    def _required_numbers(self, batch: Batch, name: str, skipped: Bools) -> Floats:
+    def _required_numbers(self, batch: Batch, name: str, skips: dict[Skip, Bools]) -> Floats:
         values = _numbers(batch, name).astype(float, copy=False)
         if not np.isfinite(values).all():
-            self._skip(
-                skipped, _nan_rows(values, name, batch.origin), name, batch.origin, can_fill=False
-            )
+            absent = _nan_rows(values, name, batch.origin)
+            self._skip(skips, absent, name, batch.origin, can_fill=False)
         return values
 
-    def _skip(self, skipped: Bools, rows: Bools, name: str, origin: str, can_fill: bool) -> None:
-        if self._encoding.missing == "error" and rows.any():
+    def _skip(
+        self, skips: dict[Skip, Bools], rows: Bools, name: str, origin: str, can_fill: bool
+    ) -> None:
+        if not rows.any():
+            return
+        if self._encoding.missing == "error":
             raise missing_values(name, f"has missing values in {origin}", can_fill)
-        skipped |= rows
-
-    def _choose_shift(self, block: Block) -> None:
-        """A middle value of the first rows. Being one of them, it keeps whole numbers exact."""
-        head = np.sort(block.dense[:255, 1:], axis=0)
-        middle = np.maximum(np.isfinite(head).sum(axis=0) - 1, 0) // 2
-        self._shift = np.nan_to_num(head[middle, np.arange(head.shape[1])])
-        block.dense[:, 1:] -= self._shift
-        block.shift[:] = self._shift
+        skips[Skip(name, "missing")] = rows
 
     def _number_rows(self, block: Block) -> None:
         first_id = self._piece << RANK_BITS
@@ -228,10 +207,25 @@ class Encoder:
         self._class_rows = seen + np.bincount(block.target, minlength=len(seen))
 
 
+def _middle_values(numbers: Columns) -> Floats:
+    """A middle value of each column's first rows. Being one of them, it keeps integers exact."""
+    head = numbers.take(slice(_ROWS_FOR_A_SHIFT)).dense(np.zeros(numbers.width - 1))[:, 1:]
+    head.sort(axis=0)
+    middle = np.maximum(np.isfinite(head).sum(axis=0) - 1, 0) // 2
+    return np.nan_to_num(head[middle, np.arange(head.shape[1])])
+
+
+def _filled(block: Block, gaps: dict[int, Bools], values: Floats) -> Block:
+    arrays = list(block.numbers.arrays)
+    for index, rows in gaps.items():
+        arrays[index] = np.where(rows, values[index], arrays[index])
+    return replace(block, numbers=Columns.of(arrays, len(block)))
+
+
 def _numbers(batch: Batch, name: str) -> np.ndarray:
-    """A column's values, with NaN for nulls. A plain float64 column is not copied."""
+    """A column's values, with NaN for nulls. Integers and floats without nulls are not copied."""
     array = batch.rows.column(name)
-    if array.type != pa.float64():
+    if not (pa.types.is_floating(dtype := array.type) or pa.types.is_integer(dtype)):
         if kind_of(array.type) not in (Kind.NUMBER, Kind.EMPTY):
             raise DataError(
                 f"Column {name!r} holds {kind_of(array.type)} in {batch.origin}, where numbers "

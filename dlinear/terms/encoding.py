@@ -1,16 +1,13 @@
 """What every task of a pass must know to turn its columns into the same kind of block."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dlinear.errors import DataError
+from dlinear.sizes import SIZES
 from dlinear.sources.levels import KnownLevels, Level
 from dlinear.stats.arrays import Floats
-
-# Arrow decodes long batches soonest. A block must stay in the cache, and outweigh Python's time.
-_BATCH_CELLS, _BLOCK_CELLS = 1_800_000, 600_000
-_MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2_500, 2**16
 
 
 @dataclass(frozen=True)
@@ -19,6 +16,8 @@ class Encoding:
 
     fill: what replaces a missing number under missing="fill".
     shift: what is taken off each numeric column.
+    offset: a column that is added to the linear predictor.
+    slopes: for some categorical columns, the column that multiplies their indicators.
     """
 
     numeric: tuple[str, ...]
@@ -32,10 +31,13 @@ class Encoding:
     classes: tuple[Level, ...] | None = None
     fill: Floats | None = None
     shift: Floats | None = None
+    offset: str | None = None
+    slopes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
-        names = (*self.numeric, *self.categorical, self.target, self.weight)
+        features = (*self.numeric, *self.categorical, *self.slopes.values())
+        names = (*features, self.target, self.weight, self.offset)
         return [name for name in dict.fromkeys(names) if name is not None]
 
     @property
@@ -50,14 +52,14 @@ class Encoding:
 
     @property
     def batch_rows(self) -> int:
-        return self._rows_in(_BATCH_CELLS)
+        return self._rows_in(SIZES.batch_cells)
 
     @property
     def block_rows(self) -> int:
-        return self._rows_in(_BLOCK_CELLS)
+        return self._rows_in(SIZES.block_cells)
 
     def _rows_in(self, n_cells: int) -> int:
-        return min(max(n_cells // len(self.columns), _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
+        return min(max(n_cells // len(self.columns), SIZES.min_batch_rows), SIZES.max_batch_rows)
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:

@@ -109,15 +109,15 @@ def test_an_unseen_level_gets_no_effect_under_a_penalty():
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("border_cells", [0, 10_000], ids=["gradients", "elimination"])
 def test_matrix_free_fits_equal_dense_ones(
-    streaming, monkeypatch, kind, target, alpha, fit_intercept, border_cells
+    streaming, monkeypatch, sizes, kind, target, alpha, fit_intercept, border_cells
 ):
     data = mixed(6000).assign(shop=lambda frame: "s" + (frame.index % 40).astype(str))
     features = [*FEATURES[:1], "shop", *FEATURES[1:]]
     options = {"features": features, "alpha": alpha, "fit_intercept": fit_intercept}
     dense = kind(**options).fit(data, target, "w")
-    for module in ("stats.products", "fitting.likelihood"):
+    for module in ("stats.blocks.products", "fitting.likelihood"):
         monkeypatch.setattr(f"dlinear.{module}.MAX_DENSE_LEVELS", 20)
-    monkeypatch.setattr("dlinear.stats.blocks.products._MAX_BORDER_CELLS", border_cells)
+    sizes(max_border_cells=border_cells)
     free = kind(**options).fit(data, target, "w")
     assert free.model_.fit.solver == (
         "elimination" if border_cells and target != "kind" else "lbfgs"

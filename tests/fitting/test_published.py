@@ -13,9 +13,10 @@ import dlinear as dl
 from tests.tables import cut, estimates, write
 
 STATISTICS = {"residual_deviance": "deviance"}
-NIST_DIGITS = dict.fromkeys(
-    ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", "Wampler1", "Wampler2", "Wampler3"], 8.5
-) | {"Wampler4": 7.5, "Filip": 6, "Wampler5": 5.5}
+NIST_DIGITS = dict.fromkeys(["Norris", "Pontius", "NoInt1", "NoInt2", "Longley"], 8.5) | {
+    "Filip": 7,
+    **{f"Wampler{number}": 12 for number in range(1, 6)},
+}
 
 
 def assert_prints_as(value, printed):

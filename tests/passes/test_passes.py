@@ -148,7 +148,7 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
         )
 
 
-def test_a_fit_through_a_cluster_of_processes(monkeypatch, tmp_path):
+def test_a_fit_through_a_cluster_of_processes(monkeypatch, sizes, tmp_path):
     from distributed import Client, LocalCluster
 
     loopback = "127.0.0.1:0"
@@ -179,7 +179,7 @@ def test_a_fit_through_a_cluster_of_processes(monkeypatch, tmp_path):
         with pytest.raises(dl.DataError, match=r"part-3\.parquet is damaged"):
             dl.LinearRegression().fit(small, "y")
 
-        monkeypatch.setattr("dlinear.runtime.execution._MANY_PIECES", 1)
+        sizes(many_pieces=1)
         train, test = dl.stratified_split(dl.read_parquet(tmp_path / "data"), "label")
         model = dl.LogisticRegression(features=features).fit(dl.oversample(train, "label"), "label")
         assert model.evaluate(test, "label").metrics["n_rows"] == 30_000

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.stats.blocks.block import Block
+from dlinear.sizes import SIZES
 from dlinear.stats.families import Binomial, Gaussian, Multinomial
 from dlinear.stats.summaries.derivatives import Derivatives
+from tests.summaries import random_block
 from tests.tables import FEATURES, estimates, mixed, partitioned
 
 seeded = settings(
@@ -46,7 +47,7 @@ def test_partitioning_order_and_batch_size(
     data = mixed(600, seed)
     whole = kind(features=FEATURES, **options).fit(data, target, "w")
     with monkeypatch.context() as patch:
-        patch.setattr("dlinear.terms.encoding._MAX_BATCH_ROWS", batch_rows)
+        patch.setattr(SIZES, "max_batch_rows", batch_rows)
         patch.setattr("dlinear.fitting.design._SAMPLE_ROWS", sample_rows)
         frame = partitioned(data.sort_values(order), edges)
         pieces = kind(features=FEATURES, **options).fit(frame, target, "w")
@@ -86,15 +87,7 @@ def test_units_and_offsets_change_only_their_own_coefficient(seed, power, offset
 def test_derivatives_match_finite_differences(family):
     random = np.random.default_rng(0)
     n, k, step = 50, family.n_predictors, 1e-5
-    block = Block(
-        dense=np.asfortranarray(np.column_stack([np.ones(n), random.standard_normal((n, 2))])),
-        shift=np.zeros(2),
-        codes=(random.integers(0, 3, n), random.integers(0, 2, n)),
-        n_levels=(3, 2),
-        target=random.integers(0, max(k, 2), n),
-        weight=random.random(n),
-        row_id=np.arange(n),
-    )
+    block = random_block(n, 2, (3, 2), n_classes=max(k, 2))
 
     def at(flat):
         return Derivatives.of(block, family, flat.reshape(k, -1).T, with_hessian=True)
@@ -115,24 +108,3 @@ def test_extreme_predictors_neither_overflow_nor_lose_small_residuals(family):
         loss, residual = family.loss_and_residual(np.ones(3, dtype=int), predictor)
     assert_allclose(loss, [0, 1e5, 0], atol=1e-17)
     assert_allclose(residual[:, -1], [0, -1, -np.exp(-40)])
-
-
-@seeded
-@given(
-    seed=st.integers(0, 99),
-    n_rows=st.sampled_from([0, 5, 2000]),
-    n_levels=st.lists(st.integers(1, 4), min_size=1, max_size=4),
-    width=st.integers(1, 21),
-)
-def test_a_blocks_products_are_those_of_its_indicators(seed, n_rows, n_levels, width):
-    random = np.random.default_rng(seed)
-    dense = np.asfortranarray(random.standard_normal((n_rows, width)))
-    dense[:, 0] = 1.0
-    codes = tuple(random.integers(0, size, n_rows) for size in n_levels)
-    weight, ids = random.random(n_rows), np.arange(n_rows)
-    block = Block(dense, np.zeros(width - 1), codes, tuple(n_levels), weight, weight, ids)
-    X = np.hstack([dense, *(np.eye(n)[c] for c, n in zip(codes, n_levels, strict=True))])
-    B, V = random.standard_normal((X.shape[1], 2)), random.standard_normal((n_rows, 2))
-    assert_allclose(block.times(B), X @ B, atol=1e-10)
-    assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
-    assert_allclose(block.cross_products(weight).to_matrix(), X.T * weight @ X, atol=1e-10)

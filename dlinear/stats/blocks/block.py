@@ -1,119 +1,80 @@
 """A block of rows. Nothing else touches X, and this does so only as XB, X'V and X'DX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.blocks.indicators import Indicators, indicators_of
-from dlinear.stats.blocks.products import CrossProducts, are_kept
+from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.columns import Columns, floats, kernels
+from dlinear.stats.blocks.products import CrossProducts, HessianForm
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
 
-# Weighted rows go to BLAS in strips of about this size, which stay in the L2 cache.
-_STRIP_BYTES = 400_000
-# BLAS is quicker on a few more columns than on a ragged last group of them.
-_COLUMN_GROUP, _WORTH_PADDING = 4, 16
-# NumPy copies runs that are shorter than its buffer into it, which doubles the cost of a strip.
-_NO_BUFFER = 16
+
+class Factor(NamedTuple):
+    """One categorical column of a block. span: its place among the design's columns."""
+
+    codes: Codes
+    n_levels: int
+    slope: Floats | None
+    span: slice
+
+    def scaled(self, values: Floats) -> Floats:
+        """(n,) or (n, k), with each row times its slope."""
+        return values if self.slope is None else floats((values.T * self.slope).T)
 
 
 @dataclass(frozen=True)
 class Block:
-    """Rows of the design X = [1, numeric columns - shift, an indicator for every level].
+    """Rows of the design X = [1, numeric columns - shift, a column for every level].
 
-    dense: (n, 1 + numeric columns), column-major.
-    codes: for each categorical column, (n,). The indicators themselves are never built.
-    target: (n,), values or class codes.
+    X itself is never built. A level's column is its indicator, times its factor's slope if the
+    factor has one.
+
+    numbers: the numeric columns, unshifted.
+    codes: for each factor, (n,), from zero to below its `n_levels`.
+    target: (n,), floats, or the integer codes of classes.
+    offset: (n,), which callers add to the linear predictor.
+    slopes: for each factor, (n,) or None. Empty if no factor has one.
     """
 
-    dense: Floats
+    numbers: Columns
     shift: Floats
-    codes: tuple[Ints, ...]
+    codes: tuple[Codes, ...]
     n_levels: tuple[int, ...]
     target: np.ndarray
     weight: Floats
     row_id: Ints
+    offset: Floats | None = None
+    slopes: tuple[Floats | None, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.dense)
+        return self.numbers.n_rows
 
-    @cached_property
-    def _indicators(self) -> Indicators:
-        return indicators_of(self.codes, self.n_levels)
+    @property
+    def n_columns(self) -> int:
+        return self.numbers.width + sum(self.n_levels)
 
-    def times(self, coefficients: Floats) -> Floats:
-        """XB: (columns, k) to (n, k)."""
-        width = self.dense.shape[1]
-        product = self.dense @ coefficients[:width]
-        if self.codes:
-            product += self._indicators.times(coefficients[width:])
-        return product
+    @property
+    def factors(self) -> Iterator[Factor]:
+        start, slopes = self.numbers.width, self.slopes or (None,) * len(self.codes)
+        for codes, size, slope in zip(self.codes, self.n_levels, slopes, strict=True):
+            span = slice(start, start := start + size)
+            yield Factor(np.ascontiguousarray(codes, np.int32), size, slope, span)
 
-    def times_repeatably(self, coefficients: Floats) -> Floats:
-        """XB summed column by column. BLAS rounds a row according to its place in the block."""
-        product = np.zeros((coefficients.shape[1], len(self)))
-        term = np.empty_like(product)
-        for column, row in zip(self.dense.T, coefficients, strict=False):
-            product += np.multiply(row[:, None], column, out=term)
-        start = self.dense.shape[1]
-        for codes, size in zip(self.codes, self.n_levels, strict=True):
-            product += coefficients[start : start + size].take(codes, axis=0).T
-            start += size
-        return product.T
+    @property
+    def dense(self) -> Floats:
+        """A copy of [1, numeric columns - shift]."""
+        return self.numbers.dense(self._shift)
 
-    def transpose_times(self, values: Floats) -> Floats:
-        """X'V: (n, k) to (columns, k)."""
-        return np.vstack([self.dense.T @ values, *self._indicators.sums(values)])
-
-    def cross_products(self, diagonal: Floats) -> CrossProducts:
-        """X'DX. Levels are left out if there are too many of them."""
-        unit = bool((diagonal == 1).all())
-        dense = self.dense.T @ self.dense if unit else _weighted_gram(self.dense, diagonal)
-        if not (self.codes and are_kept(self.n_levels, self.dense.shape[1])):
-            return CrossProducts(dense)
-        weighted = self.dense if unit else self.dense * diagonal[:, None]
-        indicators = self._indicators
-        return CrossProducts(dense, indicators.sums(weighted), indicators.pairs(diagonal))
-
-    def take(self, rows: Ints | slice) -> Self:
-        # Gathering along the transpose's last axis keeps the result column-major.
-        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T.take(rows, axis=1).T
-        return replace(
-            self,
-            dense=dense,
-            codes=tuple(codes[rows] for codes in self.codes),
-            target=self.target[rows],
-            weight=self.weight[rows],
-            row_id=self.row_id[rows],
-        )
-
-    def shifted_to(self, shift: Floats) -> Self:
-        if np.array_equal(shift, self.shift):
-            return self
-        return replace(self, dense=self.dense + np.append(0.0, self.shift - shift), shift=shift)
-
-    @classmethod
-    def stacked(cls, blocks: Sequence[Self]) -> Self:
-        """All the rows, with the last block's shift and numbers of levels."""
-        last = blocks[-1]
-        dense = np.empty((sum(map(len, blocks)), last.dense.shape[1]), order="F")
-        parts = np.split(dense, np.cumsum(list(map(len, blocks[:-1])), dtype=int))
-        for block, part in zip(blocks, parts, strict=True):
-            np.add(block.dense, np.append(0.0, block.shift - last.shift), out=part)
-        return cls(
-            dense,
-            last.shift,
-            tuple(map(np.concatenate, zip(*(block.codes for block in blocks), strict=True))),
-            last.n_levels,
-            np.concatenate([block.target for block in blocks]),
-            np.concatenate([block.weight for block in blocks]),
-            np.concatenate([block.row_id for block in blocks]),
-        )
+    @property
+    def classes(self) -> Ints:
+        """Each row's class. A regression counts as having one."""
+        return self.target if self.target.dtype.kind == "i" else np.zeros(len(self), np.int64)
 
     @property
     def piece(self) -> Ints:
@@ -123,22 +84,99 @@ class Block:
     def rank(self) -> Ints:
         return self.row_id & ((1 << RANK_BITS) - 1)
 
+    def times(self, coefficients: Floats) -> Floats:
+        """XB: (columns, k) to (n, k)."""
+        product = self.numbers.times(self._shift, coefficients[: self.numbers.width])
+        return self._with_effects(product, coefficients)
 
-def _weighted_gram(dense: Floats, diagonal: Floats) -> Floats:
-    if (diagonal < 0).any():
-        return dense.T @ (dense * diagonal[:, None])
-    # With square roots on both sides, BLAS computes one triangle: half the work.
-    n_rows, width = dense.shape
-    padded = width if width < _WORTH_PADDING else width + -width % _COLUMN_GROUP
-    roots = np.sqrt(diagonal)[:, None]
-    step = max(_STRIP_BYTES // (8 * width), 2 * width)
-    scratch = np.empty((min(step, n_rows), padded), order="F")
-    scratch[:, width:] = 0.0
-    gram = np.zeros((padded, padded))
-    with np.errstate():  # which also restores the buffer's size
-        np.setbufsize(_NO_BUFFER)
-        for start in range(0, n_rows, step):
-            rows, strip = slice(start, start + step), scratch[: n_rows - start]
-            np.multiply(dense[rows], roots[rows], out=strip[:, :width])
-            gram += strip.T @ strip
-    return gram[:width, :width]
+    def times_repeatably(self, coefficients: Floats) -> Floats:
+        """XB summed column by column. BLAS rounds a row according to its place in the block."""
+        vectors = coefficients[: self.numbers.width].T
+        product = np.column_stack([self.numbers.times_vector(self._shift, b) for b in vectors])
+        return self._with_effects(product, coefficients)
+
+    def transpose_times(self, values: Floats) -> Floats:
+        """X'V: (n, k) to (columns, k)."""
+        values = self._by_row(values)
+        product = np.zeros((self.n_columns, values.shape[1]))
+        product[: self.numbers.width] = self.numbers.transpose_times(self._shift, values)
+        for factor in self.factors:
+            kernels().add_level_sums(factor.codes, factor.scaled(values), product[factor.span])
+        return product
+
+    def cross_products(self, diagonal: Floats) -> CrossProducts:
+        """X'DX. Levels are left out if their products would be too large to hold."""
+        diagonal, shift = self._by_row(diagonal), self._shift
+        dense = self.numbers.gram(shift, diagonal)
+        if HessianForm.of(self.n_levels, len(dense)) is HessianForm.PRODUCTS:
+            return CrossProducts(dense)
+        factors, by_level, squares, pairs = list(self.factors), [], [], []
+        for factor in factors:
+            weight = factor.scaled(diagonal)
+            by_level.append(self.numbers.by_level(shift, factor.codes, factor.n_levels, weight))
+            squares.append(
+                by_level[-1][:, 0].copy()
+                if factor.slope is None
+                else np.bincount(factor.codes, factor.scaled(weight), factor.n_levels).astype(float)
+            )
+        for a, b in combinations(factors, 2):
+            pairs.append(np.zeros((a.n_levels, b.n_levels)))
+            kernels().add_pair_sums(a.codes, b.codes, a.scaled(b.scaled(diagonal)), pairs[-1])
+        return CrossProducts(dense, tuple(by_level), tuple(squares), tuple(pairs))
+
+    def take(self, rows: Ints | slice) -> Self:
+        return replace(
+            self,
+            numbers=self.numbers.take(rows),
+            codes=tuple(codes[rows] for codes in self.codes),
+            target=self.target[rows],
+            weight=self.weight[rows],
+            row_id=self.row_id[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            slopes=tuple(None if slope is None else slope[rows] for slope in self.slopes),
+        )
+
+    def shifted_to(self, shift: Floats) -> Self:
+        return replace(self, shift=shift)
+
+    @classmethod
+    def stacked(cls, blocks: Sequence[Self]) -> Self:
+        """All the rows, with the last block's shift and numbers of levels."""
+
+        def each_column(tuples: Iterator[tuple]) -> tuple:
+            return tuple(map(_concatenated, zip(*tuples, strict=True)))
+
+        numbers = each_column(block.numbers.arrays for block in blocks)
+        return cls(
+            Columns(numbers, sum(map(len, blocks))),
+            blocks[-1].shift,
+            each_column(block.codes for block in blocks),
+            blocks[-1].n_levels,
+            *each_column((b.target, b.weight, b.row_id, b.offset) for b in blocks),
+            each_column(block.slopes for block in blocks),  # type: ignore[call-arg]
+        )
+
+    @property
+    def _shift(self) -> Floats:
+        return floats(self.shift).reshape(self.numbers.width - 1)
+
+    def _by_row(self, values: Floats) -> Floats:
+        # The kernels check no index.
+        if len(values) != len(self):
+            raise ValueError(f"There are {len(values)} values for {len(self)} rows.")
+        return floats(values)
+
+    def _with_effects(self, product: Floats, coefficients: Floats) -> Floats:
+        if len(coefficients) != self.n_columns:
+            raise ValueError(f"There are {len(coefficients)} values for {self.n_columns} columns.")
+        for factor in self.factors:
+            effects = floats(coefficients[factor.span])
+            if factor.slope is None:
+                kernels().add_effects(factor.codes, effects, product)
+            else:
+                product += factor.scaled(effects.take(factor.codes, axis=0))
+        return product
+
+
+def _concatenated(parts: Sequence[np.ndarray]) -> np.ndarray | None:
+    return None if parts[0] is None else np.concatenate(parts)

@@ -1,62 +1,82 @@
-"""X'DX, stored by its structure: the zeros between one column's levels take no room."""
+"""X'DX, stored by its structure: the zeros between one column's levels are not stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import combinations
 from typing import Self
 
 import numpy as np
 
+from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.relabelling import Relabelling, gather
 
 # Past this many levels in all, no matrix of all the terms is made.
 MAX_DENSE_LEVELS = 4_000
-# Nor are the levels' cross-products kept, unless the largest column's come to no more than this.
-_MAX_BORDER_CELLS = 2**21
 
 
-def are_few(n_levels: Iterable[int]) -> bool:
-    return sum(n_levels) <= MAX_DENSE_LEVELS
+class HessianForm(Enum):
+    """How a design's X'DX is held. More levels only ever move a design down this list.
 
+    DENSE: as one matrix of all the terms.
+    ELIMINATED: by its structure. The largest factor's part is diagonal, and solvers eliminate it.
+    PRODUCTS: only its numeric part. The rest is known by its products with vectors, a pass each.
+    """
 
-def are_kept(n_levels: Sequence[int], n_dense: int) -> bool:
-    """Whether the cross-products of so many levels are kept. More levels never make it true."""
-    largest = max(n_levels, default=0)
-    n_others = n_dense + sum(n_levels) - largest
-    return are_few(n_levels) or max(largest, n_others) * n_others <= _MAX_BORDER_CELLS
+    DENSE = auto()
+    ELIMINATED = auto()
+    PRODUCTS = auto()
+
+    @classmethod
+    def of(cls, n_levels: Sequence[int], n_dense: int) -> "HessianForm":
+        if sum(n_levels) <= MAX_DENSE_LEVELS:
+            return cls.DENSE
+        n_others = n_dense + sum(n_levels) - max(n_levels)
+        fits = max(*n_levels, n_others) * n_others <= SIZES.max_border_cells
+        return cls.ELIMINATED if fits else cls.PRODUCTS
 
 
 @dataclass(frozen=True)
 class CrossProducts:
-    """Cross-products of `q` dense columns, the first all ones, and of level indicators.
+    """Cross-products of `q` dense columns, the first all ones, and of the levels' columns.
 
     dense: (q, q).
-    by_level: for each categorical column, (levels, q).
-    pairs: for each two categorical columns, in `combinations` order, (levels, levels).
+    by_level: for each factor, (levels, q).
+    squares: for each factor, (levels,): each level's product with itself.
+    pairs: for each two factors, in `combinations` order, (levels, levels).
     """
 
     dense: Floats
     by_level: tuple[Floats, ...] = ()
+    squares: tuple[Floats, ...] = ()
     pairs: tuple[Floats, ...] = ()
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.dense + other.dense,
-            tuple(a + b for a, b in zip(self.by_level, other.by_level, strict=True)),
-            tuple(a + b for a, b in zip(self.pairs, other.pairs, strict=True)),
+            *(
+                tuple(a + b for a, b in zip(own, others, strict=True))
+                for own, others in zip(self._of_levels, other._of_levels, strict=True)
+            ),
         )
 
     def relabelled(self, change: Relabelling) -> Self:
-        if not (self.by_level and are_kept(list(map(len, change.levels)), len(self.dense))):
+        form = HessianForm.of(list(map(len, change.levels)), len(self.dense))
+        if form is HessianForm.PRODUCTS or not self.by_level:
             return type(self)(self.dense)
-        by_level = zip(self.by_level, change.levels, strict=True)
         pairs = zip(self.pairs, combinations(change.levels, 2), strict=True)
         return type(self)(
             self.dense,
-            tuple(gather(table, codes) for table, codes in by_level),
+            tuple(map(gather, self.by_level, change.levels)),
+            tuple(map(gather, self.squares, change.levels)),
             tuple(gather(gather(table, rows), columns, 1) for table, (rows, columns) in pairs),
         )
+
+    def scaled(self, factors: Floats) -> Self:
+        """The cross-products after multiplying dense column `j` by `factors[j]`."""
+        by_level = tuple(table * factors for table in self.by_level)
+        return replace(self, dense=self.dense * np.outer(factors, factors), by_level=by_level)
 
     def translated(self, offset: Floats) -> Self:
         """The cross-products after adding `offset[j]` to every value of dense column `j`."""
@@ -72,11 +92,8 @@ class CrossProducts:
         )
 
     def divided(self, weight: float) -> Self:
-        return type(self)(
-            self.dense / weight,
-            tuple(table / weight for table in self.by_level),
-            tuple(table / weight for table in self.pairs),
-        )
+        divided = (tuple(table / weight for table in tables) for tables in self._of_levels)
+        return type(self)(self.dense / weight, *divided)
 
     def peeled(self) -> tuple[Self, Floats, float]:
         """Take off the last dense column, v: what is left, X'Dv and v'Dv."""
@@ -86,7 +103,20 @@ class CrossProducts:
         return rest, products, float(self.dense[-1, -1])
 
     def diagonal(self) -> Floats:
-        return np.concatenate([self.dense.diagonal(), *(table[:, 0] for table in self.by_level)])
+        return np.concatenate([self.dense.diagonal(), *self.squares])
+
+    def bordered(self, factor: int) -> tuple[Self, Floats]:
+        """Take out one factor: what is left, and its levels' products with what is left."""
+        tables, squares = list(self.by_level), list(self.squares)
+        border, pairs = [tables.pop(factor)], []
+        del squares[factor]
+        for pair, table in zip(combinations(range(len(tables) + 1), 2), self.pairs, strict=True):
+            if factor in pair:
+                border.append(table if pair[0] == factor else table.T)
+            else:
+                pairs.append(table)
+        rest = type(self)(self.dense, tuple(tables), tuple(squares), tuple(pairs))
+        return rest, np.hstack(border)
 
     def to_matrix(self) -> Floats:
         """The symmetric matrix, with the dense columns first and then each column's levels."""
@@ -97,10 +127,14 @@ class CrossProducts:
         matrix[dense, dense] = self.dense
         for span, table in zip(spans, self.by_level, strict=True):
             matrix[span, dense], matrix[dense, span] = table, table.T
-            np.fill_diagonal(matrix[span, span], table[:, 0])
         for (rows, columns), table in zip(combinations(spans, 2), self.pairs, strict=True):
             matrix[rows, columns], matrix[columns, rows] = table, table.T
+        np.fill_diagonal(matrix, self.diagonal())
         return matrix
+
+    @property
+    def _of_levels(self) -> tuple[tuple[Floats, ...], ...]:
+        return self.by_level, self.squares, self.pairs
 
     def _edges(self) -> list[int]:
         return np.cumsum([len(self.dense), *map(len, self.by_level)]).tolist()

@@ -22,13 +22,18 @@ class Relabelling:
 
 def gather(table: np.ndarray, old_codes: Ints, axis: int = 0) -> np.ndarray:
     """Reorder one axis of a table of sums. Absent codes get zeros."""
-    padding = [(0, int(each == axis)) for each in range(table.ndim)]
-    return np.pad(table, padding).take(old_codes, axis=axis)
+    if not table.shape[axis]:
+        return np.zeros_like(
+            table, shape=np.insert(np.delete(table.shape, axis), axis, len(old_codes))
+        )
+    gathered = table.take(old_codes, axis=axis)
+    gathered.swapaxes(0, axis)[old_codes == ABSENT] = 0
+    return gathered
 
 
-def recode(codes: Ints, old_codes: Ints) -> Ints:
+def recode(codes: np.ndarray, old_codes: Ints) -> np.ndarray:
     """The new code of each row."""
     present = np.flatnonzero(old_codes != ABSENT)
-    new_codes = np.full(old_codes.max(initial=0) + 1, ABSENT)
+    new_codes = np.full(old_codes.max(initial=0) + 1, ABSENT, codes.dtype)
     new_codes[old_codes[present]] = present
     return new_codes[codes]

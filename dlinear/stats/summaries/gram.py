@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
-from dlinear.stats.blocks.relabelling import Relabelling
+from dlinear.stats.blocks.relabelling import Relabelling, recode
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,18 @@ class Gram:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         return replace(heavy, products=heavy.products.merge(light.about(heavy.shift).products))
 
-    def relabelled(self, change: Relabelling) -> Self:
-        return replace(self, products=self.products.relabelled(change))
+    def relabelled(self, change: Relabelling, classes: Ints) -> Self:
+        """`classes` are the old codes of those that have rows.
+
+        Renumbering two classes is linear, y -> a + b y. With more, the target's sums mean nothing.
+        """
+        products, shift = self.products.relabelled(change), self.shift
+        new = recode(classes, change.classes)
+        if len(classes) <= 2 and not np.array_equal(new, classes):
+            slope = (new[1] - new[0]) / (classes[1] - classes[0]) if len(classes) == 2 else 1.0
+            products = products.scaled(np.append(np.ones(len(shift)), slope))
+            shift = np.append(shift[:-1], new[0] + slope * (shift[-1] - classes[0]))
+        return type(self)(shift, products)
 
     def split(self) -> tuple[Floats, Floats, float]:
         """X'WX, X'Wy and y'Wy, each divided by the total weight."""
@@ -56,15 +66,17 @@ class Gram:
         return design.to_matrix(), products, square
 
 
-def with_target(block: Block, room: Floats, like: Gram | None) -> Block:
-    """The block with its target as one more numeric column, so that BLAS reads the rows once.
+def with_target(block: Block, like: Gram | None = None) -> Block:
+    """The block with one more numeric column: its class codes, or its target less any offset.
 
-    room: the block's dense columns and a spare one, which is overwritten.
     like: an earlier Gram. With its shift, the next one merges by a plain sum.
     """
-    shift = like.shift[-1] if like and like.weight else _middle(block.target)
-    np.subtract(block.target, shift, out=room[:, -1])
-    return replace(block, dense=room, shift=np.append(block.shift, shift))
+    target = block.target
+    if block.offset is not None and target.dtype.kind == "f":
+        target = target - block.offset
+    shift = like.shift[-1] if like and like.weight else _middle(target)
+    numbers = block.numbers.with_column(target)
+    return replace(block, numbers=numbers, shift=np.append(block.shift, shift))
 
 
 def _middle(values: np.ndarray) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals, exact_sum
 
 # Householder QR is bound by memory, so it runs on strips that stay in the cache.
 _STRIP_CELLS = 65_536
@@ -18,17 +19,19 @@ class QRFactor:
 
     M takes out of each numeric column what the intercept and the levels explain, so levels stay
     codes. Factoring the residual of a first solution b, and not y, refines that solution.
+
+    gradient: (2, columns), whose rows add up to X'Wr, for unshifted X, in twice the precision.
     """
 
     factor: Floats
     products: Floats
+    gradient: Floats
 
     @classmethod
     def of(cls, block: Block, shift: Floats, mixing: Floats, solution: Floats) -> Self:
-        """`block` is unshifted, and `solution` is in its units; `mixing` applies after `shift`."""
-        # Extended precision, where the platform has it, keeps what this subtraction cancels.
-        fitted = block.times(solution.astype(np.longdouble)[:, None])[:, 0]
-        residual = (block.target - fitted).astype(float)
+        """`solution` is in the data's own units; `mixing` applies after `shift`."""
+        residual, correction = exact_residuals(block, solution)
+        gradient = exact_gradient(block, residual, correction)
         block = block.shifted_to(shift)
         columns = np.column_stack([block.times(mixing), residual])
         products = block.transpose_times(block.weight[:, None] * columns)
@@ -38,12 +41,13 @@ class QRFactor:
         factor = np.zeros((width, width))
         for start in range(0, len(columns), step):
             factor = stack_triangles(factor, columns[start : start + step])
-        return cls(factor, products)
+        return cls(factor, products, gradient)
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             stack_triangles(self.factor, other.factor),
             self.products + other.products,
+            exact_sum(self.gradient, other.gradient),
         )
 
 

@@ -58,7 +58,7 @@ class Sample:
     def _deserved_chance(self, tally: Tally) -> Floats:
         if tally.n_rows <= self.allowance:
             return np.ones(len(self.rows))
-        classes, class_rows = self.rows.target, tally.class_rows
+        classes, class_rows = self.rows.classes, tally.class_rows
         per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
         chance = (per_class / np.maximum(class_rows, 1))[classes] * self.emphasis
         if tally.is_weighted:
@@ -72,10 +72,11 @@ class Sample:
 
     def relabelled(self, change: Relabelling) -> Self:
         codes = zip(self.rows.codes, change.levels, strict=True)
+        target = self.rows.target
         rows = replace(
             self.rows,
             codes=tuple(recode(*column) for column in codes),
             n_levels=tuple(map(len, change.levels)),
-            target=recode(self.rows.target, change.classes),
+            target=recode(target, change.classes) if target.dtype.kind == "i" else target,
         )
         return replace(self, rows=rows)

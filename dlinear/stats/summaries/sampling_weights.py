@@ -18,8 +18,8 @@ def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
     is_tailed = (np.abs(extremes - mean).max(axis=0) > _FAR_OUT * deviation) & (deviation > 0)
     if not len(tailed := np.flatnonzero(is_tailed)):
         return np.ones(len(block))
-    squares = (block.dense[:, 1 + tailed] - (mean - block.shift)[tailed]) ** 2
-    leverage = (squares / squares.mean(axis=0)).mean(axis=1)
+    squares = np.array([block.numbers.arrays[j] - mean[j] for j in tailed]) ** 2
+    leverage = (squares / squares.mean(axis=1, keepdims=True)).mean(axis=0)
     return np.maximum(leverage / 2, 1.0)
 
 
@@ -38,7 +38,7 @@ def by_surprise(block: Block, gram: Gram) -> Floats | float:
     fitted = np.linalg.solve(moments[:-1, :-1] + _RIDGE * np.eye(len(scale) - 1), moments[:-1, -1])
     unexplained = max(1 - float(fitted @ moments[:-1, -1]), _RIDGE)
     slopes = fitted / (scale[:-1] * scale[-1] * unexplained)
-    score = block.dense[:, 1:] @ slopes - (gram.mean[:-1] - block.shift) @ slopes
+    score = block.numbers.times_vector(gram.mean[:-1], np.append(0.0, slopes))
     midway = (0.5 - share) * (1 - unexplained) / (scale[-1] ** 2 * unexplained)
     # Not SciPy's expit, whose import would add to every worker's memory.
     chance = share / (share + (1 - share) * np.exp(midway - score))

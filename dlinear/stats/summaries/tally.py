@@ -7,6 +7,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.columns import floats, kernels
 from dlinear.stats.blocks.relabelling import Relabelling, gather
 
 
@@ -26,21 +27,24 @@ class Tally:
     piece_rows: Ints
 
     @classmethod
-    def of(cls, block: Block, classes: Ints, n_classes: int, piece: int) -> Self:
-        unit = bool((block.weight == 1).all())
-        cell_rows, cell_weight = [], []
-        for codes, size in zip(block.codes, block.n_levels, strict=True):
-            cells = codes if n_classes == 1 else codes * n_classes + classes
-            rows = np.bincount(cells, minlength=size * n_classes)
-            weight = rows if unit else np.bincount(cells, block.weight, size * n_classes)
-            cell_rows.append(rows.reshape(size, n_classes))
-            cell_weight.append(weight.reshape(size, n_classes).astype(float))
+    def of(cls, block: Block, n_classes: int, piece: int) -> Self:
+        classes, ones = block.classes, np.ones(len(block))
+        unit = np.array_equal(block.weight, ones)
+        narrow = classes.astype(np.int32)
+
+        def by_cell(weight: Floats) -> tuple[Floats, ...]:
+            tables = tuple(np.zeros((size, n_classes)) for size in block.n_levels)
+            for factor, table in zip(block.factors, tables, strict=True):
+                kernels().add_pair_sums(factor.codes, narrow, floats(weight), table)
+            return tables
+
+        counts = by_cell(ones)
         class_rows = np.bincount(classes, minlength=n_classes)
         class_weight = class_rows if unit else np.bincount(classes, block.weight, n_classes)
         return cls(
             class_weight.astype(float),
-            tuple(cell_rows),
-            tuple(cell_weight),
+            tuple(table.astype(np.int64) for table in counts),
+            counts if unit else by_cell(block.weight),
             np.array([piece]),
             class_rows[None],
         )

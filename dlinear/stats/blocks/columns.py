@@ -1,0 +1,166 @@
+"""The numeric columns of a block, left where they lie, and products with D = [1, columns - shift].
+
+Products with one vector, and narrow cross-products, are compiled kernels. The others copy strips
+of D for BLAS.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Codes, Floats, Ints
+
+# What the kernels read in place.
+TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4"])}
+
+# From this many columns on, BLAS gains more on a cross-product than its copy costs.
+_WIDE = 160
+# A strip for BLAS stays in the L2 cache.
+_STRIP_CELLS = 2**16
+_CACHE_LINE_CELLS = 8
+_UNSCALED = np.empty(0)
+
+_thread = threading.local()
+
+
+@cache
+def kernels() -> Any:
+    return import_module("dlinear.stats.blocks.kernels")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """arrays: each (n_rows,), contiguous, and of one of `TYPES`."""
+
+    arrays: tuple[np.ndarray, ...]
+    n_rows: int
+
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray], n_rows: int) -> Self:
+        """Only arrays that the kernels cannot read as they are get copied."""
+        return cls(tuple(map(_readable, arrays)), n_rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.arrays, self.n_rows)  # addresses must not travel
+
+    @cached_property
+    def _layout(self) -> Ints:
+        if any(each.shape != (self.n_rows,) or not each.flags.forc for each in self.arrays):
+            raise ValueError(f"Each column must be {self.n_rows} contiguous values.")
+        layout = [(each.ctypes.data, TYPES[each.dtype]) for each in self.arrays]
+        return np.array(layout, np.int64).reshape(-1, 2)
+
+    @property
+    def width(self) -> int:
+        """Of D."""
+        return 1 + len(self.arrays)
+
+    @cached_property
+    def extremes(self) -> Floats:
+        """(2, columns): the least and greatest values. Both are finite only if all values are."""
+        bits, zeros = np.empty((2, len(self.arrays)), np.int64), np.zeros(len(self.arrays))
+        kernels().fill_extremes(self._layout, zeros, self.n_rows, _buffer(1)[0], bits)
+        return bits.view(float)
+
+    def take(self, rows: Ints | slice) -> Self:
+        if isinstance(rows, slice):
+            return self.of([each[rows] for each in self.arrays], len(range(self.n_rows)[rows]))
+        return type(self)(tuple(each.take(rows) for each in self.arrays), len(rows))
+
+    def with_column(self, values: np.ndarray) -> Self:
+        extra = self.of([values], self.n_rows)
+        both = type(self)(self.arrays + extra.arrays, self.n_rows)
+        vars(both)["_layout"] = np.concatenate([self._layout, extra._layout])
+        return both
+
+    def dense(self, shift: Floats, scale: Floats = _UNSCALED) -> Floats:
+        """A column-major copy of D, with each row times its `scale`."""
+        transposed = np.empty((self.width, self.n_rows))
+        kernels().fill_dense(self._layout, shift, 0, scale, transposed)
+        return transposed.T
+
+    def times_vector(self, shift: Floats, vector: Floats) -> Floats:
+        product = np.zeros(self.n_rows)
+        kernels().add_times(self._layout, shift, floats(vector), _buffer(3).ravel(), product)
+        return product
+
+    def times(self, shift: Floats, matrix: Floats) -> Floats:
+        if matrix.shape[1] == 1:
+            return self.times_vector(shift, matrix[:, 0])[:, None]
+        product = np.empty((self.n_rows, matrix.shape[1]))
+        for rows, strip in self._strips(shift):
+            np.matmul(strip.T, matrix, out=product[rows])
+        return product
+
+    def transpose_times(self, shift: Floats, values: Floats) -> Floats:
+        product = np.zeros((self.width, values.shape[1]))
+        if values.shape[1] == 1:
+            buffer = _buffer(3).ravel()
+            kernels().add_transpose_times(self._layout, shift, values[:, 0], buffer, product[:, 0])
+            return product
+        for rows, strip in self._strips(shift):
+            product += strip @ values[rows]
+        return product
+
+    def gram(self, shift: Floats, weight: Floats) -> Floats:
+        """D' diag(weight) D."""
+        if self.width >= _WIDE:
+            if (weight < 0).any():
+                return self.dense(shift).T @ self.dense(shift, weight)
+            # With square roots on both sides, BLAS computes one triangle: half the work.
+            scaled = self.dense(shift, np.sqrt(weight))
+            return scaled.T @ scaled
+        tile = kernels().TILE
+        padded = self.width + -self.width % tile
+        sums = np.zeros((padded, padded))
+        kernels().add_gram(self._layout, shift, weight, _buffer(padded + tile), sums)
+        sums = sums[: self.width, : self.width]
+        return np.where(_lower_triangle(self.width), sums, sums.T)
+
+    def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
+        """Z' diag(weight) D, where Z is the indicators of `codes`."""
+        sums, buffer = np.zeros((n_levels, self.width)), _buffer(kernels().TILE)
+        kernels().add_level_products(self._layout, shift, codes, weight, buffer, sums)
+        return sums
+
+    def _strips(self, shift: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Some rows, and D' on them. Each strip overwrites the last."""
+        step = max(_STRIP_CELLS // self.width, 128)
+        cells = np.empty(self.width * min(step, self.n_rows))
+        for start in range(0, self.n_rows, step):
+            size = min(step, self.n_rows - start)
+            strip = cells[: self.width * size].reshape(self.width, size)
+            kernels().fill_dense(self._layout, shift, start, _UNSCALED, strip)
+            yield slice(start, start + size), strip
+
+
+def floats(values: np.ndarray) -> Floats:
+    """As the kernels take them."""
+    return np.ascontiguousarray(values, float)
+
+
+def _readable(values: np.ndarray) -> np.ndarray:
+    if values.dtype in TYPES:
+        return np.ascontiguousarray(values)
+    return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else float)
+
+
+@cache
+def _lower_triangle(width: int) -> np.ndarray:
+    return np.tri(width, dtype=bool)
+
+
+def _buffer(n_strips: int) -> Floats:
+    """This thread's scratch. Strips begin on cache lines, and one more line each keeps them from
+    competing for the same cache sets."""
+    if not hasattr(_thread, "buffer"):
+        shape = _WIDE + 2 * kernels().TILE, kernels().STRIP + _CACHE_LINE_CELLS
+        cells = np.empty(shape[0] * shape[1] + _CACHE_LINE_CELLS)
+        first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE_CELLS
+        _thread.buffer = cells[first : first + shape[0] * shape[1]].reshape(shape)
+    return _thread.buffer[:n_strips]

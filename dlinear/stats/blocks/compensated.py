@@ -1,0 +1,53 @@
+"""Residuals and gradients in twice float64's precision, for refining least squares.
+
+A value is held as two floats that add up to it (Ogita, Rump and Oishi, "Accurate sum and dot
+product", 2005). X is taken unshifted here, since shifting it would round it.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from dlinear.stats.arrays import Codes, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.columns import floats
+
+
+def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]:
+    """y - offset - Xb, rounded to float64, and what that rounding took off."""
+    high, low = block.target.astype(float), np.zeros(len(block))
+    if block.offset is not None:
+        high, low = exact_sum(np.array([high, low]), np.array([-block.offset, low]))
+    for values, codes, span in _groups(block):
+        _kernels().subtract_products(values, codes, floats(coefficients[span]), high, low)
+    rounded = high + low
+    return rounded, low - (rounded - high)
+
+
+def exact_gradient(block: Block, high: Floats, low: Floats) -> Floats:
+    """X'W(high + low), as (2, columns)."""
+    sums, weight = np.zeros((2, block.n_columns)), floats(block.weight)
+    for values, codes, span in _groups(block):
+        _kernels().add_products(values, codes, weight, high, low, sums[0, span], sums[1, span])
+    return sums
+
+
+def exact_sum(a: Floats, b: Floats) -> Floats:
+    """Of two values that are each (2, ...)."""
+    high, error = _kernels().two_sum.py_func(a[0], b[0])
+    return np.array([high, error + a[1] + b[1]])
+
+
+def _groups(block: Block) -> Iterator[tuple[Floats, Codes, slice]]:
+    """X by groups of columns, in each of which row i has values[i] in column codes[i]."""
+    ones, first = np.ones(len(block)), np.zeros(len(block), np.int32)
+    for column, values in enumerate([ones, *block.numbers.arrays]):
+        yield floats(values), first, slice(column, column + 1)
+    for factor in block.factors:
+        yield factor.scaled(ones), factor.codes, factor.span
+
+
+def _kernels() -> Any:
+    return import_module("dlinear.stats.blocks.compensated_kernels")

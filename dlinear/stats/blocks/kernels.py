@@ -1,0 +1,213 @@
+"""The compiled loops behind a block's products. Each adds to `out`, or fills it.
+
+Numeric columns are read where they lie, through a `layout`: a row of (address, type, as in
+`columns.TYPES`) for each. D is [1, columns - shift], and Z is one factor's indicators.
+
+Loops count from zero over whole arrays. With any other index numba allows for a negative one,
+and the loop is not vectorised.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import float32, float64, int32, int64, intp, uint32
+from numba.extending import intrinsic
+
+from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.compiling import kernel, read
+
+# Rows at a time: eight columns of a strip fit in the L1 cache, and 100 in the L2 cache.
+STRIP = 512
+# Columns at a time: the TILE x TILE sums of a cross-product stay in registers.
+TILE = 4
+
+_LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
+_OUT, _OUT_2D = float64[::1], float64[:, ::1]
+_ALL_BUT_SIGN = 2**63 - 1
+
+
+@intrinsic
+def _pointer(_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate
+
+
+@numba.njit(inline="always")
+def _subtract(address: int, dtype: Any, shift: float, out: Floats) -> None:
+    values = numba.carray(_pointer(address), len(out), dtype)
+    for row in range(len(out)):
+        out[row] = values[row] - shift
+
+
+@kernel(_LAYOUT, _VECTOR, intp, intp, _OUT)
+def _load(layout: Ints, shift: Floats, column: int, start: int, out: Floats) -> None:
+    """A column of D from row `start` on. Columns past the last are zero."""
+    if not 0 < column <= len(layout):
+        for row in range(len(out)):
+            out[row] = column == 0
+        return
+    address, kind, centre = layout[column - 1, 0], layout[column - 1, 1], shift[column - 1]
+    if kind == 0:
+        _subtract(address + 8 * start, float64, centre, out)
+    elif kind == 1:
+        _subtract(address + 4 * start, float32, centre, out)
+    elif kind == 2:
+        _subtract(address + 8 * start, int64, centre, out)
+    else:
+        _subtract(address + 4 * start, int32, centre, out)
+
+
+@kernel(_LAYOUT, _VECTOR, intp, _VECTOR, _OUT_2D)
+def fill_dense(layout: Ints, shift: Floats, start: int, scale: Floats, out: Floats) -> None:
+    """out = D' from row `start` on, with each row times its `scale` unless that is empty."""
+    for column in range(len(out)):
+        values = out[column]
+        _load(layout, shift, column, start, values)
+        for row in range(len(scale)):
+            values[row] *= scale[row]
+
+
+@kernel(_LAYOUT, _VECTOR, intp, _OUT, int64[:, ::1])
+def fill_extremes(layout: Ints, zeros: Floats, n_rows: int, buffer: Floats, out: Ints) -> None:
+    """out = the bits of each column's least and greatest value, (2, columns).
+
+    With a negative float's other bits flipped, floats sort as integers do. Those comparisons
+    vectorise, and put NaN beyond infinity, so a column is finite if its extremes are.
+    """
+    bits = buffer.view(np.int64)
+    for column in range(len(layout)):
+        low, high = _ALL_BUT_SIGN, -_ALL_BUT_SIGN
+        for start in range(0, n_rows, STRIP):
+            size = min(STRIP, n_rows - start)
+            _load(layout, zeros, column + 1, start, buffer[:size])
+            for row in range(size):
+                key = bits[row] ^ ((bits[row] >> 63) & _ALL_BUT_SIGN)
+                low, high = min(low, key), max(high, key)
+        out[0, column] = low ^ ((low >> 63) & _ALL_BUT_SIGN)
+        out[1, column] = high ^ ((high >> 63) & _ALL_BUT_SIGN)
+
+
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
+def add_times(layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats) -> None:
+    """out += D vector, column by column, so that a row is rounded alike wherever it lies."""
+    for start in range(0, len(out), 2 * STRIP):
+        sums = out[start : start + 2 * STRIP]
+        for column in range(len(vector)):
+            _load(layout, shift, column, start, buffer[: len(sums)])
+            coefficient = vector[column]
+            for row in range(len(sums)):
+                sums[row] += coefficient * buffer[row]
+
+
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT, reorder=True)
+def add_transpose_times(
+    layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats
+) -> None:
+    """out += D' vector."""
+    for start in range(0, len(vector), 2 * STRIP):
+        values = vector[start : start + 2 * STRIP]
+        for column in range(len(out)):
+            _load(layout, shift, column, start, buffer[: len(values)])
+            total = 0.0
+            for row in range(len(values)):
+                total += values[row] * buffer[row]
+            out[column] += total
+
+
+@numba.njit(inline="always")
+def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> None:
+    sums[at] += a
+    sums[at + 1] += b
+    sums[at + 2] += c
+    sums[at + 3] += d
+
+
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, reorder=True)
+def add_gram(layout: Ints, shift: Floats, weight: Floats, buffer: Floats, out: Floats) -> None:
+    """out += D' diag(weight) D, in the tiles on and below the diagonal.
+
+    out: square, padded to whole tiles. buffer: (len(out) + TILE, STRIP or more).
+    """
+    width = len(out)
+    a0, a1, a2, a3 = buffer[width], buffer[width + 1], buffer[width + 2], buffer[width + 3]
+    for start in range(0, len(weight), STRIP):
+        weights = weight[start : start + STRIP]
+        size = len(weights)
+        for i in range(0, width, TILE):
+            for k in range(TILE):
+                plain, weighted = buffer[i + k], buffer[width + k]
+                _load(layout, shift, i + k, start, plain[:size])
+                for row in range(size):
+                    weighted[row] = plain[row] * weights[row]
+            for j in range(0, i + 1, TILE):
+                b0, b1, b2, b3 = buffer[j], buffer[j + 1], buffer[j + 2], buffer[j + 3]
+                s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
+                s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+                for row in range(size):
+                    x0, x1, x2, x3 = a0[row], a1[row], a2[row], a3[row]
+                    y0, y1, y2, y3 = b0[row], b1[row], b2[row], b3[row]
+                    s00, s01, s02, s03 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2, s03 + x0 * y3
+                    s10, s11, s12, s13 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2, s13 + x1 * y3
+                    s20, s21, s22, s23 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2, s23 + x2 * y3
+                    s30, s31, s32, s33 = s30 + x3 * y0, s31 + x3 * y1, s32 + x3 * y2, s33 + x3 * y3
+                _add_four(out[i], j, s00, s01, s02, s03)
+                _add_four(out[i + 1], j, s10, s11, s12, s13)
+                _add_four(out[i + 2], j, s20, s21, s22, s23)
+                _add_four(out[i + 3], j, s30, s31, s32, s33)
+
+
+@kernel(_LAYOUT, _VECTOR, _CODES, _VECTOR, _OUT_2D, _OUT_2D)
+def add_level_products(
+    layout: Ints, shift: Floats, codes: Codes, weight: Floats, buffer: Floats, out: Floats
+) -> None:
+    """out += Z' diag(weight) D. buffer: (TILE, STRIP or more)."""
+    width = out.shape[1]
+    for start in range(0, len(codes), STRIP):
+        levels, weights = codes[start : start + STRIP], weight[start : start + STRIP]
+        for j in range(0, width, TILE):
+            count = min(TILE, width - j)
+            for k in range(count):
+                _load(layout, shift, j + k, start, buffer[k][: len(levels)])
+            for row in range(len(levels)):
+                level, w, at = uint32(levels[row]), weights[row], uint32(j)
+                out[level, at] += w * buffer[0, row]
+                if count > 1:
+                    out[level, at + uint32(1)] += w * buffer[1, row]
+                if count > 2:
+                    out[level, at + uint32(2)] += w * buffer[2, row]
+                if count > 3:
+                    out[level, at + uint32(3)] += w * buffer[3, row]
+
+
+@kernel(_CODES, read(float64, 2), _OUT_2D)
+def add_effects(codes: Codes, effects: Floats, out: Floats) -> None:
+    """out += Z effects: (levels, k) to (n, k)."""
+    if out.shape[1] == 1:
+        for row in range(len(codes)):
+            out[row, 0] += effects[uint32(codes[row]), 0]
+        return
+    for row in range(len(codes)):
+        for k in range(out.shape[1]):
+            out[row, k] += effects[uint32(codes[row]), k]
+
+
+@kernel(_CODES, read(float64, 2), _OUT_2D)
+def add_level_sums(codes: Codes, values: Floats, out: Floats) -> None:
+    """out += Z' values: (n, k) to (levels, k)."""
+    if out.shape[1] == 1:
+        for row in range(len(codes)):
+            out[uint32(codes[row]), 0] += values[row, 0]
+        return
+    for row in range(len(codes)):
+        for k in range(out.shape[1]):
+            out[uint32(codes[row]), k] += values[row, k]
+
+
+@kernel(_CODES, _CODES, _VECTOR, _OUT_2D)
+def add_pair_sums(first: Codes, second: Codes, weight: Floats, out: Floats) -> None:
+    """out += Z1' diag(weight) Z2."""
+    for row in range(len(first)):
+        out[uint32(first[row]), uint32(second[row])] += weight[row]

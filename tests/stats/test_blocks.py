@@ -1,0 +1,72 @@
+"""A block's compiled products, against the matrix that it stands for."""
+
+import pickle
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals
+from tests.summaries import design_matrix, random_block
+
+
+def with_slope(block):
+    slope = np.random.default_rng(1).standard_normal(len(block))
+    return replace(block, slopes=(None, slope, -slope)[: len(block.codes)], offset=slope**2)
+
+
+@pytest.mark.parametrize("n_rows", [0, 5, 1100])
+@pytest.mark.parametrize("n_numeric", [0, 1, 2, 3, 21, 170])
+@pytest.mark.parametrize("n_levels", [(), (1,), (4, 3, 2)])
+def test_products_are_those_of_the_design_matrix(n_rows, n_numeric, n_levels):
+    block, random = with_slope(random_block(n_rows, n_numeric, n_levels)), np.random.default_rng(2)
+    X = design_matrix(block)
+    for k in (1, 3):
+        B, V = random.standard_normal((X.shape[1], k)), random.standard_normal((n_rows, k))
+        assert_allclose(block.times(B), X @ B, atol=1e-10)
+        assert_allclose(block.times_repeatably(B), X @ B, atol=1e-10)
+        assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
+    for diagonal in (block.weight, block.weight - 0.5):
+        assert_allclose(block.cross_products(diagonal).to_matrix(), X.T * diagonal @ X, atol=1e-10)
+
+
+def test_rows_survive_being_taken_pickled_and_stacked():
+    block = with_slope(random_block(50, 6))
+    B = np.random.default_rng(0).standard_normal((block.n_columns, 2))
+    expected = block.times_repeatably(B)
+    parts = [block.take(slice(0, None, 2)), block.take(np.arange(1, 50, 2))]
+    for part in parts:
+        part.times(B)
+    again = Block.stacked(pickle.loads(pickle.dumps(parts)))
+    assert_array_equal(again.times_repeatably(B), expected[again.row_id])
+    assert_array_equal(again.offset, block.offset[again.row_id])
+
+
+@pytest.mark.parametrize("odd", [np.nan, -np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_extremes_show_any_value_that_is_not_finite(odd, dtype):
+    clean = np.linspace(-7, -2, 1030).astype(dtype)
+    spoilt = np.where(np.arange(1030) == 1029, odd, clean)
+    extremes = Columns.of([clean, -clean, spoilt], 1030).extremes
+    assert_array_equal(extremes[:, :2], [[-7, 2], [-2, 7]])
+    assert not np.isfinite(extremes[:, 2]).all()
+
+
+def test_values_of_the_wrong_length_never_reach_a_kernel():
+    block = random_block(10)
+    for product in (block.times, block.transpose_times, block.cross_products):
+        with pytest.raises(ValueError, match="values for"):
+            product(np.ones((50, 1)))
+
+
+def test_compensated_gradient_agrees_with_exact_fractions():
+    block = with_slope(random_block(30, 5, shift=np.zeros(5)))
+    exact = np.vectorize(Fraction)
+    X, b = exact(design_matrix(block)), np.random.default_rng(0).standard_normal(block.n_columns)
+    residual = exact(block.target) - exact(block.offset) - X @ exact(b)
+    gradient = exact(exact_gradient(block, *exact_residuals(block, b))).sum(axis=0)
+    assert np.abs(gradient - X.T @ (exact(block.weight) * residual)).max() < 1e-27

@@ -1,0 +1,68 @@
+"""Random blocks, and the property that every summary must have."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.columns import Columns
+
+TYPES = ["f8", "f4", "i8", "i4", "i1"]
+
+
+def random_block(n_rows=200, n_numeric=3, n_levels=(3, 2), n_classes=0, seed=0, **changes):
+    """Its numeric columns take each of `TYPES` in turn. With no classes, the target is a number."""
+    random = np.random.default_rng(seed)
+    numbers = [(2 * random.standard_normal(n_rows)).astype(TYPES[j % 5]) for j in range(n_numeric)]
+    block = Block(
+        Columns.of(numbers, n_rows),
+        random.standard_normal(n_numeric),
+        tuple(random.integers(0, size, n_rows, np.int32) for size in n_levels),
+        tuple(n_levels),
+        random.integers(0, n_classes, n_rows) if n_classes else random.standard_normal(n_rows),
+        random.random(n_rows),
+        np.arange(n_rows),
+    )
+    return replace(block, **changes)
+
+
+def design_matrix(block):
+    numbers = [x - shift for x, shift in zip(block.numbers.arrays, block.shift, strict=True)]
+    slopes = block.slopes or [None] * len(block.codes)
+    levels = [
+        np.eye(size)[codes] * (1 if slope is None else slope[:, None])
+        for codes, size, slope in zip(block.codes, block.n_levels, slopes, strict=True)
+    ]
+    return np.column_stack([np.ones(len(block)), *numbers, *levels])
+
+
+def assert_merges(summarise, block, view=lambda summary: summary):
+    """Parts of any length, merged in either grouping, give the summary of the whole.
+
+    `view` picks what to compare, for a summary that can hold the same facts in several ways.
+    """
+    edges = [0, 1, 1, len(block) // 3, len(block)]
+    parts = [summarise(block.take(slice(*ends))) for ends in pairwise(edges)]
+    in_turn = reduce(lambda a, b: a.merge(b), parts)
+    in_pairs = parts[0].merge(parts[1]).merge(parts[2].merge(parts[3]))
+    for merged in (in_turn, in_pairs):
+        _assert_close(view(merged), view(summarise(block)))
+
+
+def _assert_close(a, b):
+    if is_dataclass(a):
+        a, b = ({field.name: getattr(each, field.name) for field in fields(a)} for each in (a, b))
+    if isinstance(a, Mapping):
+        assert a.keys() == b.keys()
+        a, b = list(a.values()), [b[key] for key in a]
+    if isinstance(a, tuple | list):
+        for own, other in zip(a, b, strict=True):
+            _assert_close(own, other)
+    elif a is None or isinstance(a, str):
+        assert a == b
+    else:
+        assert_allclose(a, b, rtol=1e-10, atol=1e-10)
