@@ -137,7 +137,7 @@ def _toml_pairs(table):
 
 def terms(output):
     """Estimates and standard errors, with every digit."""
-    return json.loads((output / "model.json").read_text())["terms"]
+    return json.loads((output / "model.json").read_text())["estimates"]
 
 
 def contents(folder):

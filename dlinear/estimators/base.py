@@ -95,15 +95,15 @@ class Estimator(Common, BaseEstimator):
     @property
     def terms_(self) -> list[str]:
         """The names of the entries of `coef_`."""
-        return [term.name for term in self._fitted.terms[1:]]
+        return self._fitted.terms.names()[1:]
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        return np.array([feature.name for feature in self._fitted.features], dtype=object)
+        return np.array(self._fitted.terms.columns, dtype=object)
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted.features)
+        return len(self._fitted.terms.columns)
 
     @property
     def n_rows_(self) -> int:

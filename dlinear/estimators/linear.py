@@ -21,7 +21,7 @@ class _Linear(RegressorMixin, Estimator):
 
     @property
     def intercept_(self) -> float:
-        return self._fitted.terms[0].coefficients[0]
+        return self._fitted.estimates.values[0][0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R-squared."""

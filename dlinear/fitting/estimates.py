@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
-from dlinear.results.model import INTERCEPT, Classes, Feature, Fit, Flag, Model, Search, Term
+from dlinear.results.model import Classes, Coefficients, Fit, Flag, Model, Search
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
-from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.terms.terms import Terms
 
 _FLAGGED: dict[Flag, str] = {
     "constant": "These terms are constant, and have a coefficient of zero: {}.",
@@ -47,48 +49,29 @@ class Estimates:
     scale: tuple[float, float] = (0.0, 1.0)
 
 
-def describe(design: Design, penalised: bool) -> tuple[tuple[Feature, ...], list[str], list[int]]:
-    """The features; and the name and design column of each term, the intercept first."""
-    encoding = design.encoding
-    described: dict[str, tuple[Feature, list[int]]] = {}
-    for column, (name, mean) in enumerate(zip(encoding.numeric, design.means, strict=True), 1):
-        described[name] = Feature(name=name, mean=mean), [column]
-    start = 1 + len(encoding.numeric)
-    references = design.references(penalised)
-    for name, levels, reference in zip(
-        encoding.categorical, design.levels, references, strict=True
-    ):
-        own = [start + position for position in range(len(levels)) if position != reference]
-        described[name] = Feature(name=name, levels=levels, reference=reference), own
-        start += len(levels)
-    features = tuple(described[name][0] for name in design.features)
-    names = [INTERCEPT, *(name for feature in features for name in feature.term_names)]
-    return features, names, [0, *(c for name in design.features for c in described[name][1])]
+def describe(design: Design, penalised: bool) -> tuple[Terms, list[str], Ints]:
+    """The terms; and the name and design column of each, the intercept first."""
+    terms = design.terms_under(penalised)
+    return terms, terms.names(), terms.placement().columns
 
 
 def check_term_names(design: Design, options: Options) -> None:
     names = describe(design, penalised=True)[1]
-    name, count = Counter(names if options.fit_intercept else names[1:]).most_common(1)[0]
-    if count > 1:
+    names = names if options.fit_intercept else names[1:]
+    if len(set(names)) < len(names):
+        name = Counter(names).most_common(1)[0][0]
         raise DataError(f"Two terms would both be named {name!r}. Rename that column or level.")
 
 
 def assemble(
     design: Design, options: Options, estimates: Estimates, search: Search | None = None
 ) -> Model:
-    features, names, columns = describe(design, options.alpha > 0)
-    coefficients = estimates.coefficients[columns]
-    flags = np.full(coefficients.shape, None)
+    terms = design.terms_under(options.alpha > 0)
+    coefficients = _on_terms(estimates, terms.placement().columns)
     warnings = [estimates.failure] if estimates.failure else []
-    for flag, cells in estimates.flags.items():
-        flags[cells[columns]] = flag
-        if flagged := [names[term] for term in np.flatnonzero(cells[columns].any(axis=1))]:
-            warnings.append(_FLAGGED[flag].format(listing(flagged)))
-    std_errors = np.full(coefficients.shape, None)
-    if (known := estimates.uncertainty.std_errors) is not None:
-        valid = np.isfinite(known[columns]) & ~flags.astype(bool)
-        std_errors[valid] = known[columns][valid]
-    rows = zip(names, coefficients.tolist(), std_errors.tolist(), flags.tolist(), strict=True)
+    for flag, places in coefficients.flags.items():
+        names, flagged = terms.names(), sorted({term for _, term in places})
+        warnings.append(_FLAGGED[flag].format(listing(names[term] for term in flagged)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         target=design.target,
@@ -112,7 +95,24 @@ def assemble(
             notes=(*estimates.uncertainty.notes, *estimates.notes),
         ),
         parameters=options.model_dump(mode="json", exclude=searched),
-        features=features,
-        terms=tuple(Term(name=n, coefficients=c, std_errors=e, flags=f) for n, c, e, f in rows),
+        terms=terms,
+        estimates=coefficients,
         search=search,
+    )
+
+
+def _on_terms(estimates: Estimates, columns: Ints) -> Coefficients:
+    flags = {flag: cells[columns].T for flag, cells in estimates.flags.items()}
+    std_errors = None
+    if estimates.uncertainty.std_errors is not None:
+        known = estimates.uncertainty.std_errors[columns].T
+        is_valid = np.isfinite(known)
+        for cells in flags.values():
+            is_valid &= ~cells
+        std_errors = np.where(is_valid, known, np.array(None)).tolist()
+    places: dict[Flag, Any] = {flag: np.argwhere(cells).tolist() for flag, cells in flags.items()}
+    return Coefficients(
+        values=estimates.coefficients[columns].T.tolist(),
+        std_errors=std_errors,
+        flags={flag: each for flag, each in places.items() if each},
     )

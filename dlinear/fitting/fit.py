@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from dlinear.fitting.design import Design
+from dlinear.fitting.design import Design, survey
 from dlinear.fitting.estimates import assemble, check_term_names
 from dlinear.fitting.linear import fit_linear
 from dlinear.fitting.linear_search import search_linear
@@ -20,7 +20,7 @@ _FEW_TERMS = 256
 
 
 def fit(inputs: Inputs, options: Options) -> Model:
-    design = Design(inputs, options, classify=isinstance(options, LogisticOptions))
+    design = survey(inputs, options, classify=isinstance(options, LogisticOptions))
     check_term_names(design, options)
     with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
         if isinstance(options, LogisticOptions):

@@ -1,16 +1,15 @@
 """The fitted model, which is also the content of its file. docs/model-file.md describes it."""
 
+from dataclasses import replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from dlinear.scoring.scorer import Scorer
-from dlinear.sources.levels import Level, level_name
+from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
-from dlinear.terms.encoding import Encoding
-
-INTERCEPT = "Intercept"
+from dlinear.terms.terms import Terms
 
 Flag: TypeAlias = Literal["constant", "dependent", "separated"]
 
@@ -19,32 +18,16 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Feature(Record):
-    """levels: None for a numeric feature.
-    reference: the position among `levels` of the one without a term, if there is one.
-    mean: of a numeric feature in training. It stands in for a missing value under missing="fill".
+class Coefficients(Record):
+    """values, std_errors: for each linear predictor, an entry for each term. There is one predictor
+    in all, or one for each of three or more classes. The first term is the intercept, which is zero
+    in a model without one.
+    flags: the (predictor, term) positions of the values that are not ordinary estimates.
     """
 
-    name: str
-    levels: tuple[Level, ...] | None = None
-    reference: int | None = None
-    mean: float | None = None
-
-    @property
-    def term_names(self) -> list[str]:
-        if self.levels is None:
-            return [self.name]
-        names = [f"{self.name}[{level_name(level)}]" for level in self.levels]
-        return [name for position, name in enumerate(names) if position != self.reference]
-
-
-class Term(Record):
-    """One entry for each linear predictor: one in all, or one for each of three or more classes."""
-
-    name: str
-    coefficients: tuple[float, ...]
-    std_errors: tuple[float | None, ...]
-    flags: tuple[Flag | None, ...]
+    values: tuple[tuple[float, ...], ...]
+    std_errors: tuple[tuple[float | None, ...], ...] | None
+    flags: dict[Flag, tuple[tuple[int, int], ...]]
 
 
 class Classes(Record):
@@ -107,12 +90,13 @@ class Search(Record):
 
 
 class Model(Record):
-    """terms: the intercept, which is zero in a model without one, then each feature's in turn.
-    parameters: the estimator's, as they were at the time of the fit.
+    """parameters: the estimator's, as they were at the time of the fit.
+
+    A member that only some models have is optional, and null by default.
     """
 
     format: Literal["dlinear-model"] = "dlinear-model"
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     target: str
     weight: str | None
     fit_intercept: bool
@@ -121,19 +105,21 @@ class Model(Record):
     classes: Classes | None
     fit: Fit
     parameters: dict[str, JsonValue]
-    features: tuple[Feature, ...]
-    terms: tuple[Term, ...]
+    terms: Terms
+    estimates: Coefficients
     search: Search | None = None
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        names = [name for feature in self.features for name in feature.term_names]
-        if [term.name for term in self.terms] != [INTERCEPT, *names]:
-            raise ValueError("the terms do not match the features")
+        estimates, n_terms = self.estimates, len(self.terms.placement().columns)
         n_classes = len(self.classes.labels) if self.classes else 0
-        sizes = {len(x) for t in self.terms for x in (t.coefficients, t.std_errors, t.flags)}
-        if sizes != {n_classes if n_classes > 2 else 1}:
-            raise ValueError("the terms do not match the classes")
+        n_predictors = n_classes if n_classes > 2 else 1
+        for table in (estimates.values, estimates.std_errors or estimates.values):
+            if list(map(len, table)) != [n_terms] * n_predictors:
+                raise ValueError("the estimates do not match the features and the classes")
+        for places in estimates.flags.values():
+            if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
+                raise ValueError("a flag is not on an estimate")
         return self
 
     @property
@@ -143,10 +129,20 @@ class Model(Record):
     @property
     def coefficients(self) -> Floats:
         """(terms, predictors)."""
-        return np.array([term.coefficients for term in self.terms])
+        return np.array(self.estimates.values).T
 
     def scorer(self) -> Scorer:
-        encoding, coefficients, classes = self._encoding(), self._on_design(), self.classes
+        classes = self.classes
+        encoding = self.terms.encoding(
+            target=None,
+            weight=None,
+            classify=classes is not None,
+            missing=self.missing,
+            unseen=self.unseen,
+            classes=classes.labels if classes else None,
+        )
+        encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
+        coefficients = self.terms.on_design(self.coefficients, self.unseen, self.fit.alpha > 0)
         if classes is None:
             return Scorer(encoding, coefficients)
         labels = np.array(classes.labels)
@@ -154,38 +150,3 @@ class Model(Record):
             return Scorer(encoding, coefficients, labels, classes.positive, classes.threshold_value)
         leaning = -np.log(classes.cutoffs[str(classes.threshold)])
         return Scorer(encoding, coefficients, labels, leaning=leaning - leaning[0])
-
-    def _encoding(self) -> Encoding:
-        numeric = [feature for feature in self.features if feature.levels is None]
-        levels = {f.name: f.levels for f in self.features if f.levels is not None}
-        return Encoding(
-            numeric=tuple(feature.name for feature in numeric),
-            categorical=tuple(levels),
-            target=None,
-            weight=None,
-            classify=self.classes is not None,
-            missing=self.missing,
-            unseen=self.unseen,
-            levels=tuple(levels.values()),
-            classes=self.classes.labels if self.classes else None,
-            fill=np.array([feature.mean for feature in numeric], dtype=float),
-            shift=np.zeros(len(numeric)),
-        )
-
-    def _on_design(self) -> Floats:
-        """Coefficients in a block's order: the intercept, numeric columns, then every level."""
-        edges = np.cumsum([1, *(len(feature.term_names) for feature in self.features)])
-        intercept, *by_feature = np.split(self.coefficients, edges[:-1])
-        numeric, levels = [], []
-        for feature, rows in zip(self.features, by_feature, strict=True):
-            if feature.levels is None:
-                numeric.append(rows)
-                continue
-            if feature.reference is not None:
-                rows = np.insert(rows, feature.reference, 0.0, axis=0)
-            levels.append(rows)
-            if self.unseen == "reference":
-                # A penalty pulls every level towards zero, so zero is what no evidence gives.
-                reference = rows[[feature.reference or 0]]
-                levels.append(np.zeros_like(reference) if self.fit.alpha else reference)
-        return np.vstack([intercept, *numeric, *levels])

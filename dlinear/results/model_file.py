@@ -1,6 +1,7 @@
 """Reading and writing model files."""
 
 import json
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -31,18 +32,55 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
     name = redact(url)
     try:
         content = json.loads(filesystem.cat_file(path))
-    except (IsADirectoryError, ValueError):
+    except (IsADirectoryError, RecursionError, ValueError):
         content = None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
-    if content.get("version") != _VERSION:
+    if content.get("version") not in range(1, _VERSION + 1):
         raise DataError(
             f"{name} has format version {content.get('version')!r}, and this dlinear reads up to "
             f"version {_VERSION}. Upgrade dlinear."
         )
     try:
-        return Model.model_validate(content)
+        return Model.model_validate(
+            _from_version_1(content) if content["version"] == 1 else content
+        )
     except ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "model"
-        raise DataError(f"{name} is damaged ({place}: {first['msg']}). Save it again.") from None
+        cause = f"{'.'.join(map(str, first['loc'])) or 'model'}: {first['msg']}"
+    except (LookupError, TypeError, ValueError) as error:
+        cause = repr(error)
+    raise DataError(f"{name} is damaged ({cause:.200}). Save it again.")
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had only plain columns as features, and a record for each term."""
+    new: dict[str, Any] = old | {"version": 2}
+    columns, terms = new.pop("features"), old["terms"]
+    variables, features = [], []
+    for column in columns:
+        name, reference = column["name"], column["reference"]
+        variable = {"name": name, "expression": {"column": name}}
+        if column["levels"] is None:
+            variable |= {"kind": "numeric", "mean": column["mean"]}
+        else:
+            variable |= {"kind": "categorical", "levels": column["levels"]}
+            variable["baseline"] = reference or 0
+        variables.append(variable)
+        features.append(
+            {"variables": [name], "references": [] if reference is None else [reference]}
+        )
+    names = [column["name"] for column in columns]
+    new["terms"] = {"columns": names, "variables": variables, "features": features}
+
+    flags: dict[str, list[tuple[int, int]]] = {}
+    for position, term in enumerate(terms):
+        for predictor, flag in enumerate(term["flags"]):
+            if flag:
+                flags.setdefault(flag, []).append((predictor, position))
+    values, std_errors = (
+        list(zip(*(term[key] for term in terms), strict=True))
+        for key in ("coefficients", "std_errors")
+    )
+    new["estimates"] = {"values": values, "std_errors": std_errors, "flags": flags}
+    return new

@@ -9,12 +9,15 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
-from dlinear.sources.levels import level_name
+from dlinear.stats.arrays import Ints
+from dlinear.terms.terms import INTERCEPT
+from dlinear.terms.variables import Numeric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _UPPER_TAIL = 0.975
+# Past this many rows of estimates, the features with the most terms are cut short.
 _MOST_ROWS_SHOWN = 500
 _STATISTICS = {
     "r_squared": "R-squared",
@@ -54,6 +57,21 @@ class Summary:
         return {name: flag for name, flag in flags if flag}
 
     @property
+    def level_rows(self) -> pd.Series:
+        """The number of training rows in each level, references included."""
+        return pd.Series(self._level_rows, dtype="int64", name="rows")
+
+    @property
+    def ranges(self) -> pd.DataFrame:
+        """The `mean`, `min` and `max` of each numeric variable in training."""
+        ranges = {
+            variable.name: (variable.mean, variable.low, variable.high)
+            for variable in self.model.terms.variables
+            if isinstance(variable, Numeric) and variable.mean is not None
+        }
+        return pd.DataFrame.from_dict(ranges, "index", float, ["mean", "min", "max"])
+
+    @property
     def odds_ratios(self) -> pd.DataFrame:
         """A logistic model's estimates and intervals, as factors on the odds."""
         if self.model.classes is None:
@@ -66,7 +84,7 @@ class Summary:
         from dlinear.results.plots import plot_coefficients
 
         table = self.table.set_axis(self._names)
-        is_slope = self._table.index.get_level_values("term") != self.model.terms[0].name
+        is_slope = self._table.index.get_level_values("term") != INTERCEPT
         return plot_coefficients(table[is_slope] if self.model.fit_intercept else table)
 
     def to_dict(self) -> dict[str, Any]:
@@ -91,10 +109,15 @@ class Summary:
     def section(self) -> Section:
         model, fit = self.model, self.model.fit
         notes = list(fit.notes)
-        if (hidden := len(self._table) - _MOST_ROWS_SHOWN) > 0:
+        if (hidden := len(self._table) - len(self._shown)) > 0:
             notes.append(f"{hidden:,} more terms are in summary().table, and in --json.")
         statistics = [[_STATISTICS[key], number(value)] for key, value in fit.statistics.items()]
-        tables = [Table([], self._facts()), self._estimates(), Table([], statistics)]
+        tables = [
+            Table([], self._facts()),
+            self._estimates(),
+            Table([], statistics),
+            self._ranges(),
+        ]
         return Section(
             f"{model.kind.capitalize()} regression of {printable(model.target)}",
             fit.warnings,
@@ -112,11 +135,13 @@ class Summary:
     def _table(self) -> pd.DataFrame:
         model = self.model
         first = 0 if model.fit_intercept else 1
-        terms = model.terms[first:]
-        estimate = model.coefficients[first:].T
-        std_error = np.array([term.std_errors for term in terms], float).reshape(estimate.T.shape).T
-        flag = np.array([term.flags for term in terms], object).reshape(estimate.T.shape).T
-        index = pd.Index([term.name for term in terms], name="term")
+        estimate = model.coefficients.T
+        std_error = np.full(estimate.shape, model.estimates.std_errors or np.nan, float)
+        flag = np.full(estimate.shape, "", object)
+        for name, places in model.estimates.flags.items():
+            flag[tuple(np.array(places, int).reshape(-1, 2).T)] = name
+        estimate, std_error, flag = (each[:, first:] for each in (estimate, std_error, flag))
+        index = pd.Index(model.terms.names()[first:], name="term")
         if model.classes and len(estimate) > 1:
             labels = model.classes.labels
             if self._has_reference_class:
@@ -137,7 +162,7 @@ class Summary:
             p_value=2 * tail,
             ci_low=table["estimate"] - reach * table["std_error"],
             ci_high=table["estimate"] + reach * table["std_error"],
-            flag=[each or "" for each in flag.ravel()],
+            flag=flag.ravel(),
         )
 
     @property
@@ -149,8 +174,27 @@ class Summary:
     def _names(self) -> list[str]:
         return [key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in self._table.index]
 
+    @cached_property
+    def _shown(self) -> Ints:
+        """The rows of the table that are printed. Every feature has at least one."""
+        first = 0 if self.model.fit_intercept else 1
+        runs = [slice(0, 1), *self.model.terms.placement().features][first:]
+        sizes = np.array([run.stop - run.start for run in runs])
+        n_terms = int(sizes.sum())
+        n_classes = len(self._table) // n_terms
+        most = _MOST_ROWS_SHOWN
+        while most > 1 and n_classes * np.minimum(sizes, most).sum() > _MOST_ROWS_SHOWN:
+            most -= 1
+        terms = np.concatenate([np.arange(run.start, run.stop)[:most] for run in runs]) - first
+        return (n_terms * np.arange(n_classes)[:, None] + terms).ravel()
+
+    def _ranges(self) -> Table:
+        ranges = self.ranges.dropna()
+        rows = [[printable(name), *map(number, row)] for name, *row in ranges.itertuples()]
+        return Table(["in training", *ranges.columns], rows)
+
     def _estimates(self) -> Table:
-        table = self._table.head(_MOST_ROWS_SHOWN)
+        table = self._table.iloc[self._shown]
         columns = {"estimate": [number(value, undefined="") for value in table["estimate"]]}
         if self.model.fit.cov_type:
             statistic = "z" if self.model.classes else "t"
@@ -163,12 +207,33 @@ class Summary:
             ]:
                 columns[title] = [number(value, digits, "") for value in table[key]]
         if self.model.classes:
-            ratios = self.odds_ratios["estimate"].head(_MOST_ROWS_SHOWN)
+            ratios = self.odds_ratios["estimate"].iloc[self._shown]
             columns["odds ratio"] = [number(value, 5, "") for value in ratios]
+        counts = self._level_rows.get
+        if any(rows := [counts(name) for name in table.index.get_level_values("term")]):
+            columns["rows"] = [number(count, undefined="") for count in rows]
         if any(table["flag"]):
             columns["flag"] = list(table["flag"])
-        names = map(printable, self._names)
+        names = (printable(self._names[row]) for row in self._shown)
         return Table(["term", *columns], list(zip(names, *columns.values(), strict=False)))
+
+    @cached_property
+    def _level_rows(self) -> dict[str, int]:
+        terms = self.model.terms
+        rows: dict[str, int] = {}
+        for feature in terms.features:
+            if feature.rows:
+                rows |= dict(zip(terms.cell_names(feature), feature.rows, strict=True))
+        return rows
+
+    def _references(self) -> str:
+        terms, shown = self.model.terms, []
+        for feature in terms.features:
+            if len(feature.variables) == 1 and feature.references:
+                name = terms.cell_names(feature)[feature.references[0]]
+                rows = self._level_rows.get(name)
+                shown.append(f"{name} ({rows:,} row{'s' * (rows != 1)})" if rows else name)
+        return ", ".join(shown)
 
     def _facts(self) -> list[list[str]]:
         model, fit, parameters = self.model, self.model.fit, self.model.parameters
@@ -190,11 +255,6 @@ class Summary:
             facts["Reference class"] = classes.labels[0] if self._has_reference_class else None
             facts["Balance"] = parameters["balance"]
             facts["Prevalence"] = parameters["prevalence"]
-        references = [
-            f"{feature.name}[{level_name(feature.levels[feature.reference])}]"
-            for feature in model.features
-            if feature.levels and feature.reference is not None
-        ]
-        facts["Reference levels"] = ", ".join(references) or None
+        facts["Reference levels"] = self._references() or None
         facts["Standard errors"] = fit.cov_type
         return [[name, printable(value)] for name, value in facts.items() if value is not None]

@@ -1,0 +1,1 @@
+"""Row-by-row expressions, as formulas and `where` use them."""

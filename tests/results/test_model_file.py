@@ -1,0 +1,68 @@
+"""Stored models keep opening, and damage is named."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import dlinear as dl
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def stored(name):
+    return json.loads((FIXTURES / name).read_text())
+
+
+def loaded(content, tmp_path):
+    (tmp_path / "edited.json").write_text(json.dumps(content))
+    return dl.load(tmp_path / "edited.json")
+
+
+@pytest.mark.parametrize("name", ["linear", "logistic", "multinomial-search"])
+def test_version_1_is_migrated_whole_and_saved_as_version_2(name, tmp_path):
+    old = stored(f"model-v1/{name}.json")
+    old["terms"][-1]["flags"][-1] = "constant"
+    loaded(old, tmp_path).save(tmp_path / "new.json")
+    new = json.loads((tmp_path / "new.json").read_text())
+    assert new["version"] == 2
+    for key in old.keys() - {"version", "features", "terms"}:
+        kept = new[key]
+        assert (kept | old[key] if isinstance(kept, dict) else old[key]) == kept
+    model = dl.load(tmp_path / "new.json")
+    assert ["Intercept", *model.terms_] == [term["name"] for term in old["terms"]]
+    for new_key, old_key in {"values": "coefficients", "std_errors": "std_errors"}.items():
+        by_term = np.array(new["estimates"][new_key]).T.tolist()
+        assert by_term == [term[old_key] for term in old["terms"]]
+    assert list(model.summary().flagged.values()) == ["constant"]
+    assert model.terms_[-1] in str(model.summary())
+
+
+def test_a_stored_model_of_version_2_opens():
+    model = dl.load(FIXTURES / "model-v2" / "linear.json")
+    rows = pd.DataFrame({"g": ["p", "q", "r", "s"], "x": [0, 1, np.nan, 0]})
+    assert_allclose(model.set_params(unseen="reference").predict(rows), [1, 7, 10, 1])
+    assert model.summary().level_rows.to_dict() == {"g[p]": 2, "g[q]": 2, "g[r]": 2}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda model: model["estimates"]["values"][0].pop(),
+        lambda model: model["estimates"]["flags"].update(constant=[[0, 99]]),
+        lambda model: model["terms"]["variables"].pop(),
+        lambda model: model["terms"]["variables"][0].update(baseline=3),
+        lambda model: model["terms"]["variables"][1].update(mean=float("nan")),
+        lambda model: model["terms"]["features"][0].update(references=[3]),
+        lambda model: model["terms"]["features"][0].update(surprise=1),
+        lambda model: model.update(version=1),
+    ],
+)
+def test_damage_is_named(damage, tmp_path):
+    content = stored("model-v2/linear.json")
+    damage(content)
+    with pytest.raises(dl.DataError, match="is damaged"):
+        loaded(content, tmp_path)
