@@ -84,10 +84,9 @@ def fit(
     )
     estimator = make_estimator(kind, parameters)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
-    support.refuse_existing(overwrite, out, report)
     with support.connected(scheduler):
         table = support.open_data(data, separator, decimal, encoding, skip, nulls)
-        support.refuse_replacing([out, report], table, data)
+        support.check_outputs(overwrite, table, out, report)
         estimator.set_params(
             features=support.names(features, table.schema.types),
             categorical=support.names(categorical, table.schema.types) or (),

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.fitting import NOT_CONVERGED
+from dlinear.cli.messages import tell
 from dlinear.errors import DataError, OptionError
 
 if TYPE_CHECKING:
@@ -32,12 +33,12 @@ def run(
 
     job = read_job(job_file)
     with support.connected(scheduler):
-        attempt = run_job(job, overwrite=overwrite, echo=support.tell)
+        attempt = run_job(job, overwrite=overwrite, echo=tell)
     if attempt.converged is not None:
         typer.echo(f"{model_as_text(job.folder)}\n\n{metrics_as_text(job.folder)}")
-        support.tell(f"The results are in {job.folder}.")
+        tell(f"The results are in {job.folder}.")
     if attempt.state != "done":
-        support.tell(f"Error: {attempt.error or 'The job was cancelled.'}")
+        tell(f"Error: {attempt.error or 'The job was cancelled.'}")
     raise typer.Exit(_exit_code(attempt))
 
 
@@ -50,9 +51,9 @@ def submit(job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: Clust
     with _connect(scheduler):
         attempt = submit_job(job, overwrite=overwrite)
     if attempt.state == "done":
-        support.tell("The job is done already. --overwrite runs it again.")
+        tell("The job is done already. --overwrite runs it again.")
     else:
-        support.tell("Submitted. Follow it with `dlinear status` or `dlinear logs` on:")
+        tell("Submitted. Follow it with `dlinear status` or `dlinear logs` on:")
     typer.echo(job.folder)
 
 
@@ -94,11 +95,11 @@ def cancel(output: Output) -> None:
 
     attempt = watching.cancel(_folder(output))
     if attempt.is_active:
-        support.tell("The job is told to stop, and will once its current step is over.")
+        tell("The job is told to stop, and will once its current step is over.")
     elif attempt.state == "cancelled":
-        support.tell("The job is cancelled.")
+        tell("The job is cancelled.")
     else:
-        support.tell(f"The job has ended already: {attempt.state}.")
+        tell(f"The job has ended already: {attempt.state}.")
 
 
 def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
@@ -110,7 +111,7 @@ def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
     if as_json:
         support.print_json(found)
     elif not found:
-        support.tell("No job has been submitted to this scheduler.")
+        tell("No job has been submitted to this scheduler.")
     else:
         _print(f"{'STATE':<9}  PASSES  OUTPUT")
         for job in found:

@@ -1,19 +1,20 @@
 """The `dlinear` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import logging
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from dlinear import __version__
-from dlinear.cli import fitting, jobs, models, tables
-from dlinear.cli.support import tell
+from dlinear.cli import fitting, jobs, messages, models, tables
+from dlinear.cli.messages import tell
 from dlinear.errors import ClusterError, DataError, OptionError
-
-# Their errors, such as for missing credentials or a wrong endpoint, are no OSError.
-_STORAGE_CLIENTS = ("aiobotocore", "aiohttp", "botocore")
 
 app = typer.Typer(
     add_completion=False,
@@ -46,35 +47,48 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _dlinear(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Exact linear and logistic regression on Parquet larger than memory."""
+    messages.set_command(context)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     tell(f"Warning: {message}")
 
 
-def _is_for_the_user(error: Exception) -> bool:
-    if isinstance(error, DataError | OptionError | ClusterError | OSError):
-        return True
-    return type(error).__module__.partition(".")[0] in _STORAGE_CLIENTS
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """By default these signals end a process at once, and would leave its drafts behind."""
+    names = ("SIGHUP", "SIGTERM") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def main() -> None:
     # Dask logs a traceback for each broken connection, and dlinear has a message for that.
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _cleaning_up_on_signals():
             warnings.showwarning = _show_warning
             app(prog_name="dlinear")
     except Exception as error:
-        if not _is_for_the_user(error):
-            raise
-        from dlinear.runtime.storage import redact
+        from dlinear.runtime.storage import is_storage_error, redact
 
+        if not (
+            isinstance(error, DataError | OptionError | ClusterError) or is_storage_error(error)
+        ):
+            raise
         tell(f"Error: {redact(str(error))}")
         sys.exit(1)
     finally:

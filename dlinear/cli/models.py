@@ -7,6 +7,7 @@ from typer import Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
+from dlinear.cli.messages import tell
 from dlinear.errors import OptionError
 
 
@@ -36,12 +37,11 @@ def predict(
 ) -> None:
     """Write a prediction for each row."""
     estimator = _load(model, missing, unseen, threshold)
-    support.refuse_existing(overwrite, out)
     with support.connected(scheduler):
         table = support.open_data(data, separator, decimal, encoding, skip, nulls)
         kept = support.names(keep, table.schema.types) or ()
         n_rows = estimator.predict_to_parquet(table, out, kept, overwrite=overwrite)
-    support.tell(f"Wrote {n_rows:,} rows.")
+    tell(f"Wrote {n_rows:,} rows.")
 
 
 def evaluate(
@@ -64,10 +64,9 @@ def evaluate(
 ) -> None:
     """Measure a model on some data."""
     estimator = _load(model, missing, unseen, threshold)
-    support.refuse_existing(overwrite, report)
     with support.connected(scheduler):
         table = support.open_data(data, separator, decimal, encoding, skip, nulls)
-        support.refuse_replacing([report], table, data, model)
+        support.check_outputs(overwrite, table, report=report)
         evaluation = estimator.evaluate(table, target or estimator.model_.target, sample_weight)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
@@ -81,7 +80,7 @@ def _load(path: str, missing: str | None, unseen: str | None, threshold: str | N
     if threshold is not None and estimator.model_.classes is None:
         raise OptionError("threshold applies to logistic regression only. Leave it out.")
     if not estimator.converged_:
-        support.tell(f"Warning: {estimator.model_.fit.warnings[0]}")
+        tell(f"Warning: {estimator.model_.fit.warnings[0]}")
     return estimator.set_params(
         **support.given(missing=missing, unseen=unseen, threshold=threshold)
     )

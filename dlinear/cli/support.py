@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -63,27 +63,19 @@ def open_data(path: str, *csv_flags: Any) -> "ParquetTable":
     return open_files(csv_source(path, *csv_flags))
 
 
-def refuse_existing(overwrite: bool, *outputs: str | None) -> None:
-    """Before the work, so that none of it is wasted."""
-    from dlinear.runtime import storage
+def check_outputs(
+    overwrite: bool, table: "ParquetTable", model: str | None = None, report: str | None = None
+) -> None:
+    """Before the work, so that none of it is wasted. Writing checks them again."""
+    from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
 
-    for output in filter(None, outputs):
-        if not overwrite:
-            storage.refuse_existing(output)
-
-
-def refuse_replacing(outputs: Iterable[str | None], table: "ParquetTable", *inputs: str) -> None:
-    """Not even --overwrite lets a command write over what it reads, or two outputs share a file."""
-    from dlinear.runtime.storage import locate
-
-    def place(url: str) -> str:
-        return os.path.realpath(locate(url)[1])
-
-    taken = {*map(place, inputs), *(os.path.realpath(each.file.path) for each in table.footers)}
-    for output in filter(None, outputs):
-        if place(output) in taken:
-            raise OptionError(f"{output} is an input or another output. Choose another name.")
-        taken.add(place(output))
+    files = {MODEL_FILE: model, REPORT_FILE: report}
+    inputs = table.footprint
+    outputs = [FileOutput(kind, url, overwrite, None, inputs) for kind, url in files.items() if url]
+    for output in outputs:
+        output.check()
+    if len({output.path for output in outputs}) < len(outputs):
+        raise OptionError(f"{outputs[-1].name} is another output too. Choose another name.")
 
 
 def scheduler_address(flag: str | None) -> str | None:
@@ -106,10 +98,3 @@ def connected(address: str | None) -> Iterator[None]:
 
 def print_json(content: Any) -> None:
     typer.echo(json.dumps(content, indent=1, allow_nan=False))
-
-
-def tell(message: str) -> None:
-    """To stderr, with control characters spelt out, since a message may quote the data."""
-    from dlinear.results.rendering import printable
-
-    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)

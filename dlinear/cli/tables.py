@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
+from dlinear.cli.messages import tell
 from dlinear.errors import OptionError
 
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
@@ -27,7 +28,7 @@ def convert(
     if file.endswith(".parquet"):
         raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
     source = support.csv_source(file, separator, decimal, encoding, skip, nulls)
-    support.tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
+    tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
 
 
 def generate(
@@ -51,4 +52,4 @@ def generate(
             seed=random_state,
             overwrite=overwrite,
         )
-    support.tell(f"Wrote {rows:,} rows.")
+    tell(f"Wrote {rows:,} rows.")

@@ -17,6 +17,9 @@ from dlinear.results.evaluation import Evaluation, evaluate
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
 from dlinear.results.summary import Summary
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.file import MODEL_FILE, FileOutput
+from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.scorer import Output
 from dlinear.sources.inputs import open_inputs, open_source
@@ -34,11 +37,13 @@ class Estimator(Common, BaseEstimator):
 
     options_type: ClassVar[type[Options]]
     model_: Model
+    _trained_on = Footprint()  # no output may touch it
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
         options = self.checked_options()
-        self.model_ = fit(open_inputs(X, y, sample_weight, options.features), options)
+        inputs = open_inputs(X, y, sample_weight, options.features)
+        self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):
             is_failure = position == 0 and not outcome.converged
@@ -79,18 +84,23 @@ class Estimator(Common, BaseEstimator):
         from dlinear.scoring.scored_files import write_predictions
 
         source, scorer = self._open(X), self._model().scorer()
-        return write_predictions(source, scorer, _names(keep), path, overwrite, storage_options)
+        output = FolderOutput(path, overwrite, storage_options, source.footprint | self._trained_on)
+        return write_predictions(source, scorer, _names(keep), output)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Evaluation[Any]:
         """Metrics, curves and plots, from one pass."""
         features = list(self.feature_names_in_)
-        return evaluate(self._model(), open_inputs(self._open(X), y, sample_weight, features))
+        inputs = open_inputs(self._open(X), y, sample_weight, features)
+        evaluation = evaluate(self._model(), inputs)
+        evaluation.footprint = inputs.source.footprint | self._trained_on
+        return evaluation
 
     def save(
         self, path: Path, *, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> None:
         """Write the model as JSON, for `dlinear.load`."""
-        write_model(self._model(), path, overwrite, storage_options)
+        output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
+        write_model(self._model(), output)
 
     @property
     def terms_(self) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from dlinear.jobs import results
 from dlinear.jobs.folder import CHECKPOINTS
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.summary_file import decode, encode, token
@@ -57,6 +58,11 @@ class Checkpoints(Journal):
 
     def keep_going(self) -> None:
         self._lease.keep_going()
+
+    def before_replacing(self) -> None:
+        """The new scores are whole."""
+        self._lease.confirm()
+        results.withdraw(self._folder)
 
     def note(self, message: str) -> None:
         self._lease.note(message)

@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 from dlinear.jobs.attempt import Attempt, State
-from dlinear.jobs.folder import METRICS, MODEL, REPORT, SCORES, STATE, JobFolder
+from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, JobFolder
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.tables import Tables
 from dlinear.runtime import cluster
@@ -25,23 +25,27 @@ class Claim:
 
     def __init__(self, job: Job, overwrite: bool) -> None:
         self._folder = folder = job.folder
-        self.tables = Tables(job)
+        self.tables, self._has_scores = Tables(job), job.score is not None
         self._last = last = _once_idle(folder)
         self._same = last if last and last.identity == self.tables.identity else None
-        results = {MODEL, METRICS, REPORT, SCORES}.intersection(folder.names_in(""))
+        results = {*RESULT_FILES, SCORES}.intersection(folder.names_in(""))
         if results and not self._same and not overwrite:
             origin = "from other data or options" if last else "that no job wrote"
             raise FileExistsError(
                 f"{folder} already holds results {origin}. Choose another `output`, or replace "
-                "them with --overwrite."
+                "them with overwrite=True."
             )
-        whole = results >= {MODEL, METRICS, REPORT, *([SCORES] if job.score else [])}
+        whole = results >= {*RESULT_FILES, *([SCORES] if job.score else [])}
         is_done = whole and self._same and self._same.state == "done"
         self.finished = self._same if is_done and not overwrite else None
 
     def begin(self, state: State) -> Attempt:
         self.tables.check(opened_by_worker=state == "queued")
-        cluster.require_writable(*self._state_folder())
+        for name in RESULT_FILES:
+            self._folder.result(name).check()
+        if self._has_scores:
+            self._folder.subfolder(SCORES).check()
+        cluster.require_writable(*self._state_folder(), str(self._folder))
         client = cluster.current_client()
         resumed = self._same if self._same and self._same.converged is None else None
         attempt = Attempt(
@@ -85,6 +89,6 @@ def _once_idle(folder: JobFolder) -> Attempt | None:
 
 def _taken(folder: JobFolder) -> FileExistsError:
     return FileExistsError(
-        f"A job is already running in {folder}. Wait for it with `dlinear status --wait`, or stop "
+        f"A job is already running in {folder}. Follow it with `dlinear status`, or stop "
         "it with `dlinear cancel`."
     )

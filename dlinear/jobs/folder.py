@@ -7,16 +7,28 @@ that was given up for lost cannot overwrite the state of the one that took its p
 import posixpath
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.jobs.attempt import Attempt
 from dlinear.runtime import storage
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.file import (
+    METRICS_FILE,
+    MODEL_FILE,
+    REPORT_FILE,
+    FileOutput,
+    create_file,
+    replace_file,
+)
+from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 
 MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"
+RESULT_FILES = {REPORT: REPORT_FILE, METRICS: METRICS_FILE, MODEL: MODEL_FILE}
 # The underscore hides it from readers of Parquet.
 STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"
@@ -46,36 +58,32 @@ class JobFolder:
         return filesystem, path
 
     def exists(self, name: str) -> bool:
-        filesystem, path = self.locate(name)
-        with reaching(self.url_of(name), "read", self.options):
-            return filesystem.exists(path)
+        with self._reaching(name, "read") as place:
+            return storage.details_of(*place) is not None
 
     def names_in(self, name: str) -> list[str]:
-        filesystem, path = self.locate(name)
-        with reaching(self.url, "read", self.options):
-            with suppress(FileNotFoundError, NotADirectoryError):
-                return sorted(map(posixpath.basename, filesystem.ls(path, detail=False)))
-            return []
+        with self._reaching(name, "read") as place:
+            return sorted(storage.entries_in(*place))
 
     def read(self, name: str) -> bytes | None:
-        filesystem, path = self.locate(name)
-        with reaching(self.url_of(name), "read", self.options):
-            with suppress(FileNotFoundError):
-                return filesystem.cat_file(path)
-            return None
+        with self._reaching(name, "read") as (filesystem, path), suppress(FileNotFoundError):
+            return storage.retried(filesystem.cat_file, path)
+        return None
 
     def write(self, name: str, content: bytes) -> None:
-        storage.write_atomically(self.url_of(name), content, self.options)
-
-    def move(self, name: str, new_name: str) -> None:
-        filesystem, path = self.locate(name)
-        with reaching(self.url_of(new_name), "write", self.options):
-            filesystem.mv(path, self.locate(new_name)[1])
+        """For the job's own state. Its results go through `result` and `subfolder`."""
+        with self._reaching(name, "write to") as place:
+            replace_file(*place, content)
 
     def remove(self, name: str) -> None:
-        filesystem, path = self.locate(name)
-        with reaching(self.url_of(name), "remove", self.options), suppress(FileNotFoundError):
-            filesystem.rm(path, recursive=True)
+        with self._reaching(name, "remove") as place:
+            storage.remove_tree(*place)
+
+    def result(self, name: str, inputs: Footprint | None = None) -> FileOutput:
+        return FileOutput(RESULT_FILES[name], self.url_of(name), True, self.options, inputs)
+
+    def subfolder(self, name: str, inputs: Footprint | None = None) -> FolderOutput:
+        return FolderOutput(self.url_of(name), True, self.options, inputs)
 
     def numbers(self) -> list[int]:
         matches = (re.fullmatch(r"(\d+)\.json", name) for name in self.names_in(ATTEMPTS))
@@ -113,8 +121,8 @@ class JobFolder:
 
     def begin(self, attempt: Attempt) -> bool:
         """False if another attempt has taken the number."""
-        url = self.url_of(_record(attempt.number))
-        return storage.write_if_absent(url, attempt.to_json(), self.options)
+        with self._reaching(_record(attempt.number), "write to") as place:
+            return create_file(*place, attempt.to_json())
 
     def update(self, attempt: Attempt) -> None:
         self.write(_record(attempt.number), attempt.to_json())
@@ -124,6 +132,11 @@ class JobFolder:
 
     def is_cancelled(self, attempt: Attempt) -> bool:
         return self.exists(_cancellation(attempt))
+
+    @contextmanager
+    def _reaching(self, name: str, action: str) -> Iterator[tuple[Any, str]]:
+        with reaching(self.url_of(name), action, self.options):
+            yield self.locate(name)
 
 
 def _record(number: int) -> str:

@@ -2,14 +2,13 @@
 
 import json
 import threading
-from contextlib import suppress
 
-from dlinear.jobs.folder import METRICS, MODEL, REPORT, SCORES, STATE, JobFolder
+from dlinear.jobs.folder import METRICS, MODEL, REPORT, RESULT_FILES, SCORES, STATE, JobFolder
+from dlinear.jobs.lease import Superseded
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.results.model_file import read_model
 from dlinear.results.rendering import Section, Table, number
 from dlinear.results.summary import Summary
-from dlinear.runtime.storage import is_local
 
 _DRAFTS = f"{STATE}/drafts"
 # Matplotlib is not thread-safe, and one worker can drive several jobs.
@@ -26,21 +25,26 @@ def draft(folder: JobFolder, pipeline: Pipeline) -> None:
         evaluation.save_report(report, overwrite=True, storage_options=options)
 
 
-def publish(folder: JobFolder) -> None:
-    for name in (REPORT, METRICS, MODEL):
-        folder.move(f"{_DRAFTS}/{name}", name)
+def withdraw(folder: JobFolder) -> None:
+    """Empty the earlier files, so that a kill can never leave them beside newer results.
+
+    Removing them would lose their permissions and links.
+    """
+    for name in reversed(RESULT_FILES):
+        if folder.read(name):
+            folder.result(name).write(b"")
+
+
+def publish(folder: JobFolder, has_scores: bool) -> None:
+    """The model comes last: once it opens, all the results are its own."""
+    withdraw(folder)
+    if not has_scores:
+        folder.subfolder(SCORES).remove_own_files()
+    for name in RESULT_FILES:
+        if (content := folder.read(f"{_DRAFTS}/{name}")) is None:
+            raise Superseded
+        folder.result(name).write(content)
     folder.remove(_DRAFTS)
-
-
-def remove_scores(folder: JobFolder) -> None:
-    """An earlier model's would pass for the new model's."""
-    for name in folder.names_in(SCORES):
-        if name.startswith("part-") and name.endswith(".parquet"):
-            folder.remove(f"{SCORES}/{name}")
-    filesystem, path = folder.locate(SCORES)
-    if is_local(filesystem):
-        with suppress(OSError):
-            filesystem.rmdir(path)
 
 
 def model_as_text(folder: JobFolder) -> str:

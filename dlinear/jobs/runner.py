@@ -24,13 +24,13 @@ def run_job(
     claim = Claim(job, overwrite)
     if claim.finished:
         if echo:
-            echo("The job is done already. --overwrite runs it again.")
+            echo("The job is done already. overwrite=True runs it again.")
         return claim.finished
     lease = Lease(job.folder, claim.begin("running"), job.secrets, echo)
     try:
         with lease.held():
             return execute(job, claim.tables, lease)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         lease.end("cancelled")
         raise
     except Exception as error:
@@ -60,9 +60,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
                 storage_options=folder.options,
             )
             lease.note(f"Scored {n_rows:,} rows.")
-        else:
-            results.remove_scores(folder)
-    results.publish(folder)
+    results.publish(folder, has_scores=bool(job.score and estimator.converged_))
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
     for name in (CHECKPOINTS, STAGED):
         folder.remove(name)

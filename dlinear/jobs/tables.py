@@ -1,16 +1,15 @@
 """The tables that a job reads, and what tells one job from another."""
 
-import posixpath
 from typing import Any
 
-from dlinear.errors import OptionError
-from dlinear.jobs.folder import SCORES, STAGED
+from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.job_file import Input, Job
 from dlinear.jobs.summary_file import token
 from dlinear.runtime import cluster
-from dlinear.runtime.storage import UNFINISHED, locate, reaching, redact
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.storage import UNFINISHED, reaching, redact
 from dlinear.sources.csv import conversion
-from dlinear.sources.parquet.files import is_listed_under, list_files
+from dlinear.sources.parquet.files import list_files
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.schema import choose_features
 from dlinear.sources.writing import convert_csv
@@ -24,9 +23,14 @@ class Tables:
         self._listings = {}
         self._opened: dict[str, ParquetTable] = {}
         for source in job.inputs:
-            self._refuse_overlap(source)
+            self._check_outputs(Footprint.of_urls(*source.path))
             with reaching(source.path[0], "read", source.storage_options):
-                self._listings[source.path] = list_files(source.path, source.storage_options)
+                listing = list_files(source.path, source.storage_options)
+            # Only the listing shows where links inside the input lead.
+            self._check_outputs(
+                Footprint.of_listing(listing.asked, (f.path for f in listing.files))
+            )
+            self._listings[source.path] = listing
         sections = [job.data, job.split, job.estimator().checked_options(), job.score]
         files = [self._stamps(source) for source in job.inputs]
         self.identity = token([job.model["kind"], *map(_settings, sections), files])
@@ -68,6 +72,7 @@ class Tables:
         name = f"{STAGED}/{token([self._stamps(source), _settings(source.csv)])}"
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
+            folder.remove(name)
             convert_csv(source.csv_source(), folder.url_of(name), True, folder.options)
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
         table = ParquetTable(copy, shown_as=redact(source.path[0]))
@@ -77,22 +82,12 @@ class Tables:
     def _stamps(self, source: Input) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self._listings[source.path].files]
 
-    def _refuse_overlap(self, source: Input) -> None:
-        store, output = self._job.folder.locate()
-        for url in source.path:
-            filesystem, path = locate(url, source.storage_options)
-            if filesystem.protocol != store.protocol:
-                continue
-            if is_listed_under(path, output):
-                raise OptionError(
-                    f"The output lies inside {redact(url)}, where it would be taken for data. "
-                    "Choose another folder."
-                )
-            if is_listed_under(posixpath.join(output, SCORES), path):
-                raise OptionError(
-                    f"{redact(url)} is where this job's scores go, so it would be replaced. "
-                    "Choose another `output`."
-                )
+    def _check_outputs(self, inputs: Footprint) -> None:
+        folder = self._job.folder
+        folder.subfolder(SCORES, inputs).check_inputs("where this job's scores go")
+        folder.subfolder(STATE, inputs).check_inputs("where this job's state goes")
+        for name in RESULT_FILES:
+            folder.result(name, inputs).check_inputs("one of this job's results")
 
 
 def _settings(section: Any, names: set[str] | None = None) -> str | None:

@@ -14,6 +14,8 @@ from dlinear.passes.passes import BlockReader, Counted, Passes
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
 from dlinear.runtime.execution import S
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.file import REPORT_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.inputs import Inputs
 from dlinear.stats.curves import Sweep, ratio
@@ -52,6 +54,8 @@ def evaluate(model: Model, inputs: Inputs) -> "Evaluation[Any]":
 class Evaluation(ABC, Generic[S]):
     """Prints as text, and shows as HTML in a notebook."""
 
+    footprint = Footprint()  # the data, which a report must not touch
+
     def __init__(self, model: Model, counted: Counted[S]) -> None:
         self.model = model
         self.title = "Evaluation"
@@ -76,7 +80,8 @@ class Evaluation(ABC, Generic[S]):
         """Write one self-contained HTML page with the metrics, the coefficients and their plots."""
         from dlinear.results.report import write_report
 
-        write_report(self.model, self.section(), self.plot(), path, overwrite, storage_options)
+        output = FileOutput(REPORT_FILE, path, overwrite, storage_options, self.footprint)
+        write_report(self.model, self.section(), self.plot(), output)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, in which undefined is null."""

@@ -7,23 +7,22 @@ from pydantic import ValidationError
 
 from dlinear.errors import DataError
 from dlinear.results.model import Model
+from dlinear.runtime.output.file import FileOutput
 from dlinear.runtime.storage import (
     Path,
     StorageOptions,
+    explained,
     locate,
     redact,
-    refuse_existing,
-    write_atomically,
+    retried,
 )
 
 _FORMAT, _VERSION = (Model.model_fields[name].default for name in ("format", "version"))
 
 
-def write_model(model: Model, url: Path, overwrite: bool, options: StorageOptions = None) -> None:
-    if not overwrite:
-        refuse_existing(url, options)
+def write_model(model: Model, output: FileOutput) -> None:
     # Floats are written with the digits that read back to the same bits.
-    write_atomically(url, model.model_dump_json(indent=1).encode() + b"\n", options)
+    output.write(model.model_dump_json(indent=1).encode() + b"\n")
 
 
 def read_model(url: Path, options: StorageOptions = None) -> Model:
@@ -31,9 +30,13 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
     filesystem.invalidate_cache()
     name = redact(url)
     try:
-        content = json.loads(filesystem.cat_file(path))
+        content = json.loads(retried(filesystem.cat_file, path))
     except (IsADirectoryError, RecursionError, ValueError):
         content = None
+    except FileNotFoundError:
+        raise FileNotFoundError(f"There is no model file {name}. Check the path.") from None
+    except Exception as error:  # each store's client has exceptions of its own
+        raise explained(error, url, "read", options) from None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
     if content.get("version") not in range(1, _VERSION + 1):

@@ -6,19 +6,10 @@ from dlinear.results.model import Model
 from dlinear.results.plots import data_url, plot_search
 from dlinear.results.rendering import Section, printable, render
 from dlinear.results.summary import Summary
-from dlinear.runtime.storage import Path, StorageOptions, refuse_existing, write_atomically
+from dlinear.runtime.output.file import FileOutput
 
 
-def write_report(
-    model: Model,
-    metrics: Section,
-    curves: Figure,
-    url: Path,
-    overwrite: bool,
-    storage_options: StorageOptions = None,
-) -> None:
-    if not overwrite:
-        refuse_existing(url, storage_options)
+def write_report(model: Model, metrics: Section, curves: Figure, output: FileOutput) -> None:
     summary = Summary(model)
     pictures = {"The coefficients": data_url(summary.plot())}
     if model.search:
@@ -31,4 +22,4 @@ def write_report(
             (summary.section(), pictures),
         ],
     )
-    write_atomically(url, page.encode(), storage_options)
+    output.write(page.encode())

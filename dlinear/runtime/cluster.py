@@ -13,7 +13,7 @@ import dask
 from dlinear.errors import ClusterError
 from dlinear.runtime import calls
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.storage import is_local, reaching, redact
+from dlinear.runtime.storage import is_local, reaching, redact, remove, retried
 from dlinear.runtime.timeouts import timeout
 
 _PROGRESS_MARKS = 40
@@ -68,22 +68,23 @@ def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
         raise ClusterError(f"{place} cannot read {name}: {cause}. {advice}")
 
 
-def require_writable(filesystem: Any, folder: str) -> None:
+def require_writable(filesystem: Any, folder: str, name: str) -> None:
+    """`name` is what the user calls the output that the folder belongs to."""
     if not (client := prepare()):
         return
     # A worker that cannot see this file has a disk of its own under the same path.
-    witness = f"{folder}/.probe-{uuid.uuid4().hex}"
-    with reaching(folder, "write to"):
-        filesystem.pipe_file(witness, b"probe")
-    try:
-        failure = _try_storage(client, filesystem, [witness], folder)
-    finally:
-        filesystem.rm_file(witness)
+    probe = f"{folder}/.probe-{uuid.uuid4().hex}"
+    with reaching(name, "write to", filesystem.storage_options):
+        retried(filesystem.pipe_file, probe, b"probe")
+        try:
+            failure = _try_storage(client, filesystem, [probe], folder)
+        finally:
+            remove(filesystem, probe)
     if failure:
         place, _, cause = failure
         raise ClusterError(
-            f"{place} cannot write to {redact(folder)}: {cause}. Put the output where every "
-            "worker can write it, at the same path."
+            f"{place} cannot write to {name}: {cause}. Put the output where every worker can "
+            "write it, at the same path."
         )
 
 

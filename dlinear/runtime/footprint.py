@@ -12,7 +12,6 @@ from pathlib import PurePosixPath
 from typing import Any, Self
 
 import cloudpickle  # type: ignore[import-untyped]
-import dask
 from fsspec.core import strip_protocol
 from fsspec.utils import glob_translate
 
@@ -135,7 +134,7 @@ class _Finder(cloudpickle.Pickler):
             self.footprint |= value
         elif hasattr(type(value), "footprint"):
             self.footprint |= value.footprint
-        elif hasattr(type(value), "__dask_graph__") and dask.is_dask_collection(value):
+        elif hasattr(type(value), "__dask_graph__"):
             self.footprint |= Footprint.found_in(value.__dask_graph__().values())
             self.footprint |= Footprint.of_urls(*_paths_given_to(value))
         elif not (isinstance(value, bytes) or hasattr(type(value), "shape")):  # rows in memory

@@ -19,6 +19,9 @@ class Journal:
     def keep_going(self) -> None:
         """Called again and again while a pass runs. Raising stops the pass."""
 
+    def before_replacing(self) -> None:
+        """Called when a folder of output is whole, and is about to take the old one's place."""
+
     def note(self, message: str) -> None:
         """Tell the user why nothing seems to be happening."""
         print(message, file=sys.stderr, flush=True)

@@ -1,27 +1,47 @@
-"""Reading and writing through fsspec: atomically, and without leaking credentials."""
+"""Reaching files through fsspec: with retries, and without leaking credentials.
+
+fsspec's `rm`, `cat`, `copy`, `mv` and `put` expand globs, so that `run[1]` would mean `run1`. Use
+the calls that take one literal path: `rm_file`, `cat_file`, `cp_file`, `put_file` and `find`.
+"""
 
 import errno
+import io
 import os
-import posixpath
 import re
-import uuid
-from collections.abc import Iterator, Mapping
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import ClusterError, DataError
+from dlinear.runtime.timeouts import timeout
 
+T = TypeVar("T")
 Path: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
+# A folder that holds this file is being replaced, or was when its writer died.
 UNFINISHED = "_UNFINISHED"
 
 _SECRET_NAME = re.compile("auth|connection_string|credential|key|passw|secret|token", re.IGNORECASE)
 _OUT_OF_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
+# s3fs turns HTTP 500 and 503 into EIO, EREMOTEIO or EBUSY.
+_PASSING = ("EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETUNREACH", "EREMOTEIO", "ESTALE")
+# These packages raise errors that are no OSError, as for a reset or for missing credentials.
+_STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs")
+_RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+# Bounds the requests that one process has open to a store.
+_PARALLEL_REQUESTS = 32
+
+
+class StorageError(OSError):
+    """A disk or a store failed. The message has the path, the cause and the remedy."""
 
 
 def locate(url: Path, options: StorageOptions = None) -> tuple[AbstractFileSystem, str]:
@@ -51,9 +71,61 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
+def is_local(filesystem: AbstractFileSystem) -> bool:
+    return isinstance(filesystem, LocalFileSystem)
+
+
+def is_storage_error(error: BaseException) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _STORE_CLIENTS
+
+
+def _is_passing(error: Exception) -> bool:
+    """Whether the same request might succeed a moment later."""
+    if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    if isinstance(error, OSError):
+        is_bare = type(error) is OSError and error.errno is None
+        return is_bare or errno.errorcode.get(error.errno or 0) in _PASSING
+    status = getattr(error, "status", None)  # of an HTTP reply
+    if isinstance(status, int) and 400 <= status < 500:
+        return status in (408, 429)
+    return is_storage_error(error) and not re.search("Credential|Param", type(error).__name__)
+
+
+def retried(call: Callable[..., T], *args: Any, **options: Any) -> T:
+    """The call's result. After a store's passing error it is made again, with growing pauses."""
+    started = time.monotonic()
+    for pause in _RETRY_PAUSES:
+        try:
+            return call(*args, **options)
+        except Exception as error:
+            # A store's own client may have spent long on retries already.
+            if not _is_passing(error) or time.monotonic() - started > timeout("store"):
+                raise
+        time.sleep(pause)
+    return call(*args, **options)
+
+
+def explained(error: Exception, url: Path, action: str, options: StorageOptions = None) -> OSError:
+    """What a file system raised, as a short error that quotes no credentials."""
+    if isinstance(error, StorageError):
+        return error
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    cause = redact(cause, options).rstrip(".")
+    advice = "Check the path, and the credentials or permissions."
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        cause = "a file is in the way"
+    elif getattr(error, "errno", None) in _OUT_OF_ROOM:
+        advice = "Make room there, or choose another place."
+    elif _is_passing(error):
+        cause = f"the store keeps failing ({cause})"
+        advice = "Check that it can be reached, and try again later."
+    return StorageError(f"Cannot {action} {redact(url)}: {cause}. {advice}")
+
+
 @contextmanager
 def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator[None]:
-    """Turn whatever a file system raises into a short OSError that quotes no credentials."""
+    """Around calls to a file system: whatever they raise is `explained`."""
     try:
         yield
     except DataError as error:
@@ -61,132 +133,108 @@ def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator
     except ClusterError:
         raise
     except Exception as error:  # each store's client has exceptions of its own
-        cause = redact(getattr(error, "strerror", None) or str(error), options).rstrip(".")
-        if isinstance(error, FileExistsError | NotADirectoryError):
-            cause = "a file is in the way"
-        advice = "Check the path, and the credentials or permissions."
-        if getattr(error, "errno", None) in _OUT_OF_ROOM:
-            advice = "Make room there, or choose another place."
-        raise OSError(f"Cannot {action} {redact(url)}: {cause}. {advice}") from None
-
-
-def is_local(filesystem: AbstractFileSystem) -> bool:
-    return isinstance(filesystem, LocalFileSystem)
-
-
-def refuse_existing(url: Path, options: StorageOptions = None) -> None:
-    filesystem, path = locate(url, options)
-    filesystem.invalidate_cache()
-    if filesystem.isfile(path) or (filesystem.isdir(path) and filesystem.ls(path)):
-        raise FileExistsError(
-            f"{redact(url)} already exists. Choose another name, or replace it with "
-            "--overwrite (overwrite=True)."
-        )
-
-
-def write_atomically(url: Path, content: bytes, options: StorageOptions = None) -> None:
-    """Readers see the old content or the new, never a part."""
-    filesystem, path = locate(url, options)
-    with reaching(url, "write", options):
-        if is_local(filesystem):
-            _replace_local(path, content)
-        else:
-            # An object appears only once it is whole.
-            filesystem.pipe_file(path, content)
-
-
-def write_if_absent(url: Path, content: bytes, options: StorageOptions = None) -> bool:
-    """Whether this call made the file. Of several that race, only one does."""
-    filesystem, path = locate(url, options)
-    with reaching(url, "write", options):
-        if is_local(filesystem):
-            os.makedirs(posixpath.dirname(path), exist_ok=True)
-        filesystem.invalidate_cache()
-        # Some object stores ignore the condition on the write. These reads narrow the gap.
-        if filesystem.exists(path):
-            return False
-        try:
-            _create(filesystem, path, content)
-        except FileExistsError:
-            return False
-        return filesystem.cat_file(path) == content
-
-
-def _create(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
-    if not is_local(filesystem):
-        filesystem.pipe_file(path, content, mode="create")
-        return
-    # fsspec's own "create" looks first and then writes, which is a race on a disk.
-    open(path, "xb").close()
-    try:
-        _replace_local(path, content)
-    except BaseException:
-        os.remove(path)
-        raise
-
-
-def _replace_local(path: str, content: bytes) -> None:
-    os.makedirs(posixpath.dirname(path), exist_ok=True)
-    draft = _draft_beside(path)
-    try:
-        with open(draft, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+        raise explained(error, url, action, options) from None
 
 
 @contextmanager
-def staged_folder(
-    url: Path, overwrite: bool, options: StorageOptions = None
-) -> Iterator[tuple[AbstractFileSystem, str]]:
-    """A hidden folder to write in, which becomes `url` only if the block succeeds."""
-    filesystem, path = locate(url, options)
-    path = path.rstrip("/")
-    if not overwrite:
-        refuse_existing(url, options)
-    _refuse_foreign_files(filesystem, path)
-    draft = _draft_beside(path)
-    if is_local(filesystem):
-        with reaching(url, "write"):
-            os.makedirs(draft)
+def filling(url: Path) -> Iterator[None]:
+    """Around work that reads as well as writes: a full disk is `explained`, and nothing else."""
     try:
-        yield filesystem, draft
+        yield
+    except OSError as error:
+        if error.errno in _OUT_OF_ROOM:
+            raise explained(error, url, "write to") from None
+        raise
+
+
+class RemoteFile(io.RawIOBase):
+    """A stored object, open for reading without a cache. Each request is retried.
+
+    FileNotFoundError and PermissionError are raised as they are, and the rest as `StorageError`.
+    """
+
+    def __init__(self, filesystem: AbstractFileSystem, path: str, name: str) -> None:
+        self._name, self._options = name, filesystem.storage_options
+        self._file = self._request(filesystem.open, path, cache_type="none")
+
+    def read(self, size: int = -1) -> bytes:
+        return self._request(self._read_at, self.tell(), size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):  # opening may have failed
+            self._file.close()
+        super().close()
+
+    def _read_at(self, position: int, size: int) -> bytes:
+        self._file.seek(position)
+        return self._file.read(size)
+
+    def _request(self, call: Callable[..., T], *args: Any, **options: Any) -> T:
+        try:
+            return retried(call, *args, **options)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:
+            raise explained(error, self._name, "read", self._options) from None
+
+
+def entries_in(filesystem: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
+    """The details of what the folder holds right now, by name. Nothing, if it is no folder."""
+    filesystem.invalidate_cache()
+    prefix = folder.rstrip("/") + "/"
+    with suppress(FileNotFoundError, NotADirectoryError):
+        listed = retried(filesystem.ls, folder, detail=True)
+        named = {entry["name"].rstrip("/"): entry for entry in listed}
+        return {path.removeprefix(prefix): named[path] for path in named if path.startswith(prefix)}
+    return {}
+
+
+def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    """None if nothing is there. fsspec's `exists` and `isfile` say that after any error, too."""
+    filesystem.invalidate_cache()
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return retried(filesystem.info, path)
+    return None
+
+
+def for_each(call: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+    """One request for each path: many at a time, and each retried."""
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+        return list(pool.map(lambda path: retried(call, path), paths))
+
+
+def remove(filesystem: AbstractFileSystem, *paths: str) -> None:
+    """Remove these files, if they are there."""
+
+    def remove_one(path: str) -> None:
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(path)
+
+    for_each(remove_one, paths)
+
+
+def remove_tree(filesystem: AbstractFileSystem, path: str) -> None:
+    """Remove a file, or a folder with all that it holds. Links are not followed."""
+    if not is_local(filesystem):
         filesystem.invalidate_cache()
-        if filesystem.exists(path):
-            filesystem.rm(path, recursive=True)
-        _move_folder(filesystem, draft, path)
-    finally:
-        # After a failure, tasks that are still running may race with this; the draft is hidden.
-        with suppress(OSError):
-            filesystem.rm(draft, recursive=True)
-
-
-def _refuse_foreign_files(filesystem: AbstractFileSystem, folder: str) -> None:
-    """Replacing output must never delete what dlinear could not have written."""
-    for name in filesystem.find(folder) if filesystem.exists(folder) else ():
-        inside = name.removeprefix(f"{folder}/")
-        if not re.fullmatch(rf"part-\d+\.parquet|_truth\.json|{UNFINISHED}", inside):
-            raise FileExistsError(
-                f"{redact(folder)} holds {inside!r}, which dlinear did not write, so it will not "
-                "be replaced. Choose another folder, or remove this one yourself."
-            )
-
-
-def _move_folder(filesystem: AbstractFileSystem, draft: str, path: str) -> None:
-    if is_local(filesystem):
-        os.rename(draft, path)
-        return
-    # Object stores move one file at a time. The marker shows a move that was cut short.
-    filesystem.pipe_file(f"{path}/{UNFINISHED}", b"")
-    names = filesystem.find(draft)
-    filesystem.copy(names, [path + name.removeprefix(draft) for name in names])
-    filesystem.rm_file(f"{path}/{UNFINISHED}")
-
-
-def _draft_beside(path: str) -> str:
-    folder, name = posixpath.split(path)
-    return posixpath.join(folder, f".{name}.{uuid.uuid4().hex[:12]}.draft")
+        remove(filesystem, *retried(filesystem.find, path))
+        filesystem.invalidate_cache()
+        if left := retried(filesystem.find, path):
+            raise PermissionError(f"the store did not delete {left[0]}")
+    elif os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError):
+            os.remove(path)

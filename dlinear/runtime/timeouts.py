@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-import dask
-from dask.utils import parse_timedelta
-
 from dlinear.errors import OptionError
 
-_DEFAULTS = {"connect": "10s", "reply": "60s", "workers": "60s", "heartbeat": "20s"}
+_DEFAULTS = {"connect": "10s", "reply": "60s", "workers": "60s", "heartbeat": "20s", "store": "30s"}
 
 
-def timeout(name: Literal["connect", "reply", "workers", "heartbeat"]) -> float:
+def timeout(name: Literal["connect", "reply", "workers", "heartbeat", "store"]) -> float:
     """In seconds."""
+    import dask  # `dlinear status` starts sooner without it
+    from dask.utils import parse_timedelta
+
     value = dask.config.get(f"dlinear.timeouts.{name}", _DEFAULTS[name])
     try:
         if (seconds := parse_timedelta(value)) > 0:

@@ -6,6 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dlinear.runtime.output.parts import STAMP
+
+# Bounds what a writer holds before it writes a row group.
 _GROUP_BYTES = 2**25
 
 
@@ -22,6 +25,10 @@ def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def open_writer(destination: Any, schema: pa.Schema) -> pq.ParquetWriter:
-    # Dictionaries cost time and room on measurements, which rarely repeat.
+    # Floats rarely repeat, so dictionary encoding would only cost them time and room.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    return pq.ParquetWriter(destination, schema, use_dictionary=repeating, write_page_checksum=True)
+    writer = pq.ParquetWriter(
+        destination, schema, use_dictionary=repeating, write_page_checksum=True
+    )
+    writer.add_key_value_metadata(STAMP)
+    return writer

@@ -10,15 +10,17 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from dlinear.errors import OptionError
+from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import TRUTH
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.runtime.storage import Path
 from dlinear.sources.writing import write_folder
 from dlinear.stats.arrays import Floats
 
-_FILE_CELLS = 12_500_000
-_BATCH_CELLS = 2**19
+_FILE_CELLS = 12_500_000  # bounds a file at 100 MB
+_BATCH_CELLS = 2**19  # bounds what a task draws at once, at 4 MB
 _CORRELATION = 0.5  # between neighbouring columns
-_LOG_ODDS_SPREAD = 1.5
+_LOG_ODDS_SPREAD = 1.5  # the standard deviation of the linear predictor
 _LINEAR_INTERCEPT = 3.0
 
 
@@ -74,10 +76,9 @@ def generate(
     write_folder(
         [Piece(partial(population.batches, *file)) for file in enumerate(lengths)],
         partial(_rows, max(_BATCH_CELLS // n_columns, 1)),
-        url,
-        overwrite=overwrite,
-        label="Generating",
-        notes={"_truth.json": truth},
+        FolderOutput(url, overwrite),
+        "Generating",
+        notes={TRUTH: truth},
     )
 
 

@@ -1,6 +1,7 @@
 """Writing a folder of Parquet from the workers. It appears only once every part is whole."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
@@ -12,8 +13,21 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_pieces
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.drafts import scratch_folder
+from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import part_name
 from dlinear.runtime.pieces import Piece, Read
-from dlinear.runtime.storage import Path, StorageOptions, is_local, staged_folder
+from dlinear.runtime.storage import (
+    Path,
+    StorageOptions,
+    explained,
+    filling,
+    is_local,
+    is_storage_error,
+    reaching,
+    retried,
+)
 from dlinear.sources.csv import conversion
 from dlinear.sources.row_groups import open_writer, row_groups
 
@@ -21,36 +35,44 @@ from dlinear.sources.row_groups import open_writer, row_groups
 def write_folder(
     pieces: Sequence[Piece],
     make_batches: Callable[[Read], Iterable[pa.RecordBatch]],
-    url: Path,
-    *,
-    overwrite: bool,
+    output: FolderOutput,
     label: str,
-    storage_options: StorageOptions = None,
     notes: Mapping[str, Any] | None = None,
 ) -> int:
     """Write a part for each piece, and return the number of rows. `notes` become JSON files."""
-    with staged_folder(url, overwrite, storage_options) as (filesystem, folder):
-        cluster.require_writable(filesystem, folder)
-        counts = gather_pieces(pieces, _PartWriter(make_batches, filesystem, folder), label)
+    filesystem = output.filesystem
+    with output.staged() as draft:
+        cluster.require_writable(filesystem, draft.path, output.name)
+        writer = _PartWriter(make_batches, filesystem, draft.path, output.name)
+        counts = gather_pieces(pieces, writer, label)
         if not sum(counts):
             raise DataError("There are no rows to write. Check the path and the filters.")
-        filesystem.invalidate_cache()
-        if len(filesystem.find(folder)) != sum(map(bool, counts)):
-            raise DataError("The workers wrote to a different disk. Give output on shared storage.")
+        draft.names += [part_name(piece) for piece, n_rows in enumerate(counts) if n_rows]
         for name, note in (notes or {}).items():
-            filesystem.pipe_file(f"{folder}/{name}", json.dumps(note, indent=1).encode())
+            with reaching(output.name, "write to", filesystem.storage_options):
+                text = json.dumps(note, indent=1)
+                retried(filesystem.pipe_file, f"{draft.path}/{name}", text.encode())
+            draft.names.append(name)
     return sum(counts)
 
 
 def convert_csv(
     source: conversion.CsvSource, url: Path, overwrite: bool, options: StorageOptions = None
 ) -> int:
-    with staged_folder(url, overwrite, options) as (filesystem, folder):
-        if is_local(filesystem):
-            return conversion.convert(source, folder)
-        with TemporaryDirectory() as scratch:
-            n_rows = conversion.convert(source, scratch)
-            filesystem.put(f"{scratch}/", folder, recursive=True)
+    """Turn the file into a folder of Parquet, on this machine, and return the number of rows."""
+    output = FolderOutput(url, overwrite, options, Footprint.of_urls(source.path))
+    with output.staged() as draft:
+        if is_local(output.filesystem):
+            n_rows = conversion.convert(source, draft.path)
+            draft.names += os.listdir(draft.path)
+            return n_rows
+        with TemporaryDirectory(dir=scratch_folder()) as copy, filling(copy):
+            n_rows = conversion.convert(source, copy)
+            draft.names += os.listdir(copy)
+            put = output.filesystem.put_file
+            with reaching(output.name, "write to", options):
+                for name in draft.names:
+                    retried(put, f"{copy}/{name}", f"{draft.path}/{name}")
         return n_rows
 
 
@@ -59,16 +81,24 @@ class _PartWriter:
     make_batches: Callable[[Read], Iterable[pa.RecordBatch]]
     filesystem: AbstractFileSystem
     folder: str
+    shown_as: str
 
     def __call__(self, read: Read, piece: int) -> int:
+        try:
+            # An upload cannot go on from where it broke, so a retry makes the whole part again.
+            return retried(self._write, read, f"{self.folder}/{part_name(piece)}")
+        except Exception as error:
+            if not is_storage_error(error):
+                raise
+            options = self.filesystem.storage_options
+            raise explained(error, self.shown_as, "write to", options) from None
+
+    def _write(self, read: Read, path: str) -> int:
         groups = row_groups(self.make_batches(read))
         if (group := next(groups, None)) is None:
             return 0
         n_rows = 0
-        with (
-            self.filesystem.open(f"{self.folder}/part-{piece:05d}.parquet", "wb") as file,
-            open_writer(file, group.schema) as writer,
-        ):
+        with self.filesystem.open(path, "wb") as file, open_writer(file, group.schema) as writer:
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))
                 n_rows += len(group)

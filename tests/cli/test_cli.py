@@ -139,7 +139,7 @@ def test_a_fit_that_has_not_converged_exits_with_an_error(run):
         ("fit cubic a --target y", "'linear' or 'logistic'"),
         ("fit linear a --target y --balance weights", "logistic regression only"),
         ("fit linear a --target y --alpha 1 --cv 3", "not both"),
-        ("fit linear a --target y --test-size 2", "test_size=2"),
+        ("fit linear a --target y --test-size 2", "--test-size 2"),
         ("fit linear a --target y --decimal ,", "do not apply to Parquet"),
         ("fit linear a --target y --out a/part-0.parquet", "--overwrite"),
         ("fit logistic mixed --target y --test-size 0.2", "continuous"),

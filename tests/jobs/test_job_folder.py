@@ -128,7 +128,7 @@ def test_a_summary_comes_back_exactly():
     "outline",
     [
         ["record", "subprocess:Popen", {"args": "true"}],
-        ["record", "dlinear.runtime.storage:write_atomically", {"url": "x", "content": ""}],
+        ["record", "dlinear.runtime.storage:redact", {"text": "x"}],
         ["named", "os:getpid"],
         ["array", 0],
     ],

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import dlinear as dl
-from dlinear.runtime.storage import write_if_absent
+from dlinear.runtime.output.file import create_file
 from tests.clusters import (
     FEATURES,
     PATIENCE,
@@ -139,6 +139,6 @@ def test_a_mistake_is_explained_without_the_credentials(bucket, options, tmp_pat
 
 
 def test_an_object_is_claimed_only_once(bucket, s3, options):
-    assert write_if_absent(f"{bucket}/claim", b"first", options)
-    assert not write_if_absent(f"{bucket}/claim", b"second", options)
+    assert create_file(s3, f"{bucket}/claim", b"first")
+    assert not create_file(s3, f"{bucket}/claim", b"second")
     assert s3.cat(f"{bucket}/claim") == b"first"

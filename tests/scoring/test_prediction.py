@@ -82,7 +82,7 @@ def test_a_failed_prediction_leaves_the_earlier_output_and_nothing_else(tmp_path
         model.predict_to_parquet(bad, out)
     assert list(out.parent.iterdir()) == []
     model.predict_to_parquet(A, out)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         model.predict_to_parquet(A, out)
     with pytest.raises(dl.DataError, match="infinity"):
         model.predict_to_parquet(bad, out, overwrite=True)

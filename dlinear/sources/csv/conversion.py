@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import codecs
 import csv
 import glob
@@ -19,6 +18,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import DataError, OptionError
+from dlinear.runtime.output.drafts import scratch_folder
+from dlinear.runtime.storage import filling
 from dlinear.sources.csv.reader import (
     GZIP_ERRORS,
     Batches,
@@ -117,9 +118,9 @@ def staged(source: CsvSource) -> str:
         fs.invalidate_cache()
         key = (repr(source), repr(source.storage_options), repr(fs.info(path)))
     if key not in _staged or not os.path.isdir(_staged[key]):
-        folder = tempfile.mkdtemp(prefix="dlinear-csv-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        convert(source, folder)
+        folder = scratch_folder()
+        with filling(folder):
+            convert(source, folder)
         _staged[key] = folder
     return _staged[key]
 

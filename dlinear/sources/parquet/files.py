@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
-from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -81,12 +80,6 @@ def list_files(
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
     outer_keys = frozenset(_hive_keys(_shared(roots)))
     return Listing(filesystem, list(files.values()), outer_keys, [path for _, path in located])
-
-
-def is_listed_under(folder: str, path: str) -> bool:
-    """Whether reading the folder would take in what is at the path."""
-    inner = PurePosixPath(path)
-    return inner.is_relative_to(folder) and not is_hidden(inner.relative_to(folder).parts)
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
-from dlinear.runtime.storage import is_local, redact
+from dlinear.runtime.storage import RemoteFile, StorageError, is_local, redact
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.schema import Schema, kind_of, widest
 
@@ -66,9 +66,11 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
     try:
         # A native handle reads without the GIL, and Arrow does its own buffering.
         local = is_local(filesystem)
-        handle = pa.OSFile(file.path) if local else filesystem.open(file.path, cache_type="none")
+        handle = pa.OSFile(file.path) if local else RemoteFile(filesystem, file.path, file.name)
         with handle:
             yield handle
+    except StorageError:
+        raise
     except (FileNotFoundError, PermissionError) as error:
         cause = "it is not there" if isinstance(error, FileNotFoundError) else "access is denied"
         raise DataError(

@@ -1,0 +1,124 @@
+"""The rules that hold for every output, whether it is a file or a folder."""
+
+import os
+import posixpath
+import shutil
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, suppress
+from pathlib import PurePath
+
+from dlinear.errors import OptionError
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.storage import (
+    Path,
+    StorageError,
+    StorageOptions,
+    is_local,
+    locate,
+    reaching,
+    redact,
+)
+
+
+class Occupied(StorageError, FileExistsError):
+    """The place holds something that must not be replaced."""
+
+
+class Output(ABC):
+    """A place to write. Through a link, it is the link's target that is written.
+
+    Parameters
+    ----------
+    url
+        A local path or an fsspec URL. It is never a glob.
+    overwrite
+        Whether earlier output may be replaced.
+    options
+        Passed to fsspec.
+    inputs
+        What the work reads. It is never replaced, and no output goes where it would be read.
+    """
+
+    _IS_INPUT = "is an input"
+
+    def __init__(
+        self,
+        url: Path,
+        overwrite: bool = False,
+        options: StorageOptions = None,
+        inputs: Footprint | None = None,
+    ) -> None:
+        self.name = redact(url)
+        self.filesystem, given = locate(url, options)
+        self._given = given.rstrip("/") or "/"
+        self._is_local = is_local(self.filesystem)
+        self.path = os.path.realpath(given) if self._is_local else self._given
+        self._parent, self._stem = posixpath.split(self.path)
+        self._overwrite, self._options, self._inputs = overwrite, options, inputs or Footprint()
+
+    def check(self) -> None:
+        """Raise if the output cannot be written. Call it before long work; writing checks again."""
+        self.check_inputs()
+        with self._reaching():
+            self._check_existing()
+            if self._is_local:
+                _require_writable(self._draft_folder())
+
+    def check_inputs(self, role: str = "") -> None:
+        """`role` tells what the output is for, where the user did not name it."""
+        name = f"{self.name}, {role}," if role else self.name
+        if self._inputs.lies_in(self._given):
+            raise OptionError(
+                f"{name} {self._IS_INPUT}, which not even overwrite=True replaces. Choose "
+                "another name."
+            )
+        if self._inputs.would_find(self._sample_file()):
+            raise OptionError(
+                f"{name} lies inside the input, where it would be taken for data. Choose "
+                "another place."
+            )
+
+    @abstractmethod
+    def _check_existing(self) -> object:
+        """Raise unless whatever is there may be replaced."""
+
+    def _sample_file(self) -> str:
+        return self._given
+
+    def _draft_folder(self) -> str:
+        return self._parent
+
+    def _reaching(self) -> AbstractContextManager[None]:
+        return reaching(self.name, "write to", self._options)
+
+    def _exists(self) -> Occupied:
+        return Occupied(
+            f"{self.name} already exists. Choose another name, or replace it with overwrite=True."
+        )
+
+    def _foreign(self, what: str) -> Occupied:
+        return Occupied(
+            f"{self.name} {what}, which dlinear did not write, so not even overwrite=True replaces "
+            "it. Choose another name."
+        )
+
+
+def copy_permissions(old: str, new: str) -> None:
+    """The owner, group, mode and access lists of a local path, as far as the disk allows."""
+    with suppress(OSError):
+        status = os.stat(old)
+        for owner in (-1, status.st_uid):  # only root may give a file away
+            with suppress(OSError, AttributeError):
+                os.chown(new, owner, status.st_gid)
+        shutil.copystat(old, new)
+        os.utime(new)
+
+
+def _require_writable(folder: str) -> None:
+    nearest = next(
+        path for path in [PurePath(folder), *PurePath(folder).parents] if os.path.exists(path)
+    )
+    if not os.path.isdir(nearest):
+        raise NotADirectoryError
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(f"{nearest} is not writable")

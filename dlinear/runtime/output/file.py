@@ -1,0 +1,115 @@
+"""Writing one file. Readers see the old content or the new, never a part."""
+
+import os
+import posixpath
+from contextlib import suppress
+from typing import NamedTuple
+
+from fsspec import AbstractFileSystem
+
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.base import Output, copy_permissions
+from dlinear.runtime.output.drafts import draft_in, remove_abandoned
+from dlinear.runtime.storage import Path, StorageOptions, details_of, is_local, retried
+
+# Bounds what is read of an existing file, to see what it is.
+_HEAD_BYTES = 512
+
+
+class FileKind(NamedTuple):
+    """An existing file counts as this kind if it has the suffix, or the mark near its start."""
+
+    name: str
+    suffix: str
+    mark: bytes
+
+
+MODEL_FILE = FileKind("model", ".json", b'"dlinear-model"')
+METRICS_FILE = FileKind("file of metrics", ".json", b'"n_rows"')
+REPORT_FILE = FileKind("report", ".html", b"<title>A model of ")
+
+
+class FileOutput(Output):
+    """A file that replaces only an empty one, or one of its own kind."""
+
+    def __init__(
+        self,
+        kind: FileKind,
+        url: Path,
+        overwrite: bool = False,
+        options: StorageOptions = None,
+        inputs: Footprint | None = None,
+    ) -> None:
+        super().__init__(url, overwrite, options, inputs)
+        self._kind = kind
+
+    def write(self, content: bytes) -> None:
+        self.check()
+        with self._reaching():
+            if self._is_local:
+                remove_abandoned(self.filesystem, self._parent, self._stem)
+            if self._overwrite:
+                replace_file(self.filesystem, self.path, content)
+            elif not create_file(self.filesystem, self.path, content):
+                raise self._exists()
+
+    def _check_existing(self) -> None:
+        if (details := details_of(self.filesystem, self.path)) is None:
+            return
+        if details["type"] != "file":
+            raise self._foreign("is a folder or a device")
+        if details["size"] and not self._is_of_its_kind():
+            raise self._foreign(f"is some other file than a {self._kind.name}")
+        if not self._overwrite:
+            raise self._exists()
+
+    def _is_of_its_kind(self) -> bool:
+        return self.path.lower().endswith(self._kind.suffix) or self._kind.mark in retried(
+            self.filesystem.cat_file, self.path, 0, _HEAD_BYTES
+        )
+
+
+def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
+    if not is_local(filesystem):
+        retried(filesystem.pipe_file, path, content)  # an object appears only once it is whole
+        return
+    with draft_in(filesystem, *posixpath.split(path)) as draft:
+        _write_draft(draft, path, content)
+        os.replace(draft, path)
+
+
+def create_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> bool:
+    """Whether this call made the file. Of several that race, only one does."""
+    if details_of(filesystem, path):
+        return False
+    if is_local(filesystem):
+        with draft_in(filesystem, *posixpath.split(path)) as draft:
+            _write_draft(draft, path, content)
+            return _rename_unless_taken(draft, path)
+    with suppress(FileExistsError):
+        retried(filesystem.pipe_file, path, content, mode="create")
+    # Some stores ignore the condition, and a retry may have found this call's own first try.
+    filesystem.invalidate_cache()
+    return retried(filesystem.cat_file, path) == content
+
+
+def _write_draft(draft: str, path: str, content: bytes) -> None:
+    os.makedirs(posixpath.dirname(draft), exist_ok=True)
+    with open(draft, "xb") as file:
+        copy_permissions(path, draft)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _rename_unless_taken(draft: str, path: str) -> bool:
+    try:
+        try:
+            os.link(draft, path)  # unlike a rename, it fails if the name is taken
+        except OSError:
+            # On a disk without hard links, an empty file takes the name first.
+            open(path, "xb").close()
+            os.replace(draft, path)
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,200 @@
+"""Writing a folder of Parquet. A kill leaves the old folder, the new one, or one that is refused.
+
+The parts are written to a draft. On a disk, the draft is then renamed. Where a folder cannot be
+renamed, as on an object store, files are exchanged one by one, behind two markers.
+"""
+
+import errno
+import os
+import posixpath
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.output.base import Occupied, Output, copy_permissions
+from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
+from dlinear.runtime.output.file import create_file, replace_file
+from dlinear.runtime.output.parts import is_own, part_name
+from dlinear.runtime.storage import (
+    UNFINISHED,
+    StorageError,
+    details_of,
+    entries_in,
+    filling,
+    for_each,
+    remove,
+    retried,
+)
+from dlinear.runtime.timeouts import timeout
+
+# UNFINISHED names the draft of the run that is exchanging the files, and so is its lock. Globs and
+# other programs skip that file, but fail on this one, which is not Parquet.
+_BLOCKER = "part-unfinished.parquet"
+_BLOCKER_TEXT = b"The writing of this folder was cut short. Write it again.\n"
+_MARKERS = (_BLOCKER, UNFINISHED)
+
+
+@dataclass
+class Draft:
+    """names: the files that were written, for the writer to fill in. All must be there."""
+
+    path: str
+    names: list[str] = field(default_factory=list)
+
+
+class FolderOutput(Output):
+    """A folder that replaces only an empty one, or one of files that dlinear wrote."""
+
+    _IS_INPUT = "holds the input"
+
+    @contextmanager
+    def staged(self) -> Iterator[Draft]:
+        """A hidden folder to write in, which becomes the output only if the block succeeds."""
+        self.check()
+        home = self._draft_folder()
+        remove_abandoned(self.filesystem, home, self._stem)
+        with ExitStack() as cleanup:
+            draft = Draft(cleanup.enter_context(draft_in(self.filesystem, home, self._stem)))
+            if self._is_local:
+                with self._reaching():
+                    os.makedirs(draft.path)
+                    copy_permissions(self.path, draft.path)
+            with filling(self.name):
+                yield draft
+            with self._reaching():
+                old = self._check_existing()
+                self._finish(draft, old)
+            current_journal().before_replacing()
+            with self._reaching():
+                self._publish(draft, old)
+                cleanup.close()
+        remove_abandoned(self.filesystem, home, self._stem, from_anywhere=True)
+
+    def remove_own_files(self) -> None:
+        """Remove the files that dlinear wrote, and the folder too if that leaves it empty."""
+        with self._reaching(), draft_in(self.filesystem, self._parent, self._stem) as path:
+            entries = self._entries()
+            if own := entries.keys() - self._foreign_among(entries):
+                self._lock(path)
+                self._exchange(own, Draft(path))
+        if own and self._is_local:
+            with suppress(OSError):
+                os.rmdir(self._given)
+
+    def _sample_file(self) -> str:
+        return f"{self._given}/{part_name(0)}"
+
+    def _draft_folder(self) -> str:
+        """Beside the output, except for a bucket, or a local folder that has to stay in place."""
+        if not self._is_local:
+            return self._parent or self.path
+        is_fixed = os.path.isdir(self.path) and (
+            os.path.ismount(self.path)
+            or os.path.samefile(self.path, os.curdir)
+            or not os.access(self._parent, os.W_OK)
+        )
+        return self.path if is_fixed else self._parent
+
+    def _check_existing(self) -> set[str]:
+        """Returns the names that would be replaced."""
+        details = details_of(self.filesystem, self.path)
+        # Some tools mark a folder on a store with an empty object.
+        if details and details["type"] != "directory" and (self._is_local or details["size"]):
+            raise self._foreign("is a file")
+        entries = self._entries()
+        if foreign := self._foreign_among(entries):
+            raise self._foreign(f"holds {min(foreign)!r}")
+        if entries and not self._overwrite:
+            raise self._exists()
+        return set(entries)
+
+    def _entries(self) -> dict[str, dict]:
+        entries = entries_in(self.filesystem, self.path)
+        return {name: each for name, each in entries.items() if not is_draft(name)}
+
+    def _foreign_among(self, entries: dict[str, dict]) -> set[str]:
+        files = [
+            n for n, each in entries.items() if each["type"] == "file" and not each.get("islink")
+        ]
+        verdicts = for_each(partial(is_own, self.filesystem), map(self._inside, files))
+        own = {name for name, yes in zip(files, verdicts, strict=True) if yes or name in _MARKERS}
+        return entries.keys() - own
+
+    def _finish(self, draft: Draft, old: set[str]) -> None:
+        if lost := set(draft.names) - entries_in(self.filesystem, draft.path).keys():
+            raise StorageError(
+                f"{min(lost)} of {self.name} is missing. Either a worker wrote to a disk of its "
+                "own, or another run wrote the same output. Give output on shared storage."
+            )
+        for name in draft.names if self._is_local and old else ():
+            like = name if name in old else max(old)
+            copy_permissions(self._inside(like), f"{draft.path}/{name}")
+
+    def _publish(self, draft: Draft, old: set[str]) -> None:
+        if self._is_local and posixpath.dirname(draft.path) != self.path:
+            self._rename(old, draft)
+            return
+        self._lock(draft.path)
+        if self._entries().keys() - {UNFINISHED} != old - {UNFINISHED}:
+            if UNFINISHED not in old:
+                remove(self.filesystem, self._inside(UNFINISHED))
+            raise self._contested()
+        self._exchange(old, draft)
+
+    def _rename(self, old: set[str], draft: Draft) -> None:
+        with draft_in(self.filesystem, self._parent, self._stem) as aside:
+            try:
+                if old:
+                    os.rename(self.path, aside)
+                    if not all(name in old or is_draft(name) for name in os.listdir(aside)):
+                        raise self._contested()
+                os.rename(draft.path, self.path)  # fails unless that is absent or empty
+            except BaseException as error:
+                with suppress(OSError):
+                    os.rename(aside, self.path)
+                if getattr(error, "errno", None) in (errno.EEXIST, errno.ENOENT, errno.ENOTEMPTY):
+                    raise self._contested() from None
+                raise
+
+    def _lock(self, draft: str) -> None:
+        marker, own = self._inside(UNFINISHED), posixpath.basename(draft).encode()
+        if create_file(self.filesystem, marker, own):
+            return
+        holder = retried(self.filesystem.cat_file, marker).decode(errors="replace")
+        is_busy = not self._overwrite or is_in_use(holder)
+        if is_busy is None and is_draft(holder):
+            current_journal().note(f"Making sure that no other machine is writing {self.name}.")
+            before = self._entries()
+            time.sleep(timeout("heartbeat"))
+            is_busy = self._entries() != before
+        if is_busy:
+            raise self._contested()
+        replace_file(self.filesystem, marker, own)
+
+    def _exchange(self, old: set[str], draft: Draft) -> None:
+        filesystem, stale = self.filesystem, old.difference(_MARKERS)
+        replace_file(filesystem, self._inside(_BLOCKER), _BLOCKER_TEXT)
+        remove(filesystem, *map(self._inside, stale))
+        if kept := stale & self._entries().keys():
+            raise PermissionError(f"the store did not delete {min(kept)}")
+        move = os.rename if self._is_local else filesystem.cp_file
+        for_each(lambda name: move(f"{draft.path}/{name}", self._inside(name)), draft.names)
+        # On a store that ignores conditional writes, two runs may both have taken the lock.
+        holder = retried(filesystem.cat_file, self._inside(UNFINISHED))
+        if holder != posixpath.basename(draft.path).encode():
+            raise self._contested()
+        for marker in _MARKERS:
+            remove(filesystem, self._inside(marker))
+            if details_of(filesystem, self._inside(marker)):
+                raise PermissionError(f"the store did not delete {marker}")
+
+    def _inside(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def _contested(self) -> Occupied:
+        return Occupied(
+            f"Something else wrote to {self.name} during this run. Choose another name."
+        )
