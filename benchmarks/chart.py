@@ -6,7 +6,14 @@ from matplotlib.figure import Figure
 
 from benchmarks.results import Results
 
-_PANELS = ("dense-linear", "dense-logistic", "categorical-linear", "categorical-logistic")
+_PANELS = (
+    "dense-linear",
+    "dense-logistic",
+    "flights-logistic",
+    "repeated-logistic",
+    "clicks-logistic",
+    "levels-logistic",
+)
 _LABELS = {"scan": "decode only", "sklearn": "scikit-learn", "dask_ml": "dask-ml", "spark": "Spark"}
 _COLOURS = {"dlinear": "#1f6fb5", "scan": "#cfd4d9"}
 _PEER_COLOUR = "#858d95"

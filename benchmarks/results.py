@@ -13,7 +13,7 @@ import psutil
 from threadpoolctl import threadpool_info
 
 _PACKAGES = {
-    *("dlinear", "dask", "numpy", "scipy", "pyarrow", "pandas"),
+    *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
     *("glum", "scikit-learn", "dask-ml", "pyspark"),
 }
 

@@ -19,6 +19,7 @@ _ROWS_PER_LEVEL = 50
 _WARM_UP_ROWS = 20_000
 _MIN_LATE_FLIGHTS = 5
 _RAM_MULTIPLE = 1.25
+_CLICK_LEVELS = (8, 20, 60, 200, 1_000, 3_000, 10_000, 40_000, 100_000, 300_000)
 
 Names = tuple[str, ...]
 
@@ -79,12 +80,14 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
     home = data / f"scale-{scale:g}"
 
     def generated(name: str, n_rows: int, n_columns: int) -> Table:
-        columns = tuple(f"x{j}" for j in range(n_columns))
-        return Table(home / name, partial(_generate, n_rows, n_columns), columns)
+        return Table(home / name, partial(_generate, n_rows, n_columns), _names("x", n_columns))
 
-    def with_warm_up(name: str, write: Callable[..., None], numeric: Names, text: Names) -> Table:
+    def with_warm_up(
+        name: str, write: Callable[..., None], numeric: Names, text: Names, share: float = 1
+    ) -> Table:
         small = Table(home / f"{name}-warm-up", partial(write, _WARM_UP_ROWS), numeric, text)
-        return replace(small, folder=home / name, write=partial(write, n_rows), warm_up=small)
+        write = partial(write, round(share * n_rows))
+        return replace(small, folder=home / name, write=write, warm_up=small)
 
     def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
         return replace(dense, folder=home / name, write=partial(write, dense), origin=dense)
@@ -96,11 +99,14 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
     # Both sides shrink, so that there are always more rows than columns.
     wide = generated("wide", round(200_000 * scale**0.5), round(2_000 * scale**0.5))
     beyond_ram = partial(_copy, _RAM_MULTIPLE * psutil.virtual_memory().total * scale)
+    route = "carrier", "origin", "dest"
     every = [
         made,
         dense,
         replace(wide, warm_up=warm_up),
-        with_warm_up("flights", _flights, ("hour", "distance"), ("carrier", "origin", "dest")),
+        with_warm_up("flights", _flights, ("hour", "distance", "air_time"), route),
+        with_warm_up("repeated", _flights, ("hour", "distance"), route),
+        with_warm_up("clicks", _clicks, _names("n", 6), _names("c", 10), share=0.8),
         with_warm_up("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
         from_dense("small-files", _cut_up),
         from_dense("one-row-group", _join),
@@ -109,6 +115,10 @@ def tables(data: Path, scale: float) -> dict[str, Table]:
         replace(from_dense("beyond-ram", beyond_ram), exceeds_ram=True),
     ]
     return {table.folder.name: table for table in every}
+
+
+def _names(prefix: str, count: int) -> Names:
+    return tuple(f"{prefix}{j}" for j in range(count))
 
 
 def _generate(n_rows: int, n_columns: int, folder: Path) -> None:
@@ -126,8 +136,28 @@ def _flights(n_rows: int, folder: Path) -> None:
     for column in ("dest", "carrier"):
         flights = flights[flights.groupby(column)["label"].transform("sum") >= _MIN_LATE_FLIGHTS]
     columns = flights[["hour", "distance", "carrier", "origin", "dest", "y", "label"]]
-    rows = pa.Table.from_pandas(columns, preserve_index=False)
-    _write_files(rows.take(np.arange(n_rows) % len(rows)), _FILE_ROWS, folder / "part")
+    order = np.arange(n_rows) % len(columns)
+    rows = pa.Table.from_pandas(columns, preserve_index=False).take(order)
+    # Air times are recorded in whole minutes. With seconds added, no two rows are alike.
+    air_time = flights["air_time"].to_numpy()[order] + np.random.default_rng(0).random(n_rows)
+    _write_files(rows.append_column("air_time", [air_time]), _FILE_ROWS, folder / "part")
+
+
+def _clicks(n_rows: int, folder: Path) -> None:
+    """A click log: text columns whose levels follow Zipf's law, and about 4% of clicks."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((6, n_rows))
+    columns, signal = dict(zip(_names("n", 6), x, strict=True)), random.normal(0, 0.2, 6) @ x
+    for name, most in zip(_names("c", 10), _CLICK_LEVELS, strict=True):
+        n_levels = min(most, n_rows // 10)
+        frequency = 1 / np.arange(1, n_levels + 1)
+        codes = random.choice(n_levels, n_rows, p=frequency / frequency.sum())
+        labels = [f"{name}-{code:06x}" for code in random.permutation(n_levels)]
+        columns[name] = pa.array(labels).take(codes)
+        signal += random.normal(0, 0.3, n_levels)[codes]
+    columns["y"] = signal + random.standard_normal(n_rows)
+    columns["label"] = (random.logistic(size=n_rows) < signal - signal.mean() - 3.6).astype(np.int8)
+    _write_files(pa.table(columns), _FILE_ROWS, folder / "part")
 
 
 def _levels(n_rows: int, folder: Path) -> None:

@@ -40,6 +40,7 @@ def workloads(data: Path, scale: float) -> dict[str, Workload]:
     table = tables(data, scale)
     dense, alone, scanned = table["dense"], ("dlinear",), ("scan", "dlinear")
     in_memory, lazy = (*scanned, "glum", "sklearn"), ("partitions", "dlinear")
+    sparse = (*scanned, "sklearn")
 
     return {
         **_both("dense", dense, (*scanned, *PEERS)),
@@ -52,9 +53,11 @@ def workloads(data: Path, scale: float) -> dict[str, Workload]:
         "score": Workload(dense, "logistic", scanned, task="score"),
         "undersample": Workload(dense, "logistic", scanned, task="undersample"),
         "oversample": Workload(table["fourfold"], "logistic", scanned, task="oversample"),
-        **_both("categorical", table["flights"], in_memory),
+        **_both("flights", table["flights"], in_memory),
+        **_both("repeated", table["repeated"], in_memory),
+        "clicks-logistic": Workload(table["clicks"], "logistic", sparse, alpha=2.5e-6 / scale),
         "wide-linear": Workload(table["wide"], "linear", ("blas", *in_memory)),
-        **_both("levels", table["levels"], (*scanned, "sklearn"), alpha=1e-6 / scale),
+        **_both("levels", table["levels"], sparse, alpha=1e-6 / scale),
         **_both("small-files", table["small-files"], scanned),
         **_both("one-row-group", table["one-row-group"], scanned),
         **_both("beyond-ram", table["beyond-ram"], scanned),
