@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 from dlinear.errors import DataError
@@ -38,6 +38,17 @@ class Attempt:
     @property
     def is_active(self) -> bool:
         return self.state in ("queued", "running")
+
+    def after_silence(self, seconds: float) -> Self:
+        """The attempt as it stands if its record has not changed for so long."""
+        if not self.is_active or seconds <= self.patience:
+            return self
+        error = (
+            f"Nothing has worked on the job for {seconds:.0f} s: its process or its cluster has "
+            "gone. Run or submit it again to resume it. If its workers keep dying, look in their "
+            "logs."
+        )
+        return replace(self, state="lost", error=error)
 
     def to_json(self) -> bytes:
         content = {"format": _FORMAT, "version": _VERSION, **asdict(self)}

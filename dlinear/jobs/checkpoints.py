@@ -53,7 +53,7 @@ class Checkpoints(Journal):
         self._n_passes = number
         self._record(f"{title} ({time.monotonic() - started:.1f} s)")
         self._lease.confirm()
-        # The copy, since rounding can depend on how an array lies in memory.
+        # Return what a resumed job would read: rounding can depend on an array's memory layout.
         return decode(content)
 
     def keep_going(self) -> None:

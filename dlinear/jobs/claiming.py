@@ -27,7 +27,7 @@ class Claim:
         self._folder = folder = job.folder
         self.tables, self._has_scores = Tables(job), job.score is not None
         self._last = last = _once_idle(folder)
-        self._same = last if last and last.identity == self.tables.identity else None
+        self._same = last if last and last.identity in self.tables.aliases else None
         results = {*RESULT_FILES, SCORES}.intersection(folder.names_in(""))
         if results and not self._same and not overwrite:
             origin = "from other data or options" if last else "that no job wrote"
@@ -70,7 +70,7 @@ class Claim:
 
 
 def _once_idle(folder: JobFolder) -> Attempt | None:
-    """The last attempt. One that has only just died looks active, until its beat fails to come."""
+    """The last attempt. One that has only just died looks active, until it misses a heartbeat."""
     first = attempt = folder.latest()
     started, told = time.monotonic(), False
     while first and attempt and attempt.is_active:

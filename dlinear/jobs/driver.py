@@ -16,6 +16,7 @@ from dlinear.errors import ClusterError, DataError
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Cancelled, Lease, Superseded
+from dlinear.runtime.cluster import current_client
 from dlinear.runtime.storage import StorageOptions
 
 _PENDING = ("released", "waiting", "no-worker", "queued", "processing")
@@ -39,6 +40,7 @@ class Submission:
 def drive(submission: Submission) -> None:
     """Dask runs this again from the top, on another worker, if its own dies."""
     worker = get_worker()
+    current_client()  # connects safely, even if another job starts in the next thread
     # It gives up its thread, so that even a lone one-thread worker can run the passes.
     with worker_client():
         if (lease := _take_over(submission)) is None:
@@ -55,7 +57,7 @@ def drive(submission: Submission) -> None:
 
 
 async def keep_queued(submission: Submission, dask_worker: Any) -> None:
-    """Beat for a job that is waiting for a free thread, so that it does not pass for lost."""
+    """Send heartbeats for a job that waits for a free thread, or it would count as lost."""
     lease, key = Lease(submission.folder, submission.queued), submission.key
     try:
         while True:

@@ -34,10 +34,6 @@ STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"
 
 _READ_TRIES, _READ_PAUSE_SECONDS = 20, 0.1
-_LOST = (
-    "Nothing has worked on the job for {:.0f} s: its process or its cluster has gone. Run or "
-    "submit it again to resume it. If its workers keep dying, look in their logs."
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,13 +99,12 @@ class JobFolder:
         return self.exists(_record(number))
 
     def latest(self) -> Attempt | None:
-        """The attempt that owns the folder. One that has fallen silent is no longer active."""
+        """The attempt that owns the folder. Without a recent heartbeat it is not active."""
         numbers = self.numbers()
         attempt = self.attempt(numbers[-1]) if numbers else None
         if attempt is None:
             return None
-        if attempt.is_active and (silence := time.time() - attempt.updated) > attempt.patience:
-            attempt = replace(attempt, state="lost", error=_LOST.format(silence))
+        attempt = attempt.after_silence(time.time() - attempt.updated)
         if attempt.state == "lost" and self.is_cancelled(attempt):
             return replace(attempt, state="cancelled", error=None)
         return attempt

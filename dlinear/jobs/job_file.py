@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dlinear.errors import OptionError
+from dlinear.errors import DataError, OptionError, respell
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
 from dlinear.fitting.options import Checked
@@ -146,16 +146,34 @@ class Job:
 def read_job(path: Path) -> Job:
     name = os.fspath(path)
     try:
-        with open(name, "rb") as file:
-            document = tomllib.load(file)
+        with open(name, encoding="utf-8-sig") as file:
+            document = tomllib.loads(file.read())
     except OSError as error:
         raise OptionError(f"Cannot read the job file {redact(name)}: {error.strerror}.") from None
+    except UnicodeError:
+        raise OptionError(f"{name} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except ValueError as error:
         raise OptionError(f"{name} is not valid TOML: {error}.") from None
     try:
         return Job.of(document, os.path.dirname(os.path.abspath(name)))
     except OptionError as error:
         raise OptionError(f"{name}: {redact(str(error), _storage_options(document))}") from None
+
+
+@contextmanager
+def naming_job_keys() -> Iterator[None]:
+    """Errors inside write their parameters as a job file does."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        raise type(error)(respell(str(error), _as_key)) from None
+
+
+def _as_key(name: str, value: str | None) -> str | None:
+    if name in CsvOptions.model_fields:
+        return f"`csv.{name}`" if value is None else f"csv.{name}={value}"
+    is_boolean = value in ("True", "False") and name != "overwrite"
+    return f"{name}={value}".lower() if is_boolean else None
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from dlinear.runtime.storage import StorageOptions, is_local, redact
 
 _BEATS_PER_PATIENCE = 20
 _LONGEST_BEAT_SECONDS = 1.0
-# Given up at the end, so that even a full disk has room for the record of its being full.
+# Deleted at the end, so that the final record can be written even if the disk is full.
 _RESERVE, _RESERVE_BYTES = f"{STATE}/reserve", 2**18
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Lease:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The heart beats on a thread of its own, since a solver may be busy for minutes."""
+        """Heartbeats come from a thread of their own, since a solver may be busy for minutes."""
         over = threading.Event()
 
         def beat_until_over() -> None:

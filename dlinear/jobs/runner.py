@@ -7,7 +7,7 @@ from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
 from dlinear.jobs.folder import CHECKPOINTS, SCORES, STAGED
-from dlinear.jobs.job_file import Job
+from dlinear.jobs.job_file import Job, naming_job_keys
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
@@ -37,6 +37,7 @@ def run_job(
         return lease.fail(error)
 
 
+@naming_job_keys()
 def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     folder, data = job.folder, job.data
     lease.reserve_room()

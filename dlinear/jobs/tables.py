@@ -16,7 +16,9 @@ from dlinear.sources.writing import convert_csv
 
 
 class Tables:
-    """identity: equal for jobs with the same options and the same files, wherever they run."""
+    """identity: equal for jobs with the same options and the same files, wherever they run.
+    aliases: the identities under which this job may have been recorded.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -31,9 +33,16 @@ class Tables:
                 Footprint.of_listing(listing.asked, (f.path for f in listing.files))
             )
             self._listings[source.path] = listing
-        sections = [job.data, job.split, job.estimator().checked_options(), job.score]
+        options = job.estimator().checked_options()
+        # Version 0.1 left out unseen="null", which was its default.
+        names = type(options).model_fields.keys() - (
+            {"unseen"} if options.unseen == "null" else set()
+        )
+        settings = [*map(_settings, (job.data, job.split)), _settings(options, names)]
         files = [self._stamps(source) for source in job.inputs]
-        self.identity = token([job.model["kind"], *map(_settings, sections), files])
+        in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
+        self.identity = token([in_version_0_1, options.unseen])
+        self.aliases = {self.identity, in_version_0_1}
 
     def check(self, opened_by_worker: bool) -> None:
         """Refuse what would fail later, as far as that takes no pass over the data."""

@@ -24,9 +24,18 @@ def describe(folder: JobFolder, attempt: Attempt) -> dict[str, Any]:
 def wait(folder: JobFolder, seconds: float = float("inf")) -> Attempt:
     """The job's status once it is over, or once the time is."""
     deadline = time.monotonic() + seconds
-    while (attempt := folder.status()).is_active and time.monotonic() < deadline:
+    return next(a for a in _statuses(folder) if not a.is_active or time.monotonic() >= deadline)
+
+
+def _statuses(folder: JobFolder) -> Iterator[Attempt]:
+    """The status, again and again. Silence is timed here too, since a clock may run ahead."""
+    updated, changed = None, time.monotonic()
+    while True:
+        attempt = folder.status()
+        if attempt.updated != updated:
+            updated, changed = attempt.updated, time.monotonic()
+        yield attempt.after_silence(time.monotonic() - changed)
         time.sleep(_POLL_SECONDS)
-    return attempt
 
 
 def cancel(folder: JobFolder) -> Attempt:
@@ -41,8 +50,7 @@ def cancel(folder: JobFolder) -> Attempt:
 def log_lines(folder: JobFolder, follow: bool) -> Iterator[str]:
     """Every attempt's log in turn. With `follow`, until the job is over."""
     number = n_shown = 0
-    while True:
-        last = folder.status()
+    for last in _statuses(folder):
         for each in folder.numbers():
             attempt = folder.attempt(each) if number <= each <= last.number else None
             if attempt:
@@ -50,4 +58,3 @@ def log_lines(folder: JobFolder, follow: bool) -> Iterator[str]:
                 number, n_shown = each, len(attempt.log)
         if not (follow and last.is_active):
             return
-        time.sleep(_POLL_SECONDS)

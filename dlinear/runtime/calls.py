@@ -1,4 +1,4 @@
-"""Talking to a scheduler in bounded time. Left alone, Dask's own calls can wait for ever."""
+"""Talking to a scheduler in bounded time. Dask's own calls can wait for ever."""
 
 import asyncio
 import time
@@ -117,5 +117,5 @@ class PauseWatch:
         elif now - self._last_running > self._limit:
             raise ClusterError(
                 f"Every worker has been paused for lack of memory for {self._limit:g} s. Restart "
-                "them with more (--memory-limit) or with fewer threads (--nthreads)."
+                "them with a higher memory limit, or with fewer threads."
             )

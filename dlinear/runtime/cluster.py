@@ -1,7 +1,8 @@
-"""Running a pass on a `distributed` cluster, once the cluster is known to be fit for it."""
+"""Running a pass on a `distributed` cluster, after checking that the cluster can run it."""
 
 import pickle
 import sys
+import threading
 import uuid
 from collections.abc import Sequence
 from concurrent import futures
@@ -16,7 +17,10 @@ from dlinear.runtime.journal import current_journal
 from dlinear.runtime.storage import is_local, reaching, redact, remove, retried
 from dlinear.runtime.timeouts import timeout
 
+# Bounds the extra tasks that only move the progress bar.
 _PROGRESS_MARKS = 40
+# A worker makes its client on first use, and would hand it to a second thread half connected.
+_connecting = threading.Lock()
 
 
 def connect(address: str) -> Any:
@@ -41,7 +45,8 @@ def current_client() -> Any:
     from dask.base import get_scheduler
     from distributed import Client
 
-    owner = getattr(get_scheduler(), "__self__", None)
+    with _connecting:
+        owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, Client) else None
 
 
@@ -119,13 +124,28 @@ def memory_in_all() -> int:
     return sum(worker["memory_limit"] or 0 for worker in workers)
 
 
+def _leave_thread_pool() -> bool:
+    """Whether this is a worker's task. One that waits in a thread of the pool can block a pass."""
+    from distributed import get_worker, secede
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    with suppress(AttributeError, KeyError):  # it has left already
+        secede()
+    return True
+
+
 def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
     from distributed import KilledWorker
 
     calls.require_connected(client)
-    # A future of a leaf would pin its summary in memory, so progress follows empty markers.
+    # Ahead of the other tasks that wait, or a `client.map` would start all its fits at once.
+    priority = int(_leave_thread_pool())
+    # A future of a leaf would keep its summary in memory, so progress follows empty markers.
     watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
-    result, *marks = client.compute([root, *map(dask.delayed(bool), watched)])
+    result, *marks = client.compute([root, *map(dask.delayed(bool), watched)], priority=priority)
     # Waiting and fetching are one call, since a result can be lost between the two.
     fetched = calls.start(client, client.gather, result)
     pauses = calls.PauseWatch(client)
@@ -145,7 +165,7 @@ def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
             raise ClusterError(
                 f"One task was running on {error.allowed_failures + 1} workers when they died, "
                 "most likely for lack of memory. Look in the workers' logs, and give each more "
-                "memory (--memory-limit) or fewer threads (--nthreads)."
+                "memory or fewer threads."
             ) from None
         if isinstance(error, futures.CancelledError):
             raise ClusterError(

@@ -62,6 +62,27 @@ def test_a_file_that_is_absent_or_not_toml(tmp_path):
     assert "line 2" in dlinear("run", tmp_path / "job.toml").err
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_as_editors_save_it(tmp_path, encoding, line_end):
+    job = write_job(tmp_path, "data")
+    expected = read_job(job).document
+    job.write_text(f"# größe\n{job.read_text()}\n", encoding, newline=line_end)
+    assert read_job(job).document == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding(tmp_path, encoding):
+    job = write_job(tmp_path, "data")
+    job.write_text(f"# größe\n{job.read_text()}", encoding)
+    assert "Save it as UTF-8" in dlinear("run", job).err
+
+
+def test_an_error_names_the_keys_of_a_job(tmp_path):
+    (tmp_path / "rows.csv").write_text("größe,label\n1,0\n2,1\n", "cp1252")
+    assert "csv.encoding" in dlinear("run", write_job(tmp_path, "rows.csv")).err
+
+
 def test_paths_are_relative_to_the_job_file(tmp_path):
     data = DATA | {"path": ["../a/*.parquet", "/b", "s3://bucket/c"]}
     job = read_job(write_job(tmp_path / "jobs", None, data=data, score={}))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -31,6 +32,49 @@ def folder(tmp_path):
 
 def attempt(number=1, ticket="ticket", **fields):
     return Attempt(number, ticket, "identity", "running", **{"patience": 600} | fields)
+
+
+CSV = {"path": "memory://released/l.csv", "target": "y"}
+FULL = {"unseen": "null", "missing": "drop", "features": ["x"], "alpha": 1, "l1_ratio": 0.5}
+SEARCH = {"cv": 3, "alphas": [0.1, 1], "balance": "undersample", "threshold": "f1", "positive": 1}
+# The identities that version 0.1.0 recorded for these jobs.
+RELEASED = {
+    "86fd0f03132868a144e91cb8de4a56c8": {"model": {"kind": "linear"}},
+    "540119e18e5f609a0d40e387798d8454": {"model": {"kind": "logistic", "alphas": 7}},
+    "41ce582469dd61a2b653e84b6e742c97": {
+        "model": {"kind": "linear", **FULL, "tol": 1e-6, "random_state": 3, "solver": "auto"},
+        "split": {"test_size": 0.25, "by": ["x"]},
+        "score": {"keep": ["x"]},
+    },
+    "61069743672e7d374c269f4b97168126": {
+        "model": {"kind": "logistic", **SEARCH, "standardize": False}
+        | {"categorical": ["x"], "unseen": "reference"},
+        "split": {},
+        "data": CSV
+        | {"filters": [["x", ">", 0]], "sample_weight": "x"}
+        | {"csv": {"separator": ",", "nulls": ["?"]}},
+    },
+}
+
+
+@pytest.mark.parametrize("identity", RELEASED)
+def test_a_job_that_the_first_release_finished_is_still_done(identity, tmp_path):
+    fsspec.filesystem("memory").pipe_file(CSV["path"], b"x,y\n0,1\n1,3\n2,2\n3,6\n")
+    out = shutil.copytree(VERSION_1, tmp_path / "out")
+    (out / "report.html").touch()
+    (out / "scores").mkdir()
+    folder = JobFolder(str(out))
+    folder.update(replace(folder.status(), identity=identity))
+    outcome = dlinear(
+        "run", write_job(tmp_path, None, **{"data": CSV, "split": None} | RELEASED[identity])
+    )
+    assert (outcome.code, folder.status().number) == (0, 2)
+    assert "done already" in outcome.err
+
+
+def test_waiting_ends_even_if_the_dead_runners_clock_was_ahead(folder):
+    folder.begin(attempt(patience=0.1, updated=time.time() + 3600))
+    assert status(folder.url, "--wait")["state"] == "lost"
 
 
 def test_a_folder_of_version_1_still_opens():

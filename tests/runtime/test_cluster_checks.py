@@ -133,6 +133,14 @@ def test_a_worker_that_joins_without_the_dependencies_is_refused(stock, client, 
     stock.kill_worker(joiner)
 
 
+def test_fits_inside_tasks_do_not_starve_their_own_passes(client, data, expected):
+    fit(data)  # ships dlinear
+    model = dl.LinearRegression(features=FEATURES)
+    fits = client.map(lambda path: model.fit(path, "y").coef_, [data] * 3, pure=False)
+    for future in fits:
+        np.testing.assert_allclose(future.result(timeout=PATIENCE), expected, rtol=1e-12)
+
+
 def test_an_error_in_a_task_arrives_as_it_is(client, tmp_path):
     rows(50).assign(a=np.inf).to_parquet(tmp_path / "bad.parquet")
     with pytest.raises(dl.DataError, match="Column 'a'"):
@@ -225,7 +233,7 @@ def test_a_pass_ends_when_the_cluster_fails_under_it(data, tmp_path):
         for _ in range(2):
             cluster.add_workers(1)
             kill_in_mid_pass()
-        with pytest.raises(dl.ClusterError, match="--memory-limit"):
+        with pytest.raises(dl.ClusterError, match="higher memory limit"):
             fitting.result(PATIENCE)
 
         cluster.add_workers(1)
