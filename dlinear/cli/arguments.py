@@ -1,13 +1,12 @@
 """Arguments and flags that several commands share. Nothing here imports a heavy library."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 from typer import Argument, Option
-
-
-def _csv(*names: str, help: str) -> Any:
-    return Option(*names, help=help, rich_help_panel="CSV input", show_default=False)
-
 
 Data = Annotated[str, Argument(help="A Parquet file, folder, glob or URL, or a CSV file.")]
 ModelFile = Annotated[str, Argument(help="A model file, from `fit --out` or `save`.")]
@@ -19,12 +18,88 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Weight = Annotated[str | None, Option("--sample-weight", help="The column of weights.")]
 Report = Annotated[str | None, Option(help="Write an HTML report to this file.")]
-Missing = Annotated[str | None, Option(help="For a null or NaN: error, drop or fill.")]
-Unseen = Annotated[str | None, Option(help="For a new level: null, error or reference.")]
-Threshold = Annotated[str | None, Option(help="A probability, or auto, prior, f1 or youden.")]
 
-Separator = Annotated[str | None, _csv(help=r"The character between fields; \t is a tab.")]
-Decimal = Annotated[str | None, _csv(help="The decimal mark, if it is a comma.")]
-Encoding = Annotated[str | None, _csv(help="The encoding, if it is not UTF-8.")]
-Skip = Annotated[int | None, _csv(help="The number of lines above the header.")]
-Nulls = Annotated[list[str] | None, _csv("--null", help="A spelling of null. Can be repeated.")]
+
+def _in_panel(panel: str) -> Callable[..., Any]:
+    return lambda help, *names: Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+_csv, _model, _classes = map(_in_panel, ("CSV input", "Model", "Logistic regression"))
+
+
+@dataclass(frozen=True)
+class Flags:
+    """A group of flags, which a command takes as one parameter. None is a flag that is not used."""
+
+    def given(self) -> dict[str, Any]:
+        """The flags that were used. The others keep the library's own defaults."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class CsvFlags(Flags):
+    separator: Annotated[str | None, _csv(r"The character between fields; \t is a tab.")] = None
+    decimal: Annotated[str | None, _csv("The decimal mark, if it is a comma.")] = None
+    encoding: Annotated[str | None, _csv("The encoding, if it is not UTF-8.")] = None
+    skip: Annotated[int | None, _csv("The number of lines above the header.")] = None
+    nulls: Annotated[list[str] | None, _csv("A spelling of null. Can repeat.", "--null")] = None
+
+
+@dataclass(frozen=True)
+class ScoringFlags(Flags):
+    """The estimator's parameters that can change without a refit."""
+
+    missing: Annotated[str | None, _model("For a null or NaN: error, drop or fill.")] = None
+    unseen: Annotated[str | None, _model("For a new level: null, error or reference.")] = None
+    threshold: Annotated[str | None, _model("A probability, or auto, prior, f1 or youden.")] = None
+
+
+@dataclass(frozen=True)
+class ModelFlags(ScoringFlags):
+    """Every parameter of an estimator, under its own name."""
+
+    features: Annotated[str | None, _model("A,B,... Default: all other columns.")] = None
+    categorical: Annotated[str | None, _model("Further columns that are categories.")] = None
+    alpha: Annotated[float | None, _model("The strength of the penalty.")] = None
+    l1_ratio: Annotated[float | None, _model("0 is ridge, 1 is the lasso.")] = None
+    cv: Annotated[int | None, _model("Choose alpha on this many folds.")] = None
+    alphas: Annotated[str | None, _model("The alphas to choose from: 0.1,0.01.")] = None
+    standardize: Annotated[bool | None, _model("Penalise scaled columns (default).")] = None
+    fit_intercept: Annotated[bool | None, _model("Fit an intercept (default).")] = None
+    solver: Annotated[
+        str | None, _model("auto, normal, qr, newton, lbfgs or gradient_descent.")
+    ] = None
+    tol: Annotated[float | None, _model("The error that may remain.")] = None
+    max_iter: Annotated[int | None, _model("The most steps.")] = None
+    random_state: Annotated[int | None, _model("Seeds every random choice.")] = None
+    cov_type: Annotated[str | None, _model("auto, classical, HC0 or HC1.")] = None
+    positive: Annotated[str | None, _classes("The positive class. Default: the last.")] = None
+    balance: Annotated[str | None, _classes("undersample, oversample or weights.")] = None
+    balance_ratio: Annotated[float | None, _classes("Minority over majority afterwards.")] = None
+    prevalence: Annotated[float | None, _classes("The true share of positives.")] = None
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return isinstance(parameter.annotation, type) and issubclass(parameter.annotation, Flags)
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: with a parameter for each flag of each group."""
+    own = inspect.signature(command).parameters
+    types = {name: each.annotation for name, each in own.items() if _is_group(each)}
+    groups = {name: inspect.signature(group).parameters for name, group in types.items()}
+
+    @wraps(command)
+    def flat(**values: Any) -> None:
+        for name, flags in groups.items():
+            values[name] = types[name](**{flag: values.pop(flag) for flag in flags})
+        command(**values)
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name in own
+        for each in groups.get(name, {name: own[name]}).values()
+    ]
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {each.name: each.annotation for each in parameters}
+    return flat

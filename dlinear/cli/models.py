@@ -19,53 +19,45 @@ def show(model: arg.ModelFile, as_json: arg.Json = False) -> None:
     _print(Summary(read_model(model)), as_json)
 
 
+@arg.with_flag_groups
 def predict(
     model: arg.ModelFile,
     data: arg.Data,
     out: Annotated[str, Option(help="The folder of Parquet to write.")],
     keep: Annotated[str | None, Option(help="Columns to copy to the output: A,B.")] = None,
-    missing: arg.Missing = None,
-    unseen: arg.Unseen = None,
-    threshold: arg.Threshold = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
-    separator: arg.Separator = None,
-    decimal: arg.Decimal = None,
-    encoding: arg.Encoding = None,
-    skip: arg.Skip = None,
-    nulls: arg.Nulls = None,
+    *,
+    scoring: arg.ScoringFlags,
+    csv: arg.CsvFlags,
 ) -> None:
     """Write a prediction for each row."""
-    estimator = _load(model, missing, unseen, threshold)
+    estimator = _load(model, scoring)
     with support.connected(scheduler):
-        table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        table = support.open_data(data, csv)
         kept = support.names(keep, table.schema.types) or ()
         n_rows = estimator.predict_to_parquet(table, out, kept, overwrite=overwrite)
     tell(f"Wrote {n_rows:,} rows.")
 
 
+@arg.with_flag_groups
 def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
     target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
     sample_weight: arg.Weight = None,
     report: arg.Report = None,
-    missing: arg.Missing = None,
-    unseen: arg.Unseen = None,
-    threshold: arg.Threshold = None,
     as_json: arg.Json = False,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
-    separator: arg.Separator = None,
-    decimal: arg.Decimal = None,
-    encoding: arg.Encoding = None,
-    skip: arg.Skip = None,
-    nulls: arg.Nulls = None,
+    *,
+    scoring: arg.ScoringFlags,
+    csv: arg.CsvFlags,
 ) -> None:
     """Measure a model on some data."""
-    estimator = _load(model, missing, unseen, threshold)
+    estimator = _load(model, scoring)
     with support.connected(scheduler):
-        table = support.open_data(data, separator, decimal, encoding, skip, nulls)
+        table = support.open_data(data, csv)
         support.check_outputs(overwrite, table, report=report)
         evaluation = estimator.evaluate(table, target or estimator.model_.target, sample_weight)
     if report:
@@ -73,17 +65,15 @@ def evaluate(
     _print(evaluation, as_json)
 
 
-def _load(path: str, missing: str | None, unseen: str | None, threshold: str | None) -> Any:
+def _load(path: str, scoring: arg.ScoringFlags) -> Any:
     from dlinear.estimators.loading import load
 
     estimator = load(path)
-    if threshold is not None and estimator.model_.classes is None:
-        raise OptionError("threshold applies to logistic regression only. Leave it out.")
+    if scoring.threshold is not None and estimator.model_.classes is None:
+        raise OptionError("--threshold applies to logistic regression only. Leave it out.")
     if not estimator.converged_:
         tell(f"Warning: {estimator.model_.fit.warnings[0]}")
-    return estimator.set_params(
-        **support.given(missing=missing, unseen=unseen, threshold=threshold)
-    )
+    return estimator.set_params(**scoring.given())
 
 
 def _print(result: Any, as_json: bool) -> None:

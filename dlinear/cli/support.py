@@ -8,16 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from dlinear.cli.arguments import CsvFlags
 from dlinear.errors import OptionError
 
 if TYPE_CHECKING:
     from dlinear.sources.csv.conversion import CsvSource
     from dlinear.sources.parquet.table import ParquetTable
-
-
-def given(**values: Any) -> dict[str, Any]:
-    """The flags that were used. The others keep the library's own defaults."""
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
@@ -30,37 +26,25 @@ def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
     return [part if part in columns else part.strip() for part in parts]
 
 
-def csv_source(
-    path: str,
-    separator: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    skip: int | None,
-    nulls: list[str] | None,
-) -> "CsvSource":
+def csv_source(path: str, flags: CsvFlags) -> "CsvSource":
     from dlinear.sources.csv.conversion import CsvSource
 
-    return CsvSource(
-        path,
-        **given(
-            separator=separator and separator.replace(r"\t", "\t"),
-            decimal=decimal,
-            encoding=encoding,
-            skip=skip,
-            nulls=nulls and [*CsvSource.nulls, *nulls],
-        ),
-    )
+    options = flags.given()
+    if flags.separator:
+        options["separator"] = flags.separator.replace(r"\t", "\t")
+    options["nulls"] = [*CsvSource.nulls, *(flags.nulls or ())]
+    return CsvSource(path, **options)
 
 
-def open_data(path: str, *csv_flags: Any) -> "ParquetTable":
+def open_data(path: str, flags: CsvFlags) -> "ParquetTable":
     from dlinear.sources.csv.conversion import is_csv
     from dlinear.sources.inputs import open_files
 
-    if all(flag is None for flag in csv_flags):
+    if not flags.given():
         return open_files(path)
     if not is_csv(path) and (os.path.isdir(path) or path.endswith((".parquet", "/"))):
         raise OptionError("The CSV options do not apply to Parquet. Leave them out.")
-    return open_files(csv_source(path, *csv_flags))
+    return open_files(csv_source(path, flags))
 
 
 def check_outputs(

@@ -12,22 +12,20 @@ from dlinear.errors import OptionError
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 
 
+@arg.with_flag_groups
 def convert(
     file: Annotated[str, Argument(help="A CSV or TSV file, which may be gzipped.")],
     folder: Folder,
     overwrite: arg.Overwrite = False,
-    separator: arg.Separator = None,
-    decimal: arg.Decimal = None,
-    encoding: arg.Encoding = None,
-    skip: arg.Skip = None,
-    nulls: arg.Nulls = None,
+    *,
+    csv: arg.CsvFlags,
 ) -> None:
     """Turn a CSV file of any size into Parquet, on this machine."""
     from dlinear.sources.writing import convert_csv
 
     if file.endswith(".parquet"):
         raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
-    source = support.csv_source(file, separator, decimal, encoding, skip, nulls)
+    source = support.csv_source(file, csv)
     tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
 
 
