@@ -10,14 +10,14 @@ from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.driver import Submission, drive, keep_queued, knows_task
 from dlinear.jobs.lease import Lease
 from dlinear.runtime import calls, cluster
-from dlinear.runtime.compatibility import require_modules
+from dlinear.runtime.compatibility import require_packages
+from dlinear.runtime.requirements import OF_A_JOB, OF_CSV
 from dlinear.runtime.timeouts import timeout
 
 if TYPE_CHECKING:
     from dlinear.jobs.job_file import Job
 
 _REGISTER = "dlinear-jobs"
-_MODULES_OF_A_JOB = ("jinja2", "matplotlib", "pydantic", "sklearn")
 # Ahead of other waiting tasks. It gives its thread back at once.
 _PRIORITY = 1000
 _POLL_SECONDS = 0.02
@@ -32,8 +32,8 @@ def submit_job(job: "Job", *, overwrite: bool = False) -> Attempt:
         return claim.finished
     if (client := cluster.prepare()) is None:
         raise ClusterError("There is no cluster to submit to. Connect a distributed.Client first.")
-    for_csv = ["duckdb"] if any(source.is_csv for source in job.inputs) else []
-    require_modules(client, [*_MODULES_OF_A_JOB, *for_csv])
+    has_csv = any(source.is_csv for source in job.inputs)
+    require_packages(client, OF_A_JOB | OF_CSV if has_csv else OF_A_JOB)
     lease = Lease(job.folder, claim.begin("queued"), job.secrets)
     try:
         lease.note(f"Submitted to {client.scheduler.address}.")
@@ -59,7 +59,7 @@ def _hand_over(client: Any, submission: Submission) -> None:
     output = str(submission.folder)
     calls.ask(client, client.set_metadata, [_REGISTER, output], time.time())
     task = client.submit(drive, submission, key=submission.key, priority=_PRIORITY)
-    # The scheduler ignores a wish to keep a task that it is still unpacking.
+    # fire_and_forget has no effect until the scheduler knows the task.
     deadline = time.monotonic() + timeout("reply")
     while not calls.ask(client, client.run_on_scheduler, knows_task, submission.key):
         if task.done() or time.monotonic() > deadline:

@@ -7,6 +7,7 @@ value, imports nothing from dlinear, and answers in built-in types.
 import asyncio
 import hashlib
 import importlib
+import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -64,12 +65,25 @@ def installed_digest() -> str | None:
     return on_disk if loaded == on_disk else f"{loaded}, changed on disk since it was imported"
 
 
-def absent_modules(names: Sequence[str]) -> list[str]:
-    return [name for name in names if importlib.util.find_spec(name) is None]
+def versions_of(distributions: Mapping[str, str]) -> dict[str, str | None]:
+    """The version of each distribution, given by its module. None if absent; empty if unknown."""
+    return {name: _version(module, name) for module, name in distributions.items()}
 
 
-def describe(modules: Sequence[str]) -> tuple[str | None, list[str]]:
-    return installed_digest(), absent_modules(modules)
+def _version(module: str, distribution: str) -> str | None:
+    if importlib.util.find_spec(module) is None:
+        return None
+    # What is imported already is what tasks will use, even after an upgrade on disk.
+    if loaded := getattr(sys.modules.get(module), "__version__", None):
+        return str(loaded)
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def describe(distributions: Mapping[str, str]) -> tuple[str | None, dict[str, str | None]]:
+    return installed_digest(), versions_of(distributions)
 
 
 def adopt(files: Mapping[str, bytes], scratch: str) -> None:

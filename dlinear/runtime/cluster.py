@@ -54,9 +54,9 @@ def prepare() -> Any:
     """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
     if (client := current_client()) is None:
         return None
-    from dlinear.runtime.compatibility import admit  # it imports distributed
+    from dlinear.runtime.compatibility import check_cluster  # it imports distributed
 
-    admit(client)
+    check_cluster(client)
     return client
 
 

@@ -1,7 +1,7 @@
-"""Making sure that a whole cluster runs this very dlinear, and shipping it where there is none."""
+"""Checking a cluster's Python, packages and dlinear, and shipping dlinear where there is none."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,23 +10,12 @@ from dlinear import __version__
 from dlinear.errors import ClusterError
 from dlinear.runtime import bootstrap
 from dlinear.runtime.calls import SchedulerLost, ask, ask_workers, identity, require_workers
+from dlinear.runtime.requirements import OF_A_PASS, absent, too_old
 
 _SCHEDULER = "the scheduler"
-# A scheduler unpickles the tasks that it hands out, and so needs these too.
-_MODULES_OF_A_PASS = (
-    "fsspec",
-    "numba",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "scipy",
-    "threadpoolctl",
-    "tqdm",
-)
-_DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 # The scheduler's id too, since a client reconnects to whichever one next takes the same address.
-_admitted: WeakKeyDictionary[Any, tuple[str, frozenset[str]]] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Any, tuple[str, frozenset[str]]] = WeakKeyDictionary()
 
 
 @cache
@@ -39,22 +28,22 @@ def own_digest() -> str:
     return bootstrap.digest_of(own_files())
 
 
-def admit(client: Any) -> None:
+def check_cluster(client: Any) -> None:
     """For a cluster that has not changed since the last call, this costs two short messages."""
     workers, scheduler = require_workers(client), identity(client)["id"]
-    known_scheduler, known_workers = _admitted.get(client, (None, frozenset()))
+    known_scheduler, known_workers = _checked.get(client, (None, frozenset()))
     if scheduler != known_scheduler:
-        _admit_cluster(client)
+        _check_and_provision(client)
     elif workers - known_workers:
         # They were given dlinear when they joined, but its dependencies cannot be shipped.
-        require_modules(client, _MODULES_OF_A_PASS)
-    _admitted[client] = scheduler, workers
+        require_packages(client, OF_A_PASS)
+    _checked[client] = scheduler, workers
 
 
-def _admit_cluster(client: Any) -> None:
+def _check_and_provision(client: Any) -> None:
     """Nothing on the cluster is changed unless all of it passes."""
     _require_same_python(client)
-    found = _ask_all(client, bootstrap.describe, _MODULES_OF_A_PASS)
+    found = _ask_all(client, bootstrap.describe, OF_A_PASS)
     others = {place: d for place, (d, _) in found.items() if d not in (None, own_digest())}
     if others:
         raise ClusterError(
@@ -62,13 +51,13 @@ def _admit_cluster(client: Any) -> None:
             f"{next(iter(others.values()))}, and here it is {own_digest()} (version "
             f"{__version__}). Install the same dlinear everywhere, and restart the cluster."
         )
-    _refuse_absent({place: absent for place, (_, absent) in found.items()})
+    _require_versions({place: versions for place, (_, versions) in found.items()})
     _provision(client)
 
 
-def require_modules(client: Any, names: Sequence[str]) -> None:
-    answers = ask_workers(client, bootstrap.absent_modules, names)
-    _refuse_absent({f"the worker {address}": absent for address, absent in answers.items()})
+def require_packages(client: Any, distributions: Mapping[str, str]) -> None:
+    answers = ask_workers(client, bootstrap.versions_of, distributions)
+    _require_versions({f"the worker {address}": found for address, found in answers.items()})
 
 
 def _provision(client: Any) -> None:
@@ -99,13 +88,16 @@ def _require_same_python(client: Any) -> None:
         )
 
 
-def _refuse_absent(absent_by_place: Mapping[str, Sequence[str]]) -> None:
-    if lacking := {place: absent for place, absent in absent_by_place.items() if absent}:
-        names = sorted({_DISTRIBUTIONS.get(n, n) for absent in lacking.values() for n in absent})
-        raise ClusterError(
-            f"Packages that dlinear needs are missing on {_places(lacking)}: {', '.join(names)}. "
-            "Install them there, or install dlinear itself."
-        )
+def _require_versions(by_place: Mapping[str, Mapping[str, str | None]]) -> None:
+    for fault, find, remedy in (
+        ("missing", absent, "Install them there, or install dlinear itself."),
+        ("too old", too_old, "Upgrade them there, and restart the cluster."),
+    ):
+        if faulty := {place: found for place, each in by_place.items() if (found := find(each))}:
+            names = ", ".join(sorted({name for found in faulty.values() for name in found}))
+            raise ClusterError(
+                f"Packages that dlinear needs are {fault} on {_places(faulty)}: {names}. {remedy}"
+            )
 
 
 def _ask_all(client: Any, function: Callable[..., Any], *args: Any) -> dict[str, Any]:

@@ -129,6 +129,12 @@ def test_a_worker_that_joins_without_the_dependencies_is_refused(stock, client, 
     client.run(lambda: sys.modules.update(pyarrow=None), workers=[joiner])
     with pytest.raises(dl.ClusterError, match=f"missing on the worker {joiner}: pyarrow"):
         fit(data)
+    client.run(lambda: sys.modules.pop("pyarrow"), workers=[joiner])
+    client.run(lambda: setattr(sys.modules["numpy"], "__version__", "1.26.4"), workers=[joiner])
+    with pytest.raises(
+        dl.ClusterError, match=rf"too old on the worker {joiner}: numpy 1.26.4 \(it"
+    ):
+        fit(data)
     assert stock.is_intact()
     stock.kill_worker(joiner)
 
