@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dlinear.errors import ClusterError, ConvergenceWarning, DataError, FitWarning
+from dlinear.errors import (
+    ClusterError,
+    ConvergenceWarning,
+    DataError,
+    FitWarning,
+    PredictionWarning,
+)
 
 __version__ = "0.1.0"
 
@@ -43,6 +49,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "ParquetSource",
+    "PredictionWarning",
     "load",
     "oversample",
     "read_arrays",

@@ -40,5 +40,9 @@ class FitWarning(UserWarning):
     """The fit finished, but some coefficients are not ordinary estimates."""
 
 
+class PredictionWarning(UserWarning):
+    """Some predictions are null, or met a level that was not seen in training."""
+
+
 class ConvergenceWarning(FitWarning):
     """The fit stopped short of an optimum."""

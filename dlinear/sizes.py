@@ -16,6 +16,8 @@ class Sizes:
     max_batch_rows: int = 2**16
     # The most cross-products between the largest factor and the other terms that are held.
     max_border_cells: int = 2**21
+    # A piece of a table that is in memory already: 32 MB of float64.
+    memory_piece_cells: int = 2**22
     # With more pieces, a pass sends its reader to the cluster once, and not with each task.
     many_pieces: int = 4096
 

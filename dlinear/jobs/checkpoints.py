@@ -67,5 +67,8 @@ class Checkpoints(Journal):
     def note(self, message: str) -> None:
         self._lease.note(message)
 
+    def warn(self, message: str) -> None:
+        self._lease.note(f"Warning: {message}")
+
     def _record(self, message: str) -> None:
         self._lease.note(message, n_passes=self._n_passes, n_replayed=self._n_replayed)

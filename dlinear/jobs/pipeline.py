@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from dlinear.estimators.base import Estimator
 from dlinear.fitting.options import Checked, LogisticOptions
 from dlinear.results.evaluation import Evaluation
-from dlinear.sampling.holdout import Split, split_table
-from dlinear.sources.parquet.table import ParquetTable
+from dlinear.sampling import draws
 from dlinear.sources.source import Source
 
 
@@ -44,7 +43,7 @@ class Pipeline:
     def of(
         cls,
         estimator: Estimator,
-        table: ParquetTable,
+        table: Source,
         target: str,
         weight: str | None,
         split: SplitOptions | None,
@@ -53,9 +52,9 @@ class Pipeline:
             return cls(estimator, table, None, target, weight)
         options = estimator.checked_options()
         classes = [target] if isinstance(options, LogisticOptions) else []
-        strata = [] if split.key else list(dict.fromkeys([*classes, *split.by]))
+        strata = draws.Strata(table, [*classes, *split.by])
         seed = options.random_state if split.random_state is None else split.random_state
-        train, test = split_table(table, Split(split.test_size, strata, split.key, seed))
+        train, test = draws.split(strata, split.test_size, split.key, seed)
         return cls(estimator, train, test, target, weight)
 
     def fit(self) -> None:

@@ -84,9 +84,7 @@ class Tables:
             folder.remove(name)
             convert_csv(source.csv_source(), folder.url_of(name), True, folder.options)
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
-        table = ParquetTable(copy, shown_as=redact(source.path[0]))
-        table.n_reads = conversion.READS
-        return table
+        return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 
     def _stamps(self, source: Input) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self._listings[source.path].files]

@@ -1,10 +1,13 @@
 """The hook through which a job records, replays and cancels passes."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
+
+from dlinear.errors import PredictionWarning
 
 T = TypeVar("T")
 
@@ -25,6 +28,10 @@ class Journal:
     def note(self, message: str) -> None:
         """Tell the user why nothing seems to be happening."""
         print(message, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        """Tell the user about predictions that are not ordinary ones."""
+        warnings.warn(message, PredictionWarning, stacklevel=2)
 
 
 _current: ContextVar[Journal | None] = ContextVar("dlinear_journal", default=None)

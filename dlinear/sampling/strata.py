@@ -1,16 +1,17 @@
 """Counting strata, and turning exact totals for them into a choice of rows in each piece."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlinear.errors import DataError, OptionError
-from dlinear.runtime.pieces import Read
+from dlinear.errors import DataError
+from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Coder, Level, in_order
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Ints
@@ -69,29 +70,76 @@ class Census:
 def take_census(columns: Sequence[str], read: Read, piece: int) -> Census:
     stratifier = Stratifier(columns)
     for batch in read(BATCH_ROWS):
-        stratifier.number(batch.rows)
+        if len(batch.rows):
+            stratifier.number(batch.rows)
     return stratifier.census
 
 
 @dataclass(frozen=True)
 class Share:
-    """One piece's part in a plan: the plan's numbers for its strata, and where they start."""
+    """The part that some consecutive rows have in a plan.
+
+    numbers: the plan's for their strata, in the order met. first_ranks: where each starts.
+    """
 
     plan: Plan
+    census: Census
     numbers: Ints
     first_ranks: Ints
 
-    def copies(self, strata: Ints, ranks: Ints) -> Ints:
-        return self.plan.copies(self.numbers[strata], self.first_ranks[strata] + ranks)
+    @classmethod
+    def joined(cls, shares: Sequence["Share"]) -> "Share":
+        """Of consecutive shares. It has no checksum."""
+        if len(shares) == 1:
+            return shares[0]
+        rows: Counter[Stratum] = Counter()
+        firsts: dict[Stratum, tuple[int, int]] = {}
+        for share in shares:
+            for stratum, n_rows, number, rank in zip(
+                share.census.strata,
+                share.census.rows,
+                share.numbers,
+                share.first_ranks,
+                strict=True,
+            ):
+                rows[stratum] += n_rows
+                firsts.setdefault(stratum, (number, rank))
+        numbers, ranks = np.array(list(firsts.values()), np.int64).reshape(-1, 2).T
+        return cls(shares[0].plan, Census(tuple(rows), tuple(rows.values()), 0), numbers, ranks)
+
+    @property
+    def expected_rows(self) -> float:
+        return float((self.plan.totals / self.plan.sizes)[self.numbers] @ self.census.rows)
+
+    def choose(
+        self, columns: Sequence[str], leaves: bool, verify: bool, batches: Iterable[Batch]
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Each batch, with the copies of each row; or, if `leaves`, whether it has none.
+
+        verify: first make sure that these are the rows that were counted. They are all held then.
+        """
+        stratifier = Stratifier(columns)
+        numbered: Iterable[Any] = ((batch, *stratifier.number(batch.rows)) for batch in batches)
+        if verify:
+            numbered = list(numbered)
+            if stratifier.census != self.census:
+                raise DataError(
+                    "The DataFrame's rows differ from one compute to the next, as they do after a "
+                    "shuffle, a merge or an unseeded sample, so a draw would not be repeatable. "
+                    "Persist it or write it to Parquet first, or split with `key`."
+                )
+        for batch, strata, ranks in numbered:
+            copies = self.plan.copies(self.numbers[strata], self.first_ranks[strata] + ranks)
+            yield batch, copies == 0 if leaves else copies
 
 
 class Population:
-    """The strata of all the pieces. Rows without a label are in the plan, and get no copies."""
+    """The strata of each partition of each piece. Rows without a label get no copies in a plan."""
 
-    def __init__(self, columns: Sequence[str], censuses: Sequence[Census]) -> None:
-        self._target, self._censuses = next(iter(columns), ""), censuses
+    def __init__(self, columns: Sequence[str], censuses: Sequence[Sequence[Census]]) -> None:
+        self.target, self._censuses = next(iter(columns), ""), censuses
         sizes: Counter[Stratum] = Counter()
-        for census in censuses:
+        for census in chain(*censuses):
             sizes.update(dict(zip(census.strata, census.rows, strict=True)))
             _check_count(columns, len(sizes))
         self._numbers = {stratum: number for number, stratum in enumerate(sizes)}
@@ -104,38 +152,34 @@ class Population:
             raise DataError("There are no labelled rows to draw from. Check the path and filters.")
         if len(self.classes) > 2 and any(isinstance(label, float) for label in self.classes):
             raise DataError(
-                f"The target {self._target!r} is continuous, with values such as "
+                f"The target {self.target!r} is continuous, with values such as "
                 f"{listing(self.classes[:3])}, so it has no strata. Give a column of classes."
             )
 
     def require_labels(self, remedy: str) -> None:
         if n_missing := int(self._sizes[self._class_of < 0].sum()):
             rows = "1 row has" if n_missing == 1 else f"{n_missing:,} rows have"
-            raise DataError(f"{rows} a missing label in column {self._target!r}. {remedy}")
+            raise DataError(f"{rows} a missing label in column {self.target!r}. {remedy}")
 
-    def shares(self, resize: Callable[[Ints], np.ndarray], seed: int) -> list[Share]:
+    def plan(self, resize: Callable[[Ints], np.ndarray], seed: int) -> Plan:
         """`resize` gives each class's new size, which its strata share in proportion."""
         members = [np.flatnonzero(self._class_of == code) for code in range(len(self.classes))]
         class_totals = np.rint(resize(np.array([self._sizes[own].sum() for own in members])))
         totals = np.zeros_like(self._sizes)
         for own, total in zip(members, class_totals, strict=True):
             totals[own] = apportion(self._sizes[own], int(total))
-        plan, seen, shares = Plan(self._sizes, totals, seed), np.zeros_like(totals), []
-        for census in self._censuses:
-            numbers = np.array([self._numbers[stratum] for stratum in census.strata], np.int64)
-            shares.append(Share(plan, numbers, seen[numbers]))
-            seen[numbers] += np.array(census.rows, np.int64)
-        return shares
+        return Plan(self._sizes, totals, seed)
 
-    def test_shares(self, test_size: float, seed: int) -> list[Share]:
-        """Shares in which a row with one copy is a test row."""
-        shares = self.shares(lambda sizes: sizes * test_size, seed)
-        if shares[0].plan.totals.sum() in (0, self._sizes.sum()):
-            raise DataError(
-                f"With test_size={test_size}, one side of the split would be empty: there are "
-                f"{self._sizes.sum():,} rows in {len(self.classes):,} classes. Give more rows."
-            )
-        return shares
+    def shares(self, plan: Plan) -> list[list[Share]]:
+        seen = np.zeros_like(self._sizes)
+
+        def next_share(census: Census) -> Share:
+            numbers = np.array([self._numbers[stratum] for stratum in census.strata], np.int64)
+            share = Share(plan, census, numbers, seen[numbers])
+            seen[numbers] += np.array(census.rows, np.int64)
+            return share
+
+        return [list(map(next_share, piece)) for piece in self._censuses]
 
 
 def held_out_by_key(rows: pa.RecordBatch, key: Sequence[str], test_size: float, seed: int) -> Bools:
@@ -147,11 +191,6 @@ def held_out_by_key(rows: pa.RecordBatch, key: Sequence[str], test_size: float, 
         hashes = pd.util.hash_array(np.array(list(map(str, coder.levels)), dtype=object))
         mixed = scramble(mixed ^ hashes[codes])
     return uniform(mixed, seed) < test_size
-
-
-def check_test_size(test_size: float) -> None:
-    if not 0 < test_size < 1:
-        raise OptionError(f"test_size must be a share between 0 and 1, not {test_size}.")
 
 
 def _check_count(columns: Sequence[str], n_strata: int) -> None:

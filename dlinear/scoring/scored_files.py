@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dlinear.runtime.output.folder import FolderOutput
+from dlinear.scoring.counts import ROWS, report
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.source import Source
 from dlinear.sources.writing import write_folder
@@ -15,4 +16,6 @@ def write_predictions(
     columns = scorer.columns_to_read(source.schema, keep)
     as_codes = [name for name in scorer.encoding.categorical if name not in keep]
     pieces = source.pieces(columns, as_codes)
-    return write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
+    counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
+    report(counts)
+    return counts[ROWS]

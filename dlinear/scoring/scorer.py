@@ -10,12 +10,13 @@ from scipy.special import expit, softmax
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
+from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Binomial, Multinomial
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
-from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.roles import check_columns
 
@@ -52,20 +53,37 @@ class Scorer:
             raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
         return list(dict.fromkeys([*self.encoding.columns, *keep]))
 
-    def predictors(self, read: Read) -> Iterator[tuple[Batch, Floats]]:
+    def predictors(
+        self, read: Read, counts: Counts | None = None
+    ) -> Iterator[tuple[Batch, Floats]]:
         """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
         encoder = Encoder(self.encoding, piece=0)
         for batch in read(self.encoding.block_rows):
-            block, kept, *_ = encoder.encode(batch)
+            encoded = encoder.encode(batch)
+            block, kept = encoded.block, encoded.kept
             predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
             predictor[slice(None) if kept is None else kept] = block.times_repeatably(
                 self.coefficients
             )
+            if counts is not None:
+                counts.update(self._counts(encoded, predictor))
             yield batch, predictor
 
-    def all_predictors(self, read: Read) -> Floats:
+    def _counts(self, encoded: Encoded, predictor: Floats) -> Counts:
+        counts = Counts({ROWS: len(predictor), NULLS: int(np.isnan(predictor[:, 0]).sum())})
+        for skip, rows in encoded.skips.items():
+            counts[Cause(skip.column, skip.cause, is_null=True)] = int(rows.sum())
+        if self.encoding.unseen == "reference":  # the last code is then for unseen levels
+            block = encoded.block
+            for name, codes, n_levels in zip(
+                self.encoding.categorical, block.codes, block.n_levels, strict=True
+            ):
+                counts[Cause(name, "unseen", is_null=False)] = int((codes == n_levels - 1).sum())
+        return counts
+
+    def all_predictors(self, read: Read, counts: Counts | None = None) -> Floats:
         return np.concatenate(
-            [self.no_rows, *(predictor for _, predictor in self.predictors(read))]
+            [self.no_rows, *(predictor for _, predictor in self.predictors(read, counts))]
         )
 
     def probabilities(self, predictor: Floats) -> Floats:
@@ -90,7 +108,8 @@ class Scorer:
         labels = self.classes[self.class_codes(predictor)]
         if not (null := np.isnan(predictor[:, 0])).any():
             return labels
-        return np.where(null, np.array(np.nan if labels.dtype.kind in "iuf" else None), labels)
+        # Beside a NaN, integers would become floats. Beside None, each label stays what it is.
+        return np.where(null, np.array(np.nan if labels.dtype.kind == "f" else None), labels)
 
     def to_arrow(self, predictor: Floats) -> dict[str, pa.Array]:
         """The `prediction` column and, for two classes, the `probability` of the positive one."""
@@ -115,7 +134,9 @@ class Scorer:
         predicted = block.times_repeatably(self.coefficients)[:, 0]
         return Residuals.of(block.target, predicted, block.weight, centre, spread)
 
-    def scored_batches(self, keep: Sequence[str], read: Read) -> Iterator[pa.RecordBatch]:
-        for batch, predictor in self.predictors(read):
+    def scored_batches(
+        self, keep: Sequence[str], read: Read, counts: Counts
+    ) -> Iterator[pa.RecordBatch]:
+        for batch, predictor in self.predictors(read, counts):
             kept = {name: batch.rows.column(name) for name in keep}
             yield pa.record_batch(kept | self.to_arrow(predictor))

@@ -3,42 +3,32 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from math import isnan
-from typing import Any
+from typing import Any, Self
 
 import dask
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.runtime.execution import gather_pieces
+from dlinear.runtime.execution import gather_pieces, reduce_pieces
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
-from dlinear.sources.frames import (
-    DaskTable,
-    PandasTable,
-    pinned_partitions,
-    select,
-    series_type,
-    to_arrow,
-)
-from dlinear.sources.matrices import MatrixTable, unmasked
-from dlinear.sources.parquet.table import ParquetTable
-from dlinear.sources.row_order import (
-    IndexCheck,
-    misaligned,
-    require_not_permuted,
-    require_same_shuffles,
-    require_shuffled_together,
-)
-from dlinear.sources.schema import value_type
-from dlinear.sources.source import Source
+from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
+from dlinear.sources.frames.tables import DaskTable, inspected, lazy_schema, pinned_partitions
+from dlinear.sources.matrices import unmasked
+from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
+from dlinear.sources.schema import Kind, kind_of, to_float64
+from dlinear.sources.source import Source, Wrapper
+
+_BATCH_ROWS = 2**15
 
 
 @dataclass(frozen=True)
 class Vector:
-    """values: one-dimensional; NumPy, pandas or Dask. role: "y" or "sample_weight"."""
+    """values: one-dimensional; NumPy, pandas, Arrow or Dask. role: "y" or "sample_weight"."""
 
     name: str
     role: str
@@ -48,50 +38,50 @@ class Vector:
     def is_dask_series(self) -> bool:
         return dask.is_dask_collection(self.values) and hasattr(self.values, "divisions")
 
+    @property
+    def dtype(self) -> pa.DataType:
+        values, name = self.values, self.name
+        if self.is_dask_series:
+            frame = values.to_frame(name)
+            return inspected(lazy_schema(frame), frame, [name]).types[name]
+        if dask.is_dask_collection(values):
+            values = (
+                values.blocks[0].compute() if values.dtype == object else np.empty(0, values.dtype)
+            )
+        schema = schema_of([(name, values)])
+        schema.require([name])
+        return schema.types[name]
 
-class AlignedTable(Source):
+
+class AlignedTable(Wrapper):
     """A source with further columns."""
 
     def __init__(self, base: Source, vectors: Sequence[Vector]) -> None:
-        self._base, self._vectors = base, vectors
-        self.name, self.in_memory, self.n_reads = base.name, base.in_memory, base.n_reads
-        added = {vector.name: _type_of(vector) for vector in vectors}
-        self.schema = replace(base.schema, types={**base.schema.types, **added})
+        super().__init__(base)
+        self._vectors = vectors
+        # What had to be counted: the rows in each piece of X, or in each chunk of a vector.
+        self._counts: dict[str, Sequence[int]] = {}
+        added = {vector.name: vector.dtype for vector in vectors}
+        gaps = {name: gap for name, gap in base.schema.gaps.items() if name not in added}
+        self.schema = replace(base.schema, types={**base.schema.types, **added}, gaps=gaps)
+
+    @property
+    def n_reads(self) -> int:
+        return self.base.n_reads + len(self._counts)
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
-        base = self._base
-        joined: dict[str, Any] = {}
         own = [name for name in columns if all(name != vector.name for vector in self._vectors)]
-        if isinstance(base, DaskTable):
-            frame = select(base.frame, own)
-            for vector in self._vectors:
-                if vector.is_dask_series and vector.values.npartitions == frame.npartitions:
-                    # One graph for both, so that their shared upstream runs once.
-                    frame = frame.map_partitions(
-                        partial(_with_series, vector.name, self._index_check(vector)),
-                        vector.values,
-                        align_dataframes=False,
-                        enforce_metadata=False,
-                        meta={**frame.dtypes, vector.name: vector.values.dtype},
-                    )
-                    own.append(vector.name)
-                    joined[vector.role] = vector.values
-            if joined:
-                require_shuffled_together(select(frame, own), base.frame, joined)
-            base = DaskTable(frame)
-        vectors = [vector for vector in self._vectors if vector.role not in joined]
+        return self._attached(self.base, own, as_codes, self._vectors)
+
+    def _attached(
+        self, base: Source, own: Sequence[str], as_codes: Collection[str], vectors: Sequence[Vector]
+    ) -> list[Piece]:
         for vector in vectors:
-            _check_order(base, vector)
-        pieces = base.pieces(own, as_codes)
-        for vector in vectors:
-            pieces = self._attach(pieces, vector)
-        return pieces
+            base.require_same_order(vector.values, vector.role)
+        return reduce(self._attach, vectors, base.pieces(own, as_codes))
 
     def _index_check(self, vector: Vector) -> IndexCheck | None:
-        if not isinstance(self._base, DaskTable):
-            return None
-        labels_known = not vector.is_dask_series or vector.values.known_divisions
-        return IndexCheck(vector.role, self._base.frame.known_divisions, labels_known)
+        return None
 
     def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
         values = vector.values
@@ -109,27 +99,28 @@ class AlignedTable(Source):
             chunks = [
                 _rows_between(chunks, starts, *edges) for edges in pairwise(row_edges(pieces))
             ]
-        check = self._index_check(vector)
+        check, read = self._index_check(vector), partial(_read_with, vector.name, vector.role)
         return [
             replace(
                 piece,
-                read=partial(_read_with_vector, piece.read, vector.name, vector.role, check),
+                read=partial(read, piece.read, check and partial(check, index)),
                 inputs=(chunk, *piece.inputs),
             )
-            for piece, chunk in zip(pieces, chunks, strict=True)
+            for index, (piece, chunk) in enumerate(zip(pieces, chunks, strict=True))
         ]
 
     def _lengths(self, vector: Vector, chunks: list[Any]) -> Sequence[int]:
         if not vector.is_dask_series and not isnan(vector.values.shape[0]):
             return vector.values.chunks[0]
-        self.n_reads += 1
-        return dask.compute(*map(dask.delayed(len), chunks))
+        if vector.role not in self._counts:
+            self._counts[vector.role] = dask.compute(*map(dask.delayed(len), chunks))
+        return self._counts[vector.role]
 
     def _measured(self, pieces: list[Piece], n_values: int, role: str) -> list[Piece]:
         if any(piece.n_rows is None for piece in pieces):
-            self.n_reads += 1
-            lengths = gather_pieces(pieces, _count_rows, "Counting rows")
-            pieces = [replace(p, n_rows=n) for p, n in zip(pieces, lengths, strict=True)]
+            if "X" not in self._counts:
+                self._counts["X"] = gather_pieces(pieces, _count_rows, "Counting rows")
+            pieces = [replace(p, n_rows=n) for p, n in zip(pieces, self._counts["X"], strict=True)]
         n_rows = row_edges(pieces)[-1]
         if n_rows != n_values:
             raise DataError(
@@ -139,11 +130,64 @@ class AlignedTable(Source):
         return pieces
 
 
-def _type_of(vector: Vector) -> Any:
-    values = vector.values
-    if dask.is_dask_collection(values):
-        values = pd.Series([], dtype=values.dtype)
-    return value_type(series_type(pd.Series(values, dtype=values.dtype, copy=False), vector.name))
+class AlignedFrame(AlignedTable):
+    """A Dask DataFrame with further columns, whose indexes are checked against its own."""
+
+    def __init__(self, frame: DaskTable, vectors: Sequence[Vector]) -> None:
+        super().__init__(frame, vectors)
+        self._frame = frame.frame
+
+    def _attached(
+        self, base: Source, own: Sequence[str], as_codes: Collection[str], vectors: Sequence[Vector]
+    ) -> list[Piece]:
+        frame = select(self._frame, own)
+        joined, apart = {}, []
+        for vector in vectors:
+            if not vector.is_dask_series or vector.values.npartitions != frame.npartitions:
+                apart.append(vector)
+                continue
+            # One graph for both, so that their shared upstream runs once.
+            frame = frame.map_partitions(
+                partial(_with_series, vector.name, self._index_check(vector)),
+                vector.values,
+                align_dataframes=False,
+                enforce_metadata=False,
+                meta={**frame.dtypes, vector.name: vector.values.dtype},
+            )
+            own = [*own, vector.name]
+            joined[vector.role] = vector.values
+        if joined:
+            require_shuffled_together(select(frame, own), self._frame, joined)
+        return super()._attached(DaskTable(frame), own, as_codes, apart)
+
+    def _index_check(self, vector: Vector) -> IndexCheck:
+        labels_known = not vector.is_dask_series or vector.values.known_divisions
+        return IndexCheck(vector.role, self._frame.known_divisions, labels_known)
+
+
+def repeats_column(table: Source, column: str, vector: str) -> bool:
+    """Whether the vector has the values of X's column, in whatever type. It takes a pass."""
+    pieces, compare = table.pieces([column, vector]), partial(_differences, column, vector)
+    return reduce_pieces(pieces, compare, "Comparing y with X", table.in_memory, 16) is None
+
+
+class _Difference:
+    def merge(self, other: Self) -> Self:
+        return self
+
+
+def _differences(first: str, second: str, read: Read, piece: int) -> _Difference | None:
+    for rows, _ in read(_BATCH_ROWS):
+        a, b = rows.column(first), rows.column(second)
+        kinds = {kind_of(a.type), kind_of(b.type)}
+        if kinds == {Kind.NUMBER}:
+            x, y = (to_float64(each).to_numpy(zero_copy_only=False) for each in (a, b))
+            same = np.allclose(x, y, rtol=np.finfo(np.float32).eps, atol=0, equal_nan=True)
+        else:
+            same = Kind.NESTED not in kinds and a.cast("string").equals(b.cast("string"))
+        if not same:
+            return _Difference()
+    return None
 
 
 def _chunks_of(vector: Vector) -> list[Any]:
@@ -153,23 +197,7 @@ def _chunks_of(vector: Vector) -> list[Any]:
 
 
 def _count_rows(read: Read, index: int) -> int:
-    return sum(len(batch.rows) for batch in read(2**14))
-
-
-def _check_order(base: Source, vector: Vector) -> None:
-    values, role = vector.values, vector.role
-    matrix = base.matrix if isinstance(base, MatrixTable) else None
-    require_same_shuffles(base.frame if isinstance(base, DaskTable) else matrix, values, role)
-    if not isinstance(values, pd.Series):
-        return
-    if isinstance(base, PandasTable):
-        require_not_permuted(base.frame.index, values.index, role)
-    if isinstance(base, ParquetTable) and values.name in base.schema.types:
-        paths = [footer.file.path for footer in base.footers]
-        if paths != sorted(paths):
-            raise misaligned(
-                role, "may be in different orders, as pandas sorts these files otherwise"
-            )
+    return sum(len(batch.rows) for batch in read(_BATCH_ROWS))
 
 
 def _rows_between(chunks: Sequence[Any], starts: Sequence[int], start: int, stop: int) -> Any:
@@ -180,25 +208,27 @@ def _rows_between(chunks: Sequence[Any], starts: Sequence[int], start: int, stop
 
 
 def _joined(cuts: Sequence[slice], *chunks: Any) -> Any:
-    is_series = isinstance(chunks[0], pd.Series)
-    parts = [(c.iloc if is_series else c)[cut] for c, cut in zip(chunks, cuts, strict=True)]
+    parts = list(map(rows_of, chunks, cuts))
     if len(parts) == 1:
         return parts[0]
+    is_series = isinstance(parts[0], pd.Series)
     return pd.concat(parts) if is_series else np.concatenate(list(map(unmasked, parts)))
 
 
-def _with_series(name: str, check: Any, frame: pd.DataFrame, series: pd.Series) -> pd.DataFrame:
-    check(frame.index, series.index)
+def _with_series(
+    name: str, check: IndexCheck, frame: pd.DataFrame, series: pd.Series, partition_info: Any = None
+) -> pd.DataFrame:
+    check(partition_info["number"], frame.index, series.index)
     frame = frame.copy(deep=False)
     frame[name] = series.array
     return frame
 
 
-def _read_with_vector(
-    read: Callable[..., Iterator[Batch]],
+def _read_with(
     name: str,
     role: str,
-    check: IndexCheck | None,
+    read: Callable[..., Iterator[Batch]],
+    check: Callable[[pd.Index, pd.Index], None] | None,
     batch_rows: int,
     values: Any,
     *inputs: Any,

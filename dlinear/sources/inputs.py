@@ -1,24 +1,33 @@
 """From whatever a user passes as X, y and sample_weight to one source."""
 
 import os
+import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.tokenize import tokenize
+from pandas.api.extensions import ExtensionArray
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import redact
-from dlinear.sources.aligned import AlignedTable, Vector
+from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
+from dlinear.sources.arrow import ArrowTable
 from dlinear.sources.csv import conversion
-from dlinear.sources.frames import DaskTable, PandasTable
+from dlinear.sources.frames.columns import select, to_arrow
+from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
+from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.matrices import MatrixTable, unmasked
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
 
 
@@ -37,19 +46,48 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         return data
     if isinstance(data, ParquetSource | conversion.CsvSource) or _is_paths(data):
         return open_files(data)
+    if hasattr(data, "to_frame") and not hasattr(data, "columns"):  # a series is one column
+        data = data.to_frame()
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
+    if _is_dask_frame(data):
+        return _open_dask(data)
+    if _is_arrow_table(data):
+        return ArrowTable(pa.table(data))
+    if issparse(data):
+        raise DataError(
+            "X is a sparse matrix, which is not supported. Pass the columns that it was encoded "
+            "from, since categories are never expanded here; or convert it with toarray()."
+        )
     if dask.is_dask_collection(data):
-        return DaskTable(data) if hasattr(data, "columns") else MatrixTable(data, array_columns)
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        # Arrow and Polars tables have names, which an array of their values would lose.
-        return PandasTable(pa.table(data).to_pandas())
+        return MatrixTable(data, array_columns)
     try:
         matrix = check_array(unmasked(data), ensure_all_finite=False, input_name="X")
     except ValueError as error:
         advice = " Use a DataFrame for text." if "string" in str(error) else ""
         raise DataError(f"{str(error).rstrip('.')}.{advice}") from None
     return MatrixTable(matrix, array_columns)
+
+
+def open_frame(data: Any) -> DaskTable:
+    """Any input, by way of the Dask DataFrame that it is or that it gives."""
+    source = open_source(data)
+    is_pandas = isinstance(source, PandasTable | DaskTable)
+    return _open_dask(source.to_dask() if is_pandas else streamed_frame(source))
+
+
+def _open_dask(frame: Any) -> DaskTable:
+    lineage = lineage_of(frame) if frame.columns.is_unique else None
+    return StreamedTable(frame, lineage) if lineage else DaskTable(frame)
+
+
+def _is_dask_frame(data: Any) -> bool:
+    """A DataFrame or a Series. Asking by class would import dask.dataframe, which is slow."""
+    return dask.is_dask_collection(data) and hasattr(data, "divisions")
+
+
+def _is_arrow_table(data: Any) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
 
 
 def open_files(data: Any) -> ParquetTable:
@@ -67,10 +105,8 @@ def open_files(data: Any) -> ParquetTable:
 
 
 def _open_csv(source: conversion.CsvSource, filters: Any) -> ParquetTable:
-    table = ParquetTable(
-        ParquetSource(conversion.staged(source), filters), shown_as=redact(source.path)
-    )
-    table.n_reads = conversion.READS
+    copy = ParquetSource(conversion.staged(source), filters)
+    table = ParquetTable(copy, shown_as=redact(source.path), n_reads=conversion.READS)
     table.footprint |= Footprint.of_urls(source.path)
     return table
 
@@ -89,51 +125,99 @@ def open_inputs(
             "Give the target's column name, or its values."
         )
     source = open_source(X, features)
-    names: dict[str, str] = {}
+    given = {"y": y, "sample_weight": sample_weight}
+    names = {role: str(v) for role, v in given.items() if isinstance(v, str)}
+    names |= {"y": str(y)} if isinstance(y, Integral) else {}
+    if isinstance(source, DaskTable):
+        source.inspect([*(features or source.schema.types), *names.values()])
     vectors = []
-    for role, values in {"y": y, "sample_weight": sample_weight}.items():
-        if isinstance(values, str) or (role == "y" and isinstance(values, int)):
-            names[role] = str(values)
-        elif values is not None:
-            values = _one_dimensional(values, role, source.in_memory)
-            names[role] = _name(values, role, source.schema.types, features, names.values())
-            vectors.append(Vector(names[role], role, values))
-    if vectors:
-        source = AlignedTable(source, vectors)
+    for role, values in given.items():
+        if role not in names and values is not None:
+            column = _one_dimensional(values, role, source.in_memory)
+            vector = Vector(_unused(role, [*source.schema.types, *names.values()]), role, column)
+            own = _own_name(values)
+            if own and own not in (*(features or ()), *names.values()):
+                vector = (
+                    _named(vector, own, source) if features is None else replace(vector, name=own)
+                )
+            names[role] = vector.name
+            vectors.append(vector)
+    source = _with_vectors(source, vectors)
     source.schema.require(names.values())
     return Inputs(source, names["y"], names.get("sample_weight"))
 
 
+def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:
+    series = [vector.values for vector in vectors if isinstance(vector.values, pd.Series)]
+    if len(series) == 2:
+        require_same_index(series[0].index, series[1].index, "sample_weight", beside="y")
+    if not vectors:
+        return source
+    if isinstance(source, StreamedTable) and all(source.holds(v.values, v.name) for v in vectors):
+        return StreamedTable(source.frame, source.lineage, [vector.name for vector in vectors])
+    if isinstance(source, DaskTable):
+        return AlignedFrame(source, vectors)
+    return AlignedTable(source, vectors)
+
+
 def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
+    if hasattr(values, "columns") or dask.is_dask_collection(values):
+        n_columns = len(values.columns) if hasattr(values, "columns") else values.shape[-1]
+        if getattr(values, "ndim", 2) > 1 and (n_columns != 1 or len(values.shape) > 2):
+            raise DataError(f"{role} has {n_columns} columns. Pass a single one.")
+    if isinstance(values, pd.DataFrame) or (_is_dask_frame(values) and values.ndim == 2):
+        values = values[values.columns[0]]
     if dask.is_dask_collection(values):
-        if values.ndim != 1:
-            raise DataError(f"{role} must have one dimension. Pass a single column.")
+        values = values if values.ndim == 1 else values[:, 0]
         return values.compute() if in_memory else values
     if isinstance(values, pd.Series):
         return values
-    values = np.asarray(unmasked(values))
-    if values.dtype.kind == "c":
+    if _is_arrow_table(values):
+        return pa.table(values).column(0)
+    if hasattr(values, "__arrow_c_stream__") or isinstance(values, pa.Array):
+        return pa.chunked_array([values] if isinstance(values, pa.Array) else values)
+    if isinstance(values, ExtensionArray | pd.Index):
+        return pa.chunked_array(to_arrow(pd.Series(values), role))
+    array = np.asarray(unmasked(values))
+    if array.dtype.kind == "c":
         raise DataError(f"Complex data not supported: give {role} as real numbers.")
-    return column_or_1d(values, warn=True)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        array = np.array(values, dtype=object)  # NumPy would write a NaN among text as "nan"
+    return column_or_1d(array, warn=True)
 
 
-def _name(
-    values: Any,
-    role: str,
-    columns: Collection[str],
-    features: Sequence[str] | None,
-    taken: Collection[str],
-) -> str:
-    """A series keeps its name. It then hides X's column of that name, which it was made from."""
-    own = values.name if hasattr(values, "dtypes") else None
-    if isinstance(own, str) and own not in (*(features or ()), *taken):
-        if role == "sample_weight" and features is None and own in columns:
-            raise DataError(
-                f"The weights are named like the column {own!r}, which may or may not be meant as "
-                f"a feature. Pass sample_weight={own!r} if it is not, or list the `features`."
-            )
-        return own
-    name = role
-    while name in columns or name in taken:
+def _own_name(values: Any) -> str | None:
+    """Of a series or a table of one column. A Dask array's name is only a key."""
+    name = values.name if hasattr(values, "to_frame") and hasattr(type(values), "name") else None
+    if hasattr(type(values), "columns"):
+        name = getattr(values, "column_names", values.columns)[0]
+    return name if isinstance(name, str) else None
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
         name += "_"
     return name
+
+
+def _named(vector: Vector, name: str, source: Source) -> Vector:
+    """Where all of X's columns are features, a series hides its namesake only if it is a copy."""
+    if name not in source.schema.default_columns:
+        return replace(vector, name=name)
+    if vector.role == "sample_weight":
+        raise DataError(
+            f"The weights are named like the column {name!r}, which may or may not be meant as "
+            f"a feature. Pass sample_weight={name!r} if it is not, or list the `features`."
+        )
+    if isinstance(source, DaskTable) and vector.is_dask_series:
+        column = select(source.frame, [name])[name]
+        if tokenize(column.simplify().expr) == tokenize(vector.values.simplify().expr):
+            return replace(vector, name=name)
+    if repeats_column(_with_vectors(source, [vector]), name, vector.name):
+        return replace(vector, name=name)
+    warnings.warn(
+        f"y is named like the column {name!r} of X but has other values, so that column is a "
+        "feature. If it should not be, drop it from X or list the `features`.",
+        stacklevel=4,
+    )
+    return vector

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Piece
+from dlinear.sources.row_order import require_same_shuffles
 from dlinear.sources.schema import Schema
-from dlinear.sources.source import MEMORY_PIECE_CELLS, Source
+from dlinear.sources.source import Source, batch_of, row_ranges
 
 # A row-major array is turned column-major in tiles of this size, which stay in the cache.
 _TILE_CELLS = 2**15
@@ -21,6 +22,7 @@ class MatrixTable(Source):
     """Columns take `names` if there are as many of those as columns, and are x0, x1, ... if not."""
 
     name = "the array"
+    is_array = True
 
     def __init__(self, matrix: Any, names: Sequence[str] | None) -> None:
         if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
@@ -31,7 +33,7 @@ class MatrixTable(Source):
         self.matrix = matrix
         self.in_memory = isinstance(matrix, np.ndarray)
         numbered = [f"x{index}" for index in range(matrix.shape[1])]
-        if names is None or len(names) != len(numbered) or set(names) == set(numbered):
+        if names is None or len(names) != len(numbered):
             names = numbered
         self._positions = {name: index for index, name in enumerate(names)}
         dtype = pa.from_numpy_dtype(_native(matrix.dtype))
@@ -40,8 +42,7 @@ class MatrixTable(Source):
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         read = partial(_read_matrix, {name: self._positions[name] for name in columns})
         if self.in_memory:
-            step = max(MEMORY_PIECE_CELLS // self.matrix.shape[1], 1)
-            parts = [self.matrix[row : row + step] for row in range(0, len(self.matrix), step)]
+            parts = [self.matrix[rows] for rows in row_ranges(*self.matrix.shape)]
             return [Piece(partial(read, matrix=part), n_rows=len(part)) for part in parts]
         whole_rows = self.matrix.rechunk({1: -1})
         # Unoptimised, the chunks share their upstream tasks with a y from the same data.
@@ -50,6 +51,12 @@ class MatrixTable(Source):
             Piece(read, (chunk,), None if isnan(length) else length)
             for chunk, length in zip(chunks, whole_rows.chunks[0], strict=True)
         ]
+
+    def may_have_nulls(self, name: str) -> bool:
+        return False
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        require_same_shuffles(self.matrix, values, role)
 
 
 def unmasked(values: Any) -> Any:
@@ -62,11 +69,13 @@ def unmasked(values: Any) -> Any:
 
 
 def _read_matrix(positions: dict[str, int], batch_rows: int, matrix: np.ndarray) -> Iterator[Batch]:
+    if hasattr(matrix, "todense"):
+        raise DataError("X has sparse chunks, which are not supported. Make them dense.")
     matrix = np.asarray(unmasked(matrix))
     for start in range(0, len(matrix), batch_rows):
         columns = _by_column(matrix[start : start + batch_rows])
         arrays = [pa.array(columns[index]) for index in positions.values()]
-        yield Batch(pa.RecordBatch.from_arrays(arrays, list(positions)), MatrixTable.name)
+        yield Batch(batch_of(arrays, list(positions), columns.shape[1]), MatrixTable.name)
 
 
 def _by_column(rows: np.ndarray) -> np.ndarray:

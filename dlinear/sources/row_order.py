@@ -1,5 +1,6 @@
 """Guards against pairing the rows of X with those of a y that comes in another order."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,31 +8,76 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+from dask.core import get_deps
 
 from dlinear.errors import DataError
 
-# The tasks of Dask's disk and peer-to-peer shuffles, which hand rows over in order of arrival.
-_SHUFFLES = ("diskshuffle", "zpartd", "shuffle-barrier", "shuffle-transfer", "hash-join")
 
-
-def misaligned(role: str, cause: str = "do not hold the same rows") -> DataError:
+def misaligned(role: str, cause: str = "do not hold the same rows", beside: str = "X") -> DataError:
     return DataError(
-        f"X and {role} {cause}. Keep {role} in the same table as X and pass its column name; or, "
-        f"if they do match by position, pass {role} as an array."
+        f"{beside} and {role} {cause}. Keep {role} in the same table as X and pass its column "
+        f"name; or, if they do match by position, pass {role} as an array."
     )
+
+
+def require_same_index(rows: pd.Index, labels: pd.Index, role: str, beside: str = "X") -> None:
+    """For whole indexes, which must be equal unless one of them only counts the rows.
+
+    That is a count that starts again for each partition, or pandas' default where the other index
+    has none of its labels.
+    """
+    if len(rows) != len(labels) or rows.equals(labels):
+        return
+    for index, other in ((rows, labels), (labels, rows)):
+        is_default = index.equals(pd.RangeIndex(len(index)))
+        if is_default and not other.to_flat_index().isin(index).any():
+            return
+        if _counts_rows(index) and (index[1:] == 0).any():
+            return
+    raise misaligned(role, "have different indexes", beside)
+
+
+@dataclass(frozen=True)
+class IndexCheck:
+    """For one partition of a Dask DataFrame, and the part of a series that is to go with it.
+
+    Unless its divisions are known, an index that counts the rows may start again at any partition,
+    and so it tells something only in the first.
+    """
+
+    role: str
+    rows_known: bool
+    labels_known: bool
+
+    def __call__(self, partition: int, rows: pd.Index, labels: pd.Index) -> None:
+        if len(rows) != len(labels):
+            raise misaligned(self.role)
+        if rows.equals(labels) or rows.dtype.kind != labels.dtype.kind:
+            return
+        sides = ((rows, self.rows_known), (labels, self.labels_known))
+        if all(known or not _counts_rows(index) for index, known in sides):
+            raise misaligned(self.role, "have different indexes")
+        if partition == 0:
+            require_same_index(rows, labels, self.role)
+
+
+def _counts_rows(index: pd.Index) -> bool:
+    if index.dtype.kind != "i" or index.name is not None:
+        return False
+    return bool(((np.diff(index) == 1) | (index[1:] == 0)).all())
 
 
 def require_same_shuffles(X: Any, values: Any, role: str) -> None:
     """Two runs of one shuffle give each partition the same rows, but in different orders."""
-    if _shuffles_in(X) != _shuffles_in(values):
+    if _barriers_in(X) != _barriers_in(values):
         raise _shuffled_apart(role)
 
 
 def require_shuffled_together(joined: Any, X: Any, series: Mapping[str, Any]) -> None:
     """Even in one graph, Dask's optimiser may give each selection of columns its own shuffle."""
-    if n_tasks := len(_shuffles_in(joined)):
+    if n_shuffles := len(_barriers_in(joined)):
         for role, values in series.items():
-            if {len(_shuffles_in(X)), len(_shuffles_in(values))} != {n_tasks}:
+            if {len(_barriers_in(X)), len(_barriers_in(values))} != {n_shuffles}:
                 raise _shuffled_apart(role)
 
 
@@ -43,43 +89,28 @@ def _shuffled_apart(role: str) -> DataError:
     )
 
 
-def require_not_permuted(rows: pd.Index, labels: pd.Index, role: str) -> None:
-    """For whole indexes. An unrelated one says nothing; the same labels in another order do."""
-    if len(rows) == len(labels) and not rows.equals(labels) and rows.isin(labels).all():
-        raise misaligned(role, "have the same index in different orders")
+def _barriers_in(collection: Any) -> set[Any]:
+    """The tasks at which rows are exchanged outside the graph, and so in order of arrival.
 
-
-@dataclass(frozen=True)
-class IndexCheck:
-    """For one partition of a Dask DataFrame, and the part of a series that is to go with it.
-
-    Unless its divisions are known, an index that merely counts the rows says nothing.
+    Such a task waits for every partition of one step. The partitions of the next step then all
+    have the same inputs, so the graph does not say which rows each gets. A mean that is taken off
+    every partition is not one, since each subtraction also has a partition of its own.
     """
-
-    role: str
-    rows_known: bool
-    labels_known: bool
-
-    def __call__(self, rows: pd.Index, labels: pd.Index) -> None:
-        if len(rows) != len(labels):
-            raise misaligned(self.role)
-        if rows.equals(labels) or rows.dtype.kind != labels.dtype.kind:
-            return
-        sides = ((rows, self.rows_known), (labels, self.labels_known))
-        if all(known or not _counts_rows(index) for index, known in sides):
-            raise misaligned(self.role, "have different indexes")
-
-
-def _counts_rows(index: pd.Index) -> bool:
-    if index.dtype.kind != "i" or index.name is not None:
-        return False
-    return bool(((np.diff(index) == 1) | (index[1:] == 0)).all())
-
-
-def _shuffles_in(collection: Any) -> set[Any]:
     if not dask.is_dask_collection(collection):
         return set()
     if hasattr(collection, "divisions"):
         collection = collection.optimize(fuse=False)
-    names = {key[0] if isinstance(key, tuple) else key for key in collection.__dask_graph__()}
-    return {name for name in names if any(kind in str(name) for kind in _SHUFFLES)}
+    inputs, followers = get_deps(dict(collection.__dask_graph__()))
+    n_tasks = Counter(map(_step, inputs))
+
+    def is_barrier(key: Any) -> bool:
+        awaited = Counter(map(_step, inputs[key]))
+        alike = Counter((_step(each), frozenset(inputs[each])) for each in followers[key])
+        return max(alike.values()) > 1 and any(1 < n == n_tasks[s] for s, n in awaited.items())
+
+    return {k for k in inputs if len(inputs[k]) > 1 and len(followers[k]) > 1 and is_barrier(k)}
+
+
+def _step(key: Any) -> Any:
+    """The key of a partition is its step's, followed by its position."""
+    return key[0] if isinstance(key, tuple) else key

@@ -15,6 +15,8 @@ from dlinear.errors import DataError
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _FLOAT_DIGITS = 15
+# A column that the partitions of any source can give: each row's place before any was left out.
+ROW_NUMBER = "__dlinear_row__"
 
 
 class Kind(StrEnum):
@@ -43,6 +45,13 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
     return dtype.value_type if types.is_dictionary(dtype) else dtype
 
 
+def without_views(dtype: pa.DataType) -> pa.DataType:
+    if types.is_dictionary(dtype):
+        return pa.dictionary(dtype.index_type, without_views(dtype.value_type), dtype.ordered)
+    is_view = types.is_string_view(dtype) or types.is_binary_view(dtype)
+    return _WITHOUT_VIEWS[dtype] if is_view else dtype
+
+
 def to_float64(array: pa.Array) -> pa.Array:
     """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
     dtype = value_type(array.type)
@@ -56,7 +65,7 @@ def to_float64(array: pa.Array) -> pa.Array:
 
 def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
     """A type that holds the values of all of these, or None if they do not mix."""
-    distinct = {_WITHOUT_VIEWS.get(each, each) for each in map(value_type, dtypes)} - {pa.null()}
+    distinct = {without_views(value_type(dtype)) for dtype in dtypes} - {pa.null()}
     if len(distinct) <= 1:
         return next(iter(distinct), pa.null())
     kinds = set(map(kind_of, distinct))

@@ -1,23 +1,54 @@
 """What every kind of input is reduced to: a schema, and pieces that yield Arrow batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.pieces import Piece
-from dlinear.sources.schema import Schema
+from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
+from dlinear.sizes import SIZES
+from dlinear.sources.row_order import require_same_shuffles
+from dlinear.sources.schema import ROW_NUMBER, Schema
 
-# The size of a piece of a table that is in memory already.
-MEMORY_PIECE_CELLS = 2**22
+# A wider table is cut as if it had this many columns, since few of them may be read.
+_MAX_COUNTED_COLUMNS = 256
+
+
+class Derived(NamedTuple):
+    """Further columns. `compute` reads the columns in `needs`, and gives a row for each row."""
+
+    needs: Sequence[str]
+    compute: Callable[[Read], pa.Table]
 
 
 class Source(ABC):
+    """A table. A subclass sets `schema` and `name`, and defines `pieces`; the rest is optional."""
+
     schema: Schema
     name: str
     in_memory = False
-    # Reads of the data that were needed before any pass, such as converting a CSV file.
-    n_reads = 0
+    # Whether its columns are known by position, and results should be arrays too.
+    is_array = False
+    # The column that labels the rows of its DataFrame. Without one, they are numbered.
+    index_column: str | None = None
+
+    @abstractmethod
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        """Pieces of these columns. Text in `as_codes` may come as Arrow dictionaries.
+
+        Each piece holds the same rows whatever the columns.
+        """
+
+    @property
+    def n_reads(self) -> int:
+        """How often the data was read to make the pieces, such as to convert a CSV file."""
+        return 0
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -27,6 +58,85 @@ class Source(ABC):
         """
         return Footprint.found_in(list(vars(self).values()))
 
-    @abstractmethod
-    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
-        """Pieces of these columns. Text in `as_codes` may come as Arrow dictionaries."""
+    def may_have_nulls(self, name: str) -> bool:
+        return True
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        """Refuse a target or weights, given apart, whose rows are not in the order of these."""
+        require_same_shuffles(None, values, role)
+
+    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
+        """A Dask DataFrame of these columns, and then of the derived ones."""
+        from dlinear.sources.frames.lazy import to_dask  # dask.dataframe is slow to import
+
+        return to_dask(self, self.schema.default_columns if columns is None else columns, derived)
+
+    def partitions(
+        self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
+    ) -> list[list[Piece]]:
+        """Each piece, cut into runs of rows of which `width` columns can be held in memory.
+
+        The columns may include `ROW_NUMBER`. A partition's `read` takes `columns=`, to read only
+        some of them, because Dask chooses those long after a DataFrame is made.
+        """
+        pieces = self._cut([name for name in columns if name != ROW_NUMBER], as_codes, width)
+        starts = iter(row_edges(list(chain(*pieces))))
+        return [
+            [
+                replace(p, read=partial(_numbered, p.read, next(starts), columns=columns))
+                for p in cut
+            ]
+            for cut in pieces
+        ]
+
+    def _cut(
+        self, columns: Sequence[str], as_codes: Collection[str], width: int | None
+    ) -> list[list[Piece]]:
+        """Overridden by a source whose pieces may be large, or which can skip columns."""
+        pieces = self.pieces(columns, as_codes)
+        return [[replace(piece, read=partial(_selected, piece.read))] for piece in pieces]
+
+
+class Wrapper(Source):
+    """A source that is made from another, and is like it in all that a subclass leaves alone."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+        self.schema, self.name = base.schema, base.name
+        self.in_memory, self.index_column = base.in_memory, base.index_column
+
+    @property
+    def n_reads(self) -> int:
+        return self.base.n_reads
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        self.base.require_same_order(values, role)
+
+
+def row_ranges(n_rows: int, n_columns: int) -> list[slice]:
+    """The pieces of a table that is in memory."""
+    step = max(SIZES.memory_piece_cells // min(max(n_columns, 1), _MAX_COUNTED_COLUMNS), 1)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+def batch_of(arrays: Sequence[pa.Array], names: Sequence[str], n_rows: int) -> pa.RecordBatch:
+    """A batch that has its length even without columns."""
+    if not arrays:
+        return pa.record_batch({"": pa.nulls(n_rows)}).select([])
+    return pa.RecordBatch.from_arrays(arrays, names)
+
+
+def _selected(
+    read: Callable[..., Iterator[Batch]], *arguments: Any, columns: Sequence[str]
+) -> Iterator[Batch]:
+    return (Batch(rows.select(columns), origin) for rows, origin in read(*arguments))
+
+
+def _numbered(
+    read: Callable[..., Iterator[Batch]], start: int, *arguments: Any, columns: Sequence[str]
+) -> Iterator[Batch]:
+    for rows, origin in read(*arguments, columns=[name for name in columns if name != ROW_NUMBER]):
+        if ROW_NUMBER in columns:
+            rows = rows.append_column(ROW_NUMBER, pa.array(np.arange(start, start + len(rows))))
+        start += len(rows)
+        yield Batch(rows, origin)

@@ -82,7 +82,7 @@ def generate(
     )
 
 
-def _rows(batch_rows: int, read: Read) -> Iterator[pa.RecordBatch]:
+def _rows(batch_rows: int, read: Read, counts: object) -> Iterator[pa.RecordBatch]:
     return (batch.rows for batch in read(batch_rows))
 
 

@@ -2,10 +2,11 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
@@ -31,29 +32,32 @@ from dlinear.runtime.storage import (
 from dlinear.sources.csv import conversion
 from dlinear.sources.row_groups import open_writer, row_groups
 
+# Makes the rows to write from a piece. It may count what it likes in the counter.
+MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
+
 
 def write_folder(
     pieces: Sequence[Piece],
-    make_batches: Callable[[Read], Iterable[pa.RecordBatch]],
+    make_batches: MakeBatches,
     output: FolderOutput,
     label: str,
     notes: Mapping[str, Any] | None = None,
-) -> int:
-    """Write a part for each piece, and return the number of rows. `notes` become JSON files."""
+) -> Counter[Any]:
+    """Write a part for each piece, and return what was counted. `notes` become JSON files."""
     filesystem = output.filesystem
     with output.staged() as draft:
         cluster.require_writable(filesystem, draft.path, output.name)
         writer = _PartWriter(make_batches, filesystem, draft.path, output.name)
-        counts = gather_pieces(pieces, writer, label)
-        if not sum(counts):
+        written = gather_pieces(pieces, writer, label)
+        if not any(n_rows for n_rows, _ in written):
             raise DataError("There are no rows to write. Check the path and the filters.")
-        draft.names += [part_name(piece) for piece, n_rows in enumerate(counts) if n_rows]
+        draft.names += [part_name(piece) for piece, (n_rows, _) in enumerate(written) if n_rows]
         for name, note in (notes or {}).items():
             with reaching(output.name, "write to", filesystem.storage_options):
                 text = json.dumps(note, indent=1)
                 retried(filesystem.pipe_file, f"{draft.path}/{name}", text.encode())
             draft.names.append(name)
-    return sum(counts)
+    return sum((counts for _, counts in written), Counter())
 
 
 def convert_csv(
@@ -78,12 +82,12 @@ def convert_csv(
 
 @dataclass(frozen=True)
 class _PartWriter:
-    make_batches: Callable[[Read], Iterable[pa.RecordBatch]]
+    make_batches: MakeBatches
     filesystem: AbstractFileSystem
     folder: str
     shown_as: str
 
-    def __call__(self, read: Read, piece: int) -> int:
+    def __call__(self, read: Read, piece: int) -> tuple[int, Counter[Any]]:
         try:
             # An upload cannot go on from where it broke, so a retry makes the whole part again.
             return retried(self._write, read, f"{self.folder}/{part_name(piece)}")
@@ -93,14 +97,15 @@ class _PartWriter:
             options = self.filesystem.storage_options
             raise explained(error, self.shown_as, "write to", options) from None
 
-    def _write(self, read: Read, path: str) -> int:
-        groups = row_groups(self.make_batches(read))
+    def _write(self, read: Read, path: str) -> tuple[int, Counter[Any]]:
+        counts: Counter[Any] = Counter()
+        groups = row_groups(self.make_batches(read, counts))
         if (group := next(groups, None)) is None:
-            return 0
+            return 0, counts
         n_rows = 0
         with self.filesystem.open(path, "wb") as file, open_writer(file, group.schema) as writer:
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))
                 n_rows += len(group)
                 group = next(groups, None)
-        return n_rows
+        return n_rows, counts

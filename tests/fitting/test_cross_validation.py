@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.sources.frames import PandasTable
+from dlinear.sources.frames.tables import PandasTable
 from dlinear.stats.summaries.folds import Folds
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import dlinear as dl
-from dlinear.sampling.holdout import Split, split_table
+from dlinear.sampling.draws import Strata, split
 from dlinear.sources.inputs import open_files
 from dlinear.stats.draws import Plan
 from tests.tables import cut, partitioned, write
@@ -136,13 +136,14 @@ def test_a_split_by_key_ignores_order_partitioning_and_storage_type():
     assert set(dl.stratified_split(other, "y", key=["user"])[1]["id"].compute()) == set(test["id"])
 
 
-@pytest.mark.parametrize("split", [Split(0.3, ["y"], seed=4), Split(0.3, key=["id"], seed=4)])
-def test_the_streaming_split_takes_the_same_rows(streaming, split, tmp_path):
+@pytest.mark.parametrize("key", [[], ["id"]])
+def test_the_streaming_split_takes_the_same_rows(streaming, key, tmp_path):
     data = labelled([2700, 300], shuffled=True)
     write(tmp_path, *cut(data, [10, 1500]), row_group_size=400)
-    options = {"test_size": 0.3, "key": split.key or None, "random_state": 4}
+    options = {"test_size": 0.3, "key": key or None, "random_state": 4}
     frames = dl.stratified_split(dl.read_parquet(tmp_path), "y", **options)
-    for side, frame in zip(split_table(open_files(tmp_path), split), frames, strict=True):
+    sides = split(Strata(open_files(tmp_path), ["y"]), 0.3, key, 4)
+    for side, frame in zip(sides, frames, strict=True):
         batches = [batch.rows for piece in side.pieces(["id"]) for batch in piece.read(77)]
         assert [id for rows in batches for id in rows["id"].to_pylist()] == frame[
             "id"

@@ -75,7 +75,7 @@ def test_indexes_that_only_count_rows_say_nothing(tmp_path):
     restarting = dd.read_parquet(tmp_path)
     assert_right(restarting[X], DATA["y"])
     assert_right(dl.read_parquet(tmp_path)[X], restarting["y"])
-    assert_right(DATA[X][100:].reset_index(drop=True), DATA["y"][100:], rows=DATA[100:])
+    assert_right(DATA[X][400:].reset_index(drop=True), DATA["y"][400:], rows=DATA[400:])
 
 
 @pytest.mark.parametrize("edges", [[], [0, 0, 7], [300, 300, 600], [1, 599]])

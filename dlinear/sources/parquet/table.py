@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
-from math import ceil, inf
+from math import ceil
 from typing import Any
+
+import pandas as pd
 
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
@@ -15,6 +17,7 @@ from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.parquet.files import list_files
 from dlinear.sources.parquet.footers import read_footers, unify
 from dlinear.sources.parquet.stream import ParquetStream, Span
+from dlinear.sources.row_order import misaligned
 from dlinear.sources.schema import Kind
 from dlinear.sources.source import Source
 
@@ -59,7 +62,11 @@ class ParquetSource:
 class ParquetTable(Source):
     """The files of a `ParquetSource` as they were when it was opened."""
 
-    def __init__(self, source: ParquetSource, shown_as: str | None = None) -> None:
+    def __init__(
+        self, source: ParquetSource, shown_as: str | None = None, n_reads: int = 0
+    ) -> None:
+        """n_reads: what it took to make the files, if they are a copy of other data."""
+        self._n_reads = n_reads
         listing = list_files(source.urls, source.storage_options, shown_as)
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
@@ -76,16 +83,21 @@ class ParquetTable(Source):
             # The rows with gaps may be the very ones that are filtered out.
             self.schema = replace(self.schema, gaps={})
         self._groups = list(self._row_groups())
+        indexes = {footer.layout.index for footer in self.footers if footer.n_rows}
+        if len(indexes) == 1 and len(index := indexes.pop()) == 1:
+            self.index_column = None if index[0] in self.schema.conflicts else index[0]
 
-    def pieces(
-        self, columns: Sequence[str], as_codes: Collection[str] = (), held_whole: bool = False
-    ) -> list[Piece]:
-        """Each piece has the same rows whatever the columns, unless `held_whole` is set.
+    @property
+    def n_reads(self) -> int:
+        return self._n_reads
 
-        held_whole: the pieces will not be streamed, so these columns of each must fit in memory.
-        """
-        width = len(columns) if held_whole else min(len(self.schema.types), _MAX_COUNTED_COLUMNS)
-        packs = self._pack(max(width, 1), held_whole)
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        return [piece for (piece,) in self._cut(columns, as_codes, None)]
+
+    def _cut(
+        self, columns: Sequence[str], as_codes: Collection[str], width: int | None
+    ) -> list[list[Piece]]:
+        packs = _packed(self._groups, len(self.schema.types))
         filter_columns = self._filter.columns if self._filter else []
         names = dict.fromkeys([*columns, *filter_columns])
         stream = ParquetStream(
@@ -102,10 +114,22 @@ class ParquetTable(Source):
             use_threads=len(packs) <= 2,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
+        cuts = (_held(pack, width) if width else [pack] for pack in packs)
         return [
-            Piece(partial(stream, spans), n_rows=None if self._filter else _rows_in(spans))
-            for spans in packs
+            [
+                Piece(partial(stream, spans), n_rows=None if self._filter else _rows_in(spans))
+                for spans in map(_joined_by_file, cut)
+            ]
+            for cut in cuts
         ]
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        super().require_same_order(values, role)
+        paths = [footer.file.path for footer in self.footers]
+        is_column = isinstance(values, pd.Series) and values.name in self.schema.types
+        if is_column and paths != sorted(paths):
+            cause = "may be in different orders, as pandas sorts these files otherwise"
+            raise misaligned(role, cause)
 
     def may_have_nulls(self, name: str) -> bool:
         return any(
@@ -127,37 +151,49 @@ class ParquetTable(Source):
                         footer.file, (group,), n_rows, longest_group=n_rows, numbering=numbering
                     )
 
-    def _pack(self, width: int, held_whole: bool) -> list[list[Span]]:
-        """Cut the row groups, in order, into runs that take about the same time to read."""
-        costs = [
-            group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,))
-            for group in self._groups
-        ]
-        streamed = max(_MAX_PIECE_CELLS, sum(costs) / _MAX_PIECES)
-        most = _MAX_HELD_CELLS * 2 // 3 if held_whole else streamed
-        budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
-        packs: list[list[Span]] = []
-        spent = budget
-        for group, cost in zip(self._groups, costs, strict=True):
-            # Each part of a row group decodes all the rows before it, so parts are kept few.
-            cells = group.n_rows * width
-            n_parts = 2 if len(costs) == 1 and cells > 2 * _MIN_PIECE_CELLS else 1
-            n_parts = max(n_parts, ceil(cells / _MAX_HELD_CELLS) * held_whole)
-            if n_parts > 1:
-                packs += [[part] for part in _parts_of(group, n_parts)]
-                spent = inf
-                continue
-            if spent + cost / 2 > budget:
-                packs.append([])
-                spent = 0
-            packs[-1].append(group)
-            spent += cost
-        return [_joined_by_file(pack) for pack in packs]
+
+def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:
+    """Cut the row groups, in order, into runs that take about the same time to read."""
+    width = min(max(n_columns, 1), _MAX_COUNTED_COLUMNS)
+    if len(groups) == 1 and groups[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
+        return [[half] for half in _parts_of(groups[0], 2)]
+    costs = [
+        group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,)) for group in groups
+    ]
+    most = max(_MAX_PIECE_CELLS, sum(costs) / _MAX_PIECES)
+    budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
+    packs: list[list[Span]] = []
+    spent = budget
+    for group, cost in zip(groups, costs, strict=True):
+        if spent + cost / 2 > budget:
+            packs.append([])
+            spent = 0
+        packs[-1].append(group)
+        spent += cost
+    return packs
+
+
+def _held(pack: list[Span], width: int) -> list[list[Span]]:
+    """Cut a piece into runs of which `width` columns fit in memory."""
+    most = max(_MAX_HELD_CELLS // width, 1)
+    runs: list[list[Span]] = []
+    n_rows = 0
+    # Each part of a row group decodes all the rows before it, so parts are kept few.
+    for part in (part for group in pack for part in _parts_of(group, ceil(group.n_rows / most))):
+        if part.rows or not runs or runs[-1][-1].rows or n_rows + part.n_rows > most:
+            runs.append([])
+            n_rows = 0
+        runs[-1].append(part)
+        n_rows += part.n_rows
+    return runs
 
 
 def _parts_of(group: Span, n_parts: int) -> list[Span]:
-    edges = sorted({group.n_rows * part // n_parts for part in range(n_parts + 1)})
-    return [replace(group, n_rows=b - a, rows=range(a, b)) for a, b in pairwise(edges)]
+    if n_parts == 1:
+        return [group]
+    rows = group.rows or range(group.n_rows)
+    edges = sorted({len(rows) * part // n_parts for part in range(n_parts + 1)})
+    return [replace(group, n_rows=b - a, rows=rows[a:b]) for a, b in pairwise(edges)]
 
 
 def _joined_by_file(groups: list[Span]) -> list[Span]:

@@ -1,0 +1,161 @@
+"""Splits and resamples, as sources that wrap a source.
+
+The strata are counted once. A piece then chooses its own rows, from their ranks in their strata,
+with no shuffle. The same seed and row order give the same rows, however they are cut into pieces.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import chain, islice, pairwise
+from math import ceil
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.errors import DataError, OptionError
+from dlinear.runtime.execution import gather_calls, gather_pieces
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.pieces import Piece
+from dlinear.sampling.strata import Census, Population, Share, held_out_by_key, take_census
+from dlinear.sources.source import Source
+from dlinear.sources.subsets import Chooser, Filtered, Part, Subset
+from dlinear.stats.draws import Plan, resampled_sizes
+
+# Oversampling cuts up a partition that would outgrow the largest one by more than this factor,
+_GROWTH = 2
+# unless it would still have no more than this many rows.
+_SMALL_PARTITION = 1000
+
+
+class Strata:
+    """The strata of a source: the class column, then any others. With none, there is one stratum.
+
+    They are counted only when first needed, so that cheaper refusals come before that pass.
+    """
+
+    def __init__(self, source: Source, columns: Sequence[str]) -> None:
+        self.source, self.columns = source, list(dict.fromkeys(columns))
+        source.schema.require(self.columns)
+
+    @cached_property
+    def _partitions(self) -> list[list[Piece]]:
+        return self.source.partitions(self.columns, self.columns)
+
+    @cached_property
+    def n_reads(self) -> int:
+        lengths = [partition.n_rows for partition in chain(*self._partitions)]
+        return self.source.n_reads + (bool(self.columns) or None in lengths)
+
+    @cached_property
+    def population(self) -> Population:
+        if self.n_reads == self.source.n_reads:
+            censuses = [Census(((),), (p.n_rows or 0,), 0) for p in chain(*self._partitions)]
+        else:
+            label = f"Pass {self.n_reads}: counting strata"
+            request = partial(take_census, self.columns)
+            censuses = current_journal().run(label, request, partial(self._count, label))
+        each = iter(censuses)
+        return Population(self.columns, [list(islice(each, len(p))) for p in self._partitions])
+
+    @cached_property
+    def may_change(self) -> bool:
+        """Whether the rows are computed anew for each read. Files are checked by their reader."""
+        return any(partition.inputs for partition in chain(*self._partitions))
+
+    def _count(self, label: str) -> list[Census]:
+        if self.may_change:
+            count = partial(take_census, self.columns)
+            return gather_pieces(list(chain(*self._partitions)), count, label)
+        # A task for each piece, since a partition of a column or two is not worth one.
+        calls = [partial(_count_each, self.columns, piece) for piece in self._partitions]
+        return list(chain(*gather_calls(calls, label)))
+
+
+class Draw(Subset):
+    """The rows that a plan for the strata keeps, as often as it does; or those that it leaves."""
+
+    def __init__(
+        self, strata: Strata, plan: Callable[[Population], Plan], leaves: bool = False
+    ) -> None:
+        super().__init__(strata.source, strata.columns)
+        self._strata, self._plan, self._leaves = strata, plan, leaves
+
+    @property
+    def n_reads(self) -> int:
+        return self._strata.n_reads
+
+    def chooser(self, piece: int) -> Chooser:
+        return self._chooser(Share.joined(self._shares[piece]))
+
+    def parts(self, piece: int, partition: int) -> list[Part]:
+        share = self._shares[piece][partition]
+        n_rows = share.expected_rows
+        n_parts = max(ceil(n_rows / self._most_rows), 1)
+        edges = [*(round(n_rows * part / n_parts) for part in range(n_parts)), None]
+        return [(self._chooser(share), slice(*each)) for each in pairwise(edges)]
+
+    def _chooser(self, share: Share) -> Chooser:
+        return partial(share.choose, self.deciding, self._leaves, self._strata.may_change)
+
+    @cached_property
+    def _shares(self) -> list[list[Share]]:
+        population = self._strata.population
+        return population.shares(self._plan(population))
+
+    @cached_property
+    def _most_rows(self) -> int:
+        largest = max(sum(share.census.rows) for share in chain(*self._shares))
+        return max(_GROWTH * largest, _SMALL_PARTITION)
+
+
+def split(strata: Strata, test_size: float, key: Sequence[str], seed: int) -> tuple[Source, Source]:
+    """`(train, test)`. Rows that share a `key` stay together, and the strata then play no part.
+
+    Rows without a label go to training, where `missing` decides about them.
+    """
+    sides: list[Source] = []
+    for is_test in (False, True):
+        if key:
+            keep = partial(_is_on_side, is_test, key, test_size, seed)
+            sides.append(Filtered(strata.source, key, keep))
+        else:
+            sides.append(Draw(strata, partial(_test_plan, test_size, seed), leaves=not is_test))
+        sides[-1].name = f"the {'test' if is_test else 'training'} part of {strata.source.name}"
+    return sides[0], sides[1]
+
+
+def resample(strata: Strata, method: str, ratio: float, seed: int) -> Source:
+    """`method` is "undersample" or "oversample"."""
+    if not 0 < ratio <= 1:
+        raise OptionError(f"ratio is minority over majority: above 0 and at most 1, not {ratio}.")
+    return Draw(strata, partial(_resampling_plan, method, ratio, seed))
+
+
+def _test_plan(test_size: float, seed: int, population: Population) -> Plan:
+    plan = population.plan(lambda sizes: sizes * test_size, seed)
+    if plan.totals.sum() in (0, plan.sizes.sum()):
+        raise DataError(
+            f"With test_size={test_size}, one side of the split would be empty: there are "
+            f"{plan.sizes.sum():,} rows in {len(population.classes):,} classes. Give more rows."
+        )
+    return plan
+
+
+def _resampling_plan(method: str, ratio: float, seed: int, population: Population) -> Plan:
+    if len(population.classes) < 2:
+        raise DataError(
+            f"{population.target!r} has only one class, {population.classes[0]!r}. "
+            "Give at least two."
+        )
+    # The complement keeps this draw apart from that of a split with the same seed.
+    return population.plan(partial(resampled_sizes, method=method, ratio=ratio), ~seed)
+
+
+def _count_each(columns: Sequence[str], partitions: Sequence[Piece]) -> list[Census]:
+    return [take_census(columns, partition.read, 0) for partition in partitions]
+
+
+def _is_on_side(
+    is_test: bool, key: Sequence[str], test_size: float, seed: int, rows: pa.RecordBatch
+) -> np.ndarray:
+    return held_out_by_key(rows, key, test_size, seed) == is_test

@@ -1,0 +1,48 @@
+"""How many predictions are null or met an unseen level, by cause and column."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from dlinear.runtime.journal import current_journal
+
+ROWS, NULLS = "rows", "nulls"
+_MAX_SHOWN = 12
+_CAUSES = {"missing": "a missing value in {!r}", "unseen": "a level of {!r} not met in training"}
+
+
+class Cause(NamedTuple):
+    """kind: "missing" or "unseen". is_null: whether it made the prediction null."""
+
+    column: str
+    kind: str
+    is_null: bool
+
+
+# Rows by `Cause`, of which a row may have several; and all the `ROWS` and `NULLS`.
+Counts = Counter[Cause | str]
+
+
+def report(counts: Counts) -> None:
+    """Tell the user, unless every prediction is an ordinary one."""
+    sentences, n_nulls = [], counts[NULLS]
+    if n_nulls:
+        causes = _listed(counts, is_null=True) or "the model has no estimate for their values"
+        verb = "is" if n_nulls == 1 else "are"
+        sentences.append(f"{n_nulls:,} of {counts[ROWS]:,} predictions {verb} null: {causes}.")
+    if causes := _listed(counts, is_null=False):
+        sentences.append(
+            f"Some of the {counts[ROWS]:,} rows were scored with no effect for an unseen level: "
+            f"{causes}."
+        )
+    if sentences:
+        current_journal().warn(" ".join(sentences))
+
+
+def _listed(counts: Counts, is_null: bool) -> str:
+    parts = [
+        f"{n:,} {'row has' if n == 1 else 'rows have'} {_CAUSES[cause.kind].format(cause.column)}"
+        for cause, n in counts.most_common()
+        if isinstance(cause, Cause) and cause.is_null == is_null and n
+    ]
+    rest = [f"and {len(parts) - _MAX_SHOWN:,} more causes"] if len(parts) > _MAX_SHOWN else []
+    return "; ".join(parts[:_MAX_SHOWN] + rest)

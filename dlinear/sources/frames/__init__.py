@@ -1,0 +1,1 @@
+"""pandas and Dask DataFrames, on the way in and on the way out."""

@@ -1,0 +1,159 @@
+"""pandas and Dask DataFrames as sources."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlinear.runtime.pieces import Batch, Piece
+from dlinear.sources.frames.columns import pandas_type, schema_of, select, to_arrow, to_pandas
+from dlinear.sources.row_order import require_same_index, require_same_shuffles
+from dlinear.sources.schema import ROW_NUMBER, Schema
+from dlinear.sources.source import Derived, Source, batch_of, row_ranges
+
+_BATCH_ROWS = 2**15
+
+
+class PandasTable(Source):
+    name = "the DataFrame"
+    in_memory = True
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self.schema = schema_of(frame.items())
+
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        frame, read = select(self.frame, columns), partial(_read_frame, self.name, columns)
+        parts = [frame.iloc[rows] for rows in row_ranges(*self.frame.shape)]
+        return [Piece(partial(read, frame=part), n_rows=len(part)) for part in parts]
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        if isinstance(values, pd.Series):
+            require_same_index(self.frame.index, values.index, role)
+
+    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
+        from dlinear.sources.frames.lazy import from_pandas
+
+        return from_pandas(_extended(columns, derived, self.name, self.frame))
+
+
+class DaskTable(Source):
+    """The type of a column of objects, or of unknown categories, is null until it is inspected."""
+
+    name = "the Dask DataFrame"
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.schema = lazy_schema(frame)
+
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        return [
+            Piece(partial(_read_frame, f"partition {index} of {self.name}", columns), (partition,))
+            for index, partition in enumerate(pinned_partitions(select(self.frame, columns)))
+        ]
+
+    def inspect(self, columns: Collection[str]) -> None:
+        """Learn the types that only values can tell, from the first partitions that have any."""
+        self.schema = inspected(self.schema, self.frame, columns)
+
+    def require_same_order(self, values: Any, role: str) -> None:
+        require_same_shuffles(self.frame, values, role)
+
+    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
+        if derived is None:
+            return self.frame if columns is None else select(self.frame, columns)
+        kept = list(self.schema.types if columns is None else columns)
+        frame = select(self.frame, list(dict.fromkeys([*derived.needs, *kept])))
+        extend = partial(_extended, kept, derived, self.name)
+        return frame.map_partitions(extend, meta=extend(_empty_like(frame)), enforce_metadata=False)
+
+    def frame_of(self, subset: Source) -> Any:
+        """The frame's rows that are in this subset of it, with all their columns and types."""
+        import dask.dataframe as dd
+
+        from dlinear.sources.frames.lazy import KEEP_OBJECTS
+
+        parts = [
+            dask.delayed(partial(_take, piece.read))(partition)
+            for pieces, partition in zip(
+                subset.partitions([ROW_NUMBER]), pinned_partitions(self.frame), strict=True
+            )
+            for piece in pieces
+        ]
+        same_edges = self.frame.known_divisions and len(parts) == self.frame.npartitions
+        divisions = self.frame.divisions if same_edges else None
+        with dask.config.set(KEEP_OBJECTS):
+            return dd.from_delayed(parts, _empty_like(self.frame), divisions, verify_meta=False)
+
+
+def pinned_partitions(collection: Any) -> list[Any]:
+    """One lazy value for each of `npartitions`.
+
+    Left alone, Dask fuses Parquet partitions according to the columns selected, so that two
+    selections from one frame no longer line up.
+    """
+    with dask.config.set({"optimization.tune.active": False}):
+        return collection.to_delayed()
+
+
+def lazy_schema(frame: Any) -> Schema:
+    from dask.dataframe.utils import clear_known_categories
+
+    schema = schema_of(_empty_like(frame).items())
+    unknown = clear_known_categories(pd.Series([], dtype="category")).dtype
+    hidden = {str(label): pa.null() for label, dtype in frame.dtypes.items() if dtype == unknown}
+    return replace(schema, types={**schema.types, **hidden})
+
+
+def inspected(schema: Schema, frame: Any, columns: Collection[str]) -> Schema:
+    """The first partition usually tells. Only if it does not are the others computed."""
+    for chosen in (slice(1), slice(1, None)):
+        untyped = [name for name in columns if schema.types.get(name) == pa.null()]
+        if not untyped:
+            break
+        partitions = pinned_partitions(select(frame, untyped))[chosen]
+        for found in dask.compute(*map(dask.delayed(_schema_of_frame), partitions)):
+            types = {name: dtype for name, dtype in found.types.items() if dtype != pa.null()}
+            conflicts = {**schema.conflicts, **found.conflicts}
+            schema = replace(schema, types={**schema.types, **types}, conflicts=conflicts)
+    return schema
+
+
+def _schema_of_frame(frame: pd.DataFrame) -> Schema:
+    return schema_of(frame.items())
+
+
+def _empty_like(frame: Any) -> pd.DataFrame:
+    """A pandas DataFrame with a Dask DataFrame's columns, types and kind of index."""
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame)
+
+
+def _read_frame(
+    origin: str, columns: Sequence[str], batch_rows: int, frame: pd.DataFrame
+) -> Iterator[Batch]:
+    arrays = [to_arrow(series, str(label)) for label, series in select(frame, columns).items()]
+    table = pa.table(arrays, names=columns) if arrays else pa.table(batch_of([], [], len(frame)))
+    return (Batch(rows, origin) for rows in table.to_batches(batch_rows) if len(rows))
+
+
+def _extended(
+    columns: Sequence[str] | None, derived: Derived | None, origin: str, frame: pd.DataFrame
+) -> pd.DataFrame:
+    kept = frame if columns is None else select(frame, columns)
+    if derived is None:
+        return kept
+    table = derived.compute(partial(_read_frame, origin, derived.needs, frame=frame))
+    added = to_pandas(table, {f.name: pandas_type(f.type) for f in table.schema}, frame.index)
+    return kept.assign(**{name: added[name].array for name in added})
+
+
+def _take(read: Callable[..., Iterator[Batch]], partition: pd.DataFrame) -> pd.DataFrame:
+    positions = [rows.column(ROW_NUMBER).to_numpy() for rows, _ in read(_BATCH_ROWS, partition)]
+    return partition.take(np.concatenate([np.zeros(0, np.int64), *positions]))

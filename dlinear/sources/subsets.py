@@ -1,0 +1,139 @@
+"""A source that keeps some rows of another, or repeats them: filters, splits and resamples."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.runtime.pieces import Batch, Piece
+from dlinear.sources.source import Source, Wrapper, batch_of
+
+# Given the batches of a piece in order, yields each with the number of copies to keep of each row.
+Chooser: TypeAlias = Callable[[Iterable[Batch]], Iterator[tuple[Batch, np.ndarray]]]
+# Chooses the rows of one partition, and says which stretch of them to keep.
+Part: TypeAlias = tuple[Chooser, slice]
+
+
+class Subset(Wrapper):
+    """Rows are chosen by the `deciding` columns, as they stream by, and stay in order."""
+
+    def __init__(self, base: Source, deciding: Sequence[str]) -> None:
+        super().__init__(base)
+        base.schema.require(deciding)
+        self.deciding = deciding
+        # The rows with gaps may be the very ones that are left out.
+        self.schema = replace(base.schema, gaps={})
+
+    @abstractmethod
+    def chooser(self, piece: int) -> Chooser:
+        """For the base's piece of this number."""
+
+    @abstractmethod
+    def parts(self, piece: int, partition: int) -> list[Part]:
+        """What one of that piece's partitions becomes: several, if it would grow too large."""
+
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        pieces = self.base.pieces(_union(columns, self.deciding), as_codes)
+        return [
+            self._chosen(piece, columns, self.chooser(index), slice(0, None))
+            for index, piece in enumerate(pieces)
+        ]
+
+    def partitions(
+        self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
+    ) -> list[list[Piece]]:
+        pieces = self.base.partitions(_union(columns, self.deciding), as_codes, width)
+        return [
+            [
+                self._chosen(partition, columns, *part)
+                for place, partition in enumerate(partitions)
+                for part in self.parts(index, place)
+            ]
+            for index, partitions in enumerate(pieces)
+        ]
+
+    def may_have_nulls(self, name: str) -> bool:
+        return self.base.may_have_nulls(name)
+
+    def _chosen(self, piece: Piece, columns: Sequence[str], choose: Chooser, kept: slice) -> Piece:
+        return Piece(_Read(piece.read, columns, self.deciding, choose, kept), piece.inputs)
+
+
+class Filtered(Subset):
+    """The rows for which `keep`, given a batch, is true."""
+
+    def __init__(
+        self, base: Source, deciding: Sequence[str], keep: Callable[[pa.RecordBatch], np.ndarray]
+    ) -> None:
+        super().__init__(base, deciding)
+        self._choose = partial(_row_by_row, keep)
+
+    def chooser(self, piece: int) -> Chooser:
+        return self._choose
+
+    def parts(self, piece: int, partition: int) -> list[Part]:
+        return [(self._choose, slice(0, None))]
+
+
+def without_nulls(source: Source, columns: Sequence[str]) -> Source:
+    """As pandas' `dropna`: NaN counts as null."""
+    return Filtered(source, columns, partial(_are_complete, columns)) if columns else source
+
+
+@dataclass(frozen=True)
+class _Read:
+    read: Callable[..., Iterator[Batch]]
+    columns: Sequence[str]
+    deciding: Sequence[str]
+    choose: Chooser
+    kept: slice
+
+    def __call__(
+        self, batch_rows: int, *inputs: Any, columns: Sequence[str] | None = None
+    ) -> Iterator[Batch]:
+        narrowed = {} if columns is None else {"columns": _union(columns, self.deciding)}
+        batches = (batch for batch in self.read(batch_rows, *inputs, **narrowed) if len(batch.rows))
+        start, stop = self.kept.start, np.inf if self.kept.stop is None else self.kept.stop
+        for (rows, origin), copies in self.choose(batches):
+            rows = rows.select(self.columns if columns is None else columns)
+            total = int(copies.sum())
+            wanted = range(max(start, 0), int(min(stop, total)))
+            start, stop = start - total, stop - total
+            for positions in _positions(copies, wanted, batch_rows):
+                yield Batch(_take(rows, positions), origin)
+
+
+def _positions(copies: np.ndarray, wanted: range, most: int) -> Iterator[np.ndarray]:
+    """`np.repeat(np.arange(n), copies)[wanted]` in runs, as one row may become millions."""
+    if copies.max() <= 1:
+        yield np.flatnonzero(copies)[wanted.start : max(wanted.stop, 0)]
+        return
+    ends = np.cumsum(copies)
+    for start in wanted[::most]:
+        yield np.searchsorted(ends, np.arange(start, min(start + most, wanted.stop)), side="right")
+
+
+def _take(rows: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
+    if not rows.num_columns:  # Arrow would forget how many rows there are
+        return batch_of([], [], len(positions))
+    return pc.take(rows, positions, boundscheck=False)
+
+
+def _row_by_row(
+    keep: Callable[[pa.RecordBatch], np.ndarray], batches: Iterable[Batch]
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    return ((batch, keep(batch.rows)) for batch in batches)
+
+
+def _are_complete(columns: Sequence[str], rows: pa.RecordBatch) -> np.ndarray:
+    nulls = (pc.is_null(rows.column(name), nan_is_null=True) for name in columns)
+    return ~reduce(pc.or_, nulls).to_numpy(zero_copy_only=False)
+
+
+def _union(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*first, *second]))
