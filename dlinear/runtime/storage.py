@@ -79,7 +79,7 @@ def is_storage_error(error: BaseException) -> bool:
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _STORE_CLIENTS
 
 
-def _is_passing(error: Exception) -> bool:
+def is_passing(error: Exception) -> bool:
     """Whether the same request might succeed a moment later."""
     if isinstance(error, ConnectionError | TimeoutError):
         return True
@@ -100,7 +100,7 @@ def retried(call: Callable[..., T], *args: Any, **options: Any) -> T:
             return call(*args, **options)
         except Exception as error:
             # A store's own client may have spent long on retries already.
-            if not _is_passing(error) or time.monotonic() - started > timeout("store"):
+            if not is_passing(error) or time.monotonic() - started > timeout("store"):
                 raise
         time.sleep(pause)
     return call(*args, **options)
@@ -117,7 +117,7 @@ def explained(error: Exception, url: Path, action: str, options: StorageOptions 
         cause = "a file is in the way"
     elif getattr(error, "errno", None) in _OUT_OF_ROOM:
         advice = "Make room there, or choose another place."
-    elif _is_passing(error):
+    elif is_passing(error):
         cause = f"the store keeps failing ({cause})"
         advice = "Check that it can be reached, and try again later."
     return StorageError(f"Cannot {action} {redact(url)}: {cause}. {advice}")
@@ -137,6 +137,17 @@ def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator
 
 
 @contextmanager
+def reading(url: Path, options: StorageOptions = None) -> Iterator[None]:
+    """Like `reaching`, for a caller that has its own words for an absent or forbidden file."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise explained(error, url, "read", options) from None
+
+
+@contextmanager
 def filling(url: Path) -> Iterator[None]:
     """Around work that reads as well as writes: a full disk is `explained`, and nothing else."""
     try:
@@ -148,10 +159,7 @@ def filling(url: Path) -> Iterator[None]:
 
 
 class RemoteFile(io.RawIOBase):
-    """A stored object, open for reading without a cache. Each request is retried.
-
-    FileNotFoundError and PermissionError are raised as they are, and the rest as `StorageError`.
-    """
+    """A stored object, open for reading without a cache. Each request is retried."""
 
     def __init__(self, filesystem: AbstractFileSystem, path: str, name: str) -> None:
         self._name, self._options = name, filesystem.storage_options
@@ -182,12 +190,8 @@ class RemoteFile(io.RawIOBase):
         return self._file.read(size)
 
     def _request(self, call: Callable[..., T], *args: Any, **options: Any) -> T:
-        try:
+        with reading(self._name, self._options):
             return retried(call, *args, **options)
-        except (FileNotFoundError, PermissionError):
-            raise
-        except Exception as error:
-            raise explained(error, self._name, "read", self._options) from None
 
 
 def entries_in(filesystem: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:

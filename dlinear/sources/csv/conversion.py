@@ -19,7 +19,14 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.output.drafts import scratch_folder
-from dlinear.runtime.storage import filling
+from dlinear.runtime.storage import (
+    RemoteFile,
+    StorageError,
+    explained,
+    filling,
+    is_passing,
+    retried,
+)
 from dlinear.sources.csv.reader import (
     GZIP_ERRORS,
     Batches,
@@ -116,7 +123,7 @@ def staged(source: CsvSource) -> str:
     """Return a temporary Parquet copy, which is reused until the file or an option changes."""
     with _reaching(source) as (fs, path):
         fs.invalidate_cache()
-        key = (repr(source), repr(source.storage_options), repr(fs.info(path)))
+        key = (repr(source), repr(source.storage_options), repr(retried(fs.info, path)))
     if key not in _staged or not os.path.isdir(_staged[key]):
         folder = scratch_folder()
         with filling(folder):
@@ -136,12 +143,14 @@ def _reaching(source: CsvSource) -> Iterator[tuple[fsspec.AbstractFileSystem, st
     """Find the file. A file system's errors can quote credentials, so only their type is shown."""
     try:
         yield fsspec.url_to_fs(os.fspath(source.path), **(source.storage_options or {}))
-    except ImportError:
-        raise  # names the package to install
+    except (ImportError, StorageError):
+        raise  # these name the cause and the remedy
     except FileNotFoundError:
         raise FileNotFoundError(f"{_public_name(source.path)}: no such file.") from None
     except Exception as error:
         name = _public_name(source.path)
+        if is_passing(error):
+            raise explained(error, name, "read", source.storage_options) from None
         raise OSError(f"{name}: cannot be read ({type(error).__name__}).") from None
 
 
@@ -154,7 +163,8 @@ def _local_utf8(source: CsvSource, scratch: str) -> str:
             copy = os.path.join(
                 scratch, "copy.gz" if is_gzip(_public_name(source.path)) else "copy"
             )
-            with fs.open(path, "rb") as remote, open(copy, "wb") as local:
+            remote = RemoteFile(fs, path, _public_name(source.path))
+            with remote, filling(scratch), open(copy, "wb") as local:
                 shutil.copyfileobj(remote, local, 8 << 20)
             path = copy
     if codecs.lookup(source.encoding).name in ("utf-8", "utf-8-sig"):

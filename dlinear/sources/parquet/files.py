@@ -18,7 +18,15 @@ from fsspec.utils import glob_translate
 
 from dlinear.errors import DataError
 from dlinear.runtime.footprint import is_hidden
-from dlinear.runtime.storage import UNFINISHED, is_local, locate, redact
+from dlinear.runtime.storage import (
+    UNFINISHED,
+    explained,
+    is_local,
+    is_passing,
+    locate,
+    redact,
+    retried,
+)
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
@@ -66,8 +74,12 @@ def list_files(
     roots = []
     for url, (_, path) in zip(urls, located, strict=True):
         try:
-            root, found = _expand(filesystem, path)
-        except OSError as error:
+            root, found = retried(_expand, filesystem, path)
+        except Exception as error:
+            if is_passing(error):
+                raise explained(error, url, "read", storage_options) from None
+            if not isinstance(error, OSError):
+                raise
             raise DataError(f"Cannot read {redact(url)}: {redact(str(error))}") from None
         if not found:
             raise DataError(f"No data files match {redact(url)}. Check the path.")

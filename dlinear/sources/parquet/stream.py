@@ -13,7 +13,7 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
-from dlinear.runtime.storage import is_local
+from dlinear.runtime.storage import is_local, reading, retried
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.parquet.footers import opened
 from dlinear.sources.schema import to_float64, value_type
@@ -165,7 +165,9 @@ class ParquetStream:
 
     def _require_unchanged(self, file: File) -> None:
         self.filesystem.invalidate_cache(file.path)
-        if stamp_of(self.filesystem.info(file.path)) != file.stamp:
+        with reading(file.name, self.filesystem.storage_options):
+            stamp = stamp_of(retried(self.filesystem.info, file.path))
+        if stamp != file.stamp:
             raise DataError(
                 f"{file.name} changed after it was first read. Let its writer finish, then start "
                 "again from the path."
