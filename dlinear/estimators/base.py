@@ -84,7 +84,8 @@ class Estimator(Common, BaseEstimator):
         from dlinear.scoring.scored_files import write_predictions
 
         source, scorer = self._open(X), self._model().scorer()
-        output = FolderOutput(path, overwrite, storage_options, source.footprint | self._trained_on)
+        inputs = source.footprint | Footprint(self._trained_on.files)
+        output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, _names(keep), output)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Evaluation[Any]:
