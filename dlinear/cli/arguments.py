@@ -50,7 +50,7 @@ class ScoringFlags(Flags):
     """The estimator's parameters that can change without a refit."""
 
     missing: Annotated[str | None, _model("For a null or NaN: error, drop or fill.")] = None
-    unseen: Annotated[str | None, _model("For a new level: null, error or reference.")] = None
+    unseen: Annotated[str | None, _model("For a new level: auto, null, error or reference.")] = None
     threshold: Annotated[str | None, _model("A probability, or auto, prior, f1 or youden.")] = None
 
 

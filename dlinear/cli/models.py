@@ -1,5 +1,6 @@
 """Commands that use a saved model."""
 
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
@@ -59,10 +60,21 @@ def evaluate(
     with support.connected(scheduler):
         table = support.open_data(data, csv)
         support.check_outputs(overwrite, table, report=report)
-        evaluation = estimator.evaluate(table, target or estimator.model_.target, sample_weight)
+        weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
+        evaluation = estimator.evaluate(table, target or estimator.model_.target, weight)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
     _print(evaluation, as_json)
+
+
+def _weight(flag: str | None, in_training: str | None, columns: Collection[str]) -> str | None:
+    if flag is not None or in_training is None:
+        return flag or None
+    if in_training in columns:
+        tell(f"Rows are weighted by {in_training!r}, as in training.")
+        return in_training
+    tell(f"Rows are not weighted: the data lacks {in_training!r}, the weights in training.")
+    return None
 
 
 def _load(path: str, scoring: arg.ScoringFlags) -> Any:

@@ -43,6 +43,7 @@ class LinearRegression(GivenAlpha, _Linear):
         training mean or a level of its own. A missing target is never filled.
     unseen
         For a level not met in training: a "null" prediction, an "error", or the "reference".
+        "auto" adds nothing for the level under a penalty, and is "null" without one.
     alpha, l1_ratio
         The mean loss is penalised by alpha * (l1_ratio * |b|_1 + (1 - l1_ratio) / 2 * |b|_2^2).
     standardize

@@ -10,7 +10,7 @@ class Common:
     features: Sequence[str] | None = None
     categorical: Sequence[str] = ()
     missing: str = "error"
-    unseen: str = "null"
+    unseen: str = "auto"
     l1_ratio: float = 0.0
     standardize: bool = True
     fit_intercept: bool = True

@@ -12,7 +12,7 @@ from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Classes
-from dlinear.sources.levels import canonical
+from dlinear.sources.levels import as_given, canonical
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
@@ -27,7 +27,9 @@ class ClassMix:
     """positive: the position of that class; None with more than two."""
 
     def __init__(self, design: Design, options: LogisticOptions) -> None:
-        self._options, self._labels, self._tally = options, design.classes, design.survey.tally
+        self._options, self._tally = options, design.survey.tally
+        dtype = design.passes.source.schema.types[design.target]
+        self._labels = tuple(as_given(label, dtype) for label in design.classes)
         self.positive = _positive(design, options)
         self.family: Family = (
             Multinomial(len(self._labels)) if self.positive is None else Binomial(self.positive)

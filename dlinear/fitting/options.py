@@ -67,7 +67,7 @@ class Options(Checked):
     features: tuple[str, ...] | None = None
     categorical: tuple[str, ...] = ()
     missing: Literal["error", "drop", "fill"] = "error"
-    unseen: Literal["null", "error", "reference"] = "null"
+    unseen: Literal["auto", "null", "error", "reference"] = "auto"
     alpha: _Alpha = 0.0
     l1_ratio: float = Field(0.0, ge=0, le=1)
     standardize: bool = True

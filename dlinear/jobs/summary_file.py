@@ -51,7 +51,7 @@ def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         arrays.append(np.asarray(value))
         return ["array" if isinstance(value, np.ndarray) else "scalar", len(arrays) - 1]
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or (isinstance(value, bool | int | float | str) and not is_dataclass(value)):
         return value
     if isinstance(value, type | FunctionType):
         return ["named", _name(value)]

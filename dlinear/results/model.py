@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from dlinear.scoring.scorer import Scorer
-from dlinear.sources.levels import Level
+from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
 from dlinear.terms.terms import Terms
 
@@ -101,7 +101,7 @@ class Model(Record):
     weight: str | None
     fit_intercept: bool
     missing: Literal["error", "drop", "fill"]
-    unseen: Literal["null", "error", "reference"]
+    unseen: Literal["auto", "null", "error", "reference"]
     classes: Classes | None
     fit: Fit
     parameters: dict[str, JsonValue]
@@ -132,17 +132,20 @@ class Model(Record):
         return np.array(self.estimates.values).T
 
     def scorer(self) -> Scorer:
-        classes = self.classes
+        classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
+        if unseen == "auto":
+            # A penalised effect with no rows to move it is exactly zero. Otherwise there is none.
+            unseen = "reference" if penalised else "null"
         encoding = self.terms.encoding(
             target=None,
             weight=None,
             classify=classes is not None,
             missing=self.missing,
-            unseen=self.unseen,
-            classes=classes.labels if classes else None,
+            unseen=unseen,
+            classes=tuple(map(canonical, classes.labels)) if classes else None,
         )
         encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
-        coefficients = self.terms.on_design(self.coefficients, self.unseen, self.fit.alpha > 0)
+        coefficients = self.terms.on_design(self.coefficients, unseen, penalised)
         if classes is None:
             return Scorer(encoding, coefficients)
         labels = np.array(classes.labels)

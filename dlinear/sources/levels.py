@@ -4,10 +4,11 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from itertools import count, repeat
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,17 +30,38 @@ _TEXT_TYPES = (pa.string(), pa.large_string())
 _ARROW_SPEED_UP = 10
 
 
+@dataclass(eq=False, repr=False)
+class Respelt(str):
+    """Text in its canonical form, which remembers how it was given."""
+
+    given: str
+
+    def __new__(cls, given: str) -> Self:
+        return super().__new__(cls, _tidied(given))
+
+
+def _tidied(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip().strip(_PADDING).strip())
+
+
 def canonical(value: Any) -> Level:
     """One value for all the ways in which files store the same level."""
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip().strip(_PADDING).strip())
+        return value if _tidied(value) == value else Respelt(value)
     if isinstance(value, float | Decimal):
         if math.isnan(value):
             return None
         return int(value) if value == int(value) else float(value)
     return value if value is None or isinstance(value, int) else str(value)
+
+
+def as_given(level: Level, dtype: pa.DataType) -> Level:
+    """A level as it was first met, in a column of this type."""
+    if isinstance(level, Respelt):
+        return level.given
+    return float(level) if level is not None and pa.types.is_floating(dtype) else level
 
 
 def in_order(levels: Iterable[Level]) -> tuple[Level, ...]:
