@@ -1,8 +1,12 @@
 """Folders and files as other tools write them: the clean data's answer, or a clear refusal."""
 
 import datetime
+import json
 import shutil
+import subprocess
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import dask.dataframe as dd
 import duckdb
@@ -343,13 +347,18 @@ def test_a_file_that_a_link_would_count_twice_is_refused(tmp_path):
         ("Delta Lake", "_delta_log/0.json", "."),
         ("Hudi", ".hoodie/hoodie.properties", "."),
         ("Iceberg", "metadata/v1.metadata.json", "data"),
+        ("Paimon", "snapshot/snapshot-1", "bucket-0"),
+        ("Spark streaming", "_spark_metadata/0", "."),
+        ("Hive ACID", "delete_delta_0000002_0000002_0000/bucket_00000", "base_0000001"),
     ],
 )
 def test_no_folder_of_a_table_that_keeps_deleted_rows_is_read(kind, log, data, tmp_path):
+    tmp_path /= "table"
     partition = write(tmp_path / data / "year=2020", A)
     (tmp_path / log).parent.mkdir()
     (tmp_path / log).write_text("{}")
-    for path in (tmp_path, tmp_path / data, partition, tmp_path / data / "*" / "*.parquet"):
+    globs = [folder / data / "*" / "*.parquet" for folder in (tmp_path, f"{tmp_path}*" / Path())]
+    for path in (tmp_path, tmp_path / data, partition, *globs):
         with pytest.raises(dl.DataError, match=f"{kind} table"):
             dl.LinearRegression().fit(path, "y")
     current = [partition / "part-0.parquet"]
@@ -373,3 +382,40 @@ def test_pieces_do_not_depend_on_the_columns_and_their_number_is_bounded(monkeyp
     assert narrow == wide == [20] * 100
     monkeypatch.setattr("dlinear.sources.parquet.table._MAX_PIECES", 25)
     assert [piece.n_rows for piece in table.pieces(["a"])] == [80] * 25
+
+
+def test_a_databricks_folder_is_read_by_its_commit_files(tmp_path):
+    names = [f"part-0-tid-{job}-c000.parquet" for job in (1, 2, 3)]
+    retried = "part-0-tid-2-c001.parquet"
+    for name in (*names, retried):
+        (A if name == names[1] else A * 9).to_parquet(tmp_path / name)
+    (tmp_path / "_committed_1").write_text(json.dumps({"added": names[:1], "removed": []}))
+    (tmp_path / "_committed_2").write_text(json.dumps({"added": names[1:2], "removed": names[:1]}))
+    (tmp_path / "_started_3").touch()
+    for path in (tmp_path, tmp_path / "*.parquet"):
+        assert fit(path).n_rows_ == 5
+        assert_allclose(estimates(fit(path)), A_FIT)
+    A.to_parquet(tmp_path / "other.parquet")
+    with pytest.raises(dl.DataError, match=r"none of them accounts for other\.parquet"):
+        fit(tmp_path)
+
+
+def test_periods_and_intervals_are_the_levels_that_they_are_in_memory(tmp_path):
+    data = pd.DataFrame(
+        {
+            "month": pd.PeriodIndex(["2020-01", "2020-02", None, "2020-03"], freq="M"),
+            "age": pd.IntervalIndex.from_breaks([0, 10, 20, 30, 40]),
+            "dose": pd.IntervalIndex.from_tuples([(0, 0.5), None, (0.5, 1), (0, 0.5)], "left"),
+        }
+    )
+    data.to_parquet(tmp_path / "a.parquet")
+    expected = {name: [None if pd.isna(v) else str(v) for v in data[name]] for name in data}
+    program = (
+        "from dlinear.sources.parquet.table import ParquetSource, ParquetTable;"
+        f"(piece,) = ParquetTable(ParquetSource({str(tmp_path)!r})).pieces({list(data)});"
+        "print(next(piece.read(9)).rows.to_pydict())"
+    )
+    fresh = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert fresh.stdout.strip() == str(expected), fresh.stderr
+    (piece,) = open_files(tmp_path).pieces(list(data), list(data))
+    assert next(piece.read(9)).rows.to_pydict() == expected

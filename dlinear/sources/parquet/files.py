@@ -10,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
@@ -27,36 +29,42 @@ from dlinear.runtime.storage import (
     redact,
     retried,
 )
+from dlinear.sources.parquet.commit_logs import LOG_FOLDERS, refuse_tables, uncommitted
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
-# These folders also hold files of rows that have since been deleted or replaced.
-_TABLE_LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
-_ICEBERG_LOG = ".metadata.json"
 _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 @dataclass(frozen=True)
 class File:
-    """stamp: changes when the file does. keys: the hive keys on its path, as text."""
+    """stamp: changes when the file's rows do.
+    keys: values of columns that it does not store, such as the hive keys on its path, as text.
+    deleted: the rows that its table has deleted, as one bit for each, from `numpy.packbits`.
+    """
 
     path: str
     n_bytes: int
     stamp: str
-    keys: Mapping[str, str | None]
+    keys: Mapping[str, Any]
     name: str  # for messages
+    deleted: bytes = b""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """outer_keys: hive keys at or above the folder that was asked for.
+    """The files of a table, in order.
+
+    outer_keys: hive keys at or above the folder that was asked for.
     asked: the paths as they were given, without their protocol.
+    declared: the columns that a table's log states. The files of such a table never change.
     """
 
     filesystem: AbstractFileSystem
     files: list[File]
     outer_keys: frozenset[str]
     asked: list[str]
+    declared: pa.Schema | None = None
 
 
 def list_files(
@@ -102,9 +110,11 @@ def stamp_of(info: Mapping[str, Any]) -> str:
 
 def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, Any]]:
     """The folder that a path starts from, and the details of the data files that it means."""
-    if filesystem.isfile(path):
-        return posixpath.dirname(path), {path: filesystem.info(path)}
-    if filesystem.isdir(path) or not has_magic(path):
+    is_file = filesystem.isfile(path)
+    # Some tools mark a folder on an object store with an empty object of the same name.
+    if is_file and (info := filesystem.info(path))["size"] != 0:
+        return posixpath.dirname(path), {path: info}
+    if is_folder := is_file or filesystem.isdir(path) or not has_magic(path):
         root, matches = path.rstrip("/"), {path: {"type": "directory"}}
     else:
         # A folder that exists is meant as it is spelt, brackets and all.
@@ -116,9 +126,29 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
             if not has_magic(root)
             else _glob_under(filesystem, root, path)
         )
-    _refuse_part_of_a_table(filesystem, root)
-    found = dict(_files_in(filesystem, root, matches))
-    return root, {name: info for name, info in found.items() if info["size"] != 0}
+    met = dict(_files_in(filesystem, root, matches))
+    found = {name: info for name, info in met.items() if _is_data(root, name) and info["size"] != 0}
+    around = [*met, *([] if is_folder else _beside(filesystem, root, found))]
+    refuse_tables(filesystem, root, around)
+    if any(posixpath.basename(name) == UNFINISHED for name in around):
+        raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
+    stale = uncommitted(filesystem, found, set(around))
+    return root, {name: info for name, info in found.items() if name not in stale}
+
+
+def _beside(filesystem: AbstractFileSystem, root: str, files: Iterable[str]) -> Iterator[str]:
+    """What a glob may have passed over in the folders of its files, such as a commit log."""
+    folders = {
+        str(parent)
+        for folder in set(map(posixpath.dirname, files))
+        for parent in (PurePosixPath(folder), *PurePosixPath(folder).parents)
+        if parent.is_relative_to(root)
+    }
+    for folder in folders:
+        for name in filesystem.ls(folder, detail=False):
+            yield name
+            if posixpath.basename(name) in LOG_FOLDERS and filesystem.isdir(name):
+                yield from filesystem.ls(name, detail=False)
 
 
 def _glob_under(filesystem: AbstractFileSystem, folder: str, path: str) -> dict[str, Any]:
@@ -137,7 +167,8 @@ def _files_in(
     # Object stores list everything in one request, and take no such option.
     strictly = {"on_error": _raise_unless_absent} if is_local(filesystem) else {}
     for name, info in entries.items():
-        if info["type"] != "directory" and not _is_data(root, name.removeprefix(root).split("/")):
+        if info["type"] != "directory" and not _is_data(root, name):
+            yield name, info  # it may be part of a commit log
             continue
         is_link = bool(info.get("islink"))
         if is_link and (n_links > _MAX_NESTED_LINKS or not os.path.exists(name)):
@@ -155,35 +186,8 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
-def _is_data(root: str, parts: list[str]) -> bool:
-    for log in _TABLE_LOGS.keys() & set(parts):
-        raise _managed_table(root, _TABLE_LOGS[log])
-    if parts[-1].endswith(_ICEBERG_LOG) and parts[-2:-1] == ["metadata"]:
-        raise _managed_table(root, "an Iceberg")
-    if parts[-1] == UNFINISHED:
-        raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
-    return not is_hidden(parts) and not parts[-1].endswith(_NOT_DATA)
-
-
-def _refuse_part_of_a_table(filesystem: AbstractFileSystem, folder: str) -> None:
-    """A partition's folder, or a glob, leaves the table's log out of the listing."""
-    while "=" in posixpath.basename(folder)[1:]:
-        folder = posixpath.dirname(folder)
-    for log, kind in _TABLE_LOGS.items():
-        if filesystem.isdir(f"{folder}/{log}"):
-            raise _managed_table(folder, kind)
-    table, name = posixpath.split(folder)
-    if name == "data" and filesystem.isdir(f"{table}/metadata"):
-        names = filesystem.ls(f"{table}/metadata", detail=False)
-        if any(each.endswith(_ICEBERG_LOG) for each in names):
-            raise _managed_table(table, "an Iceberg")
-
-
-def _managed_table(folder: str, kind: str) -> DataError:
-    return DataError(
-        f"{redact(folder)} is {kind} table, whose folder also holds deleted rows. Pass the list of "
-        "its current files, or export it to plain Parquet."
-    )
+def _is_data(root: str, path: str) -> bool:
+    return not is_hidden(path.removeprefix(root).split("/")) and not path.endswith(_NOT_DATA)
 
 
 def _refuse_repeats(paths: Iterable[str]) -> None:

@@ -1,75 +1,280 @@
-"""Row filters in pyarrow's form, and the files and row groups that they rule out."""
+"""Row filters in pyarrow's form, and the files and row groups that they rule out.
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+Arrow's own pruning skips row groups that do match, such as one of zeros under `in`, and its
+comparisons fail between integers of different signs. So conditions are evaluated here.
+"""
 
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.sources.parquet.footers import Footer, opened
 from dlinear.sources.parquet.stream import key_value
-from dlinear.sources.schema import Schema
+from dlinear.sources.schema import Schema, to_float64
 
-_ARROW_ERRORS = (pa.ArrowException, ValueError, TypeError)
+_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_COMPARISONS = {
+    "=": "equal",
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
 
+@dataclass(frozen=True)
+class Condition:
+    """A test of one column. Only `in` and `not in` can hold for a null.
+
+    operator: `in`, `not in`, or the name of one of Arrow's comparisons.
+    value: an array for `in` and `not in`, and else a scalar.
+    """
+
+    field: pa.Field
+    operator: str
+    value: pa.Array | pa.Scalar
+
+    @classmethod
+    def of(cls, field: pa.Field, operator: str, value: Any) -> Self:
+        dtype = field.type
+        if operator in ("in", "not in"):
+            if isinstance(value, str | bytes):
+                raise TypeError(f"{operator} takes a list of values")
+            return cls(field, operator, _members(list(map(_plain, value)), dtype))
+        if operator not in _COMPARISONS:
+            raise ValueError(f"{operator} is not an operator")
+        name, value = _COMPARISONS[operator], _plain(value)
+        if _is_number(value) and pa.types.is_integer(dtype):
+            name, value = _among_integers(name, value, dtype)
+            return cls(field, name, pa.scalar(value, dtype))
+        if _is_number(value) and pa.types.is_floating(dtype):
+            value = float(value)
+        elif isinstance(value, int) and pa.types.is_decimal(dtype):
+            value = Decimal(value)
+        return cls(field, name, pa.scalar(value))
+
+    def holds(self, values: pa.Array) -> pa.Array:
+        if pa.types.is_null(values.type) and self.value.type != pa.null():
+            values = values.cast(self.value.type)
+        values = self._comparable(values)
+        if isinstance(self.value, pa.Scalar):
+            return pc.call_function(self.operator, [values, self.value])
+        found = pc.is_in(values, self.value)
+        if pa.types.is_floating(values.type) and pc.any(pc.is_nan(self.value)).as_py():
+            found = pc.or_kleene(found, pc.is_nan(values))  # NaN has many bit patterns
+        return found if self.operator == "in" else pc.invert(found)
+
+    def may_hold(self, bounds: pa.Array) -> bool:
+        """For values between two bounds, beside which there may be nulls and NaN."""
+        if self.operator in ("not_equal", "not in"):
+            return True
+        if self.operator not in ("equal", "in"):
+            return _any(self.holds(bounds))
+        members = pa.repeat(self.value, 1) if self.operator == "equal" else self.value
+        if _any(pc.is_null(members, nan_is_null=True)):
+            return True
+        low, high = self._comparable(bounds)
+        return _any(pc.and_(pc.greater_equal(members, low), pc.less_equal(members, high)))
+
+    def _comparable(self, values: pa.Array) -> pa.Array:
+        is_inexact = pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)
+        return to_float64(values) if is_inexact and self.value.type == pa.float64() else values
+
+
+@dataclass(frozen=True)
 class Filter:
-    def __init__(self, filters: Any, schema: Schema) -> None:
+    """Keeps the rows that meet every condition of any alternative, or else an Arrow expression.
+
+    schema: the columns that it tests.
+    """
+
+    schema: pa.Schema
+    alternatives: Sequence[Sequence[Condition]] = ()
+    expression: pc.Expression | None = None
+
+    @classmethod
+    def of(cls, filters: Any, schema: Schema) -> Self:
         try:
-            self.predicate = pq.filters_to_expression(filters)
-            self.columns = _columns_of(filters, schema)
-            schema.require(self.columns)
-            self._schema = schema.to_arrow(self.columns)
-            self._schema.empty_table().filter(self.predicate)
+            if isinstance(filters, pc.Expression):
+                whole = schema.to_arrow(n for n in schema.types if n not in schema.conflicts)
+                made = cls(_needed_by(filters, whole), expression=filters)
+            else:
+                made = cls._of_conditions(filters, schema)
+            made.mask(_row_of(pa.scalar(None, field.type) for field in made.schema))
         except DataError:
             raise
-        except _ARROW_ERRORS as error:
+        except _ERRORS as error:
             raise DataError(
                 f"The filters cannot be applied: {filters!s:.200} gives "
                 f"{str(error).splitlines()[0]!r}. "
                 "Write them as [(column, operator, value), ...], with values of the column's type."
             ) from None
-        self._operators = set() if isinstance(filters, pc.Expression) else _operators(filters)
+        return made
+
+    @classmethod
+    def _of_conditions(cls, filters: Any, schema: Schema) -> Self:
+        if not filters or not all(filters):
+            raise ValueError("there is no condition")
+        nested = [filters] if isinstance(filters[0][0], str) else filters
+        names = dict.fromkeys(name for entries in nested for name, _, _ in entries)
+        schema.require(names)
+        tested = schema.to_arrow(names)
+        alternatives = [
+            [Condition.of(tested.field(name), operator, value) for name, operator, value in entries]
+            for entries in nested
+        ]
+        return cls(tested, alternatives)
+
+    def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
+        """Which rows are kept, given the columns of `schema`. A null drops the row."""
+        columns = dict(zip(self.schema.names, arrays, strict=True))
+        if self.expression is not None:
+            import pyarrow.dataset as ds  # slow to import
+
+            table = ds.dataset(pa.table(columns))
+            kept = table.to_table({"kept": self.expression}, use_threads=False)
+            return kept.column(0).combine_chunks()
+        masks = (
+            reduce(pc.and_kleene, (each.holds(columns[each.field.name]) for each in conditions))
+            for conditions in self.alternatives
+        )
+        return reduce(pc.or_kleene, masks)
 
     def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
-        """The row groups whose hive keys and statistics leave room for a match."""
-        stored = footer.layout.types
-        known = pc.scalar(True)
-        for field in self._schema:
-            if field.name not in stored:
-                value, column = key_value(footer.file, field), pc.field(field.name)
-                known &= (column == value) if value.is_valid else column.is_null()
-            elif (
-                field.name in footer.layout.index
-                or stored[field.name] != field.type
-                or self._may_match_nan(field)
-            ):
-                return range(len(footer.group_rows))
+        """The row groups whose hive keys and statistics do not rule out a match."""
+        groups, stored = range(len(footer.group_rows)), footer.layout.types
+        if stored.keys().isdisjoint(self.schema.names):
+            keys = _row_of(key_value(footer.file, field) for field in self.schema)
+            return groups if _any(self.mask(keys)) else ()
+        if self.expression is not None:
+            return groups
+        possible = [
+            [each for each in conditions if each.field.name in stored]
+            for conditions in self.alternatives
+            if all(
+                _any(each.holds(pa.repeat(key_value(footer.file, each.field), 1)))
+                for each in conditions
+                if each.field.name not in stored
+            )
+        ]
+        if not possible or not all(possible):
+            return groups if possible else ()
         with opened(filesystem, footer.file) as handle:
-            fragment = ds.ParquetFileFormat().make_fragment(handle, partition_expression=known)
-            return [group.id for group in fragment.subset(self.predicate, self._schema).row_groups]
+            metadata = pq.read_metadata(handle)
+        positions = {metadata.schema.column(i).path: i for i in range(metadata.num_columns)}
 
-    def _may_match_nan(self, field: pa.Field) -> bool:
-        """Statistics leave NaN out, so they cannot rule out a test that NaN passes."""
-        ordinary = self._operators and self._operators.isdisjoint({"!=", "not in"})
-        return pa.types.is_floating(field.type) and not ordinary
+        def may_hold(condition: Condition, group: int) -> bool:
+            name = condition.field.name
+            if (position := positions.get(footer.layout.renames.get(name, name))) is None:
+                return True
+            statistics = metadata.row_group(group).column(position).statistics
+            bounds = _bounds(statistics, stored[name], condition.field.type)
+            return bounds is None or condition.may_hold(bounds)
+
+        return [
+            group
+            for group in groups
+            if any(all(may_hold(each, group) for each in conditions) for conditions in possible)
+        ]
 
 
-def _conditions(filters: Any) -> Iterator[Any]:
-    for entry in filters:
-        yield from [entry] if isinstance(entry[0], str) else entry
+def _bounds(
+    statistics: pq.Statistics | None, stored: pa.DataType, wanted: pa.DataType
+) -> pa.Array | None:
+    """A column chunk's least and greatest value, if they are recorded and can be relied on."""
+    if statistics is None or not statistics.has_min_max or pa.types.is_time(stored):
+        return None
+    try:
+        bounds = pa.array([statistics.min, statistics.max], stored)
+        bounds = to_float64(bounds) if wanted == pa.float64() else bounds.cast(wanted)
+        return None if _any(pc.is_null(bounds, nan_is_null=True)) else bounds
+    except _ERRORS:
+        return None
 
 
-def _operators(filters: Any) -> set[str]:
-    return {operator for _, operator, _ in _conditions(filters)}
+def _members(values: list[Any], dtype: pa.DataType) -> pa.Array:
+    """The values of a list that a column of this type can equal."""
+    present = [value for value in values if value is not None]
+    nulls = [None] * (len(present) < len(values))
+    if not present:
+        return pa.array(nulls, pa.float64() if pa.types.is_floating(dtype) else dtype)
+    if all(map(_is_number, present)):
+        if pa.types.is_integer(dtype):
+            return pa.array([int(v) for v in present if _fits(v, dtype)] + nulls, dtype)
+        has_floats = any(isinstance(value, float) for value in present)
+        if pa.types.is_floating(dtype) or (pa.types.is_decimal(dtype) and has_floats):
+            zeros = [0.0, -0.0] if 0 in present else []  # Arrow looks values up by their bits
+            return pa.array([*map(float, present), *zeros, *nulls], pa.float64())
+        if pa.types.is_decimal(dtype):
+            return pa.array([*map(Decimal, present), *nulls])
+    members = pa.array(values)
+    # A comparison refuses text beside numbers, which `is_in` would cast.
+    pc.equal(pa.nulls(1, dtype), members[0])
+    return members
 
 
-def _columns_of(filters: Any, schema: Schema) -> list[str]:
-    if isinstance(filters, pc.Expression):
-        # An expression does not list its fields. A column too many here is only read in vain.
-        return [n for n in schema.types if n in str(filters) and n not in schema.conflicts]
-    return list(dict.fromkeys(name for name, _, _ in _conditions(filters)))
+def _among_integers(name: str, value: Any, dtype: pa.DataType) -> tuple[str, int]:
+    """The same comparison with a value of the column's own type: x < 2.5 is x < 3."""
+    if _fits(value, dtype):
+        return name, int(value)
+    limits = np.iinfo(dtype.to_pandas_dtype())
+    always, never = ("less_equal", limits.max), ("greater", limits.max)
+    if name in ("equal", "not_equal") or value != value:
+        return always if name == "not_equal" else never
+    is_less = name.startswith("less")
+    if not limits.min < value < limits.max:
+        return always if is_less == (value > 0) else never
+    return "less" if is_less else "greater_equal", math.ceil(value)
+
+
+def _fits(value: Any, dtype: pa.DataType) -> bool:
+    limits = np.iinfo(dtype.to_pandas_dtype())
+    return value == value and limits.min <= value <= limits.max and value == int(value)
+
+
+def _needed_by(expression: pc.Expression, schema: pa.Schema) -> pa.Schema:
+    """An expression does not list its fields, so they are found by halving the schema."""
+
+    def narrowed(candidates: list[pa.Field], others: list[pa.Field]) -> list[pa.Field]:
+        try:
+            pa.schema(others).empty_table().filter(expression)
+            return []
+        except pa.ArrowInvalid:
+            if len(candidates) <= 1:
+                return candidates
+        left, right = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+        left = narrowed(left, others + right)
+        return left + narrowed(right, others + left)
+
+    schema.empty_table().filter(expression)
+    return pa.schema(narrowed(list(schema), []) or [schema.field(0)])
+
+
+def _row_of(values: Iterable[pa.Scalar]) -> list[pa.Array]:
+    return [pa.repeat(value, 1) for value in values]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal)
+
+
+def _any(mask: pa.Array) -> bool:
+    return bool(pc.any(mask).as_py())

@@ -1,8 +1,9 @@
 """Streaming row groups on a worker, in memory that does not depend on their size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,20 @@ from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local, reading, retried
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.parquet.footers import opened
+from dlinear.sources.parquet.layouts import range_names, range_note
 from dlinear.sources.schema import to_float64, value_type
+from dlinear.sources.source import batch_of
+from dlinear.sources.spellings import TEXT_PREFIX
+
+if TYPE_CHECKING:
+    from dlinear.sources.parquet.filters import Filter
 
 # Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
 _LOCAL_BUFFER = 2**16
 _REMOTE_BUFFERS_IN_ALL = 2**26
+# Bounds the column readers that are open at once for a short row group.
 _SLAB_COLUMNS = 128
+# Bound the row groups, and the files, that are fetched whole.
 _SHORT_GROUP_ROWS = 2**15
 _SMALL_FILE_BYTES = 2**22
 
@@ -36,6 +45,7 @@ class Span:
     longest_group: int
     rows: range | None = None
     numbering: tuple[str, range] | None = None
+    renames: Mapping[str, str | None] | None = None
 
     @property
     def is_short(self) -> bool:
@@ -44,31 +54,67 @@ class Span:
 
 
 class _Stored:
-    """How one file's schema stands to the wanted one. The next file usually has the same."""
+    """Where one file holds some wanted columns. The next file usually holds them alike.
 
-    def __init__(self, schema: pa.Schema, wanted: pa.Schema) -> None:
-        types = dict(zip(schema.names, schema.types, strict=True))
-        self.schema = schema
-        self.names = [name for name in wanted.names if name in types]
-        self.conforms = all(types.get(field.name) == field.type for field in wanted)
+    as_text: columns to take from their text, where the file has kept it.
+    """
+
+    def __init__(
+        self, schema: pa.Schema, span: Span, wanted: pa.Schema, as_text: frozenset[str]
+    ) -> None:
+        self.wanted = wanted
+        types, renames = dict(zip(schema.names, schema.types, strict=True)), span.renames or {}
+        self.names: dict[str, str] = {}
+        self.ranges = {}
+        for name in wanted.names:
+            has_text = name in as_text and TEXT_PREFIX + name in types
+            stored = TEXT_PREFIX + name if has_text else renames.get(name, name)
+            if stored is not None and stored in types:
+                self.names[name] = stored
+                self.ranges[name] = range_note(schema.field(stored))
+        self.conforms = all(
+            self.names.get(field.name) == field.name and types[field.name] == field.type
+            for field in wanted
+        )
+
+    def arrays(self, rows: pa.RecordBatch, span: Span, as_codes: frozenset[str]) -> list[pa.Array]:
+        """The wanted columns, in the wanted types."""
+        stored = dict(zip(rows.schema.names, rows.columns, strict=True))
+        arrays = []
+        for field in self.wanted:
+            is_numbering = span.numbering and span.numbering[0] == field.name
+            array = stored.get(field.name if is_numbering else self.names.get(field.name))
+            if array is None:
+                array = pa.repeat(key_value(span.file, field), len(rows))
+            elif array.null_count == len(array):
+                array = pa.nulls(len(array), field.type)
+            elif note := self.ranges.get(field.name):
+                array = range_names(array, note).cast(field.type)
+            elif field.type == pa.float64():
+                array = to_float64(array)
+            elif field.name not in as_codes or value_type(array.type) == array.type:
+                array = array.cast(field.type)
+            arrays.append(array)
+        return arrays
 
 
 @dataclass(frozen=True)
 class ParquetStream:
     """Reads spans as batches of the `wanted` schema, whatever each file holds.
 
-    columns: what is left of `wanted` once `predicate`, which needs `tested`, has been applied.
+    as_text: columns that were read from text, and are wanted as that text.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
+    may_change: whether a file could be replaced while it is read.
     origin: lets a Dask collection that is made of these reads tell which folders it searches.
     """
 
     filesystem: AbstractFileSystem
     wanted: pa.Schema
-    columns: Sequence[str]
     as_codes: frozenset[str]
-    predicate: pc.Expression | None
-    tested: Sequence[str]
+    as_text: frozenset[str]
+    filter: "Filter | None"
     use_threads: bool
+    may_change: bool
     origin: Footprint
 
     def __call__(
@@ -76,42 +122,61 @@ class ParquetStream:
     ) -> Iterator[Batch]:
         """`columns` narrows the stream further."""
         if columns is not None:
-            fields = map(self.wanted.field, dict.fromkeys([*columns, *self.tested]))
-            yield from replace(self, wanted=pa.schema(fields), columns=columns)(spans, batch_rows)
+            wanted = pa.schema(map(self.wanted.field, dict.fromkeys(columns)))
+            yield from replace(self, wanted=wanted)(spans, batch_rows)
             return
-        stored = None
+        last = None
         for span in spans:
             with opened(self.filesystem, span.file) as file:
                 self._require_unchanged(span.file)
                 handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
                 parquet = self._open(handle, span)
                 schema = parquet.schema_arrow
-                if stored is None or schema != stored.schema:
-                    stored = _Stored(schema, self.wanted)
-                coded = self.as_codes.intersection(stored.names)
+                if last != (schema, span.renames):
+                    stored = _Stored(schema, span, self.wanted, self.as_text)
+                    tested = (
+                        _Stored(schema, span, self.filter.schema, frozenset())
+                        if self.filter
+                        else None
+                    )
+                    # Schemas are compared without their notes, such as a period's frequency.
+                    last = None if any(stored.ranges.values()) else (schema, span.renames)
+                coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
                 if coded := _readable_as_codes(parquet.metadata, span, coded):
                     parquet = self._open(
                         handle, span, metadata=parquet.metadata, read_dictionary=coded
                     )
-                for rows in self._read(parquet, span, stored, batch_rows):
+                for rows in self._read(parquet, span, stored, tested, batch_rows):
                     yield Batch(rows, span.file.name)
                 self._require_unchanged(span.file)
 
     def _read(
-        self, parquet: pq.ParquetFile, span: Span, stored: _Stored, batch_rows: int
+        self,
+        parquet: pq.ParquetFile,
+        span: Span,
+        stored: _Stored,
+        tested: _Stored | None,
+        batch_rows: int,
     ) -> Iterator[pa.RecordBatch]:
+        names = [*stored.names.values(), *(tested.names.values() if tested else ())]
+        names = list(dict.fromkeys(names))
         for group in span.row_groups:
-            batches = self._batches(parquet, span, group, stored.names, batch_rows)
-            if span.numbering and span.numbering[0] in self.wanted.names:
-                name, values = span.numbering
-                before = sum(parquet.metadata.row_group(each).num_rows for each in range(group))
-                batches = _numbered(batches, name, values[before:])
-            for rows in _within(batches, span.rows) if span.rows else batches:
+            batches = self._batches(parquet, span, group, names, batch_rows)
+            for first, rows in _positioned(batches, parquet.metadata, span, group):
+                if span.numbering:
+                    name, values = span.numbering[0], span.numbering[1][first : first + len(rows)]
+                    numbers = np.arange(values.start, values.stop, values.step)
+                    rows = rows.append_column(name, pa.array(numbers))
+                keep = _live(span.file.deleted, first, len(rows)) if span.file.deleted else None
+                if self.filter and tested:
+                    matches = self.filter.mask(tested.arrays(rows, span, frozenset()))
+                    keep = matches if keep is None else pc.and_(keep, matches)
                 if not stored.conforms:
-                    rows = self._conform(rows, span.file)
-                if self.predicate is not None:
-                    rows = rows.filter(self.predicate).select(self.columns)
-                yield rows
+                    arrays = stored.arrays(rows, span, self.as_codes)
+                    rows = batch_of(arrays, self.wanted.names, len(rows))
+                elif rows.num_columns > len(self.wanted):
+                    rows = rows.select(self.wanted.names)
+                yield rows if keep is None else rows.filter(keep)
 
     def _batches(
         self, parquet: pq.ParquetFile, span: Span, group: int, names: list[str], most: int
@@ -147,23 +212,9 @@ class ParquetStream:
             **options,
         )
 
-    def _conform(self, rows: pa.RecordBatch, file: File) -> pa.RecordBatch:
-        stored = dict(zip(rows.schema.names, rows.columns, strict=True))
-        arrays = []
-        for field in self.wanted:
-            array = stored.get(field.name)
-            if array is None:
-                array = pa.repeat(key_value(file, field), len(rows))
-            elif array.null_count == len(array):
-                array = pa.nulls(len(array), field.type)
-            elif field.type == pa.float64():
-                array = to_float64(array)
-            elif field.name not in self.as_codes or value_type(array.type) == array.type:
-                array = array.cast(field.type)
-            arrays.append(array)
-        return pa.RecordBatch.from_arrays(arrays, self.wanted.names)
-
     def _require_unchanged(self, file: File) -> None:
+        if not self.may_change:
+            return
         self.filesystem.invalidate_cache(file.path)
         with reading(file.name, self.filesystem.storage_options):
             stamp = stamp_of(retried(self.filesystem.info, file.path))
@@ -176,42 +227,53 @@ class ParquetStream:
 
 def key_value(file: File, field: pa.Field) -> pa.Scalar:
     """The file's hive key of that name, or null."""
-    text = file.keys.get(field.name)
-    return pa.scalar(None, field.type) if text is None else pa.scalar(text).cast(field.type)
+    value = file.keys.get(field.name)
+    return (
+        pa.scalar(value).cast(field.type)
+        if isinstance(value, str)
+        else pa.scalar(value, field.type)
+    )
 
 
-def _readable_as_codes(
-    metadata: pq.FileMetaData, span: Span, names: frozenset[str]
-) -> frozenset[str]:
+def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -> set[str]:
     """Arrow cannot decode the delta encodings into a dictionary."""
     schema = metadata.schema
-    return frozenset(
+    return {
         name
         for index in range(metadata.num_columns if names else 0)
         if (name := schema.column(index).path) in names
+        and schema.column(index).physical_type == "BYTE_ARRAY"
         and not any(
             encoding.startswith("DELTA")
             for group in span.row_groups
             for encoding in metadata.row_group(group).column(index).encodings
         )
-    )
+    }
 
 
-def _numbered(
-    batches: Iterator[pa.RecordBatch], name: str, values: range
-) -> Iterator[pa.RecordBatch]:
-    for rows in batches:
-        own, values = values[: len(rows)], values[len(rows) :]
-        yield rows.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
+def _positioned(
+    batches: Iterator[pa.RecordBatch], metadata: pq.FileMetaData, span: Span, group: int
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """A row group's batches within the span, each with the number in the file of its first row.
 
-
-def _within(batches: Iterator[pa.RecordBatch], rows: range) -> Iterator[pa.RecordBatch]:
-    """Arrow cannot enter a row group midway, so earlier rows are decoded and dropped."""
+    Arrow cannot enter a row group midway, so earlier rows are decoded and dropped.
+    """
+    is_needed = span.numbering or span.file.deleted  # counting is slow in a file of many groups
+    before = sum(metadata.row_group(each).num_rows for each in range(group if is_needed else 0))
+    wanted = span.rows or range(metadata.row_group(group).num_rows)
     start = 0
     for batch in batches:
-        first, last = max(rows.start - start, 0), min(rows.stop - start, len(batch))
+        first, last = max(wanted.start - start, 0), min(wanted.stop - start, len(batch))
         if first < last:
-            yield batch.slice(first, last - first)
+            is_whole = last - first == len(batch)
+            yield before + start + first, batch if is_whole else batch.slice(first, last - first)
         start += len(batch)
-        if start >= rows.stop:
+        if start >= wanted.stop:
             return
+
+
+def _live(deleted: bytes, first: int, n_rows: int) -> pa.Array:
+    """Which of these rows are not deleted. Rows past the last bit are live."""
+    skipped = first % 8
+    bits = np.frombuffer(deleted[first // 8 : (first + n_rows + 7) // 8].ljust(1, b"\0"), np.uint8)
+    return pa.array(np.unpackbits(bits, count=skipped + n_rows)[skipped:] == 0)

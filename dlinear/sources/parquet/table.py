@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
+import pyarrow as pa
 
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.parquet.files import list_files
-from dlinear.sources.parquet.footers import read_footers, unify
+from dlinear.sources.parquet.files import Listing, list_files
+from dlinear.sources.parquet.filters import Filter
+from dlinear.sources.parquet.footers import read_footers
 from dlinear.sources.parquet.stream import ParquetStream, Span
+from dlinear.sources.parquet.unification import unify
 from dlinear.sources.row_order import misaligned
 from dlinear.sources.schema import Kind
 from dlinear.sources.source import Source
+from dlinear.sources.spellings import Loss
 
 # Pieces depend on the table alone, never on the cluster or on the columns that are read, so that
 # results, folds and draws do not either. A table is cut into this many pieces, size permitting.
@@ -41,9 +46,20 @@ _CELLS_PER_FILE = 2**16
 class ParquetSource:
     """Parquet data, with row filters or storage options.
 
-    path: a file, folder, glob or fsspec URL, or a list of them.
-    filters: rows to keep, in pyarrow's form: `[("year", ">=", 2020)]`.
-    storage_options: passed to fsspec, and never stored or shown.
+    Parameters
+    ----------
+    path
+        A file, folder, glob or fsspec URL, or a list of them.
+    filters
+        The rows to keep, in pyarrow's form: a list of ``(column, operator, value)`` that must all
+        hold, or a list of such lists of which one must.
+    storage_options
+        Passed to fsspec, and never stored or shown.
+
+    Examples
+    --------
+    >>> recent = dl.ParquetSource("s3://bucket/trips/", filters=[("year", ">=", 2020)])
+    >>> dl.LinearRegression().fit(recent, "fare")  # doctest: +SKIP
     """
 
     path: Path | Sequence[Path]
@@ -60,32 +76,55 @@ class ParquetSource:
 
 
 class ParquetTable(Source):
-    """The files of a `ParquetSource` as they were when it was opened."""
+    """The files of a `ParquetSource` as they were when it was opened.
+
+    n_reads: what it took to make the files, if they are a copy of other data.
+    listing: the table's files, if they are known already, as from a commit log.
+    """
 
     def __init__(
-        self, source: ParquetSource, shown_as: str | None = None, n_reads: int = 0
+        self,
+        source: ParquetSource,
+        shown_as: str | None = None,
+        n_reads: int = 0,
+        listing: Listing | None = None,
     ) -> None:
-        """n_reads: what it took to make the files, if they are a copy of other data."""
         self._n_reads = n_reads
-        listing = list_files(source.urls, source.storage_options, shown_as)
+        listing = listing or list_files(source.urls, source.storage_options, shown_as)
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
         self.filesystem, self.asked = listing.filesystem, listing.asked
         self.footprint = Footprint.of_listing(listing.asked, (f.path for f in listing.files))
         cluster.require_readable(self.filesystem, listing.files)
         self.footers = read_footers(listing)
-        self.schema = unify(self.footers, listing.outer_keys)
-        self._filter = None
-        if source.filters is not None:
-            from dlinear.sources.parquet.filters import Filter  # pyarrow.dataset is slow to import
-
-            self._filter = Filter(source.filters, self.schema)
-            # The rows with gaps may be the very ones that are filtered out.
+        self.schema, self._losses = unify(self.footers, listing)
+        self._as_text: frozenset[str] = frozenset()
+        self._may_change = listing.declared is None
+        self._filter = None if source.filters is None else Filter.of(source.filters, self.schema)
+        self._drops_rows = bool(self._filter) or any(file.deleted for file in listing.files)
+        if self._drops_rows:
+            # The rows with gaps may be the very ones that are dropped.
             self.schema = replace(self.schema, gaps={})
         self._groups = list(self._row_groups())
         indexes = {footer.layout.index for footer in self.footers if footer.n_rows}
         if len(indexes) == 1 and len(index := indexes.pop()) == 1:
             self.index_column = None if index[0] in self.schema.conflicts else index[0]
+
+    def as_written(
+        self, levels: Collection[str] = (), kept: Collection[str] = (), text: Collection[str] = ()
+    ) -> Self:
+        names = {
+            name
+            for name, loss in self._losses.items()
+            if name in text
+            or (name in levels and Loss.AS_LEVEL in loss)
+            or (name in kept and Loss.IN_OUTPUT in loss)
+        }
+        table = copy(self)
+        table._as_text = self._as_text | names
+        types = {**self.schema.types, **dict.fromkeys(names, pa.string())}
+        table.schema = replace(self.schema, types=types)
+        return table
 
     @property
     def n_reads(self) -> int:
@@ -98,26 +137,25 @@ class ParquetTable(Source):
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         packs = _packed(self._groups, len(self.schema.types))
-        filter_columns = self._filter.columns if self._filter else []
-        names = dict.fromkeys([*columns, *filter_columns])
+        tested = self._filter.schema.names if self._filter else []
         stream = ParquetStream(
             self.filesystem,
-            self.schema.to_arrow(names),
-            columns,
+            self.schema.to_arrow(dict.fromkeys(columns)),
             frozenset(
                 name
                 for name in as_codes
-                if self.schema.kind(name) is Kind.TEXT and name not in filter_columns
+                if self.schema.kind(name) is Kind.TEXT and name not in tested
             ),
-            self._filter.predicate if self._filter else None,
-            filter_columns,
+            self._as_text,
+            self._filter,
             use_threads=len(packs) <= 2,
+            may_change=self._may_change,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         cuts = (_held(pack, width) if width else [pack] for pack in packs)
         return [
             [
-                Piece(partial(stream, spans), n_rows=None if self._filter else _rows_in(spans))
+                Piece(partial(stream, spans), n_rows=None if self._drops_rows else _rows_in(spans))
                 for spans in map(_joined_by_file, cut)
             ]
             for cut in cuts
@@ -145,11 +183,9 @@ class ParquetTable(Source):
             if self._filter and footer.n_rows:
                 groups = self._filter.row_groups(self.filesystem, footer)
             for group in groups:
-                if footer.group_rows[group]:
-                    n_rows, numbering = footer.group_rows[group], footer.layout.numbering
-                    yield Span(
-                        footer.file, (group,), n_rows, longest_group=n_rows, numbering=numbering
-                    )
+                if n_rows := footer.group_rows[group]:
+                    numbering, renames = footer.layout.numbering, footer.layout.renames
+                    yield Span(footer.file, (group,), n_rows, n_rows, None, numbering, renames)
 
 
 def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:

@@ -1,0 +1,102 @@
+"""One schema for all the files of a table, and for the hive keys on their paths."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from dlinear.sources.parquet.files import File, Listing
+from dlinear.sources.parquet.footers import Footer
+from dlinear.sources.schema import Schema, kind_of, widest
+from dlinear.sources.spellings import Loss, Spelling
+
+
+def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str, Loss]]:
+    """Match columns by name over all files, and widen their types.
+
+    Also returns the columns that were read from text, with what their values lose of it.
+    """
+    footers = [footer for footer in footers if footer.n_rows] or footers
+    distinct = _distinct(footers)
+    examples: dict[str, dict[pa.DataType, File]] = defaultdict(dict)
+    conflicts: dict[str, str] = {}
+    gaps: dict[str, str] = {}
+    for footer in distinct:
+        names = Counter(name for name, _ in footer.layout.fields)
+        for name, dtype in footer.layout.fields:
+            # Writers give a column of nothing but nulls whatever type they like.
+            empty = footer.nulls.get(name) == footer.n_rows
+            examples[name].setdefault(pa.null() if empty else dtype, footer.file)
+            if names[name] > 1:
+                conflicts[name] = f"{footer.file.name} has two columns {name!r}. Rename one."
+            if footer.nulls.get(name):
+                gaps.setdefault(name, f"has missing values in {footer.file.name}")
+
+    layouts = {id(footer.layout): footer.layout for footer in footers}.values()
+    dictionaries = set().union(*(layout.dictionaries for layout in layouts))
+    losses: dict[str, Loss] = {}
+    for name, loss in (each for layout in layouts for each in layout.losses.items()):
+        losses[name] = losses.get(name, loss) | loss
+
+    keys = dict.fromkeys(name for footer in footers for name in footer.file.keys)
+    only_in_paths = [name for name in keys if name not in examples and listing.declared is None]
+    for name in only_in_paths:
+        texts = [text for text in {f.file.keys.get(name) for f in footers} if text is not None]
+        dtype = _key_type(texts)
+        examples[name][dtype] = footers[0].file
+        losses[name] = Spelling.of(pa.array(texts, pa.string()), dtype).loss
+        if any(re.match(r"-?0[0-9]", text) for text in texts) and dtype != pa.string():
+            # A key such as 01 is a code. It can be filtered as a number, but it has no slope.
+            losses[name] = Loss.AS_LEVEL | Loss.IN_OUTPUT
+            dictionaries.add(name)
+
+    types = {}
+    for name, files in examples.items():
+        types[name] = widest(files)
+        if types[name] is None:
+            types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
+    if listing.declared is not None:
+        types = {field.name: widest([field.type]) for field in listing.declared}
+        dictionaries, conflicts = set(), {}
+    for footer in distinct:
+        present = footer.layout.types.keys() | _filled_keys(footer.file)
+        for name in types.keys() - present:
+            gaps[name] = f"is absent from {footer.file.name}"
+
+    index = {name for layout in layouts for name in layout.index}
+    extras = frozenset(index | listing.outer_keys.intersection(only_in_paths))
+    return Schema(types, frozenset(dictionaries), extras, conflicts, gaps), losses
+
+
+def _distinct(footers: Sequence[Footer]) -> list[Footer]:
+    """One footer for each combination of columns, nulls and keys."""
+    distinct: dict[object, Footer] = {}
+    for footer in footers:
+        nulls = tuple((name, n == footer.n_rows, bool(n)) for name, n in footer.nulls.items())
+        distinct.setdefault((id(footer.layout), nulls, _filled_keys(footer.file)), footer)
+    return list(distinct.values())
+
+
+def _filled_keys(file: File) -> frozenset[str]:
+    return frozenset(name for name, value in file.keys.items() if value is not None)
+
+
+def _key_type(texts: Sequence[str]) -> pa.DataType:
+    """Numbers or booleans, unless that would merge keys that differ, such as 01 and 1."""
+    if all(text.lower() in ("true", "false") for text in texts):
+        return pa.bool_() if texts else pa.null()
+    if all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts):
+        return pa.int64() if len(set(map(int, texts))) == len(texts) else pa.string()
+    if all(re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?)?", text) for text in texts):
+        return pa.float64() if len(set(map(float, texts))) == len(texts) else pa.string()
+    return pa.string()
+
+
+def _describe_conflict(name: str, files: Mapping[pa.DataType, File]) -> str:
+    holdings = " but ".join(
+        f"{kind_of(dtype)} ({dtype}) in {file.name}"
+        for dtype, file in files.items()
+        if dtype != pa.null()
+    )
+    return f"Column {name!r} holds {holdings}. Give it one type, or leave it out."
