@@ -8,12 +8,23 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Sizes:
-    # Arrow decodes long batches soonest, and they bound a worker's memory.
-    batch_cells: int = 1_800_000
-    # A block stays in the cache between its products, and outweighs Python's time on it.
+    # A block stays in the L3 cache from its decoding to its last product.
     block_cells: int = 600_000
+    # Each batch pays for a factor's whole dictionary, so a factor makes batches this much longer.
+    cells_per_factor: int = 400_000
+    # These bound a batch's memory, and Python's share of the time.
+    max_batch_cells: int = 4_800_000
     min_batch_rows: int = 2_500
-    max_batch_rows: int = 2**16
+    max_batch_rows: int = 2**18
+    # The vectors that a family makes of a block stay in the L2 cache.
+    max_block_rows: int = 16_000
+    # These bound the sample that the first pass draws.
+    sample_rows: int = 70_000
+    sample_cells: int = 2**23
+    # The most of the workers' memory that encoded blocks may take, to save decoding them again.
+    kept_share: float = 0.25
+    # The same where a fit takes dozens of passes. What memory cannot hold, Dask spills to disk.
+    spilled_share: float = 4.0
     # The most cross-products between the largest factor and the other terms that are held.
     max_border_cells: int = 2**21
     # A piece of a table that is in memory already: 32 MB of float64.

@@ -51,8 +51,8 @@ def sizes(monkeypatch):
 @pytest.fixture
 def streaming(monkeypatch, sizes):
     """Shrink the sample, the batches and the pieces, so that small data behaves like large."""
-    monkeypatch.setattr("dlinear.fitting.design._SAMPLE_ROWS", 1500)
-    sizes(max_batch_rows=700, min_batch_rows=350, block_cells=0)
+    sizes(sample_rows=1500)
+    sizes(max_batch_rows=700, min_batch_rows=350, block_cells=0, cells_per_factor=0)
     sizes(memory_piece_cells=12_000)
     monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 1000)
     monkeypatch.setattr("dlinear.sources.parquet.stream._SMALL_FILE_BYTES", 0)

@@ -10,8 +10,10 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.options import Options
 from dlinear.passes.passes import Passes
-from dlinear.passes.survey import Survey, Surveyor, Vocabulary
+from dlinear.passes.survey import Survey, Surveyor
+from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.execution import S
+from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
@@ -26,8 +28,6 @@ from dlinear.terms.roles import check_columns, split_by_kind
 from dlinear.terms.terms import Terms
 from dlinear.terms.variables import Categorical, Variable
 
-_SAMPLE_ROWS = 70_000
-_SAMPLE_CELLS = 2**23
 # Outside this range a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
 # Two values are equally near to their own mean, and rounding must not choose between them.
@@ -67,7 +67,7 @@ class Design:
     @property
     def levels(self) -> tuple[tuple[Level, ...], ...]:
         """Of each column of codes."""
-        return tuple(self.survey.vocabulary.levels.values())
+        return tuple(map(tuple, self.survey.vocabulary.levels.values()))
 
     @property
     def is_in_hand(self) -> bool:
@@ -140,7 +140,7 @@ def survey(inputs: Inputs, options: Options, classify: bool) -> Design:
 
     found = _run("surveying", passes, encoding, terms, options)
     terms = _as_found(terms, encoding, found)
-    levels = tuple(found.vocabulary.levels.values())
+    levels = tuple(map(tuple, found.vocabulary.levels.values()))
     encoding = replace(encoding, levels=levels, fill=found.observed_means)
     if purpose := _reason_to_repeat(found):
         found = replace(_run(purpose, passes, encoding, terms, options), n_dropped=found.n_dropped)
@@ -167,7 +167,7 @@ def _run(
 
 def _allowances(passes: Passes, n_columns: int) -> tuple[float, ...]:
     """Each piece's share of the sample."""
-    budget = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (n_columns + 1))
+    budget = min(SIZES.sample_rows, SIZES.sample_cells // (n_columns + 1))
     lengths = [piece.n_rows for piece in passes.pieces]
     sizes = [1] * len(lengths) if None in lengths else [length or 0 for length in lengths]
     total = sum(sizes) or 1
@@ -208,7 +208,7 @@ def _as_found(terms: Terms, encoding: Encoding, found: Survey) -> Terms:
             # Every other level would be infinitely far from a baseline that lacks a class.
             baseline = int(cell_rows[variable.name].all(axis=1).argmax())
             return replace(
-                variable, levels=found.vocabulary.levels[variable.name], baseline=baseline
+                variable, levels=tuple(found.vocabulary.levels[variable.name]), baseline=baseline
             )
         index = position[variable.name]
         return replace(variable, mean=means[index], low=lows[index], high=highs[index])

@@ -1,22 +1,23 @@
 """The passes of one fit or evaluation over one source."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Generic
-
-import dask
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Generic
 
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
-from dlinear.runtime.execution import Reader, S, merged, reduce_pieces
+from dlinear.runtime.execution import Reader, S, keep_pieces, merged, reduce_kept, reduce_pieces
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Read
+from dlinear.sizes import SIZES
 from dlinear.sources.source import Source
+from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import HessianForm
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
-_SHARE_OF_MEMORY_TO_KEEP = 0.25
 _MANY_COLUMNS = 500
 
 
@@ -37,8 +38,26 @@ class BlockReader(Generic[S]):
     summarise: Callable[[Block], S]
 
     def __call__(self, read: Read, piece: int) -> Counted[S] | None:
-        encoded = Encoder(self.encoding, piece).encode_all(read)
-        return merged(Counted(self.summarise(e.block), len(e.block), e.n_skipped) for e in encoded)
+        return _summed(self.summarise, _blocks(self.encoding, read, piece))
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """A piece's blocks, each with the number of rows that were skipped for it."""
+
+    blocks: tuple[tuple[Block, int], ...]
+
+    @classmethod
+    def of(cls, encoding: Encoding, read: Read, piece: int) -> "_Kept":
+        return cls(tuple(_blocks(encoding, read, piece)))
+
+    def __sizeof__(self) -> int:
+        """What Dask goes by, to spill it and to run tasks where it is."""
+        return sum(len(b) * _row_bytes(b.numbers.width, len(b.codes)) for b, _ in self.blocks)
+
+    def summed(self, summarise: Callable[[Block], S], shift: Floats | None) -> Counted[S] | None:
+        blocks = ((b if shift is None else b.shifted_to(shift), n) for b, n in self.blocks)
+        return _summed(summarise, blocks)
 
 
 class Passes:
@@ -46,28 +65,35 @@ class Passes:
         self.source = source
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count = source.n_reads
-        self._kept = False
+        self._kept: list[Any] = []
+        self._kept_as: Encoding | None = None
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
         self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
-        self.count += 1
-        label = f"Pass {self.count}: {purpose}"
-        summary = current_journal().run(
-            label,
-            reader,
-            lambda: reduce_pieces(self.pieces, reader, label, self.source.in_memory, self._fan_in),
-        )
-        if summary is None:
-            raise DataError(f"There are no rows in {self.source.name}. Check the path and filters.")
-        return summary
+        return self._run(purpose, reader, partial(reduce_pieces, self.pieces, reader))
 
     def revisit(
         self, purpose: str, encoding: Encoding, summarise: Callable[[Block], S], n_rows: int
     ) -> S:
-        """A further pass over the `n_rows` rows that an earlier one found."""
-        self._keep_partitions(n_rows * len(encoding.columns) * 8)
-        counted = self.run(purpose, BlockReader(encoding, summarise))
+        """A further pass over the `n_rows` rows that an earlier one found.
+
+        It gives the same bits whether its blocks are decoded or were kept from the last pass.
+        """
+        reader, unshifted = BlockReader(encoding, summarise), replace(encoding, shift=None)
+
+        def reduce(label: str, in_memory: bool, fan_in: int) -> Counted[S] | None:
+            if not (self._kept_as and _are_alike(self._kept_as, unshifted)):
+                self._kept_as, self._kept = unshifted, []
+                if self._is_worth_keeping(encoding, n_rows):
+                    keep = partial(_Kept.of, encoding)
+                    self._kept = keep_pieces(self.pieces, keep, label, in_memory)
+            if not self._kept:
+                return reduce_pieces(self.pieces, reader, label, in_memory, fan_in)
+            summed = partial(_Kept.summed, summarise=summarise, shift=encoding.shift)
+            return reduce_kept(self._kept, summed, label, in_memory, fan_in)
+
+        counted = self._run(purpose, reader, reduce)
         if counted.n_rows != n_rows:
             raise DataError(
                 f"The rows of {self.source.name} changed between passes, from {n_rows:,} to "
@@ -75,15 +101,47 @@ class Passes:
             )
         return counted.summary
 
-    def _keep_partitions(self, n_bytes: int) -> None:
-        """Spare a lazy frame's upstream graph from running on every pass, if its result fits."""
-        inputs = [value for piece in self.pieces for value in piece.inputs]
-        if self._kept or self.source.in_memory or not inputs:
-            return
-        self._kept = True
-        if n_bytes <= _SHARE_OF_MEMORY_TO_KEEP * cluster.memory_in_all():
-            kept = iter(dask.persist(*inputs))
-            self.pieces = [
-                replace(piece, inputs=tuple(next(kept) for _ in piece.inputs))
-                for piece in self.pieces
-            ]
+    def _run(self, purpose: str, request: object, reduce: Callable[..., S | None]) -> S:
+        self.count += 1
+        label = f"Pass {self.count}: {purpose}"
+        compute = partial(reduce, label, self.source.in_memory, self._fan_in)
+        summary = current_journal().run(label, request, compute)
+        if summary is None:
+            raise DataError(f"There are no rows in {self.source.name}. Check the path and filters.")
+        return summary
+
+    def _is_worth_keeping(self, encoding: Encoding, n_rows: int) -> bool:
+        """Where making blocks costs far more than reading them: many levels must be looked up, or
+        a lazy frame's upstream graph must run."""
+        n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
+        form = HessianForm.of(n_levels, n_dense)
+        is_lazy = not self.source.in_memory and any(piece.inputs for piece in self.pieces)
+        if form is HessianForm.DENSE and not is_lazy:
+            return False
+        can_spill = not self.source.in_memory and cluster.current_client() is not None
+        spills = can_spill and form is HessianForm.PRODUCTS
+        share = SIZES.spilled_share if spills else SIZES.kept_share
+        piece_bytes = n_rows * _row_bytes(n_dense, len(n_levels)) / len(self.pieces)
+        # A task holds a whole piece's blocks, which spilling cannot help.
+        memory = cluster.memory_in_all()
+        fits_a_task = piece_bytes <= SIZES.kept_share * memory / cluster.threads_in_all()
+        return fits_a_task and piece_bytes * len(self.pieces) <= share * memory
+
+
+def _blocks(encoding: Encoding, read: Read, piece: int) -> Iterable[tuple[Block, int]]:
+    return ((each.block, each.n_skipped) for each in Encoder(encoding, piece).encode_all(read))
+
+
+def _summed(
+    summarise: Callable[[Block], S], blocks: Iterable[tuple[Block, int]]
+) -> Counted[S] | None:
+    return merged(Counted(summarise(block), len(block), n_skipped) for block, n_skipped in blocks)
+
+
+def _row_bytes(n_dense: int, n_factors: int) -> int:
+    """Numbers, a target, a weight and an id; and codes."""
+    return 8 * (n_dense + 2) + 4 * n_factors
+
+
+def _are_alike(a: Encoding, b: Encoding) -> bool:
+    return all(getattr(a, each.name) is getattr(b, each.name) for each in fields(a))

@@ -1,59 +1,27 @@
 """The first pass, which learns a source's levels and classes while it sums over them."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import repeat
 from typing import Self
 
 import numpy as np
 
+from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Read
-from dlinear.sources.levels import Level, growing, numbered
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
-from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
+from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import Sample
 from dlinear.stats.summaries.sampling_weights import by_leverage, by_surprise
 from dlinear.stats.summaries.tally import Tally
-from dlinear.terms.checks import check_class_count, check_level_count
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
 _ROUNDING = 1e-13
 _WORTH_THINNING = 1.1
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """The levels behind each categorical column's codes, and the classes behind the target's."""
-
-    levels: Mapping[str, tuple[Level, ...]]
-    target: str
-    classes: tuple[Level, ...]
-
-    def __post_init__(self) -> None:
-        check_class_count(self.target, self.classes)
-        for name, levels in self.levels.items():
-            check_level_count(name, len(levels))
-
-    def union(self, other: Self) -> tuple[Self, Relabelling]:
-        """These levels and classes, then the other's new ones; and the way there from the other."""
-        levels, codes = {}, []
-        for name, own in self.levels.items():
-            levels[name], old_codes = _union(own, other.levels[name])
-            codes.append(old_codes)
-        classes, class_codes = _union(self.classes, other.classes)
-        return type(self)(levels, self.target, classes), Relabelling(tuple(codes), class_codes)
-
-    def relabelling_from(self, old: Self) -> Relabelling:
-        return Relabelling(
-            tuple(_old_codes(old.levels[name], levels) for name, levels in self.levels.items()),
-            _old_codes(old.classes, self.classes),
-        )
 
 
 @dataclass(frozen=True)
@@ -96,8 +64,6 @@ class Survey:
         return np.where(empty, 0.0, mean + excess)
 
     def in_terms_of(self, vocabulary: Vocabulary, change: Relabelling | None = None) -> Self:
-        if vocabulary == self.vocabulary:
-            return self
         change = change or vocabulary.relabelling_from(self.vocabulary)
         classes = np.flatnonzero(self.tally.class_rows)
         return replace(
@@ -112,8 +78,10 @@ class Survey:
         if not (self.tally.n_rows and other.tally.n_rows):
             full = self if self.tally.n_rows else other
             return replace(full, n_dropped=self.n_dropped + other.n_dropped)
-        vocabulary, change = self.vocabulary.union(other.vocabulary)
-        a, b = self.in_terms_of(vocabulary), other.in_terms_of(vocabulary, change)
+        vocabulary, a, b = self.vocabulary, self, other
+        if not vocabulary.is_same(other.vocabulary):
+            vocabulary, own, others = vocabulary.union(other.vocabulary)
+            a, b = self.in_terms_of(vocabulary, own), other.in_terms_of(vocabulary, others)
         tally = a.tally.merge(b.tally)
         extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
         sample = None
@@ -173,7 +141,7 @@ class Surveyor:
         vocabulary = Vocabulary(
             {name: coder.levels for name, coder in coders},
             self.encoding.target or "",
-            encoder.class_coder.levels if classify else (None,),
+            encoder.class_coder.levels.values if classify else (None,),
         )
         tally = Tally.of(block, len(vocabulary.classes), piece)
         extremes = block.numbers.extremes
@@ -201,21 +169,3 @@ def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
         if len(so_far.vocabulary.classes) == 2:
             emphasis = emphasis * by_surprise(block, so_far.gram)
     return emphasis
-
-
-def _union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[tuple[Level, ...], Ints]:
-    """The levels of both, and the code that each has in `second`."""
-    # Within a piece, each block's levels extend those of the block before.
-    if second[: len(first)] == first:
-        return second, np.arange(len(second))
-    codes = growing(first)
-    new_codes = np.fromiter(map(codes.__getitem__, second), np.int64, len(second))
-    old_codes = np.full(len(codes), ABSENT)
-    old_codes[new_codes] = np.arange(len(second))
-    return tuple(codes), old_codes
-
-
-def _old_codes(old: Sequence[Level], new: Sequence[Level]) -> Ints:
-    if new[: len(old)] == old:
-        return np.append(np.arange(len(old)), np.full(len(new) - len(old), ABSENT))
-    return np.fromiter(map(numbered(old).get, new, repeat(ABSENT)), np.int64, len(new))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import dask
+from dask.system import CPU_COUNT
 
 from dlinear.errors import ClusterError
 from dlinear.runtime import calls
@@ -135,6 +136,12 @@ def _leave_thread_pool() -> bool:
     with suppress(AttributeError, KeyError):  # it has left already
         secede()
     return True
+
+
+def threads_in_all() -> int:
+    """The tasks that the workers, or this machine, run at once."""
+    client = current_client()
+    return max(calls.identity(client)["total_threads"], 1) if client else CPU_COUNT
 
 
 def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:

@@ -4,6 +4,7 @@ The tree depends only on the pieces, so the result is the same to the last bit w
 run it, and however many of them fail.
 """
 
+import operator
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -46,9 +47,45 @@ def merged(summaries: Iterable[S | None]) -> S | None:
 def reduce_pieces(
     pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool, fan_in: int
 ) -> S | None:
-    if not pieces:
+    return _reduce(leaf_tasks(pieces, reader), label, in_memory, fan_in)
+
+
+def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
+    """Each piece's result, left where it was made until the list is dropped.
+
+    A cluster spills results to disk as it needs, and makes again those that a worker loses.
+    """
+    leaves = leaf_tasks(pieces, reader)
+    if client := None if in_memory else cluster.prepare():
+        return client.persist(leaves)
+    results = _compute(dask.delayed(leaves), leaves, label, in_memory)
+    return [_constant(result) for result in results]
+
+
+def reduce_kept(
+    kept: Sequence[Any],
+    summarise: Callable[[Any], S | None],
+    label: str,
+    in_memory: bool,
+    fan_in: int,
+) -> S | None:
+    """The same tree as `reduce_pieces`, over what `keep_pieces` gave."""
+    name, shared = f"dlinear-kept-{uuid.uuid4().hex}", _constant(_Shared(summarise))
+    leaves = [
+        dask.delayed(operator.call)(shared, each, dask_key_name=(name, index))
+        for index, each in enumerate(kept)
+    ]
+    return _reduce(leaves, label, in_memory, fan_in)
+
+
+def _constant(value: Any) -> Any:
+    return dask.delayed(value, name=f"dlinear-constant-{uuid.uuid4().hex}", traverse=False)
+
+
+def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int) -> Any:
+    if not leaves:
         return None
-    leaves = nodes = leaf_tasks(pieces, reader)
+    nodes = leaves
     token = uuid.uuid4().hex
     while len(nodes) > 1:
         nodes = [
@@ -83,11 +120,11 @@ def _gather(tasks: list[Any], label: str) -> list[Any]:
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
-    shared: Any = _SharedReader(reader)
+    shared: Any = _Shared(reader)
     if len(pieces) > SIZES.many_pieces:
         # A reader may hold a number for each piece, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
-        shared = dask.delayed(shared, traverse=False)
+        shared = _constant(shared)
     return [
         dask.delayed(partial(_read_piece, piece.read, index), name=name, traverse=False)(
             shared, *piece.inputs, dask_key_name=(name, index)
@@ -96,29 +133,29 @@ def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     ]
 
 
-class _SharedReader:
-    """Pickled once for all its tasks, and unpickled once on each worker.
+class _Shared:
+    """A function that is pickled once for all its tasks, and unpickled once on each worker.
 
-    A reader may hold a coefficient and a name for each of 100,000 levels.
+    It may hold a coefficient and a name for each of 100,000 levels.
     """
 
-    def __init__(self, reader: Reader[Any] | None, pickled: bytes = b"") -> None:
-        self._reader, self._pickled = reader, pickled
+    def __init__(self, function: Callable[..., Any] | None, pickled: bytes = b"") -> None:
+        self._function, self._pickled = function, pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._pickled = self._pickled or pickle.dumps(self._reader)
+        self._pickled = self._pickled or pickle.dumps(self._function)
         return type(self), (None, self._pickled)
 
-    def __call__(self, read: Read, piece: int) -> Any:
-        return (self._reader or _unpickled(self._pickled))(read, piece)
+    def __call__(self, *arguments: Any) -> Any:
+        with reusing_memory():
+            return (self._function or _unpickled(self._pickled))(*arguments)
 
 
 _unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 
 def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:
-    with reusing_memory():
-        return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+    return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
 
 
 def _merge(*summaries: S | None) -> S | None:

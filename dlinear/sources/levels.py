@@ -1,13 +1,13 @@
 """Levels of categorical columns, and class labels: their canonical form, order and codes."""
 
+import json
 import math
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import count, repeat
+from itertools import compress, count, repeat
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -25,6 +25,8 @@ _NOT_MET = -3
 _PADDING = "\0"  # fixed-width exports end in it
 # Printable ASCII with no space at either end, which `canonical` leaves as it is.
 _PLAIN_TEXT = r"^[!-~]([ -~]*[!-~])?$"
+# Starts the key of a level that is not text. No text level starts so.
+_NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
 # Arrow hashes every known level for each search, and is about this much quicker at it than Python.
 _ARROW_SPEED_UP = 10
@@ -66,27 +68,106 @@ def as_given(level: Level, dtype: pa.DataType) -> Level:
 
 def in_order(levels: Iterable[Level]) -> tuple[Level, ...]:
     """Numbers by value, then text by code point, then the missing level."""
-    return tuple(sorted(levels, key=lambda level: (level is None, isinstance(level, str), level)))
+    met = list(levels)
+    texts = sorted([level for level in met if isinstance(level, str)])
+    numbers = sorted([level for level in met if isinstance(level, int | float)])
+    return (*numbers, *texts, *([None] if len(numbers) + len(texts) < len(met) else []))
 
 
 def level_name(level: Level) -> str:
     return "<missing>" if level is None else str(level)
 
 
-def numbered(levels: Iterable[Level]) -> dict[Level, int]:
-    return dict(zip(levels, count()))
+@dataclass(frozen=True, eq=False)
+class Levels(Sequence[Level]):
+    """Distinct levels, packed so that Arrow can unite them with no Python object for each.
 
+    Each has a key: text is its own, and any other level's is a space and then its JSON.
+    offsets, text: the keys, as the buffers of an Arrow large_string array.
+    spellings: by code, how each `Respelt` level was first given.
+    """
 
-def growing(levels: Sequence[Level] = ()) -> dict[Level, int]:
-    """A numbering that gives the next code to any new level that is looked up in it."""
-    return defaultdict(count(len(levels)).__next__, zip(levels, count()))
+    offsets: Ints
+    text: np.ndarray
+    spellings: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, levels: Sequence[Level]) -> Self:
+        if isinstance(levels, cls):
+            return levels
+        return cls._of_keys(pa.array(map(_key, levels), pa.large_string()), _spellings(levels))
+
+    @classmethod
+    def _of_keys(cls, keys: pa.Array, spellings: Mapping[int, str]) -> Self:
+        _, offsets, text = keys.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(keys) + 1)
+        return cls(ends, np.frombuffer(text, np.uint8, ends[-1]), spellings)
+
+    @property
+    def keys(self) -> pa.Array:
+        return pa.LargeStringArray.from_buffers(
+            len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.text)
+        )
+
+    @cached_property
+    def values(self) -> tuple[Level, ...]:
+        keys = self.keys
+        values, is_other = keys.to_pylist(), pc.starts_with(keys, _NOT_TEXT)
+        others = json.loads(f"[{','.join(keys.filter(is_other).to_pylist())}]")
+        for code, level in zip(pc.indices_nonzero(is_other).to_pylist(), others, strict=True):
+            values[code] = level
+        for code, given in self.spellings.items():
+            values[code] = Respelt(given)
+        return tuple(values)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Level]:
+        return iter(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.values[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.offsets, self.text, self.spellings)
+
+    def starts_with(self, other: Self) -> bool:
+        return self is other or (
+            np.array_equal(self.offsets[: len(other.offsets)], other.offsets)
+            and np.array_equal(self.text[: len(other.text)], other.text)
+        )
+
+    def union(self, other: Self) -> tuple[Self, Ints]:
+        """These levels and then the other's new ones; and there, the codes of the other's."""
+        if self.starts_with(other):
+            return self, np.arange(len(other))
+        if other.starts_with(self) and self.spellings == other.spellings:
+            return other, np.arange(len(other))
+        return self.extended(other.keys, other.spellings)
+
+    def extended(self, keys: pa.Array, spellings: Mapping[int, str]) -> tuple[Self, Ints]:
+        """As `union`, for keys that may repeat."""
+        both = pc.dictionary_encode(pa.concat_arrays([self.keys, keys]))
+        codes = both.indices.to_numpy()[len(self) :].astype(np.int64)
+        if len(both.dictionary) == len(self):
+            return self, codes
+        firsts = np.unique(codes, return_index=True)[1].tolist() if spellings else []
+        new = {
+            int(codes[i]): spellings[i] for i in firsts if i in spellings and codes[i] >= len(self)
+        }
+        return self._of_keys(both.dictionary, {**self.spellings, **new}), codes
 
 
 class KnownLevels:
     """A fixed numbering of levels, which coders share."""
 
     def __init__(self, levels: Sequence[Level]) -> None:
-        self.codes = numbered(levels)
+        self.codes = dict(zip(levels, count()))
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels.of(list(self.codes))
 
     def search(self, values: pa.Array) -> Ints:
         """The code of each value that is a level as it stands, and `_NOT_MET` for the others."""
@@ -104,25 +185,30 @@ class KnownLevels:
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `known` levels, it numbers them as they come.
+    Given no `known` levels, it numbers them as they come, after any that are `expected`.
     """
 
     def __init__(
-        self, column: str, known: KnownLevels | None, missing_is_level: bool = False
+        self,
+        column: str,
+        known: KnownLevels | None,
+        missing_is_level: bool = False,
+        expected: Sequence[Level] = (),
     ) -> None:
         self._column = column
         self._known = known
         self._missing_is_level = missing_is_level
-        self._codes = known.codes if known else growing()
-        self._last_dictionary: pa.Array | None = None
-        self._last_codes = np.empty(0, dtype=np.int32)
+        self._met = Levels.of(expected)
+        # The dictionary of the last batch, and each entry's code. A last entry stands for null.
+        self._dictionary: pa.Array = pa.nulls(0)
+        self._codes = np.array([_NOT_MET], np.int32)
 
     def __len__(self) -> int:
-        return len(self._codes)
+        return len(self._known.codes if self._known else self._met)
 
     @property
-    def levels(self) -> tuple[Level, ...]:
-        return tuple(self._codes)
+    def levels(self) -> Levels:
+        return self._known.levels if self._known else self._met
 
     def codes(self, array: pa.Array) -> Codes:
         """A code, `MISSING` or `UNSEEN` for each value."""
@@ -131,61 +217,96 @@ class Coder:
                 array = array.cast(pa.float64())
             array = pc.dictionary_encode(array)
         dictionary, indices = array.dictionary, array.indices
-        # The batches of a row group repeat its dictionary. One more entry stands for null.
-        if self._last_dictionary is None or not dictionary.equals(self._last_dictionary):
-            self._last_dictionary = dictionary
-            self._last_codes = np.full(len(dictionary) + 1, _NOT_MET, np.int32)
-            if self._known:
-                self._last_codes[:-1] = self._look_up(dictionary)
+        self._turn_to(dictionary)
         if indices.null_count:
-            self._last_codes[-1] = self._code(None)
+            if self._codes[-1] == _NOT_MET:
+                self._codes[-1:] = self._look_up(pa.nulls(1))
             indices = indices.cast(pa.int64()).fill_null(len(dictionary))
         entries = indices.to_numpy().astype(np.intp, copy=False)
-        codes = self._last_codes.take(entries)
+        codes = self._codes.take(entries)
         if self._known or codes.min(initial=0) != _NOT_MET:
             return codes
         # A category that no row has is no level, and must not count towards any limit.
-        is_used = np.bincount(entries, minlength=len(self._last_codes)) > 0
-        new = np.flatnonzero(is_used & (self._last_codes == _NOT_MET))
-        self._last_codes[new] = self._look_up(dictionary.take(new))
-        return self._last_codes.take(entries)
+        is_used = np.zeros(len(self._codes), bool)
+        is_used[entries] = True
+        new = np.flatnonzero(is_used & (self._codes == _NOT_MET))
+        self._codes[new] = self._look_up(dictionary.take(new))
+        return self._codes.take(entries)
+
+    def _turn_to(self, dictionary: pa.Array) -> None:
+        """The batches of a row group repeat its dictionary, or add to it."""
+        last = self._dictionary
+        n_same = len(last) if dictionary[: len(last)].equals(last) else 0
+        if n_same == len(dictionary) == len(last):
+            return
+        codes = np.full(len(dictionary) + 1, _NOT_MET, np.int32)
+        codes[:n_same], codes[-1] = self._codes[:n_same], self._codes[-1]
+        if self._known:
+            codes[n_same:-1] = self._look_up(dictionary[n_same:])
+        self._dictionary, self._codes = dictionary, codes
 
     def _look_up(self, values: pa.Array) -> Ints:
         values = _as_written(values)
+        if self._known is None:
+            return self._number(values)
         # Most values are levels as they stand, and those are found without a line of Python.
-        if self._known:
-            codes = self._known.search(values)
-        elif _is_plain_text(values):
-            codes = np.fromiter(map(self._codes.__getitem__, values.to_pylist()), np.int64)
-        else:
-            codes = _search(self._codes, values.to_pylist())
-        if None in self._codes and not self._missing_is_level:
-            codes[codes == self._codes[None]] = MISSING
+        codes, known = self._known.search(values), self._known.codes
+        if None in known and not self._missing_is_level:
+            codes[codes == known[None]] = MISSING
         if len(others := np.flatnonzero(codes == _NOT_MET)):
-            codes[others] = list(map(self._code, values.take(others).to_pylist()))
+            codes[others] = [
+                known.get(level, UNSEEN) if self._is_level(level) else MISSING
+                for level in map(self._canonical, values.take(others).to_pylist())
+            ]
         return codes
 
-    def _code(self, value: Any) -> int:
+    def _number(self, values: pa.Array) -> Ints:
+        if (keys := _plain_keys(values)) is not None:
+            self._met, codes = self._met.extended(keys, {})
+            return codes
+        levels = list(map(self._canonical, values.to_pylist()))
+        codes, is_level = (
+            np.full(len(levels), MISSING),
+            np.fromiter(map(self._is_level, levels), bool),
+        )
+        packed = Levels.of(list(compress(levels, is_level)))
+        self._met, codes[is_level] = self._met.extended(packed.keys, packed.spellings)
+        return codes
+
+    def _is_level(self, level: Level) -> bool:
+        return level is not None or self._missing_is_level
+
+    def _canonical(self, value: Any) -> Level:
         try:
-            level = canonical(value)
+            return canonical(value)
         except (OverflowError, UnicodeDecodeError):
             raise DataError(
                 f"Column {self._column!r} holds {value!r:.60}, which is neither UTF-8 text nor a "
                 "finite number. Correct it, or leave the column out."
             ) from None
-        if level is None and not self._missing_is_level:
-            return MISSING
-        return self._codes.get(level, UNSEEN) if self._known else self._codes[level]
 
 
 def _search(codes: dict[Level, int], values: list[Any]) -> Ints:
     return np.fromiter(map(codes.get, values, repeat(_NOT_MET)), np.int64, len(values))
 
 
-def _is_plain_text(values: pa.Array) -> bool:
-    if values.type not in _TEXT_TYPES or values.null_count:
-        return False
-    return bool(pc.all(pc.match_substring_regex(values, _PLAIN_TEXT)).as_py())
+def _key(level: Level) -> str:
+    return level if isinstance(level, str) else _NOT_TEXT + json.dumps(level)
+
+
+def _spellings(levels: Sequence[Level]) -> dict[int, str]:
+    return {code: level.given for code, level in enumerate(levels) if isinstance(level, Respelt)}
+
+
+def _plain_keys(values: pa.Array) -> pa.Array | None:
+    """The keys of values that are all levels as they stand, or None."""
+    if values.null_count:
+        return None
+    if pa.types.is_integer(values.type):
+        return pc.binary_replace_slice(values.cast(pa.large_string()), 0, 0, _NOT_TEXT)
+    if values.type in _TEXT_TYPES and pc.all(pc.match_substring_regex(values, _PLAIN_TEXT)).as_py():
+        return values.cast(pa.large_string())
+    return None
 
 
 def _as_written(values: pa.Array) -> pa.Array:

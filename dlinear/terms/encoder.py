@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,8 @@ from dlinear.stats.draws import ranks_within
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.joining import joined, short_runs
 
-# Past this, a block's tables of levels cost more than the cache saves, and a batch is one block.
-_MANY_LEVELS = 500
+# A block has at least this many rows for each level, since its tables of levels cost time too.
+_ROWS_PER_LEVEL = 100
 _ROWS_FOR_A_SHIFT = 255
 
 
@@ -29,6 +29,9 @@ class Skip(NamedTuple):
 
     column: str
     cause: Literal["missing", "unseen"]
+
+
+Skips: TypeAlias = dict[Skip, Bools]
 
 
 class Encoded(NamedTuple):
@@ -41,7 +44,7 @@ class Encoded(NamedTuple):
     block: Block
     kept: Ints | None
     n_skipped: int
-    skips: dict[Skip, Bools]
+    skips: Skips
     gaps: dict[int, Bools]
 
 
@@ -64,13 +67,13 @@ class Encoder:
 
     def encode_all(self, read: Read) -> Iterator[Encoded]:
         """Short batches, as of small files, share a block."""
-        for run in short_runs(read(self._encoding.batch_rows), self._block_rows):
+        batch_rows = self._encoding.batch_rows
+        for run in short_runs(read(batch_rows), batch_rows):
             try:
                 batch = joined(run)
                 block, skips = self._unchecked(batch)
-                for rows in self._blocks_of(len(block)):
-                    own = {skip: where[rows] for skip, where in skips.items()}
-                    yield self._checked(block.take(rows), own, batch.origin)
+                for part, own in self._parts(block, skips):
+                    yield self._checked(part, own, batch.origin)
             except DataError:
                 for batch in run:  # so that the message names the very file
                     self.encode(batch)
@@ -80,16 +83,19 @@ class Encoder:
         """As one block."""
         return self._checked(*self._unchecked(batch), batch.origin)
 
-    def _blocks_of(self, n_rows: int) -> list[slice]:
-        if sum(map(len, self.coders)) > _MANY_LEVELS:
-            return [slice(None)]
-        step = ceil(n_rows / ceil(n_rows / self._block_rows))
-        return [slice(start, start + step) for start in range(0, n_rows, step)]
+    def _parts(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
+        most = max(self._block_rows, _ROWS_PER_LEVEL * sum(block.n_levels))
+        if len(block) <= most:
+            yield block, skips
+            return
+        step = ceil(len(block) / ceil(len(block) / most))
+        for rows in (slice(start, start + step) for start in range(0, len(block), step)):
+            yield block.take(rows), {skip: where[rows] for skip, where in skips.items()}
 
-    def _unchecked(self, batch: Batch) -> tuple[Block, dict[Skip, Bools]]:
+    def _unchecked(self, batch: Batch) -> tuple[Block, Skips]:
         """Every row, and the reasons to leave some out that lie outside the numeric columns."""
         encoding, n_rows = self._encoding, len(batch.rows)
-        skips: dict[Skip, Bools] = {}
+        skips: Skips = {}
 
         def required(name: str | None) -> Floats | None:
             return None if name is None else self._required_numbers(batch, name, skips)
@@ -110,7 +116,7 @@ class Encoder:
         )
         return block, skips
 
-    def _checked(self, block: Block, skips: dict[Skip, Bools], origin: str) -> Encoded:
+    def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:
         encoding, gaps = self._encoding, {}
         is_finite = np.isfinite(block.numbers.extremes).all(axis=0) | (not len(block))
         for index in np.flatnonzero(~is_finite).tolist():
@@ -134,7 +140,7 @@ class Encoder:
         self._number_rows(block)
         return Encoded(block, kept, n_skipped, skips, gaps)
 
-    def _categorical(self, batch: Batch, skips: dict[Skip, Bools]) -> Iterator[Codes]:
+    def _categorical(self, batch: Batch, skips: Skips) -> Iterator[Codes]:
         for name, coder in zip(self._encoding.categorical, self.coders, strict=True):
             codes = coder.codes(batch.rows.column(name))
             if codes.min(initial=0) < 0:
@@ -151,7 +157,7 @@ class Encoder:
                     )
             yield codes
 
-    def _target(self, batch: Batch, skips: dict[Skip, Bools]) -> np.ndarray:
+    def _target(self, batch: Batch, skips: Skips) -> np.ndarray:
         name = self._encoding.target
         if name is None:
             return np.zeros(len(batch.rows))
@@ -167,7 +173,7 @@ class Encoder:
                 )
         return codes.astype(np.int64)
 
-    def _weight(self, batch: Batch, skips: dict[Skip, Bools]) -> Floats:
+    def _weight(self, batch: Batch, skips: Skips) -> Floats:
         name = self._encoding.weight
         if name is None:
             return np.ones(len(batch.rows))
@@ -179,16 +185,14 @@ class Encoder:
             )
         return weight
 
-    def _required_numbers(self, batch: Batch, name: str, skips: dict[Skip, Bools]) -> Floats:
+    def _required_numbers(self, batch: Batch, name: str, skips: Skips) -> Floats:
         values = _numbers(batch, name).astype(float, copy=False)
         if not np.isfinite(values).all():
             absent = _nan_rows(values, name, batch.origin)
             self._skip(skips, absent, name, batch.origin, can_fill=False)
         return values
 
-    def _skip(
-        self, skips: dict[Skip, Bools], rows: Bools, name: str, origin: str, can_fill: bool
-    ) -> None:
+    def _skip(self, skips: Skips, rows: Bools, name: str, origin: str, can_fill: bool) -> None:
         if not rows.any():
             return
         if self._encoding.missing == "error":

@@ -52,11 +52,12 @@ class Encoding:
 
     @property
     def batch_rows(self) -> int:
-        return self._rows_in(SIZES.batch_cells)
+        n_cells = SIZES.block_cells + len(self.categorical) * SIZES.cells_per_factor
+        return self._rows_in(min(n_cells, SIZES.max_batch_cells))
 
     @property
     def block_rows(self) -> int:
-        return self._rows_in(SIZES.block_cells)
+        return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
 
     def _rows_in(self, n_cells: int) -> int:
         return min(max(n_cells // len(self.columns), SIZES.min_batch_rows), SIZES.max_batch_rows)

@@ -48,7 +48,7 @@ def test_partitioning_order_and_batch_size(
     whole = kind(features=FEATURES, **options).fit(data, target, "w")
     with monkeypatch.context() as patch:
         patch.setattr(SIZES, "max_batch_rows", batch_rows)
-        patch.setattr("dlinear.fitting.design._SAMPLE_ROWS", sample_rows)
+        patch.setattr(SIZES, "sample_rows", sample_rows)
         frame = partitioned(data.sort_values(order), edges)
         pieces = kind(features=FEATURES, **options).fit(frame, target, "w")
     assert_allclose(pieces.predict(data), whole.predict(data), rtol=1e-10)

@@ -20,6 +20,13 @@ class Relabelling:
     classes: Ints
 
 
+def old_codes_of(new_codes: Ints, n_new: int) -> Ints:
+    """From the new code of each old one. An old code whose new one is `n_new` or more is lost."""
+    old_codes, kept = np.full(n_new, ABSENT), np.flatnonzero(new_codes < n_new)
+    old_codes[new_codes[kept]] = kept
+    return old_codes
+
+
 def gather(table: np.ndarray, old_codes: Ints, axis: int = 0) -> np.ndarray:
     """Reorder one axis of a table of sums. Absent codes get zeros."""
     if not table.shape[axis]:
