@@ -12,12 +12,13 @@ from dlinear.runtime.output.parts import STAMP
 _GROUP_BYTES = 2**25
 
 
-def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def row_groups(batches: Iterable[pa.RecordBatch], size: int | None = None) -> Iterator[pa.Table]:
+    """The batches, joined until they have `size` bytes."""
     pending, n_bytes = [], 0
     for batch in filter(len, batches):
         pending.append(batch)
         n_bytes += batch.nbytes
-        if n_bytes >= _GROUP_BYTES:
+        if n_bytes >= (size or _GROUP_BYTES):
             yield pa.Table.from_batches(pending)
             pending, n_bytes = [], 0
     if pending:

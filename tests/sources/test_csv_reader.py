@@ -11,15 +11,17 @@ import pytest
 
 from dlinear.errors import DataError, OptionError
 from dlinear.sources.csv.conversion import CsvSource, convert, is_csv, staged
+from dlinear.sources.spellings import TEXT_PREFIX
 
 CLEAN = "y,x,city\nYes,1.5,Zürich\nNo,,Bern\nNo,-3.25,Genève\n"
 TABLE = {"y": ["Yes", "No", "No"], "x": [1.5, None, -3.25], "city": ["Zürich", "Bern", "Genève"]}
 SEMICOLONS = CLEAN.replace(",", ";")
-LONG = "a,b\n" + "1,2\n" * 50_000  # past the sniffer's sample
+LONG = "a,b\n" + "1,2\n" * 50_000
 
 
 def table(path, **options):
-    return pq.read_table(staged(CsvSource(path, **options)), page_checksum_verification=True)
+    rows = pq.read_table(staged(CsvSource(path, **options)), page_checksum_verification=True)
+    return rows.select([name for name in rows.schema.names if not name.startswith(TEXT_PREFIX)])
 
 
 @pytest.fixture
@@ -31,12 +33,20 @@ def read(tmp_path):
     return read
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("dlinear.sources.csv.reader._BLOCK_BYTES", 2**15)
+
+
 SAME = {
     "clean": (CLEAN, {}),
     "semicolons": (SEMICOLONS, {}),
     "tabs": (CLEAN.replace(",", "\t"), {}),
     "byte-order mark": ("\ufeff" + CLEAN, {}),
     "crlf": (CLEAN.replace("\n", "\r\n"), {}),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2).replace("Bern\n", "Bern\r"), {}),
+    "a line of spaces": (CLEAN.replace("\nNo", "\n  \nNo") + "\t\n", {}),
+    "spaces around numbers": (CLEAN.replace(",,", ", NA ,").replace("1.5", " 1.5 "), {}),
     "empty rows": ("\n,,\n" + CLEAN.replace("\nNo", "\n\n,,\nNo") + ",,\n\n", {}),
     "title": ("Survey 2024\n\n" + CLEAN, {}),
     "title with a comma": ("Survey, final\n" + SEMICOLONS, {}),
@@ -61,21 +71,25 @@ def test_other_forms_give_the_clean_table(read, content, options):
 
 
 REFUSED = {
-    "decimal commas": (SEMICOLONS.replace(".", ","), "'x'.*--decimal ,"),
-    "split on decimal commas": ("a;b\n1,5;2,25\n3,5;4,25\n", "--separator.*--decimal"),
-    "split header too": ("a,m;b,m\n1,5;2,25\n3,5;4,25\n", "--separator.*--decimal"),
-    "latin-1": (CLEAN.encode("latin-1"), "--encoding"),
-    "late latin-1": (LONG.encode() + b"1,\xe9\n", "--encoding"),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding"),
-    "bare utf-16": ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
+    "decimal commas": (SEMICOLONS.replace(".", ","), '.x. holds.*decimal=","'),
+    "split on decimal commas": ("a;b\n1,5;2,25\n3,5;4,25\n", 'decimal=","'),
+    "split header too": ("a,m;b,m\n1,5;2,25\n3,5;4,25\n", 'decimal=","'),
+    "latin-1": (CLEAN.encode("latin-1"), "encoding="),
+    "late latin-1": (LONG.encode() + b"1,\xe9\n", "encoding="),
+    "utf-16": (CLEAN.encode("utf-16"), "encoding="),
+    "bare utf-16": ("a,b\n1,2\n".encode("utf-16-le"), "encoding="),
     "short row": (CLEAN + "No,1\nNo,2,Bern\n", "line 5 has 2 field"),
     "late long row": (LONG + "1,2,3\n", "line 50002 has 3 field"),
-    "rows like a title": ("a,b\n1,2\nc,d,e\n3,4,5\n6,7,8\n", "line 3 .*--skip 2"),
+    "rows like a title": ("a,b\n1,2\nc,d,e\n3,4,5\n6,7,8\n", "line 3 .*skip=2"),
     "open quote": (LONG + '1,"a\n2,b\n', "line 50002 has a quote"),
-    "mixed line endings": ("a,b\r\n1,2\n3,4\r\n", "line ending"),
+    "stray quote": ('a,b\n1,"a\n2,"b"\n3,c\n', "line 2 has a quote"),
+    "total at the right": ("x,y,name\n1,9,a\n2,8,b\n3,7,c\n6,24,Total\n", "'Total'"),
+    "sum": ("name,x,y\na,1,9\nb,2,8\nc,3,7\nSum,6,24\n", "'Sum'"),
+    "total on top": ("name,x,y\nTotal,6,24\na,1,9\nb,2,8\nc,3,7\n", "first row, 'Total'"),
+    "total in any language": ("n,x,y\na,1,9\nb,2,8\nc,3,7\nd,4,6\nRazem,10,30\n", "totals row"),
     "footer": ("Title\n" + CLEAN + "3 rows\n", "line 6 has 1 field"),
     "total": (CLEAN + "Total,-1.75,\n", "'Total'"),
-    "no header": ("1,2.5\n3,4.5\n", "not a header.*--skip"),
+    "no header": ("1,2.5\n3,4.5\n", "not a header.*`skip`"),
     "unnamed column": ("a,,c\n1,2,3\n", "column 2 has values but no name"),
     "duplicate names": ("a,b,a\n1,2,3\n", "'a' 2 times"),
     "empty": ("", "no rows"),
@@ -101,7 +115,7 @@ def test_truncated_gzip_is_refused_and_leaves_nothing(tmp_path, kept):
 @pytest.mark.parametrize(
     ("written", "value"), [("2.5", 2.5), (2**53 + 1, 2**53 + 1), ("9" * 25, "9" * 25), ("#3", "#3")]
 )
-def test_a_late_value_is_kept_exactly(read, written, value):
+def test_a_late_value_is_kept_exactly(read, written, value, small_blocks):
     assert read(f"{LONG}{written},2\n")["a"][-1] == value
 
 
@@ -185,3 +199,30 @@ def test_public_files_match_pandas(shared_data):
         separator = ";" if path.stem in ("bank", "winequality-red") else ","
         expected = pd.read_csv(path, sep=separator)
         assert table(path).to_pydict() == expected.to_dict("list"), path.name
+
+
+def test_a_changed_byte_in_a_gzip_file_is_refused(read):
+    content = gzip.compress(b"x,y\n0.34,1\n2,3\n", compresslevel=0).replace(b"0.34", b"9.34")
+    with pytest.raises(DataError, match="gzip data is truncated or damaged"):
+        read(content, "data.csv.gz")
+
+
+def test_a_row_of_stated_nulls_is_a_row(read):
+    assert read("x,z\n1,1\nNA,NA\n3,3\n") == {"x": [1, None, 3], "z": [1, None, 3]}
+    assert read('x\n1\n""\n3\n', "one.csv") == {"x": [1, None, 3]}
+
+
+def test_rows_that_only_resemble_totals_are_data(read):
+    assert read("x,y\n0,0\n1,2\n2,4\n3,6\n")["y"] == [0, 2, 4, 6]
+    assert read("kind,y\nSum,1\nMin,2\nSum,3\n", "b.csv")["y"] == [1, 2, 3]
+
+
+def test_a_field_can_hold_lines_and_quotes(read):
+    assert read('a,b\n1,"x\n""y"""\n2,5" disk\n')["b"] == ['x\n"y"', '5" disk']
+
+
+def test_six_thousand_columns(read):
+    line = ",".join(f"{column}.5" for column in range(6000))
+    wide = read(",".join(f"x{column}" for column in range(6000)) + f"\n{line}" * 30)
+    assert len(wide) == 6000
+    assert wide["x5999"] == [5999.5] * 30

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import codecs
-import csv
 import glob
+import io
 import os
 import re
 import shutil
@@ -15,6 +15,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import fsspec
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import DataError, OptionError
@@ -27,27 +28,12 @@ from dlinear.runtime.storage import (
     is_passing,
     retried,
 )
-from dlinear.sources.csv.reader import (
-    GZIP_ERRORS,
-    Batches,
-    check_last_row,
-    explain,
-    is_gzip,
-    open_text,
-    read_rows,
-)
+from dlinear.sources.csv.reader import Reader, is_gzip, open_bytes
 from dlinear.sources.row_groups import open_writer, row_groups
 
 READS = 2  # once for the types, once for the values
 
 _GROUPS_PER_FILE = 8
-_DUCKDB: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "preserve_insertion_order": True,
-    "memory_limit": "384MB",  # DuckDB keeps what it has read until it reaches this
-    "threads": 2,  # each holds its own buffers, and one Parquet writer cannot keep up with more
-}
 _staged: dict[tuple[str, ...], str] = {}
 
 
@@ -71,6 +57,11 @@ class CsvSource:
         The spellings of a missing value. An empty field is always one.
     storage_options
         Passed to the fsspec file system.
+
+    Examples
+    --------
+    >>> sales = dl.CsvSource("umsatz.csv", decimal=",", encoding="cp1252")
+    >>> dl.LinearRegression().fit(sales, "Umsatz")  # doctest: +SKIP
     """
 
     path: str | os.PathLike[str]
@@ -102,18 +93,17 @@ def is_csv(path: str) -> bool:
     return _public_name(path).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
-def convert(source: CsvSource, directory: str) -> int:
-    """Write the rows, in order, as Parquet into an empty local folder. Return their number."""
-    import duckdb
+def convert(source: CsvSource, directory: str, keeps_text: bool = False) -> int:
+    """Write the rows, in order, as Parquet into an empty local folder. Return their number.
 
+    keeps_text: store the text of every column that could be a set of labels, beside its values.
+    Otherwise it is stored only where the values cannot stand for it, as with 3.1 beside 3.10.
+    """
     # Everything is made in a scratch folder, so that a failure leaves no partial table.
     with tempfile.TemporaryDirectory(prefix="_", dir=directory) as scratch:
-        try:
-            with duckdb.connect(config={**_DUCKDB, "temp_directory": scratch}) as db:
-                db.execute("SET enable_progress_bar = false")
-                rows = _write(read_rows(db, source, _local_utf8(source, scratch)), scratch)
-        except (DataError, UnicodeError, csv.Error, duckdb.Error, *GZIP_ERRORS) as error:
-            raise DataError(f"{_public_name(source.path)}: {explain(error)}") from None
+        with _naming_the_file(source):
+            reader = Reader(source, _local_utf8(source, scratch), keeps_text)
+            rows = _write(reader.batches(), scratch)
         for part in glob.glob("*.parquet", root_dir=scratch):
             os.rename(os.path.join(scratch, part), os.path.join(directory, part))
     return rows
@@ -127,7 +117,7 @@ def staged(source: CsvSource) -> str:
     if key not in _staged or not os.path.isdir(_staged[key]):
         folder = scratch_folder()
         with filling(folder):
-            convert(source, folder)
+            convert(source, folder, keeps_text=True)
         _staged[key] = folder
     return _staged[key]
 
@@ -154,11 +144,32 @@ def _reaching(source: CsvSource) -> Iterator[tuple[fsspec.AbstractFileSystem, st
         raise OSError(f"{name}: cannot be read ({type(error).__name__}).") from None
 
 
+@contextmanager
+def _naming_the_file(source: CsvSource) -> Iterator[None]:
+    name = _public_name(source.path)
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from None
+    except UnicodeError:
+        raise DataError(
+            f'{name}: the text is in another encoding. Name it, as in encoding="cp1252" for '
+            'Western Windows text, or "latin-1" or "utf-16".'
+        ) from None
+    except OSError as error:
+        # Arrow's decompressor raises a plain OSError, and a disk's has a number.
+        if error.errno or not is_gzip(name) or str(error).startswith(name):
+            raise
+        raise DataError(
+            f"{name}: the gzip data is truncated or damaged. Copy or compress the file again."
+        ) from None
+
+
 def _local_utf8(source: CsvSource, scratch: str) -> str:
-    """A path that DuckDB can read without plug-ins: the file itself, or else a copy."""
+    """The file itself, or else a copy, since it is read more than once."""
     with _reaching(source) as (fs, path):
         if isinstance(fs, LocalFileSystem):
-            open(path, "rb").close()  # a plainer error than DuckDB's
+            open(path, "rb").close()  # a plainer error than Arrow's
         else:
             copy = os.path.join(
                 scratch, "copy.gz" if is_gzip(_public_name(source.path)) else "copy"
@@ -171,14 +182,14 @@ def _local_utf8(source: CsvSource, scratch: str) -> str:
         return path
     copy = os.path.join(scratch, "utf-8")
     with (
-        open_text(path, source.encoding) as text,
+        io.TextIOWrapper(open_bytes(path), source.encoding, newline="") as text,
         open(copy, "w", encoding="utf-8", newline="") as out,
     ):
         shutil.copyfileobj(text, out)
     return copy
 
 
-def _write(batches: Batches, directory: str) -> int:
+def _write(batches: Iterator[pa.RecordBatch], directory: str) -> int:
     rows = 0
     with ExitStack() as open_part:
         for i, group in enumerate(row_groups(batches)):
@@ -191,5 +202,4 @@ def _write(batches: Batches, directory: str) -> int:
             rows += len(group)
     if not rows:
         raise DataError("there are no rows of data below a header.")
-    check_last_row(group)
     return rows

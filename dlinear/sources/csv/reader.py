@@ -1,249 +1,155 @@
-"""Reading the rows of a local UTF-8 CSV file.
-
-DuckDB detects the layout and the types, and parses the rows. Its sniffer always finds some
-answer, so the guards here look at the first rows as written and refuse a suspicious one.
-"""
+"""Reading the rows of a local UTF-8 CSV file: once for the types, and once for the values."""
 
 from __future__ import annotations
 
 import csv
-import functools
-import glob
-import gzip
-import re
-import zlib
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TextIO
+from contextlib import closing
+from functools import reduce
+from io import TextIOWrapper
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from dlinear.errors import DataError
+from dlinear.sources.csv.columns import Column, check_decimal_mark
+from dlinear.sources.csv.layout import HEAD_LINES, SKIP, layout_of
+from dlinear.sources.csv.totals import Totals
+from dlinear.sources.row_groups import row_groups
+from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
     from dlinear.sources.csv.conversion import CsvSource
 
-Batches = Iterator[pa.RecordBatch]
+# Arrow parses a block at a time, and holds some dozens. No row may be longer than one.
+_BLOCK_BYTES = 2**21
+# Blocks are joined until each column has this much, which outweighs Python's time for it.
+_BYTES_PER_COLUMN, _MAX_BATCH_BYTES = 2**17, 2**26
+_REMEDY = f"Correct or remove such lines. For another layout, pass `separator` or {SKIP}."
 
-_HEAD_ROWS = 200
-# Left to guess, DuckDB takes rows for comments, and joins rows that hold apostrophes.
-_RFC_4180 = {"quote": '"', "escape": '"', "comment": "", "hive_partitioning": False}
 
-GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_SEPARATOR = 'separator=";" (--separator ";")'
-_DECIMAL = 'decimal="," (--decimal ,)'
-_SKIP = "skip=N (--skip N), the number of lines above the header"
-_UNEVEN = "the lines differ in their number of fields, their quoting or their line ending"
-_REMEDY = f"Correct or remove such lines. For another layout, pass {_SEPARATOR} or {_SKIP}."
+class Reader:
+    """keeps_text: whether a column of few values always keeps its text beside them."""
+
+    def __init__(self, source: CsvSource, path: str, keeps_text: bool) -> None:
+        self._source, self._path, self._keeps_text = source, path, keeps_text
+        skip = source.skip or 0
+        with self._lines() as lines:
+            head = list(islice(lines, skip, skip + HEAD_LINES))
+        self._layout = layout_of(head, source.separator, source.skip)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        columns = self._columns()
+        fields, with_text = [], []
+        for index, column in enumerate(columns):
+            loss, is_stored = column.text_to_keep(self._keeps_text)
+            note = None if loss is None else {LOSS_KEY: str(loss.value)}
+            fields.append(pa.field(column.name, column.dtype, metadata=note))
+            with_text += [index] * is_stored
+        totals = Totals(pa.schema(fields))
+        fields += [pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text]
+        for texts in self._texts():
+            arrays = [column.values(text) for column, text in zip(columns, texts, strict=True)]
+            rows = pa.record_batch(arrays + [texts[i] for i in with_text], pa.schema(fields))
+            totals.add(rows)
+            yield rows
+        totals.check()
+
+    def _columns(self) -> list[Column]:
+        columns = [Column(name, self._source.decimal) for name in self._layout.names if name]
+        spans_lines = False
+        for number, texts in enumerate(self._texts()):
+            for column, text in zip(columns, texts, strict=True):
+                column.add(text)
+                if column.dtype == pa.string() and not spans_lines:
+                    spans_lines = pc.match_substring_regex(text, "[\r\n]").true_count > 0
+            if number == 0:
+                check_decimal_mark(columns, texts, self._layout.separator)
+        if spans_lines:
+            # Arrow takes the lines after a stray quote for one field.
+            self._check_lines()
+        return columns
+
+    def _texts(self) -> Iterator[list[pa.Array]]:
+        """The named columns, with nulls. A first one without a name is a saved index."""
+        names, nulls = self._layout.names, pa.array(["", *self._source.nulls], pa.string())
+        for block in self._blocks():
+            trimmed = list(map(pc.utf8_trim_whitespace, block.columns))
+            lengths = list(map(pc.binary_length, trimmed))
+            texts = []
+            for index, (name, text) in enumerate(zip(names, block.columns, strict=True)):
+                is_null = pc.is_in(trimmed[index], nulls)
+                if name:
+                    texts.append(pc.if_else(is_null, None, text) if is_null.true_count else text)
+                elif index and is_null.false_count:
+                    raise DataError(
+                        f"column {index + 1} has values but no name. Name it, or pass {SKIP}."
+                    )
+            # A spreadsheet saves an empty row as separators. In a lone column, "" is a null.
+            if len(names) > 1 and pc.min(lengths[0]).as_py() == 0:
+                is_filled = pc.greater(reduce(pc.add, lengths), 0)
+                texts = [text.filter(is_filled) for text in texts]
+            if len(texts[0]):
+                yield texts
+
+    def _blocks(self) -> Iterator[pa.RecordBatch]:
+        """Every field as written."""
+        layout = self._layout
+        keys = list(map(str, range(len(layout.names))))
+        reading = pyarrow.csv.ReadOptions(
+            block_size=_BLOCK_BYTES, skip_rows=layout.n_lines, column_names=keys
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            invalid_row_handler=self._skip_if_blank,
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
+        size = min(_BYTES_PER_COLUMN * len(keys), _MAX_BATCH_BYTES)
+        try:
+            with closing(
+                pyarrow.csv.open_csv(open_bytes(self._path), reading, parsing, as_text)
+            ) as blocks:
+                for table in row_groups(blocks, size):
+                    yield pa.concat_batches(table.to_batches())
+        except pa.ArrowInvalid as error:
+            self._check_lines()  # Arrow's message does not say which line is at fault
+            raise DataError(f"the file cannot be parsed ({error}). {_REMEDY}") from None
+
+    def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
+        return "error" if row.text.replace(self._layout.separator, "").strip() else "skip"
+
+    def _check_lines(self) -> None:
+        width, above = len(self._layout.names), self._layout.n_lines
+        with self._lines() as lines:
+            rows = csv.reader(
+                islice(lines, above, None), delimiter=self._layout.separator, strict=True
+            )
+            line = above + 1
+            try:
+                for row in rows:
+                    if len(row) != width and "".join(row).strip():
+                        raise DataError(
+                            f"line {line} has {len(row)} field(s) where the header has {width}. "
+                            + _REMEDY
+                        )
+                    line = above + rows.line_num + 1
+            except csv.Error:
+                raise DataError(
+                    f"line {line} has a quote that is neither closed nor doubled, or a field that "
+                    f"is too long. {_REMEDY}"
+                ) from None
+
+    def _lines(self) -> TextIOWrapper:
+        return TextIOWrapper(open_bytes(self._path), "utf-8-sig", newline="")
+
+
+def open_bytes(path: str) -> pa.NativeFile:
+    return pa.input_stream(path, "gzip" if is_gzip(path) else None)
 
 
 def is_gzip(path: str) -> bool:
     return path.lower().endswith(".gz")
-
-
-def open_text(path: str, encoding: str) -> TextIO:
-    if is_gzip(path):
-        return gzip.open(path, "rt", encoding=encoding, newline="")
-    return open(path, encoding=encoding, newline="")
-
-
-def _call(db: DuckDBPyConnection, function: str, path: str, **options: Any) -> Batches:
-    """Stream one of DuckDB's CSV functions. Only this module's keywords enter the SQL."""
-    import duckdb
-
-    options |= _RFC_4180 | {"compression": "gzip" if is_gzip(path) else "none"}
-    query = f"FROM {function}($path, {', '.join(f'{key} = ${key}' for key in options)})"
-    try:
-        yield from db.sql(query, params={"path": glob.escape(path), **options}).to_arrow_reader(
-            8192
-        )
-    except OSError as error:  # how Arrow passes on an error met in mid-stream
-        raise duckdb.InvalidInputException(str(error)) from None
-
-
-def _sniff(db: DuckDBPyConnection, path: str, **options: Any) -> dict[str, Any]:
-    (batch,) = _call(db, "sniff_csv", path, **options)
-    return batch.to_pylist()[0]
-
-
-def _head(path: str, separator: str, skip: int = 0) -> list[list[str]]:
-    """The first rows as written. DuckDB shows neither skipped lines nor the header's own names."""
-    with open_text(path, "utf-8-sig") as text:
-        rows = islice(csv.reader(text, delimiter=separator), skip, skip + _HEAD_ROWS)
-        return [[cell.strip() for cell in row] for row in rows]
-
-
-def read_rows(db: DuckDBPyConnection, source: CsvSource, path: str) -> Batches:
-    separator = source.separator or _separator(db, path, source.skip or 0)
-    skip = _title_lines(db, path, separator) if source.skip is None else source.skip
-    head = _head(path, separator, skip)
-    if sum(map(any, head)) < 2:
-        raise DataError("there are no rows of data below a header.")
-    skip += [any(row) for row in head].index(True)
-    header, *rows = filter(any, head)
-    _check_header(header, skip, stated=source.skip is not None)
-
-    # Columns go by position, since DuckDB would rename "X" beside "x".
-    keys = [f"c{i}" for i in range(len(header))]
-    options: dict[str, Any] = {
-        "delim": separator,
-        "skip": skip,
-        "header": True,
-        "nullstr": sorted({"", *source.nulls}),
-        "decimal_separator": source.decimal,
-        "dateformat": "%Y-%m-%d",  # 01/02/2024 is ambiguous, and stays text
-    }
-    sniffed = _sniff_types(db, path, keys, options)
-    values = [
-        {row[i] for row in rows if i < len(row)}.difference(options["nullstr"])
-        for i in range(len(header))
-    ]
-    types = [
-        _kept_type(c["type"], seen) for c, seen in zip(sniffed["Columns"], values, strict=True)
-    ]
-    # Between commas, and beside decimal points, a quoted "1,2" is more likely a list.
-    if source.decimal == "." and (separator != "," or "DOUBLE" not in types):
-        _check_decimal_mark(header, values)
-    if sniffed["TimestampFormat"]:
-        options["timestampformat"] = sniffed["TimestampFormat"]
-    columns = dict(zip(keys, types, strict=True))
-    batches = _call(db, "read_csv", path, auto_detect=False, columns=columns, **options)
-    return (_tidy(batch, header) for batch in batches)
-
-
-def _sniff_types(
-    db: DuckDBPyConnection, path: str, keys: list[str], options: dict[str, Any]
-) -> dict[str, Any]:
-    """Sniff every row: after a sample of integers, DuckDB would round a late 2.5."""
-    import duckdb
-
-    with suppress(duckdb.InvalidInputException):
-        sniffed = _sniff(db, path, sample_size=-1, **options)
-        if len(sniffed["Columns"]) == len(keys):
-            return sniffed
-    text = dict.fromkeys(keys, "VARCHAR")
-    for _ in _call(db, "read_csv", path, auto_detect=False, columns=text, **options):
-        pass  # unlike the sniffer, the reader names the line at fault
-    raise DataError(f"{_UNEVEN}. {_REMEDY}")
-
-
-def _separator(db: DuckDBPyConnection, path: str, skip: int) -> str:
-    # Without padding, one ragged row makes the sniffer prefer a separator that never occurs.
-    separator = _sniff(db, path, null_padding=True, **({"skip": skip} if skip else {}))["Delimiter"]
-    rows = [row for row in _head(path, separator, skip) if any(row)]
-    rows = rows[len(rows) // 2 :]  # well below any title
-    if rows and all(len(row) == 1 and re.search("[,;\t]", row[0]) for row in rows):
-        raise DataError(f"no separator splits the lines evenly. Name it, as in {_SEPARATOR}.")
-    for other in ";\t" if separator == "," and rows else "":
-        if all(any(re.search(rf"\d{other}|{other}-?\d", cell) for cell in row) for row in rows):
-            raise DataError(
-                f"the rows hold both ',' and {other!r}. Name the one between fields, as in "
-                f"{_SEPARATOR}, and for decimal commas add {_DECIMAL}."
-            )
-    return separator
-
-
-def _title_lines(db: DuckDBPyConnection, path: str, separator: str) -> int:
-    import duckdb
-
-    try:
-        skip = _sniff(db, path, delim=separator)["SkipRows"]
-    except duckdb.InvalidInputException:
-        skip = 0  # a ragged row, which the reader will name
-    head = _head(path, separator)
-    # A spreadsheet pads its title with separators, which hides it from the sniffer.
-    skip = next((i for i in range(skip, len(head)) if any(head[i][1:])), skip)
-    above = head[:skip]
-    # In a table without numbers, nothing tells a title of several fields from a row.
-    if (
-        skip >= _HEAD_ROWS
-        or any(_NUMBER.fullmatch(cell) for row in above for cell in row)
-        or (any(any(row[1:]) for row in above) and not any(map(_NUMBER.fullmatch, chain(*head))))
-    ):
-        raise DataError(
-            f"line {skip + 1} has more fields than the lines above it, which may be data. "
-            f"Correct the line, or if they are a title, pass skip={skip} (--skip {skip})."
-        )
-    return skip
-
-
-def _check_header(header: list[str], skip: int, *, stated: bool) -> None:
-    if "\0" in "".join(header):
-        raise UnicodeError  # UTF-16 without a byte-order mark is valid UTF-8
-    if not stated and (number := next(filter(_NUMBER.fullmatch, header), None)):
-        raise DataError(
-            f"line {skip + 1} holds the number {number}, so it looks like data and not a header. "
-            f"Add a header that names every column, or confirm one with {_SKIP}."
-        )
-    for name, count in Counter(filter(None, header)).items():
-        if count > 1:
-            raise DataError(f"the header names {name!r} {count} times. Give each its own name.")
-
-
-def _check_decimal_mark(header: list[str], values: list[set[str]]) -> None:
-    for name, seen in zip(header, values, strict=True):
-        commas = sorted(filter(_COMMA_NUMBER.fullmatch, seen))
-        if commas and all(map(_NUMBER.fullmatch, seen)):
-            raise DataError(
-                f"column {name!r} holds numbers such as {commas[0]!r}. If that is a decimal "
-                f"comma, pass {_DECIMAL}. If it groups thousands, save the file without it."
-            )
-
-
-def check_last_row(table: pa.Table) -> None:
-    label = table.column(0)[-1].as_py()
-    is_total = isinstance(label, str) and re.fullmatch(r"(grand )?totals?:?", label.strip().lower())
-    if is_total and table.column(0).to_pylist().count(label) == 1:
-        raise DataError(f"the last row, {label!r}, looks like a sum of the others. Remove it.")
-
-
-def _kept_type(sniffed: str, seen: set[str]) -> str:
-    """Keep as text what DuckDB would respell (Yes as true) or Parquet cannot hold exactly."""
-    if sniffed == "BOOLEAN" and seen and {value.lower() for value in seen} <= {"true", "false"}:
-        return sniffed
-    return "VARCHAR" if sniffed in ("BOOLEAN", "HUGEINT", "UHUGEINT", "BIGNUM") else sniffed
-
-
-def _tidy(batch: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
-    """Name the columns. Drop empty rows, padding, and the unnamed row labels of pandas and R."""
-    for i, name in enumerate(header):
-        if not name and i > 0 and batch[i].null_count < len(batch):
-            raise DataError(f"column {i + 1} has values but no name. Name it, or pass {_SKIP}.")
-    batch = batch.rename_columns(header).select([i for i, name in enumerate(header) if name])
-    if all(column.null_count for column in batch.columns):
-        return batch.filter(functools.reduce(pc.or_, map(pc.is_valid, batch.columns)))
-    return batch
-
-
-def explain(error: Exception) -> str:
-    """Reword an error, since DuckDB's advice names options that dlinear does not have."""
-    text = str(error)
-    if isinstance(error, DataError):
-        return text
-    if isinstance(error, UnicodeError) or "Invalid unicode" in text:
-        return (
-            'the text is in another encoding. Name it, as in encoding="cp1252" '
-            '(--encoding cp1252) for Western Windows text, or "latin-1" or "utf-16".'
-        )
-    if isinstance(error, GZIP_ERRORS) or "GZIP" in text:
-        return "the gzip data is truncated or damaged. Copy or compress the file again."
-    line = re.search(r"CSV Error on Line: (\d+)", text)
-    counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text)
-    if line and counts:
-        cause = f"line {line[1]} has {counts[2]} field(s) where the header has {counts[1]}"
-    elif "Maximum line size" in text or "field limit" in text:
-        cause = "a field is too long, or a quote is never closed"
-    elif line and "quote" in text:
-        cause = f"line {line[1]} has a quote that is neither closed nor doubled"
-    elif re.search("sniffing|state machine", text):
-        cause = _UNEVEN
-    else:
-        return text.partition("\n\n")[0]
-    return f"{cause}. {_REMEDY}"
