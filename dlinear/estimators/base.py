@@ -1,12 +1,13 @@
 """What every estimator does with a fitted model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
@@ -25,6 +26,7 @@ from dlinear.scoring.scorer import Output
 from dlinear.sources.inputs import open_inputs, open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
+from dlinear.terms.variables import Categorical
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,6 +45,7 @@ class Estimator(Common, BaseEstimator):
         """Fit the model, on the current Dask client if there is one."""
         options = self.checked_options()
         inputs = open_inputs(X, y, sample_weight, options.features)
+        inputs = replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
         self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):
@@ -53,6 +56,12 @@ class Estimator(Common, BaseEstimator):
     def checked_options(self) -> Options:
         """The parameters, or an error that names the one that is wrong."""
         return self.options_type.of(self.get_params())
+
+    def with_levels_as_written(self, source: Source, target: str) -> Source:
+        """The source, with its categories and labels as text where numbers would merge them."""
+        labels = [target] if is_classifier(self) else []
+        categorical = self.checked_options().categorical
+        return source.as_written([*categorical, *source.schema.dictionaries - {target}, *labels])
 
     def summary(self) -> Summary:
         """The estimates with their uncertainty. Its `table` is a DataFrame."""
@@ -66,7 +75,7 @@ class Estimator(Common, BaseEstimator):
         """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`."""
         from dlinear.scoring.prediction import predict_frame  # dask.dataframe is slow to import
 
-        return predict_frame(self._open(X), self._model().scorer(), _names(keep))
+        return predict_frame(self._open(X, keep), self._model().scorer(), _names(keep))
 
     def predict_to_parquet(
         self,
@@ -83,7 +92,7 @@ class Estimator(Common, BaseEstimator):
         """
         from dlinear.scoring.scored_files import write_predictions
 
-        source, scorer = self._open(X), self._model().scorer()
+        source, scorer = self._open(X, keep), self._model().scorer()
         inputs = source.footprint | Footprint(self._trained_on.files)
         output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, _names(keep), output)
@@ -92,6 +101,8 @@ class Estimator(Common, BaseEstimator):
         """Metrics, curves and plots, from one pass."""
         features = list(self.feature_names_in_)
         inputs = open_inputs(self._open(X), y, sample_weight, features)
+        if _has_text(getattr(self, "classes_", ())):
+            inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
         evaluation = evaluate(self._model(), inputs)
         evaluation.footprint = inputs.source.footprint | self._trained_on
         return evaluation
@@ -162,7 +173,7 @@ class Estimator(Common, BaseEstimator):
         scorer = self._model().scorer()
         return predict(self._open(X), scorer, output)
 
-    def _open(self, X: Any) -> Source:
+    def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
         features = list(self.feature_names_in_)
         source = open_source(X, features)
         width, chosen = len(source.schema.types), self._fitted.parameters["features"] is not None
@@ -172,7 +183,9 @@ class Estimator(Common, BaseEstimator):
                 f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
                 "features as input. Give the columns that it was fitted on, in that order."
             )
-        return source
+        categories = [v for v in self._fitted.terms.variables if isinstance(v, Categorical)]
+        text = [variable.name for variable in categories if _has_text(variable.levels)]
+        return source.as_written(kept=set(_names(keep)).difference(features), text=text)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -208,3 +221,7 @@ class Searching(SearchedAlpha, Estimator):
 
 def _names(columns: Sequence[str]) -> list[str]:
     return [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+
+
+def _has_text(levels: Iterable[object]) -> bool:
+    return any(isinstance(level, str) for level in levels)

@@ -52,6 +52,7 @@ class Pipeline:
             return cls(estimator, table, None, target, weight)
         options = estimator.checked_options()
         classes = [target] if isinstance(options, LogisticOptions) else []
+        table = estimator.with_levels_as_written(table, target)
         strata = draws.Strata(table, [*classes, *split.by])
         seed = options.random_state if split.random_state is None else split.random_state
         train, test = draws.split(strata, split.test_size, split.key, seed)

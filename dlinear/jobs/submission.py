@@ -11,7 +11,7 @@ from dlinear.jobs.driver import Submission, drive, keep_queued, knows_task
 from dlinear.jobs.lease import Lease
 from dlinear.runtime import calls, cluster
 from dlinear.runtime.compatibility import require_packages
-from dlinear.runtime.requirements import OF_A_JOB, OF_CSV
+from dlinear.runtime.requirements import OF_A_JOB
 from dlinear.runtime.timeouts import timeout
 
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ def submit_job(job: "Job", *, overwrite: bool = False) -> Attempt:
         return claim.finished
     if (client := cluster.prepare()) is None:
         raise ClusterError("There is no cluster to submit to. Connect a distributed.Client first.")
-    has_csv = any(source.is_csv for source in job.inputs)
-    require_packages(client, OF_A_JOB | OF_CSV if has_csv else OF_A_JOB)
+    require_packages(client, OF_A_JOB)
     lease = Lease(job.folder, claim.begin("queued"), job.secrets)
     try:
         lease.note(f"Submitted to {client.scheduler.address}.")

@@ -82,7 +82,9 @@ class Tables:
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
             folder.remove(name)
-            convert_csv(source.csv_source(), folder.url_of(name), True, folder.options)
+            convert_csv(
+                source.csv_source(), folder.url_of(name), True, folder.options, keeps_text=True
+            )
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 

@@ -29,7 +29,6 @@ OF_A_PASS = {
 OF_A_JOB = {name: name for name in ("jinja2", "matplotlib", "pydantic")} | {
     "sklearn": "scikit-learn"
 }
-OF_CSV = {"duckdb": "duckdb"}
 
 
 def absent(versions: Mapping[str, str | None]) -> list[str]:

@@ -57,7 +57,7 @@ class AlignedTable(Wrapper):
     """A source with further columns."""
 
     def __init__(self, base: Source, vectors: Sequence[Vector]) -> None:
-        super().__init__(base)
+        super().__init__(base, [vector.name for vector in vectors])
         self._vectors = vectors
         # What had to be counted: the rows in each piece of X, or in each chunk of a vector.
         self._counts: dict[str, Sequence[int]] = {}

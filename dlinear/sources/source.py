@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +59,17 @@ class Source(ABC):
         """
         return Footprint.found_in(list(vars(self).values()))
 
+    def as_written(
+        self, levels: Collection[str] = (), kept: Collection[str] = (), text: Collection[str] = ()
+    ) -> Self:
+        """The same rows, with some columns that were parsed from text as that text again.
+
+        levels, kept: used as categories, or copied to the output. They become text only where
+        their numbers would lose something for that use.
+        text: compared with levels that are text.
+        """
+        return self
+
     def may_have_nulls(self, name: str) -> bool:
         return True
 
@@ -98,16 +110,33 @@ class Source(ABC):
 
 
 class Wrapper(Source):
-    """A source that is made from another, and is like it in all that a subclass leaves alone."""
+    """A source that is made from another, and is like it in all that a subclass leaves alone.
 
-    def __init__(self, base: Source) -> None:
-        self.base = base
+    own_columns: those that it supplies or tests, whose types must stay as they are.
+    """
+
+    def __init__(self, base: Source, own_columns: Collection[str] = ()) -> None:
+        self.base, self._own_columns = base, frozenset(own_columns)
         self.schema, self.name = base.schema, base.name
         self.in_memory, self.index_column = base.in_memory, base.index_column
 
     @property
     def n_reads(self) -> int:
         return self.base.n_reads
+
+    def as_written(
+        self, levels: Collection[str] = (), kept: Collection[str] = (), text: Collection[str] = ()
+    ) -> Self:
+        base = self.base.as_written(
+            *(set(each) - self._own_columns for each in (levels, kept, text))
+        )
+        if base is self.base:
+            return self
+        wrapper = copy(self)
+        changed = base.schema.types.items() - self.base.schema.types.items()
+        types = {**self.schema.types, **{n: t for n, t in changed if n in self.schema.types}}
+        wrapper.base, wrapper.schema = base, replace(self.schema, types=types)
+        return wrapper
 
     def require_same_order(self, values: Any, role: str) -> None:
         self.base.require_same_order(values, role)

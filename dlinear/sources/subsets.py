@@ -23,7 +23,7 @@ class Subset(Wrapper):
     """Rows are chosen by the `deciding` columns, as they stream by, and stay in order."""
 
     def __init__(self, base: Source, deciding: Sequence[str]) -> None:
-        super().__init__(base)
+        super().__init__(base, deciding)
         base.schema.require(deciding)
         self.deciding = deciding
         # The rows with gaps may be the very ones that are left out.

@@ -61,17 +61,21 @@ def write_folder(
 
 
 def convert_csv(
-    source: conversion.CsvSource, url: Path, overwrite: bool, options: StorageOptions = None
+    source: conversion.CsvSource,
+    url: Path,
+    overwrite: bool,
+    options: StorageOptions = None,
+    keeps_text: bool = False,
 ) -> int:
     """Turn the file into a folder of Parquet, on this machine, and return the number of rows."""
     output = FolderOutput(url, overwrite, options, Footprint.of_urls(source.path))
     with output.staged() as draft:
         if is_local(output.filesystem):
-            n_rows = conversion.convert(source, draft.path)
+            n_rows = conversion.convert(source, draft.path, keeps_text)
             draft.names += os.listdir(draft.path)
             return n_rows
         with TemporaryDirectory(dir=scratch_folder()) as copy, filling(copy):
-            n_rows = conversion.convert(source, copy)
+            n_rows = conversion.convert(source, copy, keeps_text)
             draft.names += os.listdir(copy)
             put = output.filesystem.put_file
             with reaching(output.name, "write to", options):

@@ -180,7 +180,9 @@ def test_csv_options_and_conversion(run):
     assert run(f"convert a.csv.gz converted {flags}").code == 0
     assert run(f"convert a.csv.gz converted {flags} --overwrite").code == 0
     for data in ("converted", f"a.csv.gz {flags}"):
-        result = run(f"fit linear {data} --target y --json --features", '"größe, cm", x2')
+        result = run(
+            f"fit linear {data} --target y --missing drop --json --features", '"größe, cm", x2'
+        )
         assert_allclose(result.estimates, [3.5, 2, -3])
 
 

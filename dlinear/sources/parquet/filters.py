@@ -5,10 +5,11 @@ comparisons fail between integers of different signs. So conditions are evaluate
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import reduce
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -97,21 +98,23 @@ class Condition:
 class Filter:
     """Keeps the rows that meet every condition of any alternative, or else an Arrow expression.
 
-    schema: the columns that it tests.
+    schema: the columns that it tests. as_text: those that it tests as they were written.
     """
 
     schema: pa.Schema
     alternatives: Sequence[Sequence[Condition]] = ()
     expression: pc.Expression | None = None
+    as_text: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, filters: Any, schema: Schema) -> Self:
+    def of(cls, filters: Any, schema: Schema, written: Collection[str] = ()) -> Self:
+        """written: columns that were parsed from text, with which text can still be compared."""
         try:
             if isinstance(filters, pc.Expression):
                 whole = schema.to_arrow(n for n in schema.types if n not in schema.conflicts)
                 made = cls(_needed_by(filters, whole), expression=filters)
             else:
-                made = cls._of_conditions(filters, schema)
+                made = cls._of_conditions(filters, schema, written)
             made.mask(_row_of(pa.scalar(None, field.type) for field in made.schema))
         except DataError:
             raise
@@ -124,18 +127,21 @@ class Filter:
         return made
 
     @classmethod
-    def _of_conditions(cls, filters: Any, schema: Schema) -> Self:
+    def _of_conditions(cls, filters: Any, schema: Schema, written: Collection[str]) -> Self:
         if not filters or not all(filters):
             raise ValueError("there is no condition")
         nested = [filters] if isinstance(filters[0][0], str) else filters
         names = dict.fromkeys(name for entries in nested for name, _, _ in entries)
         schema.require(names)
-        tested = schema.to_arrow(names)
+        as_text = frozenset(
+            name for name, _, value in chain(*nested) if name in written and _is_text(value)
+        )
+        tested = pa.schema((n, pa.string() if n in as_text else schema.types[n]) for n in names)
         alternatives = [
             [Condition.of(tested.field(name), operator, value) for name, operator, value in entries]
             for entries in nested
         ]
-        return cls(tested, alternatives)
+        return cls(tested, alternatives, as_text=as_text)
 
     def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
         """Which rows are kept, given the columns of `schema`. A null drops the row."""
@@ -177,7 +183,8 @@ class Filter:
 
         def may_hold(condition: Condition, group: int) -> bool:
             name = condition.field.name
-            if (position := positions.get(footer.layout.renames.get(name, name))) is None:
+            position = positions.get(footer.layout.renames.get(name, name))
+            if position is None or name in self.as_text:
                 return True
             statistics = metadata.row_group(group).column(position).statistics
             bounds = _bounds(statistics, stored[name], condition.field.type)
@@ -270,6 +277,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pa.Scalar):
         return value.as_py()
     return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+def _is_text(value: Any) -> bool:
+    values = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return any(isinstance(each, str) for each in values)
 
 
 def _is_number(value: Any) -> bool:

@@ -135,7 +135,7 @@ class ParquetStream:
                 if last != (schema, span.renames):
                     stored = _Stored(schema, span, self.wanted, self.as_text)
                     tested = (
-                        _Stored(schema, span, self.filter.schema, frozenset())
+                        _Stored(schema, span, self.filter.schema, self.filter.as_text)
                         if self.filter
                         else None
                     )

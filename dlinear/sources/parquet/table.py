@@ -100,7 +100,9 @@ class ParquetTable(Source):
         self.schema, self._losses = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
         self._may_change = listing.declared is None
-        self._filter = None if source.filters is None else Filter.of(source.filters, self.schema)
+        self._filter = (
+            None if source.filters is None else Filter.of(source.filters, self.schema, self._losses)
+        )
         self._drops_rows = bool(self._filter) or any(file.deleted for file in listing.files)
         if self._drops_rows:
             # The rows with gaps may be the very ones that are dropped.
@@ -120,6 +122,8 @@ class ParquetTable(Source):
             or (name in levels and Loss.AS_LEVEL in loss)
             or (name in kept and Loss.IN_OUTPUT in loss)
         }
+        if all(self.schema.types[name] == pa.string() for name in names):
+            return self
         table = copy(self)
         table._as_text = self._as_text | names
         types = {**self.schema.types, **dict.fromkeys(names, pa.string())}
