@@ -1,6 +1,6 @@
 """The data of one fit, as the first pass found it, and the way to further passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -98,9 +98,19 @@ class Design:
         is_no_term = np.ones(placement.n_columns, dtype=bool)
         is_no_term[placement.columns] = False
         n_levels = list(map(len, self.levels))
-        return Coordinates.of(gram or self.gram, n_levels, (), self.fit_intercept).without(
-            is_no_term
-        )
+        coordinates = Coordinates.of(gram or self.gram, n_levels, self.fit_intercept)
+        coordinates = coordinates.without(is_no_term)
+        return coordinates if penalised else coordinates.rebased(self._whole_factors())
+
+    def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
+        """For each factor without a slope, its columns, and the weight of each level that has
+        every class."""
+        start = 1 + len(self.encoding.numeric)
+        cell_weight = self.survey.tally.cell_weight
+        for name, cells in zip(self.encoding.categorical, cell_weight, strict=True):
+            span = slice(start, start := start + len(cells))
+            if name not in self.encoding.slopes:
+                yield span, cells.sum(axis=1) * cells.all(axis=1)
 
     def sparsest(self, coefficients: Floats, penalty: Penalty) -> Floats:
         """Of the lasso's equally good optima (columns, predictors), one that is always the same.
@@ -125,14 +135,17 @@ class Design:
         return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
 
 
-def survey(inputs: Inputs, options: Options, classify: bool) -> Design:
+def survey(inputs: Inputs, options: Options) -> Design:
     """The first pass over the data. It is repeated only if `_reason_to_repeat` has one."""
     schema = inputs.source.schema
     features = choose_features(schema, options.features, inputs.target, inputs.weight)
     categorical = split_by_kind(schema, features, options.categorical)[1]
     terms = Terms.of_columns(features, categorical, options.categorical)
     encoding = terms.encoding(
-        target=inputs.target, weight=inputs.weight, classify=classify, missing=options.missing
+        target=inputs.target,
+        weight=inputs.weight,
+        classify=options.classifies,
+        missing=options.missing,
     )
     check_columns(schema, encoding)
     _check_not_empty(schema, encoding)
@@ -151,10 +164,10 @@ def survey(inputs: Inputs, options: Options, classify: bool) -> Design:
 def _run(
     purpose: str, passes: Passes, encoding: Encoding, terms: Terms, options: Options
 ) -> Survey:
-    allowances = _allowances(passes, len(encoding.columns)) if encoding.classify else ()
-    found = passes.run(
-        purpose, Surveyor(encoding, options.cv or 1, options.random_state, allowances)
-    )
+    allowances = () if options.is_quadratic else _allowances(passes, len(encoding.columns))
+    n_folds = options.cv if options.cv and options.is_quadratic else 1
+    options.check_size(len(encoding.numeric))
+    found = passes.run(purpose, Surveyor(encoding, n_folds, options.random_state, allowances))
     if not found.tally.n_rows:
         raise DataError(
             f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value, "

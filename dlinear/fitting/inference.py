@@ -1,24 +1,39 @@
-"""Standard errors and measures of fit, from summaries alone."""
+"""Standard errors, from summaries alone. One sandwich gives every robust kind."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.linalg import eigh
 
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.stats.arrays import Floats
+from dlinear.solvers.curvature import is_positive_definite
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.balance import Balance
 from dlinear.stats.curves import ratio
+from dlinear.stats.families import Family
+from dlinear.stats.summaries.derivatives import score_products
+from dlinear.stats.summaries.together import Summarisers
 
 PENALISED = "a penalty biases the estimates, so the usual intervals would not hold"
 UNCONVERGED = "the fit is not at an optimum"
 NO_FREEDOM = "there are no more rows than terms"
 TOO_MANY_TERMS = "there are too many terms for a covariance matrix"
 
+_MEAT = "standard errors"
+_NO_RESIDUAL = (
+    "they rest on rows that are fitted exactly, such as one alone in its level, whose variance a "
+    "robust error cannot see"
+)
+# A robust variance under this share of the mean one is rounding. It grows with the rows summed.
+_ROUNDING, _ROUNDING_PER_ROW = 1e-11, 1e-15
+
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """std_errors: (design columns, predictors)."""
+    """std_errors: (design columns, predictors), with NaN where there is none."""
 
     std_errors: Floats | None
     cov_type: str | None
@@ -28,59 +43,76 @@ class Uncertainty:
     def absent(cls, reason: str) -> Self:
         return cls(None, None, (f"There are no standard errors: {reason}.",))
 
-    @classmethod
-    def of(cls, variances: Floats, coordinates: Coordinates, cov_type: str) -> Self:
-        return cls(
-            np.sqrt(np.where(coordinates.free & (variances >= 0), variances, np.nan)), cov_type
+    def without(self, terms: Bools, reason: str) -> Self:
+        if self.std_errors is None or not terms.any():
+            return self
+        notes = (*self.notes, f"Some terms have no standard error: {reason}.")
+        return replace(self, std_errors=np.where(terms, np.nan, self.std_errors), notes=notes)
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """The covariance H^-1 M H^-1, where M sums the outer products of the rows' gradients.
+
+    Classical errors take M to be the dispersion times H, and need no pass.
+
+    coefficients: (columns, predictors), as a pass needs them.
+    """
+
+    coordinates: Coordinates
+    family: Family
+    coefficients: Floats
+    cov_type: str
+    weights_are_counts: bool = False
+    balance: Balance | None = None
+
+    def summarisers(self) -> Summarisers:
+        """What `uncertainty` needs from a pass."""
+        if self.cov_type == "classical":
+            return {}
+        meat = partial(
+            score_products,
+            family=self.family,
+            coefficients=self.coefficients,
+            weights_are_counts=self.weights_are_counts,
+            balance=self.balance,
+        )
+        return {_MEAT: meat}
+
+    def uncertainty(
+        self,
+        root: Floats,
+        sums: Mapping[str, Any],
+        n_observations: float,
+        dispersion: float = 1.0,
+        overstated: Floats | float = 0.0,
+    ) -> Uncertainty:
+        """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
+        overstated: (predictors,), to be taken off the intercept's variance.
+        """
+        coordinates = self.coordinates
+        # L is moved to the data's own units before anything is squared, so that a column's offset
+        # costs the intercept's variance no digits.
+        moved = coordinates.unshifted(coordinates.unpack(root))
+        if self.cov_type == "classical":
+            left, unseen = dispersion * moved, root[:, :0]
+        else:
+            meat = root.T @ coordinates.pack_matrix(sums[_MEAT].assemble(self.family)) @ root
+            left, unseen = moved @ meat, root @ _without_variance(meat, n_observations)
+        variances = (left * moved).sum(axis=-1)
+        variances[0] -= overstated
+        if self.cov_type == "HC1":
+            variances *= ratio(n_observations, max(n_observations - root.shape[1], 0))
+        std_errors = np.sqrt(np.where(moved.any(axis=-1) & (variances >= 0), variances, np.nan))
+        return Uncertainty(std_errors, self.cov_type).without(
+            coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL
         )
 
 
-def variances(coordinates: Coordinates, root: Floats, middle: Floats | None = None) -> Floats:
-    """(columns, predictors): the diagonal of LL', or of the sandwich LL' middle LL'.
-
-    `root` is L, on the free coefficients. It is moved to the data's own units before anything is
-    squared, so that a column's offset costs the intercept's variance no digits.
-    """
-    moved = coordinates.unshifted(coordinates.unpack(root))
-    left = moved if middle is None else moved @ (root.T @ middle @ root)
-    return (left * moved).sum(axis=-1)
-
-
-def small_sample_factor(cov_type: str, n_rows: float, rank: int) -> float:
-    return float(ratio(n_rows, max(n_rows - rank, 0))) if cov_type == "HC1" else 1.0
-
-
-def linear_statistics(
-    residual_sum: float, total_sum: float, n_rows: int, rank: int | None, fit_intercept: bool
-) -> dict[str, float]:
-    """`rank` is None where it does not count the degrees of freedom, as under a penalty."""
-    unexplained = float(ratio(residual_sum, total_sum))
-    if rank is None:
-        return {"r_squared": 1 - unexplained}
-    df_model, df_resid = rank - fit_intercept, max(n_rows - rank, 0)
-    variance = float(ratio(residual_sum, df_resid))
-    f_statistic = float(ratio(total_sum - residual_sum, df_model * variance))
-    return {
-        "r_squared": 1 - unexplained,
-        "adj_r_squared": 1 - unexplained * float(ratio(n_rows - fit_intercept, df_resid)),
-        "residual_se": variance**0.5,
-        "f_statistic": f_statistic,
-        "f_p_value": float(fdtrc(df_model, df_resid, f_statistic)),
-        "df_model": df_model,
-        "df_resid": df_resid,
-    }
-
-
-def likelihood_statistics(
-    loss: float, null_loss: float, weight: float, rank: int | None
-) -> dict[str, float]:
-    """The losses are means over `weight` rows, since weights are counts."""
-    deviances = {"deviance": 2 * weight * loss, "null_deviance": 2 * weight * null_loss}
-    if rank is None:
-        return deviances
-    freedom = weight - rank
-    return deviances | {
-        "aic": deviances["deviance"] + 2 * rank,
-        "bic": deviances["deviance"] + np.log(weight) * rank,
-        "df_resid": int(freedom) if freedom.is_integer() else freedom,
-    }
+def _without_variance(meat: Floats, n_rows: float) -> Floats:
+    """The directions that move only rows with no residual. Those rows have a leverage of 1."""
+    mean = meat.trace() / max(len(meat), 1)
+    least = float(np.clip(_ROUNDING_PER_ROW * n_rows, _ROUNDING, _ROUNDING**0.5)) * mean
+    if mean <= 0 or is_positive_definite(meat - least * np.eye(len(meat))):
+        return meat[:, :0]
+    return eigh(meat, subset_by_value=(-np.inf, least))[1]

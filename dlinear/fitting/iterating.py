@@ -1,7 +1,9 @@
 """What iterative fits of every family share: their passes, their limits and their failures."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Reques
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.together import Summarisers, Together
 
 NEWTON_ITERATIONS = 100
 _FIRST_ORDER_ITERATIONS = 1000
@@ -21,18 +24,44 @@ _FIRST_ORDER_ITERATIONS = 1000
 _SAMPLE_ROWS_PER_COEFFICIENT = 20
 
 
-def on_all_rows(design: Design, objective: Objective, balance: Balance | None = None) -> Evaluate:
+class Companion(Protocol):
+    """Has summaries of its own made in a solver's passes, so that they need none."""
+
+    def summarisers(self, shift: Floats, coefficients: Floats) -> Summarisers: ...
+
+    def receive(self, sums: Mapping[str, Any]) -> None: ...
+
+
+def summarise_together(design: Design, shift: Floats, wanted: Summarisers) -> Mapping[str, Any]:
+    """One pass for all that is wanted, and none for nothing."""
+    if not wanted:
+        return {}
+    return design.summarise(
+        ", ".join(wanted), shift, partial(Together.of, summarisers=wanted)
+    ).parts
+
+
+def on_all_rows(
+    design: Design,
+    objective: Objective,
+    balance: Balance | None = None,
+    companion: Companion | None = None,
+) -> Evaluate:
     def evaluate(request: Request) -> Point:
+        shift, coefficients = objective.coordinates.shift, objective.coefficients(request.position)
         summarise = partial(
             Derivatives.of,
             family=objective.family,
-            coefficients=objective.coefficients(request.position),
+            coefficients=coefficients,
             with_hessian=request.with_hessian,
             balance=balance,
         )
         purpose = "gradient and Hessian" if request.with_hessian else "gradient"
-        sums = design.summarise(purpose, objective.coordinates.shift, summarise)
-        return objective.point(request.position, sums)
+        others = companion.summarisers(shift, coefficients) if companion else {}
+        sums = summarise_together(design, shift, {purpose: summarise, **others})
+        if companion:
+            companion.receive(sums)
+        return objective.point(request.position, sums[purpose])
 
     return evaluate
 
@@ -43,7 +72,7 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
         return on_all_rows(design, objective, balance)
     sample = design.survey.sample
     needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
-    if sample is None or len(sample.rows) < needed:
+    if sample is None or objective.gram is None or len(sample.rows) < needed:
         return None
     rows = design.sample(objective.coordinates.shift)
     weight = rows.weight / sample.chance
@@ -61,15 +90,10 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
 
 
 def descent(
-    objective: Objective,
-    start: Floats,
-    precondition: Preconditioner,
-    options: Options,
-    unit: float = 1.0,
+    objective: Objective, start: Floats, precondition: Preconditioner, options: Options
 ) -> Solver[Solution]:
-    """The first-order solver. `tol` is relative to `unit`, a linear predictor's size."""
     solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
-    limits = Limits(options.tol * unit, options.max_iter or _FIRST_ORDER_ITERATIONS)
+    limits = Limits(options.tol, options.max_iter or _FIRST_ORDER_ITERATIONS)
     return solver(objective, start, limits, precondition)
 
 
@@ -79,9 +103,8 @@ def elimination_of(design: Design, objective: Objective) -> Elimination | None:
     if not design.gram.products.by_level or objective.family.n_predictors > 1:
         return None
     about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
-    products = about.products.divided(about.weight / objective.curvature).peeled()[0]
-    ridge = objective.coordinates.penalty_weights(objective.penalty)[1]
-    elimination = Elimination(objective.coordinates, products, ridge)
+    products = about.products.divided(about.weight / objective.baseline.curvature).peeled()[0]
+    elimination = Elimination(objective.coordinates, products, objective.l2)
     return elimination if elimination.is_usable else None
 
 
@@ -96,5 +119,5 @@ def failure_of(solution: Solution, solver: str) -> str | None:
         return None
     return (
         f"The fit has not converged: {solver} stopped short of the optimum at iteration "
-        f"{solution.n_iterations}. Raise max_iter or tol, or add a penalty with alpha."
+        f"{solution.n_iterations}. Raise `max_iter` or `tol`, or add a penalty with `alpha`."
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -20,6 +20,8 @@ from dlinear.solvers.coordinates import Penalty
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
+# Bounds the folds' Gram matrices at 64 MB a task, though the usual number is always allowed.
+_MAX_FOLD_CELLS, _USUAL_FOLDS = 2**23, 10
 
 
 def _plain(value: Any) -> Any:
@@ -64,6 +66,12 @@ class Checked(BaseModel):
 
 
 class Options(Checked):
+    """classifies: whether the target is a class. is_quadratic: whether the first pass's Gram
+    matrices are all that a fit needs; if not, that pass also draws a sample."""
+
+    classifies: ClassVar[bool] = False
+    is_quadratic: ClassVar[bool] = False
+
     features: tuple[str, ...] | None = None
     categorical: tuple[str, ...] = ()
     missing: Literal["error", "drop", "fill"] = "error"
@@ -84,6 +92,15 @@ class Options(Checked):
     @property
     def penalty(self) -> Penalty:
         return Penalty(self.alpha, self.l1_ratio, self.standardize)
+
+    def check_size(self, n_numeric: int) -> None:
+        """A search holds a Gram matrix for each fold."""
+        most = max(_MAX_FOLD_CELLS // (n_numeric + 2) ** 2, _USUAL_FOLDS)
+        if self.cv and self.cv > most:
+            raise OptionError(
+                f"cv={self.cv} is too many folds for {n_numeric:,} numeric features: the limit is "
+                f"{most}. Lower `cv`."
+            )
 
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:
@@ -106,10 +123,14 @@ class Options(Checked):
 
 
 class LinearOptions(Options):
+    is_quadratic = True
+
     solver: Literal["auto", "normal", "qr", "lbfgs", "gradient_descent"] = "auto"
 
 
 class LogisticOptions(Options):
+    classifies = True
+
     solver: Literal["auto", "newton", "lbfgs", "gradient_descent"] = "auto"
     positive: _Label = None
     balance: Literal["undersample", "oversample", "weights"] | None = None

@@ -271,10 +271,10 @@ class BinaryEvaluation(ClassEvaluation):
             name, required, reached, other = "recall", recall, sweep.recall, sweep.precision
         if required is None or not 0 < required <= 1:
             raise OptionError(f"{name} must be above 0 and at most 1, not {required}.")
-        if not (enough := reached >= required).any():
+        if not (enough := sweep.is_attainable & (reached >= required)).any():
             raise DataError(
                 f"No threshold reaches a {name} of {required} on this data; the most is "
-                f"{np.nan_to_num(reached).max():.4g}. Ask for less."
+                f"{np.nan_to_num(reached)[sweep.is_attainable].max():.4g}. Ask for less."
             )
         return float(sweep.threshold[enough][other[enough].argmax()])
 

@@ -14,7 +14,7 @@ from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Binomial, Multinomial
+from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
@@ -124,7 +124,7 @@ class Scorer:
 
     def class_outcomes(self, block: Block) -> ClassOutcomes:
         predictor = block.times_repeatably(self.coefficients)
-        family = Binomial(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
+        family = Bernoulli(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
         predicted = self.class_codes(predictor)
         return ClassOutcomes.of(
             family, block.target, predictor, predicted, block.weight, self.positive

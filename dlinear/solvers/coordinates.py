@@ -4,7 +4,7 @@ Design columns are [1, numeric columns - shift, every level]. Coefficients on th
 (columns, predictors) matrix. Solvers see only its free entries, predictor by predictor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +15,8 @@ from dlinear.stats.summaries.gram import Gram
 
 # A column takes part in a direction if its share of it is above this.
 _INVOLVED = 1e-6
+# Against a reference with this share of the heaviest level's weight, X'WX loses four digits.
+_LIGHT_REFERENCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,21 @@ class Coordinates:
     """spread: (columns,), the standard deviation of a numeric column; 1 for the others.
     constant: (columns,), numeric columns that say nothing beyond the intercept.
     free: (columns, predictors).
+    swaps: the columns of a factor that is fitted against another level than it is reported
+        against, and the column of the reported reference.
     """
 
     shift: Floats
     spread: Floats
     constant: Bools
     free: Bools
+    swaps: tuple[tuple[slice, int], ...] = ()
 
     @classmethod
     def of(
         cls,
         gram: Gram,
         n_levels: Sequence[int],
-        references: Sequence[int | None],
         fit_intercept: bool,
     ) -> Self:
         mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
@@ -52,10 +56,6 @@ class Coordinates:
         constant[1 : 1 + len(mean)] = level if fit_intercept else level & (mean == 0)
         free = ~constant
         free[0] = fit_intercept
-        starts = 1 + len(mean) + np.cumsum([0, *n_levels])
-        for start, reference in zip(starts, references, strict=False):
-            if reference is not None:
-                free[start + reference] = False
         spread = np.concatenate([[1.0], deviation, np.ones(sum(n_levels))])
         return cls(mean if fit_intercept else np.zeros_like(mean), spread, constant, free[:, None])
 
@@ -65,6 +65,17 @@ class Coordinates:
         free = np.repeat(self.free, n_classes, axis=1)
         free[0 if penalised else slice(None), 0] = False
         return replace(self, free=free)
+
+    def rebased(self, factors: Iterable[tuple[slice, Floats]]) -> Self:
+        """Fit against the heaviest level where the reference is far lighter. The other levels would
+        otherwise add up to all but the intercept. `factors` are columns and their weights."""
+        free, swaps = self.free.copy(), []
+        for span, weight in factors if free[0, 0] else ():
+            fixed = np.flatnonzero(~free[span, 0])
+            if len(fixed) == 1 and weight[fixed[0]] < _LIGHT_REFERENCE * weight.max():
+                free[span] = (np.arange(len(weight)) != weight.argmax())[:, None]
+                swaps.append((span, span.start + int(fixed[0])))
+        return replace(self, free=free, swaps=tuple(swaps))
 
     def without(self, columns: Bools) -> Self:
         return replace(self, free=self.free & ~columns[:, None])
@@ -115,7 +126,7 @@ class Coordinates:
 
     def unshifted(self, coefficients: Floats) -> Floats:
         """(columns, ...): the same predictors, from columns in the data's own units."""
-        moved = coefficients.copy()
+        moved = self._swapped_back(coefficients)
         moved[0] -= np.tensordot(self.shift, coefficients[self.numeric], axes=1)
         return moved
 
@@ -126,9 +137,17 @@ class Coordinates:
     def involved(self, directions: Floats) -> Bools:
         """(columns, predictors): the reported coefficients that move along any of the directions,
         which are (columns, predictors, directions)."""
+        directions = self._swapped_back(directions)
         size = np.where(self.spread > 0, self.spread, 1.0)[:, None, None] * np.abs(directions)
         moves = size > _INVOLVED * size.max(axis=(0, 1), initial=0.0)
         cleaned = np.where(moves, directions, 0.0)
         gross = np.tensordot(np.abs(self.shift), np.abs(cleaned[self.numeric]), axes=1)
         moves[0] = np.abs(self.unshifted(cleaned)[0]) > _INVOLVED * gross
         return np.asarray(moves.any(axis=2))
+
+    def _swapped_back(self, coefficients: Floats) -> Floats:
+        moved = coefficients.copy()
+        for span, reference in self.swaps:
+            moved[0] += moved[reference]
+            moved[span] -= moved[reference].copy()
+        return moved

@@ -4,8 +4,12 @@ Coordinate descent only approaches that minimum, and slowly on correlated column
 step is a linear solve, so the result is exact to rounding and its zeros are true zeros.
 """
 
+from functools import partial
+
 import numpy as np
+from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse.linalg import splu
 
 from dlinear.stats.arrays import Bools, Floats
 
@@ -19,13 +23,13 @@ _STEPS_PER_COEFFICIENT = 20
 
 
 def minimise_lasso(hessian: Floats, gradient: Floats, l1: Floats, start: Floats) -> Floats:
-    """argmin over x of g's + s'Hs / 2 + sum(l1 * |x|), where s = x - start."""
+    """argmin over x of g's + s'Hs / 2 + sum(l1 * |x|), where s = x - start. H may be sparse."""
     x, slope = start.copy(), gradient.copy()
     settled = False
     for _ in range(_STEPS_PER_COEFFICIENT * (len(x) + 5)):
         entering = np.zeros(len(x), dtype=bool)
         if settled:
-            noise = _SLACK * l1 + 1e-14 * (np.abs(hessian) @ np.abs(x))
+            noise = _SLACK * l1 + 1e-14 * (abs(hessian) @ np.abs(x))
             entering = (x == 0) & (l1 > 0) & (np.abs(slope) > l1 + noise)
             if not entering.any():
                 return x
@@ -55,10 +59,15 @@ def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
     """The Newton step with every inactive coefficient held at zero."""
     step = np.zeros(len(slope))
     face = hessian[np.ix_(active, active)]
-    jitter = np.diag(_JITTER * face.diagonal() + np.finfo(float).tiny ** 0.5)
-    factor = cho_factor(face + jitter, check_finite=False)
-    first = -cho_solve(factor, slope[active], check_finite=False)
-    step[active] = first + cho_solve(factor, jitter @ first, check_finite=False)
+    jitter = _JITTER * face.diagonal() + np.finfo(float).tiny ** 0.5
+    if sparse.issparse(face):
+        face = (face + sparse.diags_array(jitter)).tocsc()
+        solve = splu(face, "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True}).solve
+    else:
+        factor = cho_factor(face + np.diag(jitter), check_finite=False)
+        solve = partial(cho_solve, factor, check_finite=False)
+    first = -solve(slope[active])
+    step[active] = first + solve(jitter * first)
     return step
 
 

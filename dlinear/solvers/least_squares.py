@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from dlinear.solvers.coordinates import Coordinates, Penalty
-from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.rank import Factor, Factoring
 from dlinear.stats.arrays import EPSILON, Floats
 from dlinear.stats.summaries.gram import Gram
@@ -52,15 +51,6 @@ class NormalEquations:
         coefficients = self.coordinates.unshifted(shifted)
         coefficients[0] += self.target_shift
         return coefficients
-
-    def lasso(self, penalty: Penalty, start: Floats | None = None) -> Floats:
-        """Shifted coefficients, for any penalty above zero."""
-        pack = self.coordinates.pack
-        l1, l2 = map(pack, self.coordinates.penalty_weights(penalty))
-        hessian = self.coordinates.pack_matrix(self.xx) + np.diag(l2)
-        begin = np.zeros(len(l1)) if start is None else pack(start)
-        solution = minimise_lasso(hessian, hessian @ begin - pack(self.xy), l1, begin)
-        return self.coordinates.unpack(solution)[:, 0]
 
 
 class Ridge:

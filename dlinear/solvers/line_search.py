@@ -5,9 +5,11 @@ import numpy as np
 from dlinear.solvers.objective import Objective, Point, Request, Solver
 from dlinear.stats.arrays import Floats
 
+# Armijo's condition: the share of the first-order decrease that a step must achieve.
 _SUFFICIENT_DECREASE = 1e-4
-_ROUNDING = 1e-13
-_MAX_TRIALS = 20
+# The usual and the greatest share of the loss that rounding accounts for.
+_ROUNDING, _NOISE = 1e-13, 1e-3
+_MAX_TRIALS = 30
 
 
 def line_search(
@@ -19,10 +21,16 @@ def line_search(
     for _ in range(_MAX_TRIALS):
         there = yield Request(here.position + fraction * step, with_hessian)
         rise = there.value - here.value
+        if not np.isfinite(rise):  # some row's mean has left the family's range
+            fraction /= 2
+            continue
         if rise <= _SUFFICIENT_DECREASE * fraction * slope + _ROUNDING * abs(here.value):
             return there, fraction
-        # The objective is convex: where it still falls, it is lower, whatever rounding says.
-        if objective.slope(there, fraction * step) <= 0:
+        # Where a convex objective still falls, it is lower, whatever rounding says.
+        if (
+            objective.slope(there, fraction * step) <= 0
+            and rise <= _NOISE * objective.baseline.size
+        ):
             return there, fraction
         vertex = -slope * fraction / (2 * (rise - fraction * slope))
         fraction *= float(np.clip(np.nan_to_num(vertex), 0.05, 0.5))

@@ -19,7 +19,7 @@ class BlockPreconditioner:
 
     def __init__(self, objective: Objective, dense: Floats, shares: Sequence[Floats]) -> None:
         self._coordinates = coordinates = objective.coordinates
-        self._curvature = objective.curvature
+        self._curvature = objective.baseline.curvature
         self._l2 = coordinates.penalty_weights(objective.penalty)[1]
         free = coordinates.used
         self._centred = bool(free[0])

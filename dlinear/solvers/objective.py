@@ -32,6 +32,7 @@ class Request(NamedTuple):
 class Point:
     """loss: the mean loss. value: that plus the penalty. The derivatives leave out its L1 part.
     weight: the total over which the mean was taken.
+    diagonal: the Hessian's, however that is held; empty without one.
     products: in place of `hessian` where that would be too large, the loss's own, on all columns.
     """
 
@@ -41,6 +42,7 @@ class Point:
     value: float
     gradient: Floats
     hessian: Floats | None
+    diagonal: Floats
     products: CrossProducts | None = None
 
 
@@ -72,32 +74,62 @@ def drive(solver: Solver[T], evaluate: Evaluate) -> T:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """The model without features, against which a solver measures its steps.
+
+    intercept: (predictors,), at its optimum. loss: the mean loss there, or about that.
+    curvature: the loss's second derivative by a predictor there.
+    unit: the size of a predictor: 1 on a log scale, and otherwise in the target's units.
+    offset: (predictors,), added to the predictors in training only.
+    is_separable: whether every target is at the edge of its range, as classes are.
+    """
+
+    family: Family
+    intercept: Floats
+    loss: float
+    curvature: float
+    unit: float = 1.0
+    offset: Floats | float = 0.0
+    is_separable: bool = False
+
+    @property
+    def size(self) -> float:
+        """The scale of the loss, which is 1 for a negative log-probability."""
+        return 1.0 if self.is_separable else self.curvature * self.unit**2
+
+
+@dataclass(frozen=True)
 class Objective:
-    """offset: (predictors,), added to the predictors in training only.
-    reach: (columns,), how far from its shift each column goes.
-    curvature: the loss's second derivative by a predictor, in the model without features.
+    """reach: (columns,), how far from its shift each column goes.
     gram: X'WX for a unit of weight; None where there are too many terms for it.
-    null_intercept, null_loss: the optimum of the model without features.
     """
 
     coordinates: Coordinates
-    family: Family
+    baseline: Baseline
     penalty: Penalty
-    offset: Floats
     reach: Floats
-    curvature: float
     gram: Floats | None
-    null_intercept: Floats
-    null_loss: float
 
     @property
+    def family(self) -> Family:
+        return self.baseline.family
+
+    @cached_property
     def null_model(self) -> Floats:
-        coefficients = np.zeros(self.coordinates.free.shape)
-        coefficients[0] = self.null_intercept
-        return self.coordinates.pack(coefficients)
+        """The baseline's predictor. Without an intercept, the nearest that the columns give."""
+        coordinates, used = self.coordinates, self.coordinates.used
+        constant = np.zeros(len(used))
+        constant[0] = 1.0
+        if not used[0] and self.gram is not None and self.baseline.intercept.any():
+            scale = np.sqrt(self.gram.diagonal()[used])
+            gram = self.gram[np.ix_(used, used)] / np.outer(scale, scale)
+            constant[used] = np.linalg.lstsq(gram, self.gram[used, 0] / scale)[0] / scale
+        return coordinates.pack(np.outer(constant, self.baseline.intercept))
 
     def is_perfect(self, point: Point) -> bool:
-        return not self.penalty.alpha and point.loss < _PERFECT * self.null_loss
+        """Whether every row is predicted with certainty: complete separation."""
+        can_be = self.baseline.is_separable and not self.penalty.alpha
+        return can_be and point.loss < _PERFECT * self.baseline.loss
 
     @cached_property
     def l1(self) -> Floats:
@@ -111,26 +143,29 @@ class Objective:
     def metric(self) -> Floats:
         """The Hessian if every row had the typical curvature: the yardstick for the real one."""
         assert self.gram is not None
-        blocks = np.kron(np.eye(self.family.n_predictors), self.curvature * self.gram)
+        blocks = np.kron(np.eye(self.family.n_predictors), self.baseline.curvature * self.gram)
         return self.coordinates.pack_matrix(blocks) + np.diag(self.l2)
 
     def coefficients(self, position: Floats) -> Floats:
         """(columns, predictors), as a pass needs them."""
         coefficients = self.coordinates.unpack(position)
-        coefficients[0] += self.offset
+        coefficients[0] += self.baseline.offset
         return coefficients
 
     def point(self, position: Floats, sums: Derivatives) -> Point:
         gradient = self.coordinates.pack(sums.gradient) / sums.weight + self.l2 * position
         hessian = products = None
+        diagonal: Floats = np.empty(0)
         if sums.hessian is not None and self.gram is None:
             (products,) = (part.divided(sums.weight) for part in sums.hessian.parts)
+            diagonal = self.coordinates.pack(products.diagonal()) + self.l2
         elif sums.hessian is not None:
             hessian = self.coordinates.pack_matrix(sums.hessian.assemble(self.family)) / sums.weight
             hessian[np.diag_indices_from(hessian)] += self.l2
+            diagonal = hessian.diagonal()
         loss = sums.loss / sums.weight
         value = loss + self.penalty_at(position)
-        return Point(position, sums.weight, loss, value, gradient, hessian, products)
+        return Point(position, sums.weight, loss, value, gradient, hessian, diagonal, products)
 
     def penalty_at(self, position: Floats) -> float:
         return float(self.l1 @ np.abs(position) + self.l2 @ position**2 / 2)
@@ -140,11 +175,19 @@ class Objective:
         moved = np.abs(point.position + step) - np.abs(point.position)
         return float(point.gradient @ step + self.l1 @ moved)
 
-    def largest_effect(self, step: Floats) -> float:
-        """The most that one coefficient's change moves any row's predictor."""
-        return float(np.abs(step * self.coordinates.pack(self.reach)).max(initial=0.0))
+    @cached_property
+    def largest_effects(self) -> Floats:
+        """For each coefficient, the most that a change of 1 moves any row's predictor."""
+        return self.coordinates.pack(self.reach) / self.baseline.unit
 
-    def typical_effect(self, step: Floats) -> float:
+    @cached_property
+    def typical_effects(self) -> Floats:
         """The same, for a row one standard deviation from the mean."""
         spread = np.where(self.coordinates.spread > 0, self.coordinates.spread, self.reach)
-        return float(np.abs(step * self.coordinates.pack(spread)).max(initial=0.0))
+        return self.coordinates.pack(spread) / self.baseline.unit
+
+    def largest_effect(self, step: Floats) -> float:
+        return float(np.abs(step * self.largest_effects).max(initial=0.0))
+
+    def typical_effect(self, step: Floats) -> float:
+        return float(np.abs(step * self.typical_effects).max(initial=0.0))

@@ -31,6 +31,10 @@ class Factor:
     null: Floats
     weakest: float
 
+    @classmethod
+    def empty(cls, n_columns: int) -> Self:
+        return cls(np.empty(0, np.int64), np.empty((0, 0)), np.empty((n_columns, 0)), 1.0)
+
     def solve(self, right: Floats) -> Floats:
         solution = np.zeros_like(right)
         solution[self.kept] = cho_solve((self.root, False), right[self.kept])
@@ -76,7 +80,7 @@ class Factoring:
         self._scale = np.sqrt(gram.diagonal())
         self.numeric = np.flatnonzero(free & coordinates.numeric)
         indicators = np.flatnonzero(free & ~coordinates.numeric)
-        nothing = Factor(np.empty(0, np.int64), np.empty((0, 0)), np.empty((len(gram), 0)), 1.0)
+        nothing = Factor.empty(len(gram))
         pivoted = _cholesky(gram[np.ix_(indicators, indicators)], self._scale[indicators])
         self.indicators = nothing.extended(indicators, np.empty((0, len(indicators))), pivoted, 1.0)
         cross = gram[np.ix_(self.indicators.kept, self.numeric)]
@@ -128,6 +132,13 @@ def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
     upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=_GRAM_RESOLUTION)
     order = pivots.astype(np.int64) - 1
     return _Pivoted(np.triu(upper[:rank]) * scale[order], order)
+
+
+def null_space(gram: Floats) -> Floats:
+    """(columns, directions) d with gram @ d = 0, in echelon form."""
+    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    columns = np.arange(len(gram))
+    return Factor.empty(len(gram)).extended(columns, gram[:0], _cholesky(gram, scale), 1.0).null
 
 
 def least_penalised(coefficients: Floats, null: Floats, scale: Floats) -> Floats:

@@ -19,7 +19,8 @@ _MIN_DRAWN_PER_CELL = 20
 class Balance:
     """rates: (classes,), the mean number of copies of a row.
     plan: which rows get them, when their number is exact.
-    unit: (classes,), when weighted rows are undersampled: the weight that a drawn row carries.
+    unit: (classes,), when weighted rows are undersampled: the least weight that a drawn row
+        carries. A row that is due more stays, at what it is due.
     first_ranks: (pieces, classes), to turn a rank in a piece into a rank in the data.
     spared: for each categorical column, (levels, classes): cells too small to draw from.
     """
@@ -32,13 +33,18 @@ class Balance:
     spared: tuple[Bools, ...]
 
     @classmethod
-    def of(cls, tally: Tally, method: str, ratio: float, seed: int) -> Self:
+    def of(cls, tally: Tally, method: str, ratio: float, seed: int, least: float = 0) -> Self:
+        """Undersampling that would leave a class under `least` rows weights them instead."""
         rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
         sizes, plan, unit = tally.class_rows, None, None
+        # A count is that many rows. Weights that average under 1 are drawn in units of their mean.
+        units = np.minimum(tally.class_weight / sizes, 1.0)
+        drawn = (rates * tally.class_weight / units)[rates < 1]
+        if method == "undersample" and drawn.min(initial=np.inf) < least:
+            method = "weights"
         if method == "undersample" and tally.is_weighted:
-            # An even draw would miss the few heavy rows that may make up most of a class.
-            unit = np.where(rates < 1, tally.class_weight / sizes, 0.0)
-        elif method != "weights":
+            unit = np.where(rates < 1, units, 0.0)
+        elif method != "weights" and not tally.is_weighted:
             plan = Plan(sizes, np.maximum(np.rint(sizes * rates), 1).astype(np.int64), seed)
             rates = plan.totals / sizes
         spared = tuple(
@@ -70,6 +76,10 @@ class Balance:
         if self.unit is not None:
             return 1 - self._chance(block)
         return (self.relative_variance / (1 + self.relative_variance))[block.target]
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        return (self.plan is not None or self.unit is not None) and bool((self.rates < 1).any())
 
     @property
     def only_drops_rows(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.scores import ScoreBins
 
 
@@ -14,20 +14,25 @@ from dlinear.stats.summaries.scores import ScoreBins
 class Sweep:
     """Weights flagged as the threshold falls: from none at the first entry to all at the last.
 
-    Each threshold lies midway between two scores, so no row sits on it.
+    A row is flagged if its probability is above the threshold, which lies between two scores.
+    is_attainable: false where those scores round to one probability, such as 1.0.
     """
 
     threshold: Floats
     true_positives: Floats
     false_positives: Floats
+    is_attainable: Bools
 
     @classmethod
     def of(cls, bins: ScoreBins, positive_weight: float = 1.0) -> Self:
-        between = expit((bins.lowest[1:] + bins.highest[:-1]) / 2)
+        below, above = expit(bins.highest[:-1]), expit(bins.lowest[1:])
+        midway = expit((bins.lowest[1:] + bins.highest[:-1]) / 2)
+        between = np.where((below <= midway) & (midway < above), midway, below)
         return cls(
             np.concatenate([[1.0], between[::-1], [0.0]]),
             np.append(0.0, np.cumsum(bins.positives[::-1])) * positive_weight,
             np.append(0.0, np.cumsum(bins.negatives[::-1])),
+            np.concatenate([[True], (below < above)[::-1], expit(bins.lowest[:1]) > 0]),
         )
 
     @property
@@ -62,7 +67,7 @@ class Sweep:
         return self._maximising(gain)
 
     def _maximising(self, values: Floats) -> float:
-        return float(self.threshold[values.argmax()])
+        return float(self.threshold[self.is_attainable][values[self.is_attainable].argmax()])
 
 
 def ratio(numerator: Floats | float, denominator: Floats | float) -> Floats:

@@ -1,5 +1,7 @@
 """Rebalancing inside a fit, and moving the threshold."""
 
+from contextlib import suppress
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -136,3 +138,18 @@ def test_undersampling_does_not_miss_the_heavy_rows():
     )
     means = [np.average(m.predict_proba(data)[:, 1], weights=data["w"]) for m in (drawn, weighted)]
     assert means[0] == pytest.approx(means[1], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_threshold_meets_its_requirement_among_saturated_scores(seed):
+    model, random = dl.LogisticRegression().fit(C, "y"), np.random.default_rng(seed)
+    x = random.uniform(-600, 100, 300)
+    data = pd.DataFrame({"x": x, "y": (x + 30 * random.standard_normal(300) > 30).astype(int)})
+    evaluation, n_met = model.evaluate(data, "y"), 0
+    for name in ("precision", "recall"):
+        for required in (0.3, 0.6, 0.9, 1.0):
+            with suppress(dl.DataError):
+                model.threshold_ = evaluation.threshold_for(**{name: required})
+                assert getattr(metrics, f"{name}_score")(data["y"], model.predict(data)) >= required
+                n_met += 1
+    assert n_met >= 6

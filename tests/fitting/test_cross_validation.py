@@ -1,23 +1,28 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Lasso, Ridge
 
 import dlinear as dl
-from dlinear.sources.frames.tables import PandasTable
-from dlinear.stats.summaries.folds import Folds
+from dlinear.sources.inputs import open_source
+from dlinear.stats.draws import assign_folds
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
-from tests.tables import FEATURES, estimates, mixed
+from tests.tables import FEATURES, estimates, mixed, partitioned
 
 
 def folds_of(data, target, classify, n_folds):
     """The fold of each row, as a search over `FEATURES` with weights deals them."""
+    if classify:
+        ranks = data.groupby(target).cumcount() + data[target] * (n_folds << 44)
+        return assign_folds(ranks.to_numpy(), n_folds, 0)
     encoding = Encoding(("a", "b", "c"), ("g",), target, "w", classify, "error")
-    folds = []
-    for index, piece in enumerate(PandasTable(data).pieces(encoding.columns)):
+    ids = []
+    for index, piece in enumerate(open_source(data).pieces(encoding.columns)):
         encoder = Encoder(encoding, index)
-        folds += [Folds(n_folds, 0).of(encoder.encode(batch).block) for batch in piece.read(999)]
-    return np.concatenate(folds)
+        ids += [encoder.encode(batch).block.row_id for batch in piece.read(999)]
+    return assign_folds(np.concatenate(ids), n_folds, 0)
 
 
 def refitted_losses(model, data, target, folds, measure):
@@ -72,8 +77,7 @@ def test_logistic_losses_equal_refits_on_the_same_folds(streaming, target, l1_ra
 def test_folds_are_stratified_and_random_on_sorted_data(streaming):
     data = mixed(6000, log_odds=-4).sort_values(["label", "a"])
     by_fold = data.groupby(folds_of(data, "label", True, 5))
-    # Each piece deals its rows out evenly, and the positives lie in two pieces.
-    assert np.ptp(by_fold["label"].sum()) <= 2
+    assert np.ptp(by_fold["label"].sum()) <= 1
     assert np.ptp(by_fold["a"].mean()) < 0.05 * data["a"].std()
 
 
@@ -127,6 +131,47 @@ def test_candidates_that_lag_turn_to_newton(streaming, monkeypatch):
         {"features": FEATURES, "alphas": [0.1, 1e-4], "balance": "undersample"},
     )
     expected = dl.LogisticRegressionCV(**options).fit(data, "kind").path_
-    monkeypatch.setattr("dlinear.fitting.logistic_search._QUASI_NEWTON_ROUNDS", 1)
+    monkeypatch.setattr("dlinear.fitting.search.from_passes._QUASI_NEWTON_ROUNDS", 1)
     path = dl.LogisticRegressionCV(**options).fit(data, "kind").path_
     assert_allclose(path["mean_loss"], expected["mean_loss"], rtol=1e-7)
+
+
+def test_folds_are_stratified_over_the_whole_table():
+    data = mixed(200).assign(label=lambda frame: frame.index % 40 == 0)
+    search = dl.LogisticRegressionCV(features=["a"], alphas=[1e9])
+    spread = search.fit(partitioned(data, range(40, 200, 40)), "label").path_
+    # Every fold holds one of the five positives, so all have the same loss.
+    assert spread["std_error"][0] == pytest.approx(0, abs=1e-9)
+    assert_allclose(spread, search.fit(data, "label").path_, atol=1e-9)
+
+
+def test_a_fold_without_a_penalty_learns_nothing_from_its_held_out_rows():
+    X = np.random.default_rng(0).standard_normal((20, 30))
+    search = dl.LogisticRegressionCV(alphas=[1, 0.1, 0]).fit(X, np.arange(20) % 2)
+    assert search.path_["mean_loss"].iloc[-1] > np.log(2)
+    assert search.alpha_ > 0
+
+
+@pytest.mark.parametrize("kind", [dl.LinearRegressionCV, dl.LogisticRegressionCV])
+def test_more_folds_than_memory_allows_are_refused(kind):
+    with pytest.raises(ValueError, match="too many folds for 500 numeric features"):
+        kind(cv=1000).fit(np.zeros((2000, 500)), np.arange(2000) % 2)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_search_over_many_levels_equals_refits(l1_ratio):
+    data = mixed(3000).assign(g=lambda frame: "s" + (frame.index % 301).astype(str))
+    options = {"features": FEATURES, "l1_ratio": l1_ratio}
+    path = dl.LinearRegressionCV(alphas=[1e-2, 1e-3], cv=2, **options).fit(data, "y", "w").path_
+    X, y = pd.get_dummies(data[FEATURES], dtype=float), data["y"]
+    X.iloc[:, :3] -= X.iloc[:, :3].mean()
+    losses, folds = [], folds_of(data, "y", False, 2)
+    for held in (folds == 0, folds == 1):
+        w = data["w"][~held]
+        scale = np.append(
+            np.sqrt(np.cov(X[~held].iloc[:, :3].T, aweights=w, ddof=0).diagonal()), np.ones(301)
+        )
+        model = Lasso(1e-3, tol=1e-12, max_iter=10**5) if l1_ratio else Ridge(1e-3 * w.sum())
+        residual = y[held] - model.fit(X[~held] / scale, y[~held], w).predict(X[held] / scale)
+        losses.append(np.average(residual**2, weights=data["w"][held]) / 2)
+    assert path["mean_loss"][1] == pytest.approx(np.mean(losses), rel=1e-7)

@@ -143,3 +143,16 @@ def test_oversampling_invents_no_precision():
     naive = sm.GLM(y, sm.add_constant(X), sm.families.Binomial(), freq_weights=weight).fit().bse
     assert (naive.to_numpy() < 0.6 * plain).all()
     assert (oversampled > 0.95 * plain).all()
+
+
+@pytest.mark.parametrize(
+    ("level", "absent"), [("z", {"g[z]"}), ("A", {"Intercept", "g[p]", "g[q]", "g[r]", "g[s]"})]
+)
+def test_a_row_alone_in_its_level_gives_no_robust_error(level, absent):
+    data = mixed(500)
+    data.loc[7, "g"] = level
+    summary = dl.LinearRegression(features=FEATURES, cov_type="HC1").fit(data, "y").summary()
+    assert set(summary.table.index[summary.table["p_value"].isna()]) == absent
+    assert "alone in its level" in str(summary)
+    expected = smf.ols(f"y ~ {FORMULA}", data).fit(cov_type="HC1").bse
+    assert_allclose(summary.table.loc[["a", "b"], "std_error"], expected[["a", "b"]], rtol=1e-7)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from dlinear.sizes import SIZES
-from dlinear.stats.families import Binomial, Gaussian, Multinomial
+from dlinear.stats.families import Bernoulli, Gaussian, Multinomial
 from dlinear.stats.summaries.derivatives import Derivatives
 from tests.summaries import random_block
 from tests.tables import FEATURES, estimates, mixed, partitioned
@@ -83,7 +83,9 @@ def test_units_and_offsets_change_only_their_own_coefficient(seed, power, offset
         assert_allclose(after.coef_ * scale, before.coef_, rtol=1e-8)
 
 
-@pytest.mark.parametrize("family", [Gaussian(), Binomial(0), Binomial(1), Multinomial(3)], ids=repr)
+@pytest.mark.parametrize(
+    "family", [Gaussian(), Bernoulli(0), Bernoulli(1), Multinomial(3)], ids=repr
+)
 def test_derivatives_match_finite_differences(family):
     random = np.random.default_rng(0)
     n, k, step = 50, family.n_predictors, 1e-5
@@ -100,7 +102,7 @@ def test_derivatives_match_finite_differences(family):
     assert_allclose(at(point).hessian.assemble(family), bends, atol=1e-7)
 
 
-@pytest.mark.parametrize("family", [Binomial(1), Multinomial(2)], ids=repr)
+@pytest.mark.parametrize("family", [Bernoulli(1), Multinomial(2)], ids=repr)
 def test_extreme_predictors_neither_overflow_nor_lose_small_residuals(family):
     log_odds = np.array([1e5, -1e5, 40.0])
     predictor = np.column_stack([0 * log_odds, log_odds])[:, -family.n_predictors :]

@@ -1,5 +1,6 @@
 """The loss and its derivatives at given coefficients, summed over rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,14 +20,14 @@ class Matrices:
     parts: tuple[CrossProducts, ...]
 
     @classmethod
-    def of(cls, block: Block, weight: Floats, diagonals: list[Floats]) -> Self:
+    def of(cls, block: Block, weight: Floats, diagonals: Iterable[Floats]) -> Self:
         return cls(tuple(block.cross_products(weight * diagonal) for diagonal in diagonals))
 
     def merge(self, other: Self) -> Self:
         return type(self)(tuple(a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)))
 
     def assemble(self, family: Family) -> Floats:
-        return family.assemble([part.to_matrix() for part in self.parts])
+        return family.assemble(part.to_matrix() for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,13 @@ class Derivatives:
     ) -> Self:
         block, copies = rebalanced(block, balance)
         weight = block.weight * copies
-        loss, residual = family.loss_and_residual(block.target, block.times(coefficients))
+        predictor = predictor_of(block, coefficients)
+        loss, residual = family.loss_and_residual(block.target, predictor)
         hessian = None
         if with_hessian:
-            hessian = Matrices.of(block, weight, family.curvature(block.target, residual))
+            hessian = Matrices.of(
+                block, weight, family.curvature(block.target, predictor, residual)
+            )
         gradient = block.transpose_times(weight[:, None] * residual)
         return cls(float(weight.sum()), float(weight @ loss), gradient, hessian)
 
@@ -84,8 +88,14 @@ def score_products(
     if balance is not None:
         squared_share = balance.drawn_share(block)
     weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
-    _, residual = family.loss_and_residual(block.target, block.times(coefficients))
+    _, residual = family.loss_and_residual(block.target, predictor_of(block, coefficients))
     return Matrices.of(block, weight, family.residual_products(residual))
+
+
+def predictor_of(block: Block, coefficients: Floats) -> Floats:
+    """XB plus the offset, (n, k)."""
+    predictor = block.times(coefficients)
+    return predictor if block.offset is None else predictor + block.offset[:, None]
 
 
 def rebalanced(block: Block, balance: Balance | None) -> tuple[Block, Floats | float]:

@@ -1,7 +1,7 @@
 """Many models in one pass, each trained on all folds but one and scored on that one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,18 +11,46 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import Derivatives, Matrices
+from dlinear.stats.summaries.derivatives import Derivatives, Matrices, predictor_of
+from dlinear.stats.summaries.gram import Gram, with_target
 
+# Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
 _STRIP_CELLS = 2**15
+# Keeps the ranks of different classes apart.
+_CLASS_BITS = 44
 
 
 @dataclass(frozen=True)
 class Folds:
+    """Rows are dealt by their rank in their class over the whole table, so folds are stratified
+    and do not depend on how it is cut. first_ranks: (pieces, classes), from `Tally`."""
+
     count: int
     seed: int
+    first_ranks: Ints
 
     def of(self, block: Block) -> Ints:
-        return assign_folds(block.row_id, self.count, self.seed)
+        ranks = self.first_ranks[block.piece, block.classes] + block.rank
+        return assign_folds(
+            ranks + (block.classes * self.count << _CLASS_BITS), self.count, self.seed
+        )
+
+
+@dataclass(frozen=True)
+class FoldGrams:
+    """For each fold, the Gram matrix of its numeric columns."""
+
+    grams: tuple[Gram, ...]
+
+    @classmethod
+    def of(cls, block: Block, folds: Folds) -> Self:
+        fold_of_row = folds.of(block)
+        numeric = with_target(replace(block, codes=(), n_levels=(), slopes=()))
+        parts = (numeric.take(np.flatnonzero(fold_of_row == fold)) for fold in range(folds.count))
+        return cls(tuple(map(Gram.of, parts)))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(tuple(map(Gram.merge, self.grams, other.grams)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +78,7 @@ class FoldSums:
         with_hessian: Sequence[int],
         folds: Folds,
         balance: Balance | None,
-        balance_offset: Floats,
+        balance_offset: Floats | float,
     ) -> Self:
         """`coefficients` are (columns, models, predictors), and include `balance_offset`.
 
@@ -79,10 +107,10 @@ class FoldSums:
         hessians = {}
         for model in with_hessian:
             counted = block.weight * copies * (fold_of_row != held_out[model])
-            _, residual = family.loss_and_residual(
-                block.target, block.times(coefficients[:, model])
-            )
-            hessians[model] = Matrices.of(block, counted, family.curvature(block.target, residual))
+            predictor = predictor_of(block, coefficients[:, model])
+            _, residual = family.loss_and_residual(block.target, predictor)
+            curvature = family.curvature(block.target, predictor, residual)
+            hessians[model] = Matrices.of(block, counted, curvature)
         return cls(weight, loss, gradient, held_weight, held_loss, hessians)
 
     def merge(self, other: Self) -> Self:
@@ -94,6 +122,11 @@ class FoldSums:
             self.held_loss + other.held_loss,
             {model: own.merge(other.hessians[model]) for model, own in self.hessians.items()},
         )
+
+    def mean_held_loss(self, model: int) -> float:
+        """NaN for a model that holds no rows out."""
+        weight = self.held_weight[model]
+        return self.held_loss[model] / weight if weight else np.nan
 
     def training(self, model: int) -> Derivatives:
         hessian = self.hessians.get(model)
@@ -114,7 +147,7 @@ def _sums(
         strip, part = block.take(slice(start, start + step)), weight[start : start + step]
         # A family takes each pairing of a row and a model as a row of its own.
         losses, residual = family.loss_and_residual(
-            np.repeat(strip.target, n_models), strip.times(side_by_side).reshape(-1, k)
+            np.repeat(strip.target, n_models), predictor_of(strip, side_by_side).reshape(-1, k)
         )
         loss += part @ losses.reshape(len(strip), n_models)
         if gradient is not None:

@@ -10,6 +10,9 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import Relabelling, recode
 
+# A shift whose squared distance from the mean is this many variances costs four digits.
+_FAR = 1e4
+
 
 @dataclass(frozen=True)
 class Gram:
@@ -25,6 +28,13 @@ class Gram:
     @classmethod
     def of(cls, rows: Block) -> Self:
         """`rows` are from `with_target`."""
+        gram = cls(rows.shift, rows.cross_products(rows.weight))
+        # A few heavy rows can pull the mean away from a shift that suits the others.
+        if gram.weight in (0, len(rows)) or not np.isfinite(mean := gram.mean).all():
+            return gram
+        if not (far := (mean - rows.shift) ** 2 > _FAR * gram.variance).any():
+            return gram
+        rows = rows.shifted_to(np.where(far, mean, rows.shift))
         return cls(rows.shift, rows.cross_products(rows.weight))
 
     @property

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
 
 MAX_BINS = 2**16
 _EXACT = -1074  # the exponent of the smallest float
@@ -31,6 +32,12 @@ class ScoreBins:
         order = np.argsort(scores)
         scores, is_positive, weight = scores[order], is_positive[order], weight[order]
         return cls(scores, scores, weight * ~is_positive, weight * is_positive)._pooled()
+
+    @classmethod
+    def of_block(cls, block: Block, coefficients: Floats, positive: int) -> Self:
+        scores = block.times_repeatably(coefficients)[:, 0]
+        scores = scores if block.offset is None else scores + block.offset
+        return cls.of(scores, block.target == positive, block.weight)
 
     def merge(self, other: Self) -> Self:
         lowest = np.append(self.lowest, other.lowest)

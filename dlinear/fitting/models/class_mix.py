@@ -5,34 +5,42 @@ else. So training adds that known offset to the predictors, and the coefficients
 the population's own.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy.special import softmax
 
 from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
+from dlinear.fitting.likelihood import Response
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Classes
+from dlinear.solvers.objective import Baseline
 from dlinear.sources.levels import as_given, canonical
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.curves import Sweep
-from dlinear.stats.families import Binomial, Family, Multinomial
+from dlinear.stats.families import Bernoulli, Family, Multinomial
 from dlinear.stats.summaries.scores import ScoreBins
 
 TUNED_RULES = ("f1", "youden")
+# With fewer rows of a class than this for each term, a logistic fit is badly biased.
+_ROWS_PER_TERM = 10
 
 
 class ClassMix:
-    """positive: the position of that class; None with more than two."""
+    """positive: the position of that class; None with more than two.
+    draws: whether `balance` may draw rows, or must weight them.
+    """
 
-    def __init__(self, design: Design, options: LogisticOptions) -> None:
+    def __init__(self, design: Design, options: LogisticOptions, draws: bool = True) -> None:
         self._options, self._tally = options, design.survey.tally
         dtype = design.passes.source.schema.types[design.target]
         self._labels = tuple(as_given(label, dtype) for label in design.classes)
         self.positive = _positive(design, options)
         self.family: Family = (
-            Multinomial(len(self._labels)) if self.positive is None else Binomial(self.positive)
+            Multinomial(len(self._labels)) if self.positive is None else Bernoulli(self.positive)
         )
         self.weight = float(self._tally.class_weight.sum())
         self._observed = self._population = self._tally.class_weight / self.weight
@@ -43,35 +51,23 @@ class ClassMix:
         if options.balance:
             # Folds and the sample draw on the same row ids, so each has a seed of its own.
             seed = options.random_state + 2
-            self.balance = Balance.of(self._tally, options.balance, options.balance_ratio, seed)
+            least = _ROWS_PER_TERM * (1 + len(design.encoding.numeric)) if draws else np.inf
+            self.balance = Balance.of(
+                self._tally, options.balance, options.balance_ratio, seed, least
+            )
             self._rates = self.balance.rates
         self._factors = self._rates * (self._observed / self._population)
 
-    @property
-    def offset(self) -> Floats:
-        """(predictors,): from the population's predictors to those in training."""
-        return self._as_predictors(self._factors)
-
-    @property
-    def balance_offset(self) -> Floats:
-        """The part of `offset` that held-out rows, which are not rebalanced, must do without."""
-        return self._as_predictors(self._rates)
-
-    @property
-    def null_intercept(self) -> Floats:
-        """(predictors,): the optimum of the model without features."""
-        intercept = self._as_predictors(self._population)
-        return intercept if self._options.fit_intercept else np.zeros_like(intercept)
-
-    @property
-    def null_loss(self) -> float:
-        classes = np.arange(len(self._labels))
-        predictors = np.tile(self.null_intercept + self.offset, (len(classes), 1))
-        return float(self._in_training @ self.family.loss_and_residual(classes, predictors)[0])
-
-    @property
-    def curvature(self) -> float:
-        return float(np.mean(self._in_training * (1 - self._in_training)))
+    @cached_property
+    def response(self) -> Response:
+        offset, classes = self._as_predictors(self._factors), np.arange(len(self._labels))
+        intercept = self._as_predictors(self._population) * self._options.fit_intercept
+        shares = self._observed * self._rates / (self._observed @ self._rates)
+        predictors = np.tile(intercept + offset, (len(classes), 1))
+        loss = float(shares @ self.family.loss_and_residual(classes, predictors)[0])
+        curvature = float(np.mean(shares * (1 - shares)))
+        baseline = Baseline(self.family, intercept, loss, curvature, 1.0, offset, is_separable=True)
+        return Response(baseline, self.balance, self._as_predictors(self._rates), True)
 
     @property
     def variance_of_fixed_totals(self) -> Floats:
@@ -92,7 +88,8 @@ class ClassMix:
         """`scores` are those of the training rows, if a threshold is to be tuned on them."""
         cutoffs = {"auto": softmax(-np.log(self._factors)), "prior": self._population}
         if scores is not None:
-            sweep = Sweep.of(scores, float(np.exp(self.balance_offset - self.offset)[0]))
+            to_population = self._as_predictors(self._population / self._observed)
+            sweep = Sweep.of(scores, float(np.exp(to_population[0])))
             cutoffs |= {rule: self._two_classes(sweep.best(rule)) for rule in TUNED_RULES}
         return Classes(
             labels=self._labels,
@@ -100,11 +97,6 @@ class ClassMix:
             threshold=self._options.threshold,
             cutoffs={rule: tuple(values.tolist()) for rule, values in cutoffs.items()},
         )
-
-    @property
-    def _in_training(self) -> Floats:
-        weight = self._observed * self._rates
-        return weight / weight.sum()
 
     def _as_predictors(self, factors: Floats) -> Floats:
         if self.positive is None:

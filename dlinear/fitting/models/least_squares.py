@@ -4,36 +4,45 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import fdtrc
 
 from dlinear.fitting import inference
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.high_cardinality import UNCHECKED_RANK, check_many_terms
-from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import (
     block_preconditioner,
     descent,
     elimination_of,
     failure_of,
     on_all_rows,
+    summarise_together,
 )
+from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.search.from_grams import GramValidator
+from dlinear.fitting.search.search import Validator
+from dlinear.fitting.weights import check_rank_is_not_from_weights
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
-from dlinear.solvers.objective import Objective, Solution, drive
+from dlinear.solvers.objective import Baseline, Objective, Solution, drive
+from dlinear.solvers.path import penalised_path
 from dlinear.solvers.rank import Factor, least_penalised
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.curves import ratio
 from dlinear.stats.families import Gaussian
-from dlinear.stats.summaries.derivatives import score_products
 from dlinear.stats.summaries.qr import QRFactor
 
 # Where a column has less unexplained variance, a Gram matrix keeps under seven digits of it.
 _ILL_CONDITIONED = 1e-9
 # Elimination from the first pass alone loses about as many digits as this share has zeros.
 _SAFE_TO_ELIMINATE = 1e-6
+# Under this share of the target's variance, the Gram matrix keeps few digits of the residuals'.
+_NEARLY_PERFECT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,15 @@ class _Solved:
     iterated: Solution | None = None
 
 
-def fit_linear(design: Design, options: Options) -> Estimates:
+class LeastSquares(Problem[Options]):
+    def fit(self, options: Options, start: Floats | None = None) -> Estimates:
+        return _fit(self.design, options)
+
+    def validator(self) -> Validator:
+        return GramValidator(self.design, self.options)
+
+
+def _fit(design: Design, options: Options) -> Estimates:
     coordinates = design.coordinates(penalised=options.alpha > 0)
     solved = _solve(design, coordinates, options)
     factor, coefficients = (
@@ -59,11 +76,12 @@ def fit_linear(design: Design, options: Options) -> Estimates:
         scale = coordinates.penalty_scale(options.standardize)
         coefficients = least_penalised(coefficients, coordinates.unshifted(factor.null), scale)
         if not options.alpha:
+            check_rank_is_not_from_weights(design, coordinates, factor)
             flags["dependent"] = coordinates.involved(factor.null[:, None])
 
     gram = design.gram
     mean, variance = float(gram.mean[-1]), float(gram.variance[-1])
-    statistics = inference.linear_statistics(
+    statistics = _statistics(
         solved.mean_square * gram.weight,
         (variance if options.fit_intercept else variance + mean**2) * gram.weight,
         design.n_rows,
@@ -98,14 +116,20 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
         return _with_many_terms(design, coordinates, options)
     equations = NormalEquations(design.gram, coordinates)
     if options.alpha and options.l1_ratio:
-        shifted = equations.lasso(options.penalty)
+        shifted = penalised_path(equations, options.penalty, [options.alpha])[0]
         coefficients = equations.in_own_units(shifted)
         return _Solved(coefficients, equations.mean_square(shifted), None, "normal")
     ridge = Ridge(equations, options.penalty)
     if options.solver in FIRST_ORDER:
         return _with_gradients(design, coordinates, options, ridge.factor)
     solution, solver = ridge.solution, "normal"
-    if options.solver == "qr" or (options.solver == "auto" and not ridge.is_accurate):
+    # Beside heavy rows that are fitted exactly, the light rows' residuals look like rounding.
+    is_hidden = (
+        design.survey.tally.is_weighted and solution.mean_square < _NEARLY_PERFECT * equations.yy
+    )
+    if options.solver == "qr" or (
+        options.solver == "auto" and (is_hidden or not ridge.is_accurate)
+    ):
         summarise = partial(
             QRFactor.of,
             shift=coordinates.shift,
@@ -142,25 +166,16 @@ def _with_many_terms(design: Design, coordinates: Coordinates, options: Options)
 def _objective(design: Design, coordinates: Coordinates, options: Options) -> Objective:
     mean, variance = design.gram.mean[-1], design.gram.variance[-1]
     offset = mean if options.fit_intercept else 0.0
-    return Objective(
-        coordinates,
-        Gaussian(),
-        options.penalty,
-        np.array([offset]),
-        reach=coordinates.spread,
-        curvature=1.0,
-        gram=None,
-        null_intercept=np.zeros(1),
-        null_loss=float(variance + (mean - offset) ** 2) / 2,
-    )
+    square = float(variance + (mean - offset) ** 2)
+    baseline = Baseline(Gaussian(), np.zeros(1), square / 2, 1.0, square**0.5 or 1.0, offset)
+    return Objective(coordinates, baseline, options.penalty, reach=coordinates.spread, gram=None)
 
 
 def _iterate(
     design: Design, objective: Objective, precondition: Preconditioner, options: Options
 ) -> _Solved:
-    unit = (2 * objective.null_loss) ** 0.5 or 1.0
     solution = drive(
-        descent(objective, objective.null_model, precondition, options, unit),
+        descent(objective, objective.null_model, precondition, options),
         on_all_rows(design, objective),
     )
     shifted = objective.coefficients(solution.point.position)
@@ -172,7 +187,7 @@ def _iterate(
 def _eliminate(design: Design, objective: Objective, solve: Elimination) -> _Solved | None:
     """The solution with no further pass, or None if that would lack digits."""
     coordinates = objective.coordinates
-    centred = design.gram.about(np.append(coordinates.shift, objective.offset))
+    centred = design.gram.about(np.append(coordinates.shift, objective.baseline.offset))
     _, products, square = centred.products.divided(centred.weight).peeled()
     position = solve(coordinates.pack(products))
     explained = position @ (coordinates.pack(products) + objective.l2 * position)
@@ -196,20 +211,32 @@ def _uncertainty(
     n_rows, rank = design.n_rows, len(factor.kept)
     if n_rows <= rank:
         return Uncertainty.absent(inference.NO_FREEDOM)
-    root = factor.inverse_root()[coordinates.used]
-    if not options.cov_type.startswith("HC"):
-        variances = inference.variances(coordinates, root) * solved.mean_square / (n_rows - rank)
-        return Uncertainty.of(variances, coordinates, "classical")
-    if factor.weakest < _ILL_CONDITIONED:
+    cov_type = options.cov_type.replace("auto", "classical")
+    if cov_type != "classical" and factor.weakest < _ILL_CONDITIONED:
         return Uncertainty.absent("the columns are too nearly dependent for robust ones")
-    summarise = partial(
-        score_products,
-        family=Gaussian(),
-        coefficients=coordinates.shifted(solved.coefficients[:, None]),
-        weights_are_counts=False,
-    )
-    products = design.summarise("robust standard errors", coordinates.shift, summarise)
-    middle = coordinates.pack_matrix(products.assemble(Gaussian())) / design.gram.weight**2
-    correction = inference.small_sample_factor(options.cov_type, n_rows, rank)
-    variances = inference.variances(coordinates, root, middle) * correction
-    return Uncertainty.of(variances, coordinates, options.cov_type)
+    shifted = coordinates.shifted(solved.coefficients[:, None])
+    sandwich, weight = Sandwich(coordinates, Gaussian(), shifted, cov_type), design.gram.weight
+    sums = summarise_together(design, coordinates.shift, sandwich.summarisers())
+    root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
+    return sandwich.uncertainty(root, sums, n_rows, solved.mean_square * weight / (n_rows - rank))
+
+
+def _statistics(
+    residual_sum: float, total_sum: float, n_rows: int, rank: int | None, fit_intercept: bool
+) -> dict[str, float]:
+    """`rank` is None where it does not count the degrees of freedom, as under a penalty."""
+    unexplained = float(ratio(residual_sum, total_sum))
+    if rank is None:
+        return {"r_squared": 1 - unexplained}
+    df_model, df_resid = rank - fit_intercept, max(n_rows - rank, 0)
+    variance = float(ratio(residual_sum, df_resid))
+    f_statistic = float(ratio(total_sum - residual_sum, df_model * variance))
+    return {
+        "r_squared": 1 - unexplained,
+        "adj_r_squared": 1 - unexplained * float(ratio(n_rows - fit_intercept, df_resid)),
+        "residual_se": variance**0.5,
+        "f_statistic": f_statistic,
+        "f_p_value": float(fdtrc(df_model, df_resid, f_statistic)),
+        "df_model": df_model,
+        "df_resid": df_resid,
+    }

@@ -1,0 +1,105 @@
+"""Logistic regression, for two classes or more: rebalancing and thresholds around a likelihood."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dlinear.errors import DataError, OptionError
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
+from dlinear.fitting.models.problem import Problem
+from dlinear.fitting.optimum import Optimum
+from dlinear.fitting.options import LogisticOptions
+from dlinear.fitting.search.from_passes import PassValidator
+from dlinear.fitting.search.search import Validator
+from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.scores import ScoreBins
+
+_THRESHOLD = "threshold"
+_REBALANCED = (
+    "The intercept and the probabilities are corrected back to the real class shares. Deviances "
+    "are left out, because rebalanced rows have no likelihood."
+)
+_WEIGHTED_INSTEAD = (
+    "The rows that undersampling drew could not determine every term, so all the rows were kept, "
+    "at lower weights."
+)
+
+
+class Classification(Problem[LogisticOptions]):
+    def fit(self, options: LogisticOptions, start: Floats | None = None) -> Estimates:
+        mix, notes = ClassMix(self.design, options), []
+        optimum = self._optimum(mix, options, start)
+        if mix.balance and mix.balance.leaves_rows_out and not optimum.is_determined:
+            mix, notes = ClassMix(self.design, options, draws=False), [_WEIGHTED_INSTEAD]
+            optimum = self._optimum(mix, options, start)
+
+        uncertainty = optimum.uncertainty(mix.weight, overstated=mix.variance_of_fixed_totals)
+        rank = optimum.rank
+        if rank is not None and mix.weight < rank:
+            rank, uncertainty = (
+                None,
+                Uncertainty.absent(
+                    f"weights count as rows, and these sum to {mix.weight:.4g}, which is less "
+                    "than the number of terms"
+                ),
+            )
+        statistics = {} if mix.balance else _statistics(optimum, mix.response.baseline.loss, rank)
+        estimates = optimum.estimates(uncertainty, statistics)
+        notes += [_REBALANCED] * bool(mix.balance)
+        classes = mix.classes(optimum.sums.get(_THRESHOLD))
+        return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
+
+    def validator(self) -> Validator:
+        if self.design.survey.tally.class_rows.min() < 2:
+            raise DataError(
+                f"A class of {self.design.target!r} has only 1 sample, so one fold would have to "
+                "train without it. Leave that class out."
+            )
+        return PassValidator(
+            self.design, ClassMix(self.design, self.options).response, self.options
+        )
+
+    def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
+        cov_type = _cov_type(mix, options)
+        likelihood = Likelihood(self.design, mix.response, options)
+        solution = likelihood.maximise(start)
+        also = {}
+        if options.threshold in TUNED_RULES:
+            assert mix.positive is not None
+            coefficients = likelihood.objective.coordinates.unpack(solution.point.position)
+            also[_THRESHOLD] = partial(
+                ScoreBins.of_block, coefficients=coefficients, positive=mix.positive
+            )
+        return Optimum(likelihood, solution, cov_type, also)
+
+
+def _cov_type(mix: ClassMix, options: LogisticOptions) -> str:
+    """Classical errors hold only while each row counts as often as it was observed, or never."""
+    classical = mix.balance is None or mix.balance.only_drops_rows
+    if options.cov_type == "classical" and not classical:
+        raise OptionError(
+            "Classical standard errors do not hold here: with sample weights, rare levels or few "
+            "rows, undersampling also reweights rows. Use cov_type='auto'."
+        )
+    return options.cov_type.replace("auto", "classical" if classical else "HC0")
+
+
+def _statistics(optimum: Optimum, null_loss: float, rank: int | None) -> dict[str, float]:
+    """The losses are means over as many rows as the weights sum to."""
+    n_rows = optimum.point.weight
+    deviances = {
+        "deviance": 2 * n_rows * optimum.point.loss,
+        "null_deviance": 2 * n_rows * null_loss,
+    }
+    if rank is None:
+        return deviances
+    freedom = n_rows - rank
+    return deviances | {
+        "aic": deviances["deviance"] + 2 * rank,
+        "bic": deviances["deviance"] + np.log(n_rows) * rank,
+        "df_resid": int(freedom) if freedom.is_integer() else freedom,
+    }

@@ -1,0 +1,176 @@
+"""What a likelihood's maximum means: the estimates, their flags and their errors."""
+
+from functools import partial
+
+import numpy as np
+
+from dlinear.fitting import inference
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.high_cardinality import UNCHECKED_RANK
+from dlinear.fitting.inference import Sandwich, Uncertainty
+from dlinear.fitting.iterating import failure_of, summarise_together
+from dlinear.fitting.likelihood import Likelihood
+from dlinear.results.model import Flag
+from dlinear.solvers.curvature import DenseCurvature
+from dlinear.solvers.objective import Solution
+from dlinear.solvers.rank import least_penalised
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.summaries.overlap import Overlap
+from dlinear.stats.summaries.together import Summarisers
+
+_SEPARATION = "separation"
+# A row counts as certain once its residual is under this share of a typical one. Newton's method
+# takes separated rows far below that, and the linear program clears any others.
+_CERTAIN = 1e-4
+_COMPLETE_SEPARATION = (
+    "The fit has not converged, because of complete separation: the features tell the classes "
+    "apart without error, so no finite estimates exist. Look for a feature that leaks the target, "
+    "or set `alpha` above 0."
+)
+_UNEQUAL_WEIGHTS = (
+    "The fit has not converged: the rows that carry nearly all the weight are separated, and the "
+    "others are too light to count. Make the weights less unequal, or set `alpha` above 0."
+)
+_UNDETERMINED = "they act only on rows that are predicted with all but certainty"
+
+
+class Optimum:
+    """Whatever can be summed only once the coefficients are final shares one pass.
+
+    coefficients: (columns, predictors), as a pass needs them.
+    sums: that pass's summaries, with those that were asked for in `also`.
+    separated: (free coefficients, directions) in which the loss falls for ever.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, solution: Solution, cov_type: str, also: Summarisers
+    ) -> None:
+        self._likelihood, self._solution = likelihood, solution
+        self._objective = objective = likelihood.objective
+        self.point, response, baseline = solution.point, likelihood.response, objective.baseline
+        self.coefficients = objective.coefficients(self.point.position)
+        self._sandwich = Sandwich(
+            objective.coordinates,
+            objective.family,
+            self.coefficients,
+            cov_type,
+            response.weights_are_counts,
+            response.balance,
+        )
+        is_dense = not objective.penalty.alpha and self.point.hessian is not None
+        self._curvature = likelihood.curvature(self.point) if is_dense else None
+        self._is_perfect = objective.is_perfect(self.point)
+
+        wanted = dict(also)
+        if self._curvature and solution.converged:
+            wanted |= self._sandwich.summarisers()
+        if self._curvature and (self._curvature.root is None or self._is_perfect):
+            wanted[_SEPARATION] = partial(
+                Overlap.of,
+                family=objective.family,
+                coefficients=self.coefficients,
+                certain=_CERTAIN * baseline.curvature * baseline.unit,
+            )
+        self.sums = summarise_together(likelihood.design, objective.coordinates.shift, wanted)
+        self.separated: Floats = np.empty((len(self.point.position), 0))
+        if _SEPARATION in self.sums:
+            from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
+
+            self.separated = separated_directions(objective, self.sums[_SEPARATION])
+
+    @property
+    def rank(self) -> int | None:
+        """None where it does not count the degrees of freedom, or is not known."""
+        return self._objective.coordinates.n_free if self._curvature else None
+
+    @property
+    def failure(self) -> str | None:
+        if self.separated.shape[1] == self.rank != 0 and self._objective.baseline.is_separable:
+            return _COMPLETE_SEPARATION
+        if self._is_perfect:
+            return _COMPLETE_SEPARATION if self._curvature is None else _UNEQUAL_WEIGHTS
+        return failure_of(self._solution, self._likelihood.solver)
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the rows that were fitted pin down every term that all the rows do."""
+        if self.failure:
+            return self.failure == _COMPLETE_SEPARATION
+        return self._curvature is None or not self._finite_part(self.point.hessian).flat.size
+
+    def uncertainty(
+        self,
+        n_observations: float,
+        dispersion: float = 1.0,
+        information: Floats | None = None,
+        overstated: Floats | float = 0.0,
+    ) -> Uncertainty:
+        """`information` takes the Hessian's place. For the others, see `Sandwich.uncertainty`."""
+        if self._objective.penalty.alpha:
+            return Uncertainty.absent(inference.PENALISED)
+        if self.failure or self._curvature is None:
+            return Uncertainty.absent(
+                inference.UNCONVERGED if self.failure else inference.TOO_MANY_TERMS
+            )
+        coordinates = self._objective.coordinates
+        curvature = self._finite_part(self.point.hessian if information is None else information)
+        root = curvature.inverse_root / np.sqrt(self.point.weight)
+        uncertainty = self._sandwich.uncertainty(
+            root, self.sums, n_observations, dispersion, overstated
+        )
+        flat = coordinates.involved(coordinates.unpack(curvature.flat))
+        return uncertainty.without(flat, _UNDETERMINED)
+
+    def estimates(self, uncertainty: Uncertainty, statistics: dict[str, float]) -> Estimates:
+        is_unchecked = self._objective.gram is None and not self._objective.penalty.alpha
+        return Estimates(
+            self._in_own_units(),
+            self._flags(),
+            uncertainty,
+            statistics,
+            self._likelihood.solver,
+            self._solution.n_iterations,
+            self.failure,
+            notes=(UNCHECKED_RANK,) * is_unchecked,
+        )
+
+    def _finite_part(self, hessian: Floats | None) -> DenseCurvature:
+        """With S the separated directions and M the metric, H + MS (S'MS)^-1 S'M is regular. Its
+        inverse is a generalised inverse of H, so terms that S leaves alone get their variances."""
+        assert hessian is not None and self._curvature
+        if hessian is self.point.hessian and not self.separated.size:
+            return self._curvature
+        if self.separated.size:
+            weighted = self._objective.metric @ self.separated
+            hessian = hessian + weighted @ np.linalg.solve(self.separated.T @ weighted, weighted.T)
+        return DenseCurvature.of(self._objective, hessian, np.zeros(len(hessian)))
+
+    def _in_own_units(self) -> Floats:
+        coordinates, options = self._objective.coordinates, self._likelihood.options
+        coefficients = least_penalised(
+            coordinates.unshifted(coordinates.unpack(self.point.position)),
+            coordinates.unshifted(self._likelihood.null),
+            coordinates.penalty_scale(options.standardize),
+        )
+        coefficients = self._likelihood.design.sparsest(coefficients, options.penalty)
+        if coefficients.shape[1] > 1:
+            # As in scikit-learn, what no penalty pins down sums to zero over the classes.
+            loose = coefficients[:1] if options.alpha else coefficients
+            loose -= loose.mean(axis=1, keepdims=True)
+        return coefficients
+
+    def _flags(self) -> dict[Flag, Bools]:
+        coordinates, null = self._objective.coordinates, self._likelihood.null
+        everywhere = np.ones(coordinates.free.shape, dtype=bool)
+        separated = coordinates.involved(coordinates.unpack(self.separated))
+        if self.failure == _COMPLETE_SEPARATION:
+            separated |= coordinates.free
+        # Dependent terms share their coefficient out, also one that is on its way to infinity.
+        for direction in null.T if separated.any() else ():
+            group = coordinates.involved(direction[:, None, None])
+            separated |= group & (separated & group).any(axis=0)
+        return {
+            "constant": everywhere & coordinates.constant[:, None],
+            "dependent": everywhere & coordinates.involved(null[:, None]),
+            "separated": separated,
+        }

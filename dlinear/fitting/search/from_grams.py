@@ -1,0 +1,41 @@
+"""Held-out losses of least squares, from one Gram matrix for each fold and no further pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlinear.fitting.design import Design
+from dlinear.fitting.high_cardinality import check_many_terms
+from dlinear.fitting.options import Options
+from dlinear.fitting.search.search import Validation, Validator, all_but_one
+from dlinear.solvers.least_squares import NormalEquations
+from dlinear.solvers.path import penalised_path
+from dlinear.stats.arrays import Floats
+
+
+class GramValidator(Validator):
+    grid_size = 100
+
+    def __init__(self, design: Design, options: Options) -> None:
+        if not design.survey.is_dense:
+            check_many_terms(design, options)
+        self._design, self._options = design, options
+        self.coordinates = design.coordinates(penalised=True)
+        self._whole = NormalEquations(design.gram, self.coordinates)
+        self.curvatures = self._whole.xx.diagonal()
+
+    def null_gradient(self) -> Floats:
+        return self._whole.xy[:, None]
+
+    def validate(self, alphas: Sequence[float]) -> Validation:
+        design, penalty, losses = self._design, self._options.penalty, []
+        for held_out, gram in all_but_one(design.survey.grams).values():
+            # Scaling is part of fitting, so it comes from the training rows alone.
+            training = NormalEquations(gram, design.coordinates(True, gram))
+            centre = np.append(training.coordinates.shift, training.target_shift)
+            xx, xy, yy = held_out.about(centre).split()
+            path = penalised_path(training, penalty, alphas)
+            losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
+        return Validation(
+            np.array(losses), penalised_path(self._whole, penalty, alphas)[:, :, None]
+        )

@@ -1,0 +1,172 @@
+"""Held-out losses of a likelihood. Every fold and alpha advances one step in each pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from dlinear.errors import OptionError
+from dlinear.fitting.design import Design
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample, summarise_together
+from dlinear.fitting.likelihood import SAMPLE_LIMITS, Likelihood, Response
+from dlinear.fitting.options import Options
+from dlinear.fitting.search.search import Validation, Validator, all_but_one
+from dlinear.solvers.coordinates import Penalty
+from dlinear.solvers.first_order import bfgs
+from dlinear.solvers.newton import newton
+from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
+from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
+from dlinear.stats.summaries.gram import Gram
+
+_NO_FOLD = -1
+# A candidate that has not converged after so many passes gets a Hessian of its own.
+_QUASI_NEWTON_ROUNDS = 6
+# A loss is flat near its optimum, so it needs fewer digits of the coefficients than `tol` gives.
+_TOLERANCE_FACTOR = 100
+# Bounds the candidates' Hessians, at 2 GB in all.
+_MAX_HESSIAN_CELLS = 2**28
+# Without a penalty, a fold's optimum need not be unique. It would then keep what its start learnt
+# from the held-out rows. So zero is searched as this much ridge, relative to the loss's curvature.
+_VANISHING_RIDGE = 1e-9
+
+
+@dataclass
+class _Candidate:
+    """One alpha, trained on all folds but `held_out`. hessian: about the loss's, at the start."""
+
+    objective: Objective
+    held_out: int
+    request: Request
+    hessian: Floats
+    solver: Solver[Solution] | None = None
+    best: Point | None = None
+    solution: Solution | None = None
+    held_loss: float = np.nan
+
+    def receive(self, point: Point, limits: Limits) -> None:
+        if self.solver is None:
+            hessian = self.hessian + np.diag(self.objective.l2)
+            self.solver = bfgs(self.objective, point.position, limits, hessian)
+            next(self.solver)
+        if self.best is None or point.value < self.best.value:
+            self.best = point
+        try:
+            self.request = self.solver.send(point)
+        except StopIteration as finished:
+            self.solution = finished.value
+
+    def turn_to_newton(self, limits: Limits) -> None:
+        assert self.best
+        # Newton's error is the square of its last step, and the held-out loss is from before that.
+        tol = limits.tol**2 if self.objective.family.converges_quadratically else limits.tol
+        self.solver = newton(self.objective, self.best.position, limits._replace(tol=tol))
+        self.request = next(self.solver)
+
+
+class PassValidator(Validator):
+    grid_size = 20
+
+    def __init__(self, design: Design, response: Response, options: Options) -> None:
+        self._design, self._response, self._options = design, response, options
+        penalised = options.model_copy(update={"alpha": 1.0})
+        self._whole = whole = Likelihood(design, response, penalised).objective
+        assert whole.gram is not None and options.cv  # without one, a search is refused
+        self.coordinates = whole.coordinates
+        self.curvatures = whole.baseline.curvature * whole.gram.diagonal()
+        self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
+        self._limits = Limits(
+            options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS
+        )
+
+    def null_gradient(self) -> Floats:
+        evaluate = on_all_rows(self._design, self._whole, self._response.balance)
+        return self.coordinates.unpack(evaluate(Request(self._whole.null_model)).gradient)
+
+    def validate(self, alphas: Sequence[float]) -> Validation:
+        n_free, n_folds = self.coordinates.n_free, self._folds.count
+        if len(alphas) * (n_folds + 1) * n_free**2 > _MAX_HESSIAN_CELLS:
+            raise OptionError(
+                f"{n_free:,} coefficients are too many to search {len(alphas)} alphas on {n_folds} "
+                "folds at once. Give fewer alphas, folds or features."
+            )
+        grid, start = [], self._whole.null_model
+        for alpha in alphas:
+            objective = self._at(alpha)
+            start, hessian = self._guess(objective, start)
+            folds = range(_NO_FOLD, n_folds)
+            grid.append([_Candidate(objective, fold, Request(start), hessian) for fold in folds])
+        candidates = [candidate for row in grid for candidate in row]
+        for n_rounds in count():
+            if not (waiting := [each for each in candidates if each.solution is None]):
+                break
+            for candidate in waiting if n_rounds == _QUASI_NEWTON_ROUNDS else ():
+                candidate.turn_to_newton(self._limits)
+            self._advance(waiting, is_first=not n_rounds)
+
+        solutions = [candidate.solution for candidate in candidates if candidate.solution]
+        positions = [solution.point.position for solution in solutions[:: n_folds + 1]]
+        losses = np.array([[candidate.held_loss for candidate in row[1:]] for row in grid]).T
+        failure = None
+        if unfinished := sum(not solution.converged for solution in solutions):
+            failure = (
+                f"The search has not converged in {unfinished} of its {len(solutions)} fits. Raise "
+                "`max_iter`, or leave out the smallest alphas."
+            )
+        path = np.array(list(map(self.coordinates.unpack, positions)))
+        return Validation(losses[~np.isnan(losses[:, 0])], path, positions, failure)
+
+    def _at(self, alpha: float) -> Objective:
+        whole = self._whole
+        least = Penalty(_VANISHING_RIDGE * whole.baseline.curvature, 0.0, standardize=True)
+        return replace(whole, penalty=replace(whole.penalty, alpha=alpha) if alpha else least)
+
+    def _guess(self, objective: Objective, start: Floats) -> tuple[Floats, Floats]:
+        """A position near the optimum, and about the Hessian of the loss there."""
+        if sample := on_sample(self._design, objective, self._response.balance):
+            point = drive(newton(objective, start, SAMPLE_LIMITS), sample).point
+            assert point.hessian is not None
+            return point.position, point.hessian - np.diag(objective.l2)
+        return start, objective.metric - np.diag(objective.l2)
+
+    def _advance(self, waiting: Sequence[_Candidate], is_first: bool) -> None:
+        coefficients = [each.objective.coefficients(each.request.position) for each in waiting]
+        purpose = f"cross-validating {len(waiting)} models"
+        wanted: dict[str, partial] = {
+            purpose: partial(
+                FoldSums.of,
+                family=self._whole.family,
+                coefficients=np.stack(coefficients, axis=1),
+                held_out=np.array([each.held_out for each in waiting]),
+                with_hessian=[i for i, each in enumerate(waiting) if each.request.with_hessian],
+                folds=self._folds,
+                balance=self._response.balance,
+                balance_offset=self._response.balance_offset,
+            )
+        }
+        if is_first:
+            wanted["scaling"] = partial(FoldGrams.of, folds=self._folds)
+        sums = summarise_together(self._design, self.coordinates.shift, wanted)
+        if is_first:
+            self._rescale(waiting, sums["scaling"].grams)
+        for index, candidate in enumerate(waiting):
+            candidate.held_loss = sums[purpose].mean_held_loss(index)
+            training = sums[purpose].training(index)
+            candidate.receive(
+                candidate.objective.point(candidate.request.position, training), self._limits
+            )
+
+    def _rescale(self, candidates: Sequence[_Candidate], grams: Sequence[Gram]) -> None:
+        """Scaling comes from the training rows alone. The shift stays, so that passes are shared.
+
+        A column that is constant in them gets a coefficient of zero under any scale above zero.
+        """
+        whole, by_fold = self.coordinates, {}
+        for fold, (_, gram) in all_but_one(grams).items():
+            own = self._design.coordinates(True, gram)
+            by_fold[fold] = replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
+        for candidate in candidates:
+            coordinates = by_fold.get(candidate.held_out, whole)
+            candidate.objective = replace(candidate.objective, coordinates=coordinates)

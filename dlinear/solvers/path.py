@@ -1,0 +1,63 @@
+"""Penalised least squares for a whole list of alphas, at about the cost of one fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import eigh
+
+from dlinear.solvers.coordinates import Penalty
+from dlinear.solvers.lasso import minimise_lasso
+from dlinear.solvers.least_squares import NormalEquations
+from dlinear.stats.arrays import Floats
+
+# X'X is held as a sparse matrix if it has this many columns, and nearly all its entries lie in
+# this share of them, as when one column has most of the levels. Its factors then stay sparse.
+_MANY_COLUMNS, _BORDER_SHARE = 300, 0.05
+# Up to this condition number, an eigendecomposition leaves the path seven digits.
+_WELL_CONDITIONED = 1e9
+
+
+def penalised_path(equations: NormalEquations, penalty: Penalty, alphas: Sequence[float]) -> Floats:
+    """(alphas, columns): shifted coefficients, for falling alphas."""
+    coordinates = equations.coordinates
+    xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
+    l1, l2 = map(coordinates.pack, coordinates.penalty_weights(replace(penalty, alpha=1.0)))
+    is_bordered = _is_bordered(xx)
+    path = [] if is_bordered or l1.any() else _ridge_path(xx, xy, l2, alphas)
+    matrix = sparse.csr_array(xx) if is_bordered else xx
+    for alpha in alphas[len(path) :]:
+        hessian = matrix + sparse.diags_array(alpha * l2)
+        start = path[-1] if path else np.zeros(len(xy))
+        path.append(minimise_lasso(hessian, hessian @ start - xy, alpha * l1, start))
+    return coordinates.unpack(np.array(path).T)[:, 0].T
+
+
+def _is_bordered(matrix: Floats) -> bool:
+    """Whether the matrix is diagonal, but for a few full rows and columns."""
+    if len(matrix) < _MANY_COLUMNS:
+        return False
+    inner = np.argsort(np.count_nonzero(matrix, axis=0))[: int((1 - _BORDER_SHARE) * len(matrix))]
+    return int(np.count_nonzero(matrix[np.ix_(inner, inner)])) <= 2 * len(inner)
+
+
+def _ridge_path(xx: Floats, xy: Floats, l2: Floats, alphas: Sequence[float]) -> list[Floats]:
+    """The path for as many of the first alphas as one eigendecomposition serves.
+
+    The unpenalised coefficients are eliminated. With the rest scaled to an equal penalty and their
+    matrix V diag(d) V', the solution is V diag(1 / (d + alpha)) V' X'y.
+    """
+    loose, held = l2 == 0, l2 > 0
+    if not held.any():
+        return []
+    scale, cross = l2[held] ** -0.5, xx[np.ix_(loose, held)]
+    solved = np.linalg.lstsq(xx[np.ix_(loose, loose)], np.column_stack([cross, xy[loose]]))[0]
+    reduced = (xx[np.ix_(held, held)] - cross.T @ solved[:, :-1]) * np.outer(scale, scale)
+    values, vectors = eigh(reduced, overwrite_a=True, driver="evd")
+    served = [a for a in alphas if a and values[-1] + a < _WELL_CONDITIONED * (values[0] + a)]
+    pull = (scale * (xy[held] - solved[:, -1] @ cross)) @ vectors
+    path = np.zeros((len(served), len(xy)))
+    path[:, held] = scale * (pull / np.add.outer(served, values) @ vectors.T)
+    path[:, loose] = solved[:, -1] - path[:, held] @ solved[:, :-1].T
+    return list(path)

@@ -1,0 +1,7 @@
+"""Families and links: all that differs between models. They see targets and predictors, never X."""
+
+from dlinear.stats.families.base import Family, Recession
+from dlinear.stats.families.classes import Bernoulli, Multinomial
+from dlinear.stats.families.exponential import ExponentialFamily, Gaussian
+
+__all__ = ["Bernoulli", "ExponentialFamily", "Family", "Gaussian", "Multinomial", "Recession"]

@@ -1,0 +1,360 @@
+"""The families of generalised linear models: a variance function and a link."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf, lgamma, log, pi
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.families.base import Family
+from dlinear.stats.families.links import LINKS, Link, Logit, ProbabilityLink
+
+_LOGIT = Logit()
+_TINY = float(np.finfo(float).tiny)
+
+
+class Support(NamedTuple):
+    """The targets lie from `low` to `high`, and the means strictly between."""
+
+    low: float = -inf
+    high: float = inf
+    has_ends: bool = True
+
+    def holds(self, target: Floats) -> Bools:
+        return (
+            (target >= self.low) & (target <= self.high) if self.has_ends else self.inside(target)
+        )
+
+    def inside(self, mean: Floats) -> Bools:
+        return (mean > self.low) & (mean < self.high)
+
+    def __str__(self) -> str:
+        if self.high < inf:
+            return f"from {self.low:g} to {self.high:g}"
+        return f"{self.low:g} or more" if self.has_ends else f"above {self.low:g}"
+
+
+class Totals(NamedTuple):
+    """What a log-likelihood at the optimum needs. constant: the sum of `likelihood_constant`."""
+
+    deviance: float
+    constant: float
+    n_rows: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class ExponentialFamily(Family):
+    """A target with mean m = link.mean(e) and variance dispersion * V(m) / weight.
+
+    A subclass needs only `variance` and `unit_deviance`. The loss is half the unit deviance, and
+    its derivatives by e follow from V:
+
+        residual    = (m - y) m' / V
+        information = m'**2 / V
+        curvature   = information + residual * (m'' / m' - m' V' / V)
+
+    Under a link in `convex_links`, the curvature is never negative, and Newton's method uses it.
+    Under any other, it uses the information, which is Fisher scoring.
+
+    Examples
+    --------
+    >>> class InverseGaussian(ExponentialFamily):
+    ...     name, support = "inverse_gaussian", Support(0, has_ends=False)
+    ...     def variance(self, mean):
+    ...         return mean**3
+    ...     def unit_deviance(self, target, mean):
+    ...         return (target - mean) ** 2 / (target * mean**2)
+    >>> dl.GLM(family=InverseGaussian()).fit("claims/", "cost")
+    """
+
+    link: Link = LINKS["log"]
+
+    name: ClassVar[str]
+    support: ClassVar[Support] = Support()
+    suitable_links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse")
+    convex_links: ClassVar[tuple[str, ...]] = ()
+    canonical_link: ClassVar[str | None] = None
+    has_dispersion: ClassVar[bool] = True
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """V(m)."""
+
+    @abstractmethod
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        """Twice the integral of (y - t) / V(t), for t from m to y."""
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        """V'(m) / V(m). Needed only for a convex link that is not the canonical one."""
+        raise NotImplementedError
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        """The part of the rows' log-likelihood that depends on no coefficient."""
+        return 0.0
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        """None where there is none."""
+        return None
+
+    def is_count(self, target: Floats, weight: Floats) -> bool:
+        """Whether the rows are as a dispersion of 1 assumes."""
+        return True
+
+    @property
+    def converges_quadratically(self) -> bool:
+        return self.link.is_logarithmic and self.link.name in self.convex_links
+
+    @property
+    def curvature_is_information(self) -> bool:
+        return self.link.name == self.canonical_link or self.link.name not in self.convex_links
+
+    def mean(self, predictor: Floats) -> Floats:
+        return self.link.mean(predictor)
+
+    def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
+        mean = self.link.mean(predictor[:, 0])
+        if not (self.link.is_logarithmic or self.support.inside(mean).all()):
+            return np.full(len(target), inf), np.zeros_like(predictor)
+        residual = mean - target
+        if not (self.link.name == self.canonical_link == "log"):
+            residual *= self.link.derivatives(predictor[:, 0], mean)[0] / self.variance(mean)
+        return self.unit_deviance(target, mean) / 2, residual[:, None]
+
+    def information(self, predictor: Floats) -> Floats:
+        """The expected curvature, (n,)."""
+        mean = self.link.mean(predictor[:, 0])
+        if not (self.link.is_logarithmic or self.support.inside(mean).all()):
+            return np.zeros(len(mean))
+        slope = self.link.derivatives(predictor[:, 0], mean)[0]
+        return slope / self.variance(mean) * slope
+
+    def curvature(
+        self, target: np.ndarray, predictor: Floats, residual: Floats
+    ) -> Iterable[Floats]:
+        information = self.information(predictor)
+        if self.curvature_is_information:
+            return [information]
+        mean = self.link.mean(predictor[:, 0])
+        slope, bend = self.link.derivatives(predictor[:, 0], mean)
+        excess = residual[:, 0] * (bend - slope * self.variance_slope(mean))
+        return [np.maximum(information + excess, 0.0)]
+
+    def side(self, target: np.ndarray) -> Floats:
+        if not self.link.is_logarithmic:
+            return super().side(target)
+        return 1.0 * (target >= self.support.high) - (target <= max(self.support.low, 0.0))
+
+
+@dataclass(frozen=True)
+class Gaussian(ExponentialFamily):
+    """V = 1."""
+
+    link: Link = LINKS["identity"]
+
+    name, canonical_link, convex_links = "gaussian", "identity", ("identity",)
+
+    @property
+    def converges_quadratically(self) -> bool:
+        return self.link.name == "identity"
+
+    def variance(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return (target - mean) ** 2
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        return float(np.log(weight).sum()) / 2
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        n, deviance = totals.n_rows, totals.deviance
+        return totals.constant - n * (log(2 * pi * deviance / n) + 1) / 2 if deviance > 0 else None
+
+
+@dataclass(frozen=True)
+class QuasiPoisson(ExponentialFamily):
+    """V = m."""
+
+    name, support, canonical_link = "quasipoisson", Support(0), "log"
+    suitable_links = convex_links = ("log", "identity")
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 / mean
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return 2 * (_x_log_y(target, target / mean) + (mean - target))
+
+
+@dataclass(frozen=True)
+class Poisson(QuasiPoisson):
+    """V = m, with a dispersion of 1."""
+
+    name, has_dispersion = "poisson", False
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        y, w = target[target > 0], weight[target > 0]
+        return float(w @ (y * np.log(y) - y - _log_gamma(y + 1)))
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        return totals.constant - totals.deviance / 2
+
+    def is_count(self, target: Floats, weight: Floats) -> bool:
+        return _are_whole(target)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(ExponentialFamily):
+    """V = m + m**2 / theta."""
+
+    theta: float = 1.0
+
+    name, support, has_dispersion = "negative_binomial", Support(0), False
+    suitable_links, convex_links = ("log", "identity"), ("log",)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 + mean / self.theta)
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 / mean + 1 / (self.theta + mean)
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        growth = np.log1p(target / self.theta) - np.log1p(mean / self.theta)
+        return 2 * (_x_log_y(target, target / mean) - (target + self.theta) * growth)
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        from scipy.special import betaln
+
+        y, w, theta = target[target > 0], weight[target > 0], self.theta
+        choices = -betaln(y, theta) - np.log(y)
+        return float(w @ (choices - y * np.log1p(theta / y) - theta * np.log1p(y / theta)))
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        return totals.constant - totals.deviance / 2
+
+
+@dataclass(frozen=True)
+class Gamma(ExponentialFamily):
+    """V = m**2."""
+
+    name, support, canonical_link = "gamma", Support(0, has_ends=False), "inverse"
+    convex_links = ("log", "inverse")
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**2
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 2 / mean
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        ratio = target / mean
+        return 2 * (ratio - 1 - np.log(ratio))
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        return -float(weight @ np.log(target))
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        """As in R, at the shape weight / deviance."""
+        if totals.deviance <= 0:
+            return None
+        shape = totals.weight / totals.deviance
+        return totals.constant + totals.weight * (shape * (log(shape) - 1) - lgamma(shape) - 0.5)
+
+
+@dataclass(frozen=True)
+class Tweedie(ExponentialFamily):
+    """V = m**power, for a power between 1 and 2."""
+
+    power: float = 1.5
+
+    name, support = "tweedie", Support(0)
+    suitable_links, convex_links = ("log", "identity"), ("log",)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**self.power
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return self.power / mean
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        a, b = 1 - self.power, 2 - self.power
+        return 2 * (target**b / (a * b) + mean**a * (mean / b - target / a))
+
+
+@dataclass(frozen=True)
+class Binomial(ExponentialFamily):
+    """V = m (1 - m). The target is a proportion, and its weight is the number of trials.
+
+    With the hazards a = F' / F and b = F' / (1 - F), the residual is (1 - y) b - y a and the
+    information is a b. Unlike the general formulas, these hold where m rounds to 1.
+    """
+
+    link: ProbabilityLink = _LOGIT
+
+    name, support, canonical_link, has_dispersion = "binomial", Support(0, 1), "logit", False
+    suitable_links = convex_links = ("logit", "probit", "cloglog")
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
+        return 2 * self.loss_and_residual(target, self.link.predictor(mean)[:, None])[0]
+
+    def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
+        success, failure, density = self.link.logarithms(predictor[:, 0])
+        rest = 1 - target
+        loss = _x_log_y(target, target) + _x_log_y(rest, rest) - target * success - rest * failure
+        residual = rest * np.exp(density - failure) - target * np.exp(density - success)
+        return loss, residual[:, None]
+
+    def information(self, predictor: Floats) -> Floats:
+        success, failure, density = self.link.logarithms(predictor[:, 0])
+        return np.exp(2 * density - success - failure)
+
+    def curvature(
+        self, target: np.ndarray, predictor: Floats, residual: Floats
+    ) -> Iterable[Floats]:
+        success, failure, density = self.link.logarithms(predictor[:, 0])
+        a, b = np.exp(density - success), np.exp(density - failure)
+        bend = self.link.bend(predictor[:, 0])
+        return [np.maximum(target * a * (a - bend) + (1 - target) * b * (b + bend), 0.0)]
+
+    def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        mixed = (target > 0) & (target < 1)
+        y, n = target[mixed], weight[mixed]
+        choices = _log_gamma(n + 1) - _log_gamma(n * y + 1) - _log_gamma(n * (1 - y) + 1)
+        return float(choices.sum() + n @ (y * np.log(y) + (1 - y) * np.log1p(-y)))
+
+    def log_likelihood(self, totals: Totals) -> float | None:
+        return totals.constant - totals.deviance / 2
+
+    def is_count(self, target: Floats, weight: Floats) -> bool:
+        return _are_whole(weight * target) and _are_whole(weight)
+
+
+FAMILIES: dict[str, type[ExponentialFamily]] = {
+    family.name: family
+    for family in (Poisson, QuasiPoisson, NegativeBinomial, Gamma, Tweedie, Binomial, Gaussian)
+}
+
+
+def _x_log_y(x: Floats, y: Floats) -> Floats:
+    """Zero where x is."""
+    return x * np.log(np.maximum(y, _TINY))
+
+
+def _log_gamma(values: Floats) -> Floats:
+    from scipy.special import gammaln
+
+    return gammaln(values)
+
+
+def _are_whole(values: Floats) -> bool:
+    """To R's tolerance, which lets a proportion be rounded to a few digits."""
+    return bool((np.abs(values - np.rint(values)) <= 1e-3).all())

@@ -1,0 +1,51 @@
+"""The rows that stand in the way of separation."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Family
+from dlinear.stats.summaries.derivatives import Matrices, predictor_of
+
+# These bound the linear program that the rows go into, and the room that they take.
+_MOST_ROWS, _MOST_CELLS = 5000, 2**22
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """doubt: the cross-products of the rows that are still in doubt. Weights play no part.
+    rows, contrasts, slack: of the rows that are predicted with certainty, the least certain.
+    """
+
+    doubt: Matrices
+    rows: Block
+    contrasts: Floats
+    slack: Floats
+
+    @classmethod
+    def of(
+        cls,
+        block: Block,
+        family: Family,
+        coefficients: Floats,
+        certain: float,
+    ) -> Self:
+        _, residual = family.loss_and_residual(block.target, predictor_of(block, coefficients))
+        doubt, rows, contrasts, slack = family.recession(block.target, residual, certain)
+        kept = _least_certain(block, slack)
+        doubtful = Matrices.of(block, np.ones(len(block)), doubt)
+        return cls(doubtful, block.take(rows[kept]), contrasts[kept], slack[kept])
+
+    def merge(self, other: Self) -> Self:
+        rows, slack = Block.stacked([self.rows, other.rows]), np.append(self.slack, other.slack)
+        kept = _least_certain(rows, slack)
+        contrasts = np.vstack([self.contrasts, other.contrasts])[kept]
+        return type(self)(self.doubt.merge(other.doubt), rows.take(kept), contrasts, slack[kept])
+
+
+def _least_certain(block: Block, slack: Floats) -> Ints:
+    most = min(_MOST_ROWS, _MOST_CELLS // (1 + len(block.shift)))
+    return np.argsort(-slack, kind="stable")[:most]
