@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from dlinear.runtime.pieces import Batch, Piece
-from dlinear.sources.frames.columns import schema_of, to_arrow
+from dlinear.sources.frames.columns import schema_of, usable
+from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, batch_of, row_ranges
 
 
@@ -18,11 +18,7 @@ class ArrowTable(Source):
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
-        stored = (table.schema.pandas_metadata or {}).get("index_columns", ())
-        index = [name for name in stored if name in table.column_names]
-        schema = schema_of(zip(table.column_names, table.columns, strict=True))
-        self.schema = replace(schema, extras=frozenset(index))
-        self.index_column = index[0] if len(index) == 1 else None
+        self.schema, self.index_column = described(table)
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         table = self._table.select(columns).replace_schema_metadata()
@@ -33,22 +29,31 @@ class ArrowTable(Source):
         return self._table.column(name).null_count > 0
 
 
+def described(table: pa.Table) -> tuple[Schema, str | None]:
+    """Its schema, and the column that pandas stored its index in, if there is just one."""
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in stored if name in table.column_names]
+    schema = schema_of(zip(table.column_names, table.columns, strict=True))
+    return replace(schema, extras=frozenset(index)), index[0] if len(index) == 1 else None
+
+
+def usable_batch(rows: pa.RecordBatch) -> pa.RecordBatch:
+    names = rows.schema.names
+    arrays = [usable(array, name) for array, name in zip(rows.columns, names, strict=True)]
+    return batch_of(arrays, names, len(rows)).replace_schema_metadata(rows.schema.metadata)
+
+
 @dataclass(frozen=True)
 class _Slice:
     table: pa.Table
     rows: range
 
     def __call__(self, batch_rows: int) -> Iterator[Batch]:
-        return (Batch(rows, ArrowTable.name) for rows in self._usable().to_batches(batch_rows))
+        for rows in self.table.slice(self.rows.start, len(self.rows)).to_batches(batch_rows):
+            if len(rows):
+                yield Batch(usable_batch(rows), ArrowTable.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickled slice would carry the buffers of the whole table.
-        rows = self._usable()
-        copy = rows.take(np.arange(len(rows))) if rows.num_columns else rows
-        return type(self), (copy, range(len(self.rows)))
-
-    def _usable(self) -> pa.Table:
-        if not self.table.num_columns:
-            return pa.table(batch_of([], [], len(self.rows)))
-        part = self.table.slice(self.rows.start, len(self.rows))
-        return pa.table({name: to_arrow(part.column(name), name) for name in part.column_names})
+        # A pickled slice would carry the buffers of the whole table. Concatenating copies.
+        copies = [pa.concat_batches([rows]) for rows, _ in self(len(self.rows))]
+        return type(self), (pa.Table.from_batches(copies), range(len(self.rows)))

@@ -1,9 +1,11 @@
 """From whatever a user passes as X, y and sample_weight to one source."""
 
 import os
+import sys
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +21,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from dlinear.errors import DataError
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import redact
+from dlinear.sources import streams
 from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable
 from dlinear.sources.csv import conversion
@@ -46,7 +49,7 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         return data
     if isinstance(data, ParquetSource | conversion.CsvSource) or _is_paths(data):
         return open_files(data)
-    if hasattr(data, "to_frame") and not hasattr(data, "columns"):  # a series is one column
+    if _is_series(data):
         data = data.to_frame()
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
@@ -54,6 +57,14 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         return _open_dask(data)
     if _is_arrow_table(data):
         return ArrowTable(pa.table(data))
+    if _is_a(data, "pyarrow.dataset", "Dataset"):
+        return streams.open_dataset(data)
+    if _is_a(data, "polars", "LazyFrame"):
+        return streams.Spool(data.sink_parquet, "the LazyFrame")
+    if _is_a(data, "pyarrow.dataset", "Scanner"):
+        data = data.to_reader()
+    if hasattr(data, "__arrow_c_stream__"):
+        return streams.Spool(partial(streams.write_stream, data), "the stream")
     if issparse(data):
         raise DataError(
             "X is a sparse matrix, which is not supported. Pass the columns that it was encoded "
@@ -81,13 +92,24 @@ def _open_dask(frame: Any) -> DaskTable:
     return StreamedTable(frame, lineage) if lineage else DaskTable(frame)
 
 
+def _is_series(data: Any) -> bool:
+    """Of pandas, Dask or Polars. The class is asked, since a column may have any name."""
+    return hasattr(type(data), "to_frame") and hasattr(type(data), "name")
+
+
 def _is_dask_frame(data: Any) -> bool:
     """A DataFrame or a Series. Asking by class would import dask.dataframe, which is slow."""
-    return dask.is_dask_collection(data) and hasattr(data, "divisions")
+    return dask.is_dask_collection(data) and hasattr(type(data), "divisions")
 
 
 def _is_arrow_table(data: Any) -> bool:
-    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+    """Whether it is a table whose Arrow columns are all in memory."""
+    return isinstance(data, pa.Table | pa.RecordBatch) or _is_a(data, "polars", "DataFrame")
+
+
+def _is_a(data: Any, module: str, name: str) -> bool:
+    """Without importing the module, which is loaded if the data came from it."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
 def open_files(data: Any) -> ParquetTable:
@@ -187,9 +209,11 @@ def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
 
 
 def _own_name(values: Any) -> str | None:
-    """Of a series or a table of one column. A Dask array's name is only a key."""
-    name = values.name if hasattr(values, "to_frame") and hasattr(type(values), "name") else None
-    if hasattr(type(values), "columns"):
+    """Of a series, or of a table of one column."""
+    name = None
+    if _is_series(values):
+        name = values.name
+    elif hasattr(values, "columns"):
         name = getattr(values, "column_names", values.columns)[0]
     return name if isinstance(name, str) else None
 

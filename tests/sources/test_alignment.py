@@ -103,3 +103,50 @@ def test_masked_values_are_missing(wrap):
 
 def test_integer_column_labels():
     assert_right(pd.DataFrame(DATA[[*X, "y"]].to_numpy()), 2, features=[0, 1])
+
+
+@pytest.mark.parametrize("wrap", [lambda part: part, lambda part: partitioned(part, [3])])
+@pytest.mark.parametrize("step", [1, -1])
+def test_x_and_y_that_each_dropped_their_own_nulls(wrap, step):
+    data = pd.DataFrame({"x": [np.nan, 1, 5, 2, 6, 3], "y": [0, 2, 10, 4, 12, np.nan]})
+    data = data[::step].reset_index(drop=True)
+    with pytest.raises(dl.DataError, match="different indexes"):
+        dl.LinearRegression().fit(wrap(data[["x"]].dropna()), wrap(data["y"].dropna()))
+
+
+def test_weights_in_another_order_than_y():
+    with pytest.raises(dl.DataError, match="y and sample_weight have different indexes"):
+        dl.LinearRegression().fit(DATA[X].to_numpy(), DATA["y"], SHUFFLED["key"])
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, pl.from_pandas, dd.from_pandas])
+def test_a_series_hides_its_namesake_only_if_it_is_a_copy(wrap):
+    frame = wrap(DATA[[*X, "y"]])
+    assert_right(frame, frame["y"])
+    assert_right(frame, frame["y"] * 1)
+    with pytest.warns(UserWarning, match="named like the column 'a'"):
+        model = dl.LinearRegression().fit(frame[X], frame["a"] * 2)
+    assert_allclose(model.coef_, [2, 0], atol=1e-7)
+
+
+def test_an_array_is_read_by_position_whatever_the_features_are_called():
+    frame = DATA[X].set_axis(["x1", "x0"], axis=1)
+    model = dl.LinearRegression().fit(frame, DATA["y"])
+    assert_allclose(model.predict(frame.to_numpy()), model.predict(frame))
+
+
+def test_steps_that_keep_their_order_are_not_taken_for_shuffles():
+    frame = dd.from_pandas(DATA, npartitions=6)
+    recentred = frame[X].assign(a=frame["a"] - frame["a"].mean() + DATA["a"].mean())
+    assert_right(recentred, DATA["y"].to_numpy())
+    assert_right(frame.repartition(npartitions=2)[X].values, DATA["y"].to_numpy())
+    matrix = da.from_array(DATA[X].to_numpy(), chunks=(100, 1))
+    assert_right((matrix + matrix).rechunk((70, 2)) / 2, DATA["y"].to_numpy())
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_both_kinds_of_shuffle_are_found(method):
+    frame = dd.from_pandas(DATA, npartitions=4).shuffle("key", shuffle_method=method)
+    for features in (frame[X], frame[X].values):
+        with pytest.raises(dl.DataError, match="a shuffle or a merge of its own"):
+            dl.LinearRegression().fit(features, DATA["y"].to_numpy())

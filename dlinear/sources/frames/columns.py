@@ -17,7 +17,7 @@ _SPANS = (pd.IntervalDtype, pd.PeriodDtype)
 def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     """A Series or a one-dimensional array, without a copy where Arrow can share it."""
     if isinstance(values, pa.ChunkedArray):
-        return _usable(values, name)
+        return usable(values, name)
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
     if isinstance(values.dtype, _SPANS):
@@ -37,12 +37,13 @@ def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             f"Column {name!r} is not plain numbers or plain text ({error.args[0]}). "
             "Convert it to one of them with astype(), or leave it out."
         ) from None
-    return _usable(array, name)
+    return usable(array, name)
 
 
-def _usable(array: Any, name: str) -> Any:
+def usable(array: Any, name: str) -> Any:
+    """In a type that Arrow can compute with."""
     if getattr(array.type, "extension_name", "") in ("pandas.period", "pandas.interval"):
-        return to_arrow(pa.chunked_array(array).to_pandas(), name)
+        return to_arrow(array.to_pandas(), name)
     dtype = without_views(array.type)
     return array if dtype == array.type else array.cast(dtype)
 

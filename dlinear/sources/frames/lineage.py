@@ -38,7 +38,8 @@ class StreamedTable(DaskTable):
     def __init__(self, frame: Any, lineage: Lineage, further: Sequence[str] = ()) -> None:
         self.frame, self.lineage = frame, lineage
         self._rows = without_nulls(lineage.source, sorted(lineage.complete))
-        self.footprint, self.index_column = self._rows.footprint, self._rows.index_column
+        self.name, self.footprint = self._rows.name, self._rows.footprint
+        self.index_column = self._rows.index_column
         types = self._rows.schema.types
         hidden = {name for name in [self.index_column] if name and name not in frame.columns}
         self.schema = replace(

@@ -1,0 +1,129 @@
+"""Other libraries' lazy tables, read in flat memory: Arrow datasets, queries and streams."""
+
+import shutil
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from math import ceil
+from typing import Any
+
+import pyarrow as pa
+
+from dlinear.errors import DataError
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.drafts import scratch_folder
+from dlinear.runtime.pieces import Batch, Piece
+from dlinear.runtime.storage import filling
+from dlinear.sources.arrow import described, usable_batch
+from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.row_groups import open_writer, row_groups
+from dlinear.sources.source import Source
+
+# Bounds the scheduler's work for a pass over a dataset.
+_MAX_PIECES = 1024
+# A piece of a Parquet file has row groups up to about this size: 40 MB of float64.
+_PIECE_CELLS = 5_000_000
+
+
+class Spool(ParquetTable):
+    """A temporary Parquet copy of a query or a stream, which `write` makes at the path it is given.
+
+    A query is run once, since another run may be slow and may give its rows in another order.
+    """
+
+    def __init__(self, write: Callable[[str], object], name: str) -> None:
+        folder = scratch_folder()
+        self._removal = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        with filling(folder):
+            write(f"{folder}/rows.parquet")
+        super().__init__(ParquetSource(folder), shown_as=name, n_reads=1)
+
+    def partitions(
+        self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
+    ) -> list[list[Piece]]:
+        # A Dask DataFrame of these may outlive this object. The copy then stays until exit.
+        self._removal.detach()
+        return super().partitions(columns, as_codes, width)
+
+
+def write_stream(stream: Any, path: str) -> None:
+    """`stream` is anything with `__arrow_c_stream__`."""
+    try:
+        reader = pa.RecordBatchReader.from_stream(stream)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"X is not a stream of rows ({error}). Give a table.") from None
+    schema = usable_batch(pa.RecordBatch.from_pylist([], reader.schema)).schema
+    with reader, open_writer(path, schema) as writer:
+        for group in row_groups(map(usable_batch, reader)):
+            writer.write_table(group, row_group_size=len(group))
+
+
+def open_dataset(dataset: Any) -> Source:
+    """A dataset of files is read where it lies. Arrow lists no fragments for a filtered one."""
+    try:
+        if hasattr(dataset, "files"):
+            return DatasetTable(dataset, list(dataset.get_fragments()))
+    except ValueError:
+        pass
+    reader = dataset.scanner(**_scan_options(dataset)).to_reader()
+    spool = Spool(partial(write_stream, reader), DatasetTable.name)
+    spool.footprint |= Footprint.of_urls(*getattr(dataset, "files", ()))
+    return spool
+
+
+class DatasetTable(Source):
+    name = "the dataset"
+
+    def __init__(self, dataset: Any, fragments: Sequence[Any]) -> None:
+        self._arrow_schema, self._options = dataset.schema, _scan_options(dataset)
+        self.schema, self.index_column = described(dataset.schema.empty_table())
+        self.footprint = Footprint.of_urls(*dataset.files)
+        parts = [part for each in fragments for part in _parts_of(each, len(dataset.schema))]
+        step = max(ceil(len(parts) / _MAX_PIECES), 1)
+        self._runs = [parts[start : start + step] for start in range(0, len(parts), step)]
+
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        return [piece for (piece,) in self._cut(columns, as_codes, None)]
+
+    def _cut(
+        self, columns: Sequence[str], as_codes: Collection[str], width: int | None
+    ) -> list[list[Piece]]:
+        read = partial(_scan, self._arrow_schema, self._options, columns=columns)
+        cuts = ([[part] for part in run] if width else [run] for run in self._runs)
+        return [[Piece(partial(read, fragments)) for fragments in cut] for cut in cuts]
+
+
+def _parts_of(fragment: Any, width: int) -> list[Any]:
+    """A Parquet file is cut between its row groups. Other formats cannot be cut."""
+    runs: list[list[int]] = []
+    n_cells = _PIECE_CELLS
+    for group in getattr(fragment, "row_groups", ()):
+        n_cells += group.num_rows * width
+        if n_cells > _PIECE_CELLS or not runs:
+            runs.append([])
+            n_cells = group.num_rows * width
+        runs[-1].append(group.id)
+    return [fragment.subset(row_group_ids=run) for run in runs] or [fragment]
+
+
+def _scan_options(dataset: Any) -> dict[str, Any]:
+    """By default, Arrow reads far ahead, and holds all of a Parquet file that it has read."""
+    import pyarrow.dataset as ds
+
+    options = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
+    if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
+        streamed = ds.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True)
+        return options | {"fragment_scan_options": streamed}
+    return options
+
+
+def _scan(
+    schema: pa.Schema,
+    options: dict[str, Any],
+    fragments: Sequence[Any],
+    batch_rows: int,
+    columns: Sequence[str],
+) -> Iterator[Batch]:
+    for fragment in fragments:
+        for rows in fragment.to_batches(schema, list(columns), batch_size=batch_rows, **options):
+            yield Batch(usable_batch(rows), fragment.path)
