@@ -17,6 +17,7 @@ Scheduler = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Weight = Annotated[str | None, Option("--sample-weight", help="The column of weights.")]
+Where = Annotated[str | None, Option(help="The rows to use, such as \"month <= 9 and g != 'a'\".")]
 Report = Annotated[str | None, Option(help="Write an HTML report to this file.")]
 
 

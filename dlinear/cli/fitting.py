@@ -23,6 +23,7 @@ def fit(
     test_size: Annotated[float | None, Option(help="Hold out this share, and evaluate.")] = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
+    where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
     *,
@@ -40,7 +41,7 @@ def fit(
     estimator = make_estimator(kind, parameters)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     with support.connected(scheduler):
-        table = support.open_data(data, csv)
+        table = support.open_data(data, csv, where)
         support.check_outputs(overwrite, table, out, report)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})

@@ -26,6 +26,7 @@ def predict(
     data: arg.Data,
     out: Annotated[str, Option(help="The folder of Parquet to write.")],
     keep: Annotated[str | None, Option(help="Columns to copy to the output: A,B.")] = None,
+    where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
     *,
@@ -35,7 +36,7 @@ def predict(
     """Write a prediction for each row."""
     estimator = _load(model, scoring)
     with support.connected(scheduler):
-        table = support.open_data(data, csv)
+        table = support.open_data(data, csv, where)
         kept = support.names(keep, table.schema.types) or ()
         n_rows = estimator.predict_to_parquet(table, out, kept, overwrite=overwrite)
     tell(f"Wrote {n_rows:,} rows.")
@@ -49,6 +50,7 @@ def evaluate(
     sample_weight: arg.Weight = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
+    where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
     *,
@@ -58,7 +60,7 @@ def evaluate(
     """Measure a model on some data."""
     estimator = _load(model, scoring)
     with support.connected(scheduler):
-        table = support.open_data(data, csv)
+        table = support.open_data(data, csv, where)
         support.check_outputs(overwrite, table, report=report)
         weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
         evaluation = estimator.evaluate(table, target or estimator.model_.target, weight)

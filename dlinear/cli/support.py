@@ -26,25 +26,26 @@ def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
     return [part if part in columns else part.strip() for part in parts]
 
 
-def csv_source(path: str, flags: CsvFlags) -> "CsvSource":
+def csv_source(path: str, flags: CsvFlags, where: str | None) -> "CsvSource":
     from dlinear.sources.csv.conversion import CsvSource
 
     options = flags.given()
     if flags.separator:
         options["separator"] = flags.separator.replace(r"\t", "\t")
     options["nulls"] = [*CsvSource.nulls, *(flags.nulls or ())]
-    return CsvSource(path, **options)
+    return CsvSource(path, **options, where=where)
 
 
-def open_data(path: str, flags: CsvFlags) -> "ParquetTable":
+def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":
     from dlinear.sources.csv.conversion import is_csv
     from dlinear.sources.inputs import open_files
+    from dlinear.sources.parquet.table import ParquetSource
 
     if not flags.given():
-        return open_files(path)
+        return open_files(ParquetSource(path, where=where))
     if not is_csv(path) and (os.path.isdir(path) or path.endswith((".parquet", "/"))):
         raise OptionError("The CSV options do not apply to Parquet. Leave them out.")
-    return open_files(csv_source(path, flags))
+    return open_files(csv_source(path, flags, where))
 
 
 def check_outputs(

@@ -16,6 +16,7 @@ Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 def convert(
     file: Annotated[str, Argument(help="A CSV or TSV file, which may be gzipped.")],
     folder: Folder,
+    where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     *,
     csv: arg.CsvFlags,
@@ -25,7 +26,7 @@ def convert(
 
     if file.endswith(".parquet"):
         raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
-    source = support.csv_source(file, csv)
+    source = support.csv_source(file, csv, where)
     tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
 
 

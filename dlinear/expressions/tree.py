@@ -1,7 +1,23 @@
 """An expression is a tree of plain values, which can be compared, saved and walked."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
+
+Value: TypeAlias = bool | int | float | str
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+# These depend on the training rows, and are replaced by plain expressions once those are known.
+LEARNT = ("scale", "qcut")
+# How many arguments each function takes. None is two or more.
+ARITY: dict[str, int | None] = {
+    **dict.fromkeys(["log", "log1p", "exp", "sqrt", "abs", "isnull", "not", "scale"], 1),
+    **dict.fromkeys(DATE_PARTS, 1),
+    **dict.fromkeys([*COMPARISONS, "**", "qcut"], 2),
+    "clip": 3,
+    **dict.fromkeys(["+", "-", "*", "/", "and", "or", "in", "cut"], None),
+}
 
 
 @dataclass(frozen=True)
@@ -9,4 +25,59 @@ class Column:
     column: str
 
 
-Expression: TypeAlias = Column
+@dataclass(frozen=True)
+class Constant:
+    value: Value
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator. An operator with many arguments is applied from the left.
+
+    After its first argument, "in" has the constants to look for, and "cut" its rising edges.
+    """
+
+    function: str
+    arguments: tuple["Column | Constant | Call", ...]
+
+    def __post_init__(self) -> None:
+        if self.function not in ARITY:
+            raise ValueError(f"there is no function {self.function!r}")
+        arity, count = ARITY[self.function], len(self.arguments)
+        is_listing = self.function in ("in", "cut", "qcut")
+        if (count != arity if arity else count < 2) or (
+            is_listing and len(self.constants) < count - 1
+        ):
+            raise ValueError(f"{self.function!r} has the wrong arguments")
+
+    @property
+    def constants(self) -> list[Value]:
+        """Those after the first argument."""
+        return [each.value for each in self.arguments[1:] if isinstance(each, Constant)]
+
+
+Expression: TypeAlias = Column | Constant | Call
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from walk(argument)
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[str]:
+    nodes = (node for expression in expressions for node in walk(expression))
+    return list(dict.fromkeys(node.column for node in nodes if isinstance(node, Column)))
+
+
+def learnt_calls(expression: Expression) -> list[Call]:
+    return [node for node in walk(expression) if isinstance(node, Call) and node.function in LEARNT]
+
+
+def rewritten(expression: Expression, rewrite: Callable[[Call], Expression]) -> Expression:
+    """With `rewrite` applied to every call, from the leaves up."""
+    if not isinstance(expression, Call):
+        return expression
+    arguments = tuple(rewritten(argument, rewrite) for argument in expression.arguments)
+    return rewrite(Call(expression.function, arguments))

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
 from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey, Surveyor
@@ -17,7 +18,7 @@ from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
-from dlinear.sources.schema import Kind, Schema, choose_features
+from dlinear.sources.schema import Schema, choose_features
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.gram import Gram

@@ -18,6 +18,7 @@ from dlinear.jobs.pipeline import SplitOptions
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.conversion import CsvSource, is_csv
 from dlinear.sources.parquet.table import ParquetSource
+from dlinear.sources.parquet.where import parse_where
 
 _Table = dict[str, Any]
 _Text = Annotated[str, Field(min_length=1)]
@@ -41,6 +42,7 @@ class CsvOptions(Checked):
 class Input(Checked):
     path: _Paths
     filters: list[list[Any]] | None = Field(None, min_length=1)
+    where: str | None = None
     csv: CsvOptions | None = None
     storage_options: _Table = Field({}, repr=False, exclude=True)
 
@@ -64,7 +66,7 @@ class Input(Checked):
         return self.csv is not None or any(map(is_csv, self.path))
 
     def parquet_source(self) -> ParquetSource:
-        return ParquetSource(self.path, self.filters, self.storage_options)
+        return ParquetSource(self.path, self.filters, self.storage_options, self.where)
 
     def csv_source(self) -> CsvSource:
         layout = (self.csv or CsvOptions()).model_dump()
@@ -197,6 +199,8 @@ def _input(kind: type[_Section], name: str, section: _Table, base: str) -> _Sect
             section["csv"] = CsvOptions.of(section["csv"])
     with _section(name):
         given = kind.of(section)
+        if given.where is not None:
+            parse_where(given.where)
     return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})
 
 

@@ -85,7 +85,7 @@ class Tables:
             convert_csv(
                 source.csv_source(), folder.url_of(name), True, folder.options, keeps_text=True
             )
-        copy = ParquetSource(folder.url_of(name), source.filters, folder.options)
+        copy = ParquetSource(folder.url_of(name), source.filters, folder.options, source.where)
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 
     def _stamps(self, source: Input) -> list[tuple[str, str]]:

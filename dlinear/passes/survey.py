@@ -8,6 +8,7 @@ import numpy as np
 
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Read
+from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
@@ -30,6 +31,7 @@ class Survey:
     extremes: (2, numeric columns), the least and greatest values.
     gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
     the weighted sum of what stood in for them, so that means can leave both out.
+    orders: for each categorical column, its categories if they are ordered.
     """
 
     vocabulary: Vocabulary
@@ -40,6 +42,7 @@ class Survey:
     n_dropped: int
     gap_weight: Floats
     gap_sum: Floats
+    orders: tuple[tuple[Level, ...], ...]
 
     @property
     def gram(self) -> Gram:
@@ -99,6 +102,7 @@ class Survey:
             a.n_dropped + b.n_dropped,
             a.gap_weight + b.gap_weight,
             a.gap_sum + b.gap_sum,
+            tuple(max(both, key=len) for both in zip(a.orders, b.orders, strict=True)),
         )
 
 
@@ -152,8 +156,9 @@ class Surveyor:
         with np.errstate(over="ignore", invalid="ignore"):
             grams = tuple(map(Gram.of, self._by_fold(with_target(block, like))))
         gap_sum = gap_weight * block.shift
+        orders = tuple(coder.order for coder in encoder.coders)
         return Survey(
-            vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum
+            vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum, orders
         )
 
     def _by_fold(self, block: Block) -> list[Block]:

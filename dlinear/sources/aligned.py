@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.execution import gather_pieces, reduce_pieces
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
 from dlinear.sources.frames.tables import DaskTable, inspected, lazy_schema, pinned_partitions
 from dlinear.sources.matrices import unmasked
 from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
-from dlinear.sources.schema import Kind, kind_of, to_float64
 from dlinear.sources.source import Source, Wrapper
 
 _BATCH_ROWS = 2**15

@@ -10,10 +10,11 @@ import dask.dataframe as dd
 import numpy as np
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, to_float64
 from dlinear.runtime.pieces import Piece
 from dlinear.sources.frames.lineage import streamed_frame
 from dlinear.sources.inputs import open_files
-from dlinear.sources.schema import Kind, choose_features, to_float64
+from dlinear.sources.schema import choose_features
 
 _BATCH_ROWS = 2**15
 

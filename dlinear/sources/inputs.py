@@ -121,13 +121,15 @@ def open_files(data: Any) -> ParquetTable:
                 "CSV is read one file at a time. Turn each into Parquet with `dlinear convert`, "
                 "and pass those folders."
             )
-        text = conversion.CsvSource(data.urls[0], storage_options=data.storage_options)
+        text = conversion.CsvSource(
+            data.urls[0], storage_options=data.storage_options, where=data.where
+        )
         return _open_csv(text, data.filters)
     return ParquetTable(data) if isinstance(data, ParquetSource) else _open_csv(data, None)
 
 
 def _open_csv(source: conversion.CsvSource, filters: Any) -> ParquetTable:
-    copy = ParquetSource(conversion.staged(source), filters)
+    copy = ParquetSource(conversion.staged(source), filters, where=source.where)
     table = ParquetTable(copy, shown_as=redact(source.path), n_reads=conversion.READS)
     table.footprint |= Footprint.of_urls(source.path)
     return table

@@ -199,6 +199,7 @@ class Coder:
         self._known = known
         self._missing_is_level = missing_is_level
         self._met = Levels.of(expected)
+        self.order: tuple[Level, ...] = ()  # the categories of an ordered column
         # The dictionary of the last batch, and each entry's code. A last entry stands for null.
         self._dictionary: pa.Array = pa.nulls(0)
         self._codes = np.array([_NOT_MET], np.int32)
@@ -218,6 +219,8 @@ class Coder:
             array = pc.dictionary_encode(array)
         dictionary, indices = array.dictionary, array.indices
         self._turn_to(dictionary)
+        if array.type.ordered and len(dictionary) > len(self.order):
+            self.order = tuple(map(self._canonical, _as_written(dictionary).to_pylist()))
         if indices.null_count:
             if self._codes[-1] == _NOT_MET:
                 self._codes[-1:] = self._look_up(pa.nulls(1))

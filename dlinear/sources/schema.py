@@ -1,48 +1,20 @@
-"""One set of column types for a whole source, and the kinds that dlinear tells apart."""
+"""One set of column types for a whole source."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from enum import StrEnum
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, kind_of, value_type
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_FLOAT_DIGITS = 15
 # A column that the partitions of any source can give: each row's place before any was left out.
 ROW_NUMBER = "__dlinear_row__"
-
-
-class Kind(StrEnum):
-    NUMBER = "numbers"
-    TEXT = "text"
-    EMPTY = "only nulls"
-    TIME = "dates or times"
-    NESTED = "nested values"
-
-
-def kind_of(dtype: pa.DataType) -> Kind:
-    dtype = value_type(dtype)
-    if types.is_null(dtype):
-        return Kind.EMPTY
-    if isinstance(dtype, pa.BaseExtensionType):
-        return Kind.NESTED
-    if types.is_temporal(dtype):
-        return Kind.TIME
-    if types.is_nested(dtype):
-        return Kind.NESTED
-    numeric = (types.is_boolean, types.is_integer, types.is_floating, types.is_decimal)
-    return Kind.NUMBER if any(test(dtype) for test in numeric) else Kind.TEXT
-
-
-def value_type(dtype: pa.DataType) -> pa.DataType:
-    return dtype.value_type if types.is_dictionary(dtype) else dtype
 
 
 def without_views(dtype: pa.DataType) -> pa.DataType:
@@ -50,17 +22,6 @@ def without_views(dtype: pa.DataType) -> pa.DataType:
         return pa.dictionary(dtype.index_type, without_views(dtype.value_type), dtype.ordered)
     is_view = types.is_string_view(dtype) or types.is_binary_view(dtype)
     return _WITHOUT_VIEWS[dtype] if is_view else dtype
-
-
-def to_float64(array: pa.Array) -> pa.Array:
-    """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
-    dtype = value_type(array.type)
-    if not types.is_decimal(dtype):
-        return array.cast(pa.float64(), safe=False)
-    if dtype.precision > _FLOAT_DIGITS:
-        return array.cast(pa.string()).cast(pa.float64())
-    power = 10.0**dtype.scale
-    return pc.divide(pc.round(pc.multiply(array.cast(pa.float64()), power)), power)
 
 
 def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
@@ -109,6 +70,10 @@ class Schema:
 
     def to_arrow(self, names: Iterable[str]) -> pa.Schema:
         return pa.schema([(name, self.types[name]) for name in names])
+
+    def no_rows(self, names: Sequence[str]) -> pa.RecordBatch:
+        self.require(names)
+        return pa.record_batch({name: pa.nulls(0, self.types[name]) for name in names})
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:

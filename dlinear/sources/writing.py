@@ -29,7 +29,9 @@ from dlinear.runtime.storage import (
     reaching,
     retried,
 )
+from dlinear.sizes import SIZES
 from dlinear.sources.csv import conversion
+from dlinear.sources.inputs import open_files
 from dlinear.sources.row_groups import open_writer, row_groups
 
 # Makes the rows to write from a piece. It may count what it likes in the counter.
@@ -69,6 +71,13 @@ def convert_csv(
 ) -> int:
     """Turn the file into a folder of Parquet, on this machine, and return the number of rows."""
     output = FolderOutput(url, overwrite, options, Footprint.of_urls(source.path))
+    if source.where is not None:
+        output.check()
+        # A column's type is known only once all of it is read, so rows are chosen from a copy.
+        table = open_files(source)
+        columns = table.schema.default_columns
+        pieces = table.as_written(levels=columns).pieces(columns)
+        return write_folder(pieces, _as_they_are, output, "Converting")["rows"]
     with output.staged() as draft:
         if is_local(output.filesystem):
             n_rows = conversion.convert(source, draft.path, keeps_text)
@@ -82,6 +91,12 @@ def convert_csv(
                 for name in draft.names:
                     retried(put, f"{copy}/{name}", f"{draft.path}/{name}")
         return n_rows
+
+
+def _as_they_are(read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
+    for batch in read(SIZES.max_block_rows):
+        counts["rows"] += len(batch.rows)
+        yield batch.rows
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
-from dlinear.sources.schema import Kind, kind_of, listing, to_float64
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import Columns

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from dlinear.errors import DataError
-from dlinear.sources.schema import Kind, Schema
+from dlinear.expressions.kinds import Kind
+from dlinear.sources.schema import Schema
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
 
@@ -50,10 +51,10 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
         if encoding.missing == "error" and name in schema.gaps:
             raise missing_values(name, schema.gaps[name], can_fill=is_feature)
     for name, levels in zip(encoding.categorical, encoding.levels or (), strict=False):
-        _check_same_kind(name, schema.kind(name), levels)
+        check_same_kind(name, schema.kind(name), levels)
 
 
-def _check_same_kind(name: str, kind: Kind, levels: Sequence[object]) -> None:
+def check_same_kind(name: str, kind: Kind, levels: Sequence[object]) -> None:
     """Otherwise every row would pass for an unseen level."""
     kinds = {Kind.TEXT if isinstance(x, str) else Kind.NUMBER for x in levels if x is not None}
     if kinds and kind is not Kind.EMPTY and kind not in kinds:

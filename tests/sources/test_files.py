@@ -20,9 +20,9 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dlinear as dl
+from dlinear.expressions.kinds import Kind
 from dlinear.sources.inputs import open_files
 from dlinear.sources.levels import canonical
-from dlinear.sources.schema import Kind
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 from tests.tables import A_FIT, A, cut, estimates, mixed, write

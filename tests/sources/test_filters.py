@@ -96,7 +96,7 @@ def test_an_arrow_expression_reads_only_its_own_columns(tmp_path):
     expression = pc.field("dose").isin([0, 1]) & (pc.field('a "b"\n') > 1)
     assert kept(tmp_path, expression) == [1, 2]
     table = open_files(dl.ParquetSource(tmp_path, expression))
-    assert table._filter.schema.names == ["dose", 'a "b"\n']
+    assert table._filters[0].schema.names == ["dose", 'a "b"\n']
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import fsspec
@@ -57,6 +57,8 @@ class CsvSource:
         The spellings of a missing value. An empty field is always one.
     storage_options
         Passed to the fsspec file system.
+    where
+        The rows to keep, as an expression such as ``"year >= 2020"``.
 
     Examples
     --------
@@ -72,6 +74,7 @@ class CsvSource:
     skip: int | None = None
     nulls: Sequence[str] = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    where: str | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -113,7 +116,11 @@ def staged(source: CsvSource) -> str:
     """Return a temporary Parquet copy, which is reused until the file or an option changes."""
     with _reaching(source) as (fs, path):
         fs.invalidate_cache()
-        key = (repr(source), repr(source.storage_options), repr(retried(fs.info, path)))
+        key = (
+            repr(replace(source, where=None)),
+            repr(source.storage_options),
+            repr(retried(fs.info, path)),
+        )
     if key not in _staged or not os.path.isdir(_staged[key]):
         folder = scratch_folder()
         with filling(folder):

@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.sources.schema import Schema, value_type, without_views
+from dlinear.expressions.kinds import value_type
+from dlinear.sources.schema import Schema, without_views
 
 _SPANS = (pd.IntervalDtype, pd.PeriodDtype)
 

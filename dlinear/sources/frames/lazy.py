@@ -15,9 +15,10 @@ import pandas as pd
 import pyarrow as pa
 from dask.dataframe.utils import clear_known_categories
 
+from dlinear.expressions.kinds import Kind
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
-from dlinear.sources.schema import ROW_NUMBER, Kind
+from dlinear.sources.schema import ROW_NUMBER
 
 if TYPE_CHECKING:
     from dlinear.sources.source import Derived, Source

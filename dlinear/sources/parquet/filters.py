@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain
 from typing import Any, Self
 
@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import to_float64
 from dlinear.sources.parquet.footers import Footer, opened
 from dlinear.sources.parquet.stream import key_value
-from dlinear.sources.schema import Schema, to_float64
+from dlinear.sources.schema import Schema
 
 _ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _COMPARISONS = {
@@ -177,17 +178,12 @@ class Filter:
         ]
         if not possible or not all(possible):
             return groups if possible else ()
-        with opened(filesystem, footer.file) as handle:
-            metadata = pq.read_metadata(handle)
-        positions = {metadata.schema.column(i).path: i for i in range(metadata.num_columns)}
+        statistics = Statistics(filesystem, footer)
 
         def may_hold(condition: Condition, group: int) -> bool:
-            name = condition.field.name
-            position = positions.get(footer.layout.renames.get(name, name))
-            if position is None or name in self.as_text:
+            if condition.field.name in self.as_text:
                 return True
-            statistics = metadata.row_group(group).column(position).statistics
-            bounds = _bounds(statistics, stored[name], condition.field.type)
+            bounds = statistics.bounds(condition.field, group)
             return bounds is None or condition.may_hold(bounds)
 
         return [
@@ -197,18 +193,39 @@ class Filter:
         ]
 
 
-def _bounds(
-    statistics: pq.Statistics | None, stored: pa.DataType, wanted: pa.DataType
-) -> pa.Array | None:
-    """A column chunk's least and greatest value, if they are recorded and can be relied on."""
-    if statistics is None or not statistics.has_min_max or pa.types.is_time(stored):
-        return None
-    try:
-        bounds = pa.array([statistics.min, statistics.max], stored)
-        bounds = to_float64(bounds) if wanted == pa.float64() else bounds.cast(wanted)
-        return None if _any(pc.is_null(bounds, nan_is_null=True)) else bounds
-    except _ERRORS:
-        return None
+@dataclass(frozen=True)
+class Statistics:
+    """What a file records of its row groups. It is read only if it is asked for."""
+
+    filesystem: AbstractFileSystem
+    footer: Footer
+
+    def bounds(self, field: pa.Field, group: int) -> pa.Array | None:
+        """A column chunk's least and greatest value, if they are recorded and can be relied on."""
+        layout, wanted = self.footer.layout, field.type
+        stored = layout.types[field.name]
+        position = self._positions.get(layout.renames.get(field.name, field.name))
+        if position is None or pa.types.is_time(stored):
+            return None
+        statistics = self._metadata.row_group(group).column(position).statistics
+        if statistics is None or not statistics.has_min_max:
+            return None
+        try:
+            bounds = pa.array([statistics.min, statistics.max], stored)
+            bounds = to_float64(bounds) if wanted == pa.float64() else bounds.cast(wanted)
+            return None if _any(pc.is_null(bounds, nan_is_null=True)) else bounds
+        except _ERRORS:
+            return None
+
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        with opened(self.filesystem, self.footer.file) as handle:
+            return pq.read_metadata(handle)
+
+    @cached_property
+    def _positions(self) -> dict[str | None, int]:
+        schema = self._metadata.schema
+        return {schema.column(index).path: index for index in range(len(schema))}
 
 
 def _members(values: list[Any], dtype: pa.DataType) -> pa.Array:

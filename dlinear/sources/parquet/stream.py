@@ -12,18 +12,19 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import to_float64, value_type
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local, reading, retried
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.parquet.footers import opened
 from dlinear.sources.parquet.layouts import range_names, range_note
-from dlinear.sources.schema import to_float64, value_type
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
 
 if TYPE_CHECKING:
     from dlinear.sources.parquet.filters import Filter
+    from dlinear.sources.parquet.where import Where
 
 # Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
 _LOCAL_BUFFER = 2**16
@@ -112,7 +113,7 @@ class ParquetStream:
     wanted: pa.Schema
     as_codes: frozenset[str]
     as_text: frozenset[str]
-    filter: "Filter | None"
+    filters: tuple["Filter | Where", ...]
     use_threads: bool
     may_change: bool
     origin: Footprint
@@ -134,11 +135,7 @@ class ParquetStream:
                 schema = parquet.schema_arrow
                 if last != (schema, span.renames):
                     stored = _Stored(schema, span, self.wanted, self.as_text)
-                    tested = (
-                        _Stored(schema, span, self.filter.schema, self.filter.as_text)
-                        if self.filter
-                        else None
-                    )
+                    tested = [_Stored(schema, span, f.schema, f.as_text) for f in self.filters]
                     # Schemas are compared without their notes, such as a period's frequency.
                     last = None if any(stored.ranges.values()) else (schema, span.renames)
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
@@ -155,11 +152,10 @@ class ParquetStream:
         parquet: pq.ParquetFile,
         span: Span,
         stored: _Stored,
-        tested: _Stored | None,
+        tested: Sequence[_Stored],
         batch_rows: int,
     ) -> Iterator[pa.RecordBatch]:
-        names = [*stored.names.values(), *(tested.names.values() if tested else ())]
-        names = list(dict.fromkeys(names))
+        names = list(dict.fromkeys(n for each in (stored, *tested) for n in each.names.values()))
         for group in span.row_groups:
             batches = self._batches(parquet, span, group, names, batch_rows)
             for first, rows in _positioned(batches, parquet.metadata, span, group):
@@ -168,8 +164,8 @@ class ParquetStream:
                     numbers = np.arange(values.start, values.stop, values.step)
                     rows = rows.append_column(name, pa.array(numbers))
                 keep = _live(span.file.deleted, first, len(rows)) if span.file.deleted else None
-                if self.filter and tested:
-                    matches = self.filter.mask(tested.arrays(rows, span, frozenset()))
+                for test, columns in zip(self.filters, tested, strict=True):
+                    matches = test.mask(columns.arrays(rows, span, frozenset()))
                     keep = matches if keep is None else pc.and_(keep, matches)
                 if not stored.conforms:
                     arrays = stored.arrays(rows, span, self.as_codes)

@@ -12,6 +12,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
+from dlinear.expressions.kinds import Kind
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
@@ -21,8 +22,8 @@ from dlinear.sources.parquet.filters import Filter
 from dlinear.sources.parquet.footers import read_footers
 from dlinear.sources.parquet.stream import ParquetStream, Span
 from dlinear.sources.parquet.unification import unify
+from dlinear.sources.parquet.where import Where
 from dlinear.sources.row_order import misaligned
-from dlinear.sources.schema import Kind
 from dlinear.sources.source import Source
 from dlinear.sources.spellings import Loss
 
@@ -55,16 +56,19 @@ class ParquetSource:
         hold, or a list of such lists of which one must.
     storage_options
         Passed to fsspec, and never stored or shown.
+    where
+        The rows to keep, as an expression. Files and row groups that cannot match are skipped.
 
     Examples
     --------
-    >>> recent = dl.ParquetSource("s3://bucket/trips/", filters=[("year", ">=", 2020)])
+    >>> recent = dl.ParquetSource("s3://bucket/trips/", where="year >= 2020 and fare > 0")
     >>> dl.LinearRegression().fit(recent, "fare")  # doctest: +SKIP
     """
 
     path: Path | Sequence[Path]
     filters: Any = None
     storage_options: StorageOptions = None
+    where: str | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -72,7 +76,8 @@ class ParquetSource:
         return [os.fspath(path) for path in paths]
 
     def __repr__(self) -> str:
-        return f"ParquetSource({list(map(redact, self.urls))}, filters={self.filters})"
+        where = "" if self.where is None else f", where={self.where!r}"
+        return f"ParquetSource({list(map(redact, self.urls))}, filters={self.filters}{where})"
 
 
 class ParquetTable(Source):
@@ -100,10 +105,12 @@ class ParquetTable(Source):
         self.schema, self._losses = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
         self._may_change = listing.declared is None
-        self._filter = (
-            None if source.filters is None else Filter.of(source.filters, self.schema, self._losses)
-        )
-        self._drops_rows = bool(self._filter) or any(file.deleted for file in listing.files)
+        self._filters: tuple[Filter | Where, ...] = ()
+        if source.filters is not None:
+            self._filters += (Filter.of(source.filters, self.schema, self._losses),)
+        if source.where is not None:
+            self._filters += (Where.of(source.where, self.schema, self._losses),)
+        self._drops_rows = bool(self._filters) or any(file.deleted for file in listing.files)
         if self._drops_rows:
             # The rows with gaps may be the very ones that are dropped.
             self.schema = replace(self.schema, gaps={})
@@ -141,7 +148,7 @@ class ParquetTable(Source):
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         packs = _packed(self._groups, len(self.schema.types))
-        tested = self._filter.schema.names if self._filter else []
+        tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
             self.schema.to_arrow(dict.fromkeys(columns)),
@@ -151,7 +158,7 @@ class ParquetTable(Source):
                 if self.schema.kind(name) is Kind.TEXT and name not in tested
             ),
             self._as_text,
-            self._filter,
+            self._filters,
             use_threads=len(packs) <= 2,
             may_change=self._may_change,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
@@ -183,10 +190,10 @@ class ParquetTable(Source):
 
     def _row_groups(self) -> Iterator[Span]:
         for footer in self.footers:
-            groups: Sequence[int] = range(len(footer.group_rows))
-            if self._filter and footer.n_rows:
-                groups = self._filter.row_groups(self.filesystem, footer)
-            for group in groups:
+            groups = set(range(len(footer.group_rows)))
+            for test in self._filters if footer.n_rows else ():
+                groups.intersection_update(test.row_groups(self.filesystem, footer))
+            for group in sorted(groups):
                 if n_rows := footer.group_rows[group]:
                     numbering, renames = footer.layout.numbering, footer.layout.renames
                     yield Span(footer.file, (group,), n_rows, n_rows, None, numbering, renames)

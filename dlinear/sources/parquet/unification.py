@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from dlinear.expressions.kinds import kind_of
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.footers import Footer
-from dlinear.sources.schema import Schema, kind_of, widest
+from dlinear.sources.schema import Schema, widest
 from dlinear.sources.spellings import Loss, Spelling
 
 

@@ -1,0 +1,229 @@
+"""From text to expressions. Nothing is ever run as Python: only the functions here exist."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from dlinear.errors import DataError
+from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
+from dlinear.expressions.tree import (
+    DATE_PARTS,
+    LEARNT,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Value,
+    learnt_calls,
+)
+
+MAX_BINS = 1_000
+
+# Each function's parameters. Those after "*" may be left out.
+_ROW_FUNCTIONS: dict[str, Sequence[str]] = {
+    **dict.fromkeys(["I", "log", "log1p", "exp", "sqrt", "abs", "isnull", *DATE_PARTS], ("x",)),
+    "clip": ("x", "low", "high"),
+    "cut": ("x", "edges"),
+    "qcut": ("x", "n"),
+    "scale": ("x",),
+}
+FORMULA_FUNCTIONS: dict[str, Sequence[str]] = {
+    "C": ("x", "*", "ref", "min_count", "max_levels"),
+    "poly": ("x", "degree"),
+    "bs": ("x", "*", "df", "knots", "degree"),
+    "ns": ("x", "*", "df", "knots"),
+    "offset": ("x",),
+}
+_FUNCTIONS = _ROW_FUNCTIONS | FORMULA_FUNCTIONS
+# What R, patsy and SQL call them.
+_ELSEWHERE = {
+    **dict.fromkeys(["factor", "as.factor"], "C"),
+    **dict.fromkeys(["is.na", "isna"], "isnull"),
+    **dict.fromkeys(["standardize", "center"], "scale"),
+    "cr": "ns",
+    "ln": "log",
+}
+
+# Raises a DataError unless there are columns of these names.
+Require = Callable[[Sequence[str]], None]
+
+
+def parse_expression(text: str, parameter: str, require: Require | None = None) -> Expression:
+    """An expression that needs nothing but its own row. `parameter` is for messages."""
+    syntax = Syntax(text, parameter, "expression")
+    return Reader(syntax, require, may_learn=False).expression(syntax.root.children[0])
+
+
+class Reader:
+    """Reads the nodes of one text."""
+
+    def __init__(self, syntax: Syntax, require: Require | None, may_learn: bool) -> None:
+        self._syntax, self._require, self._may_learn = syntax, require, may_learn
+
+    def expression(self, node: Node) -> Expression:
+        parts: list[Any] = node.children
+        match node.data:
+            case "column":
+                return self._column(node)
+            case "number":
+                return Constant(self._number(node))
+            case "text":
+                return Constant(unquoted(parts[0]))
+            case "true" | "false":
+                return Constant(node.data == "true")
+            case "group":
+                return self.expression(parts[0])
+            case "call":
+                return self._call(node)
+            case "disjunction" | "conjunction" | "negated" | "power":
+                names = {"disjunction": "or", "conjunction": "and", "negated": "not", "power": "**"}
+                return Call(names[node.data], tuple(map(self.expression, parts)))
+            case "comparison":
+                sides = pairwise(map(self.expression, parts[::2]))
+                tests = tuple(map(Call, map(str, parts[1::2]), sides))
+                return Call("and", tests) if len(tests) > 1 else tests[0]
+            case "among" | "not_among":
+                values = map(Constant, self._constants(parts[1]))
+                test = Call("in", (self.expression(parts[0]), *values))
+                return test if node.data == "among" else Call("not", (test,))
+            case "sum" | "product":
+                return self._chain(node)
+            case "signed":
+                return self._signed(parts[0], self.expression(parts[1]))
+        raise self._syntax.error(node, "A list cannot come here.")
+
+    def arguments(self, node: Node) -> tuple[str, dict[str, Node]]:
+        """The function of a call, and what was given for each of its parameters."""
+        function, *given = node.children
+        function = str(function)
+        if function not in _FUNCTIONS:
+            near = _ELSEWHERE.get(function, function.rpartition(".")[2])
+            is_vector = function == "c"
+            advice = "Write a list as [1, 2]." if is_vector else suggestion(near, _FUNCTIONS)
+            raise self._syntax.error(node, f"There is no function {function!r:.60}. {advice}")
+        signature = _FUNCTIONS[function]
+        names = [name for name in signature if name != "*"]
+        usage = f"Its parameters are {', '.join(names)}."
+        if len(given) > len(names):
+            raise self._syntax.error(
+                given[len(names)], f"{function}() has too many values. {usage}"
+            )
+        bound: dict[str, Node] = {}
+        for name, value in zip(names, given, strict=False):
+            place = value
+            if value.data == "keyword":
+                name, value = str(value.children[0]), value.children[1]
+            if name not in names:
+                message = f"{function}() has no parameter {name!r:.60}. {suggestion(name, names)}"
+                raise self._syntax.error(place, message)
+            if name in bound:
+                raise self._syntax.error(place, f"{function}() is given {name!r} twice.")
+            bound[name] = value
+        for name in signature[: signature.index("*") if "*" in signature else None]:
+            if name not in bound:
+                raise self._syntax.error(node, f"{function}() needs {name!r}. {usage}")
+        return function, bound
+
+    def constant(self, node: Node) -> Value:
+        if not isinstance(expression := self.expression(node), Constant):
+            raise self._syntax.error(node, "A number or quoted text is needed here.")
+        return expression.value
+
+    def whole_number(self, node: Node, least: int, most: float = math.inf) -> int:
+        value = self.constant(node)
+        if isinstance(value, str) or value != int(value) or not least <= value <= most:
+            end = f"to {most:,}" if most < math.inf else "up"
+            raise self._syntax.error(node, f"A whole number from {least} {end} is needed here.")
+        return int(value)
+
+    def rising_numbers(self, node: Node, most: int) -> tuple[float, ...]:
+        values = self._constants(node)
+        numbers = tuple(float(value) for value in values if not isinstance(value, str))
+        if len(numbers) < len(values) or any(a >= b for a, b in pairwise(numbers)):
+            raise self._syntax.error(node, "These must be numbers, each above the one before.")
+        if len(numbers) > most:
+            raise self._syntax.error(node, f"These are more than {most:,}, which is the limit.")
+        return numbers
+
+    def unlearnt(self, node: Node) -> Expression:
+        """What a term can learn from. One pass learns everything, so nothing can wait for more."""
+        expression = self.expression(node)
+        for call in learnt_calls(expression):
+            message = f"{call.function}() learns from the data, so it cannot be inside another "
+            raise self._syntax.error(node, message + "function that does. Leave it out.")
+        return expression
+
+    def _constants(self, node: Node) -> list[Value]:
+        if node.data != "list" or not node.children:
+            raise self._syntax.error(node, "A list of one or more values is needed, as in [1, 2].")
+        return list(map(self.constant, node.children))
+
+    def _column(self, node: Node) -> Column:
+        name = str(node.children[0])
+        name = unquoted(name) if name.startswith("`") else name
+        try:
+            if self._require:
+                self._require([name])
+        except DataError as error:
+            raise self._syntax.error(node, str(error), DataError) from None
+        return Column(name)
+
+    def _number(self, node: Node) -> int | float:
+        digits = str(node.children[0])
+        if not math.isfinite(value := float(digits)):
+            raise self._syntax.error(node, "This number is too large.")
+        return int(digits.lstrip("0") or 0) if digits.isdigit() and value < 2**65 else value
+
+    def _signed(self, sign: str, operand: Expression) -> Expression:
+        if sign == "+":
+            return operand
+        if isinstance(operand, Constant) and not isinstance(operand.value, str):
+            return Constant(-operand.value)
+        return Call("*", (Constant(-1), operand))
+
+    def _chain(self, node: Node) -> Expression:
+        """A run of one operator is one call, so that a long sum is not a deep tree."""
+        parts: list[Any] = node.children
+        operator, operands, depth = str(parts[1]), [self.expression(parts[0])], 0
+        for sign, operand in zip(parts[1::2], parts[2::2], strict=True):
+            if sign != operator:
+                operator, operands, depth = str(sign), [Call(operator, tuple(operands))], depth + 1
+            operands.append(self.expression(operand))
+            if depth > MAX_DEPTH:
+                raise self._syntax.too_deep(operand)
+        if _depth(call := Call(operator, tuple(operands))) > MAX_DEPTH:
+            raise self._syntax.too_deep(node)
+        return call
+
+    def _call(self, node: Node) -> Expression:
+        function, given = self.arguments(node)
+        if function in FORMULA_FUNCTIONS:
+            message = f"{function}() can only stand on its own, on the right side of a formula."
+            raise self._syntax.error(node, message)
+        if function in LEARNT and not self._may_learn:
+            message = f"{function}() learns from training data, so only a formula can use it."
+            raise self._syntax.error(node, message)
+        x = self.unlearnt(given["x"]) if function in LEARNT else self.expression(given["x"])
+        match function:
+            case "I":
+                return x
+            case "cut":
+                return Call(
+                    "cut", (x, *map(Constant, self.rising_numbers(given["edges"], MAX_BINS)))
+                )
+            case "qcut":
+                return Call("qcut", (x, Constant(self.whole_number(given["n"], 2, MAX_BINS))))
+            case "clip":
+                call = Call(
+                    "clip", (x, self.expression(given["low"]), self.expression(given["high"]))
+                )
+                limits = [limit for limit in call.constants if not isinstance(limit, str)]
+                if limits != sorted(limits):
+                    raise self._syntax.error(given["low"], "The low limit is above the high one.")
+                return call
+        return Call(function, (x,))
+
+
+def _depth(expression: Expression) -> int:
+    return 1 + max(map(_depth, expression.arguments)) if isinstance(expression, Call) else 0

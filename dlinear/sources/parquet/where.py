@@ -1,0 +1,84 @@
+"""A `where` condition on Parquet: the rows that meet it, and the row groups that cannot."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from fsspec import AbstractFileSystem
+
+from dlinear.errors import OptionError
+from dlinear.expressions.bounds import Known, may_be
+from dlinear.expressions.evaluation import condition
+from dlinear.expressions.kinds import Kind
+from dlinear.expressions.tree import Call, Column, Constant, Expression, columns_of, walk
+from dlinear.sources.parquet.filters import Statistics
+from dlinear.sources.parquet.footers import Footer
+from dlinear.sources.parquet.stream import key_value
+from dlinear.sources.schema import Schema
+from dlinear.sources.source import batch_of
+
+
+def parse_where(text: object, schema: Schema | None = None) -> Expression:
+    from dlinear.expressions.parsing import parse_expression  # workers need no parser
+
+    if not isinstance(text, str):
+        raise OptionError("`where` must be text, such as \"month <= 9 and carrier != 'AA'\".")
+    test = parse_expression(text, "where", schema.require if schema else None)
+    if not columns_of([test]):
+        raise OptionError("`where` names no column. Write a name bare or in backticks, not quotes.")
+    return test
+
+
+@dataclass(frozen=True)
+class Where:
+    """schema: the columns that it tests. as_text: those that it tests as they were written."""
+
+    test: Expression
+    schema: pa.Schema
+    as_text: frozenset[str]
+
+    @classmethod
+    def of(cls, text: str, schema: Schema, written: Collection[str] = ()) -> Self:
+        """written: columns that were parsed from text, with which text can still be compared."""
+        test = parse_where(text, schema)
+        as_text = frozenset(
+            name
+            for name in _beside_text(test)
+            if name in written and schema.kind(name) is Kind.NUMBER
+        )
+        names = columns_of([test])
+        tested = pa.schema((n, pa.string() if n in as_text else schema.types[n]) for n in names)
+        where = cls(test, tested, as_text)
+        where.mask([pa.nulls(0, field.type) for field in tested])  # refuses the wrong types at once
+        return where
+
+    def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
+        """Which rows are kept, given the columns of `schema`. A null drops the row."""
+        return condition(self.test, pa.record_batch(list(arrays), self.schema.names), "`where`")
+
+    def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
+        """The row groups whose hive keys and statistics do not rule out a match."""
+        groups, statistics = range(len(footer.group_rows)), Statistics(filesystem, footer)
+
+        @cache
+        def bounds(name: str) -> tuple[pa.Array, pa.Array]:
+            field, is_usable = self.schema.field(name), name not in self.as_text
+            unknown = pa.nulls(2, field.type)
+            pairs = (statistics.bounds(field, group) if is_usable else None for group in groups)
+            both = pa.concat_arrays([unknown if pair is None else pair for pair in pairs])
+            return both[::2], both[1::2]
+
+        keys = [field for field in self.schema if field.name not in footer.layout.types]
+        values = [pa.repeat(key_value(footer.file, field), 1) for field in keys]
+        known = Known(len(groups), batch_of(values, [field.name for field in keys], 1), bounds)
+        return np.flatnonzero(may_be(True, self.test, known)).tolist()
+
+
+def _beside_text(test: Expression) -> Iterator[str]:
+    for node in walk(test):
+        sides = node.arguments if isinstance(node, Call) else ()
+        if any(isinstance(side, Constant) and isinstance(side.value, str) for side in sides):
+            yield from (side.column for side in sides if isinstance(side, Column))
