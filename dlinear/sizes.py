@@ -9,7 +9,7 @@ from dataclasses import dataclass
 @dataclass(slots=True)
 class Sizes:
     # A block stays in the L3 cache from its decoding to its last product.
-    block_cells: int = 600_000
+    block_cells: int = 1_300_000
     # Each batch pays for a factor's whole dictionary, so a factor makes batches this much longer.
     cells_per_factor: int = 400_000
     # These bound a batch's memory, and Python's share of the time.
@@ -17,7 +17,7 @@ class Sizes:
     min_batch_rows: int = 2_500
     max_batch_rows: int = 2**18
     # The vectors that a family makes of a block stay in the L2 cache.
-    max_block_rows: int = 16_000
+    max_block_rows: int = 2**16
     # These bound the sample that the first pass draws.
     sample_rows: int = 70_000
     sample_cells: int = 2**23

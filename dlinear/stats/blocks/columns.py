@@ -63,8 +63,8 @@ class Columns:
     @cached_property
     def extremes(self) -> Floats:
         """(2, columns): the least and greatest values. Both are finite only if all values are."""
-        bits, zeros = np.empty((2, len(self.arrays)), np.int64), np.zeros(len(self.arrays))
-        kernels().fill_extremes(self._layout, zeros, self.n_rows, _buffer(1)[0], bits)
+        bits = np.empty((2, len(self.arrays)), np.int64)
+        kernels().fill_extremes(self._layout, self.n_rows, _buffer().ravel(), bits)
         return bits.view(float)
 
     def take(self, rows: Ints | slice) -> Self:
@@ -86,7 +86,7 @@ class Columns:
 
     def times_vector(self, shift: Floats, vector: Floats) -> Floats:
         product = np.zeros(self.n_rows)
-        kernels().add_times(self._layout, shift, floats(vector), _buffer(3).ravel(), product)
+        kernels().add_times(self._layout, shift, floats(vector), _buffer().ravel(), product)
         return product
 
     def times(self, shift: Floats, matrix: Floats) -> Floats:
@@ -100,7 +100,7 @@ class Columns:
     def transpose_times(self, shift: Floats, values: Floats) -> Floats:
         product = np.zeros((self.width, values.shape[1]))
         if values.shape[1] == 1:
-            buffer = _buffer(3).ravel()
+            buffer = _buffer().ravel()
             kernels().add_transpose_times(self._layout, shift, values[:, 0], buffer, product[:, 0])
             return product
         for rows, strip in self._strips(shift):
@@ -118,13 +118,13 @@ class Columns:
         tile = kernels().TILE
         padded = self.width + -self.width % tile
         sums = np.zeros((padded, padded))
-        kernels().add_gram(self._layout, shift, weight, _buffer(padded + tile), sums)
+        kernels().add_gram(self._layout, shift, weight, _buffer(), sums)
         sums = sums[: self.width, : self.width]
         return np.where(_lower_triangle(self.width), sums, sums.T)
 
     def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
         """Z' diag(weight) D, where Z is the indicators of `codes`."""
-        sums, buffer = np.zeros((n_levels, self.width)), _buffer(kernels().TILE)
+        sums, buffer = np.zeros((n_levels, self.width)), _buffer()
         kernels().add_level_products(self._layout, shift, codes, weight, buffer, sums)
         return sums
 
@@ -155,7 +155,7 @@ def _lower_triangle(width: int) -> np.ndarray:
     return np.tri(width, dtype=bool)
 
 
-def _buffer(n_strips: int) -> Floats:
+def _buffer() -> Floats:
     """This thread's scratch. Strips begin on cache lines, and one more line each keeps them from
     competing for the same cache sets."""
     if not hasattr(_thread, "buffer"):
@@ -163,4 +163,4 @@ def _buffer(n_strips: int) -> Floats:
         cells = np.empty(shape[0] * shape[1] + _CACHE_LINE_CELLS)
         first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE_CELLS
         _thread.buffer = cells[first : first + shape[0] * shape[1]].reshape(shape)
-    return _thread.buffer[:n_strips]
+    return _thread.buffer

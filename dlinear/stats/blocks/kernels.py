@@ -19,6 +19,8 @@ from dlinear.stats.blocks.compiling import kernel, read
 
 # Rows at a time: eight columns of a strip fit in the L1 cache, and 100 in the L2 cache.
 STRIP = 512
+# The same for a product with one vector, where long runs let the processor fetch memory ahead.
+RUN = 8192
 # Columns at a time: the TILE x TILE sums of a cross-product stay in registers.
 TILE = 4
 
@@ -60,6 +62,17 @@ def _load(layout: Ints, shift: Floats, column: int, start: int, out: Floats) -> 
         _subtract(address + 4 * start, int32, centre, out)
 
 
+@numba.njit(inline="always")
+def _unshifted(layout: Ints, zeros: Floats, column: int, start: int, buffer: Floats) -> Floats:
+    """As `_load` with no shift, except that float64 is not copied."""
+    address = intp(buffer.ctypes.data)
+    if column > 0 and layout[column - 1, 1] == 0:
+        address = layout[column - 1, 0] + 8 * start
+    else:
+        _load(layout, zeros, column, start, buffer)
+    return numba.carray(_pointer(address), len(buffer), float64)
+
+
 @kernel(_LAYOUT, _VECTOR, intp, _VECTOR, _OUT_2D)
 def fill_dense(layout: Ints, shift: Floats, start: int, scale: Floats, out: Floats) -> None:
     """out = D' from row `start` on, with each row times its `scale` unless that is empty."""
@@ -70,20 +83,20 @@ def fill_dense(layout: Ints, shift: Floats, start: int, scale: Floats, out: Floa
             values[row] *= scale[row]
 
 
-@kernel(_LAYOUT, _VECTOR, intp, _OUT, int64[:, ::1])
-def fill_extremes(layout: Ints, zeros: Floats, n_rows: int, buffer: Floats, out: Ints) -> None:
+@kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
+def fill_extremes(layout: Ints, n_rows: int, buffer: Floats, out: Ints) -> None:
     """out = the bits of each column's least and greatest value, (2, columns).
 
     With a negative float's other bits flipped, floats sort as integers do. Those comparisons
     vectorise, and put NaN beyond infinity, so a column is finite if its extremes are.
     """
-    bits = buffer.view(np.int64)
+    zeros = np.zeros(len(layout))
     for column in range(len(layout)):
         low, high = _ALL_BUT_SIGN, -_ALL_BUT_SIGN
-        for start in range(0, n_rows, STRIP):
-            size = min(STRIP, n_rows - start)
-            _load(layout, zeros, column + 1, start, buffer[:size])
-            for row in range(size):
+        for start in range(0, n_rows, RUN):
+            values = _unshifted(layout, zeros, column + 1, start, buffer[: min(RUN, n_rows - start)])
+            bits = values.view(np.int64)
+            for row in range(len(bits)):
                 key = bits[row] ^ ((bits[row] >> 63) & _ALL_BUT_SIGN)
                 low, high = min(low, key), max(high, key)
         out[0, column] = low ^ ((low >> 63) & _ALL_BUT_SIGN)
@@ -93,13 +106,20 @@ def fill_extremes(layout: Ints, zeros: Floats, n_rows: int, buffer: Floats, out:
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
 def add_times(layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats) -> None:
     """out += D vector, column by column, so that a row is rounded alike wherever it lies."""
-    for start in range(0, len(out), 2 * STRIP):
-        sums = out[start : start + 2 * STRIP]
+    zeros = np.zeros(len(layout))
+    for start in range(0, len(out), RUN):
+        sums = out[start : start + RUN]
         for column in range(len(vector)):
-            _load(layout, shift, column, start, buffer[: len(sums)])
-            coefficient = vector[column]
+            x = _unshifted(layout, zeros, column, start, buffer[: len(sums)])
+            coefficient, centre = vector[column], shift[column - 1] if column else 0.0
             for row in range(len(sums)):
-                sums[row] += coefficient * buffer[row]
+                sums[row] += coefficient * (x[row] - centre)
+
+
+@kernel(float64, float64)
+def _difference(a: float, b: float) -> float:
+    """Compiled apart, so that a sum that is reordered still takes the shift off first."""
+    return a - b
 
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT, reorder=True)
@@ -107,13 +127,14 @@ def add_transpose_times(
     layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats
 ) -> None:
     """out += D' vector."""
-    for start in range(0, len(vector), 2 * STRIP):
-        values = vector[start : start + 2 * STRIP]
+    zeros = np.zeros(len(layout))
+    for start in range(0, len(vector), RUN):
+        values = vector[start : start + RUN]
         for column in range(len(out)):
-            _load(layout, shift, column, start, buffer[: len(values)])
-            total = 0.0
+            x = _unshifted(layout, zeros, column, start, buffer[: len(values)])
+            total, centre = 0.0, shift[column - 1] if column else 0.0
             for row in range(len(values)):
-                total += values[row] * buffer[row]
+                total += values[row] * _difference(x[row], centre)
             out[column] += total
 
 
