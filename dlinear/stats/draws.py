@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.columns import kernels
 
 _Bits: TypeAlias = NDArray[np.uint64]
 
@@ -48,16 +49,8 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
 
 def ranks_within(strata: Ints, seen: Ints) -> Ints:
     """Number the rows of each stratum in order, starting from `seen[stratum]`."""
-    if len(seen) == 2:
-        ranks = np.arange(len(strata)) + seen[0] - np.cumsum(strata)
-        second = np.flatnonzero(strata)
-        ranks[second] = np.arange(len(second)) + seen[1]
-        return ranks
-    counts = np.bincount(strata, minlength=len(seen))
-    # NumPy sorts small integer types by radix, in linear time.
-    order = np.argsort(strata.astype(np.min_scalar_type(len(seen))), kind="stable")
-    ranks = np.empty(len(strata), dtype=np.int64)
-    ranks[order] = np.arange(len(strata)) + np.repeat(seen - (np.cumsum(counts) - counts), counts)
+    ranks = np.empty(len(strata), np.int64)
+    kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), np.array(seen, np.int64), ranks)
     return ranks
 
 

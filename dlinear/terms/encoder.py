@@ -15,8 +15,7 @@ from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
-from dlinear.stats.blocks.columns import Columns
-from dlinear.stats.draws import ranks_within
+from dlinear.stats.blocks.columns import Columns, kernels
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.joining import joined, short_runs
 
@@ -57,7 +56,7 @@ class Encoder:
         self._piece = piece
         self._block_rows = encoding.block_rows
         self._shift = encoding.shift
-        self._class_rows = np.zeros(1, dtype=np.int64)
+        self._next_ids = np.empty(0, np.int64)  # by class
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
             for name, known in zip(encoding.categorical, encoding.known_levels, strict=True)
@@ -201,15 +200,9 @@ class Encoder:
         skips[Skip(name, "missing")] = rows
 
     def _number_rows(self, block: Block) -> None:
-        first_id = self._piece << RANK_BITS
-        if not (self._encoding.classify and self._encoding.target):
-            block.row_id[:] = np.arange(len(block)) + (first_id + self._class_rows[0])
-            self._class_rows += len(block)
-            return
-        seen = np.zeros(max(len(self.class_coder), 1), dtype=np.int64)
-        seen[: len(self._class_rows)] = self._class_rows
-        block.row_id[:] = ranks_within(block.target, seen + first_id)
-        self._class_rows = seen + np.bincount(block.target, minlength=len(seen))
+        n_new = max(len(self.class_coder), 1) - len(self._next_ids)
+        self._next_ids = np.append(self._next_ids, np.full(n_new, self._piece << RANK_BITS))
+        kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
 
 
 def _middle_values(numbers: Columns) -> Floats:

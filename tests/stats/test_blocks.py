@@ -70,3 +70,21 @@ def test_compensated_gradient_agrees_with_exact_fractions():
     residual = exact(block.target) - exact(block.offset) - X @ exact(b)
     gradient = exact(exact_gradient(block, *exact_residuals(block, b))).sum(axis=0)
     assert np.abs(gradient - X.T @ (exact(block.weight) * residual)).max() < 1e-27
+
+
+def test_the_shift_comes_off_before_any_sum():
+    small = np.arange(3000.0) % 7
+    block = random_block(3000, 1, (), numbers=Columns.of([small + 2**52], 3000), shift=[2**52])
+    assert block.transpose_times(np.full((3000, 1), 3.0))[1] == 3 * small.sum()
+    assert block.cross_products(np.full(3000, 3.0)).dense[1, 1] == 3 * small @ small
+    assert_array_equal(block.times(np.array([[0], [3.0]]))[:, 0], 3 * small)
+
+
+def test_distinct_rows_carry_the_weight_of_their_copies():
+    rows, copies = with_slope(random_block(300, 4)), np.random.default_rng(0).integers(0, 300, 5000)
+    distinct = rows.take(copies).distinct(300)
+    assert sorted(distinct.row_id) == list(range(300))
+    assert_allclose(distinct.weight, (np.bincount(copies) * rows.weight)[distinct.row_id])
+    assert rows.take(copies).distinct(299) is None
+    twins = replace(rows.take(np.zeros(2, int)), offset=np.array([0.0, 1.0]))
+    assert len(twins.distinct(2)) == 2

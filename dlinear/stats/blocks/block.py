@@ -10,6 +10,7 @@ import numpy as np
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.columns import Columns, floats, kernels
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
+from dlinear.stats.blocks.relabelling import Relabelling, recode
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
@@ -74,7 +75,9 @@ class Block:
     @property
     def classes(self) -> Ints:
         """Each row's class. A regression counts as having one."""
-        return self.target if self.target.dtype.kind == "i" else np.zeros(len(self), np.int64)
+        if self.target.dtype.kind != "i":
+            return np.zeros(len(self), np.int64)
+        return np.ascontiguousarray(self.target, np.int64)
 
     @property
     def piece(self) -> Ints:
@@ -138,6 +141,25 @@ class Block:
 
     def shifted_to(self, shift: Floats) -> Self:
         return replace(self, shift=shift)
+
+    def relabelled(self, change: Relabelling) -> Self:
+        has_classes = self.target.dtype.kind == "i"
+        return replace(
+            self,
+            codes=tuple(map(recode, self.codes, change.levels)),
+            n_levels=tuple(map(len, change.levels)),
+            target=recode(self.target, change.classes) if has_classes else self.target,
+        )
+
+    def distinct(self, most: int) -> Self | None:
+        """One of each set of equal rows, with the weight of them all; or None if over `most`."""
+        columns = *self.numbers.arrays, *self.codes, self.target, self.offset, *self.slopes
+        keys = np.array([each for each in columns if each is not None], float).view(np.uint64)
+        most = min(most, len(self))
+        slots = np.zeros(2 ** (most.bit_length() + 1), np.int32)
+        firsts, weight = np.empty(most, np.int64), np.zeros(most)
+        count = kernels().group_rows(keys, floats(self.weight), slots, firsts, weight)
+        return None if count < 0 else replace(self.take(firsts[:count]), weight=weight[:count])
 
     @classmethod
     def stacked(cls, blocks: Sequence[Self]) -> Self:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import float32, float64, int32, int64, intp, uint32
+from numba import float32, float64, int32, int64, intp, uint32, uint64
 from numba.extending import intrinsic
 
 from dlinear.stats.arrays import Codes, Floats, Ints
@@ -27,6 +27,7 @@ TILE = 4
 _LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
 _OUT, _OUT_2D = float64[::1], float64[:, ::1]
 _ALL_BUT_SIGN = 2**63 - 1
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
 @intrinsic
@@ -94,7 +95,9 @@ def fill_extremes(layout: Ints, n_rows: int, buffer: Floats, out: Ints) -> None:
     for column in range(len(layout)):
         low, high = _ALL_BUT_SIGN, -_ALL_BUT_SIGN
         for start in range(0, n_rows, RUN):
-            values = _unshifted(layout, zeros, column + 1, start, buffer[: min(RUN, n_rows - start)])
+            values = _unshifted(
+                layout, zeros, column + 1, start, buffer[: min(RUN, n_rows - start)]
+            )
             bits = values.view(np.int64)
             for row in range(len(bits)):
                 key = bits[row] ^ ((bits[row] >> 63) & _ALL_BUT_SIGN)
@@ -232,3 +235,49 @@ def add_pair_sums(first: Codes, second: Codes, weight: Floats, out: Floats) -> N
     """out += Z1' diag(weight) Z2."""
     for row in range(len(first)):
         out[uint32(first[row]), uint32(second[row])] += weight[row]
+
+
+@kernel(_CODES, read(int64), read(float64, 2), _OUT)
+def raise_to_cells(codes: Codes, classes: Ints, table: Floats, out: Floats) -> None:
+    """out = max(out, table[codes, classes])."""
+    for row in range(len(codes)):
+        out[row] = max(out[row], table[uint32(codes[row]), uint32(classes[row])])
+
+
+@kernel(read(int64), int64[::1], int64[::1])
+def fill_ranks(strata: Ints, next_ranks: Ints, out: Ints) -> None:
+    """Number the rows of each stratum in order, advancing its entry of `next_ranks`."""
+    for row in range(len(strata)):
+        out[row] = next_ranks[uint32(strata[row])]
+        next_ranks[uint32(strata[row])] += 1
+
+
+@kernel(read(uint64, 2), _VECTOR, int32[::1], int64[::1], _OUT)
+def group_rows(keys: np.ndarray, weight: Floats, slots: Codes, firsts: Ints, out: Floats) -> int:
+    """Find the distinct rows of keys', by hashing with linear probing.
+
+    slots: the empty hash table, of zeros. Its length is a power of two above that of `firsts`.
+    Gives the number of groups, with each one's first row in `firsts` and its weight added to
+    `out`; or -1 if there are more than those hold.
+    """
+    n_groups, mask = 0, uint64(len(slots) - 1)
+    for row in range(len(weight)):
+        digest = uint64(0)
+        for column in range(len(keys)):
+            digest = (digest ^ keys[column, row]) * _GOLDEN_RATIO
+            digest ^= digest >> uint64(32)
+        slot = (digest * _GOLDEN_RATIO >> uint64(32)) & mask
+        while slots[slot]:
+            first, difference = firsts[slots[slot] - 1], uint64(0)
+            for column in range(len(keys)):
+                difference |= keys[column, row] ^ keys[column, first]
+            if not difference:
+                break
+            slot = (slot + uint64(1)) & mask
+        if not slots[slot]:
+            if n_groups == len(firsts):
+                return -1
+            firsts[n_groups] = row
+            slots[slot] = n_groups = n_groups + 1
+        out[slots[slot] - 1] += weight[row]
+    return n_groups

@@ -10,7 +10,8 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.relabelling import Relabelling, recode
+from dlinear.stats.blocks.columns import floats, kernels
+from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import uniform
 from dlinear.stats.summaries.tally import Tally
 
@@ -60,23 +61,16 @@ class Sample:
             return np.ones(len(self.rows))
         classes, class_rows = self.rows.classes, tally.class_rows
         per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
-        chance = (per_class / np.maximum(class_rows, 1))[classes] * self.emphasis
+        chance = (per_class / np.maximum(class_rows, 1)).take(classes) * self.emphasis
         if tally.is_weighted:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
             chance *= (1 + self.rows.weight / mean_weight[classes]) / 2
         n_cells = sum(rows.size for rows in tally.cell_rows)
-        for codes, rows in zip(self.rows.codes, tally.cell_rows, strict=True):
+        for factor, rows in zip(self.rows.factors, tally.cell_rows, strict=True):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
-            chance = np.maximum(chance, (per_cell / np.maximum(rows, 1))[codes, classes])
+            table = floats(per_cell / np.maximum(rows, 1))
+            kernels().raise_to_cells(factor.codes, classes, table, chance)
         return chance
 
     def relabelled(self, change: Relabelling) -> Self:
-        codes = zip(self.rows.codes, change.levels, strict=True)
-        target = self.rows.target
-        rows = replace(
-            self.rows,
-            codes=tuple(recode(*column) for column in codes),
-            n_levels=tuple(map(len, change.levels)),
-            target=recode(target, change.classes) if target.dtype.kind == "i" else target,
-        )
-        return replace(self, rows=rows)
+        return replace(self, rows=self.rows.relabelled(change))
