@@ -111,12 +111,12 @@ class Passes:
         return summary
 
     def _is_worth_keeping(self, encoding: Encoding, n_rows: int) -> bool:
-        """Where making blocks costs far more than reading them: many levels must be looked up, or
-        a lazy frame's upstream graph must run."""
+        """Where making blocks costs far more than reading them: many levels must be looked up, a
+        lazy frame's upstream graph must run, or most of the rows that are read are dropped."""
         n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
         form = HessianForm.of(n_levels, n_dense)
         is_lazy = not self.source.in_memory and any(piece.inputs for piece in self.pieces)
-        if form is HessianForm.DENSE and not is_lazy:
+        if form is HessianForm.DENSE and not (is_lazy or self.source.is_thinned):
             return False
         can_spill = not self.source.in_memory and cluster.current_client() is not None
         spills = can_spill and form is HessianForm.PRODUCTS

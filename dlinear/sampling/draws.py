@@ -52,7 +52,7 @@ class Strata:
             censuses = [Census(((),), (p.n_rows or 0,), 0) for p in chain(*self._partitions)]
         else:
             label = f"Pass {self.n_reads}: counting strata"
-            request = partial(take_census, self.columns)
+            request = partial(take_census, self.columns, self.may_change)
             censuses = current_journal().run(label, request, partial(self._count, label))
         each = iter(censuses)
         return Population(self.columns, [list(islice(each, len(p))) for p in self._partitions])
@@ -64,7 +64,7 @@ class Strata:
 
     def _count(self, label: str) -> list[Census]:
         if self.may_change:
-            count = partial(take_census, self.columns)
+            count = partial(take_census, self.columns, True)
             return gather_pieces(list(chain(*self._partitions)), count, label)
         # A task for each piece, since a partition of a column or two is not worth one.
         calls = [partial(_count_each, self.columns, piece) for piece in self._partitions]
@@ -128,7 +128,9 @@ def resample(strata: Strata, method: str, ratio: float, seed: int) -> Source:
     """`method` is "undersample" or "oversample"."""
     if not 0 < ratio <= 1:
         raise OptionError(f"ratio is minority over majority: above 0 and at most 1, not {ratio}.")
-    return Draw(strata, partial(_resampling_plan, method, ratio, seed))
+    draw = Draw(strata, partial(_resampling_plan, method, ratio, seed))
+    draw.is_thinned = method == "undersample"
+    return draw
 
 
 def _test_plan(test_size: float, seed: int, population: Population) -> Plan:
@@ -152,7 +154,7 @@ def _resampling_plan(method: str, ratio: float, seed: int, population: Populatio
 
 
 def _count_each(columns: Sequence[str], partitions: Sequence[Piece]) -> list[Census]:
-    return [take_census(columns, partition.read, 0) for partition in partitions]
+    return [take_census(columns, False, partition.read, 0) for partition in partitions]
 
 
 def _is_on_side(

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.runtime.pieces import Batch, Read
+from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Coder, Level, in_order
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Ints
@@ -27,31 +27,39 @@ BATCH_ROWS = 2**15
 class Stratifier:
     """Numbers one piece's strata in the order met. With no columns, there is a single one."""
 
-    def __init__(self, columns: Sequence[str]) -> None:
+    def __init__(self, columns: Sequence[str], with_checksum: bool) -> None:
         self._coders = {name: Coder(name, None, missing_is_level=True) for name in columns}
+        self._with_checksum = with_checksum
         self._numbers: dict[Stratum, int] = {}
         self._rows: Ints = np.zeros(0, dtype=np.int64)
         self._checksum = 0
 
     def number(self, rows: pa.RecordBatch) -> tuple[Ints, Ints]:
         """Each row's stratum, and its rank among the rows of that stratum so far."""
-        codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
-        combined: Ints = np.zeros(len(rows), dtype=np.int64)
-        for column, coder in zip(codes, self._coders.values(), strict=True):
-            combined = pd.factorize(combined * len(coder) + column)[0]
-        examples = np.zeros(combined.max() + 1, dtype=np.int64)
-        examples[combined] = np.arange(len(rows))
-        columns = list(zip((coder.levels for coder in self._coders.values()), codes, strict=True))
-        met = [tuple(levels[column[row]] for levels, column in columns) for row in examples]
-        numbers = [self._numbers.setdefault(stratum, len(self._numbers)) for stratum in met]
-        _check_count(list(self._coders), len(self._numbers))
-
-        strata = np.array(numbers)[combined]
+        strata = self._strata(rows)
         before = np.pad(self._rows, (0, len(self._numbers) - len(self._rows)))
-        places = scramble(np.arange(len(rows)) + before.sum())
-        self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
+        if self._with_checksum:
+            places = scramble(np.arange(len(rows)) + before.sum())
+            self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
         self._rows = before + np.bincount(strata, minlength=len(before))
         return strata, ranks_within(strata, before)
+
+    def _strata(self, rows: pa.RecordBatch) -> Ints:
+        coders = self._coders.values()
+        codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
+        # A small number for each combination of codes, and the first row that has it.
+        combined = codes[0].astype(np.int64) if codes else np.zeros(len(rows), np.int64)
+        for column, coder in zip(codes[1:], list(coders)[1:], strict=True):
+            combined = pd.factorize(combined * len(coder) + column)[0]
+        firsts = np.full(combined.max() + 1, len(rows))
+        np.minimum.at(firsts, combined, np.arange(len(rows)))
+
+        numbers = np.zeros_like(firsts)
+        for row in np.sort(firsts[firsts < len(rows)]).tolist():
+            stratum = tuple(c.levels[column[row]] for c, column in zip(coders, codes, strict=True))
+            numbers[combined[row]] = self._numbers.setdefault(stratum, len(self._numbers))
+        _check_count(list(self._coders), len(self._numbers))
+        return numbers[combined]
 
     @property
     def census(self) -> "Census":
@@ -67,8 +75,8 @@ class Census:
     checksum: int
 
 
-def take_census(columns: Sequence[str], read: Read, piece: int) -> Census:
-    stratifier = Stratifier(columns)
+def take_census(columns: Sequence[str], with_checksum: bool, read: Read, piece: int) -> Census:
+    stratifier = Stratifier(columns, with_checksum)
     for batch in read(BATCH_ROWS):
         if len(batch.rows):
             stratifier.number(batch.rows)
@@ -112,14 +120,14 @@ class Share:
         return float((self.plan.totals / self.plan.sizes)[self.numbers] @ self.census.rows)
 
     def choose(
-        self, columns: Sequence[str], leaves: bool, verify: bool, batches: Iterable[Batch]
-    ) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Each batch, with the copies of each row; or, if `leaves`, whether it has none.
+        self, columns: Sequence[str], leaves: bool, verify: bool, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[np.ndarray]:
+        """For each batch, the copies of each row; or, if `leaves`, whether it has none.
 
         verify: first make sure that these are the rows that were counted. They are all held then.
         """
-        stratifier = Stratifier(columns)
-        numbered: Iterable[Any] = ((batch, *stratifier.number(batch.rows)) for batch in batches)
+        stratifier = Stratifier(columns, with_checksum=verify)
+        numbered: Iterable[tuple[Ints, Ints]] = map(stratifier.number, batches)
         if verify:
             numbered = list(numbered)
             if stratifier.census != self.census:
@@ -128,9 +136,9 @@ class Share:
                     "shuffle, a merge or an unseeded sample, so a draw would not be repeatable. "
                     "Persist it or write it to Parquet first, or split with `key`."
                 )
-        for batch, strata, ranks in numbered:
+        for strata, ranks in numbered:
             copies = self.plan.copies(self.numbers[strata], self.first_ranks[strata] + ranks)
-            yield batch, copies == 0 if leaves else copies
+            yield copies == 0 if leaves else copies
 
 
 class Population:

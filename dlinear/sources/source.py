@@ -34,6 +34,8 @@ class Source(ABC):
     schema: Schema
     name: str
     in_memory = False
+    # Whether it gives only a small share of the rows that it reads, which are then worth keeping.
+    is_thinned = False
     # Whether its columns are known by position, and results should be arrays too.
     is_array = False
     # The column that labels the rows of its DataFrame. Without one, they are numbered.
@@ -119,6 +121,7 @@ class Wrapper(Source):
         self.base, self._own_columns = base, frozenset(own_columns)
         self.schema, self.name = base.schema, base.name
         self.in_memory, self.index_column = base.in_memory, base.index_column
+        self.is_thinned = base.is_thinned
 
     @property
     def n_reads(self) -> int:

@@ -1,20 +1,22 @@
 """A source that keeps some rows of another, or repeats them: filters, splits and resamples."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.sources.source import Source, Wrapper, batch_of
 
-# Given the batches of a piece in order, yields each with the number of copies to keep of each row.
-Chooser: TypeAlias = Callable[[Iterable[Batch]], Iterator[tuple[Batch, np.ndarray]]]
+# Given the batches of a piece in order, yields for each the number of copies to keep of each row.
+Chooser: TypeAlias = Callable[[Iterable[pa.RecordBatch]], Iterator[np.ndarray]]
 # Chooses the rows of one partition, and says which stretch of them to keep.
 Part: TypeAlias = tuple[Chooser, slice]
 
@@ -57,6 +59,10 @@ class Subset(Wrapper):
             for index, partitions in enumerate(pieces)
         ]
 
+    @cached_property
+    def footprint(self) -> Footprint:
+        return self.base.footprint
+
     def may_have_nulls(self, name: str) -> bool:
         return self.base.may_have_nulls(name)
 
@@ -71,7 +77,7 @@ class Filtered(Subset):
         self, base: Source, deciding: Sequence[str], keep: Callable[[pa.RecordBatch], np.ndarray]
     ) -> None:
         super().__init__(base, deciding)
-        self._choose = partial(_row_by_row, keep)
+        self._choose = partial(map, keep)
 
     def chooser(self, piece: int) -> Chooser:
         return self._choose
@@ -96,16 +102,38 @@ class _Read:
     def __call__(
         self, batch_rows: int, *inputs: Any, columns: Sequence[str] | None = None
     ) -> Iterator[Batch]:
-        narrowed = {} if columns is None else {"columns": _union(columns, self.deciding)}
-        batches = (batch for batch in self.read(batch_rows, *inputs, **narrowed) if len(batch.rows))
+        for (rows, origin), positions in self._chosen(batch_rows, inputs, columns):
+            wanted = rows.select(self.columns if columns is None else columns)
+            yield Batch(_take(wanted, positions), origin)
+
+    def _chosen(
+        self, batch_rows: int, inputs: Sequence[Any], columns: Sequence[str] | None
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Batches as they were read, each with the positions of rows to keep."""
+        waiting: deque[tuple[Batch, np.ndarray]] = deque()
+
+        def deciding() -> Iterator[pa.RecordBatch]:
+            for batch, positions in self._offered(batch_rows, inputs, columns):
+                if len(positions):
+                    waiting.append((batch, positions))
+                    yield _take(batch.rows.select(self.deciding), positions)
+
         start, stop = self.kept.start, np.inf if self.kept.stop is None else self.kept.stop
-        for (rows, origin), copies in self.choose(batches):
-            rows = rows.select(self.columns if columns is None else columns)
-            total = int(copies.sum())
+        for copies in self.choose(deciding()):
+            (batch, offered), total = waiting.popleft(), int(copies.sum())
             wanted = range(max(start, 0), int(min(stop, total)))
             start, stop = start - total, stop - total
-            for positions in _positions(copies, wanted, batch_rows):
-                yield Batch(_take(rows, positions), origin)
+            yield from ((batch, offered[each]) for each in _positions(copies, wanted, batch_rows))
+
+    def _offered(
+        self, batch_rows: int, inputs: Sequence[Any], columns: Sequence[str] | None
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        columns = None if columns is None else _union(columns, self.deciding)
+        if isinstance(self.read, _Read):  # so that a chain of subsets copies its rows only once
+            return self.read._chosen(batch_rows, inputs, columns)
+        narrowed = {} if columns is None else {"columns": columns}
+        batches = self.read(batch_rows, *inputs, **narrowed)
+        return ((batch, np.arange(len(batch.rows))) for batch in batches)
 
 
 def _positions(copies: np.ndarray, wanted: range, most: int) -> Iterator[np.ndarray]:
@@ -122,12 +150,6 @@ def _take(rows: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
     if not rows.num_columns:  # Arrow would forget how many rows there are
         return batch_of([], [], len(positions))
     return pc.take(rows, positions, boundscheck=False)
-
-
-def _row_by_row(
-    keep: Callable[[pa.RecordBatch], np.ndarray], batches: Iterable[Batch]
-) -> Iterator[tuple[Batch, np.ndarray]]:
-    return ((batch, keep(batch.rows)) for batch in batches)
 
 
 def _are_complete(columns: Sequence[str], rows: pa.RecordBatch) -> np.ndarray:

@@ -5,6 +5,7 @@ scheduler, and however the rows are cut into blocks.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +16,6 @@ from dlinear.stats.blocks.columns import kernels
 
 _Bits: TypeAlias = NDArray[np.uint64]
 
-_FEISTEL_ROUNDS = 6
 # A Feistel network on fewer bits reaches too few permutations to be uniform.
 _MIN_HALF_BITS = 3
 
@@ -67,48 +67,22 @@ class Plan:
     seed: int
 
     def copies(self, strata: Ints, ranks: Ints) -> Ints:
-        whole, remainder = np.divmod(self.totals, np.maximum(self.sizes, 1))
-        copies = whole[strata]
-        drawn = np.flatnonzero(remainder[strata])
-        strata = strata[drawn]
-        copies[drawn] += self._permuted(strata, ranks[drawn]) < remainder[strata]
+        from dlinear.stats.permutations import add_drawn  # loading a kernel takes a moment
+
+        copies = (self.totals // np.maximum(self.sizes, 1))[strata]
+        rows = (np.ascontiguousarray(each, np.int64) for each in (strata, ranks))
+        add_drawn(*rows, self._grids, copies)
         return copies
 
-    def _permuted(self, strata: Ints, ranks: Ints) -> Ints:
-        # The network permutes a grid that just holds the stratum. Following a cycle until it
-        # re-enters the stratum turns that into a permutation of the stratum.
+    @cached_property
+    def _grids(self) -> _Bits:
+        """A Feistel network permutes a grid that just holds each stratum."""
+        sizes = self.sizes.astype(np.uint64)
+        n_drawn = (self.totals % np.maximum(self.sizes, 1)).astype(np.uint64)
         bits = np.maximum(np.frexp(self.sizes)[1] // 2, _MIN_HALF_BITS).astype(np.uint64)
-        heights = np.maximum((self.sizes.astype(np.uint64) >> bits) + 1, 2**_MIN_HALF_BITS)
-        keys = scramble(scramble(np.arange(len(self.sizes)), self.seed))
-        places = _feistel(ranks, bits[strata], heights[strata], keys[strata])
-        outside = np.flatnonzero(places >= self.sizes[strata])
-        while len(outside):
-            own = strata[outside]
-            places[outside] = _feistel(places[outside], bits[own], heights[own], keys[own])
-            outside = outside[places[outside] >= self.sizes[own]]
-        return places
-
-
-def _feistel(values: Ints, bits: _Bits, heights: _Bits, keys: _Bits) -> Ints:
-    """A permutation of a grid with `2**bits` columns and `heights` rows."""
-    mask = (np.uint64(1) << bits) - np.uint64(1)
-    row, column = values.view(np.uint64) >> bits, values.view(np.uint64) & mask
-    for round_ in range(0, _FEISTEL_ROUNDS, 2):
-        column ^= _hash32(row, keys, round_) & mask
-        row += (_hash32(column, keys, round_ + 1) * heights) >> np.uint64(32)
-        # Where there is nothing to take off, the difference wraps round to a larger number.
-        np.minimum(row, row - heights, out=row)
-    return ((row << bits) | column).view(np.int64)
-
-
-def _hash32(values: _Bits, keys: _Bits, round_: int) -> _Bits:
-    """Half of `scramble`'s work, which is enough for the 32 bits that it keeps."""
-    bits = values + keys
-    bits *= np.uint64(0x9E3779B97F4A7C15 * (2 * round_ + 1) % 2**64)
-    bits ^= bits >> np.uint64(32)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
-    bits >>= np.uint64(32)
-    return bits
+        heights = np.maximum((sizes >> bits) + 1, 2**_MIN_HALF_BITS)
+        keys = scramble(scramble(np.arange(len(sizes)), self.seed))
+        return np.column_stack([sizes, n_drawn, bits, heights, keys])
 
 
 def resampled_sizes(sizes: Floats, method: str, ratio: float) -> Floats:

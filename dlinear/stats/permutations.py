@@ -1,0 +1,46 @@
+"""A seeded permutation of any length that is never held in memory, as a compiled kernel."""
+
+import numba
+import numpy as np
+from numba import int64, uint64
+
+from dlinear.stats.blocks.compiling import kernel, read
+
+# The multiplier of the first hash in each of the network's six rounds.
+_ROUNDS = tuple(np.uint64(0x9E3779B97F4A7C15 * (2 * n + 1) % 2**64) for n in range(6))
+_MIXER, _HALF, _ONE = np.uint64(0xBF58476D1CE4E5B9), np.uint64(32), np.uint64(1)
+
+
+@numba.njit(inline="always")
+def _hash32(value: np.uint64, key: np.uint64, multiplier: np.uint64) -> np.uint64:
+    bits = (value + key) * multiplier
+    return ((bits ^ (bits >> _HALF)) * _MIXER) >> _HALF
+
+
+@numba.njit(inline="always")
+def _feistel(place: np.uint64, bits: np.uint64, height: np.uint64, key: np.uint64) -> np.uint64:
+    """A permutation of a grid with `2**bits` columns and `height` rows."""
+    mask = (_ONE << bits) - _ONE
+    row, column = place >> bits, place & mask
+    for index in range(0, len(_ROUNDS), 2):
+        column ^= _hash32(row, key, _ROUNDS[index]) & mask
+        row += (_hash32(column, key, _ROUNDS[index + 1]) * height) >> _HALF
+        # Where there is nothing to take off, the difference wraps round to a larger number.
+        row = min(row, row - height)
+    return (row << bits) | column
+
+
+@kernel(read(int64), read(int64), read(uint64, 2), int64[::1])
+def add_drawn(strata: np.ndarray, ranks: np.ndarray, grids: np.ndarray, copies: np.ndarray) -> None:
+    """Add a copy to each row whose permuted rank is among the first of its stratum.
+
+    grids: for each stratum, its size, how many to draw, and `_feistel`'s bits, height and key.
+    """
+    for row in range(len(strata)):
+        size, n_drawn, bits, height, key = grids[strata[row]]
+        if n_drawn and ranks[row] < size:
+            # Following a cycle of the grid until it re-enters the stratum permutes the stratum.
+            place = _feistel(np.uint64(ranks[row]), bits, height, key)
+            while place >= size:
+                place = _feistel(place, bits, height, key)
+            copies[row] += place < n_drawn
