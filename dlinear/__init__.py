@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.lake.tables import DeltaSource
     from dlinear.sources.parquet.table import ParquetSource
 
 # Imported on first use, so that workers and `dlinear --help` never load what they do not need.
 _HOMES = {
     "CsvSource": "sources.csv.conversion",
+    "DeltaSource": "sources.lake.tables",
     "LinearRegression": "estimators.linear",
     "LinearRegressionCV": "estimators.linear",
     "LogisticRegression": "estimators.logistic",
@@ -43,6 +45,7 @@ __all__ = [
     "ConvergenceWarning",
     "CsvSource",
     "DataError",
+    "DeltaSource",
     "FitWarning",
     "LinearRegression",
     "LinearRegressionCV",

@@ -19,6 +19,7 @@ class Attempt:
     identity: a digest of the job's options and of its data's files.
     patience: the seconds after `updated` at which an attempt that is not over counts as lost.
     n_passes: finished so far, of which `n_replayed` came from checkpoints.
+    snapshots: by path, the state of each Delta Lake or Iceberg table, on which the job resumes.
     """
 
     number: int
@@ -34,6 +35,7 @@ class Attempt:
     converged: bool | None = None
     error: str | None = None
     log: tuple[str, ...] = ()
+    snapshots: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_active(self) -> bool:
@@ -52,6 +54,8 @@ class Attempt:
 
     def to_json(self) -> bytes:
         content = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
+        if not self.snapshots:
+            del content["snapshots"]  # so that version 0.1 can still read the record
         return json.dumps(content, indent=1).encode() + b"\n"
 
     @classmethod

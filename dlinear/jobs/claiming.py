@@ -2,8 +2,10 @@
 
 import time
 import uuid
+from contextlib import suppress
 from typing import Any
 
+from dlinear.errors import DataError
 from dlinear.jobs.attempt import Attempt, State
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, JobFolder
 from dlinear.jobs.job_file import Job
@@ -27,6 +29,12 @@ class Claim:
         self._folder = folder = job.folder
         self.tables, self._has_scores = Tables(job), job.score is not None
         self._last = last = _once_idle(folder)
+        if last and last.converged is None and last.snapshots not in ({}, self.tables.snapshots):
+            # An unfinished job goes on with the tables as they were, if they can still be read.
+            with suppress(DataError):
+                if (earlier := Tables(job, last.snapshots)).identity == last.identity:
+                    earlier.check(opened_by_worker=False)
+                    self.tables = earlier
         self._same = last if last and last.identity in self.tables.aliases else None
         results = {*RESULT_FILES, SCORES}.intersection(folder.names_in(""))
         if results and not self._same and not overwrite:
@@ -56,6 +64,7 @@ class Claim:
             patience=timeout("heartbeat"),
             scheduler=client and client.scheduler.address,
             n_passes=resumed.n_passes if resumed else 0,
+            snapshots=self.tables.snapshots,
         )
         if not self._folder.begin(attempt):
             raise _taken(self._folder)

@@ -98,7 +98,7 @@ def _execute(submission: Submission, lease: Lease) -> None:
     from dlinear.jobs.tables import Tables
 
     job = Job.of(submission.document, submission.base)
-    execute(job, Tables(job), lease)
+    execute(job, Tables(job, lease.attempt.snapshots), lease)
 
 
 def _is_closing(worker: Any) -> bool:

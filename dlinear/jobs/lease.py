@@ -124,7 +124,10 @@ class Lease:
             return self.end("failed", f"{self.folder} was removed, or another run took it over.")
         if isinstance(error, SchedulerLost):
             return self.end("lost", str(error))
-        if isinstance(error, ClusterError | DataError | OptionError | OSError):
+        if isinstance(error, DataError):
+            # The next run must see the table as it has been mended.
+            return self.end("failed", str(error), snapshots={})
+        if isinstance(error, ClusterError | OptionError | OSError):
             return self.end("failed", str(error))
         if isinstance(error, ModuleNotFoundError):
             return self.end("failed", f"{error}. Install dlinear's dependencies on every worker.")

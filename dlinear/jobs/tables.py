@@ -1,5 +1,6 @@
 """The tables that a job reads, and what tells one job from another."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
@@ -9,7 +10,7 @@ from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import UNFINISHED, reaching, redact
 from dlinear.sources.csv import conversion
-from dlinear.sources.parquet.files import list_files
+from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.schema import choose_features
 from dlinear.sources.writing import convert_csv
@@ -18,16 +19,21 @@ from dlinear.sources.writing import convert_csv
 class Tables:
     """identity: equal for jobs with the same options and the same files, wherever they run.
     aliases: the identities under which this job may have been recorded.
+    snapshots: by path, the state of each Delta Lake or Iceberg table. By default, its latest.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, snapshots: Mapping[str, str] | None = None) -> None:
         self._job = job
+        self.snapshots = dict(snapshots or {})
         self._listings = {}
         self._opened: dict[str, ParquetTable] = {}
         for source in job.inputs:
             self._check_outputs(Footprint.of_urls(*source.path))
             with reaching(source.path[0], "read", source.storage_options):
-                listing = list_files(source.path, source.storage_options)
+                name = redact(source.path[0])
+                listing = list_data(source.path, source.storage_options, self.snapshots.get(name))
+            if listing.snapshot is not None:
+                self.snapshots[name] = listing.snapshot
             # Only the listing shows where links inside the input lead.
             self._check_outputs(
                 Footprint.of_listing(listing.asked, (f.path for f in listing.files))
@@ -72,7 +78,9 @@ class Tables:
                 self._opened[key] = self._open_csv(source)
             else:
                 with reaching(source.path[0], "read", source.storage_options):
-                    self._opened[key] = ParquetTable(source.parquet_source())
+                    self._opened[key] = ParquetTable(
+                        source.parquet_source(), listing=self._listings[source.path]
+                    )
         return self._opened[key]
 
     def _open_csv(self, source: Input) -> ParquetTable:

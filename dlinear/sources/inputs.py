@@ -1,7 +1,6 @@
 """From whatever a user passes as X, y and sample_weight to one source."""
 
 import os
-import sys
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from dlinear.sources.csv import conversion
 from dlinear.sources.frames.columns import select, to_arrow
 from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
 from dlinear.sources.frames.tables import DaskTable, PandasTable
+from dlinear.sources.lake.tables import is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
@@ -47,7 +47,11 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     """`array_columns` names the columns of an array, which has no names of its own."""
     if isinstance(data, Source):
         return data
-    if isinstance(data, ParquetSource | conversion.CsvSource) or _is_paths(data):
+    if (
+        isinstance(data, ParquetSource | conversion.CsvSource)
+        or _is_paths(data)
+        or is_lake_table(data)
+    ):
         return open_files(data)
     if _is_series(data):
         data = data.to_frame()
@@ -57,11 +61,11 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         return _open_dask(data)
     if _is_arrow_table(data):
         return ArrowTable(pa.table(data))
-    if _is_a(data, "pyarrow.dataset", "Dataset"):
+    if is_a(data, "pyarrow.dataset", "Dataset"):
         return streams.open_dataset(data)
-    if _is_a(data, "polars", "LazyFrame"):
+    if is_a(data, "polars", "LazyFrame"):
         return streams.Spool(data.sink_parquet, "the LazyFrame")
-    if _is_a(data, "pyarrow.dataset", "Scanner"):
+    if is_a(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
         return streams.Spool(partial(streams.write_stream, data), "the stream")
@@ -104,15 +108,12 @@ def _is_dask_frame(data: Any) -> bool:
 
 def _is_arrow_table(data: Any) -> bool:
     """Whether it is a table whose Arrow columns are all in memory."""
-    return isinstance(data, pa.Table | pa.RecordBatch) or _is_a(data, "polars", "DataFrame")
-
-
-def _is_a(data: Any, module: str, name: str) -> bool:
-    """Without importing the module, which is loaded if the data came from it."""
-    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+    return isinstance(data, pa.Table | pa.RecordBatch) or is_a(data, "polars", "DataFrame")
 
 
 def open_files(data: Any) -> ParquetTable:
+    if is_lake_table(data):
+        return open_lake_table(data)
     if not isinstance(data, ParquetSource | conversion.CsvSource):
         data = ParquetSource(data)
     if isinstance(data, ParquetSource) and any(map(conversion.is_csv, data.urls)):
@@ -125,7 +126,9 @@ def open_files(data: Any) -> ParquetTable:
             data.urls[0], storage_options=data.storage_options, where=data.where
         )
         return _open_csv(text, data.filters)
-    return ParquetTable(data) if isinstance(data, ParquetSource) else _open_csv(data, None)
+    if not isinstance(data, ParquetSource):
+        return _open_csv(data, None)
+    return ParquetTable(data, listing=list_data(data.urls, data.storage_options))
 
 
 def _open_csv(source: conversion.CsvSource, filters: Any) -> ParquetTable:

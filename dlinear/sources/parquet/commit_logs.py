@@ -15,8 +15,11 @@ from dlinear.runtime.storage import redact
 _LIST = "Pass the list of its current files, or export it to plain Parquet."
 # For each engine: how a path inside its table's folder starts, and how to read the table.
 _ENGINES = {
-    "a Delta Lake": (r"_delta_log(/|$)", _LIST),
-    "an Iceberg": (r"metadata/[^/]*\.metadata\.json(\.gz)?$", _LIST),
+    "a Delta Lake": (r"_delta_log(/|$)", "Pass that folder alone, and filter it."),
+    "an Iceberg": (
+        r"metadata/[^/]*\.metadata\.json(\.gz)?$",
+        "Pass the table from its pyiceberg catalog, or its current metadata file.",
+    ),
     "a Hudi": (r"\.hoodie(/|$|_partition_metadata)", _LIST),
     "a Paimon": (r"snapshot/(snapshot-\d+|LATEST)$|schema/schema-\d+$", _LIST),
     "a Spark streaming": (r"_spark_metadata(/|$)", _LIST),

@@ -58,6 +58,7 @@ class Listing:
     outer_keys: hive keys at or above the folder that was asked for.
     asked: the paths as they were given, without their protocol.
     declared: the columns that a table's log states. The files of such a table never change.
+    snapshot: which state of that table this is.
     """
 
     filesystem: AbstractFileSystem
@@ -65,6 +66,7 @@ class Listing:
     outer_keys: frozenset[str]
     asked: list[str]
     declared: pa.Schema | None = None
+    snapshot: str | None = None
 
 
 def list_files(

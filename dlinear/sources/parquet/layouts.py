@@ -114,7 +114,7 @@ def _matched(schema: pa.Schema, declared: pa.Schema) -> tuple[pa.Schema, dict[st
         if by_id and (number := _note(column, FIELD_ID)):
             field = by_id.get(number)
         else:
-            names = json.loads(_note(column, STORED_NAMES) or "null") or [column.name]
+            names = json.loads(_note(column, STORED_NAMES))
             field = next((by_name[name] for name in names if name in by_name), None)
         if field is not None:
             fields.append(pa.field(column.name, field.type))

@@ -12,6 +12,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
+from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
@@ -104,7 +105,7 @@ class ParquetTable(Source):
         self.footers = read_footers(listing)
         self.schema, self._losses = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
-        self._may_change = listing.declared is None
+        self._has_log = listing.declared is not None
         self._filters: tuple[Filter | Where, ...] = ()
         if source.filters is not None:
             self._filters += (Filter.of(source.filters, self.schema, self._losses),)
@@ -160,7 +161,7 @@ class ParquetTable(Source):
             self._as_text,
             self._filters,
             use_threads=len(packs) <= 2,
-            may_change=self._may_change,
+            may_change=not self._has_log,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         cuts = (_held(pack, width) if width else [pack] for pack in packs)
@@ -175,6 +176,11 @@ class ParquetTable(Source):
     def require_same_order(self, values: Any, role: str) -> None:
         super().require_same_order(values, role)
         paths = [footer.file.path for footer in self.footers]
+        if self._has_log and len(paths) > 1:
+            raise DataError(
+                f"{role} cannot be paired with the rows of {self.name}, whose files have no set "
+                "order. Keep it in the table, and pass its column name."
+            )
         is_column = isinstance(values, pd.Series) and values.name in self.schema.types
         if is_column and paths != sorted(paths):
             cause = "may be in different orders, as pandas sorts these files otherwise"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -59,7 +59,7 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
             types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
     if listing.declared is not None:
         types = {field.name: widest([field.type]) for field in listing.declared}
-        dictionaries, conflicts = set(), {}
+        dictionaries, conflicts = set(), dict(_changed_structs(examples, listing.declared))
     for footer in distinct:
         present = footer.layout.types.keys() | _filled_keys(footer.file)
         for name in types.keys() - present:
@@ -77,6 +77,23 @@ def _distinct(footers: Sequence[Footer]) -> list[Footer]:
         nulls = tuple((name, n == footer.n_rows, bool(n)) for name, n in footer.nulls.items())
         distinct.setdefault((id(footer.layout), nulls, _filled_keys(footer.file)), footer)
     return list(distinct.values())
+
+
+def _changed_structs(
+    examples: Mapping[str, Mapping[pa.DataType, File]], declared: pa.Schema
+) -> Iterator[tuple[str, str]]:
+    """Fields inside a column are matched by name alone, which is wrong once they are renamed."""
+
+    def inner_names(dtype: pa.DataType) -> list[object]:
+        fields = map(dtype.field, range(dtype.num_fields))
+        return [
+            (pa.types.is_struct(dtype) and each.name, inner_names(each.type)) for each in fields
+        ]
+
+    for field in declared:
+        stored = (dtype for dtype in examples.get(field.name, ()) if dtype != pa.null())
+        if any(inner_names(dtype) != inner_names(field.type) for dtype in stored):
+            yield field.name, f"Column {field.name!r} has renamed or added fields. Leave it out."
 
 
 def _filled_keys(file: File) -> frozenset[str]:

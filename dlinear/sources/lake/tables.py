@@ -1,0 +1,144 @@
+"""Telling a Delta Lake or Iceberg table from plain files, and listing either."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from dlinear.errors import DataError, OptionError
+from dlinear.runtime.storage import (
+    Path,
+    StorageOptions,
+    explained,
+    is_passing,
+    locate,
+    reaching,
+    redact,
+    retried,
+)
+from dlinear.sources.parquet.files import Listing, list_files
+from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+
+_METADATA_FILE = ".metadata.json"
+_DELTA, _ICEBERG = ("deltalake", "DeltaTable"), ("pyiceberg.table", "Table")
+
+
+@dataclass(frozen=True, repr=False)
+class DeltaSource:
+    """The live rows of one version of a Delta Lake table. Needs ``dlinear[delta]``.
+
+    Parameters
+    ----------
+    path
+        The table's folder or URL.
+    version
+        By default the latest when a fit starts, which then holds for all of its passes.
+    where
+        The rows to keep, such as ``"month <= 9 and carrier != 'AA'"``.
+    storage_options
+        As for fsspec. They are never stored or shown.
+
+    Examples
+    --------
+    >>> sales = dl.DeltaSource("s3://lake/sales", version=41)
+    >>> dl.LinearRegression().fit(sales, "revenue")  # doctest: +SKIP
+    """
+
+    path: Path
+    version: int | None = None
+    where: str | None = None
+    storage_options: StorageOptions = None
+
+    def __post_init__(self) -> None:
+        if self.version is not None and not str(self.version).isdecimal():
+            raise OptionError(f"`version` must be a whole number from 0, not {self.version!r}.")
+
+    def __repr__(self) -> str:
+        return f"DeltaSource({redact(self.path)!r}, version={self.version}, where={self.where!r})"
+
+
+def is_lake_table(data: Any) -> bool:
+    return isinstance(data, DeltaSource) or is_a(data, *_ICEBERG) or is_a(data, *_DELTA)
+
+
+def open_lake_table(data: Any) -> ParquetTable:
+    """A `DeltaSource`, or the table object of `deltalake` or `pyiceberg`."""
+    if isinstance(data, DeltaSource):
+        url = os.fspath(data.path)
+        listing = _list_delta(url, data.storage_options, data.version)
+    elif is_a(data, *_DELTA):
+        from dlinear.sources.lake import delta
+
+        filesystem, path = locate(url := unquote(data.table_uri))
+        with _reading(url, None, "delta"):
+            listing = delta.list_table(data, filesystem, path.rstrip("/"))
+    else:
+        from dlinear.sources.lake import iceberg
+
+        with _reading(url := data.location(), data.io.properties, "iceberg"):
+            listing = iceberg.list_table(data)
+    where = data.where if isinstance(data, DeltaSource) else None
+    return ParquetTable(ParquetSource(url, where=where), listing=listing)
+
+
+def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None = None) -> Listing:
+    """The files of the table at this path, or else the files that the paths mean.
+
+    snapshot: that of an earlier listing of the same table, to list it as it was then.
+    """
+    if len(urls) != 1:
+        return list_files(urls, options)
+    url = urls[0].rstrip("/") or "/"
+    if url.endswith(_METADATA_FILE):
+        return _list_iceberg(url, options)
+    filesystem, path = locate(url, options)
+    filesystem.invalidate_cache()
+    if filesystem.isdir(f"{path}/_delta_log"):
+        return _list_delta(url, options, None if snapshot is None else int(snapshot))
+    # Only a table without a catalog notes in its folder which metadata file is current.
+    if filesystem.isfile(hint := f"{path}/metadata/version-hint.text"):
+        with reaching(url, "read", options):
+            name = snapshot or retried(filesystem.cat_file, hint).decode().strip()
+        name = f"v{name}" if name.isdecimal() else name.removesuffix(_METADATA_FILE)
+        return _list_iceberg(f"{url}/metadata/{name}{_METADATA_FILE}", options)
+    return list_files(urls, options)
+
+
+def _list_delta(url: str, options: StorageOptions, version: int | None) -> Listing:
+    with _reading(url if version is None else f"version {version} of {url}", options, "delta"):
+        from dlinear.sources.lake import delta
+
+        return retried(delta.list_version, url, options, None if version is None else int(version))
+
+
+def _list_iceberg(url: str, options: StorageOptions) -> Listing:
+    with _reading(url, options, "iceberg"):
+        from dlinear.sources.lake import iceberg
+
+        return retried(iceberg.list_metadata_file, url, options)
+
+
+@contextmanager
+def _reading(url: str, options: StorageOptions, extra: str) -> Iterator[None]:
+    kind = "a Delta Lake" if extra == "delta" else "an Iceberg"
+    try:
+        yield
+    except DataError:
+        raise
+    except ImportError as error:
+        raise DataError(
+            f'{redact(url)} is {kind} table. To read it, install "dlinear[{extra}]" ({error}).'
+        ) from None
+    except Exception as error:  # the libraries and each store's client have their own
+        if is_passing(error):
+            raise explained(error, url, "read", options) from None
+        cause = redact(str(error), options).strip().rstrip(".")
+        raise DataError(f"Cannot read {redact(url)} as {kind} table: {cause}.") from None
+
+
+def is_a(data: Any, module: str, name: str) -> bool:
+    """`isinstance` without importing the module, which is loaded if the data came from it."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
