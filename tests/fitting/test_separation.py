@@ -70,7 +70,9 @@ def test_two_classes_against_a_linear_program(seeds):
             # The other rows, on the finite terms and a basis of what they leave of the separated.
             finite, others = X.to_numpy()[~lifted][:, ~moved], X.to_numpy()[~lifted][:, moved]
             basis = np.hstack([finite, orth(others, rcond=1e-10)])
-            rest = sm.Logit(data["y"][~lifted], basis).fit(disp=False, tol=1e-10, maxiter=100)
+            rest = sm.Logit(data["y"][~lifted], basis).fit(
+                disp=False, tol=1e-7, maxiter=100, ridge_factor=0
+            )
             expected = np.column_stack([rest.params, rest.bse])[: finite.shape[1]]
             assert_allclose(table.iloc[~moved, :2], expected, rtol=1e-4, atol=1e-7, err_msg=seed)
     assert n_separated > len(seeds) / 3
