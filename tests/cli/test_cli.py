@@ -198,3 +198,24 @@ def test_progress_shows_in_a_terminal_and_not_in_a_pipe(run):
     os.close(terminal)
     with open(screen, "rb", buffering=0) as shown:
         assert b"Pass 1: surveying" in shown.read(4096)
+
+
+def test_predict_reports_its_nulls_once(run, tmp_path):
+    write(tmp_path / "new", *cut(mixed(4).assign(g="new"), [2]))
+    run("fit linear mixed --target y --features a,g --out m.json")
+    message = "4 of 4 predictions are null: 4 rows have a level of 'g' not met in training."
+    assert run("predict m.json new --out scored").err.count(message) == 1
+
+
+def test_evaluate_follows_the_weights_of_the_model(run, tmp_path):
+    data = pd.read_parquet("mixed")
+    write(tmp_path / "bare", data.drop(columns="w"))
+    run("fit linear mixed --target y --features a --sample-weight w --out m.json")
+    squares = (data["y"] - dl.load("m.json").predict(data)) ** 2
+    for result, weights, note in [
+        (run("evaluate m.json mixed --json"), data["w"], "weighted by 'w'"),
+        (run("evaluate m.json bare --json"), None, "not weighted"),
+        (run("evaluate m.json mixed --json --sample-weight", ""), None, ""),
+    ]:
+        assert result.json["rmse"] == pytest.approx(np.average(squares, weights=weights) ** 0.5)
+        assert note in result.err

@@ -85,11 +85,22 @@ def test_a_job_is_the_same_as_the_calls_that_it_stands_for(tmp_path, out):
     assert os.listdir(out / "_job") == ["attempts"]
 
 
+def test_a_job_logs_its_null_predictions_and_keeps_labels_as_given(tmp_path, out):
+    frame = pd.DataFrame({"g": list("ppqq") * 5, "label": [" no", " yes"] * 10})
+    frame.to_parquet(tmp_path / "rows")
+    pd.DataFrame({"g": ["p", "new", "new"]}).to_parquet(tmp_path / "new")
+    job = write_job(tmp_path, "rows", split=None, model={"kind": "logistic"}, score={"path": "new"})
+    message = "2 of 3 predictions are null: 2 rows have a level of 'g' not met in training."
+    assert dlinear("run", job).err.count(message) == 1
+    assert dlinear("logs", out).out.count(message) == 1
+    assert dl.load(out / "model.json").classes_.tolist() == [" no", " yes"]
+
+
 def test_a_job_splits_before_it_oversamples(tmp_path, out):
     # Each id is a level of its own, so the model's terms are the ids that it was trained on.
     pd.DataFrame({"id": range(100), "label": [1] * 10 + [0] * 90}).to_parquet(tmp_path / "ids")
     model = {"kind": "logistic", "categorical": ["id"], "balance": "oversample", "alpha": 1.0}
-    assert dlinear("run", write_job(tmp_path, "ids", model=model)).code == 1
+    assert dlinear("run", write_job(tmp_path, "ids", model=model | {"unseen": "null"})).code == 1
     error = status(out)["error"]
     assert "No row of the test part" in error
     assert "a level not met in training" in error
