@@ -59,6 +59,7 @@ class ScoringFlags(Flags):
 class ModelFlags(ScoringFlags):
     """Every parameter of an estimator, under its own name."""
 
+    formula: Annotated[str | None, _model("Such as 'log(y) ~ ns(x, df=4) + g * z'.")] = None
     features: Annotated[str | None, _model("A,B,... Default: all other columns.")] = None
     categorical: Annotated[str | None, _model("Further columns that are categories.")] = None
     alpha: Annotated[float | None, _model("The strength of the penalty.")] = None

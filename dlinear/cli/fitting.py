@@ -17,7 +17,9 @@ _LISTS_OF_COLUMNS = ("features", "categorical")
 def fit(
     kind: Annotated[str, Argument(help="linear or logistic.")],
     data: arg.Data,
-    target: Annotated[str, Option(help="The column to predict.")],
+    target: Annotated[
+        str | None, Option(help="The column to predict, unless --formula says.")
+    ] = None,
     sample_weight: arg.Weight = None,
     out: Annotated[str | None, Option(help="Save the model to this file.")] = None,
     test_size: Annotated[float | None, Option(help="Hold out this share, and evaluate.")] = None,
@@ -32,13 +34,14 @@ def fit(
 ) -> None:
     """Fit a model, and print its summary."""
     from dlinear.estimators.loading import make_estimator
-    from dlinear.jobs.pipeline import Pipeline, SplitOptions
+    from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
 
     parameters = model.given()
     lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
     if model.alphas is not None:
         parameters["alphas"] = support.names(model.alphas)
     estimator = make_estimator(kind, parameters)
+    check_target(estimator, target)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)

@@ -63,7 +63,8 @@ def evaluate(
         table = support.open_data(data, csv, where)
         support.check_outputs(overwrite, table, report=report)
         weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
-        evaluation = estimator.evaluate(table, target or estimator.model_.target, weight)
+        trained_on = None if estimator.model_.terms.response else estimator.model_.target
+        evaluation = estimator.evaluate(table, target or trained_on, weight)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
     _print(evaluation, as_json)

@@ -26,7 +26,6 @@ from dlinear.scoring.scorer import Output
 from dlinear.sources.inputs import open_inputs, open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
-from dlinear.terms.variables import Categorical
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,17 +33,22 @@ if TYPE_CHECKING:
 
 class Estimator(Common, BaseEstimator):
     """`X` is a path, a source, a DataFrame or an array, lazy or in memory. `y` and
-    `sample_weight` are column names, or arrays or series aligned with `X`.
+    `sample_weight` are column names, or arrays or series aligned with `X`. A formula's left side
+    takes the place of `y`.
     """
 
     options_type: ClassVar[type[Options]]
     model_: Model
     _trained_on = Footprint()  # no output may touch it
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
         options = self.checked_options()
-        inputs = open_inputs(X, y, sample_weight, options.features)
+        if outline := options.outline:
+            named = None if outline.takes_others else outline.terms.all_columns
+            inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
+        else:
+            inputs = open_inputs(X, y, sample_weight, options.features)
         inputs = replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
         self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         outcome = self.model_.fit
@@ -60,7 +64,11 @@ class Estimator(Common, BaseEstimator):
     def with_levels_as_written(self, source: Source, target: str) -> Source:
         """The source, with its categories and labels as text where numbers would merge them."""
         labels = [target] if is_classifier(self) else []
-        categorical = self.checked_options().categorical
+        options = self.checked_options()
+        categorical = [
+            *options.categorical,
+            *(options.outline.terms.coded_columns if options.outline else ()),
+        ]
         return source.as_written([*categorical, *source.schema.dictionaries - {target}, *labels])
 
     def summary(self) -> Summary:
@@ -97,10 +105,10 @@ class Estimator(Common, BaseEstimator):
         output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, _names(keep), output)
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Evaluation[Any]:
+    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> Evaluation[Any]:
         """Metrics, curves and plots, from one pass."""
-        features = list(self.feature_names_in_)
-        inputs = open_inputs(self._open(X), y, sample_weight, features)
+        terms = self._fitted.terms
+        inputs = open_inputs(self._open(X), y, sample_weight, terms.all_columns, terms.target)
         if _has_text(getattr(self, "classes_", ())):
             inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
         evaluation = evaluate(self._model(), inputs)
@@ -175,16 +183,17 @@ class Estimator(Common, BaseEstimator):
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
         features = list(self.feature_names_in_)
-        source = open_source(X, features)
-        width, chosen = len(source.schema.types), self._fitted.parameters["features"] is not None
+        source, parameters = open_source(X, features), self._fitted.parameters
+        width = len(source.schema.types)
+        chosen = any(parameters.get(name) is not None for name in ("features", "formula"))
         picks_by_number = chosen and source.schema.types.keys() >= set(features)
         if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
             raise DataError(
                 f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
                 "features as input. Give the columns that it was fitted on, in that order."
             )
-        categories = [v for v in self._fitted.terms.variables if isinstance(v, Categorical)]
-        text = [variable.name for variable in categories if _has_text(variable.levels)]
+        coded = self._fitted.terms.coded_columns
+        text = [name for name, variable in coded.items() if _has_text(variable.own_levels)]
         return source.as_written(kept=set(_names(keep)).difference(features), text=text)
 
     def __sklearn_tags__(self) -> Any:

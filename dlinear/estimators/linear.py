@@ -23,7 +23,7 @@ class _Linear(RegressorMixin, Estimator):
     def intercept_(self) -> float:
         return self._fitted.estimates.values[0][0]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R-squared."""
         return self._score("r2", X, y, sample_weight)
 
@@ -34,6 +34,9 @@ class LinearRegression(GivenAlpha, _Linear):
 
     Parameters
     ----------
+    formula
+        Such as ``"log(fare) ~ ns(distance, df=4) + C(hour(pickup)) * borough"``, in place of
+        `features`. The model then takes raw columns. With a left side, `y` is left out.
     features
         Column names. None is every column but the target and the weights.
     categorical

@@ -18,7 +18,7 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
     options_type = LogisticOptions
     _is_clone = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         # cross_val_predict fits clones on labels recoded as 0 and 1, where the label 1 of (1, 2)
         # has become the other class. Nothing tells those codes from labels.
         may_be_codes = self._is_clone and isinstance(y, np.ndarray) and y.dtype.kind == "i"
@@ -66,7 +66,7 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
         """The log odds of `classes_[1]`; with more than two, a predictor for each."""
         return self._predict(X, "decision")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy. For rare classes, `evaluate` says far more."""
         return self._score("accuracy", X, y, sample_weight)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Common:
+    formula: str | None = None
     features: Sequence[str] | None = None
     categorical: Sequence[str] = ()
     missing: str = "error"

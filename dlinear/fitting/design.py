@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
+from dlinear.formulas.choice import choose_terms
+from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
@@ -18,16 +19,18 @@ from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
-from dlinear.sources.schema import Schema, choose_features
+from dlinear.sources.schema import Schema
+from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.gram import Gram
-from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
+from dlinear.terms.checks import check_case
 from dlinear.terms.contrasts import with_references
+from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding
-from dlinear.terms.roles import check_columns, split_by_kind
+from dlinear.terms.found import Met, as_found
+from dlinear.terms.roles import check_columns
 from dlinear.terms.terms import Terms
-from dlinear.terms.variables import Categorical, Variable
 
 # Outside this range a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
@@ -98,20 +101,25 @@ class Design:
         placement = self.terms_under(penalised).placement()
         is_no_term = np.ones(placement.n_columns, dtype=bool)
         is_no_term[placement.columns] = False
-        n_levels = list(map(len, self.levels))
-        coordinates = Coordinates.of(gram or self.gram, n_levels, self.fit_intercept)
+        slopes = np.zeros(placement.n_columns, np.int64)
+        for name, (_, slope) in self.terms.factors.items():
+            slopes[placement.spans[name]] = placement.spans[slope].start if slope else 0
+        coordinates = Coordinates.of(gram or self.gram, slopes, self.fit_intercept)
         coordinates = coordinates.without(is_no_term)
-        return coordinates if penalised else coordinates.rebased(self._whole_factors())
+        if penalised:
+            return coordinates
+        return coordinates.rebased(
+            (span, cells.sum(axis=1) * cells.all(axis=1)) for span, cells in self._whole_factors()
+        )
 
     def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
-        """For each factor without a slope, its columns, and the weight of each level that has
-        every class."""
+        """For each factor without a slope, its columns, and its weights by level and class."""
         start = 1 + len(self.encoding.numeric)
         cell_weight = self.survey.tally.cell_weight
         for name, cells in zip(self.encoding.categorical, cell_weight, strict=True):
             span = slice(start, start := start + len(cells))
             if name not in self.encoding.slopes:
-                yield span, cells.sum(axis=1) * cells.all(axis=1)
+                yield span, cells
 
     def sparsest(self, coefficients: Floats, penalty: Penalty) -> Floats:
         """Of the lasso's equally good optima (columns, predictors), one that is always the same.
@@ -124,12 +132,17 @@ class Design:
         coefficients = coefficients.copy()
         if coefficients.shape[1] > 1:
             coefficients[1:] -= _middle(coefficients[1:].T)[:, None]
-        edges = 1 + np.cumsum([len(self.encoding.numeric), *map(len, self.levels)])
-        for start, stop in pairwise(edges if self.fit_intercept else ()):
-            amount = _middle(coefficients[start:stop])
-            coefficients[start:stop] -= amount
+        for span in self._movable_levels:
+            amount = _middle(coefficients[span])
+            coefficients[span] -= amount
             coefficients[0] += amount
         return coefficients
+
+    @cached_property
+    def _movable_levels(self) -> list[slice]:
+        """The factors whose columns are all terms under a penalty, and add up to the intercept."""
+        free = self.coordinates(penalised=True).used
+        return [span for span, _ in self._whole_factors() if free[0] and free[span].all()]
 
     @cached_property
     def level_shares(self) -> list[Floats]:
@@ -137,34 +150,43 @@ class Design:
 
 
 def survey(inputs: Inputs, options: Options) -> Design:
-    """The first pass over the data. It is repeated only if `_reason_to_repeat` has one."""
-    schema = inputs.source.schema
-    features = choose_features(schema, options.features, inputs.target, inputs.weight)
-    categorical = split_by_kind(schema, features, options.categorical)[1]
-    terms = Terms.of_columns(features, categorical, options.categorical)
-    encoding = terms.encoding(
-        target=inputs.target,
-        weight=inputs.weight,
-        classify=options.classifies,
-        missing=options.missing,
-    )
-    check_columns(schema, encoding)
-    _check_not_empty(schema, encoding)
-    passes = Passes(inputs.source, encoding)
+    """The first pass over the data, after one for the terms if they have something to learn.
 
-    found = _run("surveying", passes, encoding, terms, options)
-    terms = _as_found(terms, encoding, found)
-    levels = tuple(map(tuple, found.vocabulary.levels.values()))
-    encoding = replace(encoding, levels=levels, fill=found.observed_means)
+    It is repeated only if `_reason_to_repeat` has one.
+    """
+    source, target, weight = inputs.source, inputs.target, inputs.weight
+    chosen = choose_terms(
+        source.schema, options.formula, options.features, options.categorical, target, weight
+    )
+    terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
+    roles = {"target": target, "weight": weight, "classify": options.classifies}
+    encoding = terms.encoding(**roles, missing=options.missing)
+    passes = _passes(source, terms, encoding, n_passes)
+
+    found = _run("surveying", passes, encoding, options)
+    terms = _as_found(terms, found, passes.source.schema)
+    encoding = terms.encoding(**roles, missing=options.missing)
+    levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
+    vocabulary = Vocabulary(levels, target, _classes(found, terms, options.classifies))
+    found = found.in_terms_of(vocabulary)
     if purpose := _reason_to_repeat(found):
-        found = replace(_run(purpose, passes, encoding, terms, options), n_dropped=found.n_dropped)
-    encoding = replace(encoding, classes=found.vocabulary.classes)
+        passes = _passes(source, terms, encoding, passes.count - source.n_reads)
+        again = _run(purpose, passes, encoding, options).in_terms_of(vocabulary)
+        found = replace(again, n_dropped=found.n_dropped)
+    encoding = replace(encoding, classes=vocabulary.classes)
     return Design(terms, encoding, found, passes, options.fit_intercept)
 
 
-def _run(
-    purpose: str, passes: Passes, encoding: Encoding, terms: Terms, options: Options
-) -> Survey:
+def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:
+    derived = Derivation(terms, encoding.missing, with_response=True).of(source)
+    check_columns(derived.schema, encoding)
+    _check_not_empty(derived.schema, encoding)
+    passes = Passes(derived, encoding)
+    passes.count += n_so_far
+    return passes
+
+
+def _run(purpose: str, passes: Passes, encoding: Encoding, options: Options) -> Survey:
     allowances = () if options.is_quadratic else _allowances(passes, len(encoding.columns))
     n_folds = options.cv if options.cv and options.is_quadratic else 1
     options.check_size(len(encoding.numeric))
@@ -176,7 +198,7 @@ def _run(
             'set missing="fill".'
         )
     _check_range(encoding, found.gram)
-    return found.in_terms_of(_vocabulary(found, terms, passes.source.schema, encoding.classify))
+    return found
 
 
 def _allowances(passes: Passes, n_columns: int) -> tuple[float, ...]:
@@ -188,52 +210,28 @@ def _allowances(passes: Passes, n_columns: int) -> tuple[float, ...]:
     return tuple(budget * size / total for size in sizes)
 
 
-def _vocabulary(found: Survey, terms: Terms, schema: Schema, classify: bool) -> Vocabulary:
-    """What the rows that count hold, sorted, once it has passed the guards on meaning."""
-    met, tally, levels = found.vocabulary, found.tally, {}
-    for (name, own), cells in zip(met.levels.items(), tally.cell_rows, strict=True):
-        rows = cells.sum(axis=1)
-        present = [level for level, count in zip(own, rows, strict=True) if count]
-        if isinstance(variable := terms.named[name], Categorical) and not variable.is_declared:
-            if name not in schema.dictionaries:
-                check_not_numbers(name, present, rows[rows > 0])
-            check_case(name, present)
-            check_not_an_id(name, rows[rows > 0])
-        levels[name] = in_order(present)
-    classes = [label for label, n in zip(met.classes, tally.class_rows, strict=True) if n]
+def _as_found(terms: Terms, found: Survey, schema: Schema) -> Terms:
+    levels = found.vocabulary.levels
+    met = map(Met, levels.values(), found.tally.cell_rows, found.orders)
+    by_name = dict(zip(levels, met, strict=True))
+    return as_found(terms, by_name, found.observed_means, found.extremes, schema)
+
+
+def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
+    """Those of the rows that count, sorted."""
+    met = found.vocabulary
+    classes = [label for label, n in zip(met.classes, found.tally.class_rows, strict=True) if n]
     check_case(met.target, classes, advice="")
     if classify and len(classes) < 2:
         raise DataError(
             f"The target {met.target!r} has only one class, {classes[0]!r}, in the rows that "
             "count. Give data with at least two."
         )
-    return Vocabulary(levels, met.target, in_order(classes))
-
-
-def _as_found(terms: Terms, encoding: Encoding, found: Survey) -> Terms:
-    """The terms with the means, ranges, levels and row counts of the training data."""
-    cell_rows = dict(zip(encoding.categorical, found.tally.cell_rows, strict=True))
-    position = {name: index for index, name in enumerate(encoding.numeric)}
-    means = found.observed_means.tolist()
-    lows, highs = [[None] * len(means)] * 2 if found.extremes is None else found.extremes.tolist()
-
-    def as_found(variable: Variable) -> Variable:
-        if isinstance(variable, Categorical):
-            # Every other level would be infinitely far from a baseline that lacks a class.
-            baseline = int(cell_rows[variable.name].all(axis=1).argmax())
-            return replace(
-                variable, levels=tuple(found.vocabulary.levels[variable.name]), baseline=baseline
-            )
-        index = position[variable.name]
-        return replace(variable, mean=means[index], low=lows[index], high=highs[index])
-
-    features = tuple(
-        replace(feature, rows=tuple(cell_rows[feature.name].sum(axis=1).tolist()))
-        if feature.name in cell_rows
-        else feature
-        for feature in terms.features
-    )
-    return replace(terms, variables=tuple(map(as_found, terms.variables)), features=features)
+    if len(classes) > 2 and terms.offset:
+        raise DataError(
+            f"An offset needs two classes, but {met.target!r} has {len(classes)}. Leave it out."
+        )
+    return in_order(classes)
 
 
 def _check_not_empty(schema: Schema, encoding: Encoding) -> None:

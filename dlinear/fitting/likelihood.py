@@ -88,6 +88,8 @@ class Likelihood:
         assert design.survey.extremes is not None
         reach = coordinates.spread.copy()
         reach[coordinates.numeric] = np.abs(design.survey.extremes - coordinates.shift).max(axis=0)
+        sizes = np.append(0.0, np.abs(design.survey.extremes).max(axis=0))
+        reach = np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
         self.objective = Objective(coordinates, response.baseline, options.penalty, reach, gram)
         self._exact = on_all_rows(design, self.objective, response.balance, companion)
         self._sample = on_sample(design, self.objective, response.balance)

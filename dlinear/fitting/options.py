@@ -12,10 +12,13 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from dlinear.errors import OptionError
+from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.solvers.coordinates import Penalty
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
@@ -62,6 +65,8 @@ class Checked(BaseModel):
         except ValidationError as error:
             # A misspelt key is also a missing one, but the misspelling says more.
             first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            if isinstance(own := first.get("ctx", {}).get("error"), OptionError):
+                raise own from None
             raise OptionError(_explain(first, cls.model_fields)) from None
 
 
@@ -72,6 +77,7 @@ class Options(Checked):
     classifies: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
 
+    formula: str | None = None
     features: tuple[str, ...] | None = None
     categorical: tuple[str, ...] = ()
     missing: Literal["error", "drop", "fill"] = "error"
@@ -79,7 +85,7 @@ class Options(Checked):
     alpha: _Alpha = 0.0
     l1_ratio: float = Field(0.0, ge=0, le=1)
     standardize: bool = True
-    fit_intercept: bool = True
+    fit_intercept: bool = Field(True, validate_default=True)
     solver: str = "auto"
     tol: float = Field(1e-8, gt=0)
     max_iter: int | None = Field(None, ge=1)
@@ -92,6 +98,25 @@ class Options(Checked):
     @property
     def penalty(self) -> Penalty:
         return Penalty(self.alpha, self.l1_ratio, self.standardize)
+
+    @property
+    def outline(self) -> Formula | None:
+        """The formula, as far as it can be known without the data's columns."""
+        return None if self.formula is None else parse_formula(self.formula)
+
+    @field_validator("fit_intercept")
+    @classmethod
+    def _follow_formula(cls, fit_intercept: bool, given: ValidationInfo) -> bool:
+        """A formula's 0 takes the intercept away. This is also where its text is checked."""
+        if (formula := given.data.get("formula")) is None:
+            return fit_intercept
+        if given.data.get("features") is not None:
+            raise OptionError("Give either `formula` or `features`, but not both.")
+        outline = parse_formula(formula)
+        is_all = not (outline.terms.features or outline.takes_others)
+        if not fit_intercept and (outline.intercept or is_all):
+            raise OptionError("The formula asks for an intercept, so leave `fit_intercept` on.")
+        return fit_intercept and outline.intercept is not False
 
     def check_size(self, n_numeric: int) -> None:
         """A search holds a Gram matrix for each fold."""

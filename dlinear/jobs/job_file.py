@@ -14,7 +14,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
 from dlinear.fitting.options import Checked
 from dlinear.jobs.folder import JobFolder
-from dlinear.jobs.pipeline import SplitOptions
+from dlinear.jobs.pipeline import SplitOptions, check_target
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.conversion import CsvSource, is_csv
 from dlinear.sources.parquet.table import ParquetSource
@@ -75,7 +75,7 @@ class Input(Checked):
 
 
 class Data(Input):
-    target: str
+    target: str | None = None
     sample_weight: str | None = None
 
 
@@ -126,7 +126,9 @@ class Job:
         folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
         job = cls(folder, data, split, outline.model, score, document, base)
         with _section("model"):
-            job.estimator()
+            estimator = job.estimator()
+        with _section("data"):
+            check_target(estimator, data.target)
         return job
 
     @property

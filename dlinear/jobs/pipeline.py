@@ -5,11 +5,14 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
-from dlinear.fitting.options import Checked, LogisticOptions
+from dlinear.expressions.tree import Column
+from dlinear.fitting.options import Checked
 from dlinear.results.evaluation import Evaluation
 from dlinear.sampling import draws
 from dlinear.sources.source import Source
+from dlinear.terms.computed import with_column
 
 
 class SplitOptions(Checked):
@@ -29,6 +32,20 @@ class SplitOptions(Checked):
         return self
 
 
+def check_target(estimator: Estimator, target: str | None) -> None:
+    """Before any data is read: there must be a target, or a formula's left side, and not both."""
+    outline = estimator.checked_options().outline
+    response = outline.terms.target if outline else None
+    if target is None and response is None:
+        raise OptionError(
+            "The option 'target' is required: give `target`, or a `formula` with a left side."
+        )
+    if target is not None and response is not None:
+        raise OptionError(
+            f"The formula's left side is the target, {response!r}. Leave out `target`."
+        )
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """The split comes first, so that only training rows are ever resampled."""
@@ -36,7 +53,7 @@ class Pipeline:
     estimator: Estimator
     train: Source
     test: Source | None
-    target: str
+    target: str | None
     weight: str | None
 
     @classmethod
@@ -44,15 +61,19 @@ class Pipeline:
         cls,
         estimator: Estimator,
         table: Source,
-        target: str,
+        target: str | None,
         weight: str | None,
         split: SplitOptions | None,
     ) -> Self:
         if split is None:
             return cls(estimator, table, None, target, weight)
         options = estimator.checked_options()
-        classes = [target] if isinstance(options, LogisticOptions) else []
-        table = estimator.with_levels_as_written(table, target)
+        response = options.outline.terms.response if options.outline else None
+        name = response.name if response else str(target)
+        classes = [name] if options.classifies else []
+        table = estimator.with_levels_as_written(table, name)
+        if classes and response and response.expression != Column(name):
+            table = with_column(table, name, response.expression)
         strata = draws.Strata(table, [*classes, *split.by])
         seed = options.random_state if split.random_state is None else split.random_state
         train, test = draws.split(strata, split.test_size, split.key, seed)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dlinear.formulas.choice import choose_terms
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.job_file import Input, Job
 from dlinear.jobs.summary_file import token
@@ -12,7 +13,6 @@ from dlinear.runtime.storage import UNFINISHED, reaching, redact
 from dlinear.sources.csv import conversion
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
-from dlinear.sources.schema import choose_features
 from dlinear.sources.writing import convert_csv
 
 
@@ -65,7 +65,10 @@ class Tables:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight]))
-        features = choose_features(schema, job.estimator().features, target, weight)
+        options = job.estimator().checked_options()
+        features = choose_terms(
+            schema, options.formula, options.features, options.categorical, target, weight
+        ).terms.columns
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         if job.score:

@@ -32,11 +32,12 @@ _RESIDUAL_GROUPS = 30
 def evaluate(model: Model, inputs: Inputs) -> "Evaluation[Any]":
     scorer = model.scorer()
     encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight)
-    check_columns(inputs.source.schema, encoding)
+    source = replace(scorer.derivation, with_response=True).of(inputs.source)
+    check_columns(source.schema, encoding)
     measure = (
         scorer.class_outcomes if model.classes else partial(scorer.residuals, *model.fit.scale)
     )
-    counted: Counted[Any] = Passes(inputs.source, encoding).run(
+    counted: Counted[Any] = Passes(source, encoding).run(
         "evaluating", BlockReader(encoding, measure)
     )
     if not counted.n_rows:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
+from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms
 
 Flag: TypeAlias = Literal["constant", "dependent", "separated"]
@@ -146,10 +147,19 @@ class Model(Record):
         )
         encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
         coefficients = self.terms.on_design(self.coefficients, unseen, penalised)
+        takes_baseline = unseen == "reference" and not penalised
+        derivation = Derivation(self.terms, self.missing, takes_baseline=takes_baseline)
         if classes is None:
-            return Scorer(encoding, coefficients)
+            return Scorer(derivation, encoding, coefficients)
         labels = np.array(classes.labels)
         if classes.positive is not None and classes.threshold_value is not None:
-            return Scorer(encoding, coefficients, labels, classes.positive, classes.threshold_value)
+            return Scorer(
+                derivation,
+                encoding,
+                coefficients,
+                labels,
+                classes.positive,
+                classes.threshold_value,
+            )
         leaning = -np.log(classes.cutoffs[str(classes.threshold)])
-        return Scorer(encoding, coefficients, labels, leaning=leaning - leaning[0])
+        return Scorer(derivation, encoding, coefficients, labels, leaning=leaning - leaning[0])

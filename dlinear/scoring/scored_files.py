@@ -14,7 +14,7 @@ def write_predictions(
     source: Source, scorer: Scorer, keep: Sequence[str], output: FolderOutput
 ) -> int:
     columns = scorer.columns_to_read(source.schema, keep)
-    as_codes = [name for name in scorer.encoding.categorical if name not in keep]
+    as_codes = [name for name in scorer.derivation.terms.coded_columns if name not in keep]
     pieces = source.pieces(columns, as_codes)
     counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
     report(counts)

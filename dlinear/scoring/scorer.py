@@ -16,6 +16,8 @@ from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
+from dlinear.terms.computed import extended, with_types_of
+from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.roles import check_columns
@@ -31,6 +33,7 @@ class Scorer:
     leaning: for more classes, what is added to each one's predictor to choose the label.
     """
 
+    derivation: Derivation
     encoding: Encoding
     coefficients: Floats
     classes: np.ndarray | None = None
@@ -47,27 +50,31 @@ class Scorer:
         return np.empty((0, self.coefficients.shape[1]))
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
-        check_columns(schema, self.encoding)
+        columns = self.derivation.terms.columns
+        made = self.derivation.start()(schema.no_rows(columns))
+        check_columns(with_types_of(made, schema), self.encoding)
         schema.require(keep)
         for name in self.to_arrow(self.no_rows).keys() & set(keep):
             raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
-        return list(dict.fromkeys([*self.encoding.columns, *keep]))
+        return list(dict.fromkeys([*columns, *keep]))
 
     def predictors(
         self, read: Read, counts: Counts | None = None
     ) -> Iterator[tuple[Batch, Floats]]:
         """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
-        encoder = Encoder(self.encoding, piece=0)
+        encoder, derive = Encoder(self.encoding, piece=0), self.derivation.start()
         for batch in read(self.encoding.block_rows):
-            encoded = encoder.encode(batch)
+            encoded = encoder.encode(extended(batch, derive, self.encoding.columns))
             block, kept = encoded.block, encoded.kept
             predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
-            predictor[slice(None) if kept is None else kept] = block.times_repeatably(
-                self.coefficients
-            )
+            predictor[slice(None) if kept is None else kept] = self._predictor(block)
             if counts is not None:
                 counts.update(self._counts(encoded, predictor))
             yield batch, predictor
+
+    def _predictor(self, block: Block) -> Floats:
+        predictor = block.times_repeatably(self.coefficients)
+        return predictor if block.offset is None else predictor + block.offset[:, None]
 
     def _counts(self, encoded: Encoded, predictor: Floats) -> Counts:
         counts = Counts({ROWS: len(predictor), NULLS: int(np.isnan(predictor[:, 0]).sum())})
@@ -79,6 +86,11 @@ class Scorer:
                 self.encoding.categorical, block.codes, block.n_levels, strict=True
             ):
                 counts[Cause(name, "unseen", is_null=False)] = int((codes == n_levels - 1).sum())
+        # A slope's codes are those of another column, which has the same counts.
+        for cause in [
+            c for c in counts if isinstance(c, Cause) and c.column in self.encoding.slopes
+        ]:
+            del counts[cause]
         return counts
 
     def all_predictors(self, read: Read, counts: Counts | None = None) -> Floats:
@@ -123,7 +135,7 @@ class Scorer:
         return columns
 
     def class_outcomes(self, block: Block) -> ClassOutcomes:
-        predictor = block.times_repeatably(self.coefficients)
+        predictor = self._predictor(block)
         family = Bernoulli(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
         predicted = self.class_codes(predictor)
         return ClassOutcomes.of(
@@ -131,7 +143,7 @@ class Scorer:
         )
 
     def residuals(self, centre: float, spread: float, block: Block) -> Residuals:
-        predicted = block.times_repeatably(self.coefficients)[:, 0]
+        predicted = self._predictor(block)[:, 0]
         return Residuals.of(block.target, predicted, block.weight, centre, spread)
 
     def scored_batches(

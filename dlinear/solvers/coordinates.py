@@ -4,13 +4,13 @@ Design columns are [1, numeric columns - shift, every level]. Coefficients on th
 (columns, predictors) matrix. Solvers see only its free entries, predictor by predictor.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import EPSILON, Bools, Floats
+from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
 from dlinear.stats.summaries.gram import Gram
 
 # A column takes part in a direction if its share of it is above this.
@@ -28,9 +28,11 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """spread: (columns,), the standard deviation of a numeric column; 1 for the others.
+    """spread: (columns,), the standard deviation of a numeric column, or of the one that
+        multiplies a level; 1 for the others.
     constant: (columns,), numeric columns that say nothing beyond the intercept.
     free: (columns, predictors).
+    slopes: (columns,), the numeric column that multiplies a level's indicator, or else 0.
     swaps: the columns of a factor that is fitted against another level than it is reported
         against, and the column of the reported reference.
     """
@@ -39,25 +41,27 @@ class Coordinates:
     spread: Floats
     constant: Bools
     free: Bools
+    slopes: Ints
     swaps: tuple[tuple[slice, int], ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        gram: Gram,
-        n_levels: Sequence[int],
-        fit_intercept: bool,
-    ) -> Self:
+    def of(cls, gram: Gram, slopes: Ints, fit_intercept: bool) -> Self:
         mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
         # Variation that is no more than the rounding of the values is none.
         level = deviation <= EPSILON * np.abs(mean)
         deviation[level] = 0.0
-        constant = np.zeros(1 + len(mean) + sum(n_levels), dtype=bool)
+        constant = np.zeros(len(slopes), dtype=bool)
+        if gram.products.by_level:
+            constant = (slopes > 0) & (gram.products.peeled()[0].diagonal() == 0)
         constant[1 : 1 + len(mean)] = level if fit_intercept else level & (mean == 0)
         free = ~constant
         free[0] = fit_intercept
-        spread = np.concatenate([[1.0], deviation, np.ones(sum(n_levels))])
-        return cls(mean if fit_intercept else np.zeros_like(mean), spread, constant, free[:, None])
+        # A number that never varies still gives each level a column, of the number's own size.
+        sizes = np.where(level, np.abs(mean) + (mean == 0), deviation)
+        spread = np.append(1.0, sizes)[slopes]
+        spread[1 : 1 + len(mean)] = deviation
+        shift = mean if fit_intercept else np.zeros_like(mean)
+        return cls(shift, spread, constant, free[:, None], slopes)
 
     def for_classes(self, n_classes: int, penalised: bool) -> Self:
         """The first class is the reference. A penalty treats all classes alike, and needs one
@@ -87,7 +91,8 @@ class Coordinates:
 
     @property
     def levels(self) -> Bools:
-        return np.arange(len(self.spread)) > len(self.shift)
+        """Plain indicators."""
+        return (np.arange(len(self.spread)) > len(self.shift)) & (self.slopes == 0)
 
     @property
     def used(self) -> Bools:

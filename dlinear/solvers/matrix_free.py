@@ -26,6 +26,10 @@ class BlockPreconditioner:
         edges = np.cumsum([len(dense), *map(len, shares)])
         self._spans = [slice(*edges[index : index + 2]) for index in range(len(shares))]
         self._shares, self._free = shares, free
+        # Each numeric column's mean square about zero, as a slope multiplies its levels unshifted.
+        shift = np.append(0.0, coordinates.shift)
+        squares = dense.diagonal() + shift * (2 * dense[0] + shift)
+        self._squares = np.where(squares > 0, squares, 1.0)
 
         matrix = self._curvature * dense + np.diag(self._l2[: len(dense)])
         scale = np.divide(
@@ -42,7 +46,9 @@ class BlockPreconditioner:
         for span, share in zip(self._spans, self._shares, strict=True):
             free, l2 = self._free[span], self._l2[span]
             inverse = free / (self._curvature * share + l2)
-            if not self._centred:
+            if slope_column := self._coordinates.slopes[span.start]:
+                inverse = free / (self._curvature * share * self._squares[slope_column] + l2)
+            if slope_column or not self._centred:
                 step[span] = inverse[:, None] * slope[span]
                 continue
             # Centred indicators have a diagonal Hessian less one outer product: Sherman-Morrison.

@@ -78,8 +78,9 @@ class Factoring:
         free = coordinates.used
         self._gram, self._coordinates = gram, coordinates
         self._scale = np.sqrt(gram.diagonal())
-        self.numeric = np.flatnonzero(free & coordinates.numeric)
-        indicators = np.flatnonzero(free & ~coordinates.numeric)
+        is_numeric = coordinates.numeric | (coordinates.slopes > 0)
+        self.numeric = np.flatnonzero(free & is_numeric)
+        indicators = np.flatnonzero(free & ~is_numeric)
         nothing = Factor.empty(len(gram))
         pivoted = _cholesky(gram[np.ix_(indicators, indicators)], self._scale[indicators])
         self.indicators = nothing.extended(indicators, np.empty((0, len(indicators))), pivoted, 1.0)
@@ -100,7 +101,9 @@ class Factoring:
     def from_triangle(self, triangle: Floats, products: Floats) -> Factor:
         """`triangle` is the R factor of the design times `mixing`, and `products` its X'W."""
         # A stored value is rounded in proportion to its size, offset included.
-        magnitude = np.hypot(self._scale[self.numeric], self._coordinates.shift[self.numeric - 1])
+        shift = np.zeros(len(self._scale))
+        shift[self._coordinates.numeric] = self._coordinates.shift
+        magnitude = np.hypot(self._scale, shift)[self.numeric]
         scale = self._scale[self.numeric]
         upper, order = qr(triangle / scale, mode="r", pivoting=True)
         # Rounding in `mixing` leaves a little that the levels do explain, and more with many.

@@ -17,7 +17,7 @@ from pandas.api.extensions import ExtensionArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from dlinear.errors import DataError
+from dlinear.errors import DataError, OptionError
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import redact
 from dlinear.sources import streams
@@ -144,12 +144,21 @@ def _is_paths(data: Any) -> bool:
 
 
 def open_inputs(
-    X: Any, y: Any, sample_weight: Any = None, features: Sequence[str] | None = None
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    features: Sequence[str] | None = None,
+    response: str | None = None,
 ) -> Inputs:
-    if y is None:
+    """`response` is the left side of a formula, which is the target and is computed later."""
+    if response is not None and y is not None:
+        raise OptionError(
+            f"The formula's left side makes {response!r} the target. Do not give another one."
+        )
+    if y is None and response is None:
         raise DataError(
             "This estimator requires y to be passed, but the target y is None. "
-            "Give the target's column name, or its values."
+            "Give the target's column name, or its values; or put it on the left of a formula."
         )
     source = open_source(X, features)
     given = {"y": y, "sample_weight": sample_weight}
@@ -171,7 +180,7 @@ def open_inputs(
             vectors.append(vector)
     source = _with_vectors(source, vectors)
     source.schema.require(names.values())
-    return Inputs(source, names["y"], names.get("sample_weight"))
+    return Inputs(source, names["y"] if response is None else response, names.get("sample_weight"))
 
 
 def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:

@@ -1,17 +1,48 @@
-"""Treatment coding: which cells of a feature have no term, because earlier terms span them."""
+"""Treatment coding: which cells of a feature have no terms, because earlier terms span them.
 
+Call the categories in which a cell is not at the baseline its *departures*. A cell is a reference
+if some earlier feature, with the same numbers, has all its departures among its own categories.
+That gives R's columns wherever those are independent, and otherwise just enough to span them.
+"""
+
+from collections import defaultdict
 from dataclasses import replace
 
-from dlinear.terms.terms import Terms
+import numpy as np
+
+from dlinear.terms.terms import Feature, Terms
 
 
 def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms:
-    """Without an intercept, the levels of the first category take its place."""
-    features, is_spanned = [], fit_intercept
+    """Under a penalty, a category has a baseline only if the user asked for one."""
+    earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
+    if fit_intercept:
+        earlier[frozenset()].add(frozenset())
+    features = []
     for feature in terms.features:
-        references: tuple[int, ...] = ()
-        if categories := terms.categories(feature):
-            references = (categories[0].baseline,) if is_spanned and not penalised else ()
-            is_spanned = True
-        features.append(replace(feature, references=references))
+        numbers = frozenset(variable.name for variable in terms.numbers(feature))
+        categories = frozenset(feature.variables) - numbers
+        shared = {categories & other for other in earlier[numbers]}
+        widest = [one for one in shared if not any(one < other for other in shared)]
+        features.append(replace(feature, references=_spanned(terms, feature, widest, penalised)))
+        earlier[numbers].add(categories)
     return replace(terms, features=tuple(features))
+
+
+def _spanned(
+    terms: Terms, feature: Feature, shared: list[frozenset[str]], penalised: bool
+) -> tuple[int, ...]:
+    categories = terms.categories(feature)
+    if not (categories and shared):
+        return ()
+    cells = terms.cells(feature)
+    baselines = [-1 if penalised and v.reference is None else v.baseline for v in categories]
+    departs = cells != np.array(baselines)[:, None]
+    masks = [np.array([variable.name in each for variable in categories]) for each in shared]
+    is_spanned = np.any([~departs[~inside].any(axis=0) for inside in masks], axis=0)
+    if len(masks) == 1 and len(categories) > 1 and not penalised:
+        # As with cities within states, a group may lack the baseline. Its first cell stands in.
+        order = np.argsort(~is_spanned, kind="stable")
+        groups = np.vstack([np.zeros_like(order), cells[masks[0]][:, order]])
+        is_spanned[order[np.unique(groups, axis=1, return_index=True)[1]]] = True
+    return tuple(np.flatnonzero(is_spanned).tolist())

@@ -2,35 +2,47 @@
 
 A *variable* is a number or a category that a row gives. A *feature* is a product of variables, and
 has one or more *terms*, each with a name and a coefficient. The *design columns* are those of a
-block: the intercept, the numeric columns, and then every level of every column of codes. A design
-column that is no term, such as a reference level, has a coefficient of zero.
+block: the intercept, the numeric columns, and then every level of every factor.
+
+Each variable is a column of the block under its own name, where its missing values, levels and
+range are found. Bases and products add further columns. A design column that is no term, such as
+a reference level or the input of a spline, has a coefficient of zero.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, Self
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from pydantic import Discriminator
 
-from dlinear.expressions.tree import Column
-from dlinear.sources.levels import Level, level_name
+from dlinear.expressions.tree import Column, columns_of
+from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.encoding import Encoding
-from dlinear.terms.variables import Categorical, Numeric, Variable
+from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
+from dlinear.terms.variables import Categorical, Named, Numeric, Variable, keys_of
 
 INTERCEPT = "Intercept"
+
+# The columns that are multiplied: each is a variable's name, and a position in its basis.
+Product: TypeAlias = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
 class Feature:
-    """variables: the names of those that it multiplies.
-    rows: how many training rows each of its cells has. The cells are its variable's levels.
-    references: the positions of the cells that have no term.
+    """Its *cells* are the combinations of its categories' levels that were met in training.
+
+    variables: the names of those that it multiplies.
+    cells: with two or more categories, for each of them, the position of its level in each cell.
+    rows: how many training rows each cell has.
+    references: the positions of the cells that have no terms.
     """
 
     variables: tuple[str, ...]
+    cells: tuple[tuple[int, ...], ...] = ()
     rows: tuple[int, ...] = ()
     references: tuple[int, ...] = ()
 
@@ -39,32 +51,61 @@ class Feature:
         return ":".join(self.variables)
 
 
+class Factor(NamedTuple):
+    """A column of codes, for the cells of `feature`. slope: the column that multiplies them."""
+
+    feature: Feature
+    slope: str | None
+
+
 class Placement(NamedTuple):
     """Where each term lies, the intercept first.
 
     columns: (terms,), its design column.
     features: for each feature, its run of terms.
+    spans: for each numeric column and factor, its design columns.
     """
 
     columns: Ints
     features: list[slice]
+    spans: dict[str, slice]
     n_columns: int
 
 
 @dataclass(frozen=True)
 class Terms:
-    """columns: the raw columns that a prediction needs."""
+    """columns: the raw columns that a prediction needs.
+    response: the left side of a formula. Without one, the target is given with the data.
+    offset: what is added to the linear predictor.
+    """
 
     columns: tuple[str, ...]
-    variables: tuple[Annotated[Variable, Discriminator("kind")], ...]
+    variables: tuple[Variable, ...]
     features: tuple[Feature, ...]
+    response: Named | None = None
+    offset: Named | None = None
 
     def __post_init__(self) -> None:
+        if not set(self.columns) >= set(columns_of(each.expression for each in self.inputs)):
+            raise ValueError("a variable needs a column that is not listed")
         for feature in self.features:
-            if not feature.variables or not self.named.keys() >= set(feature.variables):
-                raise ValueError(f"the feature {feature.name!r} is not a product of the variables")
-            if not all(0 <= cell < self.n_cells(feature) for cell in feature.references):
-                raise ValueError(f"a reference of {feature.name!r} is not one of its cells")
+            if not (feature.variables and self._fits(feature)):
+                raise ValueError(f"the feature {feature.name!r} does not match the variables")
+
+    def _fits(self, feature: Feature) -> bool:
+        if not self.named.keys() >= set(feature.variables):
+            return False
+        n_cells, categories = self.n_cells(feature), self.categories(feature)
+        return (
+            self.width(feature) <= MAX_NUMERIC_COLUMNS
+            and len(feature.rows) in (0, n_cells)
+            and all(0 <= cell < n_cells for cell in feature.references)
+            and len(feature.cells) in (0, len(categories))
+            and all(
+                len(positions) == n_cells and set(positions) <= set(range(len(variable.levels)))
+                for positions, variable in zip(feature.cells, categories, strict=False)
+            )
+        )
 
     @classmethod
     def of_columns(
@@ -73,7 +114,7 @@ class Terms:
         """Each column as a feature of its own, before any data is seen."""
         coded = set(categorical)
         variables = tuple(
-            Categorical(name, Column(name), name in declared)
+            Categorical(name, Column(name), is_declared=name in declared)
             if name in coded
             else Numeric(name, Column(name))
             for name in names
@@ -84,62 +125,145 @@ class Terms:
     def named(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self.variables}
 
+    @property
+    def inputs(self) -> list[Named]:
+        """All that a prediction computes from the raw columns."""
+        return [*self.variables, *filter(None, [self.offset])]
+
+    @property
+    def target(self) -> str | None:
+        return self.response.name if self.response else None
+
+    @property
+    def all_columns(self) -> list[str]:
+        """The raw columns of both sides."""
+        left = columns_of([self.response.expression]) if self.response else []
+        return list(dict.fromkeys([*self.columns, *left]))
+
+    @property
+    def coded_columns(self) -> dict[str, Categorical]:
+        """The raw columns that are categories as they stand."""
+        categories = (v for v in self.variables if isinstance(v, Categorical))
+        return {v.expression.column: v for v in categories if isinstance(v.expression, Column)}
+
     def numbers(self, feature: Feature) -> list[Numeric]:
         return [v for name in feature.variables if isinstance(v := self.named[name], Numeric)]
 
     def categories(self, feature: Feature) -> list[Categorical]:
         return [v for name in feature.variables if isinstance(v := self.named[name], Categorical)]
 
+    def width(self, feature: Feature) -> int:
+        """How many terms each cell has."""
+        return prod(variable.width for variable in self.numbers(feature))
+
     def n_cells(self, feature: Feature) -> int:
+        """A feature without categories has one."""
         categories = self.categories(feature)
+        if len(categories) > 1:
+            return len(feature.cells[0]) if feature.cells else 0
         return len(categories[0].levels) if categories else 1
 
+    def cells(self, feature: Feature) -> Ints:
+        """(categories, cells): the position of each one's level."""
+        n_categories, n_cells = len(self.categories(feature)), self.n_cells(feature)
+        if n_categories == 1:
+            return np.arange(n_cells)[None]
+        return np.array(feature.cells, np.int64).reshape(n_categories, n_cells)
+
     def cell_names(self, feature: Feature) -> list[str]:
-        (variable,) = self.categories(feature)
-        return [f"{variable.name}[{level_name(level)}]" for level in variable.levels]
+        return _names(self.categories(feature), self.cells(feature))
 
     def names(self) -> list[str]:
         """Of the terms, the intercept first."""
         names = [INTERCEPT]
         for feature in self.features:
-            if not self.categories(feature):
-                names.append(feature.name)
-                continue
-            cells = self.cell_names(feature)
-            names += [cells[cell] for cell in self.cells_with_terms(feature).tolist()]
+            names += _names([self.named[v] for v in feature.variables], self._grid(feature)[2])
         return names
 
-    def cells_with_terms(self, feature: Feature) -> Ints:
-        return np.delete(np.arange(self.n_cells(feature)), list(feature.references))
+    def products(self, feature: Feature) -> dict[str, Product]:
+        """The numeric columns that the feature's numbers make, by name."""
+        numbers = self.numbers(feature)
+        parts = [list(enumerate(variable.part_names())) for variable in numbers]
+        return {
+            ":".join(name for _, name in choice): tuple(
+                (variable.name, k) for variable, (k, _) in zip(numbers, choice, strict=True)
+            )
+            for choice in (product(*parts) if numbers else ())
+        }
+
+    def factors_of(self, feature: Feature) -> dict[str, Factor]:
+        """By name: one, or one for each of the feature's numeric columns."""
+        if not (cells := ":".join(variable.name for variable in self.categories(feature))):
+            return {}
+        slopes = {f"{name}:{cells}": Factor(feature, name) for name in self.products(feature)}
+        return slopes or {cells: Factor(feature, None)}
+
+    @cached_property
+    def made_columns(self) -> dict[str, Product]:
+        """The numeric columns that are no variable: bases, and products."""
+        return {
+            name: parts
+            for feature in self.features
+            for name, parts in self.products(feature).items()
+            if name not in self.named
+        }
+
+    @cached_property
+    def numeric(self) -> tuple[str, ...]:
+        """The block's numeric columns."""
+        return (*(v.name for v in self.variables if isinstance(v, Numeric)), *self.made_columns)
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        """The block's columns of codes."""
+        own = (Feature((v.name,)) for v in self.variables if isinstance(v, Categorical))
+        return {n: f for each in (*own, *self.features) for n, f in self.factors_of(each).items()}
+
+    def without_gaps(self, numeric: str) -> str:
+        """The column of a derived batch that has these numbers, with none missing."""
+        return f"{numeric} (as a slope)" if numeric in self.named else numeric
+
+    def is_keyed(self, feature: Feature) -> bool:
+        """Whether its column of codes holds `keys_of` levels, and not plain levels."""
+        first, *others = self.categories(feature)
+        return first.is_pooled or bool(others)
 
     def encoding(self, **roles: Any) -> Encoding:
         """How a block is made. `roles` are the members of `Encoding` that are not about terms."""
-        numeric = [v for v in self.variables if isinstance(v, Numeric)]
-        levels: dict[str, tuple[Level, ...]] = {
-            v.name: v.levels for v in self.variables if isinstance(v, Categorical)
-        }
-        means = [v.mean for v in numeric]
+        levels = tuple(self._levels(factor.feature) for factor in self.factors.values())
+        # Bases and products are never missing: their variables are.
+        means = {v.name: v.mean for v in self.variables if isinstance(v, Numeric)}
+        fill = [means.get(name, 0.0) for name in self.numeric]
         return Encoding(
-            numeric=tuple(v.name for v in numeric),
-            categorical=tuple(levels),
-            levels=tuple(levels.values()) if all(levels.values()) else None,
-            fill=None if None in means else np.array(means, dtype=float),
+            numeric=self.numeric,
+            categorical=tuple(self.factors),
+            levels=levels if all(levels) else None,
+            fill=None if None in fill else np.array(fill, dtype=float),
+            offset=self.offset.name if self.offset else None,
+            slopes={n: self.without_gaps(slope) for n, (_, slope) in self.factors.items() if slope},
             **roles,
         )
 
     def placement(self, spare_level: bool = False) -> Placement:
         """The one mapping between terms and design columns.
 
-        spare_level: whether each column of codes has one more level, for unseen values.
+        spare_level: whether each factor has one more level, for unseen values.
         """
-        starts: dict[str, int] = {}
-        end = 1
-        for variable in sorted(self.variables, key=lambda v: isinstance(v, Categorical)):
-            starts[variable.name] = end
-            end += len(variable.levels) + spare_level if isinstance(variable, Categorical) else 1
-        parts = [starts[f.name] + self.cells_with_terms(f) for f in self.features]
-        edges = np.cumsum([1, *map(len, parts)]).tolist()
-        return Placement(np.concatenate([[0], *parts]), list(map(slice, edges, edges[1:])), end)
+        spans = {name: slice(index, index + 1) for index, name in enumerate(self.numeric, 1)}
+        end = 1 + len(spans)
+        for name, (feature, _) in self.factors.items():
+            spans[name] = slice(end, end := end + self.n_cells(feature) + spare_level)
+        runs = []
+        for feature in self.features:
+            starts = [
+                spans[name].start for name in self.factors_of(feature) or self.products(feature)
+            ]
+            numbers, cells, _ = self._grid(feature)
+            runs.append(np.array(starts)[numbers] + cells)
+        edges = np.cumsum([1, *map(len, runs)]).tolist()
+        return Placement(
+            np.concatenate([[0], *runs]), list(map(slice, edges, edges[1:])), spans, end
+        )
 
     def on_design(self, coefficients: Floats, unseen: str, penalised: bool) -> Floats:
         """(terms, predictors) to (design columns, predictors)."""
@@ -148,8 +272,46 @@ class Terms:
         design[placement.columns] = coefficients
         # A penalty pulls every level towards zero, so zero is then what no evidence gives.
         if unseen == "reference" and not penalised:
-            for feature, run in zip(self.features, placement.features, strict=True):
-                if (categories := self.categories(feature)) and not feature.references:
-                    first = placement.columns[run.start]
-                    design[first + self.n_cells(feature)] = design[first + categories[0].baseline]
+            for name, (feature, _) in self.factors.items():
+                if not feature.references:
+                    first, *others = self.categories(feature)
+                    effects = design[placement.spans[name]]
+                    effects[-1] = effects[0 if others else first.baseline]
         return design
+
+    def _levels(self, feature: Feature) -> tuple[Level, ...]:
+        categories = self.categories(feature)
+        if not self.is_keyed(feature):
+            return categories[0].levels
+        keys = [keys_of(variable.levels) for variable in categories]
+        return tuple(_joined(",", keys, self.cells(feature)))
+
+    def _grid(self, feature: Feature) -> tuple[Ints, Ints, Ints]:
+        """For each of its terms: which of its `products`; which cell; and (variables, terms), the
+        position in each one's basis or levels. As in R, the first variable varies fastest."""
+        kept = np.arange(self.n_cells(feature))
+        if feature.references:
+            kept = np.delete(kept, feature.references)
+        if len(feature.variables) == 1:
+            if self.categories(feature):
+                return np.zeros_like(kept), kept, kept[None]
+            numbers = np.arange(self.width(feature))
+            return numbers, np.zeros_like(numbers), numbers[None]
+        numbers = np.arange(self.width(feature)).repeat(len(kept))
+        cells = np.tile(kept, self.width(feature))
+        shape = [variable.width for variable in self.numbers(feature)]
+        in_bases = iter(np.unravel_index(numbers, shape) if shape else ())
+        in_levels = iter(self.cells(feature)[:, cells])
+        is_numeric = (isinstance(self.named[name], Numeric) for name in feature.variables)
+        positions = np.array([next(in_bases if each else in_levels) for each in is_numeric])
+        order = np.lexsort(positions)
+        return numbers[order], cells[order], positions[:, order]
+
+
+def _names(variables: Sequence[Variable], positions: Ints) -> list[str]:
+    return _joined(":", [variable.part_names() for variable in variables], positions)
+
+
+def _joined(separator: str, parts: Sequence[list[str]], positions: Ints) -> list[str]:
+    chosen = [map(own.__getitem__, row) for own, row in zip(parts, positions.tolist(), strict=True)]
+    return list(map(separator.join, zip(*chosen, strict=True)))

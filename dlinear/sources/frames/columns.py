@@ -27,8 +27,9 @@ def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         codes, categories = values.cat.codes.to_numpy(), values.cat.categories
         if isinstance(categories.dtype, _SPANS):
             # The bins of `pd.cut`, and periods such as months, are levels by their printed names.
+            is_ordered = values.cat.ordered
             names = pa.array(list(categories.astype(str)), pa.string())
-            return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
+            return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0, ordered=is_ordered)
     plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
     try:
         # Left as it is, NaN is found by the one check that every block gets anyway.

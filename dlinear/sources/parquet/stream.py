@@ -139,6 +139,8 @@ class ParquetStream:
                     # Schemas are compared without their notes, such as a period's frequency.
                     last = None if any(stored.ranges.values()) else (schema, span.renames)
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
+                # Asking again for what is a dictionary already would lose its order.
+                coded = {n for n in coded if not pa.types.is_dictionary(schema.field(n).type)}
                 if coded := _readable_as_codes(parquet.metadata, span, coded):
                     parquet = self._open(
                         handle, span, metadata=parquet.metadata, read_dictionary=coded

@@ -1,0 +1,1 @@
+"""Formulas: from their text, and one pass over what they learn from, to terms."""

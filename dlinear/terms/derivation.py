@@ -1,0 +1,178 @@
+"""From a batch of raw columns to the columns of a block, which the encoder then reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.expressions.evaluation import evaluate, numbers
+from dlinear.expressions.kinds import kind_of
+from dlinear.expressions.tree import Column, columns_of
+from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.source import Source
+from dlinear.stats.arrays import Codes, Floats
+from dlinear.terms.computed import Computed
+from dlinear.terms.roles import check_same_kind
+from dlinear.terms.terms import Product, Terms
+from dlinear.terms.variables import POOL, Categorical, Named, Numeric, keys_of
+
+_UNSEEN_KEY = "<unseen>"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """with_response: whether the left side of a formula is computed too.
+    takes_baseline: whether an unseen level counts as its variable's baseline within a cell.
+    """
+
+    terms: Terms
+    missing: str
+    with_response: bool = False
+    takes_baseline: bool = False
+
+    @cached_property
+    def computed(self) -> list[Named]:
+        """The expressions whose values the data does not hold as a column."""
+        return [each for each in self._expressions if each.expression != Column(each.name)]
+
+    @cached_property
+    def products(self) -> dict[str, Product]:
+        """A slope that is a variable gets a copy too, since its own column may have gaps."""
+        terms = self.terms
+        slopes = (slope for _, slope in terms.factors.values() if slope in terms.named)
+        return terms.made_columns | {terms.without_gaps(n): ((n, 0),) for n in slopes if n}
+
+    @cached_property
+    def combined(self) -> list[Numeric]:
+        """The variables that have a basis, or are multiplied."""
+        terms = self.terms
+        names = {name for product in self.products.values() for name, _ in product}
+        return [v for v in terms.variables if isinstance(v, Numeric) and v.name in names]
+
+    @property
+    def is_needed(self) -> bool:
+        """False for plain features."""
+        return bool(self.computed) or any(len(f.variables) > 1 for f in self.terms.features)
+
+    @cached_property
+    def known_levels(self) -> dict[str, KnownLevels | None]:
+        """For the variables that are written as keys."""
+        terms = self.terms
+        keyed = (feature for feature, _ in terms.factors.values() if terms.is_keyed(feature))
+        variables = {v.name: v for feature in keyed for v in terms.categories(feature)}
+        return {name: KnownLevels(v.levels) if v.levels else None for name, v in variables.items()}
+
+    def of(self, source: Source) -> Source:
+        """The source with the block's columns. Refuses whatever its types show to be wrong."""
+        if not self.is_needed:
+            return source
+        needs = columns_of(each.expression for each in self._expressions)
+        return Computed(source, needs, list(self.terms.coded_columns), self.start)
+
+    def start(self) -> "Deriver":
+        return Deriver(self)
+
+    @property
+    def _expressions(self) -> list[Named]:
+        response = self.terms.response if self.with_response else None
+        return [*self.terms.inputs, *filter(None, [response])]
+
+
+class Deriver:
+    """Derives the batches of one piece."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self._derivation, self._terms = derivation, derivation.terms
+        self._keyers = {
+            name: _Keyer(variable, known, derivation.missing)
+            for name, known in derivation.known_levels.items()
+            if isinstance(variable := self._terms.named[name], Categorical)
+        }
+
+    def __call__(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        made = {each.name: values_of(each, rows) for each in self._derivation.computed}
+        own = {
+            name: made[name] if name in made else rows.column(name) for name in self._terms.named
+        }
+        return made | self._numeric(own) | self._coded(own)
+
+    def _numeric(self, own: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Bases, products and slopes."""
+        parts = {v.name: _parts(v, own[v.name]) for v in self._derivation.combined}
+        with np.errstate(over="ignore", invalid="ignore"):
+            return {
+                name: pa.array(reduce(np.multiply, (parts[variable][k] for variable, k in product)))
+                for name, product in self._derivation.products.items()
+            }
+
+    def _coded(self, own: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Cells and pooled levels, and each slope's codes under the name of its factor."""
+        codes = {name: keyer.codes(own[name]) for name, keyer in self._keyers.items()}
+        cells: dict[tuple[str, ...], pa.Array] = {}
+        made = {}
+        for name, (feature, slope) in self._terms.factors.items():
+            names = tuple(variable.name for variable in self._terms.categories(feature))
+            if self._terms.is_keyed(feature):
+                made[name] = cells[names] = cells.get(names) or self._cells(names, codes)
+            elif slope is not None:
+                made[name] = own[names[0]]
+        return made
+
+    def _cells(self, names: Sequence[str], codes: dict[str, Codes]) -> pa.DictionaryArray:
+        """The combinations of levels, as a dictionary of their keys."""
+        takes_baseline = self._derivation.takes_baseline and len(names) > 1
+        first, *others = (self._keyers[name].indices(codes[name], takes_baseline) for name in names)
+        cells, keys = first, self._keyers[names[0]].keys
+        for name, indices in zip(names[1:], others, strict=True):
+            own = self._keyers[name].keys
+            pairs = pc.dictionary_encode(cells.astype(np.int64) * len(own) + indices)
+            left, right = np.divmod(pairs.dictionary.to_numpy(), len(own))
+            keys = pc.binary_join_element_wise(keys.take(left), own.take(right), ",")
+            cells = pairs.indices.to_numpy()
+        is_missing = np.any([codes[name] == MISSING for name in names], axis=0)
+        return pa.DictionaryArray.from_arrays(pa.array(cells, mask=is_missing), keys, safe=False)
+
+
+class _Keyer:
+    """Codes one variable. `keys` has the key of each level, after one for unseen values."""
+
+    def __init__(self, variable: Categorical, known: KnownLevels | None, missing: str) -> None:
+        self._variable = variable
+        self._coder = Coder(variable.name, known, missing_is_level=missing == "fill")
+        self._pool = known.codes.get(POOL) if known and variable.is_pooled else None
+        self.keys = pa.array([_UNSEEN_KEY])
+
+    def codes(self, values: pa.Array) -> Codes:
+        if self._variable.is_pooled and not len(values):
+            check_same_kind(self._variable.name, kind_of(values.type), self._variable.own_levels)
+        codes = self._coder.codes(values)
+        if self._pool is not None:
+            codes[codes == UNSEEN] = self._pool
+        if len(self._coder) >= len(self.keys):
+            new = keys_of(self._coder.levels.values[len(self.keys) - 1 :])
+            self.keys = pa.concat_arrays([self.keys, pa.array(new)])
+        return codes
+
+    def indices(self, codes: Codes, takes_baseline: bool) -> Codes:
+        """Into `keys`."""
+        stand_in = 1 + self._variable.baseline if takes_baseline else 0
+        return np.where(codes < 0, np.int32(stand_in), codes + 1)
+
+
+def _parts(variable: Numeric, own: pa.Array) -> list[Floats]:
+    """Never missing: under missing="fill" the mean stands in, and otherwise the row is not used."""
+    x = numbers(Column(variable.name), pa.record_batch({variable.name: own}), "The formula")
+    if not (is_known := np.isfinite(x)).all():
+        x = np.where(is_known, x, variable.mean or 0.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return variable.basis.columns(x) if variable.basis else [x]
+
+
+def values_of(named: Named, rows: pa.RecordBatch) -> pa.Array:
+    values = evaluate(named.expression, rows)
+    if isinstance(named, Categorical) and pa.types.is_date(values.type):
+        return values.cast(pa.string())
+    return values

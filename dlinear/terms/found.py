@@ -1,0 +1,105 @@
+"""Completing terms with what the survey found: levels, cells, row counts, means and ranges."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, count
+from typing import NamedTuple
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.sources.levels import Level, canonical, in_order, level_name
+from dlinear.sources.schema import Schema, listing
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
+from dlinear.terms.terms import Feature, Terms
+from dlinear.terms.variables import POOL, Categorical, Numeric, Variable, levels_in
+
+
+class Met(NamedTuple):
+    """What a column of codes held. rows: (levels, classes). order: that of an ordered category."""
+
+    levels: Sequence[Level]
+    rows: Ints
+    order: Sequence[Level]
+
+    def present(self) -> "Met":
+        """Without the levels of rows that do not count."""
+        has_rows = self.rows.sum(axis=1) > 0
+        return Met(list(compress(self.levels, has_rows.tolist())), self.rows[has_rows], self.order)
+
+
+def as_found(
+    terms: Terms, met: Mapping[str, Met], means: Floats, extremes: Floats, schema: Schema
+) -> Terms:
+    """means, extremes: of the block's numeric columns."""
+    ranges = dict(zip(terms.numeric, np.vstack([means, extremes]).T.tolist(), strict=True))
+    variables: list[Variable] = []
+    level_rows = {}
+    for variable in terms.variables:
+        if isinstance(variable, Numeric):
+            mean, low, high = ranges[variable.name]
+            variables.append(replace(variable, mean=mean, low=low, high=high))
+        else:
+            own, level_rows[variable.name] = _with_levels(variable, met[variable.name], schema)
+            variables.append(own)
+    terms = replace(terms, variables=tuple(variables))
+
+    def with_cells(feature: Feature) -> Feature:
+        categories = terms.categories(feature)
+        if len(categories) < 2:
+            return replace(feature, rows=level_rows[categories[0].name]) if categories else feature
+        keys, rows, _ = met[next(iter(terms.factors_of(feature)))].present()
+        columns = zip(categories, zip(*levels_in(keys), strict=True), strict=True)
+        cells = np.array([list(map(numbered(v.levels).get, levels)) for v, levels in columns])
+        order = np.lexsort(cells)
+        counts = tuple(rows.sum(axis=1)[order].tolist())
+        return replace(feature, cells=tuple(map(tuple, cells[:, order].tolist())), rows=counts)
+
+    return replace(terms, features=tuple(map(with_cells, terms.features)))
+
+
+def _with_levels(
+    variable: Categorical, met: Met, schema: Schema
+) -> tuple[Categorical, tuple[int, ...]]:
+    """Once they have passed the guards on meaning. Also gives the rows of each level."""
+    name, (present, rows, order) = variable.name, met.present()
+    if variable.is_pooled:
+        present, order = [level for (level,) in levels_in(present)], variable.levels
+    if not variable.is_declared:
+        if name not in schema.dictionaries:
+            check_not_numbers(name, present, rows.sum(axis=1))
+        check_case(name, present)
+        check_not_an_id(name, rows.sum(axis=1))
+    levels = listed(present, order)
+    rows = rows[list(map(numbered(present).__getitem__, levels))]
+    if variable.reference is None:
+        # Every other level would be infinitely far from a baseline that lacks a class.
+        baseline = int(rows.all(axis=1).argmax())
+    else:
+        baseline = _position_of_reference(variable, levels)
+    return replace(variable, levels=levels, baseline=baseline), tuple(rows.sum(axis=1).tolist())
+
+
+def numbered(levels: Sequence[Level]) -> dict[Level, int]:
+    return dict(zip(levels, count()))
+
+
+def listed(levels: Sequence[Level], order: Sequence[Level]) -> tuple[Level, ...]:
+    """Those in `order` as it has them, and then the others sorted."""
+    if not order:
+        return in_order(levels)
+    places = numbered(order)
+    return tuple(sorted(in_order(levels), key=lambda level: places.get(level, len(order))))
+
+
+def _position_of_reference(variable: Categorical, levels: Sequence[Level]) -> int:
+    wanted = canonical(variable.reference)
+    for position, level in enumerate(levels):
+        if level == wanted or level_name(level) == str(wanted):
+            return position
+    pooled = f" Rare ones are pooled as {POOL!r}." if variable.is_pooled else ""
+    raise DataError(
+        f"The reference of {variable.name!r} is not a level in the rows that count. Choose one of "
+        f"{listing(levels)}.{pooled}"
+    )
