@@ -11,6 +11,7 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
+from dlinear.results.covariance import Covariance
 from dlinear.results.model import Classes, Coefficients, Fit, Flag, Model, Search
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
@@ -89,6 +90,7 @@ def assemble(
             solver=estimates.solver,
             alpha=options.alpha,
             cov_type=estimates.uncertainty.cov_type,
+            df_tests=estimates.uncertainty.df,
             statistics={name: json_number(value) for name, value in estimates.statistics.items()},
             scale=estimates.scale,
             warnings=(*warnings, *estimates.warnings),
@@ -115,4 +117,16 @@ def _on_terms(estimates: Estimates, columns: Ints) -> Coefficients:
         values=estimates.coefficients[columns].T.tolist(),
         std_errors=std_errors,
         flags={flag: each for flag, each in places.items() if each},
+        covariance=_covariance(estimates.uncertainty, columns),
     )
+
+
+def _covariance(uncertainty: Uncertainty, columns: Ints) -> Covariance | None:
+    if uncertainty.centred is None or uncertainty.centre is None:
+        return None
+    # Of three or more classes the first is the reference, and has no estimates.
+    n_predictors = uncertainty.centred.shape[1]
+    predictors = np.arange(n_predictors > 1, n_predictors)
+    kept = (columns * n_predictors + predictors[:, None]).ravel()
+    square = uncertainty.centred.reshape(len(uncertainty.centre) * n_predictors, -1)
+    return Covariance.of(square[np.ix_(kept, kept)], uncertainty.centre[columns])

@@ -33,11 +33,18 @@ _ROUNDING, _ROUNDING_PER_ROW = 1e-11, 1e-15
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """std_errors: (design columns, predictors), with NaN where there is none."""
+    """std_errors: (design columns, predictors), with NaN where there is none.
+    centred: (design columns, predictors) twice, the covariance with the intercept at `centre`.
+    centre: (design columns,).
+    df: the degrees of freedom of t tests; None for z tests.
+    """
 
     std_errors: Floats | None
     cov_type: str | None
     notes: tuple[str, ...] = ()
+    centred: Floats | None = None
+    centre: Floats | None = None
+    df: float | None = None
 
     @classmethod
     def absent(cls, reason: str) -> Self:
@@ -88,25 +95,39 @@ class Sandwich:
         overstated: Floats | float = 0.0,
     ) -> Uncertainty:
         """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
-        overstated: (predictors,), to be taken off the intercept's variance.
+        overstated: (predictors, predictors), to be taken off the intercepts' covariance.
         """
-        coordinates = self.coordinates
-        # L is moved to the data's own units before anything is squared, so that a column's offset
-        # costs the intercept's variance no digits.
-        moved = coordinates.unshifted(coordinates.unpack(root))
+        coordinates, df_resid = self.coordinates, max(n_observations - root.shape[1], 0)
+        right = replace(coordinates, shift=0 * coordinates.shift).unshifted(
+            coordinates.unpack(root)
+        )
         if self.cov_type == "classical":
-            left, unseen = dispersion * moved, root[:, :0]
+            left, unseen = dispersion * right, root[:, :0]
         else:
             meat = root.T @ coordinates.pack_matrix(sums[_MEAT].assemble(self.family)) @ root
-            left, unseen = moved @ meat, root @ _without_variance(meat, n_observations)
-        variances = (left * moved).sum(axis=-1)
-        variances[0] -= overstated
-        if self.cov_type == "HC1":
-            variances *= ratio(n_observations, max(n_observations - root.shape[1], 0))
-        std_errors = np.sqrt(np.where(moved.any(axis=-1) & (variances >= 0), variances, np.nan))
-        return Uncertainty(std_errors, self.cov_type).without(
-            coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL
-        )
+            left, unseen = (
+                np.tensordot(right, meat, 1),
+                root @ _without_variance(meat, n_observations),
+            )
+        factor = float(ratio(n_observations, df_resid)) if self.cov_type == "HC1" else 1.0
+        centred = np.tensordot(left, right, (2, 2))
+        centred[0, :, 0] -= overstated
+        centred *= factor
+        # L is moved to the data's own units before anything is squared, so that a column's offset
+        # costs the intercept's variance no digits.
+        left, right = coordinates.unshifted(left), coordinates.unshifted(right)
+        variances = np.einsum("ijk,ijk->ij", left, right)
+        variances[0] -= np.diag(np.atleast_2d(overstated))
+        is_known = right.any(axis=-1) & (variances >= 0)
+        centre = np.zeros(len(right))
+        centre[coordinates.numeric] = coordinates.shift
+        return Uncertainty(
+            np.sqrt(np.where(is_known, factor * variances, np.nan)),
+            self.cov_type,
+            centred=centred,
+            centre=centre,
+            df=df_resid if self.family.has_dispersion else None,
+        ).without(coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL)
 
 
 def _without_variance(meat: Floats, n_rows: float) -> Floats:

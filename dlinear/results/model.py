@@ -6,6 +6,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
+from dlinear.results.covariance import Covariance
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
@@ -24,11 +25,13 @@ class Coefficients(Record):
     in all, or one for each of three or more classes. The first term is the intercept, which is zero
     in a model without one.
     flags: the (predictor, term) positions of the values that are not ordinary estimates.
+    covariance: None if there are no standard errors, or if the file was of version 1.
     """
 
     values: tuple[tuple[float, ...], ...]
     std_errors: tuple[tuple[float | None, ...], ...] | None
     flags: dict[Flag, tuple[tuple[int, int], ...]]
+    covariance: Covariance | None = None
 
 
 class Classes(Record):
@@ -59,6 +62,7 @@ class Classes(Record):
 
 class Fit(Record):
     """cov_type: how the standard errors were made; None if there are none.
+    df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
     scale: the mean and standard deviation of a linear model's fitted values, to bin them by.
     warnings: what a reader must know before trusting the coefficients. notes: what may help.
     """
@@ -71,6 +75,7 @@ class Fit(Record):
     solver: str
     alpha: float
     cov_type: str | None
+    df_tests: float | None = None
     statistics: dict[str, int | float | None]
     scale: tuple[float, float]
     warnings: tuple[str, ...]
@@ -121,6 +126,9 @@ class Model(Record):
         for places in estimates.flags.values():
             if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
                 raise ValueError("a flag is not on an estimate")
+        covariance = estimates.covariance
+        if covariance and not covariance.is_of(n_terms, max(n_predictors - 1, 1)):
+            raise ValueError("the covariance does not match the estimates")
         return self
 
     @property

@@ -59,6 +59,8 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Version 1 had only plain columns as features, and a record for each term."""
     new: dict[str, Any] = old | {"version": 2}
+    if old["classes"] is None:
+        new["fit"] = old["fit"] | {"df_tests": old["fit"]["statistics"].get("df_resid")}
     columns, terms = new.pop("features"), old["terms"]
     variables, features = [], []
     for column in columns:

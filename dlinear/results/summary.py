@@ -152,10 +152,9 @@ class Summary:
         table = pd.DataFrame({"estimate": estimate, "std_error": std_error.ravel()}, index=index)
 
         statistic = table["estimate"] / table["std_error"]
-        if model.classes:
+        if (freedom := model.fit.df_tests) is None:
             tail, reach = ndtr(-statistic.abs()), ndtri(_UPPER_TAIL)
         else:
-            freedom = model.fit.statistics.get("df_resid") or np.nan
             tail, reach = stdtr(freedom, -statistic.abs()), stdtrit(freedom, _UPPER_TAIL)
         return table.assign(
             statistic=statistic,
@@ -197,7 +196,7 @@ class Summary:
         table = self._table.iloc[self._shown]
         columns = {"estimate": [number(value, undefined="") for value in table["estimate"]]}
         if self.model.fit.cov_type:
-            statistic = "z" if self.model.classes else "t"
+            statistic = "z" if self.model.fit.df_tests is None else "t"
             for key, title, digits in [
                 ("std_error", "std error", 6),
                 ("statistic", statistic, 4),

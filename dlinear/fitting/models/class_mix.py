@@ -71,7 +71,7 @@ class ClassMix:
 
     @property
     def variance_of_fixed_totals(self) -> Floats:
-        """(predictors,): what a covariance overstates each intercept's variance by.
+        """(predictors, predictors): what the intercepts' covariance is overstated by.
 
         It treats the class totals as random, but a draw of an exact size fixes them, and so does
         sampling by class from a population whose shares are known.
@@ -82,7 +82,11 @@ class ClassMix:
             variance = variance + self.balance.relative_variance / tally.class_rows
         if self._options.prevalence is not None:
             variance = variance + 1 / tally.class_weight
-        return variance + variance[0] if self.positive is None else variance.sum(keepdims=True)
+        if self.positive is not None:
+            return np.array([[variance.sum()]])
+        contrasts = np.eye(len(variance))
+        contrasts[:, 0] -= 1
+        return contrasts * variance @ contrasts.T
 
     def classes(self, scores: ScoreBins | None) -> Classes:
         """`scores` are those of the training rows, if a threshold is to be tuned on them."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Family(ABC):
     Second derivatives come as one vector of row weights D for each X'DX that the Hessian needs,
     and `assemble` puts those matrices together. With one predictor, there is one of each.
     """
+
+    # Whether the variance has a scale that is estimated, so that tests use t and not z.
+    has_dispersion: ClassVar[bool] = False
 
     @property
     def n_predictors(self) -> int:
