@@ -47,8 +47,10 @@ class Spelling:
         point = pc.find_substring(text, ".")
         after = pc.subtract(pc.subtract(pc.binary_length(text), point), 1)
         decimals = pc.min_max(pc.if_else(pc.less(point, 0), 0, after)).as_py().values()
-        has_extra_digits = pc.any(pc.match_substring_regex(text, _NOT_KEPT_BY_A_FLOAT)).as_py()
-        return cls(has_plus, bool(has_extra_digits), frozenset(decimals))
+        # The pattern is slow, and most measurements can be passed over.
+        suspects = text.filter(pc.or_(pc.less(point, 0), pc.ends_with(text, "0")))
+        n_lossy = pc.match_substring_regex(suspects, _NOT_KEPT_BY_A_FLOAT).true_count
+        return cls(has_plus, n_lossy > 0, frozenset(decimals))
 
     def merge(self, other: "Spelling") -> "Spelling":
         return Spelling(

@@ -209,7 +209,7 @@ def test_a_changed_byte_in_a_gzip_file_is_refused(read):
 
 def test_a_row_of_stated_nulls_is_a_row(read):
     assert read("x,z\n1,1\nNA,NA\n3,3\n") == {"x": [1, None, 3], "z": [1, None, 3]}
-    assert read('x\n1\n""\n3\n', "one.csv") == {"x": [1, None, 3]}
+    assert read('x\n1\n""\n \n3\n', "one.csv") == {"x": [1, None, 3]}
 
 
 def test_rows_that_only_resemble_totals_are_data(read):

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
+from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dlinear as dl
@@ -419,3 +420,18 @@ def test_periods_and_intervals_are_the_levels_that_they_are_in_memory(tmp_path):
     assert fresh.stdout.strip() == str(expected), fresh.stderr
     (piece,) = open_files(tmp_path).pieces(list(data), list(data))
     assert next(piece.read(9)).rows.to_pydict() == expected
+
+
+def test_an_empty_object_that_is_named_like_the_folder(monkeypatch, tmp_path):
+    """An object store can hold both. A disk cannot, so this one is made to say that it does."""
+    folder, info = str(write(tmp_path, A)), LocalFileSystem.info
+
+    def marked(self, path, **options):
+        marker = {"type": "file", "size": 0} if path == folder else {}
+        return info(self, path, **options) | marker
+
+    monkeypatch.setattr(LocalFileSystem, "info", marked)
+    monkeypatch.setattr(LocalFileSystem, "isfile", lambda _, path: path == folder)
+    listed = {str(path): info(LocalFileSystem(), str(path)) for path in tmp_path.iterdir()}
+    monkeypatch.setattr(LocalFileSystem, "find", lambda *_, **__: listed)
+    assert_allclose(estimates(fit(folder)), A_FIT)

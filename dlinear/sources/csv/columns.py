@@ -22,7 +22,7 @@ _TYPES = (
 _NUMBERS = _TYPES[:2]
 _WIDER = {pa.int64(): [pa.float64()], pa.date32(): [pa.timestamp("us")]}
 # Arrow would read the codes 007 and 0x1F as numbers.
-_CODE = r"^-?0[0-9xX]"
+_CODE = r"^0[0-9xX]"
 _ANY_NUMBER = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?$"
 _COMMA_NUMBER = r"^[-+]?[\d.]*,\d+([eE][-+]?\d+)?$"
 # Bounds the distinct values that are remembered for a column. Past it, they are no set of labels.
@@ -122,7 +122,9 @@ def _holds(dtype: pa.DataType, text: pa.Array) -> bool:
     except pa.ArrowInvalid:
         return False
     if dtype in _NUMBERS:
-        return not pc.any(pc.match_substring_regex(text, _CODE)).as_py()
+        digits = pc.ascii_ltrim(text, "-")
+        zeros = digits.filter(pc.and_not(pc.starts_with(digits, "0"), pc.starts_with(digits, "0.")))
+        return not pc.match_substring_regex(zeros, _CODE).true_count
     return dtype != pa.bool_() or _all_match(text, "(?i)^(true|false)$")
 
 

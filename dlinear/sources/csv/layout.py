@@ -33,6 +33,8 @@ def layout_of(lines: Sequence[str], separator: str | None, skip: int | None) -> 
     scores = {each: _even_rows(rows) for each, rows in splits.items()}
     separator = max(scores, key=scores.__getitem__) if any(scores.values()) else separator or ","
     rows = splits[separator]
+    if len(rows) < 2 and sum(map(len, lines)) > csv.field_size_limit():
+        raise DataError("a field near the top is too long, or a quote is never closed.")
     if len(rows) < 2:
         raise DataError("there are no rows of data below a header.")
     line = _header_line(rows) if skip is None else min(rows)

@@ -92,6 +92,9 @@ class Reader:
             if len(names) > 1 and pc.min(lengths[0]).as_py() == 0:
                 is_filled = pc.greater(reduce(pc.add, lengths), 0)
                 texts = [text.filter(is_filled) for text in texts]
+            elif len(names) == 1:
+                is_empty = pc.equal(pc.binary_length(block[0]), 0)
+                texts = [texts[0].filter(pc.or_(is_empty, pc.greater(lengths[0], 0)))]
             if len(texts[0]):
                 yield texts
 
