@@ -17,7 +17,8 @@ Times are medians, from Parquet to coefficients, after start-up and a warm-up on
 Files are in the page cache, except in beyond-ram. Workers have one thread and 1 GB each, unless the
 settings say otherwise. Memory is the peak resident size in the first run, and a client's includes
 its scheduler. A peer's passes are its iterations, and a pipeline's are those of its fit. The error
-is the largest in any term's effect, over the largest effect, against an independent Newton solver.
+is the largest in any term's effect, over the largest effect, against an independent Newton solver;
+for the formula, it is that of the fitted values.
 The tables of tenfold, oversample and beyond-ram repeat the dense one: the first two as hard links.
 """
 

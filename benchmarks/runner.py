@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 
+from benchmarks.formula import prediction_error
 from benchmarks.reference import coefficient_error
 from benchmarks.results import Results
 from benchmarks.tables import NoRoom, Table
@@ -53,6 +54,8 @@ def _measure(
     trial = run_trial(workload, contestant, repeats)
     if coefficients := trial.pop("coefficients", None):
         trial["error"] = coefficient_error(workload, coefficients)
+    if predictions := trial.pop("predictions", None):
+        trial["error"] = prediction_error(table.files, predictions)
     results.trials.setdefault(name, {})[contestant] = trial
     results.tables[name] = {
         "n_rows": table.n_rows,

@@ -34,6 +34,11 @@ def targets() -> Iterator[Target]:
     yield Target("dense-logistic: passes", _field("dense-logistic", "n_passes"), "at most", 3)
     for name, lead in (("categorical-linear", 3), ("categorical-logistic", 1)):
         yield Target(f"{name}: speed over glum's", _lead(name, "glum"), "at least", lead)
+    formula = "formula-linear"
+    yield Target(f"{formula}: speed over glum's", _lead(formula, "glum"), "at least", 3)
+    yield Target(
+        f"{formula}: worker's peak, MB", _field(formula, "worker_bytes", 1e6), "at most", 500
+    )
     yield Target(
         "wide-linear: Gram pass, as a share of the BLAS rate", _blas_share, "at least", 0.7
     )

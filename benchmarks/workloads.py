@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from benchmarks.tables import Table, tables
 
 Family = Literal["linear", "logistic"]
-Task = Literal["fit", "cv", "undersample", "oversample", "score"]
+Task = Literal["fit", "formula", "cv", "undersample", "oversample", "score"]
 
 # Each is a module of benchmarks.contestants. The floors fit nothing.
 FLOORS = ("scan", "partitions", "blas")
@@ -54,6 +54,7 @@ def workloads(data: Path, scale: float) -> dict[str, Workload]:
         "undersample": Workload(dense, "logistic", scanned, task="undersample"),
         "oversample": Workload(table["fourfold"], "logistic", scanned, task="oversample"),
         **_both("flights", table["flights"], in_memory),
+        "formula-linear": Workload(table["flights"], "linear", (*alone, "glum"), task="formula"),
         **_both("repeated", table["repeated"], in_memory),
         "clicks-logistic": Workload(table["clicks"], "logistic", sparse, alpha=2.5e-6 / scale),
         "wide-linear": Workload(table["wide"], "linear", ("blas", *in_memory)),

@@ -15,12 +15,14 @@ from typing import Any
 class Outcome:
     """coefficients: by dlinear's names for the terms, in the data's own units.
     n_passes: reads of the data, or the iterations of a peer that holds it in memory.
+    predictions: of a formula's checked rows, in place of coefficients.
     """
 
     coefficients: dict[str, float] | None = None
     n_passes: int | None = None
     converged: bool | None = None
     passes: list[dict[str, Any]] = field(default_factory=list)
+    predictions: list[float] | None = None
 
 
 class Stopwatch:

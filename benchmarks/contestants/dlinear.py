@@ -12,6 +12,7 @@ import dlinear as dl
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch, named
 from benchmarks.contestants.partitions import inputs
+from benchmarks.formula import FORMULA, checked_rows
 from benchmarks.workloads import Workload
 from dlinear.runtime.journal import Journal, journalling
 
@@ -56,10 +57,13 @@ def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
         model.n_passes_,
         model.converged_,
         recorder.passes,
+        model.predict(checked_rows(workload.table.files)).tolist() if model.formula else None,
     )
 
 
 def _estimator(workload: Workload) -> Any:
+    if workload.task == "formula":
+        return dl.LinearRegression(formula=FORMULA.removeprefix("y"))
     is_linear = workload.family == "linear"
     features = None if workload.given == "array" else workload.table.features
     if workload.task == "cv":
