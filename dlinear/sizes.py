@@ -21,6 +21,8 @@ class Sizes:
     # These bound the sample that the first pass draws.
     sample_rows: int = 70_000
     sample_cells: int = 2**23
+    # A pilot reads this share of the rows, but from one to seven times as many as a sample has.
+    pilot_share: float = 0.07
     # The most of the workers' memory that encoded blocks may take, to save decoding them again.
     kept_share: float = 0.25
     # The same where a fit takes dozens of passes. What memory cannot hold, Dask spills to disk.

@@ -1,17 +1,19 @@
 """The data of one fit, as the first pass found it, and the way to further passes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from dlinear.errors import DataError
+from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
 from dlinear.formulas.choice import choose_terms
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
+from dlinear.passes.pilot import Pilot
 from dlinear.passes.survey import Survey, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.execution import S
@@ -36,6 +38,10 @@ from dlinear.terms.terms import Terms
 _SMALLEST_VARIANCE = 1e-290
 # Two values are equally near to their own mean, and rounding must not choose between them.
 _TIE = 1e-6
+# Rows count as repeating if a pilot's distinct ones are under this share of a sample's rows.
+_FEW_DISTINCT = 1 / 8
+# The share of a sample's rows that a pilot is fitted to.
+_PILOT_SAMPLE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Design:
     survey: Survey
     passes: Passes
     fit_intercept: bool
-    _samples: dict[bytes, Block] = field(default_factory=dict, init=False, repr=False)
+    pilot: Pilot | None = None
 
     @cached_property
     def gram(self) -> Gram:
@@ -78,17 +84,10 @@ class Design:
         """Whether the sample holds every row, so that nothing need be read again."""
         return self.survey.sample is not None and len(self.survey.sample.rows) == self.n_rows
 
-    def sample(self, shift: Floats) -> Block:
-        assert self.survey.sample
-        if (key := shift.tobytes()) not in self._samples:
-            self._samples.clear()
-            self._samples[key] = self.survey.sample.rows.shifted_to(shift)
-        return self._samples[key]
-
     def summarise(self, purpose: str, shift: Floats, summarise: Callable[[Block], S]) -> S:
         """A summary of all the rows, with `shift` taken off the numeric columns."""
-        if self.is_in_hand:
-            return summarise(self.sample(shift))
+        if self.survey.sample and self.is_in_hand:
+            return summarise(self.survey.sample.rows.shifted_to(shift))
         encoding = replace(self.encoding, shift=shift)
         return self.passes.revisit(purpose, encoding, summarise, self.n_rows)
 
@@ -149,10 +148,12 @@ class Design:
         return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
 
 
-def survey(inputs: Inputs, options: Options) -> Design:
+def survey(
+    inputs: Inputs, options: Options, fit_pilot: Callable[[Design], Pilot | None] | None = None
+) -> Design:
     """The first pass over the data, after one for the terms if they have something to learn.
 
-    It is repeated only if `_reason_to_repeat` has one.
+    It is repeated only if `_reason_to_repeat` has one. `fit_pilot` first gets a few rows.
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
     chosen = choose_terms(
@@ -162,19 +163,46 @@ def survey(inputs: Inputs, options: Options) -> Design:
     roles = {"target": target, "weight": weight, "classify": options.classifies}
     encoding = terms.encoding(**roles, missing=options.missing)
     passes = _passes(source, terms, encoding, n_passes)
+    options.check_size(len(encoding.numeric))
+    budget = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
+    allowances = () if options.is_quadratic else _allowances(passes, budget)
+    n_folds = options.cv if options.cv and options.is_quadratic else 1
+    surveyor = plain = Surveyor(encoding, n_folds, options.random_state, allowances)
+    if fit_pilot and (few := passes.pilot()):
+        trial = replace(
+            plain,
+            allowances=_allowances(few, _PILOT_SAMPLE * budget),
+            most_distinct=round(_FEW_DISTINCT * budget),
+        )
+        # What is wrong with a few rows need not be wrong with all. If it is, the survey says so.
+        with suppress(DataError, OptionError):
+            first_rows = _surveyed(few, trial, terms, options)
+            if first_rows.survey.distinct:
+                surveyor = replace(plain, allowances=(), most_distinct=budget)
+            else:
+                surveyor = replace(plain, pilot=fit_pilot(first_rows))
 
-    found = _run("surveying", passes, encoding, options)
+    design = _surveyed(passes, surveyor, terms, options)
+    found = design.survey
+    if purpose := _reason_to_repeat(found, surveyor):
+        encoding = replace(design.encoding, classes=None)
+        passes = _passes(source, design.terms, encoding, passes.count - source.n_reads)
+        surveyor = plain if surveyor.most_distinct else surveyor
+        again = _run(purpose, passes, replace(surveyor, encoding=encoding))
+        again = replace(again.in_terms_of(found.vocabulary), n_dropped=found.n_dropped)
+        design = replace(design, survey=again, passes=passes)
+    return design
+
+
+def _surveyed(passes: Passes, surveyor: Surveyor, terms: Terms, options: Options) -> Design:
+    found, asked = _run("surveying", passes, surveyor), surveyor.encoding
     terms = _as_found(terms, found, passes.source.schema)
-    encoding = terms.encoding(**roles, missing=options.missing)
+    classes = _classes(found, terms, asked.classify)
+    roles = {name: getattr(asked, name) for name in ("target", "weight", "classify", "missing")}
+    encoding = terms.encoding(**roles, classes=classes)
     levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
-    vocabulary = Vocabulary(levels, target, _classes(found, terms, options.classifies))
-    found = found.in_terms_of(vocabulary)
-    if purpose := _reason_to_repeat(found):
-        passes = _passes(source, terms, encoding, passes.count - source.n_reads)
-        again = _run(purpose, passes, encoding, options).in_terms_of(vocabulary)
-        found = replace(again, n_dropped=found.n_dropped)
-    encoding = replace(encoding, classes=vocabulary.classes)
-    return Design(terms, encoding, found, passes, options.fit_intercept)
+    found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
+    return Design(terms, encoding, found, passes, options.fit_intercept, surveyor.pilot)
 
 
 def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:
@@ -186,24 +214,20 @@ def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> 
     return passes
 
 
-def _run(purpose: str, passes: Passes, encoding: Encoding, options: Options) -> Survey:
-    allowances = () if options.is_quadratic else _allowances(passes, len(encoding.columns))
-    n_folds = options.cv if options.cv and options.is_quadratic else 1
-    options.check_size(len(encoding.numeric))
-    found = passes.run(purpose, Surveyor(encoding, n_folds, options.random_state, allowances))
+def _run(purpose: str, passes: Passes, surveyor: Surveyor) -> Survey:
+    found = passes.run(purpose, surveyor)
     if not found.tally.n_rows:
         raise DataError(
             f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value, "
             "and any others a weight of zero. Leave out the columns that are mostly missing, or "
             'set missing="fill".'
         )
-    _check_range(encoding, found.gram)
+    _check_range(surveyor.encoding, found.gram)
     return found
 
 
-def _allowances(passes: Passes, n_columns: int) -> tuple[float, ...]:
+def _allowances(passes: Passes, budget: float) -> tuple[float, ...]:
     """Each piece's share of the sample."""
-    budget = min(SIZES.sample_rows, SIZES.sample_cells // (n_columns + 1))
     lengths = [piece.n_rows for piece in passes.pieces]
     sizes = [1] * len(lengths) if None in lengths else [length or 0 for length in lengths]
     total = sum(sizes) or 1
@@ -252,12 +276,14 @@ def _check_range(encoding: Encoding, gram: Gram) -> None:
         )
 
 
-def _reason_to_repeat(survey: Survey) -> str | None:
+def _reason_to_repeat(survey: Survey, surveyor: Surveyor) -> str | None:
     if survey.gap_weight.any():
         return "surveying with means filled in"
     if survey.is_dense and len(survey.gram.products.by_level) < len(survey.vocabulary.levels):
         # There seemed to be too many to keep, but most were in rows that do not count.
         return "surveying the levels that count"
+    if surveyor.most_distinct and survey.is_dense and not survey.distinct:
+        return "surveying for a sample, since the rows do not repeat"
     return None
 
 

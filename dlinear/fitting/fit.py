@@ -2,14 +2,17 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from dlinear.fitting.design import Design, survey
 from dlinear.fitting.estimates import assemble, check_term_names
+from dlinear.fitting.likelihood import fit_pilot
 from dlinear.fitting.models.classification import Classification
 from dlinear.fitting.models.least_squares import LeastSquares
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import LinearOptions, LogisticOptions, Options
 from dlinear.fitting.search.search import search
+from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.sources.inputs import Inputs
@@ -24,7 +27,7 @@ _FEW_TERMS = 256
 
 
 def fit(inputs: Inputs, options: Options) -> Model:
-    design = survey(inputs, options)
+    design = survey(inputs, options, partial(_pilot, options) if options.takes_a_pilot else None)
     check_term_names(design, options)
     with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
         problem = _PROBLEMS[type(options)](design, options)
@@ -35,6 +38,12 @@ def fit(inputs: Inputs, options: Options) -> Model:
         estimates = problem.fit(options, found.start)
         estimates = replace(estimates, failure=estimates.failure or found.failure)
         return assemble(design, options, estimates, found.record)
+
+
+def _pilot(options: Options, design: Design) -> Pilot | None:
+    response = _PROBLEMS[type(options)](design, options).likelihood_response()
+    with one_blas_thread():
+        return fit_pilot(design, response, options) if response else None
 
 
 def _matrix_size(design: Design) -> int:

@@ -15,6 +15,7 @@ from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.together import Summarisers, Together
 
@@ -57,6 +58,9 @@ def on_all_rows(
             balance=balance,
         )
         purpose = "gradient and Hessian" if request.with_hessian else "gradient"
+        if design.survey.distinct and not (balance or companion):
+            rows = design.survey.distinct.rows.shifted_to(shift)
+            return objective.point(request.position, summarise(rows))
         others = companion.summarisers(shift, coefficients) if companion else {}
         sums = summarise_together(design, shift, {purpose: summarise, **others})
         if companion:
@@ -70,16 +74,8 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
     """An estimate of the objective that costs no pass, if the sample is large enough for one."""
     if design.is_in_hand:
         return on_all_rows(design, objective, balance)
-    sample = design.survey.sample
-    needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
-    if sample is None or objective.gram is None or len(sample.rows) < needed:
+    if (rows := weighted_sample(design, objective, balance)) is None:
         return None
-    rows = design.sample(objective.coordinates.shift)
-    weight = rows.weight / sample.chance
-    if balance is not None:
-        # Drawing from rows that were drawn already would only add noise.
-        weight *= np.where(sample.chance == 1, balance.copies(rows), balance.rates[rows.target])
-    rows = replace(rows, weight=weight)
 
     def evaluate(request: Request) -> Point:
         coefficients = objective.coefficients(request.position)
@@ -87,6 +83,21 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
         return objective.point(request.position, sums)
 
     return evaluate
+
+
+def weighted_sample(design: Design, objective: Objective, balance: Balance | None) -> Block | None:
+    """Rows whose weighted sums estimate those of all the rows, if there are enough of them."""
+    sample, shift = design.survey.sample, objective.coordinates.shift
+    if design.survey.distinct and not balance:
+        return design.survey.distinct.rows.shifted_to(shift)
+    needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
+    if sample is None or objective.gram is None or len(sample.rows) < needed:
+        return None
+    rows, weight = sample.rows, sample.rows.weight / sample.chance
+    if balance is not None:
+        # Drawing from rows that were drawn already would only add noise.
+        weight *= np.where(sample.chance == 1, balance.copies(rows), balance.rates[rows.target])
+    return replace(rows, shift=shift, weight=weight)
 
 
 def descent(

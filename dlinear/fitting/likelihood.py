@@ -14,9 +14,12 @@ from dlinear.fitting.iterating import (
     elimination_of,
     on_all_rows,
     on_sample,
+    weighted_sample,
 )
 from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.pilot import corrected, pilot_coefficients
 from dlinear.fitting.weights import check_rank_is_not_from_weights
+from dlinear.passes.pilot import Pilot
 from dlinear.solvers.curvature import DenseCurvature
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Solution, drive
@@ -25,14 +28,19 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
+from dlinear.stats.summaries.derivatives import Derivatives
 
 # A sample's optimum is only good to about two digits, however closely it is found.
 SAMPLE_LIMITS = Limits(tol=1e-4, max_iter=50)
+# Corrected by a pilot's pass it is good to about four, and is found in a few steps or not at all.
+_CORRECTED_LIMITS = Limits(tol=1e-6, max_iter=10)
 # About the least log odds of any row, in a fit that separates them all.
 _CERTAIN_LOG_ODDS = 20
 _ROWS_FOR_A_MEDIAN = 1000
 # A mean this many median deviations from the median is taken to be set by outliers.
 _FAR = 100
+# A pilot is dropped if its predictors are further than this from the optimum, in root mean square.
+_NEAR_PILOT = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,8 @@ class Likelihood:
     ) -> None:
         self.design, self.response, self.options = design, response, options
         coordinates = design.coordinates(penalised=options.alpha > 0)
-        if options.fit_intercept and design.survey.sample:
-            shift = _among_the_rows(coordinates.shift, design.survey.sample.rows)
-            coordinates = replace(coordinates, shift=shift)
+        if options.fit_intercept and (some := design.survey.sample or design.survey.distinct):
+            coordinates = replace(coordinates, shift=_among_the_rows(coordinates.shift, some.rows))
         elif options.fit_intercept:
             # With no sample to take medians from, those of the first rows must do.
             coordinates = replace(coordinates, shift=design.gram.shift[:-1])
@@ -92,6 +99,8 @@ class Likelihood:
         reach = np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
         self.objective = Objective(coordinates, response.baseline, options.penalty, reach, gram)
         self._exact = on_all_rows(design, self.objective, response.balance, companion)
+        # Distinct rows are a sample with no error. Only a companion still needs a pass.
+        self._is_in_hand = design.is_in_hand or bool(design.survey.distinct and not companion)
         self._sample = on_sample(design, self.objective, response.balance)
         self.solver: str = options.solver
         if options.solver == "auto" and gram is not None:
@@ -111,23 +120,40 @@ class Likelihood:
             is_final = options.alpha or objective.gram is None
             return solution if is_final else self._with_exact_hessian(solution)
         limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
-        if self.design.is_in_hand:
+        if self._is_in_hand:
             begin = objective.null_model if start is None else start
             return self._with_exact_hessian(drive(newton(objective, begin, limits), self._exact))
         begin = self._start() if start is None else start
         return drive(newton(objective, begin, limits, self._sample), self._exact)
 
     def _start(self) -> Floats:
-        guess = self._fit_sample()
+        anchor = pilot_coefficients(self.design, self.objective)
+        guess = self.fit_sample() if anchor is None else self._fit_corrected_sample(anchor)
         if guess and self.objective.is_perfect(guess.point):
             # The sample's boundary, but with its nearest rows still in doubt, as others will be.
             return guess.point.position / _CERTAIN_LOG_ODDS
         return guess.point.position if guess and guess.converged else self.objective.null_model
 
-    def _fit_sample(self) -> Solution | None:
+    def fit_sample(self) -> Solution | None:
         if self._sample is None:
             return None
         return drive(newton(self.objective, self.objective.null_model, SAMPLE_LIMITS), self._sample)
+
+    def _fit_corrected_sample(self, anchor: Floats) -> Solution | None:
+        """With the survey's exact derivatives at a pilot's coefficients, if those are near."""
+        objective, baseline = self.objective, self.objective.baseline
+        rows = weighted_sample(self.design, objective, None)
+        if rows is None or self._sample is None:
+            return None
+        start = objective.nearest(anchor[:, 0])
+        start[:1] -= baseline.offset
+        start = objective.coordinates.pack(start)
+        sums = Derivatives.of(rows, objective.family, anchor, with_hessian=True)
+        estimate = corrected(self.design, objective, self._sample, sums, anchor)
+        guess = drive(newton(objective, start, _CORRECTED_LIMITS), estimate)
+        distance = guess.point.position - start
+        is_near = distance @ objective.metric @ distance <= _NEAR_PILOT**2 * baseline.size
+        return guess if guess.converged and is_near else self.fit_sample()
 
     def _descend(self) -> Solution:
         """Gradients alone, in a metric that makes the columns' scales and correlations vanish."""
@@ -136,7 +162,7 @@ class Likelihood:
             precondition = block_preconditioner(self.design, objective)
             return drive(descent(objective, start, precondition, self.options), self._exact)
         curvature = DenseCurvature.of(objective, objective.metric, np.zeros(len(start)))
-        if (guess := self._fit_sample()) and guess.converged:
+        if (guess := self.fit_sample()) and guess.converged:
             curvature = self.curvature(guess.point)
             if curvature.flat.size:
                 # Gradients would take for ever to follow a separated term to its limit.
@@ -151,6 +177,25 @@ class Likelihood:
         limits = Limits(self.options.tol, NEWTON_ITERATIONS)
         closing = drive(newton(self.objective, solution.point.position, limits), self._exact)
         return replace(closing, n_iterations=solution.n_iterations)
+
+
+def fit_pilot(design: Design, response: Response, options: Options) -> Pilot | None:
+    """A fit to the design's sample. Without a penalty it gets the ridge that one more row for each
+    coefficient would be, so that a level with one class in so few rows stays finite."""
+    baseline = response.baseline
+    if baseline.family.n_predictors > 1:
+        return None
+    if not options.alpha:
+        alpha = baseline.size / baseline.unit**2 / design.n_rows
+        options = options.model_copy(update={"alpha": alpha, "l1_ratio": 0.0, "standardize": True})
+    likelihood = Likelihood(design, response, options)
+    if not (guess := likelihood.fit_sample()) or not guess.converged:
+        return None
+    objective = likelihood.objective
+    coefficients = objective.coefficients(guess.point.position)
+    return Pilot(
+        design.survey.vocabulary, baseline.family, objective.coordinates.shift, coefficients
+    )
 
 
 def _among_the_rows(mean: Floats, sample: Block) -> Floats:

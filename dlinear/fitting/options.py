@@ -118,6 +118,11 @@ class Options(Checked):
             raise OptionError("The formula asks for an intercept, so leave `fit_intercept` on.")
         return fit_intercept and outline.intercept is not False
 
+    @property
+    def takes_a_pilot(self) -> bool:
+        """Whether the fit is one run of Newton's method on rows that the first pass can weigh."""
+        return not (self.is_quadratic or self.cv or self.solver in FIRST_ORDER)
+
     def check_size(self, n_numeric: int) -> None:
         """A search holds a Gram matrix for each fold."""
         most = max(_MAX_FOLD_CELLS // (n_numeric + 2) ** 2, _USUAL_FOLDS)
@@ -162,6 +167,10 @@ class LogisticOptions(Options):
     balance_ratio: float = Field(1.0, gt=0, le=1)
     prevalence: float | None = Field(None, gt=0, lt=1)
     threshold: _Threshold = "auto"
+
+    @property
+    def takes_a_pilot(self) -> bool:
+        return super().takes_a_pilot and not self.balance
 
     @model_validator(mode="after")
     def _check_balance(self) -> Self:

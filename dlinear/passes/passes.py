@@ -1,15 +1,17 @@
 """The passes of one fit or evaluation over one source."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from math import ceil
 from typing import Any, Generic
 
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import Reader, S, keep_pieces, merged, reduce_kept, reduce_pieces
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.pieces import Read
+from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sizes import SIZES
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
@@ -19,6 +21,8 @@ from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
+# A pilot reads from a fifth of the pieces within these bounds, since each costs it whole pages.
+_PILOT_PIECES = 2, 16
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,32 @@ class Passes:
         self.source = source
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count = source.n_reads
+        self.is_pilot = False
         self._kept: list[Any] = []
         self._kept_as: Encoding | None = None
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
         self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
+
+    def pilot(self) -> "Passes | None":
+        """Passes over the first rows of a few pieces, spread through the table. They are not
+        counted. None where the table is small, or where any part may cost as much as the whole."""
+        pieces, (fewest, most) = self.pieces, _PILOT_PIECES
+        if not self.source.in_memory and any(piece.inputs for piece in pieces):
+            return None
+        lengths = [piece.n_rows for piece in pieces if piece.n_rows is not None]
+        if len(lengths) == len(pieces):
+            n_samples = SIZES.pilot_share * sum(lengths) / SIZES.sample_rows
+        else:
+            n_samples = len(pieces) / most  # a table with so many pieces is large
+        if n_samples < 1:
+            return None
+        count = min(max(len(pieces) // 5, fewest), most, len(pieces))
+        n_rows = round(min(n_samples, 7) * SIZES.sample_rows / count)
+        chosen = [pieces[i * (len(pieces) - 1) // max(count - 1, 1)] for i in range(count)]
+        pilot = copy(self)
+        pilot.is_pilot = True
+        pilot.pieces = [Piece(partial(_first_rows, p.read, n_rows), p.inputs) for p in chosen]
+        return pilot
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
         return self._run(purpose, reader, partial(reduce_pieces, self.pieces, reader))
@@ -103,7 +129,9 @@ class Passes:
 
     def _run(self, purpose: str, request: object, reduce: Callable[..., S | None]) -> S:
         self.count += 1
-        label = f"Pass {self.count}: {purpose}"
+        label = (
+            "Pilot: reading the first rows" if self.is_pilot else f"Pass {self.count}: {purpose}"
+        )
         compute = partial(reduce, label, self.source.in_memory, self._fan_in)
         summary = current_journal().run(label, request, compute)
         if summary is None:
@@ -126,6 +154,15 @@ class Passes:
         memory = cluster.memory_in_all()
         fits_a_task = piece_bytes <= SIZES.kept_share * memory / cluster.threads_in_all()
         return fits_a_task and piece_bytes * len(self.pieces) <= share * memory
+
+
+def _first_rows(
+    read: Callable[..., Iterator[Batch]], n_rows: int, batch_rows: int, *inputs: Any
+) -> Iterator[Batch]:
+    for batch in read(ceil(n_rows / ceil(n_rows / batch_rows)), *inputs):
+        yield Batch(batch.rows[:n_rows], batch.origin)
+        if (n_rows := n_rows - len(batch.rows)) <= 0:
+            return
 
 
 def _blocks(encoding: Encoding, read: Read, piece: int) -> Iterable[tuple[Block, int]]:

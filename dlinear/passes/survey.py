@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dlinear.passes.pilot import Pilot
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Level
@@ -14,6 +15,8 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
+from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import Sample
 from dlinear.stats.summaries.sampling_weights import by_leverage, by_surprise
@@ -22,7 +25,6 @@ from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
 _ROUNDING = 1e-13
-_WORTH_THINNING = 1.1
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,20 @@ class Survey:
     gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
     the weighted sum of what stood in for them, so that means can leave both out.
     orders: for each categorical column, its categories if they are ordered.
+    sample, distinct, derivatives: if the `Surveyor` was to make them, and the form is dense.
     """
 
     vocabulary: Vocabulary
     tally: Tally
     grams: tuple[Gram, ...]
-    sample: Sample | None
     extremes: Floats
     n_dropped: int
     gap_weight: Floats
     gap_sum: Floats
     orders: tuple[tuple[Level, ...], ...]
+    sample: Sample | None = None
+    distinct: Distinct | None = None
+    derivatives: Derivatives | None = None
 
     @property
     def gram(self) -> Gram:
@@ -75,6 +80,8 @@ class Survey:
             tally=self.tally.relabelled(change),
             grams=tuple(gram.relabelled(change, classes) for gram in self.grams),
             sample=self.sample and self.sample.relabelled(change),
+            distinct=self.distinct and self.distinct.relabelled(change),
+            derivatives=self.derivatives and self.derivatives.relabelled(change),
         )
 
     def merge(self, other: Self) -> Self:
@@ -87,22 +94,23 @@ class Survey:
             a, b = self.in_terms_of(vocabulary, own), other.in_terms_of(vocabulary, others)
         tally = a.tally.merge(b.tally)
         extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
-        sample = None
-        if a.sample and b.sample and a.is_dense:
-            allowance = a.sample.allowance + b.sample.allowance
-            sample = replace(Sample.joined([a.sample, b.sample]), allowance=allowance)
-            if len(sample.rows) > _WORTH_THINNING * allowance:
-                sample = sample.thinned(tally)
-        return type(self)(
+        merged = type(self)(
             vocabulary,
             tally,
             tuple(map(Gram.merge, a.grams, b.grams)),
-            sample,
             extremes,
             a.n_dropped + b.n_dropped,
             a.gap_weight + b.gap_weight,
             a.gap_sum + b.gap_sum,
             tuple(max(both, key=len) for both in zip(a.orders, b.orders, strict=True)),
+        )
+        if not merged.is_dense:
+            return merged
+        return replace(
+            merged,
+            sample=a.sample and b.sample and a.sample.merge(b.sample, tally),
+            distinct=a.distinct and b.distinct and a.distinct.merge(b.distinct),
+            derivatives=a.derivatives and b.derivatives and a.derivatives.merge(b.derivatives),
         )
 
 
@@ -111,12 +119,16 @@ class Surveyor:
     """Reads a piece into a `Survey`.
 
     allowances: how many rows each piece may add to the sample; none for no sample.
+    most_distinct: the distinct rows are gathered until there are more than this.
+    pilot: where to sum the derivatives.
     """
 
     encoding: Encoding
     n_folds: int
     seed: int
     allowances: tuple[float, ...] = ()
+    most_distinct: int = 0
+    pilot: Pilot | None = None
 
     @cached_property
     def _budget(self) -> int:
@@ -126,20 +138,25 @@ class Surveyor:
         encoder = Encoder(self.encoding, piece)
         total: Survey | None = None
         samples = []
-        budget = self._budget
         for encoded in encoder.encode_all(read):
-            survey = self._survey(encoder, encoded, piece, total.grams[0] if total else None)
+            block, so_far = encoded.block, total if total and total.tally.n_rows else None
+            survey = self._survey(encoder, encoded, piece, so_far)
+            # Sums over what stands in for gaps would be of no use.
+            is_usable = survey.is_dense and not survey.gap_weight.any()
+            if self.pilot and is_usable and (so_far is None or so_far.derivatives):
+                survey = replace(survey, derivatives=self.pilot.sums(block, survey.vocabulary))
             total = total.merge(survey) if total else survey
-            block = encoded.block
-            if budget and len(block) and total.is_dense:
-                emphasis = _emphasis(block, survey, total)
-                whole = Sample.of(block, emphasis, self.allowances[piece], budget, self.seed + 1)
+            if self._budget and len(block) and total.is_dense:
+                emphasis, allowance = _emphasis(block, survey, total), self.allowances[piece]
+                whole = Sample.of(block, emphasis, allowance, self._budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
             return replace(total, sample=Sample.joined(samples).thinned(total.tally))
         return total
 
-    def _survey(self, encoder: Encoder, encoded: Encoded, piece: int, like: Gram | None) -> Survey:
+    def _survey(
+        self, encoder: Encoder, encoded: Encoded, piece: int, so_far: Survey | None
+    ) -> Survey:
         block, classify = encoded.block, self.encoding.classify
         coders = zip(self.encoding.categorical, encoder.coders, strict=True)
         vocabulary = Vocabulary(
@@ -147,18 +164,27 @@ class Surveyor:
             self.encoding.target or "",
             encoder.class_coder.levels.values if classify else (None,),
         )
-        tally = Tally.of(block, len(vocabulary.classes), piece)
-        extremes = block.numbers.extremes
         gap_weight = np.zeros(len(block.shift))
         for index, rows in encoded.gaps.items() if self.encoding.fill is None else ():
             gap_weight[index] = block.weight @ rows
+        distinct = None
+        if self.most_distinct and (so_far is None or so_far.distinct):
+            distinct = Distinct.of(block, self.most_distinct)
+        like = so_far.grams[0] if so_far else None
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            grams = tuple(map(Gram.of, self._by_fold(with_target(block, like))))
-        gap_sum = gap_weight * block.shift
-        orders = tuple(coder.order for coder in encoder.coders)
+            folds = self._by_fold(with_target(distinct.rows if distinct else block, like))
+            grams = tuple(map(Gram.of, folds))
         return Survey(
-            vocabulary, tally, grams, None, extremes, encoded.n_skipped, gap_weight, gap_sum, orders
+            vocabulary,
+            Tally.of(block, len(vocabulary.classes), piece),
+            grams,
+            block.numbers.extremes,
+            encoded.n_skipped,
+            gap_weight,
+            gap_weight * block.shift,
+            tuple(coder.order for coder in encoder.coders),
+            distinct=distinct,
         )
 
     def _by_fold(self, block: Block) -> list[Block]:

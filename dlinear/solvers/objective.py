@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from scipy.linalg import lstsq
 
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.stats.arrays import Floats
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 # Below this share of the null model's loss, every row is predicted with certainty.
 _PERFECT = 1e-10
+# A Gram matrix cannot tell a smaller share of unexplained variance from none.
+_DEPENDENT = 1e-12
 
 
 class Request(NamedTuple):
@@ -117,14 +120,23 @@ class Objective:
     @cached_property
     def null_model(self) -> Floats:
         """The baseline's predictor. Without an intercept, the nearest that the columns give."""
-        coordinates, used = self.coordinates, self.coordinates.used
-        constant = np.zeros(len(used))
+        coordinates = self.coordinates
+        constant: Floats = np.zeros(len(coordinates.used))
         constant[0] = 1.0
-        if not used[0] and self.gram is not None and self.baseline.intercept.any():
+        if not coordinates.used[0] and self.gram is not None and self.baseline.intercept.any():
+            constant = self.nearest(constant)
+        return coordinates.pack(np.outer(constant, self.baseline.intercept))
+
+    def nearest(self, coefficients: Floats) -> Floats:
+        """(columns,) to (columns,): the nearest predictor that the columns in use give."""
+        assert self.gram is not None
+        used, nearest = self.coordinates.used, coefficients * self.coordinates.used
+        if (rest := coefficients - nearest).any():
             scale = np.sqrt(self.gram.diagonal()[used])
             gram = self.gram[np.ix_(used, used)] / np.outer(scale, scale)
-            constant[used] = np.linalg.lstsq(gram, self.gram[used, 0] / scale)[0] / scale
-        return coordinates.pack(np.outer(constant, self.baseline.intercept))
+            right = self.gram[used] @ rest / scale
+            nearest[used] += lstsq(gram, right, _DEPENDENT, lapack_driver="gelsy")[0] / scale
+        return nearest
 
     def is_perfect(self, point: Point) -> bool:
         """Whether every row is predicted with certainty: complete separation."""

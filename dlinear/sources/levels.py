@@ -185,20 +185,16 @@ class KnownLevels:
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `known` levels, it numbers them as they come, after any that are `expected`.
+    Given no `known` levels, it numbers them as they come.
     """
 
     def __init__(
-        self,
-        column: str,
-        known: KnownLevels | None,
-        missing_is_level: bool = False,
-        expected: Sequence[Level] = (),
+        self, column: str, known: KnownLevels | None, missing_is_level: bool = False
     ) -> None:
         self._column = column
         self._known = known
         self._missing_is_level = missing_is_level
-        self._met = Levels.of(expected)
+        self._met = Levels.of(())
         self.order: tuple[Level, ...] = ()  # the categories of an ordered column
         # The dictionary of the last batch, and each entry's code. A last entry stands for null.
         self._dictionary: pa.Array = pa.nulls(0)

@@ -30,6 +30,7 @@ def fit(folder):
 
 
 def test_kept_blocks_are_decoded_once_and_change_no_bit(shops, streaming, sizes, monkeypatch):
+    sizes(pilot_share=0)
     pieces, encode_all = [], Encoder.encode_all
     monkeypatch.setattr(Encoder, "encode_all", lambda *a: pieces.append(1) or encode_all(*a))
     kept, n_encoded = fit(shops), len(pieces)

@@ -8,7 +8,7 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.likelihood import Likelihood, Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.optimum import Optimum
@@ -53,15 +53,16 @@ class Classification(Problem[LogisticOptions]):
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
         return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
 
+    def likelihood_response(self) -> Response:
+        return ClassMix(self.design, self.options).response
+
     def validator(self) -> Validator:
         if self.design.survey.tally.class_rows.min() < 2:
             raise DataError(
                 f"A class of {self.design.target!r} has only 1 sample, so one fold would have to "
                 "train without it. Leave that class out."
             )
-        return PassValidator(
-            self.design, ClassMix(self.design, self.options).response, self.options
-        )
+        return PassValidator(self.design, self.likelihood_response(), self.options)
 
     def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
         cov_type = _cov_type(mix, options)

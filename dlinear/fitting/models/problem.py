@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.likelihood import Response
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validator
 from dlinear.stats.arrays import Floats
@@ -17,6 +18,10 @@ class Problem(ABC, Generic[OptionsT]):
 
     def __init__(self, design: Design, options: OptionsT) -> None:
         self.design, self.options = design, options
+
+    def likelihood_response(self) -> Response | None:
+        """What a pilot fits, for a model that maximises a likelihood."""
+        return None
 
     @abstractmethod
     def fit(self, options: OptionsT, start: Floats | None = None) -> Estimates:

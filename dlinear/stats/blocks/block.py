@@ -73,9 +73,13 @@ class Block:
         return self.numbers.dense(self._shift)
 
     @property
+    def has_classes(self) -> bool:
+        return self.target.dtype.kind == "i"
+
+    @property
     def classes(self) -> Ints:
         """Each row's class. A regression counts as having one."""
-        if self.target.dtype.kind != "i":
+        if not self.has_classes:
             return np.zeros(len(self), np.int64)
         return np.ascontiguousarray(self.target, np.int64)
 
@@ -143,12 +147,11 @@ class Block:
         return replace(self, shift=shift)
 
     def relabelled(self, change: Relabelling) -> Self:
-        has_classes = self.target.dtype.kind == "i"
         return replace(
             self,
             codes=tuple(map(recode, self.codes, change.levels)),
             n_levels=tuple(map(len, change.levels)),
-            target=recode(self.target, change.classes) if has_classes else self.target,
+            target=recode(self.target, change.classes) if self.has_classes else self.target,
         )
 
     def distinct(self, most: int) -> Self | None:

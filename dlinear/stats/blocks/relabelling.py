@@ -3,6 +3,7 @@
 Each piece numbers levels as it meets them, so summaries are relabelled before they merge.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,12 @@ def gather(table: np.ndarray, old_codes: Ints, axis: int = 0) -> np.ndarray:
     gathered = table.take(old_codes, axis=axis)
     gathered.swapaxes(0, axis)[old_codes == ABSENT] = 0
     return gathered
+
+
+def gather_terms(table: np.ndarray, n_levels: Sequence[int], change: Relabelling) -> np.ndarray:
+    """The same for a table with a row for each dense column, and then for each old level."""
+    dense, *by_level, _ = np.split(table, len(table) - sum(n_levels) + np.cumsum([0, *n_levels]))
+    return np.concatenate([dense, *map(gather, by_level, change.levels)])
 
 
 def recode(codes: np.ndarray, old_codes: Ints) -> np.ndarray:

@@ -10,6 +10,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
+from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
 from dlinear.stats.families import Family
 
 
@@ -68,6 +69,23 @@ class Derivatives:
             gradient=self.gradient + other.gradient,
             hessian=self.hessian and other.hessian and self.hessian.merge(other.hessian),
         )
+
+    def relabelled(self, change: Relabelling) -> Self:
+        """For new codes of levels. The Hessian must have its levels' part."""
+        assert self.hessian
+        n_levels = list(map(len, self.hessian.parts[0].by_level))
+        hessian = Matrices(tuple(part.relabelled(change) for part in self.hessian.parts))
+        return replace(
+            self, gradient=gather_terms(self.gradient, n_levels, change), hessian=hessian
+        )
+
+    def translated(self, change: Floats) -> Self:
+        """The sums at the same predictors, after adding `change` to the numeric columns."""
+        assert self.hessian
+        gradient = self.gradient.copy()
+        gradient[1 : 1 + len(change)] += np.outer(change, gradient[0])
+        parts = tuple(part.translated(np.append(0.0, change)) for part in self.hessian.parts)
+        return replace(self, gradient=gradient, hessian=Matrices(parts))
 
 
 def score_products(

@@ -82,7 +82,7 @@ def with_target(block: Block, like: Gram | None = None) -> Block:
     like: an earlier Gram. With its shift, the next one merges by a plain sum.
     """
     target = block.target
-    if block.offset is not None and target.dtype.kind == "f":
+    if block.offset is not None and not block.has_classes:
         target = target - block.offset
     shift = like.shift[-1] if like and like.weight else _middle(target)
     numbers = block.numbers.with_column(target)

@@ -15,7 +15,10 @@ from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import uniform
 from dlinear.stats.summaries.tally import Tally
 
+# The rows of each class that a level keeps, however rare it is, if the budget allows.
 _ROWS_PER_CELL = 200
+# Thinning copies a sample, so it waits until that is this many times its allowance.
+_WORTH_THINNING = 1.1
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Sample:
             chance=np.concatenate([part.chance for part in parts]),
             emphasis=np.concatenate([part.emphasis for part in parts]),
         )
+
+    def merge(self, other: Self, tally: Tally) -> Self:
+        """`tally` is of all the rows that the two were drawn from."""
+        both = replace(self.joined([self, other]), allowance=self.allowance + other.allowance)
+        return both.thinned(tally) if len(both.rows) > _WORTH_THINNING * both.allowance else both
 
     def thinned(self, tally: Tally) -> Self:
         chance = np.minimum(self.chance, self._deserved_chance(tally))
