@@ -22,6 +22,8 @@ Preconditioner: TypeAlias = Callable[[Floats], Floats]
 _Pair: TypeAlias = tuple[Floats, Floats]
 
 _HISTORY = 20
+# The least share of a quasi-Newton step that is taken to remain as its error.
+_FASTEST_RATE = 0.01
 
 
 def gradient_descent(
@@ -73,12 +75,18 @@ def _two_loop(
 
 
 def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -> Solver[Solution]:
-    """Proximal quasi-Newton from a good guess at the Hessian. It ends on a point it has seen."""
-    here = yield Request(start)
+    """Proximal quasi-Newton from a good guess at the Hessian.
+
+    Steps shrink at a steady rate, so the error that a step leaves is about that rate times its
+    size. The last step is taken without a pass.
+    """
+    here, earlier = (yield Request(start)), 0.0
     for iteration in range(1, limits.max_iter + 1):
         step = proximal_step(hessian, here.gradient, objective.l1, here.position)
-        if objective.typical_effect(step) <= limits.tol:
-            return Solution(here, True, iteration)
+        size = objective.typical_effect(step)
+        rate, earlier = max(size / earlier, _FASTEST_RATE) if size < earlier else 1.0, size
+        if rate * size <= limits.tol:
+            return Solution(replace(here, position=here.position + step), True, iteration)
         found = yield from line_search(objective, here, step, with_hessian=False)
         if found is None:
             return Solution(here, False, iteration)

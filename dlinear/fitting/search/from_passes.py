@@ -14,6 +14,7 @@ from dlinear.fitting.likelihood import SAMPLE_LIMITS, Likelihood, Response
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one
 from dlinear.solvers.coordinates import Penalty
+from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
@@ -31,6 +32,10 @@ _MAX_HESSIAN_CELLS = 2**28
 # Without a penalty, a fold's optimum need not be unique. It would then keep what its start learnt
 # from the held-out rows. So zero is searched as this much ridge, relative to the loss's curvature.
 _VANISHING_RIDGE = 1e-9
+# The first pass takes an exact Hessian at one alpha in so many, to correct the sample's.
+_ALPHAS_PER_HESSIAN = 4
+# Makes a Hessian of dependent columns count as positive definite.
+_JITTER = 1e-10
 
 
 @dataclass
@@ -98,6 +103,10 @@ class PassValidator(Validator):
             start, hessian = self._guess(objective, start)
             folds = range(_NO_FOLD, n_folds)
             grid.append([_Candidate(objective, fold, Request(start), hessian) for fold in folds])
+        # A Hessian costs as much as a quarter as many gradients as it has rows.
+        if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self._design.is_in_hand:
+            for whole, *_ in grid[::-_ALPHAS_PER_HESSIAN]:
+                whole.request = whole.request._replace(with_hessian=True)
         candidates = [candidate for row in grid for candidate in row]
         for n_rounds in count():
             if not (waiting := [each for each in candidates if each.solution is None]):
@@ -133,12 +142,15 @@ class PassValidator(Validator):
 
     def _advance(self, waiting: Sequence[_Candidate], is_first: bool) -> None:
         coefficients = [each.objective.coefficients(each.request.position) for each in waiting]
+        # In the first pass, all the folds of an alpha are at the same point.
+        distinct, points = np.unique(np.stack(coefficients, axis=1), axis=1, return_inverse=True)
         purpose = f"cross-validating {len(waiting)} models"
         wanted: dict[str, partial] = {
             purpose: partial(
                 FoldSums.of,
                 family=self._whole.family,
-                coefficients=np.stack(coefficients, axis=1),
+                coefficients=distinct,
+                points=points.ravel(),
                 held_out=np.array([each.held_out for each in waiting]),
                 with_hessian=[i for i, each in enumerate(waiting) if each.request.with_hessian],
                 folds=self._folds,
@@ -151,12 +163,13 @@ class PassValidator(Validator):
         sums = summarise_together(self._design, self.coordinates.shift, wanted)
         if is_first:
             self._rescale(waiting, sums["scaling"].grams)
+            _correct_hessians(waiting, sums[purpose])
         for index, candidate in enumerate(waiting):
-            candidate.held_loss = sums[purpose].mean_held_loss(index)
-            training = sums[purpose].training(index)
-            candidate.receive(
-                candidate.objective.point(candidate.request.position, training), self._limits
-            )
+            seen, objective = candidate.request.position, candidate.objective
+            candidate.receive(objective.point(seen, sums[purpose].training(index)), self._limits)
+            if candidate.solution:
+                move = objective.coordinates.unpack(candidate.solution.point.position - seen)
+                candidate.held_loss = sums[purpose].mean_held_loss(index, move)
 
     def _rescale(self, candidates: Sequence[_Candidate], grams: Sequence[Gram]) -> None:
         """Scaling comes from the training rows alone. The shift stays, so that passes are shared.
@@ -170,3 +183,18 @@ class PassValidator(Validator):
         for candidate in candidates:
             coordinates = by_fold.get(candidate.held_out, whole)
             candidate.objective = replace(candidate.objective, coordinates=coordinates)
+
+
+def _correct_hessians(candidates: Sequence[_Candidate], sums: FoldSums) -> None:
+    """Add to each the error that the sample's Hessian has at the nearest alpha with an exact one,
+    unless that would take over half of its curvature in some direction."""
+    errors = {}
+    for index in sums.hessians:
+        objective, position = candidates[index].objective, candidates[index].request.position
+        exact = objective.point(position, sums.training(index)).hessian
+        assert exact is not None
+        errors[index] = exact - np.diag(objective.l2) - candidates[index].hessian
+    for index, candidate in enumerate(candidates if errors else ()):
+        hessian, error = candidate.hessian, errors[min(errors, key=lambda at: abs(at - index))]
+        if is_positive_definite(hessian / 2 + error + np.diag(_JITTER * hessian.diagonal())):
+            candidate.hessian = hessian + error

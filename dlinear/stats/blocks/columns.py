@@ -17,6 +17,7 @@ from dlinear.stats.arrays import Codes, Floats, Ints
 
 # What the kernels read in place.
 TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4"])}
+_ITEM_BYTES = np.array([dtype.itemsize for dtype in TYPES])
 
 # From this many columns on, BLAS gains more on a cross-product than its copy costs.
 _WIDE = 160
@@ -68,15 +69,26 @@ class Columns:
         return bits.view(float)
 
     def take(self, rows: Ints | slice) -> Self:
-        if isinstance(rows, slice):
-            return self.of([each[rows] for each in self.arrays], len(range(self.n_rows)[rows]))
-        return type(self)(tuple(each.take(rows) for each in self.arrays), len(rows))
+        if not isinstance(rows, slice):
+            return type(self)(tuple(each.take(rows) for each in self.arrays), len(rows))
+        chosen = range(self.n_rows)[rows]
+        if chosen.step != 1:
+            return self.take(np.array(chosen, np.int64))
+        layout = self._layout.copy()
+        layout[:, 0] += chosen.start * _ITEM_BYTES[layout[:, 1]]
+        return self._laid_out(tuple([each[rows] for each in self.arrays]), len(chosen), layout)
 
     def with_column(self, values: np.ndarray) -> Self:
         extra = self.of([values], self.n_rows)
-        both = type(self)(self.arrays + extra.arrays, self.n_rows)
-        vars(both)["_layout"] = np.concatenate([self._layout, extra._layout])
-        return both
+        layout = np.concatenate([self._layout, extra._layout])
+        return self._laid_out(self.arrays + extra.arrays, self.n_rows, layout)
+
+    @classmethod
+    def _laid_out(cls, arrays: tuple[np.ndarray, ...], n_rows: int, layout: Ints) -> Self:
+        """Asking NumPy for an address takes longer than a kernel takes on 1,000 rows."""
+        columns = cls(arrays, n_rows)
+        vars(columns)["_layout"] = layout
+        return columns
 
     def dense(self, shift: Floats, scale: Floats = _UNSCALED) -> Floats:
         """A column-major copy of D, with each row times its `scale`."""

@@ -15,7 +15,7 @@ from dlinear.stats.summaries.derivatives import Derivatives, Matrices, predictor
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
-_STRIP_CELLS = 2**15
+_STRIP_CELLS = 2**14
 # Keeps the ranks of different classes apart.
 _CLASS_BITS = 44
 
@@ -57,7 +57,7 @@ class FoldGrams:
 class FoldSums:
     """Per model: weighted sums over its training rows, and over its held-out rows.
 
-    gradient: (columns, models, predictors).
+    gradient, held_gradient: (columns, models, predictors).
     hessians: for the models that asked for one.
     """
 
@@ -66,6 +66,7 @@ class FoldSums:
     gradient: Floats
     held_weight: Floats
     held_loss: Floats
+    held_gradient: Floats
     hessians: Mapping[int, Matrices]
 
     @classmethod
@@ -74,44 +75,49 @@ class FoldSums:
         block: Block,
         family: Family,
         coefficients: Floats,
+        points: Ints,
         held_out: Ints,
         with_hessian: Sequence[int],
         folds: Folds,
         balance: Balance | None,
         balance_offset: Floats | float,
     ) -> Self:
-        """`coefficients` are (columns, models, predictors), and include `balance_offset`.
+        """`coefficients` are (columns, points, predictors), and include `balance_offset`. Each
+        model is at one of those `points`, and models at the same one share the work.
 
         Held-out rows are never rebalanced, so they are scored without that offset.
         """
         fold_of_row = folds.of(block)
         copies = np.ones(len(block)) if balance is None else balance.copies(block)
         weight, loss, held_weight, held_loss = np.zeros((4, len(held_out)))
-        gradient = np.zeros_like(coefficients)
+        gradient, held_gradient = np.zeros((2, len(coefficients), len(points), family.n_predictors))
         for fold in range(folds.count):
             scoring, training = held_out == fold, held_out != fold
             rows = np.flatnonzero(fold_of_row == fold)
-            part = block.take(rows)
+            counted = rows[copies[rows] > 0]
+            part = block.take(counted)
+            part = replace(part, weight=part.weight * copies[counted])
+            losses, slopes = _sums(part, family, coefficients)
+            weight[training] += part.weight.sum()
+            loss[training] += losses[points[training]]
+            gradient[:, training] += slopes[:, points[training]]
+            if balance is None:
+                losses, slopes = losses[points[scoring]], slopes[:, points[scoring]]
+            else:
+                part, plain = block.take(rows), coefficients[:, points[scoring]]
+                plain[0] -= balance_offset
+                losses, slopes = _sums(part, family, plain)
             held_weight[scoring] += part.weight.sum()
-            plain = coefficients[:, scoring]
-            plain[0] -= balance_offset
-            held_loss[scoring] += _sums(part, part.weight, family, plain, None)
-            if balance is not None:
-                rows = rows[copies[rows] > 0]
-                part = block.take(rows)
-            slope = np.zeros_like(coefficients[:, training])
-            counted = part.weight * copies[rows]
-            weight[training] += counted.sum()
-            loss[training] += _sums(part, counted, family, coefficients[:, training], slope)
-            gradient[:, training] += slope
+            held_loss[scoring] += losses
+            held_gradient[:, scoring] += slopes
         hessians = {}
         for model in with_hessian:
             counted = block.weight * copies * (fold_of_row != held_out[model])
-            predictor = predictor_of(block, coefficients[:, model])
+            predictor = predictor_of(block, coefficients[:, points[model]])
             _, residual = family.loss_and_residual(block.target, predictor)
             curvature = family.curvature(block.target, predictor, residual)
             hessians[model] = Matrices.of(block, counted, curvature)
-        return cls(weight, loss, gradient, held_weight, held_loss, hessians)
+        return cls(weight, loss, gradient, held_weight, held_loss, held_gradient, hessians)
 
     def merge(self, other: Self) -> Self:
         return type(self)(
@@ -120,37 +126,41 @@ class FoldSums:
             self.gradient + other.gradient,
             self.held_weight + other.held_weight,
             self.held_loss + other.held_loss,
+            self.held_gradient + other.held_gradient,
             {model: own.merge(other.hessians[model]) for model, own in self.hessians.items()},
         )
 
-    def mean_held_loss(self, model: int) -> float:
-        """NaN for a model that holds no rows out."""
-        weight = self.held_weight[model]
-        return self.held_loss[model] / weight if weight else np.nan
+    def mean_held_loss(self, model: int, move: Floats) -> float:
+        """To first order, once its coefficients have made a short move (columns, predictors).
+
+        NaN for a model that holds no rows out.
+        """
+        weight, change = self.held_weight[model], np.vdot(self.held_gradient[:, model], move)
+        return (self.held_loss[model] + change) / weight if weight else np.nan
 
     def training(self, model: int) -> Derivatives:
         hessian = self.hessians.get(model)
         return Derivatives(self.weight[model], self.loss[model], self.gradient[:, model], hessian)
 
 
-def _sums(
-    block: Block, weight: Floats, family: Family, coefficients: Floats, gradient: Floats | None
-) -> Floats:
-    """Each model's summed loss. Its gradient is added to `gradient`, if that is given."""
+def _sums(block: Block, family: Family, coefficients: Floats) -> tuple[Floats, Floats]:
+    """Each model's summed loss, and its gradient."""
     n_columns, n_models, k = coefficients.shape
-    loss = np.zeros(n_models)
+    loss, gradient = np.zeros(n_models), np.zeros(coefficients.shape)
     if not n_models:
-        return loss
+        return loss, gradient
+    is_weighted = (block.weight != 1).any()
     side_by_side = np.ascontiguousarray(coefficients).reshape(n_columns, -1)
     step = max(_STRIP_CELLS // (n_models * k), sum(block.n_levels), 64)
     for start in range(0, len(block), step):
-        strip, part = block.take(slice(start, start + step)), weight[start : start + step]
+        strip = block.take(slice(start, start + step))
         # A family takes each pairing of a row and a model as a row of its own.
         losses, residual = family.loss_and_residual(
             np.repeat(strip.target, n_models), predictor_of(strip, side_by_side).reshape(-1, k)
         )
-        loss += part @ losses.reshape(len(strip), n_models)
-        if gradient is not None:
-            weighted = residual.reshape(len(strip), -1) * part[:, None]
-            gradient += strip.transpose_times(weighted).reshape(gradient.shape)
-    return loss
+        loss += strip.weight @ losses.reshape(len(strip), n_models)
+        weighted = residual.reshape(len(strip), -1)
+        if is_weighted:
+            weighted *= strip.weight[:, None]
+        gradient += strip.transpose_times(weighted).reshape(gradient.shape)
+    return loss, gradient
