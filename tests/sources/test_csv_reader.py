@@ -47,6 +47,7 @@ SAME = {
     "mixed line ends": (CLEAN.replace("\n", "\r\n", 2).replace("Bern\n", "Bern\r"), {}),
     "a line of spaces": (CLEAN.replace("\nNo", "\n  \nNo") + "\t\n", {}),
     "spaces around numbers": (CLEAN.replace(",,", ", NA ,").replace("1.5", " 1.5 "), {}),
+    "quotes after spaces": (CLEAN.replace(",city", ', "city"').replace(",Bern", ', "Bern"'), {}),
     "empty rows": ("\n,,\n" + CLEAN.replace("\nNo", "\n\n,,\nNo") + ",,\n\n", {}),
     "title": ("Survey 2024\n\n" + CLEAN, {}),
     "title with a comma": ("Survey, final\n" + SEMICOLONS, {}),
@@ -85,8 +86,12 @@ REFUSED = {
     "stray quote": ('a,b\n1,"a\n2,"b"\n3,c\n', "line 2 has a quote"),
     "total at the right": ("x,y,name\n1,9,a\n2,8,b\n3,7,c\n6,24,Total\n", "'Total'"),
     "sum": ("name,x,y\na,1,9\nb,2,8\nc,3,7\nSum,6,24\n", "'Sum'"),
-    "total on top": ("name,x,y\nTotal,6,24\na,1,9\nb,2,8\nc,3,7\n", "first row, 'Total'"),
+    "total on top": ("name,x,y\nTotal,6,24\na,1,9\nb,2,8\nc,3,7\n", "row 1, 'Total'"),
     "total in any language": ("n,x,y\na,1,9\nb,2,8\nc,3,7\nd,4,6\nRazem,10,30\n", "totals row"),
+    "subtotals": ("n,x\na,1\nb,2\nSubtotal,3\nc,3\nSubtotal,3\nTotal,6\n", "row 3, 'Subtotal'"),
+    "rounded total": ("x,n\n1.11,a\n2.22,b\n3.34,Total (all)\n1.67,Average\n", "row 3, 'Total"),
+    "average": ("x,y,n\n1,9,a\n2,8,b\n3,7,c\n2,8,Average\n", "'Average'"),
+    "total without a label": ("x,y,n\n1,9,a\n2,8,b\n3,7,c\n6,24,\n", "totals row"),
     "footer": ("Title\n" + CLEAN + "3 rows\n", "line 6 has 1 field"),
     "total": (CLEAN + "Total,-1.75,\n", "'Total'"),
     "no header": ("1,2.5\n3,4.5\n", "not a header.*`skip`"),
@@ -197,7 +202,7 @@ def test_public_files_match_pandas(shared_data):
     assert paths
     for path in paths:
         separator = ";" if path.stem in ("bank", "winequality-red") else ","
-        expected = pd.read_csv(path, sep=separator)
+        expected = pd.read_csv(path, sep=separator, float_precision="round_trip")
         assert table(path).to_pydict() == expected.to_dict("list"), path.name
 
 
@@ -215,6 +220,8 @@ def test_a_row_of_stated_nulls_is_a_row(read):
 def test_rows_that_only_resemble_totals_are_data(read):
     assert read("x,y\n0,0\n1,2\n2,4\n3,6\n")["y"] == [0, 2, 4, 6]
     assert read("kind,y\nSum,1\nMin,2\nSum,3\n", "b.csv")["y"] == [1, 2, 3]
+    assert len(read("sex,n\n" + "M,1\nF,2\nTotal,3\n" * 3, "c.csv")["n"]) == 9
+    assert len(read("firm,x,y\nBP,1,5\nEni,2,6\nTotal,7,7\nShell,4,8\n", "d.csv")["x"]) == 4
 
 
 def test_a_field_can_hold_lines_and_quotes(read):

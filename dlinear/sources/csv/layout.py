@@ -46,7 +46,7 @@ def layout_of(lines: Sequence[str], separator: str | None, skip: int | None) -> 
 
 def _rows(lines: Sequence[str], separator: str) -> dict[int, list[str]]:
     """The rows that hold anything, by the number of their last line."""
-    reader, rows = csv.reader(lines, delimiter=separator), {}
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), {}
     with suppress(csv.Error):  # under the wrong separator, a field may be too long
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

@@ -77,10 +77,11 @@ class Reader:
         """The named columns, with nulls. A first one without a name is a saved index."""
         names, nulls = self._layout.names, pa.array(["", *self._source.nulls], pa.string())
         for block in self._blocks():
-            trimmed = list(map(pc.utf8_trim_whitespace, block.columns))
+            fields = list(map(_unquoted, block.columns))
+            trimmed = list(map(pc.utf8_trim_whitespace, fields))
             lengths = list(map(pc.binary_length, trimmed))
             texts = []
-            for index, (name, text) in enumerate(zip(names, block.columns, strict=True)):
+            for index, (name, text) in enumerate(zip(names, fields, strict=True)):
                 is_null = pc.is_in(trimmed[index], nulls)
                 if name:
                     texts.append(pc.if_else(is_null, None, text) if is_null.true_count else text)
@@ -148,6 +149,13 @@ class Reader:
 
     def _lines(self) -> TextIOWrapper:
         return TextIOWrapper(open_bytes(self._path), "utf-8-sig", newline="")
+
+
+def _unquoted(text: pa.Array) -> pa.Array:
+    """Arrow takes no notice of a quote that follows a space, as in `1, "a"`."""
+    if not pc.starts_with(text, ' "').true_count:
+        return text
+    return pc.replace_substring_regex(text, '^ "([^"]*)" *$', r"\1")
 
 
 def open_bytes(path: str) -> pa.NativeFile:

@@ -1,51 +1,95 @@
 """Finding a row of totals, which would pass for an extreme observation."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
+from dlinear.stats.arrays import Floats
 
-_LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|sum|average|mean|overall)\s*:?\s*$"
+_LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|sum|average|mean)\b|\btotals?\s*:?\s*$"
+# In the last row, these need no other evidence.
+_PLAIN_LABEL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 # Without a label, so many columns must each add up, from so many values, to rule out chance.
-_MIN_COLUMNS, _MIN_VALUES = 2, 5
-# A spreadsheet adds up its exact values, and saves them rounded.
-_TOLERANCE = 1e-6
+_MIN_COLUMNS, _MIN_VALUES = 2, 4
+_MAX_SUMMARY_ROWS = 2
+# A spreadsheet adds up its exact values and saves them rounded, so a labelled sum may be a bit off.
+_TOLERANCE, _LABELLED_TOLERANCE = 1e-6, 5e-3
 
 
 class Totals:
-    """Sums the columns as the batches go by, to compare the first and the last row with them."""
+    """Sums the columns as the batches go by, to compare the suspects with the other rows.
+
+    Those are the last row, and the first row that has a label such as Total.
+    """
 
     def __init__(self, schema: pa.Schema) -> None:
         types = dict(enumerate(schema.types))
         self._numeric = [i for i, dtype in types.items() if dtype in (pa.int64(), pa.float64())]
-        self._sums = np.zeros(len(self._numeric))
-        self._counts = np.zeros(len(self._numeric))
-        self._labels = {i: 0 for i, dtype in types.items() if dtype == pa.string()}
-        self._ends: dict[str, pa.RecordBatch] = {}
+        self._n_labels = {i: 0 for i, dtype in types.items() if dtype == pa.string()}
+        self._sums, self._counts = np.zeros((2, len(self._numeric)))
+        self._n_rows = 0
+        # The labelled row's number, its column, the row itself and the sums of the rows above it.
+        self._labelled: tuple[int, int, pa.RecordBatch, Floats] | None = None
 
     def add(self, rows: pa.RecordBatch) -> None:
-        self._ends = {"first": rows[:1], **self._ends, "last": rows[-1:]}
-        for place, index in enumerate(self._numeric):
-            values = np.nan_to_num(rows[index].to_numpy(zero_copy_only=False), posinf=0, neginf=0)
-            with np.errstate(over="ignore", invalid="ignore"):
-                self._sums[place] += values.sum(dtype=float)
-            self._counts[place] += np.count_nonzero(values)
-        for index in self._labels:
-            self._labels[index] += pc.match_substring_regex(rows[index], _LABEL).true_count
+        values = self._values(rows)
+        for index in self._n_labels:
+            is_label = pc.match_substring_regex(rows[index], _LABEL)
+            self._n_labels[index] += is_label.true_count
+            if is_label.true_count and self._labelled is None:
+                at = pc.index(is_label, True).as_py()
+                above = self._sums + values[:, :at].sum(axis=1)
+                self._labelled = self._n_rows + at, index, rows[at : at + 1], above
+        self._sums += values.sum(axis=1)
+        self._counts += np.count_nonzero(values, axis=1)
+        self._n_rows += len(rows)
+        self._last = rows[-1:]
 
     def check(self) -> None:
-        for place, row in self._ends.items():
-            values = np.array([row[index][0].as_py() for index in self._numeric], float)
-            is_sum = np.isclose(self._sums / 2, values, rtol=_TOLERANCE, atol=0) & (values != 0)
-            labels = [
-                row[index][0].as_py()
-                for index, count in self._labels.items()
-                if count == 1 == pc.match_substring_regex(row[index], _LABEL).true_count
-                and (is_sum.any() or (place, index) == ("last", 0))
-            ]
-            n_sums = np.count_nonzero(is_sum & (self._counts >= _MIN_VALUES))
-            is_unlabelled = n_sums >= max(_MIN_COLUMNS, np.count_nonzero(~np.isnan(values)) / 2)
-            if labels or is_unlabelled:
-                label = f", {labels[0]!r}," if labels else ""
-                raise DataError(f"the {place} row{label} looks like a totals row. Remove it.")
+        if not self._n_rows:
+            return
+        if self._labelled:
+            self._check_labelled(*self._labelled)
+        for index, count in self._n_labels.items():
+            label = self._last[index][0].as_py() or ""
+            if count == 1 and _PLAIN_LABEL.fullmatch(label):
+                raise _refusal(f"the last row, {label!r},")
+        values = self._values(self._last)[:, 0]
+        # A column of text is room for a label in another language, which makes chance less likely.
+        is_long = self._counts >= _MIN_VALUES + (not self._n_labels)
+        n_sums = np.count_nonzero(_equal(values, self._sums / 2, _TOLERANCE) & is_long)
+        if n_sums >= max(_MIN_COLUMNS, np.count_nonzero(values) / 2):
+            raise _refusal("the last row")
+
+    def _check_labelled(self, at: int, index: int, row: pa.RecordBatch, above: Floats) -> None:
+        label, values = row[index][0].as_py(), self._values(row)[:, 0]
+        # A label that many rows have is a level, as in Male, Female, Total.
+        if self._n_labels[index] > _MAX_SUMMARY_ROWS and not label.strip().lower().startswith(
+            "sub"
+        ):
+            return
+        others = above if at else self._sums - values
+        is_mean = label.strip().lower() in ("average", "mean")
+        is_summary = _equal(values, others / max(at, 1) if is_mean else others, _LABELLED_TOLERANCE)
+        if is_mean:
+            is_summary &= at == self._n_rows - 1 and is_summary.sum() >= _MIN_COLUMNS
+        if at != 1 and is_summary.any() and 2 * is_summary.sum() >= np.count_nonzero(values):
+            raise _refusal(f"row {at + 1}, {label!r},")
+
+    def _values(self, rows: pa.RecordBatch) -> Floats:
+        """(numeric columns, rows), with zero for what is null or too large to add up."""
+        columns = [rows[index].to_numpy(zero_copy_only=False) for index in self._numeric]
+        values = np.array(columns, float).reshape(len(columns), len(rows))
+        values[~(np.abs(values) < 1e150)] = 0
+        return values
+
+
+def _equal(values: Floats, expected: Floats, tolerance: float) -> np.ndarray:
+    return np.isclose(values, expected, rtol=tolerance, atol=0) & (values != 0)
+
+
+def _refusal(row: str) -> DataError:
+    return DataError(f"{row} looks like a totals row. Remove it.")
