@@ -25,8 +25,7 @@ def read_parquet(path: Any, columns: Sequence[str] | None = None) -> dd.DataFram
     The index is the one that pandas stored, if every file has it, and else the row number. The
     partitions are the same whichever columns are selected later.
     """
-    table = open_files(path)
-    return streamed_frame(table.as_written(table.schema.dictionaries), columns)
+    return streamed_frame(open_files(path), columns)
 
 
 def read_arrays(

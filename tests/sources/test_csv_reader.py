@@ -197,6 +197,7 @@ def test_is_csv():
     assert not any(map(is_csv, ["a.parquet", "a.gz", "csv", "a.csv/part"]))
 
 
+@pytest.mark.filterwarnings("ignore:The .float_precision")  # pandas 2 rounds without it
 def test_public_files_match_pandas(shared_data):
     paths = sorted((shared_data / "real").glob("*.csv"))
     assert paths

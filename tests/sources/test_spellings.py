@@ -91,13 +91,17 @@ def test_kept_columns_lose_nothing(csv):
 
 def test_hive_keys_with_leading_zeros_are_codes(tmp_path):
     for state, y in {"01": 1, "02": 10, "10": 2}.items():
-        write(tmp_path / f"state={state}", {"y": [y, y]})
-    for data in (tmp_path, dl.read_parquet(tmp_path)):
+        write(tmp_path / f"state={state}", {"y": [y] * 4})
+    for data in (
+        tmp_path,
+        dl.stratified_split(tmp_path, "state", test_size=0.5)[0],
+        dl.read_parquet(tmp_path),
+    ):
         model = dl.LinearRegression().fit(data, "y")
         assert model.terms_ == ["state[02]", "state[10]"]
         assert_allclose(model.coef_, [9, 1])
     for state, y in {"02": 10, "10": 2}.items():
-        assert_allclose(model.predict(tmp_path / f"state={state}").compute(), [y, y])
+        assert_allclose(model.predict(tmp_path / f"state={state}").compute(), [y] * 4)
     for condition in [("state", "<", 10), ("state", "in", ["01", "02"])]:
         early = dl.LinearRegression().fit(dl.ParquetSource(tmp_path, [condition]), "y")
         assert early.terms_ == ["state[02]"]

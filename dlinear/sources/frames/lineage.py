@@ -78,6 +78,7 @@ def streamed_frame(
     """`source.to_dask(columns)`, which `lineage_of` will know."""
     from dlinear.sources.frames.lazy import to_dask
 
+    source = source.as_written(source.schema.dictionaries)
     columns = source.schema.default_columns if columns is None else list(columns)
     frame = to_dask(source, columns, divisions=divisions)
     if not source.in_memory and len(set(columns)) == len(columns):
