@@ -1,9 +1,11 @@
 """Other libraries' lazy tables, read in flat memory: Arrow datasets, queries and streams."""
 
+import re
 import shutil
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from glob import glob
 from math import ceil
 from typing import Any
 
@@ -31,12 +33,14 @@ class Spool(ParquetTable):
     A query is run once, since another run may be slow and may give its rows in another order.
     """
 
-    def __init__(self, write: Callable[[str], object], name: str) -> None:
+    def __init__(self, write: Callable[[str], object], name: str, paths: Iterable[str]) -> None:
+        """paths: those that the query is known to read."""
         folder = scratch_folder()
         self._removal = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         with filling(folder):
             write(f"{folder}/rows.parquet")
         super().__init__(ParquetSource(folder), shown_as=name, n_reads=1)
+        self.footprint |= Footprint.of_urls(*paths)
 
     def partitions(
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
@@ -46,14 +50,33 @@ class Spool(ParquetTable):
         return super().partitions(columns, as_codes, width)
 
 
-def write_stream(stream: Any, path: str) -> None:
-    """`stream` is anything with `__arrow_c_stream__`."""
+def spool_lazy_frame(frame: Any) -> Source:
+    """Polars tells which files it reads only in its plan, which names the first of each scan."""
+    scans = re.findall(r"SCAN \[(.*)\]", frame.explain(optimized=False))
+    paths = [path for scan in scans for path in scan.split(", ") if not path.startswith("...")]
+    return Spool(frame.sink_parquet, "the LazyFrame", paths)
+
+
+def spool_stream(stream: Any, paths: Sequence[str] = ()) -> Source:
+    """`stream` is anything with `__arrow_c_stream__`. DuckDB's SQL names its files and globs."""
+    texts = re.findall(r"'([^']*[/.][^']*[\w*])'", getattr(stream, "sql_query", str)())
+    named = [text for text in texts if "://" in text or glob(text, recursive=True)]
+    return Spool(partial(_write_stream, stream), "the stream", [*paths, *named])
+
+
+def _write_stream(stream: Any, path: str) -> None:
     try:
         reader = pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowInvalid as error:
         raise DataError(f"X is not a stream of rows ({error}). Give a table.") from None
     schema = usable_batch(pa.RecordBatch.from_pylist([], reader.schema)).schema
-    with reader, open_writer(path, schema) as writer:
+    try:
+        writer = open_writer(path, schema)
+    except pa.ArrowNotImplementedError as error:
+        raise DataError(
+            f"The stream has a column that Parquet cannot hold ({error}). Leave that column out."
+        ) from None
+    with reader, writer:
         for group in row_groups(map(usable_batch, reader)):
             writer.write_table(group, row_group_size=len(group))
 
@@ -66,9 +89,7 @@ def open_dataset(dataset: Any) -> Source:
     except ValueError:
         pass
     reader = dataset.scanner(**_scan_options(dataset)).to_reader()
-    spool = Spool(partial(write_stream, reader), DatasetTable.name)
-    spool.footprint |= Footprint.of_urls(*getattr(dataset, "files", ()))
-    return spool
+    return spool_stream(reader, getattr(dataset, "files", ()))
 
 
 class DatasetTable(Source):

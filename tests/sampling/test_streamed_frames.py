@@ -120,5 +120,6 @@ def test_a_split_keeps_objects_and_any_index():
     data.index = pd.MultiIndex.from_product([["u", "v"], range(6)])
     parts = [side.compute() for side in dl.stratified_split(data, "y", test_size=0.5)]
     assert pd.concat(parts)["flag"].to_dict() == data["flag"].to_dict()
-    polars = dl.stratified_split(pl.from_pandas(data), "y", test_size=0.5)[1].compute()
+    nested = pl.from_pandas(data).with_columns(tags=["a"], pair=pl.struct(text=pl.lit("b")))
+    polars = dl.stratified_split(nested, "y", test_size=0.5)[1].compute()
     assert polars["flag"].isna().tolist() == parts[1]["flag"].isna().tolist()

@@ -146,7 +146,9 @@ def test_steps_that_keep_their_order_are_not_taken_for_shuffles():
 
 @pytest.mark.parametrize("method", ["disk", "p2p"])
 def test_both_kinds_of_shuffle_are_found(method):
-    frame = dd.from_pandas(DATA, npartitions=4).shuffle("key", shuffle_method=method)
-    for features in (frame[X], frame[X].values):
+    frame, other = dd.from_pandas(DATA, npartitions=4), dd.from_pandas(DATA[["key"]], npartitions=3)
+    shuffled = frame.shuffle("key", shuffle_method=method)[X]
+    joined = frame.merge(other, on="key", shuffle_method=method, broadcast=False)[X]
+    for features in (shuffled, shuffled.values, joined, joined.values):
         with pytest.raises(dl.DataError, match="a shuffle or a merge of its own"):
             dl.LinearRegression().fit(features, DATA["y"].to_numpy())

@@ -165,6 +165,7 @@ def test_a_lazy_frame_is_typed_by_partitions_that_have_values():
         frame = dd.from_map(lambda part: part, cut(data, [4]), meta=data[:0])
     model = dl.LinearRegression(missing="drop").fit(frame[["x"]], frame["y"])
     assert_allclose(estimates(model), [0.9, 1.4])
+    assert_allclose(estimates(model.fit(frame, "y")), [0.9, 1.4])
     assert_allclose(model.predict(frame).compute()[4:], 0.9 + 1.4 * L["x"])
 
 

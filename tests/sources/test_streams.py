@@ -66,6 +66,16 @@ def test_a_stream_is_read_once_and_its_copy_is_removed():
     assert not os.path.exists(copy)
 
 
+@pytest.mark.parametrize("scan", [pl.scan_parquet, duckdb.read_parquet])
+def test_predictions_never_replace_the_files_behind_a_query(scan, tmp_path):
+    model = dl.LinearRegression(features=["a"]).fit(DATA, "y")
+    model.predict_to_parquet(DATA, tmp_path / "out", keep=["a"])
+    with pytest.raises(ValueError, match="holds the input"):
+        model.predict_to_parquet(
+            scan(f"{tmp_path}/out/*.parquet"), tmp_path / "out", overwrite=True
+        )
+
+
 def test_a_stream_without_rows_is_refused():
     with pytest.raises(dl.DataError, match="no rows"):
         dl.LinearRegression().fit(pa.table(DATA)[:0].to_reader(), "y")

@@ -112,8 +112,9 @@ def lazy_schema(frame: Any) -> Schema:
 
 def inspected(schema: Schema, frame: Any, columns: Collection[str]) -> Schema:
     """The first partition usually tells. Only if it does not are the others computed."""
+    columns = set(columns) - schema.conflicts.keys()
     for chosen in (slice(1), slice(1, None)):
-        untyped = [name for name in columns if schema.types.get(name) == pa.null()]
+        untyped = [n for n, dtype in schema.types.items() if dtype == pa.null() and n in columns]
         if not untyped:
             break
         partitions = pinned_partitions(select(frame, untyped))[chosen]
