@@ -43,9 +43,9 @@ def fit(
     estimator = make_estimator(kind, parameters)
     check_target(estimator, target)
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
+    support.check_outputs(overwrite, data, model=out, report=report)
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
-        support.check_outputs(overwrite, table, out, report)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
         pipeline = Pipeline.of(estimator, table, target, sample_weight, split)

@@ -34,6 +34,7 @@ def predict(
     csv: arg.CsvFlags,
 ) -> None:
     """Write a prediction for each row."""
+    support.check_outputs(overwrite, data, folder=out)
     estimator = _load(model, scoring)
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
@@ -58,10 +59,10 @@ def evaluate(
     csv: arg.CsvFlags,
 ) -> None:
     """Measure a model on some data."""
+    support.check_outputs(overwrite, data, report=report)
     estimator = _load(model, scoring)
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
-        support.check_outputs(overwrite, table, report=report)
         weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
         trained_on = None if estimator.model_.terms.response else estimator.model_.target
         evaluation = estimator.evaluate(table, target or trained_on, weight)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -49,14 +50,24 @@ def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":
 
 
 def check_outputs(
-    overwrite: bool, table: "ParquetTable", model: str | None = None, report: str | None = None
+    overwrite: bool,
+    data: str,
+    *,
+    model: str | None = None,
+    report: str | None = None,
+    folder: str | None = None,
 ) -> None:
-    """Before the work, so that none of it is wasted. Writing checks them again."""
+    """Before the data is opened, so that no work is wasted. Writing checks them again."""
+    from dlinear.runtime.footprint import Footprint
     from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
+    from dlinear.runtime.output.folder import FolderOutput
 
-    files = {MODEL_FILE: model, REPORT_FILE: report}
-    inputs = table.footprint
-    outputs = [FileOutput(kind, url, overwrite, None, inputs) for kind, url in files.items() if url]
+    asked: list[tuple[Any, str | None]] = [
+        (partial(FileOutput, MODEL_FILE), model),
+        (partial(FileOutput, REPORT_FILE), report),
+        (FolderOutput, folder),
+    ]
+    outputs = [make(url, overwrite, None, Footprint.of_urls(data)) for make, url in asked if url]
     for output in outputs:
         output.check()
     if len({output.path for output in outputs}) < len(outputs):

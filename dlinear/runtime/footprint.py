@@ -152,7 +152,7 @@ class _Finder(cloudpickle.Pickler):
 
 def _paths_given_to(collection: Any) -> Iterator[Path]:
     """The `path` of each `dd.read_parquet` that a Dask DataFrame stems from."""
-    for step in collection.expr.walk() if hasattr(collection, "divisions") else ():
+    for step in collection.expr.walk() if hasattr(type(collection), "divisions") else ():
         path = getattr(step, "path", None)
         paths = path if isinstance(path, list | tuple) else [path]
         yield from (each for each in paths if isinstance(each, str | os.PathLike))

@@ -67,12 +67,13 @@ class Output(ABC):
     def check_inputs(self, role: str = "") -> None:
         """`role` tells what the output is for, where the user did not name it."""
         name = f"{self.name}, {role}," if role else self.name
-        if self._inputs.lies_in(self._given):
+        is_searched = self._inputs.would_find(self._sample_file())
+        if self._inputs.lies_in(self._given) or (is_searched and self.filesystem.isfile(self.path)):
             raise OptionError(
                 f"{name} {self._IS_INPUT}, which not even overwrite=True replaces. Choose "
                 "another name."
             )
-        if self._inputs.would_find(self._sample_file()):
+        if is_searched:
             raise OptionError(
                 f"{name} lies inside the input, where it would be taken for data. Choose "
                 "another place."

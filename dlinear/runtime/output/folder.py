@@ -75,6 +75,7 @@ class FolderOutput(Output):
 
     def remove_own_files(self) -> None:
         """Remove the files that dlinear wrote, and the folder too if that leaves it empty."""
+        remove_abandoned(self.filesystem, self._parent, self._stem, from_anywhere=True)
         with self._reaching(), draft_in(self.filesystem, self._parent, self._stem) as path:
             entries = self._entries()
             if own := entries.keys() - self._foreign_among(entries):
