@@ -26,7 +26,11 @@ Cluster = Annotated[
 def run(
     job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: arg.Scheduler = None
 ) -> None:
-    """Run a job to its end, or resume it, and print its model and metrics."""
+    """Run or resume a job, and print its model and metrics.
+
+    Example:
+      dlinear run job.toml
+    """
     from dlinear.jobs.job_file import read_job
     from dlinear.jobs.results import metrics_as_text, model_as_text
     from dlinear.jobs.runner import run_job
@@ -43,7 +47,11 @@ def run(
 
 
 def submit(job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: Cluster = None) -> None:
-    """Hand a job to a cluster, print its output folder, and return."""
+    """Hand a job to a cluster, print its output folder, and return.
+
+    Example:
+      dlinear submit job.toml --scheduler tcp://scheduler:8786
+    """
     from dlinear.jobs.job_file import read_job
     from dlinear.jobs.submission import submit_job
 
@@ -64,7 +72,11 @@ def status(
     ] = False,
     as_json: arg.Json = False,
 ) -> None:
-    """Print a job's state."""
+    """Print a job's state.
+
+    Example:
+      dlinear status job.toml --wait
+    """
     from dlinear.jobs import watching
 
     folder = _folder(output)
@@ -82,7 +94,11 @@ def logs(
     output: Output,
     follow: Annotated[bool, Option("--follow", help="Keep printing until the job ends.")] = False,
 ) -> None:
-    """Print a job's log."""
+    """Print a job's log.
+
+    Example:
+      dlinear logs job.toml --follow
+    """
     from dlinear.jobs.watching import log_lines
 
     for line in log_lines(_folder(output), follow):
@@ -90,7 +106,11 @@ def logs(
 
 
 def cancel(output: Output) -> None:
-    """Stop a job. Running or submitting it again resumes it."""
+    """Stop a job. Running or submitting it again resumes it.
+
+    Example:
+      dlinear cancel job.toml
+    """
     from dlinear.jobs import watching
 
     attempt = watching.cancel(_folder(output))
@@ -103,7 +123,11 @@ def cancel(output: Output) -> None:
 
 
 def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
-    """List the jobs that were submitted to a scheduler."""
+    """List the jobs that were submitted to a scheduler.
+
+    Example:
+      dlinear jobs --scheduler tcp://scheduler:8786
+    """
     from dlinear.jobs.submission import submitted_outputs
 
     with _connect(scheduler) as client:

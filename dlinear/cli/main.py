@@ -13,12 +13,15 @@ import typer
 
 from dlinear import __version__
 from dlinear.cli import fitting, jobs, messages, models, tables
+from dlinear.cli.help import Command
 from dlinear.cli.messages import tell
 from dlinear.errors import ClusterError, DataError, OptionError
 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
+    epilog="`dlinear COMMAND --help` shows a command's flags and an example.",
     # Rich tracebacks can show local variables, and so credentials.
     pretty_exceptions_enable=False,
 )
@@ -36,7 +39,7 @@ for command in (
     jobs.cancel,
     jobs.jobs,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:

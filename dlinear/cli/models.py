@@ -13,7 +13,11 @@ from dlinear.errors import OptionError
 
 
 def show(model: arg.ModelFile, as_json: arg.Json = False) -> None:
-    """Print a saved model's summary."""
+    """Print a saved model's summary.
+
+    Example:
+      dlinear show model.json
+    """
     from dlinear.results.model_file import read_model
     from dlinear.results.summary import Summary
 
@@ -33,7 +37,11 @@ def predict(
     scoring: arg.ScoringFlags,
     csv: arg.CsvFlags,
 ) -> None:
-    """Write a prediction for each row."""
+    """Write a prediction for each row.
+
+    Example:
+      dlinear predict model.json new-loans/ --out scored/ --keep loan_id
+    """
     support.check_outputs(overwrite, data, folder=out)
     estimator = _load(model, scoring)
     with support.connected(scheduler):
@@ -58,7 +66,11 @@ def evaluate(
     scoring: arg.ScoringFlags,
     csv: arg.CsvFlags,
 ) -> None:
-    """Measure a model on some data."""
+    """Measure a model on some data.
+
+    Example:
+      dlinear evaluate model.json loans/ --where "year == 2024" --report r.html
+    """
     support.check_outputs(overwrite, data, report=report)
     estimator = _load(model, scoring)
     with support.connected(scheduler):

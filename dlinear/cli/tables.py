@@ -21,7 +21,11 @@ def convert(
     *,
     csv: arg.CsvFlags,
 ) -> None:
-    """Turn a CSV file of any size into Parquet, on this machine."""
+    """Turn a CSV file of any size into Parquet.
+
+    Example:
+      dlinear convert loans.csv.gz loans/
+    """
     from dlinear.sources.writing import convert_csv
 
     if file.endswith(".parquet"):
@@ -39,7 +43,13 @@ def generate(
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
 ) -> None:
-    """Write synthetic data with `y`, a rare `label`, and the true coefficients in _truth.json."""
+    """Write synthetic data to try a fit on.
+
+    It has `y` and a rare `label`. Their true coefficients are in _truth.json.
+
+    Example:
+      dlinear generate made/ --rows 1000000 --columns 20
+    """
     from dlinear.sources import synthetic
 
     with support.connected(scheduler):
