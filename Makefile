@@ -5,7 +5,7 @@ BENCH_VENV ?= .venv-bench
 
 .PHONY: demo test lint bench
 
-demo: $(VENV)/ready
+demo: $(VENV)/demo-ready
 	$(BIN)/python workflows/demo.py
 
 test: $(VENV)/ready
@@ -20,6 +20,12 @@ lint: $(VENV)/ready
 # For example: make bench ARGS="--scale 0.02 --workloads 'dense-*'"
 bench: $(BENCH_VENV)/ready
 	@$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+
+# The package and the flights, without the tools that only tests and notebooks need.
+$(VENV)/demo-ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --no-compile --editable '.[demo]'
+	touch $@
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

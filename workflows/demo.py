@@ -21,12 +21,14 @@ def main() -> None:
     print(f"Wrote the flights that left New York in 2013 to {flights}")
 
     heading("Arrival delay in minutes")
-    delay = dl.LinearRegression(features=["dep_delay", "distance", "origin"], missing="drop")
-    print(delay.fit(flights, "arr_delay").summary())
+    delay = dl.LinearRegression(
+        formula="arr_delay ~ dep_delay + log(distance) + origin", missing="drop"
+    )
+    print(delay.fit(flights).summary())
 
     heading("More than two hours late")
-    late = dl.LogisticRegression(features=["hour", "distance", "origin"], missing="drop")
-    print(late.fit(flights, "late").summary())
+    formula = "I(arr_delay > 120) ~ cut(hour, [9, 13, 18]) + log(distance) + origin"
+    print(dl.LogisticRegression(formula=formula, missing="drop").fit(flights).summary())
 
     heading("The job rare-class.toml: split, undersample, fit and evaluate")
     job = read_job(HERE / "rare-class.toml")
