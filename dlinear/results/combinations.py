@@ -1,0 +1,87 @@
+"""Linear combinations of a model's estimates: the rows that raw values give, and their variance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.errors import OptionError
+from dlinear.results.covariance import Covariance
+from dlinear.results.model import Model
+from dlinear.runtime.pieces import Batch
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.terms.computed import extended
+from dlinear.terms.derivation import Derivation
+from dlinear.terms.encoder import Encoder
+
+
+def design_rows(model: Model, values: Mapping[str, Any]) -> Floats:
+    """(rows, terms), the intercept first, for an array of raw values in each of the columns.
+
+    A row with a missing value or an unseen level is all NaN. Offsets are no terms.
+    """
+    terms = model.terms
+    encoding = terms.encoding(target=None, weight=None, classify=False, missing="drop")
+    encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
+    batch = Batch(pa.record_batch(dict(values)), "the values")
+    derive = Derivation(terms, "drop").start()
+    encoded = Encoder(encoding, piece=0).encode(extended(batch, derive, encoding.columns))
+    block = encoded.block
+    design = np.zeros((len(block), block.n_columns))
+    design[:, : block.numbers.width] = block.dense
+    for factor in block.factors:
+        design[:, factor.span][np.arange(len(block)), factor.codes] = factor.scaled(design[:, 0])
+    columns = terms.placement().columns
+    rows = np.full((len(batch.rows), len(columns)), np.nan)
+    rows[slice(None) if encoded.kept is None else encoded.kept] = design[:, columns]
+    return rows
+
+
+def stored_covariance(model: Model) -> Covariance:
+    """Or an error that says why there is none."""
+    if covariance := model.estimates.covariance:
+        return covariance
+    if model.fit.cov_type:
+        raise OptionError(
+            "The model comes from a version 1 file, which has no covariance matrix. Refit it."
+        )
+    reasons = [note for note in model.fit.notes if "no standard errors" in note]
+    raise OptionError(" ".join(["The model has no covariance matrix.", *reasons]))
+
+
+def lacks_error(model: Model) -> Bools:
+    """For each estimate that the covariance is of, whether it has no standard error."""
+    lacks = np.isnan(np.array(model.estimates.std_errors, float))
+    return lacks[len(lacks) > 1 :].ravel()
+
+
+def is_unbounded(model: Model) -> Bools:
+    """The estimates that leave whatever depends on them without a variance.
+
+    Redundant terms are not among them: the data determines their combinations in its own rows.
+    """
+    is_redundant = np.zeros(model.coefficients.T.shape, bool)
+    is_redundant[:, 0] = not model.fit_intercept
+    for flag, places in model.estimates.flags.items():
+        for place in places if flag != "separated" else ():
+            is_redundant[place] = True
+    return lacks_error(model) & ~is_redundant[len(is_redundant) > 1 :].ravel()
+
+
+def centred_rows(model: Model, rows: Floats) -> Floats:
+    """Rows (n, estimates) as they apply to `Covariance.centred`."""
+    centre = np.array(stored_covariance(model).centre)
+    by_predictor = rows.reshape(len(rows), rows.shape[1] // len(centre), len(centre))
+    return (by_predictor - by_predictor[:, :, :1] * centre).reshape(rows.shape)
+
+
+def variances(model: Model, rows: Floats) -> Floats:
+    """Of each row's combination of the estimates, or NaN where it has none.
+
+    rows: (n, terms). With more than two classes, the terms of each class but the first, in turn.
+    """
+    centred = centred_rows(model, rows)
+    variance = np.einsum("ij,ij->i", centred @ stored_covariance(model).centred(), centred)
+    return np.where(rows[:, is_unbounded(model)].any(axis=1), np.nan, np.maximum(variance, 0))
