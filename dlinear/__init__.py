@@ -1,4 +1,4 @@
-"""Exact linear and logistic regression on Parquet larger than memory, with Dask."""
+"""Exact linear, logistic and generalised linear models on Parquet larger than memory, with Dask."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from dlinear.errors import (
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.loading import load
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "CsvSource": "sources.csv.conversion",
     "DeltaSource": "sources.lake.tables",
+    "GLM": "estimators.glm",
+    "GLMCV": "estimators.glm",
     "LinearRegression": "estimators.linear",
     "LinearRegressionCV": "estimators.linear",
     "LogisticRegression": "estimators.logistic",
@@ -41,6 +44,8 @@ _HOMES = {
 }
 
 __all__ = [
+    "GLM",
+    "GLMCV",
     "ClusterError",
     "ConvergenceWarning",
     "CsvSource",

@@ -26,6 +26,7 @@ def _in_panel(panel: str) -> Callable[..., Any]:
 
 
 _csv, _model, _classes = map(_in_panel, ("CSV input", "Model", "Logistic regression"))
+_glm = _in_panel("Generalised linear models")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,18 @@ class ModelFlags(ScoringFlags):
     balance: Annotated[str | None, _classes("undersample, oversample or weights.")] = None
     balance_ratio: Annotated[float | None, _classes("Minority over majority afterwards.")] = None
     prevalence: Annotated[float | None, _classes("The true share of positives.")] = None
+    family: Annotated[
+        str | None,
+        _glm(
+            "poisson (default), quasipoisson, negative_binomial, gamma, tweedie, binomial or "
+            "gaussian."
+        ),
+    ] = None
+    link: Annotated[str | None, _glm("log, identity, inverse, logit, probit or cloglog.")] = None
+    power: Annotated[float | None, _glm("Tweedie's, between 1 and 2. Default: 1.5.")] = None
+    theta: Annotated[float | None, _glm("The negative binomial's. Default: estimated.")] = None
+    offset: Annotated[str | None, _glm("A column added to the linear predictor.")] = None
+    exposure: Annotated[str | None, _glm("A column whose logarithm is added.")] = None
 
 
 def _is_group(parameter: inspect.Parameter) -> bool:

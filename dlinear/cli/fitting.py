@@ -15,7 +15,7 @@ _LISTS_OF_COLUMNS = ("features", "categorical")
 
 @arg.with_flag_groups
 def fit(
-    kind: Annotated[str, Argument(help="linear or logistic.")],
+    kind: Annotated[str, Argument(help="linear, logistic or glm.")],
     data: arg.Data,
     target: Annotated[
         str | None, Option(help="The column to predict, unless --formula says.")

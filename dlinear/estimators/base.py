@@ -14,7 +14,8 @@ from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionErro
 from dlinear.estimators.parameters import Common, SearchedAlpha
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
-from dlinear.results.evaluation import Evaluation, evaluate
+from dlinear.results.evaluating import evaluate
+from dlinear.results.evaluation import Evaluation
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
 from dlinear.results.summary import Summary
@@ -44,11 +45,13 @@ class Estimator(Common, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
         options = self.checked_options()
+        offsets = list(filter(None, options.offsets))
         if outline := options.outline:
-            named = None if outline.takes_others else outline.terms.all_columns
+            named = None if outline.takes_others else [*outline.terms.all_columns, *offsets]
             inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
         else:
-            inputs = open_inputs(X, y, sample_weight, options.features)
+            named = None if options.features is None else [*options.features, *offsets]
+            inputs = open_inputs(X, y, sample_weight, named)
         inputs = replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
         self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         outcome = self.model_.fit

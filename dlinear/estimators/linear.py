@@ -11,8 +11,8 @@ from dlinear.fitting.options import LinearOptions
 from dlinear.stats.arrays import Floats
 
 
-class _Linear(RegressorMixin, Estimator):
-    options_type = LinearOptions
+class Regressor(RegressorMixin, Estimator):
+    """An estimator of a number, with one linear predictor."""
 
     @property
     def coef_(self) -> Floats:
@@ -22,6 +22,10 @@ class _Linear(RegressorMixin, Estimator):
     @property
     def intercept_(self) -> float:
         return self._fitted.estimates.values[0][0]
+
+
+class _Linear(Regressor):
+    options_type = LinearOptions
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R-squared."""

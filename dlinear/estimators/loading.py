@@ -5,6 +5,7 @@ from typing import Any
 
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
+from dlinear.estimators.glm import GLM, GLMCV
 from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
 from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from dlinear.results.model_file import read_model
@@ -14,6 +15,7 @@ from dlinear.runtime.storage import Path, StorageOptions
 _KINDS: dict[str, tuple[type[Estimator], type[Estimator]]] = {
     "linear": (LinearRegression, LinearRegressionCV),
     "logistic": (LogisticRegression, LogisticRegressionCV),
+    "glm": (GLM, GLMCV),
 }
 
 

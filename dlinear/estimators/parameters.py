@@ -40,3 +40,13 @@ class Classification:
     balance_ratio: float = 1.0
     prevalence: float | None = None
     threshold: float | str = "auto"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Distribution:
+    family: str = "poisson"
+    link: str | None = None
+    power: float | None = None
+    theta: float | None = None
+    offset: str | None = None
+    exposure: str | None = None

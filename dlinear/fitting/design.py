@@ -10,7 +10,6 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
-from dlinear.formulas.choice import choose_terms
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.pilot import Pilot
@@ -107,18 +106,16 @@ class Design:
         coordinates = coordinates.without(is_no_term)
         if penalised:
             return coordinates
-        return coordinates.rebased(
-            (span, cells.sum(axis=1) * cells.all(axis=1)) for span, cells in self._whole_factors()
-        )
+        return coordinates.rebased(self._whole_factors())
 
     def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
-        """For each factor without a slope, its columns, and its weights by level and class."""
+        """For each factor without a slope, its columns, and the weights of its mixed levels."""
         start = 1 + len(self.encoding.numeric)
-        cell_weight = self.survey.tally.cell_weight
-        for name, cells in zip(self.encoding.categorical, cell_weight, strict=True):
+        levels = self.survey.tally.cell_weight, self.survey.mixed_levels
+        for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):
             span = slice(start, start := start + len(cells))
             if name not in self.encoding.slopes:
-                yield span, cells
+                yield span, cells.sum(axis=1) * is_mixed
 
     def sparsest(self, coefficients: Floats, penalty: Penalty) -> Floats:
         """Of the lasso's equally good optima (columns, predictors), one that is always the same.
@@ -156,12 +153,10 @@ def survey(
     It is repeated only if `_reason_to_repeat` has one. `fit_pilot` first gets a few rows.
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
-    chosen = choose_terms(
-        source.schema, options.formula, options.features, options.categorical, target, weight
-    )
+    chosen = options.terms(source.schema, target, weight)
     terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
     roles = {"target": target, "weight": weight, "classify": options.classifies}
-    encoding = terms.encoding(**roles, missing=options.missing)
+    encoding = terms.encoding(**roles, missing=options.missing, family=options.distribution)
     passes = _passes(source, terms, encoding, n_passes)
     options.check_size(len(encoding.numeric))
     budget = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
@@ -198,8 +193,8 @@ def _surveyed(passes: Passes, surveyor: Surveyor, terms: Terms, options: Options
     found, asked = _run("surveying", passes, surveyor), surveyor.encoding
     terms = _as_found(terms, found, passes.source.schema)
     classes = _classes(found, terms, asked.classify)
-    roles = {name: getattr(asked, name) for name in ("target", "weight", "classify", "missing")}
-    encoding = terms.encoding(**roles, classes=classes)
+    roles = ("target", "weight", "classify", "missing", "family")
+    encoding = terms.encoding(**{name: getattr(asked, name) for name in roles}, classes=classes)
     levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
     found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
     return Design(terms, encoding, found, passes, options.fit_intercept, surveyor.pilot)
@@ -218,9 +213,9 @@ def _run(purpose: str, passes: Passes, surveyor: Surveyor) -> Survey:
     found = passes.run(purpose, surveyor)
     if not found.tally.n_rows:
         raise DataError(
-            f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value, "
-            "and any others a weight of zero. Leave out the columns that are mostly missing, or "
-            'set missing="fill".'
+            f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value"
+            f"{' or no exposure' * bool(surveyor.encoding.exposure)}, and any others a weight of "
+            'zero. Leave out the columns that are mostly missing, or set missing="fill".'
         )
     _check_range(surveyor.encoding, found.gram)
     return found
@@ -236,7 +231,8 @@ def _allowances(passes: Passes, budget: float) -> tuple[float, ...]:
 
 def _as_found(terms: Terms, found: Survey, schema: Schema) -> Terms:
     levels = found.vocabulary.levels
-    met = map(Met, levels.values(), found.tally.cell_rows, found.orders)
+    rows = (cells.sum(axis=1) for cells in found.tally.cell_rows)
+    met = map(Met, levels.values(), rows, found.mixed_levels, found.orders)
     by_name = dict(zip(levels, met, strict=True))
     return as_found(terms, by_name, found.observed_means, found.extremes, schema)
 

@@ -12,7 +12,7 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
 from dlinear.results.covariance import Covariance
-from dlinear.results.model import Classes, Coefficients, Fit, Flag, Model, Search
+from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
@@ -29,6 +29,11 @@ _FLAGGED: dict[Flag, str] = {
         "the other terms are at their limits. Set alpha above 0 for finite coefficients."
     ),
 }
+_AT_AN_EDGE = (
+    "These terms separate rows whose targets are all at the edge of their range, such as zero "
+    "counts, so no finite estimate exists: {}. The means and the other terms are at their limits. "
+    "Set alpha above 0 for finite coefficients."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Estimates:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     classes: Classes | None = None
+    distribution: Distribution | None = None
     scale: tuple[float, float] = (0.0, 1.0)
 
 
@@ -72,7 +78,8 @@ def assemble(
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
-        warnings.append(_FLAGGED[flag].format(listing(names[term] for term in flagged)))
+        message = _AT_AN_EDGE if flag == "separated" and not estimates.classes else _FLAGGED[flag]
+        warnings.append(message.format(listing(names[term] for term in flagged)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         target=design.target,
@@ -81,6 +88,7 @@ def assemble(
         missing=options.missing,
         unseen=options.unseen,
         classes=estimates.classes,
+        distribution=estimates.distribution,
         fit=Fit(
             n_rows=design.n_rows,
             n_dropped=design.survey.n_dropped,

@@ -8,9 +8,10 @@ from dlinear.fitting.design import Design, survey
 from dlinear.fitting.estimates import assemble, check_term_names
 from dlinear.fitting.likelihood import fit_pilot
 from dlinear.fitting.models.classification import Classification
+from dlinear.fitting.models.glm import Glm
 from dlinear.fitting.models.least_squares import LeastSquares
 from dlinear.fitting.models.problem import Problem
-from dlinear.fitting.options import LinearOptions, LogisticOptions, Options
+from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions, Options
 from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
@@ -20,6 +21,7 @@ from dlinear.sources.inputs import Inputs
 _PROBLEMS: dict[type[Options], type[Problem]] = {
     LinearOptions: LeastSquares,
     LogisticOptions: Classification,
+    GlmOptions: Glm,
 }
 # Up to here, the solver's own products are too small to gain from threads. Those would go on
 # spinning after each one, on cores that local workers need.

@@ -31,8 +31,8 @@ def check_many_terms(design: Design, options: Options) -> None:
     ):
         if is_asked:
             raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}.")
-    if design.encoding.classify and not options.alpha:
-        for finding in (*_levels_that_lack_a_class(design), *_numbers_that_mark_a_class(design)):
+    if not options.alpha:
+        for finding in (*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)):
             raise DataError(
                 f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
                 f"that, because {cause}. Set alpha above 0."
@@ -52,11 +52,12 @@ def _cause(design: Design) -> str:
     )
 
 
-def _levels_that_lack_a_class(design: Design) -> Iterator[str]:
-    columns = design.encoding.categorical, design.levels, design.survey.tally.cell_rows
-    for name, levels, rows in zip(*columns, strict=True):
-        if lacking := [levels[code] for code in np.flatnonzero(~rows.all(axis=1))]:
-            yield f"Some levels of {name!r} lack a class ({listing(lacking)})"
+def _levels_that_are_not_mixed(design: Design) -> Iterator[str]:
+    columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
+    fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
+    for name, levels, is_mixed in zip(*columns, strict=True):
+        if lacking := [levels[code] for code in np.flatnonzero(~is_mixed)]:
+            yield f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
 
 def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:

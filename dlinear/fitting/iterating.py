@@ -86,12 +86,19 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
 
 
 def weighted_sample(design: Design, objective: Objective, balance: Balance | None) -> Block | None:
-    """Rows whose weighted sums estimate those of all the rows, if there are enough of them."""
-    sample, shift = design.survey.sample, objective.coordinates.shift
+    """Those of `sample_rows`, if they are enough to fit the objective."""
+    rows = sample_rows(design, objective.coordinates.shift, balance)
+    if rows is None or (design.survey.distinct and not balance):
+        return rows
+    needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
+    return rows if objective.gram is not None and len(rows) >= needed else None
+
+
+def sample_rows(design: Design, shift: Floats, balance: Balance | None = None) -> Block | None:
+    """Rows whose weighted sums estimate those of all the rows."""
     if design.survey.distinct and not balance:
         return design.survey.distinct.rows.shifted_to(shift)
-    needed = _SAMPLE_ROWS_PER_COEFFICIENT * objective.coordinates.n_free
-    if sample is None or objective.gram is None or len(sample.rows) < needed:
+    if (sample := design.survey.sample) is None:
         return None
     rows, weight = sample.rows, sample.rows.weight / sample.chance
     if balance is not None:

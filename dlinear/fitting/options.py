@@ -18,8 +18,11 @@ from pydantic import (
 )
 
 from dlinear.errors import OptionError
+from dlinear.formulas.choice import Offsets, choose_terms
 from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.solvers.coordinates import Penalty
+from dlinear.sources.schema import Schema
+from dlinear.stats.families.exponential import ExponentialFamily, family_named
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
@@ -123,6 +126,20 @@ class Options(Checked):
         """Whether the fit is one run of Newton's method on rows that the first pass can weigh."""
         return not (self.is_quadratic or self.cv or self.solver in FIRST_ORDER)
 
+    @property
+    def distribution(self) -> ExponentialFamily | None:
+        """The family whose range the target must be in, if it is a number."""
+        return None
+
+    @property
+    def offsets(self) -> Offsets:
+        return Offsets()
+
+    def terms(self, schema: Schema, target: str | None, weight: str | None) -> Formula:
+        """What is to be fitted to a table with these columns."""
+        chosen = self.formula, self.features, self.categorical
+        return choose_terms(schema, *chosen, target, weight, self.offsets)
+
     def check_size(self, n_numeric: int) -> None:
         """A search holds a Gram matrix for each fold."""
         most = max(_MAX_FOLD_CELLS // (n_numeric + 2) ** 2, _USUAL_FOLDS)
@@ -180,6 +197,43 @@ class LogisticOptions(Options):
             raise ValueError(
                 f"Classical standard errors are too small under balance={self.balance!r}. Use "
                 "cov_type='auto'"
+            )
+        return self
+
+
+class GlmOptions(Options):
+    solver: Literal["auto", "newton", "lbfgs", "gradient_descent"] = "auto"
+    family: str = "poisson"
+    link: str | None = None
+    power: float | None = Field(None, gt=1, lt=2)
+    theta: float | None = Field(None, gt=0)
+    offset: str | None = None
+    exposure: str | None = None
+
+    @property
+    def distribution(self) -> ExponentialFamily:
+        """Where theta is to be estimated, it has its starting value."""
+        return family_named(self.family, self.link, power=self.power, theta=self.theta)
+
+    @property
+    def offsets(self) -> Offsets:
+        return Offsets(self.offset, self.exposure)
+
+    @property
+    def estimates_theta(self) -> bool:
+        return self.theta is None and hasattr(self.distribution, "theta")
+
+    @property
+    def takes_a_pilot(self) -> bool:
+        return super().takes_a_pilot and not self.estimates_theta
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        link = self.distribution.link
+        if self.exposure and not link.is_logarithmic:
+            raise ValueError(
+                f"`exposure` needs a link on a log scale, and not link={link.name!r}. Use the log "
+                "link, or give it as a weight"
             )
         return self
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.fitting.design import Design
+from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.objective import Evaluate, Objective, Point, Request
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.derivatives import Derivatives
@@ -51,9 +52,9 @@ def corrected(
         rise = float(loss + (gradient + turn / 2) @ distance)
         slope = point.gradient + coordinates.pack(gradient + turn)
         point = replace(point, loss=point.loss + rise, value=point.value + rise, gradient=slope)
-        if point.hessian is None:
+        # Far from the anchor, the correction can outweigh the sample's own curvature.
+        if point.hessian is None or not is_positive_definite(whole := point.hessian + packed):
             return point
-        whole = point.hessian + packed
         return replace(point, hessian=whole, diagonal=whole.diagonal())
 
     return evaluate

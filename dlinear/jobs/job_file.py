@@ -143,7 +143,7 @@ class Job:
     def estimator(self) -> Estimator:
         parameters = dict(self.model)
         if not isinstance(kind := parameters.pop("kind", None), str):
-            raise OptionError('The option \'kind\' is required: "linear" or "logistic".')
+            raise OptionError('The option \'kind\' is required: "linear", "logistic" or "glm".')
         return make_estimator(kind, parameters)
 
 

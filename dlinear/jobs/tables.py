@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dlinear.formulas.choice import choose_terms
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.job_file import Input, Job
 from dlinear.jobs.summary_file import token
@@ -66,9 +65,7 @@ class Tables:
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight]))
         options = job.estimator().checked_options()
-        features = choose_terms(
-            schema, options.formula, options.features, options.categorical, target, weight
-        ).terms.columns
+        features = options.terms(schema, target, weight).terms.columns
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         if job.score:

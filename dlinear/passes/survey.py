@@ -10,7 +10,7 @@ from dlinear.passes.pilot import Pilot
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Level
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling
@@ -19,12 +19,13 @@ from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import Sample
-from dlinear.stats.summaries.sampling_weights import by_leverage, by_surprise
+from dlinear.stats.summaries.sampling_weights import by_leverage, by_size, by_surprise
 from dlinear.stats.summaries.tally import Tally
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
 _ROUNDING = 1e-13
+_SIDES = np.arange(3)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Survey:
     gap_weight, gap_sum: for each numeric column, the weight of the rows that were filled in and
     the weighted sum of what stood in for them, so that means can leave both out.
     orders: for each categorical column, its categories if they are ordered.
+    sides: rows by `Family.side` in place of class, if the family has sides.
     sample, distinct, derivatives: if the `Surveyor` was to make them, and the form is dense.
     """
 
@@ -45,6 +47,7 @@ class Survey:
     gap_weight: Floats
     gap_sum: Floats
     orders: tuple[tuple[Level, ...], ...]
+    sides: Tally | None = None
     sample: Sample | None = None
     distinct: Distinct | None = None
     derivatives: Derivatives | None = None
@@ -63,6 +66,13 @@ class Survey:
         return self.form is HessianForm.DENSE
 
     @property
+    def mixed_levels(self) -> list[Bools]:
+        """For each factor, the levels that have every class, or targets not all at one edge."""
+        if self.sides is None:
+            return [rows.min(axis=1) > 0 for rows in self.tally.cell_rows]
+        return [rows[:, ::2].max(axis=1) < rows.sum(axis=1) for rows in self.sides.cell_rows]
+
+    @property
     def observed_means(self) -> Floats:
         """Zero for a column with no values at all."""
         gram = self.gram
@@ -78,6 +88,7 @@ class Survey:
             self,
             vocabulary=vocabulary,
             tally=self.tally.relabelled(change),
+            sides=self.sides and self.sides.relabelled(replace(change, classes=_SIDES)),
             grams=tuple(gram.relabelled(change, classes) for gram in self.grams),
             sample=self.sample and self.sample.relabelled(change),
             distinct=self.distinct and self.distinct.relabelled(change),
@@ -103,6 +114,7 @@ class Survey:
             a.gap_weight + b.gap_weight,
             a.gap_sum + b.gap_sum,
             tuple(max(both, key=len) for both in zip(a.orders, b.orders, strict=True)),
+            a.sides and b.sides and a.sides.merge(b.sides),
         )
         if not merged.is_dense:
             return merged
@@ -170,10 +182,16 @@ class Surveyor:
         distinct = None
         if self.most_distinct and (so_far is None or so_far.distinct):
             distinct = Distinct.of(block, self.most_distinct)
-        like = so_far.grams[0] if so_far else None
+        like, summed = so_far.grams[0] if so_far else None, distinct.rows if distinct else block
+        sides = None
+        if family := self.encoding.family:
+            summed = replace(summed, offset=None)  # it is not on the target's scale
+            if family.has_sides:
+                side = 1 + family.side(block.target).astype(np.int64)
+                sides = Tally.of(replace(block, target=side), len(_SIDES), piece)
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            folds = self._by_fold(with_target(distinct.rows if distinct else block, like))
+            folds = self._by_fold(with_target(summed, like))
             grams = tuple(map(Gram.of, folds))
         return Survey(
             vocabulary,
@@ -184,6 +202,7 @@ class Surveyor:
             gap_weight,
             gap_weight * block.shift,
             tuple(coder.order for coder in encoder.coders),
+            sides,
             distinct=distinct,
         )
 
@@ -199,4 +218,6 @@ def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
         emphasis = by_leverage(block, own.gram, own.extremes)
         if len(so_far.vocabulary.classes) == 2:
             emphasis = emphasis * by_surprise(block, so_far.gram)
+        elif so_far.sides:
+            emphasis = emphasis * by_size(block, so_far.gram)
     return emphasis

@@ -1,8 +1,7 @@
-"""How a model does on some data: one pass, then metrics and curves from its summary."""
+"""How a model does on some data: metrics and curves, from the summary of one pass."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
@@ -10,46 +9,21 @@ import pandas as pd
 from scipy.special import expit
 
 from dlinear.errors import DataError, OptionError
-from dlinear.passes.passes import BlockReader, Counted, Passes
+from dlinear.passes.passes import Counted
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
 from dlinear.runtime.execution import S
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import REPORT_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
-from dlinear.sources.inputs import Inputs
 from dlinear.stats.curves import Sweep, ratio
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
-from dlinear.terms.roles import check_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CALIBRATION_GROUPS = 10
 _RESIDUAL_GROUPS = 30
-
-
-def evaluate(model: Model, inputs: Inputs) -> "Evaluation[Any]":
-    scorer = model.scorer()
-    encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight)
-    source = replace(scorer.derivation, with_response=True).of(inputs.source)
-    check_columns(source.schema, encoding)
-    measure = (
-        scorer.class_outcomes if model.classes else partial(scorer.residuals, *model.fit.scale)
-    )
-    counted: Counted[Any] = Passes(source, encoding).run(
-        "evaluating", BlockReader(encoding, measure)
-    )
-    if not counted.n_rows:
-        raise DataError(
-            f"No row of {inputs.source.name} can be scored: each has a missing value, a level not "
-            "met in training, or a weight of zero. Check that it is the right data."
-        )
-    if model.classes is None:
-        return RegressionEvaluation(model, counted)
-    if model.classes.positive is None:
-        return ClassEvaluation(model, counted)
-    return BinaryEvaluation(model, counted)
 
 
 class Evaluation(ABC, Generic[S]):
@@ -114,7 +88,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
     def binned_residuals(self) -> pd.DataFrame:
         """Means within groups of rows with similar predictions, and the residuals' spread."""
         bins = self._summary.bins
-        weight, predicted, residual, square = _pooled(bins, _RESIDUAL_GROUPS)
+        weight, predicted, residual, square = pooled(bins, _RESIDUAL_GROUPS)
         return pd.DataFrame(
             {
                 "predicted": predicted / weight,
@@ -240,7 +214,7 @@ class BinaryEvaluation(ClassEvaluation):
         scores = self._scores
         weight = scores.positives + scores.negatives
         expected = weight * expit((scores.lowest + scores.highest) / 2)
-        weight, expected, positives = _pooled(
+        weight, expected, positives = pooled(
             np.array([weight, expected, scores.positives]), _CALIBRATION_GROUPS
         )
         return pd.DataFrame(
@@ -306,7 +280,7 @@ class BinaryEvaluation(ClassEvaluation):
         return replace(super().section(), title=title)
 
 
-def _pooled(sums: np.ndarray, n_groups: int) -> np.ndarray:
+def pooled(sums: np.ndarray, n_groups: int) -> np.ndarray:
     """Join neighbouring columns into groups of about equal weight, which is the first row."""
     sums = sums[:, sums[0] > 0]
     group = ((np.cumsum(sums[0]) - sums[0] / 2) / sums[0].sum() * n_groups).astype(int)

@@ -10,6 +10,8 @@ from dlinear.results.covariance import Covariance
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
+from dlinear.stats.families.exponential import ExponentialFamily, family_named
+from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms
 
@@ -58,6 +60,31 @@ class Classes(Record):
             return None
         rule = self.threshold
         return self.cutoffs[rule][self.positive] if isinstance(rule, str) else rule
+
+
+class Distribution(Record):
+    """A generalised linear model's family. null_intercept: that of its model without features."""
+
+    family: str
+    link: str
+    power: float | None = None
+    theta: float | None = None
+    null_intercept: float
+
+    @classmethod
+    def of(cls, family: ExponentialFamily, null_intercept: float) -> Self:
+        shapes = {name: getattr(family, name, None) for name in ("power", "theta")}
+        return cls(
+            family=family.name, link=family.link.name, null_intercept=null_intercept, **shapes
+        )
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        self.build()
+        return self
+
+    def build(self) -> ExponentialFamily:
+        return family_named(self.family, self.link, power=self.power, theta=self.theta)
 
 
 class Fit(Record):
@@ -109,6 +136,7 @@ class Model(Record):
     missing: Literal["error", "drop", "fill"]
     unseen: Literal["auto", "null", "error", "reference"]
     classes: Classes | None
+    distribution: Distribution | None = None
     fit: Fit
     parameters: dict[str, JsonValue]
     terms: Terms
@@ -133,7 +161,13 @@ class Model(Record):
 
     @property
     def kind(self) -> str:
-        return "logistic" if self.classes else "linear"
+        return "logistic" if self.classes else "glm" if self.distribution else "linear"
+
+    @property
+    def link(self) -> Link:
+        """From the linear predictor to the mean, or to the probability of the positive class."""
+        name = "logit" if self.classes else "identity"
+        return LINKS[self.distribution.link if self.distribution else name]
 
     @property
     def coefficients(self) -> Floats:
@@ -158,7 +192,7 @@ class Model(Record):
         takes_baseline = unseen == "reference" and not penalised
         derivation = Derivation(self.terms, self.missing, takes_baseline=takes_baseline)
         if classes is None:
-            return Scorer(derivation, encoding, coefficients)
+            return Scorer(derivation, encoding, coefficients, link=self.link)
         labels = np.array(classes.labels)
         if classes.positive is not None and classes.threshold_value is not None:
             return Scorer(

@@ -79,6 +79,20 @@ def plot_residuals(bins: pd.DataFrame) -> Figure:
     return figure
 
 
+def plot_lift(deciles: pd.DataFrame, lorenz: pd.DataFrame, gini: float) -> Figure:
+    figure, (lift, curve) = _figure(2, width=5)
+    lift.bar(deciles.index, deciles["actual"], color=_BLUE, label="Actual")
+    lift.plot(deciles.index, deciles["predicted"], "o-", color=_ORANGE, label="Predicted")
+    lift.set_xticks(deciles.index)
+    lift.legend(frameon=False)
+    _name(lift, "Actual against predicted", "Decile of the predicted rate", "Rate")
+    curve.plot(lorenz["exposure"], lorenz["target"], color=_BLUE)
+    _diagonal(curve, 0)
+    title = f"Lorenz curve (Gini {number(gini, 3)})"
+    _name(curve, title, "Share of exposure, from the lowest rate", "Share of the target")
+    return figure
+
+
 def plot_classes(confusion: pd.DataFrame, per_class: pd.DataFrame) -> Figure:
     figure, (matrix, rates) = _figure(2, width=5, height=4)
     places, labels = np.arange(len(confusion)), _labels(confusion.index)

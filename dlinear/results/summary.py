@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _UPPER_TAIL = 0.975
 # Past this many rows of estimates, the features with the most terms are cut short.
 _MOST_ROWS_SHOWN = 500
+_RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
 _STATISTICS = {
     "r_squared": "R-squared",
     "adj_r_squared": "Adjusted R-squared",
@@ -27,6 +28,7 @@ _STATISTICS = {
     "residual_se": "Residual standard error",
     "deviance": "Deviance",
     "null_deviance": "Null deviance",
+    "dispersion": "Dispersion",
     "aic": "AIC",
     "bic": "BIC",
     "df_model": "Model degrees of freedom",
@@ -74,8 +76,16 @@ class Summary:
     @property
     def odds_ratios(self) -> pd.DataFrame:
         """A logistic model's estimates and intervals, as factors on the odds."""
-        if self.model.classes is None:
-            raise AttributeError("Only a logistic model has odds ratios.")
+        return self._ratios("logit")
+
+    @property
+    def rate_ratios(self) -> pd.DataFrame:
+        """Under a log link, the estimates and intervals as factors on the mean."""
+        return self._ratios("log")
+
+    def _ratios(self, link: str) -> pd.DataFrame:
+        if self.model.link.name != link:
+            raise AttributeError(f"Only a model with a {link} link has {_RATIOS[link]}s.")
         with np.errstate(over="ignore"):
             return np.exp(self._table[["estimate", "ci_low", "ci_high"]])
 
@@ -97,6 +107,8 @@ class Summary:
         }
         content: dict[str, Any] = {"kind": model.kind, "target": model.target, "terms": terms}
         content |= model.fit.model_dump(mode="json", exclude={"scale"})
+        if model.distribution:
+            content |= model.distribution.model_dump(exclude={"null_intercept"})
         if classes := model.classes:
             positive = None if classes.positive is None else classes.labels[classes.positive]
             content |= {
@@ -118,8 +130,9 @@ class Summary:
             Table([], statistics),
             self._ranges(),
         ]
+        kind = model.distribution.family.replace("_", " ") if model.distribution else model.kind
         return Section(
-            f"{model.kind.capitalize()} regression of {printable(model.target)}",
+            f"{kind.capitalize()} regression of {printable(model.target)}",
             fit.warnings,
             [table for table in tables if table.rows],
             notes,
@@ -205,9 +218,9 @@ class Summary:
                 ("ci_high", "97.5%", 5),
             ]:
                 columns[title] = [number(value, digits, "") for value in table[key]]
-        if self.model.classes:
-            ratios = self.odds_ratios["estimate"].iloc[self._shown]
-            columns["odds ratio"] = [number(value, 5, "") for value in ratios]
+        if (link := self.model.link.name) in _RATIOS:
+            ratios = self._ratios(link)["estimate"].iloc[self._shown]
+            columns[_RATIOS[link]] = [number(value, 5, "") for value in ratios]
         counts = self._level_rows.get
         if any(rows := [counts(name) for name in table.index.get_level_values("term")]):
             columns["rows"] = [number(count, undefined="") for count in rows]
@@ -243,6 +256,11 @@ class Summary:
             "Weights": model.weight,
             "Solver": f"{fit.solver}, {outcome}, {passes}",
         }
+        if distribution := model.distribution:
+            facts["Link"], facts["Power"] = distribution.link, distribution.power
+            facts["Theta"] = distribution.theta and number(distribution.theta)
+        facts["Offset"] = model.terms.offset and model.terms.offset.name
+        facts["Exposure"] = model.terms.exposure
         if fit.alpha:
             chosen = ", chosen by cross-validation" if model.search else ""
             facts["Penalty"] = f"alpha {fit.alpha:.6g}{chosen}; l1_ratio {parameters['l1_ratio']}"

@@ -15,6 +15,7 @@ from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, Multinomial
+from dlinear.stats.families.links import LINKS, Link
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
@@ -31,6 +32,7 @@ class Scorer:
     classes: None for a regression.
     positive, threshold: for two classes.
     leaning: for more classes, what is added to each one's predictor to choose the label.
+    link: for a regression.
     """
 
     derivation: Derivation
@@ -40,6 +42,7 @@ class Scorer:
     positive: int = 1
     threshold: float = 0.5
     leaning: Floats | float = 0.0
+    link: Link = LINKS["identity"]
 
     @property
     def is_binary(self) -> bool:
@@ -115,7 +118,9 @@ class Scorer:
         if output == "decision" and self.is_binary and self.positive == 0:
             # scikit-learn's scorers take this to favour the second class, whichever is positive.
             return -predictor[:, 0]
-        if output == "decision" or self.classes is None:
+        if self.classes is None:
+            return self.link.mean(predictor[:, 0])
+        if output == "decision":
             return predictor[:, 0] if predictor.shape[1] == 1 else predictor
         labels = self.classes[self.class_codes(predictor)]
         if not (null := np.isnan(predictor[:, 0])).any():
@@ -127,7 +132,7 @@ class Scorer:
         """The `prediction` column and, for two classes, the `probability` of the positive one."""
         null = np.isnan(predictor[:, 0])
         if self.classes is None:
-            return {"prediction": pa.array(predictor[:, 0], mask=null)}
+            return {"prediction": pa.array(self.link.mean(predictor[:, 0]), mask=null)}
         codes = pa.array(self.class_codes(predictor), mask=null)
         columns = {"prediction": pa.array(self.classes).take(codes)}
         if self.is_binary:

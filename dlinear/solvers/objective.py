@@ -169,7 +169,7 @@ class Objective:
         hessian = products = None
         diagonal: Floats = np.empty(0)
         if sums.hessian is not None and self.gram is None:
-            (products,) = (part.divided(sums.weight) for part in sums.hessian.parts)
+            products = sums.hessian.parts[0].divided(sums.weight)
             diagonal = self.coordinates.pack(products.diagonal()) + self.l2
         elif sums.hessian is not None:
             hessian = self.coordinates.pack_matrix(sums.hessian.assemble(self.family)) / sums.weight

@@ -17,6 +17,7 @@ from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import Columns, kernels
 from dlinear.terms.encoding import Encoding, missing_values
+from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.joining import joined, short_runs
 
 # A block has at least this many rows for each level, since its tables of levels cost time too.
@@ -25,10 +26,10 @@ _ROWS_FOR_A_SHIFT = 255
 
 
 class Skip(NamedTuple):
-    """A reason to leave rows out: a column's value is missing, or is a level not met before."""
+    """A reason to leave rows out: a missing value, a level not met before, or no exposure."""
 
     column: str
-    cause: Literal["missing", "unseen"]
+    cause: Literal["missing", "unseen", "unexposed"]
 
 
 Skips: TypeAlias = dict[Skip, Bools]
@@ -114,6 +115,12 @@ class Encoder:
             required(encoding.offset),
             tuple(required(encoding.slopes.get(name)) for name in encoding.categorical),
         )
+        check_range(block, encoding, batch.origin)
+        if name := encoding.exposure:
+            exposure = self._required_numbers(batch, name, skips)
+            block = with_exposure(block, exposure, encoding, batch.origin)
+            if encoding.target and not exposure.all():
+                skips[Skip(name, "unexposed")] = exposure == 0
         return block, skips
 
     def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:

@@ -8,6 +8,7 @@ from dlinear.errors import DataError
 from dlinear.sizes import SIZES
 from dlinear.sources.levels import KnownLevels, Level
 from dlinear.stats.arrays import Floats
+from dlinear.stats.families import ExponentialFamily
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Encoding:
 
     fill: what replaces a missing number under missing="fill".
     shift: what is taken off each numeric column.
-    offset: a column that is added to the linear predictor.
+    offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
+    family: one whose range a numeric target must be in.
     slopes: for some categorical columns, the column that multiplies their indicators.
     """
 
@@ -32,12 +34,14 @@ class Encoding:
     fill: Floats | None = None
     shift: Floats | None = None
     offset: str | None = None
+    exposure: str | None = None
+    family: ExponentialFamily | None = None
     slopes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
         features = (*self.numeric, *self.categorical, *self.slopes.values())
-        names = (*features, self.target, self.weight, self.offset)
+        names = (*features, self.target, self.weight, self.offset, self.exposure)
         return [name for name in dict.fromkeys(names) if name is not None]
 
     @property

@@ -10,23 +10,29 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.sources.levels import Level, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import POOL, Categorical, Numeric, Variable, levels_in
 
 
 class Met(NamedTuple):
-    """What a column of codes held. rows: (levels, classes). order: that of an ordered category."""
+    """What a column of codes held.
+
+    rows: (levels,). is_mixed: whether each level's targets leave it a finite estimate.
+    order: that of an ordered category.
+    """
 
     levels: Sequence[Level]
     rows: Ints
+    is_mixed: Bools
     order: Sequence[Level]
 
     def present(self) -> "Met":
         """Without the levels of rows that do not count."""
-        has_rows = self.rows.sum(axis=1) > 0
-        return Met(list(compress(self.levels, has_rows.tolist())), self.rows[has_rows], self.order)
+        has_rows = self.rows > 0
+        levels = list(compress(self.levels, has_rows.tolist()))
+        return Met(levels, self.rows[has_rows], self.is_mixed[has_rows], self.order)
 
 
 def as_found(
@@ -49,11 +55,11 @@ def as_found(
         categories = terms.categories(feature)
         if len(categories) < 2:
             return replace(feature, rows=level_rows[categories[0].name]) if categories else feature
-        keys, rows, _ = met[next(iter(terms.factors_of(feature)))].present()
+        keys, rows, _, _ = met[next(iter(terms.factors_of(feature)))].present()
         columns = zip(categories, zip(*levels_in(keys), strict=True), strict=True)
         cells = np.array([list(map(numbered(v.levels).get, levels)) for v, levels in columns])
         order = np.lexsort(cells)
-        counts = tuple(rows.sum(axis=1)[order].tolist())
+        counts = tuple(rows[order].tolist())
         return replace(feature, cells=tuple(map(tuple, cells[:, order].tolist())), rows=counts)
 
     return replace(terms, features=tuple(map(with_cells, terms.features)))
@@ -63,22 +69,22 @@ def _with_levels(
     variable: Categorical, met: Met, schema: Schema
 ) -> tuple[Categorical, tuple[int, ...]]:
     """Once they have passed the guards on meaning. Also gives the rows of each level."""
-    name, (present, rows, order) = variable.name, met.present()
+    name, (present, rows, is_mixed, order) = variable.name, met.present()
     if variable.is_pooled:
         present, order = [level for (level,) in levels_in(present)], variable.levels
     if not variable.is_declared:
         if name not in schema.dictionaries:
-            check_not_numbers(name, present, rows.sum(axis=1))
+            check_not_numbers(name, present, rows)
         check_case(name, present)
-        check_not_an_id(name, rows.sum(axis=1))
+        check_not_an_id(name, rows)
     levels = listed(present, order)
-    rows = rows[list(map(numbered(present).__getitem__, levels))]
+    places = list(map(numbered(present).__getitem__, levels))
     if variable.reference is None:
         # Every other level would be infinitely far from a baseline that lacks a class.
-        baseline = int(rows.all(axis=1).argmax())
+        baseline = int(is_mixed[places].argmax())
     else:
         baseline = _position_of_reference(variable, levels)
-    return replace(variable, levels=levels, baseline=baseline), tuple(rows.sum(axis=1).tolist())
+    return replace(variable, levels=levels, baseline=baseline), tuple(rows[places].tolist())
 
 
 def numbered(levels: Sequence[Level]) -> dict[Level, int]:

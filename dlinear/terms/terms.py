@@ -77,6 +77,7 @@ class Terms:
     """columns: the raw columns that a prediction needs.
     response: the left side of a formula. Without one, the target is given with the data.
     offset: what is added to the linear predictor.
+    exposure: a raw column whose logarithm is added too.
     """
 
     columns: tuple[str, ...]
@@ -84,6 +85,7 @@ class Terms:
     features: tuple[Feature, ...]
     response: Named | None = None
     offset: Named | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
         if not set(self.columns) >= set(columns_of(each.expression for each in self.inputs)):
@@ -129,6 +131,10 @@ class Terms:
     def inputs(self) -> list[Named]:
         """All that a prediction computes from the raw columns."""
         return [*self.variables, *filter(None, [self.offset])]
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset is not None or self.exposure is not None
 
     @property
     def target(self) -> str | None:
@@ -240,6 +246,7 @@ class Terms:
             levels=levels if all(levels) else None,
             fill=None if None in fill else np.array(fill, dtype=float),
             offset=self.offset.name if self.offset else None,
+            exposure=self.exposure,
             slopes={n: self.without_gaps(slope) for n, (_, slope) in self.factors.items() if slope},
             **roles,
         )

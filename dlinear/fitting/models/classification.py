@@ -10,6 +10,7 @@ from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.likelihood import Likelihood, Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
+from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
@@ -47,7 +48,7 @@ class Classification(Problem[LogisticOptions]):
                     "than the number of terms"
                 ),
             )
-        statistics = {} if mix.balance else _statistics(optimum, mix.response.baseline.loss, rank)
+        statistics = {} if mix.balance else _statistics(optimum, self._null_loss(mix), rank)
         estimates = optimum.estimates(uncertainty, statistics)
         notes += [_REBALANCED] * bool(mix.balance)
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
@@ -63,6 +64,11 @@ class Classification(Problem[LogisticOptions]):
                 "train without it. Leave that class out."
             )
         return PassValidator(self.design, self.likelihood_response(), self.options)
+
+    def _null_loss(self, mix: ClassMix) -> float:
+        if not self.design.terms.has_offset:
+            return mix.response.baseline.loss
+        return NullModel(self.design, mix.response.baseline).deviance() / (2 * mix.weight)
 
     def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
         cov_type = _cov_type(mix, options)

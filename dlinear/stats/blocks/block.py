@@ -143,6 +143,10 @@ class Block:
             slopes=tuple(None if slope is None else slope[rows] for slope in self.slopes),
         )
 
+    def without_features(self) -> Self:
+        numbers = Columns.of([], len(self))
+        return replace(self, numbers=numbers, shift=np.empty(0), codes=(), n_levels=(), slopes=())
+
     def shifted_to(self, shift: Floats) -> Self:
         return replace(self, shift=shift)
 

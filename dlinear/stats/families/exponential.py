@@ -3,17 +3,28 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from math import inf, lgamma, log, pi
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from dlinear.errors import OptionError
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.families.base import Family
 from dlinear.stats.families.links import LINKS, Link, Logit, ProbabilityLink
 
 _LOGIT = Logit()
 _TINY = float(np.finfo(float).tiny)
+# The relative step at which a central difference keeps the most digits, about ten.
+_STEP = 1e-5
+# Under a log link a mean is kept above this, so that its square is still a normal float.
+_LEAST_MEAN = 1e-100
+# The true Hessian is used once it is at least this share of the absolute one, in every direction.
+_LEAST_CURVATURE, _RIDGE = 0.01, 1e-10
+
+# Every subclass of `ExponentialFamily`, by its name.
+FAMILIES: dict[str, type["ExponentialFamily"]] = {}
 
 
 class Support(NamedTuple):
@@ -23,10 +34,11 @@ class Support(NamedTuple):
     high: float = inf
     has_ends: bool = True
 
-    def holds(self, target: Floats) -> Bools:
-        return (
-            (target >= self.low) & (target <= self.high) if self.has_ends else self.inside(target)
-        )
+    def excludes(self, target: Floats) -> Bools:
+        """False for NaN."""
+        if self.has_ends:
+            return (target < self.low) | (target > self.high)
+        return (target <= self.low) | (target >= self.high)
 
     def inside(self, mean: Floats) -> Bools:
         return (mean > self.low) & (mean < self.high)
@@ -57,8 +69,8 @@ class ExponentialFamily(Family):
         information = m'**2 / V
         curvature   = information + residual * (m'' / m' - m' V' / V)
 
-    Under a link in `convex_links`, the curvature is never negative, and Newton's method uses it.
-    Under any other, it uses the information, which is Fisher scoring.
+    Under a link in `convex_links`, the curvature is never negative. Under any other, Newton's
+    method uses its absolute value until the Hessian is positive definite.
 
     Examples
     --------
@@ -68,7 +80,7 @@ class ExponentialFamily(Family):
     ...         return mean**3
     ...     def unit_deviance(self, target, mean):
     ...         return (target - mean) ** 2 / (target * mean**2)
-    >>> dl.GLM(family=InverseGaussian()).fit("claims/", "cost")
+    >>> dl.GLM(family="inverse_gaussian").fit("claims/", "cost")
     """
 
     link: Link = LINKS["log"]
@@ -80,6 +92,9 @@ class ExponentialFamily(Family):
     canonical_link: ClassVar[str | None] = None
     has_dispersion: ClassVar[bool] = True
 
+    def __init_subclass__(cls) -> None:
+        FAMILIES[cls.name] = cls
+
     @abstractmethod
     def variance(self, mean: Floats) -> Floats:
         """V(m)."""
@@ -89,8 +104,9 @@ class ExponentialFamily(Family):
         """Twice the integral of (y - t) / V(t), for t from m to y."""
 
     def variance_slope(self, mean: Floats) -> Floats:
-        """V'(m) / V(m). Needed only for a convex link that is not the canonical one."""
-        raise NotImplementedError
+        """V'(m) / V(m). By default, a central difference."""
+        above, below = (self.variance(mean * (1 + sign * _STEP)) for sign in (1, -1))
+        return np.log(above / below) / (2 * _STEP * mean)
 
     def likelihood_constant(self, target: Floats, weight: Floats) -> float:
         """The part of the rows' log-likelihood that depends on no coefficient."""
@@ -110,13 +126,13 @@ class ExponentialFamily(Family):
 
     @property
     def curvature_is_information(self) -> bool:
-        return self.link.name == self.canonical_link or self.link.name not in self.convex_links
+        return self.link.name == self.canonical_link
 
     def mean(self, predictor: Floats) -> Floats:
         return self.link.mean(predictor)
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
-        mean = self.link.mean(predictor[:, 0])
+        mean = self._mean(predictor)
         if not (self.link.is_logarithmic or self.support.inside(mean).all()):
             return np.full(len(target), inf), np.zeros_like(predictor)
         residual = mean - target
@@ -126,7 +142,7 @@ class ExponentialFamily(Family):
 
     def information(self, predictor: Floats) -> Floats:
         """The expected curvature, (n,)."""
-        mean = self.link.mean(predictor[:, 0])
+        mean = self._mean(predictor)
         if not (self.link.is_logarithmic or self.support.inside(mean).all()):
             return np.zeros(len(mean))
         slope = self.link.derivatives(predictor[:, 0], mean)[0]
@@ -138,13 +154,43 @@ class ExponentialFamily(Family):
         information = self.information(predictor)
         if self.curvature_is_information:
             return [information]
-        mean = self.link.mean(predictor[:, 0])
+        mean = self._mean(predictor)
         slope, bend = self.link.derivatives(predictor[:, 0], mean)
-        excess = residual[:, 0] * (bend - slope * self.variance_slope(mean))
-        return [np.maximum(information + excess, 0.0)]
+        observed = information + residual[:, 0] * (bend - slope * self.variance_slope(mean))
+        if self.link.name in self.convex_links:
+            return [np.maximum(observed, 0.0)]
+        return [np.abs(observed), np.abs(observed) - observed]
+
+    def assemble(self, matrices: Iterable[Floats]) -> Floats:
+        absolute, *excess = matrices
+        if not excess:
+            return absolute
+        # The ridge is for dependent columns, on which both matrices are zero.
+        ridge = _RIDGE * np.diag(absolute.diagonal() + _TINY)
+        try:
+            np.linalg.cholesky((1 - _LEAST_CURVATURE) * absolute - excess[0] + ridge)
+        except np.linalg.LinAlgError:
+            return absolute
+        return absolute - excess[0]
+
+    def pearson(self, target: Floats, predictor: Floats) -> tuple[Floats, Floats]:
+        """(y - m)**2 / V(m), and its derivative by the predictor."""
+        mean = self._mean(predictor)
+        scaled = (mean - target) / self.variance(mean)
+        squares, slope = scaled * (mean - target), self.link.derivatives(predictor[:, 0], mean)[0]
+        return squares, slope * (2 * scaled - squares * self.variance_slope(mean))
+
+    def _mean(self, predictor: Floats) -> Floats:
+        mean = self.link.mean(predictor[:, 0])
+        return np.maximum(mean, _LEAST_MEAN, out=mean) if self.link.is_logarithmic else mean
+
+    @property
+    def has_sides(self) -> bool:
+        """Whether some targets are fitted best by an infinite predictor."""
+        return self.link.is_logarithmic and self.support.has_ends
 
     def side(self, target: np.ndarray) -> Floats:
-        if not self.link.is_logarithmic:
+        if not self.has_sides:
             return super().side(target)
         return 1.0 * (target >= self.support.high) - (target <= max(self.support.low, 0.0))
 
@@ -163,6 +209,9 @@ class Gaussian(ExponentialFamily):
 
     def variance(self, mean: Floats) -> Floats:
         return np.ones_like(mean)
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return np.zeros_like(mean)
 
     def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
         return (target - mean) ** 2
@@ -338,10 +387,23 @@ class Binomial(ExponentialFamily):
         return _are_whole(weight * target) and _are_whole(weight)
 
 
-FAMILIES: dict[str, type[ExponentialFamily]] = {
-    family.name: family
-    for family in (Poisson, QuasiPoisson, NegativeBinomial, Gamma, Tweedie, Binomial, Gaussian)
-}
+def family_named(name: str, link: str | None, **shapes: float | None) -> ExponentialFamily:
+    """A link or a shape, such as `power`, that is None takes the family's default."""
+    if name not in FAMILIES:
+        near = get_close_matches(name.lower(), FAMILIES, n=1)
+        advice = f"Did you mean {near[0]!r}?" if near else f"There are {', '.join(FAMILIES)}."
+        raise OptionError(f"family={name!r} is not known. {advice}")
+    kind = FAMILIES[name]
+    given: dict[str, Any] = {shape: value for shape, value in shapes.items() if value is not None}
+    for shape in (shape for shape in given if not hasattr(kind, shape)):
+        owner = next(other for other, each in FAMILIES.items() if hasattr(each, shape))
+        raise OptionError(f"`{shape}` applies to the {owner} family only. Leave it out.")
+    if link is not None and link not in kind.suitable_links:
+        raise OptionError(
+            f"link={link!r} does not suit the {name} family. Choose one of "
+            f"{', '.join(kind.suitable_links)}."
+        )
+    return kind(LINKS[link] if link else kind.link, **given)
 
 
 def _x_log_y(x: Floats, y: Floats) -> Floats:

@@ -72,7 +72,7 @@ class Log(Link):
         return np.log(mean)
 
     def mean(self, predictor: Floats) -> Floats:
-        return np.exp(np.clip(predictor, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+        return np.exp(np.minimum(predictor, _LARGEST_EXPONENT))
 
     def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
         return mean, 1.0
@@ -146,8 +146,9 @@ class ComplementaryLogLog(ProbabilityLink):
         return np.log(-np.log1p(-mean))
 
     def logarithms(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
-        hazard = Log().mean(predictor)
-        return np.log(-np.expm1(-hazard)), -hazard, np.log(hazard) - hazard
+        predictor = np.clip(predictor, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        hazard = np.exp(predictor)
+        return np.log(-np.expm1(-hazard)), -hazard, predictor - hazard
 
     def bend(self, predictor: Floats) -> Floats:
         return 1 - Log().mean(predictor)

@@ -23,6 +23,17 @@ def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
     return np.maximum(leverage / 2, 1.0)
 
 
+def by_size(block: Block, gram: Gram) -> Floats:
+    """For counts and costs: a row's curvature grows with its target and with its exposure."""
+    sizes = [np.ones(len(block))]
+    if gram.mean[-1] > 0:
+        sizes.append(np.abs(block.target) / gram.mean[-1])
+    if block.offset is not None:
+        exposure = np.exp(block.offset - block.offset.max())
+        sizes.append(exposure / exposure.mean())
+    return np.mean(sizes, axis=0)
+
+
 def by_surprise(block: Block, gram: Gram) -> Floats | float:
     """For two classes: by the residual under a linear discriminant, which `gram` gives for free.
 

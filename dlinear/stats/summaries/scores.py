@@ -29,9 +29,13 @@ class ScoreBins:
 
     @classmethod
     def of(cls, scores: Floats, is_positive: Bools, weight: Floats) -> Self:
+        return cls.of_sums(scores, weight * ~is_positive, weight * is_positive)
+
+    @classmethod
+    def of_sums(cls, scores: Floats, negatives: Floats, positives: Floats) -> Self:
         order = np.argsort(scores)
-        scores, is_positive, weight = scores[order], is_positive[order], weight[order]
-        return cls(scores, scores, weight * ~is_positive, weight * is_positive)._pooled()
+        scores = scores[order]
+        return cls(scores, scores, negatives[order], positives[order])._pooled()
 
     @classmethod
     def of_block(cls, block: Block, coefficients: Floats, positive: int) -> Self:

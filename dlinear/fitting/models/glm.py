@@ -1,0 +1,218 @@
+"""Generalised linear models: R's statistics around a likelihood."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.fitting import inference
+from dlinear.fitting.design import Design
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.iterating import sample_rows
+from dlinear.fitting.likelihood import Likelihood, Response
+from dlinear.fitting.models.null_model import NullModel
+from dlinear.fitting.models.problem import Problem
+from dlinear.fitting.optimum import Optimum
+from dlinear.fitting.options import GlmOptions
+from dlinear.fitting.search.from_passes import PassValidator
+from dlinear.fitting.search.search import Validator
+from dlinear.results.model import Distribution
+from dlinear.solvers.objective import Baseline, Objective, Point
+from dlinear.stats.arrays import Floats
+from dlinear.stats.curves import ratio
+from dlinear.stats.families.exponential import ExponentialFamily, NegativeBinomial, Totals
+from dlinear.stats.summaries.glm_sums import GlmSums
+from dlinear.stats.summaries.together import Summarisers
+
+_STATISTICS = "statistics"
+# Statistics are carried over a last step up to this long. Their error is about its square.
+_SHORT_STEP = 1e-3
+# A variance within this share of m (1 - m) means that every proportion is 0 or 1.
+_ROUNDING = 1e-12
+_THETA_ROUNDS = 30
+# Theta may keep two digits fewer than `tol` gives the coefficients, which hardly depend on it.
+_THETA_TOLERANCE = 100
+# The ridge under which theta is estimated for a search. It only keeps the coefficients finite.
+_LIGHT_RIDGE = 1e-6
+_NO_OVERDISPERSION = (
+    "The counts vary no more than Poisson counts do, so theta has no finite estimate and the fit "
+    "is a Poisson model's."
+)
+
+
+class Glm(Problem[GlmOptions]):
+    def fit(self, options: GlmOptions, start: Floats | None = None) -> Estimates:
+        design, family, failure = self.design, options.distribution, None
+        notes: tuple[str, ...] = ()
+        if options.estimates_theta:
+            family, start, failure, notes = self._with_theta(options, start)
+        null = _null_model(design, family)
+        companion = _Statistics(design, family, null, is_wanted=not options.alpha)
+        likelihood = Likelihood(
+            design, Response(null.baseline), options, None if design.survey.distinct else companion
+        )
+        solution = likelihood.maximise(start)
+        objective, point = likelihood.objective, solution.point
+        if not np.isfinite(point.loss):
+            raise DataError(
+                f"Without an intercept, link={family.link.name!r} gives means outside the range of "
+                f"the {family.name} family. Fit an intercept, or use the log link."
+            )
+        has_rank = not options.alpha and objective.gram is not None
+        sums, information = companion.at(objective, point) if has_rank else (None, None)
+        cov_type = options.cov_type.replace(
+            "auto", "HC0" if sums and not sums.is_count else "classical"
+        )
+        optimum = Optimum(likelihood, solution, cov_type, {})
+
+        statistics = {
+            "deviance": max(2 * point.weight * point.loss, 0.0),
+            "null_deviance": null.deviance(),
+        }
+        if sums and optimum.rank is not None:
+            n_shapes = family.has_dispersion + options.estimates_theta
+            statistics |= _statistics(
+                design, family, sums, statistics["deviance"], optimum.rank, n_shapes
+            )
+        dispersion = statistics.get("dispersion", 1.0)
+        uncertainty = optimum.uncertainty(design.n_rows, dispersion, information)
+        if np.isnan(dispersion):
+            uncertainty = Uncertainty.absent(inference.NO_FREEDOM)
+        estimates = optimum.estimates(uncertainty, statistics)
+        return replace(
+            estimates,
+            failure=estimates.failure or failure,
+            notes=(*notes, *estimates.notes),
+            distribution=Distribution.of(family, float(null.optimum().position[0])),
+            scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
+        )
+
+    def likelihood_response(self) -> Response:
+        return Response(_null_model(self.design, self.options.distribution).baseline)
+
+    def validator(self) -> Validator:
+        """Losses under different thetas cannot be compared, so one serves the whole search."""
+        family = self.options.distribution
+        if self.options.estimates_theta:
+            light = self.options.model_copy(update={"alpha": _LIGHT_RIDGE, "l1_ratio": 0.0})
+            family = self._with_theta(light, None)[0]
+        return PassValidator(
+            self.design, Response(_null_model(self.design, family).baseline), self.options
+        )
+
+    def _with_theta(
+        self, options: GlmOptions, start: Floats | None
+    ) -> tuple[ExponentialFamily, Floats | None, str | None, tuple[str, ...]]:
+        """The family at theta's estimate, the coefficients there, any failure, and notes."""
+        from dlinear.fitting.models.theta import largest_theta, next_theta
+
+        family = options.distribution
+        assert isinstance(family, NegativeBinomial)
+        response = self.likelihood_response()
+        for _ in range(_THETA_ROUNDS):
+            baseline = replace(response.baseline, family=family, loss=np.inf)
+            likelihood = Likelihood(self.design, Response(baseline), options)
+            objective, start = likelihood.objective, likelihood.maximise(start).point.position
+            shift, coefficients = objective.coordinates.shift, objective.coefficients(start)
+            earlier, family = (
+                family,
+                replace(family, theta=next_theta(self.design, family, shift, coefficients)),
+            )
+            if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * options.tol:
+                is_poisson = np.isclose(family.theta, largest_theta(self.design))
+                return family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
+        return family, start, "The fit has not converged: theta has not settled. Set `theta`.", ()
+
+
+class _Statistics:
+    """Sums that ride on the solver's passes, and are then carried over its last, short step."""
+
+    def __init__(
+        self, design: Design, family: ExponentialFamily, null: NullModel, is_wanted: bool
+    ) -> None:
+        self._design, self._family, self._null = design, family, null
+        self._rides = is_wanted and design.survey.is_dense and not design.is_in_hand
+        self._coefficients: Floats | None = None
+        self._sums: GlmSums | None = None
+
+    def summarisers(self, shift: Floats, coefficients: Floats) -> Summarisers:
+        # Without a pilot, a solver's first pass is hardly ever its last.
+        rides = self._rides and (self._coefficients is not None or self._design.pilot)
+        self._coefficients = coefficients
+        own = {_STATISTICS: self._summariser(coefficients)} if rides else {}
+        return {**self._null.summarisers(), **own}
+
+    def receive(self, sums: Mapping[str, Any]) -> None:
+        self._null.receive(sums)
+        self._sums = sums.get(_STATISTICS)
+
+    def at(self, objective: Objective, point: Point) -> tuple[GlmSums, Floats | None]:
+        """The sums at the point; and the information there for a unit of weight, if any."""
+        coordinates, there = objective.coordinates, objective.coefficients(point.position)
+        here, sums = self._coefficients, self._sums
+        if (
+            here is None
+            or sums is None
+            or objective.typical_effect(coordinates.pack(there - here)) > _SHORT_STEP
+        ):
+            here, sums = (
+                there,
+                self._design.summarise(_STATISTICS, coordinates.shift, self._summariser(there)),
+            )
+        sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
+        if sums.information is None:
+            return sums, None
+        information = sums.information.assemble(self._family)
+        if here is not there and (rows := sample_rows(self._design, coordinates.shift)):
+            for sign, coefficients in ((1, there), (-1, here)):
+                sampled = self._summariser(coefficients)(rows).information
+                assert sampled
+                information += sign * sampled.assemble(self._family)
+        return sums, coordinates.pack_matrix(information) / point.weight
+
+    def _summariser(self, coefficients: Floats) -> partial[GlmSums]:
+        return partial(GlmSums.of, family=self._family, coefficients=coefficients)
+
+
+def _statistics(
+    design: Design,
+    family: ExponentialFamily,
+    sums: GlmSums,
+    deviance: float,
+    rank: int,
+    n_shapes: int,
+) -> dict[str, float]:
+    """`n_shapes` counts what was estimated beside the terms: a dispersion, or theta."""
+    freedom = max(design.n_rows - rank, 0)
+    dispersion = float(ratio(sums.pearson, freedom)) if family.has_dispersion else 1.0
+    statistics = {"dispersion": dispersion, "df_resid": freedom}
+    totals = Totals(deviance, sums.constant, design.n_rows, design.gram.weight)
+    if sums.is_count and (log_likelihood := family.log_likelihood(totals)) is not None:
+        statistics["aic"] = 2 * (rank + n_shapes - log_likelihood)
+    return statistics
+
+
+def _null_model(design: Design, family: ExponentialFamily) -> NullModel:
+    return NullModel(design, _baseline(design, family))
+
+
+def _baseline(design: Design, family: ExponentialFamily) -> Baseline:
+    """The baseline if there were no offset. Its loss is not known yet."""
+    mean, variance = design.gram.mean[-1:], float(design.gram.variance[-1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        intercept = family.link.predictor(mean)
+    if not (family.support.inside(mean) & np.isfinite(intercept)).all():
+        raise DataError(
+            f"The target {design.target!r} has a mean of {mean[0]:g}, which the {family.name} "
+            f"family with link={family.link.name!r} cannot fit. Check that it is the right column."
+        )
+    unit = 1.0 if family.link.is_logarithmic else abs(float(intercept[0]))
+    if family.link.name == "identity" and family.support.low < 0:
+        unit = variance**0.5 or unit or 1.0
+    is_binary = family.support.high == 1 and variance >= (1 - _ROUNDING) * mean[0] * (1 - mean[0])
+    curvature = float(family.information(intercept[:, None])[0])
+    return Baseline(family, intercept, np.inf, curvature, unit, is_separable=bool(is_binary))

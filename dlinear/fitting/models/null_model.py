@@ -1,0 +1,98 @@
+"""The model without features. With an offset it has no closed form."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.fitting.design import Design
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, sample_rows, summarise_together
+from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.newton import newton
+from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Family
+from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.together import Summarisers
+
+_PURPOSE = "null deviance"
+# The deviance is flat at its optimum, so its error is about the square of this.
+_LIMITS = Limits(1e-6, NEWTON_ITERATIONS)
+
+
+class NullModel:
+    """It is fitted to the sample at once, and then to all the rows in the full model's passes.
+
+    baseline: from the sample, which is close enough for a solver to measure its steps by.
+    """
+
+    def __init__(self, design: Design, rough: Baseline) -> None:
+        """`rough` is the baseline if there were no offset."""
+        self._design, self._family, self._shift = design, rough.family, design.gram.shift[:-1]
+        one = np.ones((1, 1))
+        coordinates = Coordinates(np.empty(0), one[0], one[0] == 0, one == 1, np.zeros(1, int))
+        own = replace(rough, loss=np.inf, is_separable=False, offset=0.0)
+        self._objective = Objective(coordinates, own, Penalty(0.0, 0.0, True), one[0], one)
+        sample, start = sample_rows(design, self._shift), rough.intercept + rough.offset
+
+        def evaluate(request: Request) -> Point:
+            summarise = self._summariser(request.position)
+            sums = (
+                summarise(sample) if sample else design.summarise(_PURPOSE, self._shift, summarise)
+            )
+            return self._objective.point(request.position, sums)
+
+        if sample and sample.offset is not None:
+            start = start - np.average(sample.offset, weights=sample.weight)
+        point = drive(newton(self._objective, start, _LIMITS), evaluate).point
+        if not np.isfinite(point.loss):
+            raise DataError(
+                "With this offset, the link gives means outside the family's range. Use the log "
+                "link."
+            )
+        self.baseline = replace(
+            rough,
+            intercept=point.position - rough.offset,
+            loss=point.loss,
+            curvature=float(point.diagonal[0]),
+        )
+        is_exact = not sample or design.is_in_hand or design.survey.distinct
+        self._found = point if is_exact else None
+        # Without an offset, the start is the optimum already.
+        self._position = point.position if design.terms.has_offset else start
+        self._solver = newton(self._objective, self._position, _LIMITS)
+        next(self._solver)
+
+    def summarisers(self) -> Summarisers:
+        return {} if self._found else {_PURPOSE: self._summariser(self._position)}
+
+    def receive(self, sums: Mapping[str, Any]) -> None:
+        if _PURPOSE in sums:
+            try:
+                point = self._objective.point(self._position, sums[_PURPOSE])
+                self._position = self._solver.send(point).position
+            except StopIteration as finished:
+                self._found = finished.value.point
+
+    def optimum(self) -> Point:
+        """Any passes that it still needs are its own."""
+        while self._found is None:
+            self.receive(summarise_together(self._design, self._shift, self.summarisers()))
+        return self._found
+
+    def deviance(self) -> float:
+        """As in R, a model without an intercept is compared with the offset alone."""
+        if self._design.fit_intercept:
+            return 2 * self.optimum().loss * self._design.gram.weight
+        return 2 * self._design.summarise(_PURPOSE, self._shift, self._summariser(np.zeros(1))).loss
+
+    def _summariser(self, intercept: Floats) -> partial[Derivatives]:
+        return partial(_without_features, family=self._family, intercept=intercept)
+
+
+def _without_features(block: Block, family: Family, intercept: Floats) -> Derivatives:
+    return Derivatives.of(block.without_features(), family, intercept[:, None], with_hessian=True)

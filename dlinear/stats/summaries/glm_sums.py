@@ -1,0 +1,127 @@
+"""What a generalised linear model's statistics need, beyond its loss and derivatives."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.summaries.derivatives import Matrices, predictor_of
+from dlinear.stats.summaries.outcomes import Residuals
+from dlinear.stats.summaries.scores import ScoreBins
+
+
+@dataclass(frozen=True)
+class GlmSums:
+    """pearson: the sum of w (y - m)**2 / V(m), with its gradient (columns, 1). Zero where the
+    family has no dispersion.
+    constant: the part of the log-likelihood that depends on no coefficient.
+    information: the expected Hessian, where that is not the one that the solver uses.
+    """
+
+    pearson: float
+    gradient: Floats
+    constant: float
+    is_count: bool
+    information: Matrices | None
+
+    @classmethod
+    def of(cls, block: Block, family: ExponentialFamily, coefficients: Floats) -> Self:
+        y, w, predictor = block.target, block.weight, predictor_of(block, coefficients)
+        pearson, gradient, information = 0.0, np.zeros_like(coefficients), None
+        if family.has_dispersion:
+            squares, slopes = family.pearson(y, predictor)
+            pearson, gradient = float(w @ squares), block.transpose_times((w * slopes)[:, None])
+        if not family.curvature_is_information:
+            information = Matrices.of(block, w, [family.information(predictor)])
+        return cls(
+            pearson, gradient, family.likelihood_constant(y, w), family.is_count(y, w), information
+        )
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.pearson + other.pearson,
+            self.gradient + other.gradient,
+            self.constant + other.constant,
+            self.is_count and other.is_count,
+            self.information and other.information and self.information.merge(other.information),
+        )
+
+
+@dataclass(frozen=True)
+class ThetaScore:
+    """The derivative of the negative binomial's log-likelihood by log(theta)."""
+
+    score: float
+
+    @classmethod
+    def of(
+        cls, block: Block, family: ExponentialFamily, coefficients: Floats, theta: float
+    ) -> Self:
+        mean = family.mean(predictor_of(block, coefficients))[:, 0]
+        return cls.of_means(block.target, mean, block.weight, theta)
+
+    @classmethod
+    def of_means(cls, y: Floats, mean: Floats, weight: Floats, theta: float) -> Self:
+        from scipy.special import digamma
+
+        rows = digamma(y + theta) - digamma(theta) - np.log1p(mean / theta)
+        return cls(theta * float(weight @ (rows + (mean - y) / (mean + theta))))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.score + other.score)
+
+
+@dataclass(frozen=True)
+class GlmOutcomes:
+    """How a model's means compare with the truth.
+
+    rates: by predicted rate, the exposure (as `negatives`) and the target (as `positives`).
+    sums: the model's deviance; then, for the means m of the training data's model without
+    features, its deviance and the weighted sums of m, of m**2 / V(m) and of y m / V(m).
+    """
+
+    residuals: Residuals
+    rates: ScoreBins
+    sums: Floats
+
+    @classmethod
+    def of(
+        cls,
+        block: Block,
+        family: ExponentialFamily,
+        coefficients: Floats,
+        null_intercept: float,
+        scale: tuple[float, float],
+    ) -> Self:
+        """Under a log link, the offset is an exposure and the rate is per unit of it."""
+        y, w, bare = block.target, block.weight, block.times_repeatably(coefficients)
+        offset = np.zeros_like(bare) if block.offset is None else block.offset[:, None]
+        predictors = bare + offset, null_intercept + offset
+        mean, null = (family.mean(each)[:, 0] for each in predictors)
+        deviances = [2 * w @ family.loss_and_residual(y, each)[0] for each in predictors]
+        pull = w * null / family.variance(null)
+        rate, exposure = mean, w
+        if family.link.name == "log":
+            rate, exposure = family.mean(bare)[:, 0], w * np.exp(offset[:, 0])
+        return cls(
+            Residuals.of(y, mean, w, *scale),
+            ScoreBins.of_sums(
+                np.arcsinh(rate / rate_unit(family, null_intercept)), exposure, w * y
+            ),
+            np.array([*deviances, w @ null, pull @ null, pull @ y]),
+        )
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.residuals.merge(other.residuals),
+            self.rates.merge(other.rates),
+            self.sums + other.sums,
+        )
+
+
+def rate_unit(family: ExponentialFamily, null_intercept: float) -> float:
+    """Rates are binned by arcsinh(rate / unit), which is a log scale for all but the least."""
+    return 1e-6 * (abs(family.mean(np.array([[null_intercept]])).item()) or 1.0)
