@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -64,11 +63,11 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     if is_a(data, "pyarrow.dataset", "Dataset"):
         return streams.open_dataset(data)
     if is_a(data, "polars", "LazyFrame"):
-        return streams.Spool(data.sink_parquet, "the LazyFrame")
+        return streams.spool_lazy_frame(data)
     if is_a(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
-        return streams.Spool(partial(streams.write_stream, data), "the stream")
+        return streams.spool_stream(data)
     if issparse(data):
         raise DataError(
             "X is a sparse matrix, which is not supported. Pass the columns that it was encoded "
