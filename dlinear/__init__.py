@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dlinear.sources.lake.tables import DeltaSource
     from dlinear.sources.parquet.table import ParquetSource
 
-# Imported on first use, so that workers and `dlinear --help` never load what they do not need.
+# Imported on first use, so that workers and the help text never load what they do not need.
 _HOMES = {
     "CsvSource": "sources.csv.conversion",
     "DeltaSource": "sources.lake.tables",

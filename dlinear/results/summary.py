@@ -122,7 +122,7 @@ class Summary:
         model, fit = self.model, self.model.fit
         notes = list(fit.notes)
         if (hidden := len(self._table) - len(self._shown)) > 0:
-            notes.append(f"{hidden:,} more terms are in summary().table, and in --json.")
+            notes.append(f"{hidden:,} more terms are in summary().table, and in the JSON output.")
         statistics = [[_STATISTICS[key], number(value)] for key, value in fit.statistics.items()]
         tables = [
             Table([], self._facts()),

@@ -14,14 +14,14 @@ from dlinear.terms.limits import MAX_CLASSES, MAX_LEVELS
 # Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£]? ?(\d[\d,.' \xa0]*|[.,]\d+)([eE][-+]?\d+)? ?[%€)]?")
 _MANY_LEVELS = 100
-_DECLARE = "If its values really are categories, name it in `categorical` (--categorical)."
+_DECLARE = "If its values really are categories, name it in `categorical`."
 
 
 def check_level_count(name: str, n_levels: int) -> None:
     if n_levels > MAX_LEVELS:
         raise DataError(
             f"Column {name!r} has more than {MAX_LEVELS:,} distinct values, the limit for a "
-            "categorical feature. If it is an id, leave it out with `features` (--features); if it "
+            "categorical feature. If it is an id, leave it out with `features`; if it "
             "holds numbers as text, convert it."
         )
 
@@ -53,8 +53,7 @@ def check_not_numbers(name: str, levels: Sequence[Level], rows: Ints) -> None:
         )
         raise DataError(
             f"Column {name!r} is text that mostly holds numbers ({cause}). Convert it to numbers; "
-            "in a CSV file, set the decimal mark (--decimal) or the spellings of null (--null). "
-            + _DECLARE
+            "in a CSV file, set the `decimal` mark or the spellings in `nulls`. " + _DECLARE
         )
 
 
@@ -72,7 +71,7 @@ def check_not_an_id(name: str, rows: Ints) -> None:
     if len(rows) > _MANY_LEVELS and 2 * np.count_nonzero(rows == 1) > rows.sum():
         raise DataError(
             f"Column {name!r} looks like an id: it has {len(rows):,} distinct values in "
-            f"{rows.sum():,} rows. Leave it out with `features` (--features). {_DECLARE}"
+            f"{rows.sum():,} rows. Leave it out with `features`. {_DECLARE}"
         )
 
 

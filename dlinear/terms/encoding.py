@@ -72,6 +72,5 @@ class Encoding:
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:
     fill = ' or missing="fill" to fill them in' if can_fill else ""
     return DataError(
-        f'Column {column!r} {where}. Set missing="drop" (--missing drop) to skip rows with a '
-        f"null or NaN{fill}."
+        f'Column {column!r} {where}. Set missing="drop" to skip rows with a null or NaN{fill}.'
     )

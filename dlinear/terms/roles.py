@@ -37,7 +37,7 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
         kind = schema.kind(name)
         is_feature = name not in (encoding.target, encoding.weight)
         if kind in (Kind.TIME, Kind.NESTED):
-            advice = ", or leave it out with `features` (--features)" if is_feature else ""
+            advice = ", or leave it out with `features`" if is_feature else ""
             raise DataError(
                 f"Column {name!r} holds {kind} ({schema.types[name]}), which a model cannot use. "
                 f"Derive numbers or categories from it{advice}."
@@ -46,7 +46,7 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
             advice = ", or use logistic regression for labels" if name == encoding.target else ""
             raise DataError(
                 f"Column {name!r} holds text, where numbers are needed. Convert it{advice}. In a "
-                "CSV file, check the decimal mark (--decimal) and the spellings of null (--null)."
+                "CSV file, check the `decimal` mark and the spellings in `nulls`."
             )
         if encoding.missing == "error" and name in schema.gaps:
             raise missing_values(name, schema.gaps[name], can_fill=is_feature)
