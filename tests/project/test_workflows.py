@@ -12,6 +12,7 @@ import pytest
 
 import dlinear as dl
 from tests.clusters import dlinear
+from workflows.policies import DISTRICTS, write_policies
 
 ROOT = Path(__file__).parents[2]
 
@@ -70,3 +71,13 @@ def test_larger_than_memory_on_fewer_rows(workflows):
     table = run(workflows, "larger-than-memory")[0].summary().table
     truth = pd.Series(json.loads((data / "_truth.json").read_text())["label"])
     assert ((table["estimate"] - truth) / table["std_error"]).abs().max(skipna=False) < 4.5
+
+
+def test_claim_frequency_finds_the_simulated_rates(workflows):
+    write_policies(workflows / "data" / "policies")
+    model, metrics = run(workflows, "claim-frequency")
+    table = model.summary().table
+    for district in ("suburb", "town", "urban"):
+        estimate, error = table.loc[f"district[{district}]", ["estimate", "std_error"]]
+        assert abs(estimate - np.log(DISTRICTS[district])) < 4.5 * error < 0.2
+    assert 0.15 < metrics["gini"] < 0.3
