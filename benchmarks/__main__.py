@@ -2,16 +2,20 @@
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.chart import write_chart
-from benchmarks.report import report
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.report import report, update_page
 from benchmarks.results import Results, current_setting
 from benchmarks.runner import measure_all
-from benchmarks.workloads import CONTESTANTS, workloads
+from benchmarks.suites import workloads
+from benchmarks.tables import Shelf
 
 HOME = Path(__file__).parent
+PAGE = HOME.parent / "docs" / "performance.md"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,39 +23,47 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if options.scale <= 0 or options.repeats < 1:
         parser.error("--scale and --repeats must be above zero")
-    known = workloads(options.data.resolve(), options.scale)
-    for pattern in options.workloads:
+    known = workloads(Shelf(options.data.resolve(), options.scale))
+    patterns = options.workloads or ["*"]
+    for pattern in patterns:
         if not any(fnmatch(name, pattern) for name in known):
             parser.error(f"no workload matches {pattern!r}")
-    chosen = {n: w for n, w in known.items() if any(fnmatch(n, p) for p in options.workloads)}
+    chosen = [each for name, each in known.items() if any(fnmatch(name, p) for p in patterns)]
+    if options.all:
+        chosen = [replace(each, contestants=each.contestants + each.extras) for each in chosen]
+    is_published = options.scale == 1 and not options.results
     scaled_results = options.data / f"results-{options.scale:g}.json"
-    path = options.results or (HOME / "results.json" if options.scale == 1 else scaled_results)
+    path = HOME / "results.json" if is_published else options.results or scaled_results
 
     setting = current_setting(options.scale)
     if options.report_only and not path.exists():
         parser.error(f"there are no results in {path}")
-    results = Results.read(path) if path.exists() and not options.fresh else Results(setting)
+    is_partial = options.workloads or options.contestants or options.report_only
+    merges = is_partial and path.exists() and not options.fresh
+    results = Results.read(path) if merges else Results(setting)
     if not options.report_only:
         if results.setting != setting:
             parser.error(f"{path} is from other hardware, versions or scale: give --fresh")
-        measure_all(chosen, options.contestants, options.repeats, results, path)
-    print(report(results))
-    write_chart(results, options.chart or path.with_suffix(".png"))
+        measure_all(chosen, options.contestants or CONTESTANTS, options.repeats, results, path)
+    print(report(results, known))
+    write_chart(results, known, (PAGE if is_published else path).with_suffix(".png"))
+    if is_published:
+        update_page(PAGE, results, known)
 
 
 def _parser() -> ArgumentParser:
-    names = ", ".join(workloads(HOME, 1))
+    names = ", ".join(workloads(Shelf(HOME, 1)))
     parser = ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--workloads", nargs="+", default=["*"], metavar="PATTERN", help=f"globs over: {names}")
-    add("--contestants", nargs="+", default=CONTESTANTS, choices=CONTESTANTS)
-    add("--repeats", type=int, default=3, help="the most runs of each; slow ones get fewer")
+    add("--workloads", nargs="+", metavar="PATTERN", help=f"update only these globs over: {names}")
+    add("--contestants", nargs="+", choices=CONTESTANTS, help="update only these")
+    add("--all", action="store_true", help="add the slow peers, the largest tables and more shapes")
+    add("--repeats", type=int, default=5, help="the most runs of each; slow ones get fewer")
     add("--scale", type=float, default=1.0, help="multiplies the tables' sizes; try 0.02")
     add("--data", type=Path, default=HOME / "data", help="where tables are kept between runs")
-    add("--results", type=Path, help="the JSON to merge into; at scale 1, benchmarks/results.json")
-    add("--chart", type=Path, help="a .png or .svg; by default, beside the results")
+    add("--results", type=Path, help="a JSON to record in, which leaves the docs as they are")
     start = parser.add_mutually_exclusive_group().add_argument
-    start("--fresh", action="store_true", help="replace earlier results instead of merging")
+    start("--fresh", action="store_true", help="drop earlier results, as a full run does")
     start("--report-only", action="store_true", help="measure nothing")
     return parser
 

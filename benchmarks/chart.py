@@ -1,10 +1,13 @@
 """The headline results, as a chart."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.contestants import label
 from benchmarks.results import Results
+from benchmarks.workload import Workload
 
 _PANELS = (
     "dense-linear",
@@ -14,12 +17,11 @@ _PANELS = (
     "clicks-logistic",
     "levels-logistic",
 )
-_LABELS = {"scan": "decode only", "sklearn": "scikit-learn", "dask_ml": "dask-ml", "spark": "Spark"}
 _COLOURS = {"dlinear": "#1f6fb5", "scan": "#cfd4d9"}
 _PEER_COLOUR = "#858d95"
 
 
-def write_chart(results: Results, path: Path) -> None:
+def write_chart(results: Results, workloads: Mapping[str, Workload], path: Path) -> None:
     """Writes nothing if no headline workload was measured."""
     panels = [workload for workload in _PANELS if workload in results.trials]
     if not panels:
@@ -27,18 +29,17 @@ def write_chart(results: Results, path: Path) -> None:
     n_rows = (len(panels) + 1) // 2
     figure = Figure(figsize=(10, 0.5 + 2.2 * n_rows), layout="constrained")
     for place, workload in enumerate(panels, start=1):
-        trials = results.trials[workload]
-        times = {who: results.seconds(workload, who) for who in trials if "seconds" in trials[who]}
+        times = results.all_seconds(workload)
         order = sorted(times, key=times.__getitem__, reverse=True)
         axes = figure.add_subplot(n_rows, 2, place)
         bars = axes.barh(
-            [_LABELS.get(who, who) for who in order],
+            ["decode only" if who == "scan" else label(who) for who in order],
             [times[who] for who in order],
             color=[_COLOURS.get(who, _PEER_COLOUR) for who in order],
         )
         axes.bar_label(bars, fmt="{:.3g} s", padding=3)
-        table = results.tables[workload]
-        axes.set_title(f"{workload.replace('-', ', ')}: {table['n_rows']:,} rows", loc="left")
+        n_rows_measured = results.tables[workload]["n_rows"]
+        axes.set_title(f"{workloads[workload].title}: {n_rows_measured:,} rows", loc="left")
         axes.set_xticks([])
         axes.margins(x=0.15)
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from distributed import Client, LocalCluster
 
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 WORKER_MEMORY = 10**9
 

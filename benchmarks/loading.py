@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ import pandas as pd
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, cg, splu
 from scipy.special import expit
 
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 _MAX_STEPS = 25
 _SETTLED = 1e-11
+_FEW_LEVELS = 1000
 
 
 def coefficient_error(workload: Workload, coefficients: dict[str, float]) -> float:
@@ -62,37 +63,54 @@ class _Problem:
         return np.r_[[coefficients[name] for name in names], slopes * self.spread, intercept]
 
     def solve(self, effects: np.ndarray) -> np.ndarray:
-        n_indicators = sum(map(len, self.levels.values()))
-        ridge = self.workload.alpha * np.r_[np.ones(n_indicators), self.spread**-2.0, 0.0]
+        sizes = sorted(map(len, self.levels.values()))
+        ridge = self.workload.alpha * np.r_[np.ones(sum(sizes)), self.spread**-2.0, 0.0]
+        # Two columns of many levels would fill the Hessian's factors in.
+        newton_step = self._iterated if sum(sizes[:-1]) > _FEW_LEVELS else self._factored
         for _ in range(_MAX_STEPS):
-            n_rows, gradient, hessian = 0, 0.0, 0
-            for file in self.files:
-                n, g, h = self._derivatives(file, effects[:n_indicators], effects[n_indicators:])
-                n_rows, gradient, hessian = n_rows + n, gradient + g, hessian + h
-            matrix = (hessian / n_rows + sparse.diags_array(ridge)).tocsc()
-            factors = splu(matrix, permc_spec="NATURAL", diag_pivot_thresh=0)
-            step = factors.solve(gradient / n_rows + ridge * effects)
+            step = newton_step(effects, ridge)
             effects = effects - step
             if np.abs(step).max() <= _SETTLED * np.abs(effects).max():
                 return effects
         raise RuntimeError(f"The reference did not settle in {_MAX_STEPS} Newton steps.")
 
-    def _derivatives(
-        self, file: Path, on_levels: np.ndarray, on_numbers: np.ndarray
-    ) -> tuple[int, np.ndarray, sparse.sparray]:
+    def _factored(self, effects: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        n_rows, gradient, hessian = 0, 0.0, 0
+        for file in self.files:
+            Z, X, residual, weight = self._rows(file, effects)
+            weighted = weight[:, None] * X
+            mixed, own = sparse.csr_array(Z.T @ weighted), sparse.csr_array(X.T @ weighted)
+            blocks = [[Z.T @ Z.multiply(weight[:, None]), mixed], [mixed.T, own]]
+            n_rows, gradient = n_rows + len(X), gradient + np.r_[Z.T @ residual, X.T @ residual]
+            hessian = hessian + sparse.block_array(blocks, format="csr")
+        matrix = (hessian / n_rows + sparse.diags_array(ridge)).tocsc()
+        factors = splu(matrix, permc_spec="NATURAL", diag_pivot_thresh=0)
+        return factors.solve(gradient / n_rows + ridge * effects)
+
+    def _iterated(self, effects: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        Zs, Xs, *vectors = zip(*(self._rows(file, effects) for file in self.files), strict=True)
+        design = sparse.hstack([sparse.vstack(Zs), sparse.csr_array(np.vstack(Xs))], format="csr")
+        residual, weight = (np.concatenate(parts) / design.shape[0] for parts in vectors)
+        hessian = LinearOperator(
+            (len(ridge),) * 2, lambda v: (weight * (design @ v)) @ design + ridge * v, dtype=float
+        )
+        jacobi = sparse.diags_array(1 / (weight @ design.power(2) + ridge))
+        return cg(hessian, residual @ design + ridge * effects, M=jacobi, rtol=1e-5)[0]
+
+    def _rows(
+        self, file: Path, effects: np.ndarray
+    ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, np.ndarray]:
+        """The indicators, the other columns, and the loss's first and second derivatives."""
         rows = pd.read_parquet(file, columns=self.workload.columns)
         n, numeric = len(rows), rows[list(self.workload.table.numeric)].to_numpy(float)
         X = np.column_stack([(numeric - self.centre) / self.spread, np.ones(n)])
         blocks = (_indicators(index, rows[name]) for name, index in self.levels.items())
         Z = sparse.hstack([sparse.csr_array((n, 0)), *blocks], format="csr")
-        mean, weight = Z @ on_levels + X @ on_numbers, np.ones((n, 1))
+        mean, weight = Z @ effects[: Z.shape[1]] + X @ effects[Z.shape[1] :], np.ones(n)
         if self.workload.family == "logistic":
             mean = expit(mean)
-            weight = (mean * (1 - mean))[:, None]
-        residual, weighted = mean - rows[self.workload.target].to_numpy(float), weight * X
-        mixed = sparse.csr_array(Z.T @ weighted)
-        hessian = [[Z.T @ Z.multiply(weight), mixed], [mixed.T, sparse.csr_array(X.T @ weighted)]]
-        return n, np.r_[Z.T @ residual, X.T @ residual], sparse.block_array(hessian, format="csr")
+            weight = mean * (1 - mean)
+        return Z, X, mean - rows[self.workload.target].to_numpy(float), weight
 
 
 def _indicators(levels: pd.Index, column: pd.Series) -> sparse.csr_array:

@@ -1,88 +1,116 @@
-"""The results, as Markdown."""
+"""The results, as Markdown: in full for the terminal, and as the tables of the docs."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks.contestants import FLOORS, label
 from benchmarks.markdown import markdown_table
 from benchmarks.results import NotMeasured, Results
-from benchmarks.targets import Target, targets
+from benchmarks.workload import Workload
 
-_PROJECTED_BYTES, _PROJECTED_WORKERS = 10**13, 1000
-_PROJECTED_FROM = ("tenfold-linear", "tenfold-logistic", "wide-linear", "levels-logistic")
+Workloads = Mapping[str, Workload]
 
-_NOTES = """\
-Times are medians, from Parquet to coefficients, after start-up and a warm-up on a small table.
-Files are in the page cache, except in beyond-ram. Workers have one thread and 1 GB each, unless the
-settings say otherwise. Memory is the peak resident size in the first run, and a client's includes
-its scheduler. A peer's passes are its iterations, and a pipeline's are those of its fit. The error
-is the largest in any term's effect, over the largest effect, against an independent Newton solver;
-for the formula, it is that of the fitted values.
-The tables of tenfold, oversample and beyond-ram repeat the dense one: the first two as hard links.
-"""
+# A page marks each place for a table with a pair of comments.
+_PLACE = re.compile(r"(<!-- bench: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def report(results: Results) -> str:
+def report(results: Results, workloads: Workloads) -> str:
+    measures = ["seconds", "range", "runs", "passes", "worker MB", "client MB", "error"]
+    return "\n\n".join(
+        [
+            _machine(results, workloads),
+            markdown_table(["workload", "contestant", *measures], _measurements(results)),
+            _targets(results, workloads),
+        ]
+    )
+
+
+def update_page(page: Path, results: Results, workloads: Workloads) -> None:
+    def filled(place: re.Match[str]) -> str:
+        return f"{place[1]}{_SECTIONS[place[2]](results, workloads)}\n{place[3]}"
+
+    page.write_text(_PLACE.sub(filled, page.read_text()))
+
+
+def _machine(results: Results, workloads: Workloads) -> str:
     setting = results.setting
     versions = ", ".join(f"{name} {version}" for name, version in setting["versions"].items())
-    settings = {
-        contestant: trial["settings"]
-        for trials in results.trials.values()
-        for contestant, trial in trials.items()
-        if "settings" in trial
-    }
-    measures = ["seconds", "range", "runs", "over scan", "over dlinear", "passes"]
-    sections = [
-        f"{setting['processor']}, {setting['n_cores']} cores, {setting['ram_gib']} GiB; "
-        f"BLAS {setting['blas']}; scale {setting['scale']:g}; {versions}.",
-        "## Targets",
-        markdown_table(
-            ["figure", "measured", "target", "verdict"],
-            (_verdict(target, results) for target in targets()),
-        ),
-        "## Measurements",
-        _NOTES.strip(),
-        markdown_table(
-            ["workload", "contestant", *measures, "worker MB", "client MB", "error"],
-            _measurements(results),
-        ),
-        "## Tables",
-        markdown_table(
-            ["workload", "rows", "features", "files", "GB"],
-            (
-                [name, f"{t['n_rows']:,}", t["n_features"], t["n_files"], _short(t["n_bytes"], 1e9)]
-                for name, t in results.tables.items()
-            ),
-        ),
-        "## Settings",
-        markdown_table(["contestant", "settings"], settings.items()),
-        "## Projection of first and last passes to 10 TB on 1,000 workers",
-        "The last three columns are not measured: they scale the first three by bytes and workers, "
-        "as if scheduling and storage were free and every task returned the whole summary.",
-        markdown_table(
-            ["pass", "seconds", "tasks", "summary kB", "seconds", "tasks", "summaries GB"],
-            _projections(results),
-        ),
-    ]
-    return "\n\n".join(sections)
+    return (
+        f"{setting['processor']}, {setting['n_cores']} cores, {setting['ram_gib']} GiB, "
+        f"BLAS kernels for {setting['blas']}.\nVersions: {versions}."
+    )
 
 
-def _verdict(target: Target, results: Results) -> list[str]:
-    bound = f"{target.relation} {target.bound:g}" if target.relation else ""
-    try:
-        value = target.figure(results)
-    except NotMeasured as reason:
-        return [target.name, "", bound, str(reason)]
-    verdict = "met" if target.is_met(value) else "**missed**"
-    return [target.name, _short(value), bound, verdict if bound else ""]
+def _peers(results: Results, workloads: Workloads) -> str:
+    def row(name: str) -> list[str]:
+        own, times = results.trial(name), results.peer_seconds(name)
+        fastest, *others = sorted(times, key=times.__getitem__)
+        best = results.trial(name, fastest)
+        return [
+            workloads[name].title,
+            _floors(results, name),
+            f"**{_short(results.seconds(name))}**",
+            f"{label(fastest)} {_short(times[fastest])}",
+            f"{results.lead(name):.1f}",
+            ", ".join(f"{label(peer)} {_short(times[peer])}" for peer in others),
+            f"{_gigabytes(own)} / {_gigabytes(best)}",
+            f"{_error(own)} / {_error(best)}" if "error" in own else "",
+        ]
+
+    header = ["Workload", "Floor, s", "dlinear, s", "Fastest peer, s", "Lead", "Other peers, s"]
+    compared = [name for name in _measured(results, workloads) if results.peer_seconds(name)]
+    return markdown_table([*header, "Peak GB", "Error"], map(row, compared))
+
+
+def _alone(results: Results, workloads: Workloads) -> str:
+    def row(name: str) -> list[str]:
+        trial = results.trial(name)
+        figures = _short(results.seconds(name)), _short(trial["n_passes"]), _gigabytes(trial)
+        return [workloads[name].title, _floors(results, name), *figures]
+
+    alone = [name for name in _measured(results, workloads) if not results.peer_seconds(name)]
+    header = ["Workload", "Floor, s", "dlinear, s", "Passes", "Peak GB"]
+    return markdown_table(header, map(row, alone))
+
+
+def _targets(results: Results, workloads: Workloads) -> str:
+    def rows() -> Iterator[list[str]]:
+        for name in filter(results.trials.__contains__, workloads):
+            for target in workloads[name].targets:
+                try:
+                    value = target.figure(results, name)
+                    figure = _short(value), "met" if target.is_met(value) else "**missed**"
+                except NotMeasured as reason:
+                    figure = "", str(reason)
+                yield [f"`{name}`", target.name, f"{target.relation} {target.bound:g}", *figure]
+
+    return markdown_table(["Workload", "Figure", "Target", "Measured", "Verdict"], rows())
+
+
+_SECTIONS = {"machine": _machine, "peers": _peers, "alone": _alone, "targets": _targets}
+
+
+def _measured(results: Results, workloads: Workloads) -> Iterator[str]:
+    for name in workloads:
+        with suppress(NotMeasured):
+            results.trial(name)
+            yield name
+
+
+def _floors(results: Results, workload: str) -> str:
+    times = results.all_seconds(workload)
+    return ", ".join(f"{label(each)} {_short(times[each])}" for each in FLOORS if each in times)
 
 
 def _measurements(results: Results) -> Iterator[list[Any]]:
     for workload, trials in results.trials.items():
         for contestant, trial in trials.items():
             if "failure" in trial:
-                yield [workload, contestant, f"failed: {trial['failure']}", *[""] * 8]
+                yield [workload, contestant, f"failed: {trial['failure']}", *[""] * 6]
                 continue
             seconds = trial["seconds"]
             yield [
@@ -91,38 +119,19 @@ def _measurements(results: Results) -> Iterator[list[Any]]:
                 _short(median(seconds)),
                 f"{_short(min(seconds))}-{_short(max(seconds))}",
                 len(seconds),
-                *(_ratio(results, workload, contestant, base) for base in ("scan", "dlinear")),
-                _short(trial["n_passes"])
-                + (", unconverged" if trial["converged"] is False else ""),
+                _short(trial["n_passes"]) + ", unconverged" * (trial["converged"] is False),
                 _short(trial["worker_bytes"], 1e6),
                 _short(trial["client_bytes"], 1e6),
-                f"{trial['error']:.0e}" if "error" in trial else "",
+                _error(trial),
             ]
 
 
-def _ratio(results: Results, workload: str, contestant: str, base: str) -> str:
-    try:
-        return _short(results.seconds(workload, contestant) / results.seconds(workload, base))
-    except NotMeasured:
-        return ""
+def _gigabytes(trial: dict[str, Any]) -> str:
+    return f"{(trial['worker_bytes'] or trial['client_bytes']) / 1e9:.2f}"
 
 
-def _projections(results: Results) -> Iterator[list[str]]:
-    for workload in _PROJECTED_FROM:
-        with suppress(NotMeasured):
-            first, *later = results.trial(workload)["passes"]
-            table = results.tables[workload]
-            growth = _PROJECTED_BYTES / table["n_bytes"]
-            for each in (first, *later[-1:]):
-                yield [
-                    f"{workload}, {each['label'].lower()}",
-                    _short(each["seconds"]),
-                    _short(each["n_tasks"]),
-                    _short(each["summary_bytes"], 1e3),
-                    _short(each["seconds"] * growth * table["n_workers"] / _PROJECTED_WORKERS),
-                    _short(each["n_tasks"] * growth),
-                    _short(each["n_tasks"] * growth * each["summary_bytes"], 1e9),
-                ]
+def _error(trial: dict[str, Any]) -> str:
+    return f"{trial['error']:.0e}" if "error" in trial else ""
 
 
 def _short(value: float | None, unit: float = 1) -> str:

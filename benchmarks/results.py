@@ -12,9 +12,11 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_info
 
+from benchmarks.contestants import FLOORS
+
 _PACKAGES = {
     *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
-    *("glum", "scikit-learn", "dask-ml", "pyspark"),
+    *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest"),
 }
 
 
@@ -29,7 +31,6 @@ class Results:
     setting: dict[str, Any]
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
     trials: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
-    heavy_help_imports: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path) -> "Results":
@@ -49,6 +50,23 @@ class Results:
 
     def seconds(self, workload: str, contestant: str = "dlinear") -> float:
         return median(self.trial(workload, contestant)["seconds"])
+
+    def all_seconds(self, workload: str) -> dict[str, float]:
+        trials = self.trials.get(workload, {})
+        return {who: median(each["seconds"]) for who, each in trials.items() if "seconds" in each}
+
+    def peer_seconds(self, workload: str) -> dict[str, float]:
+        times = self.all_seconds(workload)
+        return {who: times[who] for who in times if who not in ("dlinear", *FLOORS)}
+
+    def scans(self, workload: str) -> float:
+        return self.seconds(workload) / self.seconds(workload, "scan")
+
+    def lead(self, workload: str) -> float:
+        """The fastest peer's time over dlinear's."""
+        if not (times := self.peer_seconds(workload)):
+            raise NotMeasured("no peer was measured")
+        return min(times.values()) / self.seconds(workload)
 
 
 def current_setting(scale: float) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_FILE_ROWS = 250_000
+_ROWS, _FILE_ROWS = 5_000_000, 250_000
 _SMALL_FILE_ROWS = 2_500
 _ROWS_PER_LEVEL = 50
 _WARM_UP_ROWS = 20_000
@@ -75,53 +75,64 @@ class Table:
         os.sync()  # or the write-back would compete with the first trial
 
 
-def tables(data: Path, scale: float) -> dict[str, Table]:
-    """Every table has a number `y` and a rare `label`. `scale` multiplies the rows."""
-    home = data / f"scale-{scale:g}"
+class Shelf:
+    """The tables at one scale, which multiplies their rows. Indexing gives the common ones, each
+    of which has a number `y` and a rare `label`."""
 
-    def generated(name: str, n_rows: int, n_columns: int) -> Table:
-        return Table(home / name, partial(_generate, n_rows, n_columns), _names("x", n_columns))
+    def __init__(self, data: Path, scale: float) -> None:
+        self.scale = scale
+        self._home = data / f"scale-{scale:g}"
+        self._common = {table.folder.name: table for table in self._common_tables()}
 
-    def with_warm_up(
-        name: str, write: Callable[..., None], numeric: Names, text: Names, share: float = 1
+    def __getitem__(self, name: str) -> Table:
+        return self._common[name]
+
+    def table(
+        self,
+        name: str,
+        write: Callable[[int, Path], None],
+        numeric: Names,
+        categorical: Names = (),
+        n_rows: int = _ROWS,
     ) -> Table:
-        small = Table(home / f"{name}-warm-up", partial(write, _WARM_UP_ROWS), numeric, text)
-        write = partial(write, round(share * n_rows))
-        return replace(small, folder=home / name, write=write, warm_up=small)
+        """A table that `write(n_rows, folder)` makes, with a small one to warm up on."""
+        folder = self._home / f"{name}-warm-up"
+        small = Table(folder, partial(write, _WARM_UP_ROWS), numeric, categorical)
+        write_all = partial(write, round(n_rows * self.scale))
+        return replace(small, folder=self._home / name, write=write_all, warm_up=small)
 
-    def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
-        return replace(dense, folder=home / name, write=partial(write, dense), origin=dense)
+    def _common_tables(self) -> list[Table]:
+        def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
+            return replace(dense, folder=home / name, write=partial(write, dense), origin=dense)
 
-    n_rows = round(5_000_000 * scale)
-    warm_up = generated("dense-warm-up", _WARM_UP_ROWS, 50)
-    made = replace(generated("generated", n_rows, 50), warm_up=warm_up)
-    dense = replace(made, folder=home / "dense", write=partial(_rewrite, made), origin=made)
-    # Both sides shrink, so that there are always more rows than columns.
-    wide = generated("wide", round(200_000 * scale**0.5), round(2_000 * scale**0.5))
-    beyond_ram = partial(_copy, _RAM_MULTIPLE * psutil.virtual_memory().total * scale)
-    route = "carrier", "origin", "dest"
-    every = [
-        made,
-        dense,
-        replace(wide, warm_up=warm_up),
-        with_warm_up("flights", _flights, ("hour", "distance", "air_time"), route),
-        with_warm_up("repeated", _flights, ("hour", "distance"), route),
-        with_warm_up("clicks", _clicks, _names("n", 6), _names("c", 10), share=0.8),
-        with_warm_up("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
-        from_dense("small-files", _cut_up),
-        from_dense("one-row-group", _join),
-        from_dense("fourfold", partial(_link, 4)),
-        from_dense("tenfold", partial(_link, 10)),
-        replace(from_dense("beyond-ram", beyond_ram), exceeds_ram=True),
-    ]
-    return {table.folder.name: table for table in every}
+        home, route = self._home, ("carrier", "origin", "dest")
+        made = self.table("generated", partial(_generate, 50), _names("x", 50))
+        dense = replace(made, folder=home / "dense", write=partial(_rewrite, made), origin=made)
+        # Both sides shrink, so that there are always more rows than columns.
+        n_rows, n_columns = (round(size * self.scale**0.5) for size in (200_000, 2_000))
+        wide = partial(_generate, n_columns, n_rows)
+        beyond_ram = partial(_copy, _RAM_MULTIPLE * psutil.virtual_memory().total * self.scale)
+        return [
+            made,
+            dense,
+            Table(home / "wide", wide, _names("x", n_columns), warm_up=made.warm_up),
+            self.table("flights", _flights, ("hour", "distance", "air_time"), route),
+            self.table("repeated", _flights, ("hour", "distance"), route),
+            self.table("clicks", _clicks, _names("n", 6), _names("c", 10), n_rows=4_000_000),
+            self.table("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
+            from_dense("small-files", _cut_up),
+            from_dense("one-row-group", _join),
+            from_dense("fourfold", partial(_link, 4)),
+            from_dense("tenfold", partial(_link, 10)),
+            replace(from_dense("beyond-ram", beyond_ram), exceeds_ram=True),
+        ]
 
 
 def _names(prefix: str, count: int) -> Names:
     return tuple(f"{prefix}{j}" for j in range(count))
 
 
-def _generate(n_rows: int, n_columns: int, folder: Path) -> None:
+def _generate(n_columns: int, n_rows: int, folder: Path) -> None:
     from dlinear.sources.synthetic import generate  # kept out of the peers' processes
 
     generate(folder, n_rows, n_columns, overwrite=True)
@@ -140,7 +151,7 @@ def _flights(n_rows: int, folder: Path) -> None:
     rows = pa.Table.from_pandas(columns, preserve_index=False).take(order)
     # Air times are recorded in whole minutes. With seconds added, no two rows are alike.
     air_time = flights["air_time"].to_numpy()[order] + np.random.default_rng(0).random(n_rows)
-    _write_files(rows.append_column("air_time", [air_time]), _FILE_ROWS, folder / "part")
+    write_files(rows.append_column("air_time", [air_time]), folder / "part")
 
 
 def _clicks(n_rows: int, folder: Path) -> None:
@@ -157,7 +168,7 @@ def _clicks(n_rows: int, folder: Path) -> None:
         signal += random.normal(0, 0.3, n_levels)[codes]
     columns["y"] = signal + random.standard_normal(n_rows)
     columns["label"] = (random.logistic(size=n_rows) < signal - signal.mean() - 3.6).astype(np.int8)
-    _write_files(pa.table(columns), _FILE_ROWS, folder / "part")
+    write_files(pa.table(columns), folder / "part")
 
 
 def _levels(n_rows: int, folder: Path) -> None:
@@ -172,7 +183,7 @@ def _levels(n_rows: int, folder: Path) -> None:
         "y": signal + random.standard_normal(n_rows),
         "label": (random.logistic(size=n_rows) < signal - 2).astype(np.int8),
     }
-    _write_files(pa.table(columns), _FILE_ROWS, folder / "part")
+    write_files(pa.table(columns), folder / "part")
 
 
 def _rewrite(origin: Table, folder: Path) -> None:
@@ -183,12 +194,12 @@ def _rewrite(origin: Table, folder: Path) -> None:
 
 def _cut_up(origin: Table, folder: Path) -> None:
     for file in origin.files:
-        _write_files(pq.read_table(file), _SMALL_FILE_ROWS, folder / file.stem)
+        write_files(pq.read_table(file), folder / file.stem, _SMALL_FILE_ROWS)
 
 
 def _join(origin: Table, folder: Path) -> None:
     rows = pq.read_table(origin.files)
-    _write_files(rows, len(rows), folder / "part")
+    write_files(rows, folder / "part", len(rows))
 
 
 def _link(n_copies: int, origin: Table, folder: Path) -> None:
@@ -212,7 +223,7 @@ def _repeat(
             duplicate(file, folder / f"{copy:03}-{file.name}")
 
 
-def _write_files(rows: pa.Table, file_rows: int, prefix: Path) -> None:
+def write_files(rows: pa.Table, prefix: Path, file_rows: int = _FILE_ROWS) -> None:
     # A dictionary of distinct floats would only slow every reader down.
     coded = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
     for number, start in enumerate(range(0, len(rows), file_rows)):

@@ -6,8 +6,9 @@ import pickle
 import signal
 import subprocess
 import sys
-from contextlib import suppress
-from dataclasses import asdict, replace
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,12 +16,12 @@ from typing import Any
 
 import psutil
 
-from benchmarks.contestants import Outcome, Stopwatch
-from benchmarks.workloads import Workload
+from benchmarks.contestants import Stopwatch
+from benchmarks.workload import Workload
 
 # A contestant that has used this much time is not repeated. The first run also pays for fresh
 # memory, which hits peers hardest, so more time is allowed to reach a median of three.
-_ENOUGH_SECONDS, _ENOUGH_FOR_THREE = 10, 40
+_ENOUGH_SECONDS, _ENOUGH_FOR_THREE = 6, 25
 _TIMEOUT_SECONDS = 600
 
 
@@ -53,24 +54,31 @@ def run_trial(workload: Workload, contestant: str, repeats: int) -> dict[str, An
 
 def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
     contestant = import_module(f"benchmarks.contestants.{name}")
+    run = workload.runs.get(name) or contestant.run
     seconds: list[float] = []
-    outcomes: list[Outcome] = []
+    records: list[dict[str, Any]] = []
     memory: dict[str, int | None] = {}
     with contestant.engine(workload) as engine:
         if warm_up := workload.table.warm_up:
-            contestant.run(replace(workload, table=warm_up), Stopwatch())
+            run(replace(workload, table=warm_up), Stopwatch())
         client = engine if hasattr(engine, "scheduler_info") else None
+        recording = partial(nullcontext, [])
         if client:
-            from benchmarks.cluster import share_imports  # Dask would add to the peers' memory
+            # Dask would add to the peers' memory.
+            from benchmarks.cluster import share_imports
+            from benchmarks.passes import recording_passes
 
             share_imports(client)
+            recording = partial(recording_passes, client)
         workers = _worker_ids(client)
         while len(seconds) < repeats and sum(seconds) < (
             _ENOUGH_FOR_THREE if len(seconds) < 3 else _ENOUGH_SECONDS
         ):
-            stopwatch = Stopwatch()
-            outcomes.append(contestant.run(workload, stopwatch))
-            seconds.append(stopwatch.seconds)
+            with recording() as passes:
+                stopwatch = Stopwatch()
+                outcome = run(workload, stopwatch)
+                seconds.append(stopwatch.seconds)
+            records.append(vars(outcome) | {"passes": passes})
             if _worker_ids(client) != workers:
                 return {"failure": "a worker was restarted, as it is at its memory limit"}
             # Later repeats start with whatever the allocator has kept from the first.
@@ -78,8 +86,8 @@ def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
                 "client_bytes": peak_bytes(os.getpid()),
                 "worker_bytes": max(map(peak_bytes, workers), default=None),
             }
-    typical = outcomes[sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 2]]
-    return {"seconds": seconds, "settings": contestant.SETTINGS, **memory, **asdict(typical)}
+    typical = records[sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 2]]
+    return {"seconds": seconds, "settings": contestant.SETTINGS, **memory, **typical}
 
 
 def peak_bytes(process_id: int) -> int:

@@ -2,42 +2,56 @@
 
 engine(workload): a context manager that starts whatever it runs on, and yields a `Client` if that
     is a Dask cluster.
-run(workload, stopwatch): the work, from Parquet to an `Outcome`.
-SETTINGS: how it is set up, for the report.
+run(workload, stopwatch): a plain fit, from Parquet to an `Outcome`. A workload's `runs` take its
+    place, so a peer that makes no plain fit needs none.
+SETTINGS: how it is set up, for the record.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pkgutil import iter_modules
 from time import perf_counter
 from typing import Any
+
+CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
+# These fit nothing.
+FLOORS = ("scan", "partitions", "blas")
+_LABELS = {"blas": "BLAS", "sklearn": "scikit-learn", "dask_ml": "dask-ml", "spark": "Spark"}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """coefficients: by dlinear's names for the terms, in the data's own units.
+    """coefficients: of a plain fit, by dlinear's names for the terms, in the data's own units.
     n_passes: reads of the data, or the iterations of a peer that holds it in memory.
-    predictions: of a formula's checked rows, in place of coefficients.
+    answer: for the workload's own `error`, in types that JSON has.
     """
 
     coefficients: dict[str, float] | None = None
     n_passes: int | None = None
     converged: bool | None = None
-    passes: list[dict[str, Any]] = field(default_factory=list)
-    predictions: list[float] | None = None
+    answer: Any = None
 
 
 class Stopwatch:
-    """Runs from its creation. A contestant restarts it after set-up that is no part of the work."""
+    """Runs from its creation until it is stopped or read. Set-up and checks are left out by
+    restarting it after the one and stopping it before the other."""
 
     def __init__(self) -> None:
         self.restart()
 
     def restart(self) -> None:
-        self._start = perf_counter()
+        self._start, self._end = perf_counter(), 0.0
+
+    def stop(self) -> None:
+        self._end = perf_counter()
 
     @property
     def seconds(self) -> float:
-        return perf_counter() - self._start
+        return (self._end or perf_counter()) - self._start
 
 
 def named(terms: list[str], intercept: Any, slopes: Any) -> dict[str, float]:
     return dict(zip(["Intercept", *terms], map(float, [intercept, *slopes]), strict=True))
+
+
+def label(contestant: str) -> str:
+    return _LABELS.get(contestant, contestant)

@@ -8,7 +8,7 @@ from scipy.linalg.blas import dsyrk
 
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = "dsyrk on every worker at once, over as many rows and columns as the table has"
 _BLOCK_ROWS = 4096

@@ -8,7 +8,7 @@ from dask_ml.linear_model import LinearRegression, LogisticRegression
 
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch, named
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = (
     "the same workers with no memory limit, since it must persist the table; newton, stopped "

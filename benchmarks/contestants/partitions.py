@@ -7,7 +7,7 @@ import dask
 import dlinear as dl
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = "the length of each partition of dask.dataframe.read_parquet, or of dl.read_arrays"
 

@@ -7,7 +7,7 @@ from distributed import get_client
 
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants import Outcome, Stopwatch
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = (
     "pyarrow's iter_batches on the same cluster and columns, with text left as dictionary codes, "

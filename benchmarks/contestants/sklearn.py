@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.contestants import Outcome, Stopwatch, named
 from benchmarks.loading import load, term_names
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = (
     "in memory, with no limit, on every core; Ridge(alpha=0) by Cholesky, which is far faster than "
@@ -41,6 +41,7 @@ def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
         X = sparse.hstack([X, sparse.csr_array(np.ones((X.shape[0], 1)))], format="csr")
     with config_context(assume_finite=True):
         model.fit(X, loaded.target)
+    stopwatch.stop()
     # The intercept follows the slopes, whether it was fitted apart or as the last column.
     fitted = np.append(model.coef_, model.intercept_)
     slopes = fitted[: len(terms)] / scale

@@ -9,7 +9,7 @@ from pyspark.ml.regression import LinearRegression
 from pyspark.sql import SparkSession
 
 from benchmarks.contestants import Outcome, Stopwatch, named
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 SETTINGS = (
     "local mode with a thread for each worker, in one JVM with an 8 GB heap; normal equations, or "

@@ -1,18 +1,20 @@
 """That the harness works. What it measures is never asserted here."""
 
 import json
+import pickle
 import sys
 
 import pytest
 
 import dlinear as dl
 from benchmarks.__main__ import main
-from benchmarks.contestants import named
+from benchmarks.contestants import CONTESTANTS, named
 from benchmarks.contestants.scan import decode
 from benchmarks.reference import coefficient_error
-from benchmarks.report import report
+from benchmarks.report import report, update_page
 from benchmarks.results import Results, current_setting
-from benchmarks.workloads import workloads
+from benchmarks.suites import workloads
+from benchmarks.tables import Shelf
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc")
 
@@ -49,32 +51,55 @@ def test_results_from_another_setting_are_not_merged(data, tmp_path, capsys):
 
 
 def test_the_scan_decodes_every_value(data):
-    workload = workloads(data, SCALE)["small-files-linear"]
+    workload = workloads(Shelf(data, SCALE))["small-files-linear"]
     workload.table.ensure()
     assert len(workload.table.files) == 4
     assert decode(workload.table.files, workload.columns, ()) == 10_000 * 51
 
 
-def test_the_reference_is_not_swayed_by_a_wrong_first_answer(data):
-    workload = workloads(data, SCALE)["levels-logistic"]
+@pytest.mark.parametrize("name", ["levels-logistic", "clicks-logistic"])
+def test_the_reference_is_not_swayed_by_a_wrong_first_answer(data, name):
+    workload = workloads(Shelf(data, SCALE))[name]
     workload.table.ensure()
     model = dl.LogisticRegression(
         features=workload.table.features, alpha=workload.alpha, standardize=False
     ).fit(workload.table.folder, workload.target)
     right = named(model.terms_, model.intercept_[0], model.coef_[0])
-    assert coefficient_error(workload, right | {"x0": 0.5}) > 0.1
+    assert coefficient_error(workload, right | {workload.table.numeric[0]: 2.0}) > 0.1
     assert coefficient_error(workload, right) < 1e-6
+
+
+def test_every_workload_can_be_sent_to_its_trial(data):
+    for name, workload in workloads(Shelf(data, SCALE)).items():
+        assert pickle.loads(pickle.dumps(workload)).name == name
+        assert {*workload.contestants, *workload.extras} <= set(CONTESTANTS)
+
+
+def results_of(**trials):
+    rest = {"n_passes": 1, "converged": True, "worker_bytes": 4e8, "client_bytes": 1}
+    trials = {who: trial | rest for who, trial in trials.items()}
+    return Results(current_setting(1), {}, {"dense-linear": trials})
 
 
 @pytest.mark.parametrize(
     ("trial", "verdict"),
     [
-        ({"seconds": [3.0, 3.0, 90.0]}, "| 1.5 | at most 2 | met |"),
-        ({"seconds": [5.0]}, "| 2.5 | at most 2 | **missed** |"),
-        ({"failure": "exit status 1"}, "|  | at most 2 | dlinear failed |"),
+        ({"seconds": [3.0, 3.0, 90.0]}, "| 1.5 | met |"),
+        ({"seconds": [5.0]}, "| 2.5 | **missed** |"),
+        ({"failure": "exit status 1"}, "|  | dlinear failed |"),
     ],
 )
-def test_verdicts(trial, verdict):
-    rest = {"n_passes": 1, "converged": True, "worker_bytes": 1, "client_bytes": 1}
-    trials = {"dense-linear": {"scan": {"seconds": [2.0], **rest}, "dlinear": trial | rest}}
-    assert f"| dense-linear: scans {verdict}" in report(Results(current_setting(1), {}, trials))
+def test_verdicts(data, trial, verdict):
+    text = report(results_of(scan={"seconds": [2.0]}, dlinear=trial), workloads(Shelf(data, 1)))
+    assert f"| `dense-linear` | scans | at most 1.7 {verdict}" in text
+
+
+def test_a_page_gets_new_tables_and_keeps_its_prose(data, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Before.\n<!-- bench: peers -->\nstale\n<!-- end -->\nAfter.\n")
+    times = {"scan": 1.0, "dlinear": 2.0, "glum": 9.0, "sklearn": 5.0}
+    results = results_of(**{who: {"seconds": [each]} for who, each in times.items()})
+    update_page(page, results, workloads(Shelf(data, 1)))
+    before, _, _, _, row, _, after = page.read_text().splitlines()
+    assert (before, after) == ("Before.", "After.")
+    assert row.startswith("| Dense, linear | scan 1 | **2** | scikit-learn 5 | 2.5 | glum 9 |")

@@ -1,0 +1,45 @@
+"""One thing that is measured: a table, who takes part, and the figures that dlinear is held to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from benchmarks.contestants import Outcome, Stopwatch
+from benchmarks.tables import Table
+from benchmarks.targets import Target
+
+Family = Literal["linear", "logistic"]
+Run = Callable[["Workload", Stopwatch], Outcome]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """name: for --workloads. title: its row in the docs.
+
+    contestants: modules of `benchmarks.contestants`. extras: those that run only with --all.
+    runs: for some contestants, what they do in place of their module's plain fit. Each is a
+        module-level function that imports its own library, so that no one holds another's memory.
+    error: of an outcome's `answer`. A plain fit's coefficients are checked without it.
+    alpha: a ridge penalty on unscaled terms.
+    """
+
+    name: str
+    title: str
+    table: Table
+    family: Family
+    contestants: tuple[str, ...]
+    extras: tuple[str, ...] = ()
+    targets: tuple[Target, ...] = ()
+    runs: Mapping[str, Run] = field(default_factory=dict)
+    error: Callable[["Workload", Any], float] | None = None
+    given: Literal["path", "frame", "array"] = "path"
+    alpha: float = 0.0
+    n_workers: int = 2
+
+    @property
+    def target(self) -> str:
+        return "y" if self.family == "linear" else "label"
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.table.features, self.target]
