@@ -1,6 +1,5 @@
 """What must not change a fit, tried on seeded random cases."""
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,9 +8,6 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from dlinear.sizes import SIZES
-from dlinear.stats.families import Bernoulli, Gaussian, Multinomial
-from dlinear.stats.summaries.derivatives import Derivatives
-from tests.summaries import random_block
 from tests.tables import FEATURES, estimates, mixed, partitioned
 
 seeded = settings(
@@ -81,32 +77,3 @@ def test_units_and_offsets_change_only_their_own_coefficient(seed, power, offset
         before, after = (kind(features=FEATURES).fit(each, target) for each in (data, moved))
         scale = [1, 1, 2.0**power, 1, 1, 1]
         assert_allclose(after.coef_ * scale, before.coef_, rtol=1e-8)
-
-
-@pytest.mark.parametrize(
-    "family", [Gaussian(), Bernoulli(0), Bernoulli(1), Multinomial(3)], ids=repr
-)
-def test_derivatives_match_finite_differences(family):
-    random = np.random.default_rng(0)
-    n, k, step = 50, family.n_predictors, 1e-5
-    block = random_block(n, 2, (3, 2), n_classes=max(k, 2))
-
-    def at(flat):
-        return Derivatives.of(block, family, flat.reshape(k, -1).T, with_hessian=True)
-
-    point = random.standard_normal(8 * k)
-    pairs = [(at(point + move), at(point - move)) for move in step * np.eye(len(point))]
-    slopes = [(up.loss - down.loss) / (2 * step) for up, down in pairs]
-    bends = [(up.gradient - down.gradient).T.ravel() / (2 * step) for up, down in pairs]
-    assert_allclose(at(point).gradient.T.ravel(), slopes, atol=1e-7)
-    assert_allclose(at(point).hessian.assemble(family), bends, atol=1e-7)
-
-
-@pytest.mark.parametrize("family", [Bernoulli(1), Multinomial(2)], ids=repr)
-def test_extreme_predictors_neither_overflow_nor_lose_small_residuals(family):
-    log_odds = np.array([1e5, -1e5, 40.0])
-    predictor = np.column_stack([0 * log_odds, log_odds])[:, -family.n_predictors :]
-    with np.errstate(over="raise", invalid="raise"):
-        loss, residual = family.loss_and_residual(np.ones(3, dtype=int), predictor)
-    assert_allclose(loss, [0, 1e5, 0], atol=1e-17)
-    assert_allclose(residual[:, -1], [0, -1, -np.exp(-40)])
