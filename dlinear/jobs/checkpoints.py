@@ -12,9 +12,9 @@ from typing import TypeVar
 from dlinear.jobs import results
 from dlinear.jobs.folder import CHECKPOINTS
 from dlinear.jobs.lease import Lease
-from dlinear.jobs.summary_file import decode, encode, token
 from dlinear.runtime.compatibility import own_digest
 from dlinear.runtime.journal import Journal
+from dlinear.runtime.summary_file import decode, encode, token
 
 T = TypeVar("T")
 

@@ -83,6 +83,12 @@ class Score(Input):
     keep: tuple[str, ...] = ()
 
 
+class Test(Input):
+    """Without a `path` in the file, it has that of [data]."""
+
+    latest: str | None = None
+
+
 _Section = TypeVar("_Section", bound=Input)
 
 
@@ -91,6 +97,7 @@ class _Outline(Checked):
     data: _Table
     model: _Table
     split: _Table | None = None
+    test: _Table | None = None
     score: _Table | None = None
     storage_options: _Table = Field({}, repr=False)
 
@@ -102,6 +109,7 @@ class Job:
     folder: JobFolder
     data: Data
     split: SplitOptions | None
+    test: Test | None
     model: Mapping[str, Any]
     score: Score | None
     document: Mapping[str, Any]
@@ -123,8 +131,9 @@ class Job:
             if "path" not in outline.score:
                 shared |= {k: v for k, v in outline.data.items() if k in Input.model_fields}
             score = _input(Score, "score", shared | outline.score, base)
+        test = None if outline.test is None else _test(outline, base)
         folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
-        job = cls(folder, data, split, outline.model, score, document, base)
+        job = cls(folder, data, split, test, outline.model, score, document, base)
         with _section("model"):
             estimator = job.estimator()
         with _section("data"):
@@ -133,7 +142,7 @@ class Job:
 
     @property
     def inputs(self) -> list[Input]:
-        return [self.data, self.score] if self.score else [self.data]
+        return [each for each in (self.data, self.test, self.score) if each]
 
     @property
     def secrets(self) -> StorageOptions:
@@ -204,6 +213,21 @@ def _input(kind: type[_Section], name: str, section: _Table, base: str) -> _Sect
         if given.where is not None:
             parse_where(given.where)
     return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})
+
+
+def _test(outline: _Outline, base: str) -> Test:
+    own, shared = outline.test or {}, {"storage_options": outline.storage_options}
+    if "path" not in own:
+        shared |= {k: v for k, v in outline.data.items() if k in ("path", "csv", "storage_options")}
+    test = _input(Test, "test", shared | own, base)
+    with _section("test"):
+        if outline.split is not None:
+            raise OptionError("It takes the place of [split]. Leave one of them out.")
+        if not own.keys() & {"path", "where", "filters", "latest"}:
+            raise OptionError("Say which rows to test on, with `path`, `where` or `latest`.")
+        if test.latest is not None and len(own) > 1:
+            raise OptionError("`latest` takes its rows from [data]. Leave out the other keys.")
+    return test
 
 
 def _absolute(url: str, base: str) -> str:

@@ -9,6 +9,7 @@ from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.expressions.tree import Column
 from dlinear.fitting.options import Checked
+from dlinear.jobs.holdout import Holdout
 from dlinear.results.evaluation import Evaluation
 from dlinear.sampling import draws
 from dlinear.sources.source import Source
@@ -55,6 +56,7 @@ class Pipeline:
     test: Source | None
     target: str | None
     weight: str | None
+    holdout: Holdout | None = None
 
     @classmethod
     def of(
@@ -63,8 +65,10 @@ class Pipeline:
         table: Source,
         target: str | None,
         weight: str | None,
-        split: SplitOptions | None,
+        split: SplitOptions | Holdout | None,
     ) -> Self:
+        if isinstance(split, Holdout):
+            return cls(estimator, split.train, split.test, target, weight, split)
         if split is None:
             return cls(estimator, table, None, target, weight)
         options = estimator.checked_options()
@@ -79,6 +83,10 @@ class Pipeline:
         train, test = draws.split(strata, split.test_size, split.key, seed)
         return cls(estimator, train, test, target, weight)
 
+    @property
+    def warnings(self) -> list[str]:
+        return self.holdout.warnings if self.holdout else []
+
     def fit(self) -> None:
         self.estimator.fit(self.train, self.target, self.weight)
 
@@ -86,4 +94,12 @@ class Pipeline:
         """On the test rows; without a split, on the training rows."""
         evaluation = self.estimator.evaluate(self.test or self.train, self.target, self.weight)
         evaluation.title = "Held-out rows" if self.test else "Training rows"
+        if self.holdout:
+            evaluation.title = self.holdout.title
+            evaluation.footprint |= self.train.footprint
         return evaluation
+
+    def metrics(self, evaluation: Evaluation[Any]) -> dict[str, Any]:
+        """For JSON."""
+        overlap = {"n_overlapping": self.holdout.n_overlapping} if self.holdout else {}
+        return evaluation.to_dict() | overlap

@@ -17,7 +17,7 @@ _plotting = threading.Lock()
 
 def draft(folder: JobFolder, pipeline: Pipeline) -> None:
     evaluation, options = pipeline.evaluate(), folder.options
-    metrics = evaluation.to_dict() | {"held_out": pipeline.test is not None}
+    metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
     folder.write(f"{_DRAFTS}/{METRICS}", json.dumps(metrics, indent=1).encode() + b"\n")
     model, report = (folder.url_of(f"{_DRAFTS}/{name}") for name in (MODEL, REPORT))
     pipeline.estimator.save(model, overwrite=True, storage_options=options)
@@ -54,6 +54,7 @@ def model_as_text(folder: JobFolder) -> str:
 def metrics_as_text(folder: JobFolder) -> str:
     metrics = json.loads(folder.read(METRICS) or b"")
     title = "Held-out rows" if metrics.pop("held_out") else "Training rows"
+    title = "Test rows" if metrics.get("n_overlapping") else title
     metrics.pop("positive", None)  # a label, even if it is a number
     rows = [[name, number(x)] for name, x in metrics.items() if isinstance(x, int | float | None)]
     return str(Section(title, metrics["warnings"], [Table([], rows)], []))

@@ -48,7 +48,10 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     checkpoints.discard_others()
     estimator = job.estimator()
     with journalling(checkpoints):
-        pipeline = Pipeline.of(estimator, table, data.target, data.sample_weight, job.split)
+        split = tables.holdout() or job.split
+        pipeline = Pipeline.of(estimator, table, data.target, data.sample_weight, split)
+        for warning in pipeline.warnings:
+            checkpoints.warn(warning)
         pipeline.fit()
         results.draft(folder, pipeline)
         lease.confirm()

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
+from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import Input, Job
-from dlinear.jobs.summary_file import token
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import UNFINISHED, reaching, redact
+from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
@@ -46,8 +47,9 @@ class Tables:
         settings = [*map(_settings, (job.data, job.split)), _settings(options, names)]
         files = [self._stamps(source) for source in job.inputs]
         in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
-        self.identity = token([in_version_0_1, options.unseen])
-        self.aliases = {self.identity, in_version_0_1}
+        newer = [_settings(job.test)] if job.test else []
+        self.identity = token([in_version_0_1, options.unseen, *newer])
+        self.aliases = {self.identity} if newer else {self.identity, in_version_0_1}
 
     def check(self, opened_by_worker: bool) -> None:
         """Refuse what would fail later, as far as that takes no pass over the data."""
@@ -65,11 +67,29 @@ class Tables:
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight]))
         options = job.estimator().checked_options()
-        features = options.terms(schema, target, weight).terms.columns
+        terms = options.terms(schema, target, weight).terms
+        if job.test:
+            self.open(job.test).schema.require(filter(None, [*terms.all_columns, target, weight]))
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         if job.score:
-            self.open(job.score).schema.require([*features, *job.score.keep])
+            self.open(job.score).schema.require([*terms.columns, *job.score.keep])
+
+    def holdout(self) -> Holdout | None:
+        """The rows of [data] and of [test]."""
+        data, test = self._job.data, self._job.test
+        if test is None:
+            return None
+        table = self.open(data)
+        if test.latest is not None:
+            return Holdout.of_latest(table, test.latest)
+        if (
+            test.path == data.path
+            and test.where
+            and not (data.where or data.filters or test.filters)
+        ):
+            return Holdout.where(table, test.where)
+        return Holdout.of(table, self.open(test))
 
     def open(self, source: Input) -> ParquetTable:
         key = token([self._stamps(source), _settings(source, set(Input.model_fields))])

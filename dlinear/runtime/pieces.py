@@ -23,11 +23,13 @@ class Piece:
 
     inputs: lazy Dask values, such as a partition, that reach `read` computed.
     n_rows: None when only reading could tell.
+    stamp: if it has one, a digest that changes whenever its rows may have.
     """
 
     read: Callable[..., Iterator[Batch]]
     inputs: tuple[Any, ...] = ()
     n_rows: int | None = None
+    stamp: str | None = None
 
 
 def row_edges(pieces: Sequence[Piece]) -> list[int]:

@@ -17,8 +17,8 @@ import dlinear as dl
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Lease, Superseded
-from dlinear.jobs.summary_file import decode, encode, token
 from dlinear.runtime.pieces import Batch
+from dlinear.runtime.summary_file import decode, encode, token
 from dlinear.sampling.strata import Census, take_census
 from tests.clusters import dlinear, status, until, write_job, write_rows
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby, pairwise
 from math import ceil
 from typing import Any, Self
@@ -17,10 +17,12 @@ from dlinear.expressions.kinds import Kind
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
-from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.parquet.files import Listing, list_files
+from dlinear.runtime.storage import Path, StorageOptions, is_local, redact
+from dlinear.sources.parquet.files import File, Listing, list_files
 from dlinear.sources.parquet.filters import Filter
-from dlinear.sources.parquet.footers import read_footers
+from dlinear.sources.parquet.footers import Footer, read_footers
+from dlinear.sources.parquet.layouts import Layout
+from dlinear.sources.parquet.stamps import stamp_of_rows
 from dlinear.sources.parquet.stream import ParquetStream, Span
 from dlinear.sources.parquet.unification import unify
 from dlinear.sources.parquet.where import Where
@@ -105,6 +107,7 @@ class ParquetTable(Source):
         self.footers = read_footers(listing)
         self.schema, self._losses = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
+        self._is_stamped = self._is_cut_by_file = False
         self._has_log = listing.declared is not None
         self._filters: tuple[Filter | Where, ...] = ()
         if source.filters is not None:
@@ -138,6 +141,42 @@ class ParquetTable(Source):
         table.schema = replace(self.schema, types=types)
         return table
 
+    def where(self, condition: str) -> Self:
+        """Those of its rows that meet a further condition, from the same state of the files."""
+        return self._narrowed([Where.of(condition, self.schema, self._losses)], self.footers)
+
+    def shared_with(self, other: "ParquetTable") -> Self | None:
+        """The rows that both take from the same files, or None if no row group is in both."""
+        local = is_local(self.filesystem)
+        if type(self.filesystem) is not type(other.filesystem):
+            return None
+
+        def place(file: File) -> tuple[str, int]:
+            return os.path.realpath(file.path) if local else file.path, file.n_bytes
+
+        others = {place(file) for file in {g.file.path: g.file for g in other._groups}.values()}
+        shared = self._narrowed(
+            other._filters, [f for f in self.footers if place(f.file) in others]
+        )
+        return shared if shared._groups else None
+
+    def stamped(self, by_file: bool) -> Self:
+        """The same rows, in pieces that have stamps.
+
+        by_file: each file is cut on its own, so its pieces stay the same as others come and go.
+        """
+        table = copy(self)
+        table._is_stamped, table._is_cut_by_file = True, by_file
+        return table
+
+    def _narrowed(self, tests: Sequence[Filter | Where], footers: list[Footer]) -> Self:
+        table = copy(self)
+        table._filters, table.footers = (*self._filters, *tests), footers
+        if tests:
+            table._drops_rows, table.schema = True, replace(self.schema, gaps={})
+        table._groups = list(table._row_groups())
+        return table
+
     @property
     def n_reads(self) -> int:
         return self._n_reads
@@ -148,7 +187,8 @@ class ParquetTable(Source):
     def _cut(
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
-        packs = _packed(self._groups, len(self.schema.types))
+        pack = _packed_by_file if self._is_cut_by_file else _packed
+        packs = pack(self._groups, len(self.schema.types))
         tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
@@ -165,13 +205,18 @@ class ParquetTable(Source):
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         cuts = (_held(pack, width) if width else [pack] for pack in packs)
-        return [
-            [
-                Piece(partial(stream, spans), n_rows=None if self._drops_rows else _rows_in(spans))
-                for spans in map(_joined_by_file, cut)
-            ]
-            for cut in cuts
-        ]
+        return [[self._piece(stream, _joined_by_file(run)) for run in cut] for cut in cuts]
+
+    def _piece(self, stream: ParquetStream, spans: list[Span]) -> Piece:
+        return Piece(
+            partial(stream, spans),
+            n_rows=None if self._drops_rows else _rows_in(spans),
+            stamp=stamp_of_rows(stream, spans, self._layouts) if self._is_stamped else None,
+        )
+
+    @cached_property
+    def _layouts(self) -> dict[str, Layout]:
+        return {footer.file.path: footer.layout for footer in self.footers}
 
     def require_same_order(self, values: Any, role: str) -> None:
         super().require_same_order(values, role)
@@ -223,6 +268,18 @@ def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:
             spent = 0
         packs[-1].append(group)
         spent += cost
+    return packs
+
+
+def _packed_by_file(groups: list[Span], n_columns: int) -> list[list[Span]]:
+    packs: list[list[Span]] = []
+    width = min(max(n_columns, 1), _MAX_COUNTED_COLUMNS)
+    for _, run in groupby(groups, key=lambda group: group.file.path):
+        packs.append([])
+        for group in run:
+            if _rows_in(packs[-1]) * width >= _MAX_PIECE_CELLS // 4:
+                packs.append([])
+            packs[-1].append(group)
     return packs
 
 

@@ -1,0 +1,91 @@
+"""Validation on other rows than the training ones, such as a later month's."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.errors import DataError
+from dlinear.expressions.evaluation import evaluate
+from dlinear.expressions.parsing import parse_expression
+from dlinear.expressions.tree import Expression, columns_of
+from dlinear.runtime.execution import gather_pieces
+from dlinear.runtime.pieces import Read
+from dlinear.sizes import SIZES
+from dlinear.sources.parquet.table import ParquetTable
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """n_overlapping: the test rows that are also training rows: the same rows of the same files.
+    condition: what chose the test rows, if the training rows are all the others.
+    """
+
+    train: ParquetTable
+    test: ParquetTable
+    n_overlapping: int = 0
+    condition: str | None = None
+
+    @classmethod
+    def of(cls, train: ParquetTable, test: ParquetTable) -> Self:
+        """Counting the overlap reads only what the filters test, in row groups that both use."""
+        shared = test.shared_with(train)
+        pieces = shared.pieces([]) if shared else []
+        counts = [piece.n_rows for piece in pieces if piece.n_rows is not None]
+        if len(counts) < len(pieces):
+            counts = gather_pieces(pieces, _n_rows, "Comparing the test rows")
+        return cls(train, test, sum(counts))
+
+    @classmethod
+    def where(cls, table: ParquetTable, condition: str) -> Self:
+        """Test on the rows that meet the condition, and train on all the others."""
+        test = table.where(condition)
+        train = table.where(f"not ({condition}) or isnull({condition})")
+        return cls(train, test, 0, condition)
+
+    @classmethod
+    def of_latest(cls, table: ParquetTable, latest: str) -> Self:
+        """Test on the rows where a column, or an expression, has its greatest value."""
+        if latest in table.schema.types and not latest.isidentifier():
+            latest = _quoted(latest, "`")
+        expression = parse_expression(latest, "latest", table.schema.require)
+        pieces = table.pieces(columns_of([expression]))
+        found = gather_pieces(pieces, partial(_greatest, expression), "Finding the latest rows")
+        if (value := max((v for each in found for v in each), default=None)) is None:
+            raise DataError(f"{latest!r} has no values in {table.name}. Choose another `latest`.")
+        literal = repr(value) if isinstance(value, int | float) else _quoted(str(value), "'")
+        side = latest if latest.isidentifier() else f"({latest})"
+        return cls.where(table, f"{side} == {literal}")
+
+    @property
+    def title(self) -> str:
+        if self.n_overlapping:
+            return "Test rows"
+        return f"Held-out rows ({self.condition})" if self.condition else "Held-out rows"
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.n_overlapping:
+            return []
+        return [
+            f"The training and test rows overlap: {self.n_overlapping:,} of the test rows are also "
+            "trained on, so the metrics are too favourable. Narrow either with `where`."
+        ]
+
+
+def _n_rows(read: Read, piece: int) -> int:
+    return sum(len(batch.rows) for batch in read(SIZES.max_batch_rows))
+
+
+def _greatest(expression: Expression, read: Read, piece: int) -> list[Any]:
+    """Of each batch that has a value."""
+    columns = (evaluate(expression, batch.rows) for batch in read(SIZES.max_batch_rows))
+    plain = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns)
+    values = (pc.max(column).as_py() for column in plain)
+    return [value for value in values if value is not None and value == value]
+
+
+def _quoted(text: str, mark: str) -> str:
+    return mark + text.replace(mark, 2 * mark) + mark
