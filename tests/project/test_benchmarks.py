@@ -45,8 +45,9 @@ def test_partial_runs_merge_into_one_report(data, capsys):
 
 def test_results_from_another_setting_are_not_merged(data, tmp_path, capsys):
     Results(current_setting(SCALE) | {"n_cores": 4096}).write(tmp_path / "other.json")
+    options = f"--data {data} --scale {SCALE} --results {tmp_path / 'other.json'}"
     with pytest.raises(SystemExit):
-        main(f"--data {data} --scale {SCALE} --results {tmp_path / 'other.json'}".split())
+        main([*options.split(), "--workloads", "dense-linear"])
     assert "--fresh" in capsys.readouterr().err
 
 
