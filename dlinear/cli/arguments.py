@@ -18,6 +18,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Weight = Annotated[str | None, Option("--sample-weight", help="The column of weights.")]
 Where = Annotated[str | None, Option(help="The rows to use, such as \"month <= 9 and g != 'a'\".")]
+Segments = Annotated[
+    str | None, Option(metavar="COLUMN", help="Also give the metrics for each value of this.")
+]
 Report = Annotated[str | None, Option(help="Write an HTML report to this file.")]
 
 
@@ -67,8 +70,8 @@ class ModelFlags(ScoringFlags):
     l1_ratio: Annotated[float | None, _model("0 is ridge, 1 is the lasso.")] = None
     cv: Annotated[int | None, _model("Choose alpha on this many folds.")] = None
     alphas: Annotated[str | None, _model("The alphas to choose from: 0.1,0.01.")] = None
-    standardize: Annotated[bool | None, _model("Penalise scaled columns (default).")] = None
-    fit_intercept: Annotated[bool | None, _model("Fit an intercept (default).")] = None
+    standardize: Annotated[bool | None, _model("Penalise scaled columns.")] = None
+    fit_intercept: Annotated[bool | None, _model("Fit an intercept.")] = None
     solver: Annotated[
         str | None, _model("auto, normal, qr, newton, lbfgs or gradient_descent.")
     ] = None
@@ -82,10 +85,7 @@ class ModelFlags(ScoringFlags):
     prevalence: Annotated[float | None, _classes("The true share of positives.")] = None
     family: Annotated[
         str | None,
-        _glm(
-            "poisson (default), quasipoisson, negative_binomial, gamma, tweedie, binomial or "
-            "gaussian."
-        ),
+        _glm("poisson, quasipoisson, negative_binomial, gamma, tweedie, binomial or gaussian."),
     ] = None
     link: Annotated[str | None, _glm("log, identity, inverse, logit, probit or cloglog.")] = None
     power: Annotated[float | None, _glm("Tweedie's, between 1 and 2. Default: 1.5.")] = None

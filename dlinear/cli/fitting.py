@@ -32,7 +32,12 @@ def fit(
     model: arg.ModelFlags,
     csv: arg.CsvFlags,
 ) -> None:
-    """Fit a model, and print its summary."""
+    """Fit a model, and print its summary.
+
+    Example:
+      dlinear fit linear trips/ --formula "log(fare) ~ ns(miles, df=4) + zone"
+      dlinear fit logistic loans/ --target default --test-size 0.2 --out m.json
+    """
     from dlinear.estimators.loading import make_estimator
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
 
