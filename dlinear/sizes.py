@@ -31,6 +31,8 @@ class Sizes:
     max_border_cells: int = 2**21
     # A piece of a table that is in memory already: 32 MB of float64.
     memory_piece_cells: int = 2**22
+    # A task sorts this many values by group at a time: 128 MB of float64.
+    group_load_cells: int = 2**24
     # With more pieces, a pass sends its reader to the cluster once, and not with each task.
     many_pieces: int = 4096
 

@@ -10,6 +10,7 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
+from dlinear.fitting.refit import Answer
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.pilot import Pilot
@@ -48,6 +49,7 @@ class Design:
     """What `survey` found, and the way to further passes over the same rows.
 
     terms: with their levels. Which levels are references depends on the penalty: `terms_under`.
+    start: an earlier fit's answer.
     """
 
     terms: Terms
@@ -56,6 +58,7 @@ class Design:
     passes: Passes
     fit_intercept: bool
     pilot: Pilot | None = None
+    start: Pilot | None = None
 
     @cached_property
     def gram(self) -> Gram:
@@ -146,11 +149,15 @@ class Design:
 
 
 def survey(
-    inputs: Inputs, options: Options, fit_pilot: Callable[[Design], Pilot | None] | None = None
+    inputs: Inputs,
+    options: Options,
+    fit_pilot: Callable[[Design], Pilot | None] | None = None,
+    last: Answer | None = None,
 ) -> Design:
     """The first pass over the data, after one for the terms if they have something to learn.
 
-    It is repeated only if `_reason_to_repeat` has one. `fit_pilot` first gets a few rows.
+    It is repeated only if `_reason_to_repeat` has one. `fit_pilot` first gets a few rows,
+    unless the `last` fit's answer can take the pilot's place.
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
     chosen = options.terms(source.schema, target, weight)
@@ -160,10 +167,16 @@ def survey(
     passes = _passes(source, terms, encoding, n_passes)
     options.check_size(len(encoding.numeric))
     budget = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
-    allowances = () if options.is_quadratic else _allowances(passes, budget)
+    # A sample for each of many groups could hold the whole table.
+    allowances = () if options.is_quadratic or passes.is_shared else _allowances(passes, budget)
     n_folds = options.cv if options.cv and options.is_quadratic else 1
     surveyor = plain = Surveyor(encoding, n_folds, options.random_state, allowances)
-    if fit_pilot and (few := passes.pilot()):
+    start = (
+        last.pilot if last and last.columns == (encoding.numeric, encoding.categorical) else None
+    )
+    if fit_pilot and last and start and not last.rows_repeat and start.family.n_predictors == 1:
+        surveyor = replace(plain, pilot=start)
+    elif fit_pilot and (few := passes.pilot()):
         trial = replace(
             plain,
             allowances=_allowances(few, _PILOT_SAMPLE * budget),
@@ -186,7 +199,7 @@ def survey(
         again = _run(purpose, passes, replace(surveyor, encoding=encoding))
         again = replace(again.in_terms_of(found.vocabulary), n_dropped=found.n_dropped)
         design = replace(design, survey=again, passes=passes)
-    return design
+    return replace(design, start=start)
 
 
 def _surveyed(passes: Passes, surveyor: Surveyor, terms: Terms, options: Options) -> Design:

@@ -4,14 +4,17 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from dlinear.fitting.design import Design, survey
-from dlinear.fitting.estimates import assemble, check_term_names
+from dlinear.fitting.estimates import Estimates, assemble, check_term_names
 from dlinear.fitting.likelihood import fit_pilot
 from dlinear.fitting.models.classification import Classification
 from dlinear.fitting.models.glm import Glm
 from dlinear.fitting.models.least_squares import LeastSquares
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions, Options
+from dlinear.fitting.refit import Answer, prepare
 from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
@@ -29,17 +32,52 @@ _FEW_TERMS = 256
 
 
 def fit(inputs: Inputs, options: Options) -> Model:
-    design = survey(inputs, options, partial(_pilot, options) if options.takes_a_pilot else None)
+    inputs, last, keep, notes = prepare(inputs, options)
+    design, estimates, model = _fit(inputs, options, last)
+    if design.start and not _is_finite(estimates):
+        # Without an optimum, where a fit ends depends on where it began.
+        design, estimates, model = _fit(inputs, options, None)
+    if keep and _is_finite(estimates):
+        keep(_answer(design, options, estimates))
+    if notes:
+        outcome = model.fit.model_copy(update={"notes": (*model.fit.notes, *notes)})
+        return model.model_copy(update={"fit": outcome})
+    return model
+
+
+def _fit(inputs: Inputs, options: Options, last: Answer | None) -> tuple[Design, Estimates, Model]:
+    fit_pilot = partial(_pilot, options) if options.takes_a_pilot else None
+    design = survey(inputs, options, fit_pilot, last)
     check_term_names(design, options)
     with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
         problem = _PROBLEMS[type(options)](design, options)
         if not options.cv:
-            return assemble(design, options, problem.fit(options))
+            estimates = problem.fit(options)
+            return design, estimates, assemble(design, options, estimates)
         found = search(design, options, problem.validator())
         options = options.model_copy(update={"alpha": found.alpha})
         estimates = problem.fit(options, found.start)
         estimates = replace(estimates, failure=estimates.failure or found.failure)
-        return assemble(design, options, estimates, found.record)
+        return design, estimates, assemble(design, options, estimates, found.record)
+
+
+def _is_finite(estimates: Estimates) -> bool:
+    separated = estimates.flags.get("separated")
+    return not (estimates.failure or (separated is not None and separated.any()))
+
+
+def _answer(design: Design, options: Options, estimates: Estimates) -> Answer:
+    response = _PROBLEMS[type(options)](design, options).likelihood_response()
+    assert response
+    baseline, vocabulary, mean = response.baseline, design.survey.vocabulary, design.gram.mean[:-1]
+    own = Pilot(vocabulary, baseline.family, np.zeros_like(mean), estimates.coefficients)
+    coefficients = own.on_columns(vocabulary, mean)
+    coefficients[0] += baseline.offset
+    return Answer(
+        replace(own, shift=mean, coefficients=coefficients),
+        (design.encoding.numeric, design.encoding.categorical),
+        design.survey.distinct is not None,
+    )
 
 
 def _pilot(options: Options, design: Design) -> Pilot | None:

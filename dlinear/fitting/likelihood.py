@@ -128,11 +128,27 @@ class Likelihood:
 
     def _start(self) -> Floats:
         anchor = pilot_coefficients(self.design, self.objective)
+        if (anchor is None or self._sample is None) and (last := self._last_answer()) is not None:
+            return last
         guess = self.fit_sample() if anchor is None else self._fit_corrected_sample(anchor)
         if guess and self.objective.is_perfect(guess.point):
             # The sample's boundary, but with its nearest rows still in doubt, as others will be.
             return guess.point.position / _CERTAIN_LOG_ODDS
         return guess.point.position if guess and guess.converged else self.objective.null_model
+
+    def _last_answer(self) -> Floats | None:
+        """An earlier fit's coefficients as a position, if it had the same classes."""
+        last, found, objective = self.design.start, self.design.survey.vocabulary, self.objective
+        if last is None or last.vocabulary.classes != found.classes:
+            return None
+        coordinates = objective.coordinates
+        coefficients = last.on_columns(found, coordinates.shift)
+        coefficients[0] -= objective.baseline.offset
+        if coefficients.shape[1] > 1:
+            coefficients -= coefficients[:, :1] * ~coordinates.free[:, :1]
+        if objective.gram is not None:
+            coefficients = np.column_stack(list(map(objective.nearest, coefficients.T)))
+        return coordinates.pack(coefficients)
 
     def fit_sample(self) -> Solution | None:
         if self._sample is None:
@@ -157,7 +173,8 @@ class Likelihood:
 
     def _descend(self) -> Solution:
         """Gradients alone, in a metric that makes the columns' scales and correlations vanish."""
-        objective, start = self.objective, self.objective.null_model
+        objective, last = self.objective, self._last_answer()
+        start = objective.null_model if last is None else last
         if objective.gram is None:
             precondition = block_preconditioner(self.design, objective)
             return drive(descent(objective, start, precondition, self.options), self._exact)

@@ -1,5 +1,6 @@
 """The estimators' parameters, checked before any data is read."""
 
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -20,6 +22,7 @@ from pydantic import (
 from dlinear.errors import OptionError
 from dlinear.formulas.choice import Offsets, choose_terms
 from dlinear.formulas.formula import Formula, parse_formula
+from dlinear.runtime.storage import redact
 from dlinear.solvers.coordinates import Penalty
 from dlinear.sources.schema import Schema
 from dlinear.stats.families.exponential import ExponentialFamily, family_named
@@ -47,6 +50,12 @@ def _threshold(value: float | str) -> float | str:
 
 _Label = Annotated[bool | int | float | str | None, BeforeValidator(_plain)]
 _Threshold = Annotated[float | str, Field(union_mode="left_to_right"), AfterValidator(_threshold)]
+_Folder = Annotated[
+    str,
+    BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
+    Field(min_length=1),
+    PlainSerializer(lambda url: redact(url)),  # it is saved with the model
+]
 _Alpha = Annotated[float, Field(ge=0)]
 _Alphas = Annotated[
     Annotated[int, Field(ge=1)] | Annotated[tuple[_Alpha, ...], Field(min_length=1)] | None,
@@ -94,6 +103,7 @@ class Options(Checked):
     max_iter: int | None = Field(None, ge=1)
     random_state: int = Field(0, ge=0)
     cov_type: Literal["auto", "classical", "HC0", "HC1"] = "auto"
+    reuse: _Folder | None = None
     # Set for a cross-validated search, and then `alpha` is its result.
     alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)

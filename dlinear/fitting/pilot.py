@@ -22,10 +22,7 @@ def pilot_coefficients(design: Design, objective: Objective) -> Floats | None:
     pilot, sums = design.pilot, design.survey.derivatives
     if not (pilot and sums and np.isfinite(sums.loss) and pilot.family == objective.family):
         return None
-    coefficients = pilot.coefficients_for(design.survey.vocabulary)
-    change = objective.coordinates.shift - pilot.shift
-    coefficients[0] += change @ coefficients[objective.coordinates.numeric]
-    return coefficients
+    return pilot.on_columns(design.survey.vocabulary, objective.coordinates.shift)
 
 
 def corrected(

@@ -64,6 +64,9 @@ class Checkpoints(Journal):
         self._lease.confirm()
         results.withdraw(self._folder)
 
+    def log(self, message: str) -> None:
+        self._lease.note(message)
+
     def note(self, message: str) -> None:
         self._lease.note(message)
 

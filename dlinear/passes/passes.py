@@ -70,6 +70,7 @@ class Passes:
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count = source.n_reads
         self.is_pilot = False
+        self.is_shared = False
         self._kept: list[Any] = []
         self._kept_as: Encoding | None = None
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.

@@ -30,6 +30,12 @@ class Pilot:
         n_levels = list(map(len, self.vocabulary.levels.values()))
         return gather_terms(self.coefficients, n_levels, change)
 
+    def on_columns(self, vocabulary: Vocabulary, shift: Floats) -> Floats:
+        """The same predictors, from numeric columns less this shift."""
+        coefficients = self.coefficients_for(vocabulary)
+        coefficients[0] += (shift - self.shift) @ coefficients[1 : 1 + len(shift)]
+        return coefficients
+
     def sums(self, block: Block, vocabulary: Vocabulary) -> Derivatives:
         """`vocabulary` is what the block's codes stand for."""
         coefficients, target = self.coefficients_for(vocabulary), block.target

@@ -1,6 +1,8 @@
 """Reading and writing model files."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,6 +28,11 @@ def write_model(model: Model, output: FileOutput) -> None:
 
 
 def read_model(url: Path, options: StorageOptions = None) -> Model:
+    return model_of(read_json(url, options), redact(url))
+
+
+def read_json(url: Path, options: StorageOptions = None) -> dict[str, Any]:
+    """Empty unless the file holds a JSON object."""
     filesystem, path = locate(url, options)
     filesystem.invalidate_cache()
     name = redact(url)
@@ -37,17 +44,37 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
         raise FileNotFoundError(f"There is no model file {name}. Check the path.") from None
     except Exception as error:  # each store's client has exceptions of its own
         raise explained(error, url, "read", options) from None
-    if not isinstance(content, dict) or content.get("format") != _FORMAT:
-        raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
-    if content.get("version") not in range(1, _VERSION + 1):
+    return content if isinstance(content, dict) else {}
+
+
+def model_of(content: dict[str, Any], name: str) -> Model:
+    if content.get("format") == "dlinear-groups":
         raise DataError(
-            f"{name} has format version {content.get('version')!r}, and this dlinear reads up to "
-            f"version {_VERSION}. Upgrade dlinear."
+            f"{name} holds a model for each group, and this needs a single one. Save one group's "
+            "with dlinear.load(path)[key].save(new_path)."
         )
-    try:
+    if content.get("format") != _FORMAT:
+        raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
+    check_version(content, name, _VERSION)
+    with damage_reported(name):
         return Model.model_validate(
             _from_version_1(content) if content["version"] == 1 else content
         )
+
+
+def check_version(content: dict[str, Any], name: str, newest: int) -> None:
+    if content.get("version") not in range(1, newest + 1):
+        raise DataError(
+            f"{name} has format version {content.get('version')!r}, and this dlinear reads up to "
+            f"version {newest}. Upgrade dlinear."
+        )
+
+
+@contextmanager
+def damage_reported(name: str) -> Iterator[None]:
+    try:
+        yield
+        return
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc'])) or 'model'}: {first['msg']}"

@@ -25,6 +25,9 @@ class Journal:
     def before_replacing(self) -> None:
         """Called when a folder of output is whole, and is about to take the old one's place."""
 
+    def log(self, message: str) -> None:
+        """Tell what the work did, where a record of it is kept."""
+
     def note(self, message: str) -> None:
         """Tell the user why nothing seems to be happening."""
         print(message, file=sys.stderr, flush=True)

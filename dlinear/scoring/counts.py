@@ -7,11 +7,15 @@ from dlinear.runtime.journal import current_journal
 
 ROWS, NULLS = "rows", "nulls"
 _MAX_SHOWN = 12
-_CAUSES = {"missing": "a missing value in {!r}", "unseen": "a level of {!r} not met in training"}
+_CAUSES = {
+    "missing": "a missing value in {!r}",
+    "unseen": "a level of {!r} not met in training",
+    "group": "no model for the group by {!r}",
+}
 
 
 class Cause(NamedTuple):
-    """kind: "missing" or "unseen". is_null: whether it made the prediction null."""
+    """kind: "missing", "unseen" or "group". is_null: whether it made the prediction null."""
 
     column: str
     kind: str

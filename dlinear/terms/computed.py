@@ -11,6 +11,7 @@ from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import value_type
 from dlinear.expressions.tree import Expression, columns_of
 from dlinear.runtime.pieces import Batch, Piece
+from dlinear.runtime.summary_file import token
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, Wrapper, batch_of
 
@@ -41,9 +42,15 @@ class Computed(Wrapper):
             return self.base.pieces(columns, as_codes)
         read = list(dict.fromkeys([*(n for n in columns if n not in self._made), *self._needs]))
         coded = [name for name in read if name in as_codes or name in self._coded]
+        pieces = self.base.pieces(read, coded)
+        own = token(self._start) if any(piece.stamp for piece in pieces) else None
         return [
-            replace(piece, read=partial(_read, piece.read, self._start, columns))
-            for piece in self.base.pieces(read, coded)
+            replace(
+                piece,
+                read=partial(_read, piece.read, self._start, columns),
+                stamp=piece.stamp and token([piece.stamp, own]),
+            )
+            for piece in pieces
         ]
 
 
