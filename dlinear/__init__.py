@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.loading import load
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
+    from dlinear.estimators.uses import compare
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.conversion import CsvSource
@@ -35,6 +36,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
+    "compare": "estimators.uses",
     "load": "estimators.loading",
     "oversample": "sampling.resampling",
     "read_arrays": "sources.collections",
@@ -58,6 +60,7 @@ __all__ = [
     "LogisticRegressionCV",
     "ParquetSource",
     "PredictionWarning",
+    "compare",
     "load",
     "oversample",
     "read_arrays",

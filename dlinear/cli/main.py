@@ -30,6 +30,7 @@ for command in (
     models.show,
     models.predict,
     models.evaluate,
+    models.export,
     tables.convert,
     tables.generate,
     jobs.run,

@@ -4,24 +4,59 @@ from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.messages import tell
 from dlinear.errors import OptionError
 
+_Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
 
-def show(model: arg.ModelFile, as_json: arg.Json = False) -> None:
-    """Print a saved model's summary.
+
+def show(
+    model: Annotated[list[str], Argument(help="A model file, or several to put side by side.")],
+    as_json: arg.Json = False,
+) -> None:
+    """Print a saved model's summary, or compare several.
 
     Example:
       dlinear show model.json
+      dlinear show plain.json adjusted.json
     """
+    from dlinear.results.comparison import Comparison
     from dlinear.results.model_file import read_model
     from dlinear.results.summary import Summary
+    from dlinear.runtime.storage import redact
 
-    _print(Summary(read_model(model)), as_json)
+    if len(model) == 1:
+        _print(Summary(read_model(model[0])), as_json)
+    else:
+        _print(Comparison({redact(path): read_model(path) for path in model}), as_json)
+
+
+@arg.with_flag_groups
+def export(
+    model: arg.ModelFile,
+    dialect: Annotated[
+        str,
+        Option("--sql", metavar="DIALECT", help="duckdb, postgres, spark, bigquery or snowflake."),
+    ],
+    table: Annotated[
+        str, Option(metavar="NAME", help="The table of raw columns, such as sales.loans.")
+    ],
+    keep: _Keep = None,
+    *,
+    scoring: arg.ScoringFlags,
+) -> None:
+    """Print a saved model as one SQL query.
+
+    Example:
+      dlinear export model.json --sql postgres --table loans --keep loan_id > score.sql
+    """
+    query = _load(model, scoring).to_sql(table, dialect, support.names(keep) or ())
+    # As bytes, so that nothing in a name or a level is taken for a colour and removed.
+    typer.echo(query.encode())
 
 
 @arg.with_flag_groups
@@ -29,7 +64,11 @@ def predict(
     model: arg.ModelFile,
     data: arg.Data,
     out: Annotated[str, Option(help="The folder of Parquet to write.")],
-    keep: Annotated[str | None, Option(help="Columns to copy to the output: A,B.")] = None,
+    keep: _Keep = None,
+    interval: Annotated[
+        str | None, Option(help="Add lower and upper bounds: confidence or prediction.")
+    ] = None,
+    level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
     where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
@@ -47,7 +86,9 @@ def predict(
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
         kept = support.names(keep, table.schema.types) or ()
-        n_rows = estimator.predict_to_parquet(table, out, kept, overwrite=overwrite)
+        n_rows = estimator.predict_to_parquet(
+            table, out, kept, interval=interval, level=level, overwrite=overwrite
+        )
     tell(f"Wrote {n_rows:,} rows.")
 
 

@@ -12,12 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
 from dlinear.estimators.parameters import Common, SearchedAlpha
+from dlinear.estimators.uses import Uses, as_list
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
+from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.evaluating import evaluate
 from dlinear.results.evaluation import Evaluation
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
+from dlinear.results.outputs import with_interval
 from dlinear.results.summary import Summary
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Estimator(Common, BaseEstimator):
+class Estimator(Uses, Common, BaseEstimator):
     """`X` is a path, a source, a DataFrame or an array, lazy or in memory. `y` and
     `sample_weight` are column names, or arrays or series aligned with `X`. A formula's left side
     takes the place of `y`.
@@ -82,11 +85,23 @@ class Estimator(Common, BaseEstimator):
         """A prediction for each row: lazy for lazy input, and otherwise a NumPy array."""
         return self._predict(X, "prediction")
 
-    def predict_frame(self, X: Any, keep: Sequence[str] = ()) -> Any:
-        """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`."""
+    def predict_frame(
+        self,
+        X: Any,
+        keep: Sequence[str] = (),
+        *,
+        interval: str | None = None,
+        level: float = DEFAULT_LEVEL,
+    ) -> Any:
+        """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`.
+
+        An `interval` adds `lower` and `upper`, at this `level`. It is "confidence", for the mean or
+        the probability; or in a linear model "prediction", for the row's own target.
+        """
         from dlinear.scoring.prediction import predict_frame  # dask.dataframe is slow to import
 
-        return predict_frame(self._open(X, keep), self._model().scorer(), _names(keep))
+        scorer = with_interval(self._model(), interval, level)
+        return predict_frame(self._open(X, keep), scorer, as_list(keep))
 
     def predict_to_parquet(
         self,
@@ -94,6 +109,8 @@ class Estimator(Common, BaseEstimator):
         path: Path,
         keep: Sequence[str] = (),
         *,
+        interval: str | None = None,
+        level: float = DEFAULT_LEVEL,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
     ) -> int:
@@ -103,10 +120,10 @@ class Estimator(Common, BaseEstimator):
         """
         from dlinear.scoring.scored_files import write_predictions
 
-        source, scorer = self._open(X, keep), self._model().scorer()
+        scorer, source = with_interval(self._model(), interval, level), self._open(X, keep)
         inputs = source.footprint | Footprint(self._trained_on.files)
         output = FolderOutput(path, overwrite, storage_options, inputs)
-        return write_predictions(source, scorer, _names(keep), output)
+        return write_predictions(source, scorer, as_list(keep), output)
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> Evaluation[Any]:
         """Metrics, curves and plots, from one pass."""
@@ -197,7 +214,7 @@ class Estimator(Common, BaseEstimator):
             )
         coded = self._fitted.terms.coded_columns
         text = [name for name, variable in coded.items() if _has_text(variable.own_levels)]
-        return source.as_written(kept=set(_names(keep)).difference(features), text=text)
+        return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -229,10 +246,6 @@ class Searching(SearchedAlpha, Estimator):
         if self.cv is None:
             raise OptionError("cv=None is not valid: it must be a number of folds, such as 5.")
         return super().checked_options()
-
-
-def _names(columns: Sequence[str]) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
 
 
 def _has_text(levels: Iterable[object]) -> bool:

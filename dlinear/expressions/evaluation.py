@@ -242,12 +242,14 @@ def _comparable(operand: _Operand, other: _Operand) -> Any:
     if not (is_dated and isinstance(operand.values, str)):
         raise _cannot_compare(other, operand)
     unit = {pa.date32(): 86_400 * 10**9, pa.date64(): 10**6}.get(dtype) or _NANOSECONDS[dtype.unit]
-    ticks, rest = divmod(_microseconds(operand.values, other) * 1000, unit)
+    ticks, rest = divmod(
+        microseconds(operand.values, getattr(dtype, "tz", None), other) * 1000, unit
+    )
     return ticks + 0.5 if rest else ticks
 
 
-def _microseconds(text: str, other: _Operand) -> int:
-    """Since 1970. Text without a zone is in the zone of the column that it is compared with."""
+def microseconds(text: str, zone: str | None, other: object) -> int:
+    """Since 1970. Text without a zone is in `zone`, that of the `other` side of its comparison."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -255,7 +257,6 @@ def _microseconds(text: str, other: _Operand) -> int:
             f"{text!r:.60} is compared with {other}, but is not a date. Write it as '2024-01-31' "
             "or '2024-01-31 18:30'."
         ) from None
-    zone = getattr(other.values.type, "tz", None)
     if moment.tzinfo and not zone:
         raise DataError(f"{text!r} has a time zone, unlike {other}. Leave the zone out.")
     if zone and not moment.tzinfo:

@@ -16,7 +16,7 @@ from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
-from dlinear.terms.terms import Terms
+from dlinear.terms.terms import Placement, Terms
 
 _FLAGGED: dict[Flag, str] = {
     "constant": "These terms are constant, and have a coefficient of zero: {}.",
@@ -74,7 +74,7 @@ def assemble(
     design: Design, options: Options, estimates: Estimates, search: Search | None = None
 ) -> Model:
     terms = design.terms_under(options.alpha > 0)
-    coefficients = _on_terms(estimates, terms.placement().columns)
+    coefficients = _on_terms(estimates, terms.placement(), _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
@@ -106,12 +106,26 @@ def assemble(
         ),
         parameters=options.model_dump(mode="json", exclude=searched),
         terms=terms,
+        column_types={name: str(design.passes.source.schema.types[name]) for name in terms.columns},
         estimates=coefficients,
         search=search,
     )
 
 
-def _on_terms(estimates: Estimates, columns: Ints) -> Coefficients:
+def _column_means(design: Design) -> Floats | None:
+    """Of the design columns. None where the survey had no room to sum each level's slope."""
+    gram = design.gram
+    levels = [sums[:, 0] / gram.weight for sums in gram.products.by_level]
+    if design.encoding.slopes and not levels:
+        return None
+    return np.concatenate([[1.0], gram.mean[:-1], *(levels or design.level_shares)])
+
+
+def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) -> Coefficients:
+    columns, parts = placement.columns, None
+    if means is not None:
+        by_term = (estimates.coefficients.T * means)[:, columns]
+        parts = tuple(tuple(float(x[run].sum()) for run in placement.features) for x in by_term)
     flags = {flag: cells[columns].T for flag, cells in estimates.flags.items()}
     std_errors = None
     if estimates.uncertainty.std_errors is not None:
@@ -126,6 +140,7 @@ def _on_terms(estimates: Estimates, columns: Ints) -> Coefficients:
         std_errors=std_errors,
         flags={flag: each for flag, each in places.items() if each},
         covariance=_covariance(estimates.uncertainty, columns),
+        means=parts,
     )
 
 

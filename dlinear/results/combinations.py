@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from dlinear.errors import OptionError
 from dlinear.results.covariance import Covariance
@@ -15,6 +17,8 @@ from dlinear.stats.arrays import Bools, Floats
 from dlinear.terms.computed import extended
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoder
+
+DEFAULT_LEVEL = 0.95
 
 
 def design_rows(model: Model, values: Mapping[str, Any]) -> Floats:
@@ -85,3 +89,22 @@ def variances(model: Model, rows: Floats) -> Floats:
     centred = centred_rows(model, rows)
     variance = np.einsum("ij,ij->i", centred @ stored_covariance(model).centred(), centred)
     return np.where(rows[:, is_unbounded(model)].any(axis=1), np.nan, np.maximum(variance, 0))
+
+
+def standard_errors_to(level: float, model: Model) -> float:
+    """How many lie on each side of an estimate, in an interval of this level."""
+    tail, freedom = (1 + level) / 2, model.fit.df_tests
+    return float(ndtri(tail) if freedom is None else stdtrit(freedom, tail))
+
+
+def with_tests(table: pd.DataFrame, model: Model) -> pd.DataFrame:
+    """Each `estimate` and `std_error`, with its t or z test and its interval."""
+    statistic, freedom = table["estimate"] / table["std_error"], model.fit.df_tests
+    tail = ndtr(-statistic.abs()) if freedom is None else stdtr(freedom, -statistic.abs())
+    margin = standard_errors_to(DEFAULT_LEVEL, model) * table["std_error"]
+    return table.assign(
+        statistic=statistic,
+        p_value=2 * tail,
+        ci_low=table["estimate"] - margin,
+        ci_high=table["estimate"] + margin,
+    )

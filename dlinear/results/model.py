@@ -28,12 +28,14 @@ class Coefficients(Record):
     in a model without one.
     flags: the (predictor, term) positions of the values that are not ordinary estimates.
     covariance: None if there are no standard errors, or if the file was of version 1.
+    means: for each linear predictor, each feature's mean part of it in training.
     """
 
     values: tuple[tuple[float, ...], ...]
     std_errors: tuple[tuple[float | None, ...], ...] | None
     flags: dict[Flag, tuple[tuple[int, int], ...]]
     covariance: Covariance | None = None
+    means: tuple[tuple[float, ...], ...] | None = None
 
 
 class Classes(Record):
@@ -124,6 +126,7 @@ class Search(Record):
 
 class Model(Record):
     """parameters: the estimator's, as they were at the time of the fit.
+    column_types: the name of each raw column's Arrow type in training. Version 1 had none.
 
     A member that only some models have is optional, and null by default.
     """
@@ -140,6 +143,7 @@ class Model(Record):
     fit: Fit
     parameters: dict[str, JsonValue]
     terms: Terms
+    column_types: dict[str, str] = {}
     estimates: Coefficients
     search: Search | None = None
 
@@ -151,6 +155,9 @@ class Model(Record):
         for table in (estimates.values, estimates.std_errors or estimates.values):
             if list(map(len, table)) != [n_terms] * n_predictors:
                 raise ValueError("the estimates do not match the features and the classes")
+        by_feature = [len(self.terms.features)] * n_predictors
+        if estimates.means is not None and list(map(len, estimates.means)) != by_feature:
+            raise ValueError("the means do not match the features and the classes")
         for places in estimates.flags.values():
             if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
                 raise ValueError("a flag is not on an estimate")

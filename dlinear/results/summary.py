@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from dlinear.results.combinations import with_tests
+from dlinear.results.hypotheses import Hypotheses
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable
 from dlinear.stats.arrays import Ints
@@ -16,7 +17,6 @@ from dlinear.terms.variables import Numeric
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_UPPER_TAIL = 0.975
 # Past this many rows of estimates, the features with the most terms are cut short.
 _MOST_ROWS_SHOWN = 500
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
@@ -52,10 +52,15 @@ class Summary:
         """Estimates with 95% intervals, by term; for more than two classes, by class and term."""
         return self._table.drop(columns="flag")
 
+    @cached_property
+    def tests(self) -> pd.DataFrame:
+        """By feature, the Wald test that all its terms are zero: `statistic`, `p_value`, `df`."""
+        return Hypotheses(self.model).by_feature()
+
     @property
     def flagged(self) -> dict[str, str]:
         """The terms that are "constant", "dependent" or "separated"."""
-        flags = zip(self._names, self._table["flag"], strict=True)
+        flags = zip(self.names, self._table["flag"], strict=True)
         return {name: flag for name, flag in flags if flag}
 
     @property
@@ -93,7 +98,7 @@ class Summary:
         """The estimates with their intervals."""
         from dlinear.results.plots import plot_coefficients
 
-        table = self.table.set_axis(self._names)
+        table = self.table.set_axis(self.names)
         is_slope = self._table.index.get_level_values("term") != INTERCEPT
         return plot_coefficients(table[is_slope] if self.model.fit_intercept else table)
 
@@ -103,10 +108,15 @@ class Summary:
         terms = {
             name: {key: json_number(value) for key, value in row.items()}
             | {"flag": flagged.get(name)}
-            for name, row in zip(self._names, self.table.to_dict("records"), strict=True)
+            for name, row in zip(self.names, self.table.to_dict("records"), strict=True)
         }
         content: dict[str, Any] = {"kind": model.kind, "target": model.target, "terms": terms}
         content |= model.fit.model_dump(mode="json", exclude={"scale"})
+        if model.estimates.covariance:
+            content["tests"] = {
+                name: {key: json_number(value) for key, value in row.items()}
+                for name, row in self.tests.to_dict("index").items()
+            }
         if model.distribution:
             content |= model.distribution.model_dump(exclude={"null_intercept"})
         if classes := model.classes:
@@ -121,13 +131,13 @@ class Summary:
     def section(self) -> Section:
         model, fit = self.model, self.model.fit
         notes = list(fit.notes)
-        if (hidden := len(self._table) - len(self._shown)) > 0:
+        if (hidden := len(self._table) - len(self.shown)) > 0:
             notes.append(f"{hidden:,} more terms are in summary().table, and in the JSON output.")
-        statistics = [[_STATISTICS[key], number(value)] for key, value in fit.statistics.items()]
         tables = [
-            Table([], self._facts()),
+            Table([], self.facts()),
             self._estimates(),
-            Table([], statistics),
+            self._joint_tests(),
+            Table([], self.measures()),
             self._ranges(),
         ]
         kind = model.distribution.family.replace("_", " ") if model.distribution else model.kind
@@ -163,19 +173,7 @@ class Summary:
             index = pd.MultiIndex.from_product([labels, index], names=["class", "term"])
         estimate = np.where(flag == "separated", np.nan, estimate).ravel()
         table = pd.DataFrame({"estimate": estimate, "std_error": std_error.ravel()}, index=index)
-
-        statistic = table["estimate"] / table["std_error"]
-        if (freedom := model.fit.df_tests) is None:
-            tail, reach = ndtr(-statistic.abs()), ndtri(_UPPER_TAIL)
-        else:
-            tail, reach = stdtr(freedom, -statistic.abs()), stdtrit(freedom, _UPPER_TAIL)
-        return table.assign(
-            statistic=statistic,
-            p_value=2 * tail,
-            ci_low=table["estimate"] - reach * table["std_error"],
-            ci_high=table["estimate"] + reach * table["std_error"],
-            flag=flag.ravel(),
-        )
+        return with_tests(table, model).assign(flag=flag.ravel())
 
     @property
     def _has_reference_class(self) -> bool:
@@ -183,11 +181,11 @@ class Summary:
         return classes is not None and classes.positive is None and not self.model.fit.alpha
 
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return [key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in self._table.index]
 
     @cached_property
-    def _shown(self) -> Ints:
+    def shown(self) -> Ints:
         """The rows of the table that are printed. Every feature has at least one."""
         first = 0 if self.model.fit_intercept else 1
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
@@ -200,13 +198,29 @@ class Summary:
         terms = np.concatenate([np.arange(run.start, run.stop)[:most] for run in runs]) - first
         return (n_terms * np.arange(n_classes)[:, None] + terms).ravel()
 
+    def measures(self) -> list[list[str]]:
+        statistics = self.model.fit.statistics
+        return [[_STATISTICS[key], number(value)] for key, value in statistics.items()]
+
+    def _joint_tests(self) -> Table:
+        """For the features that have several terms."""
+        tests = (
+            self.tests[self.tests["df"] > 1].itertuples() if self.model.estimates.covariance else ()
+        )
+        rows = [
+            [printable(name), number(df), number(statistic, 4), number(p_value, 3)]
+            for name, statistic, p_value, df in tests
+        ]
+        statistic = "chi-squared" if self.model.fit.df_tests is None else "F"
+        return Table(["all terms of", "df", statistic, "p-value"], rows)
+
     def _ranges(self) -> Table:
         ranges = self.ranges.dropna()
         rows = [[printable(name), *map(number, row)] for name, *row in ranges.itertuples()]
         return Table(["in training", *ranges.columns], rows)
 
     def _estimates(self) -> Table:
-        table = self._table.iloc[self._shown]
+        table = self._table.iloc[self.shown]
         columns = {"estimate": [number(value, undefined="") for value in table["estimate"]]}
         if self.model.fit.cov_type:
             statistic = "z" if self.model.fit.df_tests is None else "t"
@@ -219,14 +233,14 @@ class Summary:
             ]:
                 columns[title] = [number(value, digits, "") for value in table[key]]
         if (link := self.model.link.name) in _RATIOS:
-            ratios = self._ratios(link)["estimate"].iloc[self._shown]
+            ratios = self._ratios(link)["estimate"].iloc[self.shown]
             columns[_RATIOS[link]] = [number(value, 5, "") for value in ratios]
         counts = self._level_rows.get
         if any(rows := [counts(name) for name in table.index.get_level_values("term")]):
             columns["rows"] = [number(count, undefined="") for count in rows]
         if any(table["flag"]):
             columns["flag"] = list(table["flag"])
-        names = (printable(self._names[row]) for row in self._shown)
+        names = (printable(self.names[row]) for row in self.shown)
         return Table(["term", *columns], list(zip(names, *columns.values(), strict=False)))
 
     @cached_property
@@ -247,7 +261,7 @@ class Summary:
                 shown.append(f"{name} ({rows:,} row{'s' * (rows != 1)})" if rows else name)
         return ", ".join(shown)
 
-    def _facts(self) -> list[list[str]]:
+    def facts(self) -> list[list[str]]:
         model, fit, parameters = self.model, self.model.fit, self.model.parameters
         outcome = "converged" if fit.converged else "NOT CONVERGED"
         passes = f"{fit.n_passes} pass{'es' * (fit.n_passes != 1)}"

@@ -45,7 +45,8 @@ def predict_frame(source: Source, scorer: Scorer, keep: Sequence[str]) -> Any:
 
 
 def _scores(scorer: Scorer, counts: Counts | None, read: Read) -> pa.Table:
-    return pa.table(scorer.to_arrow(scorer.all_predictors(read, counts)))
+    batches = list(scorer.scored_batches((), read, counts))
+    return pa.Table.from_batches(batches, scorer.outputs.schema(scorer))
 
 
 def _numbers(scorer: Scorer, output: Output, read: Read) -> pa.Table:

@@ -1,8 +1,9 @@
 """Applying coefficients to rows. This is all of a model that a worker needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +18,49 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
-from dlinear.terms.computed import extended, with_types_of
+from dlinear.terms.computed import Compute, extended, with_types_of
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.roles import check_columns
 
 Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
+
+
+class Scored(NamedTuple):
+    """A batch, its block, and the linear predictors (n, k) of the block's rows."""
+
+    batch: Batch
+    encoded: Encoded
+    of_block: Floats
+
+    @property
+    def predictor(self) -> Floats:
+        return self.by_row(self.of_block)
+
+    def by_row(self, values: Floats) -> Floats:
+        """From the block's rows to the batch's, with NaN for a row that cannot be scored."""
+        if self.encoded.kept is None:
+            return values
+        spread = np.full((len(self.batch.rows), *values.shape[1:]), np.nan)
+        spread[self.encoded.kept] = values
+        return spread
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The columns that are written for each row: here, the predictions."""
+
+    @property
+    def needs(self) -> list[str]:
+        """Raw columns beyond those of the terms."""
+        return []
+
+    def schema(self, scorer: "Scorer") -> pa.Schema:
+        return pa.record_batch(scorer.to_arrow(scorer.no_rows)).schema
+
+    def columns(self, scorer: "Scorer", scored: Scored) -> dict[str, pa.Array]:
+        return scorer.to_arrow(scored.predictor)
 
 
 @dataclass(frozen=True)
@@ -43,6 +80,7 @@ class Scorer:
     threshold: float = 0.5
     leaning: Floats | float = 0.0
     link: Link = LINKS["identity"]
+    outputs: Outputs = Outputs()
 
     @property
     def is_binary(self) -> bool:
@@ -56,30 +94,30 @@ class Scorer:
         columns = self.derivation.terms.columns
         made = self.derivation.start()(schema.no_rows(columns))
         check_columns(with_types_of(made, schema), self.encoding)
-        schema.require(keep)
-        for name in self.to_arrow(self.no_rows).keys() & set(keep):
-            raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")
-        return list(dict.fromkeys([*columns, *keep]))
+        schema.require([*self.outputs.needs, *keep])
+        check_kept(keep, self.outputs.schema(self).names)
+        return list(dict.fromkeys([*columns, *self.outputs.needs, *keep]))
 
-    def predictors(
-        self, read: Read, counts: Counts | None = None
-    ) -> Iterator[tuple[Batch, Floats]]:
-        """Each batch with its linear predictors (n, k). A row that cannot be scored has NaN."""
-        encoder, derive = Encoder(self.encoding, piece=0), self.derivation.start()
-        for batch in read(self.encoding.block_rows):
-            encoded = encoder.encode(extended(batch, derive, self.encoding.columns))
-            block, kept = encoded.block, encoded.kept
-            predictor = np.full((len(batch.rows), self.coefficients.shape[1]), np.nan)
-            predictor[slice(None) if kept is None else kept] = self._predictor(block)
+    def start(self) -> Callable[[Batch], Scored]:
+        """Scores the batches of one piece."""
+        return partial(self._score, Encoder(self.encoding, piece=0), self.derivation.start())
+
+    def scored(self, read: Read, counts: Counts | None = None) -> Iterator[Scored]:
+        for scored in map(self.start(), read(self.encoding.block_rows)):
             if counts is not None:
-                counts.update(self._counts(encoded, predictor))
-            yield batch, predictor
+                counts.update(self.counts(scored))
+            yield scored
+
+    def _score(self, encoder: Encoder, derive: Compute, batch: Batch) -> Scored:
+        encoded = encoder.encode(extended(batch, derive, self.encoding.columns))
+        return Scored(batch, encoded, self._predictor(encoded.block))
 
     def _predictor(self, block: Block) -> Floats:
         predictor = block.times_repeatably(self.coefficients)
         return predictor if block.offset is None else predictor + block.offset[:, None]
 
-    def _counts(self, encoded: Encoded, predictor: Floats) -> Counts:
+    def counts(self, scored: Scored) -> Counts:
+        encoded, predictor = scored.encoded, scored.predictor
         counts = Counts({ROWS: len(predictor), NULLS: int(np.isnan(predictor[:, 0]).sum())})
         for skip, rows in encoded.skips.items():
             counts[Cause(skip.column, skip.cause, is_null=True)] = int(rows.sum())
@@ -98,7 +136,7 @@ class Scorer:
 
     def all_predictors(self, read: Read, counts: Counts | None = None) -> Floats:
         return np.concatenate(
-            [self.no_rows, *(predictor for _, predictor in self.predictors(read, counts))]
+            [self.no_rows, *(scored.predictor for scored in self.scored(read, counts))]
         )
 
     def probabilities(self, predictor: Floats) -> Floats:
@@ -152,8 +190,13 @@ class Scorer:
         return Residuals.of(block.target, predicted, block.weight, centre, spread)
 
     def scored_batches(
-        self, keep: Sequence[str], read: Read, counts: Counts
+        self, keep: Sequence[str], read: Read, counts: Counts | None
     ) -> Iterator[pa.RecordBatch]:
-        for batch, predictor in self.predictors(read, counts):
-            kept = {name: batch.rows.column(name) for name in keep}
-            yield pa.record_batch(kept | self.to_arrow(predictor))
+        for scored in self.scored(read, counts):
+            kept = {name: scored.batch.rows.column(name) for name in keep}
+            yield pa.record_batch(kept | self.outputs.columns(self, scored))
+
+
+def check_kept(keep: Sequence[str], outputs: Iterable[str]) -> None:
+    for name in set(keep).intersection(outputs):
+        raise DataError(f"Column {name!r} cannot be kept: the output has its own. Rename it.")

@@ -38,6 +38,13 @@ class Polynomial:
             q.append(((x - a) * q[-1] - b_before * q[-2]) / b)
         return q[2:]
 
+    def slopes(self, x: Floats) -> list[Floats]:
+        """The derivatives of `columns`."""
+        values, d = [self.n_rows**-0.5, *self.columns(x)], [np.zeros_like(x)] * 2
+        for q, a, b, b_before in zip(values, self.a, self.b, (0.0, *self.b), strict=False):
+            d.append((q + (x - a) * d[-1] - b_before * d[-2]) / b)
+        return d[2:]
+
 
 @dataclass(frozen=True)
 class Spline:
@@ -89,7 +96,14 @@ class Spline:
         return breaks, np.ascontiguousarray(taylor.transpose(2, 0, 1))
 
     def columns(self, x: Floats) -> list[Floats]:
-        breaks, polynomials = self.pieces
+        return self._evaluated(self.pieces[1], x)
+
+    def slopes(self, x: Floats) -> list[Floats]:
+        """The derivatives of `columns`."""
+        return self._evaluated(np.polynomial.polynomial.polyder(self.pieces[1], axis=1), x)
+
+    def _evaluated(self, polynomials: Floats, x: Floats) -> list[Floats]:
+        breaks = self.pieces[0]
         interval = np.searchsorted(breaks, x, side="right")
         distance = x - np.append(breaks[0], breaks).take(interval)
         columns = []

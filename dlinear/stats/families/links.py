@@ -9,7 +9,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 
 # Bounds a predictor on a log scale, so that the cube of its exponential is still a normal float.
-_LARGEST_EXPONENT = 230.0
+LARGEST_EXPONENT = 230.0
 
 
 class Link(ABC):
@@ -72,7 +72,7 @@ class Log(Link):
         return np.log(mean)
 
     def mean(self, predictor: Floats) -> Floats:
-        return np.exp(np.minimum(predictor, _LARGEST_EXPONENT))
+        return np.exp(np.minimum(predictor, LARGEST_EXPONENT))
 
     def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
         return mean, 1.0
@@ -146,7 +146,7 @@ class ComplementaryLogLog(ProbabilityLink):
         return np.log(-np.log1p(-mean))
 
     def logarithms(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
-        predictor = np.clip(predictor, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        predictor = np.clip(predictor, -LARGEST_EXPONENT, LARGEST_EXPONENT)
         hazard = np.exp(predictor)
         return np.log(-np.expm1(-hazard)), -hazard, predictor - hazard
 

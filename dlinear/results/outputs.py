@@ -1,0 +1,70 @@
+"""A model's scorers that give more than a prediction: intervals, and explanations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dlinear.errors import OptionError
+from dlinear.results.combinations import (
+    DEFAULT_LEVEL,
+    is_unbounded,
+    standard_errors_to,
+    stored_covariance,
+)
+from dlinear.results.model import Model
+from dlinear.scoring.explanation import Explanation
+from dlinear.scoring.intervals import Intervals
+from dlinear.scoring.scorer import Scorer
+from dlinear.stats.arrays import Floats
+
+
+def check_interval(interval: str | None, level: float) -> None:
+    if interval not in (None, "confidence", "prediction"):
+        raise OptionError(
+            f"interval={interval!r} is not valid: it must be 'confidence' or 'prediction'."
+        )
+    if not (isinstance(level, int | float) and 0 < level < 1):
+        raise OptionError(f"level={level!r} is not valid: it must be between 0 and 1, such as 0.9.")
+    if interval is None and level != DEFAULT_LEVEL:
+        raise OptionError("`level` applies to an interval. Give `interval` too.")
+
+
+def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
+    check_interval(interval, level)
+    scorer = model.scorer()
+    if interval is None:
+        return scorer
+    if model.classes and not scorer.is_binary:
+        raise OptionError("`interval` applies to two classes, and not to more. Leave it out.")
+    covariance = stored_covariance(model)
+
+    def on_design(by_term: np.ndarray) -> Floats:
+        return model.terms.on_design(by_term, scorer.encoding.unseen, penalised=False)
+
+    intervals = Intervals(
+        model.link,
+        covariance=on_design(on_design(covariance.centred()).T),
+        centre=on_design(np.array(covariance.centre)[:, None])[1 : 1 + len(model.terms.numeric), 0],
+        is_unbounded=on_design(is_unbounded(model)[:, None])[:, 0] != 0,
+        reach=standard_errors_to(level, model),
+    )
+    if interval == "prediction":
+        intervals = replace(intervals, noise=_noise(model), weight=model.weight)
+    return replace(scorer, outputs=intervals)
+
+
+def _noise(model: Model) -> float:
+    if model.kind != "linear":
+        raise OptionError(
+            "interval='prediction' applies to linear regression only. Use interval='confidence'."
+        )
+    return float(model.fit.statistics["residual_se"] or 0) ** 2
+
+
+def explaining(model: Model) -> Scorer:
+    if model.estimates.means is None:
+        raise OptionError(
+            "The model lacks its features' training means. If its file is of version 1, refit "
+            "it. Otherwise it has too many levels with slopes of their own."
+        )
+    return replace(model.scorer(), outputs=Explanation(np.array(model.estimates.means).T))

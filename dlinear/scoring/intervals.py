@@ -1,0 +1,77 @@
+"""Confidence and prediction intervals, from the covariance of the coefficients."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.expressions.evaluation import numbers
+from dlinear.expressions.tree import Column
+from dlinear.scoring.scorer import Outputs, Scored, Scorer
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families.links import Inverse, Link
+
+_BOUNDS = ("lower", "upper")
+
+
+@dataclass(frozen=True)
+class Intervals(Outputs):
+    """Made for the linear predictor, and then taken through the link.
+
+    covariance: (design columns, design columns), with `centre` taken off the numeric ones.
+    is_unbounded: the design columns that leave a row without an interval, if it has them.
+    reach: how many standard errors lie on each side.
+    noise: for a prediction interval, the variance about the mean of a row of weight 1.
+    """
+
+    link: Link
+    covariance: Floats
+    centre: Floats
+    is_unbounded: Bools
+    reach: float
+    noise: float = 0.0
+    weight: str | None = None
+
+    @property
+    def needs(self) -> list[str]:
+        return [self.weight] if self.weight else []
+
+    def schema(self, scorer: Scorer) -> pa.Schema:
+        return pa.schema([*super().schema(scorer), *((name, pa.float64()) for name in _BOUNDS)])
+
+    def columns(self, scorer: Scorer, scored: Scored) -> dict[str, pa.Array]:
+        variance = scored.by_row(self._variances(scored.encoded.block))
+        if self.weight:
+            weight = numbers(Column(self.weight), scored.batch.rows, "A prediction interval")
+            variance += self.noise / np.where(weight > 0, weight, np.nan)
+        else:
+            variance += self.noise
+        predictor, margin = scored.predictor[:, 0], self.reach * np.sqrt(variance)
+        low, high = predictor - margin, predictor + margin
+        if isinstance(self.link, Inverse):  # it falls, and has no bound as the predictor nears zero
+            spans_zero = (low <= 0) & (high >= 0)
+            high = np.where(spans_zero & (predictor < 0), -0.0, high)
+            low, high = high, np.where(spans_zero & (predictor >= 0), 0.0, low)
+        bounds = (pa.array(self.link.mean(end), from_pandas=True) for end in (low, high))
+        return super().columns(scorer, scored) | dict(zip(_BOUNDS, bounds, strict=True))
+
+    def _variances(self, block: Block) -> Floats:
+        """z'Vz for each row z, at a cost that does not grow with the number of levels."""
+        dense, matrix = block.shifted_to(self.centre).dense, self.covariance
+        numeric, factors = slice(dense.shape[1]), list(block.factors)
+        product = dense @ matrix[numeric, numeric]
+        variance, ones = np.zeros(len(block)), np.ones(len(block))
+        for factor in factors:
+            product += factor.scaled(2 * matrix[factor.span, numeric].take(factor.codes, axis=0))
+            variance += factor.scaled(ones) ** 2 * matrix.diagonal()[factor.span].take(factor.codes)
+        for a, b in combinations(factors, 2):
+            variance += 2 * a.scaled(b.scaled(matrix[a.span, b.span][a.codes, b.codes]))
+        variance += np.einsum("ij,ij->i", product, dense)
+        if self.is_unbounded.any():
+            variance[block.dense[:, self.is_unbounded[numeric]].any(axis=1)] = np.nan
+            for factor in factors:
+                is_used = factor.scaled(ones) != 0
+                variance[is_used & self.is_unbounded[factor.span].take(factor.codes)] = np.nan
+        return np.maximum(variance, 0)

@@ -1,0 +1,171 @@
+"""The columns of a block in SQL: numbers, bases, products, and the effects of levels."""
+
+from collections.abc import Sequence
+from functools import cache
+from unicodedata import normalize
+
+import numpy as np
+from sqlglot import exp
+
+from dlinear.expressions.tree import Column
+from dlinear.scoring.scorer import Scorer
+from dlinear.sources.levels import Level
+from dlinear.sql.building import Builder, Sql, call, case, cast, integer, is_null
+from dlinear.sql.expressions import Translator
+from dlinear.stats.arrays import Floats
+from dlinear.terms.bases import Polynomial, Spline
+from dlinear.terms.terms import Feature
+from dlinear.terms.variables import POOL, Categorical, Numeric
+
+
+class Design:
+    """A row that `Scorer` would leave without a prediction, or refuse, has a null in some part."""
+
+    def __init__(self, scorer: Scorer, sql: Builder, translator: Translator) -> None:
+        self._scorer, self._sql, self._translator = scorer, sql, translator
+        self._terms, self._fills = scorer.derivation.terms, scorer.encoding.missing == "fill"
+        self._has_spare = scorer.encoding.unseen == "reference"
+        self._spans = self._terms.placement(self._has_spare).spans
+        # Each is named in the query once, however many features and classes use it.
+        self._number, self._parts = cache(self._new_number), cache(self._new_parts)
+        self._level, self._cell = cache(self._new_level), cache(self._new_cell)
+
+    def predictor(self, coefficients: Floats) -> Sql:
+        """Without offsets. coefficients: (design columns,)."""
+        sql, terms = self._sql, self._terms
+        parts = [sql.double(coefficients[0])]
+        for name in terms.numeric:
+            parts.append(sql.apply("*", coefficients[self._spans[name].start], self._numeric(name)))
+        for feature in terms.features:
+            for name, (_, slope) in terms.factors_of(feature).items():
+                effect = self._effect(feature, coefficients[self._spans[name]])
+                parts.append(sql.apply("*", effect, self._numeric(slope)) if slope else effect)
+        return sql.total(parts)
+
+    def _numeric(self, name: str) -> Sql:
+        if name in self._terms.named:
+            return self._number(name)
+        return self._sql.apply("*", *(self._parts(v)[k] for v, k in self._terms.made_columns[name]))
+
+    def _new_number(self, name: str) -> Sql:
+        variable = self._terms.named[name]
+        assert isinstance(variable, Numeric)
+        value = self._translator.number(variable.expression)
+        return (
+            call("COALESCE", value, self._sql.double(variable.mean or 0)) if self._fills else value
+        )
+
+    def _new_parts(self, name: str) -> list[Sql]:
+        x, basis = self._sql.named(self._number(name)), getattr(self._terms.named[name], "basis")  # noqa: B009
+        if isinstance(basis, Polynomial):
+            return self._polynomials(x, basis)
+        return self._splines(x, basis) if basis else [x]
+
+    def _polynomials(self, x: Sql, basis: Polynomial) -> list[Sql]:
+        sql = self._sql
+        q = [sql.double(0), sql.double(basis.n_rows**-0.5)]
+        for a, b, b_before in zip(basis.a, basis.b, (0.0, *basis.b), strict=False):
+            raised = sql.apply("*", sql.apply("-", x, a), q[-1])
+            q.append(
+                sql.named(
+                    sql.apply("/", sql.apply("-", raised, sql.apply("*", b_before, q[-2])), b)
+                )
+            )
+        return q[2:]
+
+    def _splines(self, x: Sql, basis: Spline) -> list[Sql]:
+        sql, (breaks, polynomials) = self._sql, basis.pieces
+        below = [(sql.apply("<", x, knot), integer(k)) for k, knot in enumerate(breaks)]
+        interval = sql.named(case(below, integer(len(breaks))))
+        origins = [breaks[0], *breaks]
+
+        def piece(k: int, coefficients: Floats) -> tuple[Sql, Sql]:
+            distance = sql.apply("-", x, origins[k])
+            return integer(k), sql.polynomial(distance, np.trim_zeros(coefficients, "b").tolist())
+
+        pieces = (
+            [piece(k, c) for k, c in enumerate(column.T) if c.any()] for column in polynomials
+        )
+        return [sql.named(case(each, sql.double(0), of=interval)) for each in pieces]
+
+    def _effect(self, feature: Feature, effects: Floats) -> Sql:
+        results = list(map(self._sql.double, effects))
+        spare = results.pop() if self._has_spare else None
+        first, *others = categories = self._terms.categories(feature)
+        if not others:
+            return self._look_up(first, results, spare)
+        cell = self._cell(tuple(variable.name for variable in categories))
+        positions = self._terms.cells(feature).T.tolist()
+        keys = [exp.Literal.string(",".join(map(str, each))) for each in positions]
+        found = case(zip(keys, results, strict=True), spare, of=cell)
+        return case([(is_null(cell), exp.Null())], found) if spare else found
+
+    def _new_cell(self, names: Sequence[str]) -> Sql:
+        """The positions of the levels, joined by commas. Null if one is missing."""
+        parts: list[Sql] = []
+        for variable in (self._terms.named[name] for name in names):
+            assert isinstance(variable, Categorical)
+            positions = [exp.Literal.string(k) for k in range(len(variable.levels))]
+            takes_baseline = self._scorer.derivation.takes_baseline
+            unseen = positions[variable.baseline] if takes_baseline else exp.Literal.string("new")
+            parts += [exp.Literal.string(","), self._look_up(variable, positions, unseen)]
+        joined = parts[1]
+        for part in parts[2:]:
+            joined = exp.DPipe(this=joined, expression=part)
+        return self._sql.named(joined)
+
+    def _look_up(self, variable: Categorical, results: Sequence[Sql], unseen: Sql | None) -> Sql:
+        """The result for the row's level."""
+        by_level = dict(zip(variable.levels, results, strict=True))
+        unseen = by_level.pop(POOL, unseen) if variable.is_pooled else unseen
+        missing = by_level.pop(None, unseen)
+        level, is_text = self._level(variable.name), _is_text(variable)
+        branches = [
+            (spelling, result)
+            for each, result in by_level.items()
+            for spelling in self._spellings(each, is_text)
+        ]
+        if (
+            not is_text
+            and unseen
+            and self._translator.sort(variable.expression) in ("single", "double")
+        ):
+            infinities = (
+                cast(exp.Literal.string(f"{sign}Infinity"), "DOUBLE") for sign in ("", "-")
+            )
+            branches += [(infinity, exp.Null()) for infinity in infinities]
+        found = case(branches, unseen, of=level)
+        missing = missing if self._fills else None
+        return (
+            found if missing is unseen else case([(is_null(level), missing or exp.Null())], found)
+        )
+
+    def _spellings(self, level: Level, is_text: bool) -> list[Sql]:
+        dialect = self._sql.dialect
+        if not is_text:
+            return [
+                integer(level) if isinstance(level, int) else self._sql.double(float(level or 0))
+            ]
+        composed = str(level)
+        texts = dict.fromkeys([composed, composed if dialect.nfc else normalize("NFD", composed)])
+        return list(map(dialect.text, texts))
+
+    def _new_level(self, name: str) -> Sql:
+        """The row's value as `canonical` makes it."""
+        sql, variable, translator = self._sql, self._terms.named[name], self._translator
+        assert isinstance(variable, Categorical)
+        expression, dialect = variable.expression, sql.dialect
+        sort = translator.sort(expression)
+        if isinstance(expression, Column) and _is_text(variable):
+            text = cast(sql.column(expression.column), "TEXT")
+            trimmed = exp.Trim(this=text, expression=exp.Var(this=dialect.blanks))
+            return sql.named(dialect.fill(dialect.nfc or ":x", x=trimmed))
+        if isinstance(expression, Column) and sort == "single":  # a float32 0.1 is the level 0.1
+            written = cast(cast(sql.column(expression.column), "TEXT"), "DOUBLE")
+            return sql.named(sql.without_nan(written))
+        value = translator.value(expression)
+        return sql.named(cast(value, "INT") if sort == "boolean" else value)
+
+
+def _is_text(variable: Categorical) -> bool:
+    return any(isinstance(level, str) for level in variable.own_levels)

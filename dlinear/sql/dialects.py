@@ -1,0 +1,130 @@
+"""What SQL engines do differently, beyond the spelling that sqlglot knows."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+
+from dlinear.errors import DataError, OptionError
+
+# What `canonical` strips from a level: whatever Python counts as white space, and NUL.
+_BLANKS = [code for code in range(0x3001) if chr(code).isspace()]
+
+
+def _escaped(codes: list[int], escape: str) -> str:
+    return "".join(f"{escape}{code:04x}" for code in codes)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Templates are in the engine's own SQL, with :x for their argument.
+
+    weekday: Monday is 0.
+    wall_clock: an instant as the time in :zone, whatever the session's own zone.
+    naive: the type of a timestamp without a zone.
+    blanks: a literal of the characters that are stripped from a level.
+    nfc: None if the engine cannot normalise Unicode.
+    by_code_point: text that sorts as Python's does.
+    casts_literals: whether the engine would take 1.5e0 for a decimal.
+    merges_subqueries: whether it writes a subquery's expressions out again wherever they are used.
+    not_in_names: what no quoting lets a name hold.
+    """
+
+    name: str
+    weekday: str
+    wall_clock: str
+    naive: str
+    blanks: str
+    nfc: str | None = None
+    by_code_point: str = ":x"
+    casts_literals: bool = False
+    merges_subqueries: bool = False
+    not_in_names: tuple[str, ...] = ("\0",)
+
+    def fill(self, template: str, **arguments: exp.Expr) -> exp.Expr:
+        def filled(node: exp.Expr) -> exp.Expr:
+            return arguments[node.name] if isinstance(node, exp.Placeholder) else node
+
+        return _parsed(template, self.name).transform(filled)
+
+    def identifier(self, name: str) -> exp.Identifier:
+        if not name or any(part in name for part in self.not_in_names):
+            raise DataError(f"{self.name} cannot have the name {name!r}. Rename it.")
+        return exp.Identifier(this=name, quoted=True)
+
+    def text(self, value: str) -> exp.Expr:
+        if "\0" in value:
+            raise DataError(f"SQL cannot hold the text {value!r}, which has a NUL. Correct it.")
+        # Spark would put a setting or an environment variable in place of ${name}, even in quotes.
+        if self.name == "spark" and "${" in value:
+            parts = value.replace("${", "$\0{").split("\0")
+            return exp.Anonymous(this="CONCAT", expressions=list(map(exp.Literal.string, parts)))
+        return exp.Literal.string(value)
+
+
+@cache
+def _parsed(template: str, dialect: str) -> exp.Expr:
+    return sqlglot.parse_one(template, dialect=dialect)
+
+
+_WITH_ESCAPES = "'" + _escaped([0, *_BLANKS], r"\u") + "'"
+_ISO_WEEKDAY = "(EXTRACT(ISODOW FROM :x) - 1)"
+_AT_TIME_ZONE = "(:x AT TIME ZONE :zone)"
+
+DIALECTS = {
+    dialect.name: dialect
+    for dialect in (
+        Dialect(
+            "duckdb",
+            weekday=_ISO_WEEKDAY,
+            wall_clock=_AT_TIME_ZONE,
+            naive="TIMESTAMP",
+            blanks=f"""('"{_WITH_ESCAPES[1:-1]}"' ->> '$')""",  # its own literals have no escapes
+            nfc="NFC_NORMALIZE(:x)",
+        ),
+        Dialect(
+            "postgres",
+            weekday=_ISO_WEEKDAY,
+            wall_clock=_AT_TIME_ZONE,
+            naive="TIMESTAMP",
+            blanks="U&'" + _escaped(_BLANKS, "\\") + "'",
+            nfc="NORMALIZE(:x)",
+            by_code_point='(:x COLLATE "C")',
+            casts_literals=True,
+            merges_subqueries=True,
+        ),
+        Dialect(
+            "spark",
+            weekday="WEEKDAY(:x)",
+            wall_clock="CONVERT_TIMEZONE('UTC', :zone, "
+            "CAST('1970-01-01' AS TIMESTAMP_NTZ) + UNIX_MICROS(:x) * INTERVAL '0.000001' SECOND)",
+            naive="TIMESTAMP_NTZ",
+            blanks=_WITH_ESCAPES,
+            not_in_names=("\0", "${"),
+        ),
+        Dialect(
+            "bigquery",
+            weekday="MOD(EXTRACT(DAYOFWEEK FROM :x) + 5, 7)",
+            wall_clock="DATETIME(:x, :zone)",
+            naive="DATETIME",
+            blanks=_WITH_ESCAPES,
+            nfc="NORMALIZE(:x)",
+            not_in_names=("\0", ".", "`", "\\", "\n", "\r"),
+        ),
+        Dialect(
+            "snowflake",
+            weekday="(DAYOFWEEKISO(:x) - 1)",
+            wall_clock="CAST(CONVERT_TIMEZONE(:zone, :x) AS TIMESTAMP_NTZ)",
+            naive="TIMESTAMP_NTZ",
+            blanks=_WITH_ESCAPES,
+            casts_literals=True,
+        ),
+    )
+}
+
+
+def dialect_named(name: str) -> Dialect:
+    if name not in DIALECTS:
+        raise OptionError(f"The SQL dialect {name!r} is not one of {', '.join(DIALECTS)}.")
+    return DIALECTS[name]

@@ -1,0 +1,143 @@
+"""How a row's design changes with one input: its slope along a number, or its move to a level."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.expressions.derivatives import derivative, inputs_of
+from dlinear.expressions.evaluation import numbers
+from dlinear.expressions.tree import DATE_PARTS, Call, Column, Constant, Expression, columns_of
+from dlinear.sources.levels import Level, level_name
+from dlinear.sources.schema import Schema
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.columns import Columns
+from dlinear.terms.terms import Product, Terms
+from dlinear.terms.variables import POOL, Categorical, Numeric
+
+_USER = "A marginal effect"
+
+
+@dataclass(frozen=True)
+class Input:
+    """A raw column; or a part of a date, a bin or a test, which has no slope in its column.
+
+    levels: none for a number. Otherwise the baseline comes first.
+    """
+
+    name: str
+    expression: Expression
+    levels: tuple[Level, ...] = ()
+
+    @property
+    def effect_names(self) -> list[str]:
+        return (
+            [f"{self.name}[{level_name(x)}]" for x in self.levels[1:]]
+            if self.levels
+            else [self.name]
+        )
+
+
+def inputs(terms: Terms, schema: Schema) -> list[Input]:
+    found: dict[Expression, Input] = {}
+    for variable in terms.variables:
+        if isinstance(variable, Categorical):
+            levels = list(variable.levels)
+            levels.insert(0, levels.pop(variable.baseline))
+            name, expression = variable.label or variable.name, variable.expression
+            found[expression] = Input(name, expression, tuple(levels))
+            continue
+        for each in inputs_of(variable.expression):
+            found.setdefault(each, _numeric_input(each, variable, schema))
+    # A test on a category moves with the category.
+    categories = set(terms.coded_columns)
+    return [
+        each
+        for each in found.values()
+        if each.levels != (False, True)
+        or isinstance(each.expression, Column)
+        or not categories.issuperset(columns_of([each.expression]))
+    ]
+
+
+def _numeric_input(expression: Expression, variable: Numeric, schema: Schema) -> Input:
+    if isinstance(expression, Column):
+        is_boolean = pa.types.is_boolean(schema.types[expression.column])
+        return Input(expression.column, expression, (False, True) if is_boolean else ())
+    assert isinstance(expression, Call)
+    if expression.function in DATE_PARTS:
+        return Input(f"{expression.function}({columns_of([expression])[0]})", expression)
+    place = (
+        "" if expression == variable.expression else f"{', '.join(columns_of([expression]))} in "
+    )
+    return Input(place + variable.name, expression, (False, True))
+
+
+def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
+    """Terms that give every row this level."""
+    constant = Constant(level)  # type: ignore[arg-type]
+
+    def replaced(expression: Expression) -> Expression:
+        if expression == changed.expression:
+            return constant
+        # A pooled or missing level is no value to compute with, and nor is a date's text.
+        if (
+            not isinstance(expression, Call)
+            or expression.function in DATE_PARTS
+            or level in (None, POOL)
+        ):
+            return expression
+        return replace(expression, arguments=tuple(map(replaced, expression.arguments)))
+
+    variables = tuple(replace(v, expression=replaced(v.expression)) for v in terms.variables)
+    offset = terms.offset and replace(terms.offset, expression=replaced(terms.offset.expression))
+    return replace(terms, variables=variables, offset=offset)
+
+
+def slope_of(
+    terms: Terms, block: Block, rows: pa.RecordBatch, along: Expression
+) -> tuple[Block, Bools]:
+    """The derivative of an unshifted block, but for its intercept; and the rows that have one.
+
+    rows: the raw columns of the block's rows.
+    """
+    is_defined, zeros = ~np.isnan(numbers(along, rows, _USER)), np.zeros(len(block))
+
+    def rate(expression: Expression) -> Floats | None:
+        if (slope := derivative(expression, along)) is None:
+            return None
+        values = numbers(slope, rows, _USER)
+        is_defined[np.isnan(values + numbers(expression, rows, _USER))] = False
+        return np.nan_to_num(values)
+
+    own = dict(zip(terms.numeric, block.numbers.arrays, strict=True))
+    variables = {v.name: v for v in terms.variables if isinstance(v, Numeric)}
+    rates = {
+        name: each for name, v in variables.items() if (each := rate(v.expression)) is not None
+    }
+
+    @cache
+    def parts(name: str, is_slope: bool) -> list[Floats]:
+        basis, x = variables[name].basis, own[name].astype(float, copy=False)
+        if not is_slope:
+            return basis.columns(x) if basis else [x]
+        return [slope * rates[name] for slope in basis.slopes(x)] if basis else [rates[name]]
+
+    def product_rule(product: Product) -> Iterator[Floats]:
+        for moved in (name for name, _ in product if name in rates):
+            yield reduce(np.multiply, (parts(name, name == moved)[k] for name, k in product))
+
+    columns = {name: rates.get(name, zeros) for name in variables}
+    columns |= {name: sum(product_rule(each), zeros) for name, each in terms.made_columns.items()}
+    offset = rate(terms.offset.expression) if terms.offset else None
+    if terms.exposure and (logged := rate(Call("log", (Column(terms.exposure),)))) is not None:
+        offset = logged if offset is None else offset + logged
+    return replace(
+        block,
+        numbers=Columns.of([columns[name] for name in terms.numeric], len(block)),
+        slopes=tuple(columns[slope] if slope else zeros for _, slope in terms.factors.values()),
+        offset=offset,
+    ), is_defined
