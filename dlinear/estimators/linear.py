@@ -68,6 +68,9 @@ class LinearRegression(GivenAlpha, _Linear):
     cov_type
         Standard errors: "classical", which is what "auto" gives, or "HC0" or "HC1" for one pass
         more.
+    reuse
+        A folder or URL for what a later fit can use. Least squares then reads only the files that
+        are new or changed, and any other fit starts from the last answer.
 
     Examples
     --------

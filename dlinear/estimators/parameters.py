@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 
@@ -20,6 +21,7 @@ class Common:
     max_iter: int | None = None
     random_state: int = 0
     cov_type: str = "auto"
+    reuse: str | PathLike[str] | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

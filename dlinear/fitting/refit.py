@@ -64,7 +64,7 @@ def prepare(inputs: Inputs, options: Options) -> Refit:
         return Refit(inputs, notes=(_NOT_FILES,))
     # A row's fold follows from its piece, so a search must cut the table as a fresh fit does.
     table = source.stamped(by_file=not options.cv)
-    table.reducer = _FirstSurvey(folder, model)  # type: ignore[attr-defined]
+    table.reducer = _FirstSurvey(folder, model)
     return Refit(replace(inputs, source=table))
 
 

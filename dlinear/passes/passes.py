@@ -70,7 +70,7 @@ class Passes:
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count = source.n_reads
         self.is_pilot = False
-        self.is_shared = False
+        self.is_shared = source.is_group
         self._kept: list[Any] = []
         self._kept_as: Encoding | None = None
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
@@ -134,6 +134,8 @@ class Passes:
             "Pilot: reading the first rows" if self.is_pilot else f"Pass {self.count}: {purpose}"
         )
         compute = partial(reduce, label, self.source.in_memory, self._fan_in)
+        if reducer := self.source.reducer:
+            compute = partial(reducer, label, self.pieces, request, compute)
         summary = current_journal().run(label, request, compute)
         if summary is None:
             raise DataError(f"There are no rows in {self.source.name}. Check the path and filters.")
