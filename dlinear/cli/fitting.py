@@ -23,6 +23,7 @@ def fit(
     sample_weight: arg.Weight = None,
     out: Annotated[str | None, Option(help="Save the model to this file.")] = None,
     test_size: Annotated[float | None, Option(help="Hold out this share, and evaluate.")] = None,
+    evaluate_by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
     where: arg.Where = None,
@@ -54,12 +55,14 @@ def fit(
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
         pipeline = Pipeline.of(estimator, table, target, sample_weight, split)
+        pipeline.check_segments(evaluate_by)
         pipeline.fit()
         if out:
             estimator.save(out, overwrite=overwrite)
-        evaluation = pipeline.evaluate() if split or report else None
+        evaluation = pipeline.evaluate(evaluate_by) if split or report or evaluate_by else None
+        training = pipeline.evaluate_training() if report else None
     if evaluation and report:
-        evaluation.save_report(report, overwrite=overwrite)
+        evaluation.save_report(report, training=training, overwrite=overwrite)
 
     if as_json:
         metrics = {"metrics": evaluation.to_dict()} if evaluation else {}

@@ -98,6 +98,7 @@ def evaluate(
     data: arg.Data,
     target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
     sample_weight: arg.Weight = None,
+    by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
     where: arg.Where = None,
@@ -110,7 +111,7 @@ def evaluate(
     """Measure a model on some data.
 
     Example:
-      dlinear evaluate model.json loans/ --where "year == 2024" --report r.html
+      dlinear evaluate model.json loans/ --by region --report report.html
     """
     support.check_outputs(overwrite, data, report=report)
     estimator = _load(model, scoring)
@@ -118,7 +119,7 @@ def evaluate(
         table = support.open_data(data, csv, where)
         weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
         trained_on = None if estimator.model_.terms.response else estimator.model_.target
-        evaluation = estimator.evaluate(table, target or trained_on, weight)
+        evaluation = estimator.evaluate(table, target or trained_on, weight, by=by)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
     _print(evaluation, as_json)

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
 from dlinear.estimators.parameters import Common, SearchedAlpha
 from dlinear.estimators.uses import Uses, as_list
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.measuring import evaluate, segment_expression
+from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.results.combinations import DEFAULT_LEVEL
-from dlinear.results.evaluating import evaluate
-from dlinear.results.evaluation import Evaluation
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
 from dlinear.results.outputs import with_interval
@@ -44,6 +45,7 @@ class Estimator(Uses, Common, BaseEstimator):
     options_type: ClassVar[type[Options]]
     model_: Model
     _trained_on = Footprint()  # no output may touch it
+    _training_data: str | None = None  # for a report, since the model's file holds no paths
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
@@ -57,6 +59,7 @@ class Estimator(Uses, Common, BaseEstimator):
             inputs = open_inputs(X, y, sample_weight, named)
         inputs = replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
         self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
+        self._training_data = inputs.source.description
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):
             is_failure = position == 0 and not outcome.converged
@@ -125,13 +128,31 @@ class Estimator(Uses, Common, BaseEstimator):
         output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, as_list(keep), output)
 
-    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> Evaluation[Any]:
-        """Metrics, curves and plots, from one pass."""
-        terms = self._fitted.terms
-        inputs = open_inputs(self._open(X), y, sample_weight, terms.all_columns, terms.target)
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, by: str | None = None
+    ) -> Evaluation[Any]:
+        """Metrics, curves and plots, from one pass.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        by
+            A column of `X`, or an expression such as "month(pickup)". The result's `segments`
+            then has the metrics for each of its values.
+
+        Examples
+        --------
+        >>> model.evaluate("test/", "late", by="origin").segments
+        """
+        terms, source = self._fitted.terms, self._open(X)
+        segmenting = [] if by is None else columns_of([segment_expression(by, source.schema)])
+        columns = [*terms.all_columns, *segmenting]
+        inputs = open_inputs(source, y, sample_weight, columns, terms.target)
         if _has_text(getattr(self, "classes_", ())):
             inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
-        evaluation = evaluate(self._model(), inputs)
+        evaluation = evaluate(self._model(), inputs, by)
+        evaluation.training_data = self._training_data
         evaluation.footprint = inputs.source.footprint | self._trained_on
         return evaluation
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dlinear import __version__
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
@@ -82,6 +83,7 @@ def assemble(
         warnings.append(message.format(listing(names[term] for term in flagged)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
+        library_version=__version__,
         target=design.target,
         weight=design.encoding.weight,
         fit_intercept=options.fit_intercept,

@@ -89,6 +89,10 @@ class Test(Input):
     latest: str | None = None
 
 
+class Evaluate(Checked):
+    by: _Text | None = None
+
+
 _Section = TypeVar("_Section", bound=Input)
 
 
@@ -98,6 +102,7 @@ class _Outline(Checked):
     model: _Table
     split: _Table | None = None
     test: _Table | None = None
+    evaluate: _Table = Field({})
     score: _Table | None = None
     storage_options: _Table = Field({}, repr=False)
 
@@ -111,6 +116,7 @@ class Job:
     split: SplitOptions | None
     test: Test | None
     model: Mapping[str, Any]
+    evaluate: Evaluate
     score: Score | None
     document: Mapping[str, Any]
     base: str
@@ -125,6 +131,8 @@ class Job:
         data = _input(Data, "data", shared | outline.data, base)
         with _section("split"):
             split = None if outline.split is None else SplitOptions.of(outline.split)
+        with _section("evaluate"):
+            evaluate = Evaluate.of(outline.evaluate)
         score = None
         if outline.score is not None:
             # Without a path of its own, the rows to score are those of [data].
@@ -133,7 +141,7 @@ class Job:
             score = _input(Score, "score", shared | outline.score, base)
         test = None if outline.test is None else _test(outline, base)
         folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
-        job = cls(folder, data, split, test, outline.model, score, document, base)
+        job = cls(folder, data, split, test, outline.model, evaluate, score, document, base)
         with _section("model"):
             estimator = job.estimator()
         with _section("data"):

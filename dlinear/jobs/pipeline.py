@@ -7,10 +7,11 @@ from pydantic import Field, model_validator
 
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import Column
 from dlinear.fitting.options import Checked
 from dlinear.jobs.holdout import Holdout
-from dlinear.results.evaluation import Evaluation
 from dlinear.sampling import draws
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
@@ -87,17 +88,29 @@ class Pipeline:
     def warnings(self) -> list[str]:
         return self.holdout.warnings if self.holdout else []
 
+    def check_segments(self, by: str | None) -> None:
+        """Before the fit, so that no work is wasted."""
+        if by is not None:
+            with_segments(self.test or self.train, by)
+
     def fit(self) -> None:
         self.estimator.fit(self.train, self.target, self.weight)
 
-    def evaluate(self) -> Evaluation[Any]:
+    def evaluate(self, by: str | None = None) -> Evaluation[Any]:
         """On the test rows; without a split, on the training rows."""
-        evaluation = self.estimator.evaluate(self.test or self.train, self.target, self.weight)
+        rows = self.test or self.train
+        evaluation = self.estimator.evaluate(rows, self.target, self.weight, by=by)
         evaluation.title = "Held-out rows" if self.test else "Training rows"
         if self.holdout:
             evaluation.title = self.holdout.title
             evaluation.footprint |= self.train.footprint
         return evaluation
+
+    def evaluate_training(self) -> Evaluation[Any] | None:
+        """For a report to show beside the test rows, if there are any."""
+        if self.test is None:
+            return None
+        return self.estimator.evaluate(self.train, self.target, self.weight)
 
     def metrics(self, evaluation: Evaluation[Any]) -> dict[str, Any]:
         """For JSON."""

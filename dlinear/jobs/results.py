@@ -15,14 +15,15 @@ _DRAFTS = f"{STATE}/drafts"
 _plotting = threading.Lock()
 
 
-def draft(folder: JobFolder, pipeline: Pipeline) -> None:
-    evaluation, options = pipeline.evaluate(), folder.options
+def draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
+    evaluation, training = pipeline.evaluate(by), pipeline.evaluate_training()
+    options = folder.options
     metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
     folder.write(f"{_DRAFTS}/{METRICS}", json.dumps(metrics, indent=1).encode() + b"\n")
     model, report = (folder.url_of(f"{_DRAFTS}/{name}") for name in (MODEL, REPORT))
     pipeline.estimator.save(model, overwrite=True, storage_options=options)
     with _plotting:
-        evaluation.save_report(report, overwrite=True, storage_options=options)
+        evaluation.save_report(report, training=training, overwrite=True, storage_options=options)
 
 
 def withdraw(folder: JobFolder) -> None:

@@ -53,7 +53,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
         for warning in pipeline.warnings:
             checkpoints.warn(warning)
         pipeline.fit()
-        results.draft(folder, pipeline)
+        results.draft(folder, pipeline, job.evaluate.by)
         lease.confirm()
         if job.score and estimator.converged_:
             n_rows = estimator.predict_to_parquet(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dlinear.evaluation.measuring import with_segments
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import Input, Job
@@ -48,6 +49,7 @@ class Tables:
         files = [self._stamps(source) for source in job.inputs]
         in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
         newer = [_settings(job.test)] if job.test else []
+        newer += [job.evaluate.by] if job.evaluate.by else []
         self.identity = token([in_version_0_1, options.unseen, *newer])
         self.aliases = {self.identity} if newer else {self.identity, in_version_0_1}
 
@@ -70,6 +72,8 @@ class Tables:
         terms = options.terms(schema, target, weight).terms
         if job.test:
             self.open(job.test).schema.require(filter(None, [*terms.all_columns, target, weight]))
+        if job.evaluate.by:
+            with_segments(self.open(job.test or job.data), job.evaluate.by)
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         if job.score:

@@ -133,6 +133,7 @@ class Model(Record):
 
     format: Literal["dlinear-model"] = "dlinear-model"
     version: Literal[2] = 2
+    library_version: str | None = None
     target: str
     weight: str | None
     fit_intercept: bool

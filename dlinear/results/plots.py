@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import matplotlib
 import numpy as np
@@ -12,11 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dlinear.results.model import Search
-from dlinear.results.rendering import number, printable
+from dlinear.results.rendering import printable
 
-_BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9822b", "#8a93a1"
+BLUE, ORANGE, GREY = "#1f6fb2", "#d9822b", "#8a93a1"
 _MOST_TERMS = 40
-_MOST_ANNOTATED_CLASSES = 12
 _LONGEST_LABEL = 40
 
 
@@ -38,81 +37,6 @@ def data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def plot_curves(
-    curves: pd.DataFrame, calibration: pd.DataFrame, threshold: float, metrics: Mapping[str, float]
-) -> Figure:
-    figure, (roc, tradeoff, calibrated, moving) = _figure(4, width=2.9)
-    roc.plot(curves["false_positive_rate"], curves["recall"], color=_BLUE)
-    _diagonal(roc, 0)
-    _name(roc, f"ROC (AUC {number(metrics['roc_auc'], 3)})", "False positive rate", "Recall")
-
-    tradeoff.plot(curves["recall"], curves["precision"], color=_BLUE, drawstyle="steps-pre")
-    tradeoff.plot(metrics["recall"], metrics["precision"], "o", color=_ORANGE)
-    tradeoff.axhline(curves["precision"].iloc[-1], color=_GREY, linestyle=":")
-    tradeoff.set(xlim=(0, 1), ylim=(0, None))
-    average = number(metrics["average_precision"], 3)
-    _name(tradeoff, f"Precision-recall (AP {average})", "Recall", "Precision")
-
-    calibrated.plot(calibration["predicted"], calibration["observed"], "o-", color=_BLUE)
-    _diagonal(calibrated, 0)
-    _name(calibrated, "Calibration", "Predicted probability", "Observed share")
-
-    inner = curves.iloc[1:-1]
-    moving.plot(inner["threshold"], inner["recall"], color=_BLUE, label="Recall")
-    moving.plot(inner["threshold"], inner["precision"], color=_ORANGE, label="Precision")
-    moving.axvline(threshold, color=_GREY, linestyle=":", label="Threshold")
-    moving.legend(frameon=False)
-    _name(moving, "Moving the threshold", "Threshold", "")
-    return figure
-
-
-def plot_residuals(bins: pd.DataFrame) -> Figure:
-    figure, (residuals, actual) = _figure(2, width=5)
-    residuals.errorbar(
-        bins["predicted"], bins["residual"], bins["spread"], fmt="o", color=_BLUE, ecolor=_GREY
-    )
-    residuals.axhline(0, color=_GREY, linestyle=":")
-    _name(residuals, "Binned residuals", "Predicted", "Mean residual and standard deviation")
-    actual.plot(bins["predicted"], bins["actual"], "o", color=_BLUE)
-    _diagonal(actual, bins["predicted"].iloc[0])
-    _name(actual, "Predicted against actual", "Predicted", "Mean of actual")
-    return figure
-
-
-def plot_lift(deciles: pd.DataFrame, lorenz: pd.DataFrame, gini: float) -> Figure:
-    figure, (lift, curve) = _figure(2, width=5)
-    lift.bar(deciles.index, deciles["actual"], color=_BLUE, label="Actual")
-    lift.plot(deciles.index, deciles["predicted"], "o-", color=_ORANGE, label="Predicted")
-    lift.set_xticks(deciles.index)
-    lift.legend(frameon=False)
-    _name(lift, "Actual against predicted", "Decile of the predicted rate", "Rate")
-    curve.plot(lorenz["exposure"], lorenz["target"], color=_BLUE)
-    _diagonal(curve, 0)
-    title = f"Lorenz curve (Gini {number(gini, 3)})"
-    _name(curve, title, "Share of exposure, from the lowest rate", "Share of the target")
-    return figure
-
-
-def plot_classes(confusion: pd.DataFrame, per_class: pd.DataFrame) -> Figure:
-    figure, (matrix, rates) = _figure(2, width=5, height=4)
-    places, labels = np.arange(len(confusion)), _labels(confusion.index)
-    shares = confusion.div(confusion.sum(axis=1), axis=0).to_numpy()
-    matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    if len(confusion) <= _MOST_ANNOTATED_CLASSES:
-        for (row, column), share in np.ndenumerate(np.nan_to_num(shares)):
-            colour = "white" if share > 0.5 else "black"
-            matrix.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour)
-    matrix.set_xticks(places, labels, rotation=45, ha="right")
-    matrix.set_yticks(places, labels)
-    _name(matrix, "Share of each actual class", "Predicted", "Actual")
-    rates.bar(places - 0.2, per_class["precision"], 0.4, color=_ORANGE, label="Precision")
-    rates.bar(places + 0.2, per_class["recall"], 0.4, color=_BLUE, label="Recall")
-    rates.set_xticks(places, labels, rotation=45, ha="right")
-    rates.legend(frameon=False)
-    _name(rates, "Precision and recall", "", "")
-    return figure
-
-
 def plot_coefficients(table: pd.DataFrame) -> Figure:
     table = table.dropna(subset="estimate")
     title = "Coefficients" + " with 95% intervals" * bool(table["std_error"].notna().any())
@@ -121,28 +45,28 @@ def plot_coefficients(table: pd.DataFrame) -> Figure:
         strength = table["statistic" if table["statistic"].notna().any() else "estimate"].abs()
         table = table[strength.rank(ascending=False, method="first") <= _MOST_TERMS]
         title += f": the {len(table)} strongest"
-    figure, (axes,) = _figure(1, width=8, height=1.2 + 0.22 * len(table))
+    figure, (axes,) = new_figure(1, width=8, height=1.2 + 0.22 * len(table))
     places, reach = np.arange(len(table)), (table["ci_high"] - table["estimate"]).fillna(0)
-    axes.errorbar(table["estimate"], places, xerr=reach, fmt="o", color=_BLUE, markersize=4)
-    axes.axvline(0, color=_GREY, linestyle=":")
-    axes.set_yticks(places, _labels(table.index))
+    axes.errorbar(table["estimate"], places, xerr=reach, fmt="o", color=BLUE, markersize=4)
+    axes.axvline(0, color=GREY, linestyle=":")
+    axes.set_yticks(places, as_labels(table.index))
     axes.invert_yaxis()
-    _name(axes, title, "Estimate, in the data's own units", "")
+    name_axes(axes, title, "Estimate, in the data's own units", "")
     return figure
 
 
 def plot_search(search: Search, chosen: float) -> Figure:
-    figure, (path, validation) = _figure(2, width=5.5, height=4)
+    figure, (path, validation) = new_figure(2, width=5.5, height=4)
     lines = [path.plot(search.alpha, effects)[0] for effects in search.effects.values()]
-    path.legend(lines, _labels(search.effects), frameon=False, fontsize="x-small")
-    _name(path, "Path", "alpha", "Effect of one standard deviation")
+    path.legend(lines, as_labels(search.effects), frameon=False, fontsize="x-small")
+    name_axes(path, "Path", "alpha", "Effect of one standard deviation")
     loss, error = np.array(search.mean_loss), np.array(search.std_error)
-    validation.plot(search.alpha, loss, color=_BLUE)
-    validation.fill_between(search.alpha, loss - error, loss + error, color=_BLUE, alpha=0.2)
-    _name(validation, "Validation", "alpha", "Mean held-out loss and its standard error")
+    validation.plot(search.alpha, loss, color=BLUE)
+    validation.fill_between(search.alpha, loss - error, loss + error, color=BLUE, alpha=0.2)
+    name_axes(validation, "Validation", "alpha", "Mean held-out loss and its standard error")
     smallest = min(filter(None, search.alpha), default=1.0)
     for axes in (path, validation):
-        axes.axvline(chosen, color=_GREY, linestyle=":")
+        axes.axvline(chosen, color=GREY, linestyle=":")
         if 0 in search.alpha:
             axes.set_xscale("symlog", linthresh=smallest)
         else:
@@ -150,22 +74,18 @@ def plot_search(search: Search, chosen: float) -> Figure:
     return figure
 
 
-def _figure(n_panels: int, width: float, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+def new_figure(n_panels: int, width: float, height: float = 3.1) -> tuple[Figure, list[Axes]]:
     figure = Picture(figsize=(n_panels * width, height), layout="constrained")
     return figure, list(figure.subplots(1, n_panels, squeeze=False)[0])
 
 
-def _name(axes: Axes, title: str, across: str, up: str) -> None:
+def name_axes(axes: Axes, title: str, across: str, up: str) -> None:
     axes.set(xlabel=across, ylabel=up)
     axes.set_title(title, fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _diagonal(axes: Axes, through: float) -> None:
-    axes.axline((through, through), slope=1, color=_GREY, linestyle=":")
-
-
-def _labels(names: Iterable[object]) -> list[str]:
+def as_labels(names: Iterable[object]) -> list[str]:
     """Matplotlib would typeset whatever lies between two dollar signs."""
     texts = map(printable, names)
     short = (t if len(t) <= _LONGEST_LABEL else t[: _LONGEST_LABEL - 1] + "…" for t in texts)

@@ -62,6 +62,12 @@ def number(value: float | None, digits: int = 6, undefined: str = "undefined") -
     return f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}"
 
 
+def rounded(value: float, digits: int = 4) -> str:
+    """As `number`, but with all the digits before the point, and no exponent for them."""
+    is_large = 10 ** (digits - 1) <= abs(value) < 1e12
+    return number(round(value) if is_large else value, digits)
+
+
 def json_number(value: float | None) -> float | None:
     """JSON has no NaN and no infinity."""
     if value is None or not math.isfinite(value):
@@ -69,13 +75,14 @@ def json_number(value: float | None) -> float | None:
     return value if isinstance(value, int) else float(value)
 
 
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(values)
+def render(template: str, package: str = __package__, **values: Any) -> str:
+    """A template of the package, which may include those of this one."""
+    return _templates(package).get_template(template).render(values)
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("dlinear.results")
+def _templates(package: str) -> jinja2.Environment:
+    loader = jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, [package, __package__])))
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
 
 

@@ -15,9 +15,7 @@ from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.links import LINKS, Link
-from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 from dlinear.terms.computed import Compute, extended, with_types_of
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder
@@ -176,18 +174,6 @@ class Scorer:
         if self.is_binary:
             columns["probability"] = pa.array(expit(predictor[:, 0]), mask=null)
         return columns
-
-    def class_outcomes(self, block: Block) -> ClassOutcomes:
-        predictor = self._predictor(block)
-        family = Bernoulli(self.positive) if self.is_binary else Multinomial(predictor.shape[1])
-        predicted = self.class_codes(predictor)
-        return ClassOutcomes.of(
-            family, block.target, predictor, predicted, block.weight, self.positive
-        )
-
-    def residuals(self, centre: float, spread: float, block: Block) -> Residuals:
-        predicted = self._predictor(block)[:, 0]
-        return Residuals.of(block.target, predicted, block.weight, centre, spread)
 
     def scored_batches(
         self, keep: Sequence[str], read: Read, counts: Counts | None

@@ -36,6 +36,8 @@ class Source(ABC):
 
     schema: Schema
     name: str
+    # The condition that its rows were chosen by, if any.
+    selection: str | None = None
     in_memory = False
     # Whether it gives only a small share of the rows that it reads, which are then worth keeping.
     is_thinned = False
@@ -59,6 +61,10 @@ class Source(ABC):
     def n_reads(self) -> int:
         """How often the data was read to make the pieces, such as to convert a CSV file."""
         return 0
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, where {self.selection}" if self.selection else self.name
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -126,7 +132,7 @@ class Wrapper(Source):
 
     def __init__(self, base: Source, own_columns: Collection[str] = ()) -> None:
         self.base, self._own_columns = base, frozenset(own_columns)
-        self.schema, self.name = base.schema, base.name
+        self.schema, self.name, self.selection = base.schema, base.name, base.selection
         self.in_memory, self.index_column = base.in_memory, base.index_column
         self.is_thinned, self.is_group, self.reducer = base.is_thinned, base.is_group, base.reducer
 

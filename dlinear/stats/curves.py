@@ -52,6 +52,11 @@ class Sweep:
         return float(np.trapezoid(self.recall, self.false_positive_rate))
 
     @property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov distance between the two classes' scores."""
+        return float(np.abs(self.recall - self.false_positive_rate).max())
+
+    @property
     def average_precision(self) -> float:
         return float(np.diff(self.recall) @ self.precision[1:])
 

@@ -1,6 +1,7 @@
 """From Arrow batches to blocks: columns are checked and coded, and numbers are not copied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from math import ceil
 from typing import Literal, NamedTuple, TypeAlias
@@ -70,15 +71,21 @@ class Encoder:
         """Short batches, as of small files, share a block."""
         batch_rows = self._encoding.batch_rows
         for run in short_runs(read(batch_rows), batch_rows):
-            try:
+            with self.naming_the_file(run):
                 batch = joined(run)
                 block, skips = self._unchecked(batch)
                 for part, own in self._parts(block, skips):
                     yield self._checked(part, own, batch.origin)
-            except DataError:
-                for batch in run:  # so that the message names the very file
-                    self.encode(batch)
-                raise
+
+    @contextmanager
+    def naming_the_file(self, run: Sequence[Batch]) -> Iterator[None]:
+        """An error in batches that were joined is raised again by the very one that has it."""
+        try:
+            yield
+        except DataError:
+            for batch in run:
+                self.encode(batch)
+            raise
 
     def encode(self, batch: Batch) -> Encoded:
         """As one block."""

@@ -67,7 +67,7 @@ def test_categories_in_csv_keep_their_spelling(run, tmp_path):  # noqa: F811
 
 
 def test_a_job_with_a_formula_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("dlinear.results.report.data_url", lambda figure: "")
+    monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")
     frame, formula = (
         mixed(500),
         "log(a) ~ ns(b, df=3) * C(kind, max_levels=2) + g:C(label) + scale(c)",

@@ -17,7 +17,7 @@ from dlinear.sources.inputs import open_files
 
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
-    monkeypatch.setattr("dlinear.results.report.data_url", lambda figure: "")
+    monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ LINEAR = {"kind": "linear", "features": FEATURES}
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
     """Drawing would take most of these tests' time. The workflows' tests check real reports."""
-    monkeypatch.setattr("dlinear.results.report.data_url", lambda figure: "")
+    monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")
 
 
 @pytest.fixture
@@ -281,7 +281,7 @@ def test_an_output_that_fills_up_keeps_the_error_and_the_earlier_results(
 
 
 def test_a_fault_is_recorded_without_the_credentials(data, tmp_path, out, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise KeyError("hunter2 at ftp://me:letmein@host/?signature=abc123")
 
     monkeypatch.setattr("dlinear.jobs.pipeline.Pipeline.evaluate", fail)

@@ -34,7 +34,7 @@ LINEAR = {"kind": "linear"}
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dlinear.results.report.data_url", lambda figure: "")
+    monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")
     monkeypatch.setattr("dlinear.runtime.storage._RETRY_PAUSES", (0, 0))
 
 

@@ -125,7 +125,7 @@ def test_every_command_takes_it(run, tmp_path):  # noqa: F811
 
 
 def test_a_job_takes_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("dlinear.results.report.data_url", lambda figure: "")
+    monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")
     (path := tmp_path / "l.csv").write_text(TEXT)
     data = {"path": str(path), "target": "y", "where": "x < 9"}
     model = {"kind": "linear", "features": ["x"]}

@@ -39,6 +39,7 @@ class StreamedTable(DaskTable):
         self.frame, self.lineage = frame, lineage
         self._rows = without_nulls(lineage.source, sorted(lineage.complete))
         self.name, self.footprint = self._rows.name, self._rows.footprint
+        self.selection = self._rows.selection
         self.index_column, self.is_thinned = self._rows.index_column, self._rows.is_thinned
         types = self._rows.schema.types
         hidden = {name for name in [self.index_column] if name and name not in frame.columns}

@@ -101,6 +101,8 @@ class ParquetTable(Source):
         listing = listing or list_files(source.urls, source.storage_options, shown_as)
         others = " and others" if len(source.urls) > 1 else ""
         self.name = shown_as or redact(source.urls[0]) + others
+        conditions = [str(each) for each in (source.where, source.filters) if each is not None]
+        self.selection = " and ".join(conditions) or None
         self.filesystem, self.asked = listing.filesystem, listing.asked
         self.footprint = Footprint.of_listing(listing.asked, (f.path for f in listing.files))
         cluster.require_readable(self.filesystem, listing.files)
@@ -143,7 +145,9 @@ class ParquetTable(Source):
 
     def where(self, condition: str) -> Self:
         """Those of its rows that meet a further condition, from the same state of the files."""
-        return self._narrowed([Where.of(condition, self.schema, self._losses)], self.footers)
+        table = self._narrowed([Where.of(condition, self.schema, self._losses)], self.footers)
+        table.selection = f"({self.selection}) and ({condition})" if self.selection else condition
+        return table
 
     def shared_with(self, other: "ParquetTable") -> Self | None:
         """The rows that both take from the same files, or None if no row group is in both."""

@@ -90,15 +90,18 @@ class GlmOutcomes:
     @classmethod
     def of(
         cls,
-        block: Block,
+        y: Floats,
+        w: Floats,
+        bare: Floats,
+        offset: Floats,
         family: ExponentialFamily,
-        coefficients: Floats,
         null_intercept: float,
         scale: tuple[float, float],
     ) -> Self:
-        """Under a log link, the offset is an exposure and the rate is per unit of it."""
-        y, w, bare = block.target, block.weight, block.times_repeatably(coefficients)
-        offset = np.zeros_like(bare) if block.offset is None else block.offset[:, None]
+        """bare, offset: (n, 1), which add up to the linear predictor.
+
+        Under a log link, the offset is an exposure and the rate is per unit of it.
+        """
         predictors = bare + offset, null_intercept + offset
         mean, null = (family.mean(each)[:, 0] for each in predictors)
         deviances = [2 * w @ family.loss_and_residual(y, each)[0] for each in predictors]

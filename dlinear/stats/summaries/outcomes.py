@@ -4,22 +4,28 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.scores import ScoreBins
 
 _RESIDUAL_BINS = 512
+_PROBABILITY_BINS = 64
 
 
 @dataclass(frozen=True)
 class ClassOutcomes:
-    """confusion: (true class, predicted class), by weight. scores: for two classes only."""
+    """confusion: (true class, predicted class), by weight. scores: for two classes only.
+    calibration: for more, (classes, 3, bins): by the class's probability, the weighted sums of 1,
+    of that probability and of being in the class.
+    """
 
     confusion: Floats
     log_loss: float
     brier: float
     scores: ScoreBins | None
+    calibration: Floats | None
 
     @classmethod
     def of(
@@ -42,15 +48,28 @@ class ClassOutcomes:
             float(weight @ loss),
             float(weight @ (residual**2).sum(axis=1)),
             scores,
+            _calibration(target, predictor, weight) if n_classes > 2 else None,
         )
 
     def merge(self, other: Self) -> Self:
+        ours, theirs = self.calibration, other.calibration
         return type(self)(
             self.confusion + other.confusion,
             self.log_loss + other.log_loss,
             self.brier + other.brier,
             self.scores and other.scores and self.scores.merge(other.scores),
+            None if ours is None or theirs is None else ours + theirs,
         )
+
+
+def _calibration(target: Ints, predictor: Floats, weight: Floats) -> Floats:
+    """Bins are of equal width in the square root, so that a rare class has several."""
+    sums = []
+    for code, probability in enumerate(softmax(predictor, axis=1).T):
+        index = (np.sqrt(probability) * (_PROBABILITY_BINS - 1)).astype(np.int64)
+        values = (weight, weight * probability, weight * (target == code))
+        sums.append([np.bincount(index, each, _PROBABILITY_BINS) for each in values])
+    return np.array(sums)
 
 
 @dataclass(frozen=True)

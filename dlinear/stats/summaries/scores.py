@@ -55,17 +55,21 @@ class ScoreBins:
             max(self.exponent, other.exponent),
         )._pooled()
 
-    def _pooled(self) -> Self:
+    def within(self, n_bins: int) -> Self:
+        """With wider bins, if there are more than this many."""
+        return self if len(self.lowest) <= n_bins else self._pooled(n_bins)
+
+    def _pooled(self, most: int = MAX_BINS) -> Self:
         if not len(self.lowest):
             return self
         exponent = self.exponent
         starts = self._bin_starts(exponent)
-        if len(starts) > MAX_BINS and exponent == _EXACT:
+        if len(starts) > most and exponent == _EXACT:
             # Start below the smallest of the gaps that may remain, and widen from there.
             gaps = np.diff(self.lowest[starts])
-            exponent = int(np.frexp(np.quantile(gaps, 1 - MAX_BINS / len(starts)))[1]) - 2
+            exponent = int(np.frexp(np.quantile(gaps, 1 - most / len(starts)))[1]) - 2
             starts = self._bin_starts(exponent)
-        while len(starts) > MAX_BINS:
+        while len(starts) > most:
             exponent += 1
             starts = self._bin_starts(exponent)
         return type(self)(

@@ -1,13 +1,11 @@
-import base64
 import re
-from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from scipy.stats import ks_2samp
 from sklearn import metrics
 
 import dlinear as dl
@@ -53,8 +51,35 @@ def test_class_metrics_against_scikit_learn(identity, log_odds, decimals, weight
         assert evaluation.metrics[name] == pytest.approx(expected, abs=tolerance), name
     expected = metrics.confusion_matrix(data["y"], predicted, sample_weight=weight)
     assert_allclose(evaluation.confusion_matrix, expected)
+    assert evaluation.metrics["gini"] == 2 * evaluation.metrics["roc_auc"] - 1
+    if not weighted:
+        distance = ks_2samp(x[data["y"] == 1], x[data["y"] == 0], method="asymp").statistic
+        assert evaluation.metrics["ks"] == pytest.approx(distance, abs=1e-4)
     calibration = evaluation.calibration
     assert_allclose(calibration["observed"], calibration["predicted"], atol=0.01)
+
+
+def test_gains_share_tied_rows_between_deciles(identity):
+    """Two rows to a decile. The four at x = 1 hold one positive, and the last fourteen another."""
+    data = pd.DataFrame({"x": [3, 2, 1, 1, 1, 1, *[0] * 14], "y": [1, 1, 1, 0, 0, 0, 1, *[0] * 13]})
+    evaluation = identity.evaluate(partitioned(data, [3]), "y")
+    gains, positives = evaluation.gains, np.array([2, 0.5, 0.5, *[1 / 7] * 7])
+    assert_allclose(gains[["weight", "positives", "rate"]].T, [[2] * 10, positives, positives / 2])
+    assert_allclose(gains["lift"], positives / 0.4)
+    assert_allclose(gains.loc[2, ["gain", "cumulative_lift"]], [0.625, 3.125])
+    assert evaluation.metrics["ks"] == 3 / 4 - 3 / 16
+
+
+def test_each_of_many_classes_has_a_calibration_curve():
+    data = mixed(2000)
+    model = dl.LogisticRegression(features=FEATURES).fit(data[:300], "kind")
+    calibration = model.evaluate(partitioned(data, [900]), "kind").calibration
+    for label, probability in enumerate(model.predict_proba(data).T):
+        own = calibration.loc[label]
+        lowest = np.argsort(probability)[: int(own["weight"][0])]
+        expected = [probability[lowest].mean(), (data["kind"][lowest] == label).mean()]
+        assert_allclose(own.loc[0, ["predicted", "observed"]], expected)
+        assert own["weight"].sum() == 2000
 
 
 def test_scores_take_bounded_memory_and_an_outlier_costs_no_resolution():
@@ -104,6 +129,8 @@ def test_undefined_metrics_are_reported_as_undefined():
     undefined = {name for name, value in negatives.metrics.items() if np.isnan(value)}
     assert undefined == {
         "roc_auc",
+        "gini",
+        "ks",
         "average_precision",
         "balanced_accuracy",
         "precision",
@@ -135,48 +162,3 @@ def test_thresholds_for_a_requirement():
         evaluation.threshold_for(precision=0.5, recall=0.5)
     with pytest.raises(dl.DataError, match=r"No threshold reaches a precision of 0\.9"):
         dl.LogisticRegression().fit(C, "y").evaluate(C, "y").threshold_for(precision=0.9)
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-@pytest.mark.parametrize(
-    ("model", "target"),
-    [
-        (dl.LinearRegression(), "y"),
-        (dl.LinearRegressionCV(alphas=3), "y"),
-        (dl.LogisticRegression(), "label"),
-        (dl.LogisticRegression(), "kind"),
-    ],
-)
-def test_names_stay_text_in_every_page_picture_and_terminal(model, target, tmp_path):
-    script, maths, escape = "<script>alert(1)</script>", r"$\bad{$ 价", "\x1b[31m[red]"
-    data = mixed(300)
-    labels = data[target] if target == "y" else np.array([script, maths, escape])[data[target]]
-    data = pd.DataFrame({script: data["a"], maths: data["g"] + escape, "<i>y": labels})
-    evaluation, summary = model.fit(data, "<i>y").evaluate(data, "<i>y"), model.summary()
-    evaluation.save_report(tmp_path / "report.html")
-    report = Page((tmp_path / "report.html").read_text())
-    for page in (report, Page(summary._repr_html_() + evaluation._repr_html_())):
-        assert page.tags.isdisjoint({"script", "i", "link"})
-        assert script in page.text
-    assert "\x1b" not in f"{summary}{evaluation}"
-
-    assert all(source.startswith("data:image/svg+xml;base64,") for source in report.sources)
-    pictures = [ElementTree.fromstring(base64.b64decode(s.split(",")[1])) for s in report.sources]
-    drawn = "".join(pictures[1].itertext())
-    assert script in drawn or target == "kind"
-    assert r"$\bad{$" in drawn
-    with pytest.raises(FileExistsError):
-        evaluation.save_report(tmp_path / "report.html")

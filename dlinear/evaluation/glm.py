@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dlinear.results.evaluation import Evaluation, pooled
-from dlinear.results.rendering import Table, json_number, number
+from dlinear.evaluation.base import Evaluation, as_table, json_columns, pooled
+from dlinear.evaluation.regression import mean_values
+from dlinear.results.rendering import Table
 from dlinear.stats.curves import ratio
 from dlinear.stats.summaries.glm_sums import GlmOutcomes, rate_unit
 
@@ -20,6 +21,8 @@ _ROUNDING = 1e-12
 
 class GlmEvaluation(Evaluation[GlmOutcomes]):
     """Rows are ranked by their predicted rate: the mean for a unit of exposure, if there is one."""
+
+    headline = ("mean_deviance", "d2", "gini", "rmse")
 
     @property
     def deciles(self) -> pd.DataFrame:
@@ -50,13 +53,18 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
 
     def plot(self) -> "Figure":
         """Actual against predicted by decile, and the Lorenz curve."""
-        from dlinear.results.plots import plot_lift
+        from dlinear.evaluation.plots import plot_lift
 
         return plot_lift(self.deciles, self.lorenz, self.metrics["gini"])
 
     def to_dict(self) -> dict[str, Any]:
-        deciles = {name: list(map(json_number, column)) for name, column in self.deciles.items()}
-        return super().to_dict() | {"deciles": deciles}
+        return super().to_dict() | {"deciles": json_columns(self.deciles)}
+
+    def tables(self) -> list[Table]:
+        return [as_table(self.deciles, "by predicted rate")]
+
+    def _means(self) -> dict[str, float]:
+        return mean_values(self._summary.residuals)
 
     def _measures(self) -> dict[str, Any]:
         residuals, deviance, lorenz = self._summary.residuals, self._summary.sums[0], self.lorenz
@@ -85,8 +93,3 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         )
         left = float(deviance - information * gain[0])
         return left if left > _ROUNDING * deviance else 0.0
-
-    def _tables(self) -> list[Table]:
-        deciles = self.deciles
-        rows = [[str(group), *map(number, row)] for group, *row in deciles.itertuples()]
-        return [Table(["by predicted rate", *deciles.columns], rows)]

@@ -1,0 +1,1 @@
+"""How a model does on some data: the pass, its metrics and plots, and the report."""

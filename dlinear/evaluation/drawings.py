@@ -1,0 +1,107 @@
+"""Effects in the coordinates of SVG. A report may have hundreds, too many for Matplotlib's pace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from dlinear.evaluation.effects import Effect
+from dlinear.results.rendering import number, printable, rounded
+from dlinear.stats.arrays import Floats
+
+# Pixels, which templates/effect.html shares.
+FRAME = {"left": 52, "right": 326, "top": 8, "bottom": 128, "floor": 162, "bar": 110}
+_HISTOGRAM_HEIGHT = 24
+_FEWEST_DIGITS, _ALL_DIGITS = 4, 17
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @classmethod
+    def around(cls, values: Sequence[Any], start: float, end: float) -> Self:
+        known = np.concatenate([np.ravel(each) for each in values])
+        low, high = known[np.isfinite(known)].min(), known[np.isfinite(known)].max()
+        margin = 0.0 if low < high else abs(low) or 1.0
+        return cls(low - margin, high + margin, start, end)
+
+    def __call__(self, values: Any) -> Any:
+        return np.round(np.interp(values, (self.low, self.high), (self.start, self.end)), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        values = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
+        values = [value + 0.0 for value in values if self.low <= value <= self.high]
+        for digits in range(_FEWEST_DIGITS, _ALL_DIGITS):
+            if len(set(labels := [rounded(value, digits) for value in values])) == len(values):
+                break
+        return list(zip(self(values), labels, strict=True))
+
+
+def drawn(effect: Effect) -> dict[str, Any]:
+    """What the template needs."""
+    shape = _bars(effect) if effect.bars else _curves(effect)
+    return shape | {"title": printable(effect.title), "n_hidden": effect.n_hidden}
+
+
+def _bars(effect: Effect) -> dict[str, Any]:
+    ends = [_with_interval(bar.estimate, bar.reach) for bar in effect.bars]
+    axis = _Axis.around([0.0, *ends], 2, FRAME["bar"] - 2)
+    bars = [
+        {
+            "label": printable(bar.label),
+            "rows": number(bar.rows, undefined=""),
+            "text": bar.note or rounded(bar.estimate, 3) + _plus_or_minus(bar.reach),
+            "places": axis(own) if np.isfinite(bar.estimate) else None,
+        }
+        for bar, own in zip(effect.bars, ends, strict=True)
+    ]
+    return {"bars": bars, "zero": axis(0.0)}
+
+
+def _curves(effect: Effect) -> dict[str, Any]:
+    assert effect.x is not None and effect.histogram is not None
+    ends = [_with_interval(curve.estimate, curve.reach) for curve in effect.curves]
+    across = _Axis.around([effect.x], FRAME["left"], FRAME["right"])
+    up = _Axis.around([0.0, *ends], FRAME["bottom"], FRAME["top"])
+    x, counts = across(effect.x), effect.histogram
+    curves = [
+        {
+            "label": printable(curve.label),
+            "line": _points(x, up(middle)),
+            "band": _points(np.append(x, x[::-1]), up(np.append(low, high[::-1]))),
+        }
+        for curve, (low, middle, high) in zip(effect.curves, ends, strict=True)
+    ]
+    edges = np.linspace(x[0], x[-1], len(counts) + 1).round(1)
+    # However few its rows, a bar that has any can be seen.
+    heights = np.ceil(_HISTOGRAM_HEIGHT * counts / max(counts.max(), 1)).astype(int)
+    return {
+        "curves": curves,
+        "zero": up(0.0),
+        "x_name": printable(effect.x_name),
+        "x_ticks": across.ticks(),
+        "y_ticks": up.ticks(),
+        "histogram": list(zip(edges, heights, map(number, counts.tolist()), strict=False)),
+        "step": max(round(edges[1] - edges[0] - 1, 1), 1),
+        "tallest": number(int(counts.max())),
+    }
+
+
+def _with_interval(estimate: Any, reach: Any) -> Floats:
+    """The low end, the estimate and the high end. Without an interval, all are the estimate."""
+    reach = np.nan_to_num(reach)
+    return np.array([estimate - reach, estimate, estimate + reach])
+
+
+def _plus_or_minus(reach: float) -> str:
+    return f" ± {rounded(reach, 2)}" if np.isfinite(reach) else ""
+
+
+def _points(x: Floats, y: Floats) -> str:
+    return " ".join(f"{a:g},{b:g}" for a, b in zip(x, y, strict=True) if np.isfinite(b))

@@ -1,0 +1,60 @@
+"""Rows with their linear predictors, and what each kind of model sums over them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from dlinear.scoring.scorer import Scorer
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Bernoulli, ExponentialFamily, Multinomial
+from dlinear.stats.summaries.glm_sums import GlmOutcomes
+from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
+
+
+class Scored(NamedTuple):
+    """bare: (n, k), the linear predictors without the offset, which is (n, 1)."""
+
+    target: np.ndarray
+    weight: Floats
+    bare: Floats
+    offset: Floats
+
+    @classmethod
+    def of(cls, block: Block, coefficients: Floats) -> Self:
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        bare = block.times_repeatably(coefficients)
+        return cls(block.target, block.weight, bare, offset[:, None])
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def predictor(self) -> Floats:
+        return self.bare + self.offset
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(*(array[rows] for array in self))
+
+
+# Gives a summary that merges.
+Measure: TypeAlias = Callable[[Scored], Any]
+
+
+def residuals(scale: tuple[float, float], rows: Scored) -> Residuals:
+    return Residuals.of(rows.target, rows.predictor[:, 0], rows.weight, *scale)
+
+
+def class_outcomes(scorer: Scorer, rows: Scored) -> ClassOutcomes:
+    predictor, positive = rows.predictor, scorer.positive
+    family = Bernoulli(positive) if scorer.is_binary else Multinomial(predictor.shape[1])
+    predicted = scorer.class_codes(predictor)
+    return ClassOutcomes.of(family, rows.target, predictor, predicted, rows.weight, positive)
+
+
+def glm_outcomes(
+    family: ExponentialFamily, null_intercept: float, scale: tuple[float, float], rows: Scored
+) -> GlmOutcomes:
+    return GlmOutcomes.of(*rows, family, null_intercept, scale)

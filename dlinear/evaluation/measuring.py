@@ -1,0 +1,86 @@
+"""The one pass that measures a model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlinear.errors import DataError, OptionError
+from dlinear.evaluation import measures
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
+from dlinear.evaluation.glm import GlmEvaluation
+from dlinear.evaluation.regression import RegressionEvaluation
+from dlinear.evaluation.tallies import Tallier
+from dlinear.expressions.kinds import Kind
+from dlinear.expressions.tree import Column, Expression
+from dlinear.passes.passes import Passes
+from dlinear.results.model import Model
+from dlinear.scoring.scorer import Scorer
+from dlinear.sources.inputs import Inputs
+from dlinear.sources.schema import Schema
+from dlinear.sources.source import Source
+from dlinear.terms.computed import with_column
+from dlinear.terms.roles import check_columns
+from dlinear.terms.variables import Numeric
+
+
+def evaluate(model: Model, inputs: Inputs, by: str | None = None) -> Evaluation[Any]:
+    scorer, family = model.scorer(), model.distribution.build() if model.distribution else None
+    encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
+    source = inputs.source
+    if by is not None:
+        source = with_segments(source, by, used=[*model.terms.all_columns, *encoding.columns])
+    source = replace(scorer.derivation, with_response=True).of(source)
+    check_columns(source.schema, encoding)
+    measure, kind = _suited_to(model, scorer)
+    numbers = [each for each in model.terms.variables if isinstance(each, Numeric)]
+    ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
+    read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
+    tallier = Tallier(encoding, scorer.coefficients, measure, by, ranges)
+    tallies = Passes(source, read).run("evaluating", tallier)
+    if not tallies.whole.n_rows:
+        raise DataError(
+            f"No row of {inputs.source.name} can be scored: each has a missing value, a level not "
+            "met in training, or a weight of zero. Check that it is the right data."
+        )
+    evaluation = kind(model, tallies)
+    evaluation.data, evaluation.weight = inputs.source.description, inputs.weight
+    return evaluation
+
+
+def segment_expression(by: object, schema: Schema) -> Expression:
+    """A column's name, whatever characters it holds; or else an expression."""
+    from dlinear.expressions.parsing import parse_expression
+
+    if not isinstance(by, str):
+        raise OptionError("`by` must be one column's name, or an expression such as month(t).")
+    if by in schema.types or by in schema.conflicts or "(" not in by:
+        schema.require([by])
+        return Column(by)
+    return parse_expression(by, "by", schema.require)
+
+
+def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source:
+    """The source with a column named `by`. used: the columns whose types must not change."""
+    expression = segment_expression(by, source.schema)
+    if expression != Column(by):
+        source = with_column(source, by, expression)
+    elif by not in used:
+        source = source.as_written(levels=[by])
+    if source.schema.kind(by) is Kind.NESTED:
+        raise DataError(f"Column {by!r} holds {Kind.NESTED}, which cannot be segments.")
+    return source
+
+
+def _suited_to(model: Model, scorer: Scorer) -> tuple[measures.Measure, type[Evaluation[Any]]]:
+    """What to sum over the rows, and what reads those sums."""
+    if classes := model.classes:
+        kind = ClassEvaluation if classes.positive is None else BinaryEvaluation
+        return partial(measures.class_outcomes, scorer), kind
+    if distribution := model.distribution:
+        family, null = distribution.build(), distribution.null_intercept
+        return partial(measures.glm_outcomes, family, null, model.fit.scale), GlmEvaluation
+    return partial(measures.residuals, model.fit.scale), RegressionEvaluation

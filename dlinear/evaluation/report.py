@@ -1,0 +1,150 @@
+"""One HTML page for whoever must review a model. It needs no other file and runs no script."""
+
+from typing import Any
+
+from dlinear import __version__
+from dlinear.evaluation.base import Chapter, Evaluation
+from dlinear.evaluation.drawings import FRAME, drawn
+from dlinear.evaluation.effects import effects_of
+from dlinear.evaluation.tallies import histogram_step
+from dlinear.results.model import Classes, Model
+from dlinear.results.plots import data_url, plot_search
+from dlinear.results.rendering import Table, number, printable, render, rounded
+from dlinear.results.summary import Summary
+from dlinear.runtime.storage import redact
+from dlinear.sources.schema import listing
+
+# The strongest effects are in view, the next are a click away, and the rest are left out.
+_EFFECTS_IN_VIEW, _MOST_EFFECTS = 12, 600
+_MOST_FLAGGED = 500
+_FLAGS = {
+    "constant": "It has one value in all the training rows, so it has no effect of its own.",
+    "dependent": "Other terms determine it, so only their combined effect is known.",
+    "separated": "It predicts some rows perfectly, so its estimate is infinite.",
+}
+_UNITS = {"logit": "the log odds", "log": "the logarithm of the mean", "identity": "the prediction"}
+
+
+def report_page(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> str:
+    model = evaluation.model
+    summary = Summary(model)
+    section = summary.section()
+    chapters = [*evaluation.chapters(), *_segments(evaluation), *_search(model)]
+    return render(
+        "report.html",
+        package=__package__,
+        title=f"A model of {printable(model.target)}",
+        warnings=[*section.warnings, *evaluation.warnings],
+        facts=_facts(section.title, evaluation, training),
+        options=[(name, _option(value)) for name, value in model.parameters.items()],
+        metrics=_metrics(evaluation, training),
+        heading=_heading(evaluation, training),
+        evaluation=evaluation,
+        chapters=chapters,
+        effects=_effects(evaluation, training),
+        flagged=_flagged(summary),
+        coefficients=section,
+        coefficient_plot=summary.plot(),
+        data_url=data_url,
+        frame=FRAME,
+    )
+
+
+def _facts(title: str, evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> Table:
+    model, whole = evaluation.model, evaluation.tallies.whole
+    fit, formula = model.fit, model.parameters.get("formula")
+    trained_on = evaluation.training_data or (training.data if training else None)
+    features = [feature.name for feature in model.terms.features]
+    n_terms = len(model.coefficients) - 1
+    facts = {
+        "Model": title,
+        "Formula": formula,
+        "Features": None if formula else listing(features, most=40),
+        "Size": f"{_count(len(features), 'feature')}, {_count(n_terms, 'term')}",
+        "Classes": model.classes and _classes(model.classes),
+        "Fitted on": f"{_count(fit.n_rows, 'row')}{_of(trained_on)}; {fit.n_dropped:,} dropped",
+        "Weights in the fit": model.weight,
+        "Measured on": f"{_count(whole.n_rows, 'row')}{_of(evaluation.data)}; "
+        f"{whole.n_skipped:,} skipped",
+        "Weights in the metrics": evaluation.weight,
+        "Version": f"Fitted by dlinear {model.library_version or 'of an unrecorded version'}; "
+        f"reported by {__version__}",
+    }
+    return Table([], [[name, printable(fact)] for name, fact in facts.items() if fact])
+
+
+def _classes(classes: Classes) -> str:
+    labels = listing(classes.labels, most=40)
+    if classes.positive is None:
+        return labels
+    positive, threshold = classes.labels[classes.positive], number(classes.threshold_value, 4)
+    return f"{labels}; {positive!r} is predicted above a probability of {threshold}"
+
+
+def _heading(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> str:
+    if evaluation.title != Evaluation.title:
+        return evaluation.title
+    return "Test rows" if training else "Measured rows"
+
+
+def _metrics(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> Table:
+    columns = [each.metrics for each in (training, evaluation) if each]
+    header = ["metric", *["Training rows"] * bool(training), _heading(evaluation, training)]
+    return Table(header, [[name, *(rounded(c[name]) for c in columns)] for name in columns[0]])
+
+
+def _segments(evaluation: Evaluation[Any]) -> list[Chapter]:
+    if (table := evaluation.segment_table()) is None:
+        return []
+    caption = f"The metrics for each value of {table.header[0]}."
+    if "actual" in table.header:
+        caption += " Where the actual and predicted means differ, the model is biased."
+    return [Chapter("Segments", caption, table)]
+
+
+def _search(model: Model) -> list[Chapter]:
+    if model.search is None:
+        return []
+    caption = f"Cross-validation chose alpha {number(model.fit.alpha, 4)}, at the dotted line."
+    return [Chapter("The penalty", caption, None, plot_search(model.search, model.fit.alpha))]
+
+
+def _effects(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> dict[str, Any]:
+    model, histograms = evaluation.model, (training or evaluation).tallies.histograms
+    effects = effects_of(model, histograms)
+    unit = _UNITS.get(model.link.name, f"the {model.link.name} of the mean")
+    if model.classes and model.classes.positive is None:
+        first = printable(model.classes.labels[0])
+        unit = "each class's score" if model.fit.alpha else f"the log odds against class {first}"
+    shown = list(map(drawn, effects[:_MOST_EFFECTS]))
+    return {
+        "unit": unit,
+        "has_intervals": model.fit.cov_type is not None,
+        "counted": "training rows" if training else _heading(evaluation, None).lower(),
+        "step": histogram_step(len(histograms)),
+        "first": shown[:_EFFECTS_IN_VIEW],
+        "others": shown[_EFFECTS_IN_VIEW:],
+        "n_hidden": len(effects) - len(shown),
+    }
+
+
+def _flagged(summary: Summary) -> list[dict[str, Any]]:
+    names: dict[str, list[str]] = {}
+    for name, flag in summary.flagged.items():
+        names.setdefault(flag, []).append(name)
+    return [
+        {"flag": flag, "meaning": _FLAGS.get(flag, ""), "terms": listing(terms, _MOST_FLAGGED)}
+        for flag, terms in names.items()
+    ]
+
+
+def _option(value: Any) -> str:
+    return printable(listing(value, 8) or "none" if isinstance(value, list) else repr(value))
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def _of(data: str | None) -> str:
+    return f" of {redact(data)}" if data else ""

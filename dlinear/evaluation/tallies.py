@@ -1,0 +1,171 @@
+"""What the pass of an evaluation adds up: for all rows, for each segment, and for each number."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.evaluation.measures import Measure, Scored
+from dlinear.runtime.execution import merged
+from dlinear.runtime.pieces import Batch, Read
+from dlinear.sources.levels import Coder, Level
+from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.scores import ScoreBins
+from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoding import Encoding
+from dlinear.terms.joining import joined, short_runs
+
+MAX_SEGMENTS = 2_000
+HISTOGRAM_BINS = 24
+# All segments together have this many bins of scores, so up to 32 of them lose no resolution.
+_SEGMENT_BINS = 2**21
+# Rows are measured in runs of this many predictors, since each segment costs Python time in each.
+_RUN_CELLS = 2**19
+# With more numeric variables, the histograms count every second row, or third, and so on.
+_MOST_COUNTED_IN_FULL = 16
+
+
+@dataclass(frozen=True)
+class Tally:
+    """summary: what the model's `Measure` gives; None if no row could be scored."""
+
+    summary: Any
+    n_rows: int
+    n_skipped: int
+
+    @classmethod
+    def of(cls, measure: Measure, rows: Scored, n_skipped: int) -> Self:
+        n_rows = len(rows.target)
+        return cls(measure(rows) if n_rows else None, n_rows, n_skipped)
+
+    @property
+    def counts(self) -> dict[str, float]:
+        return {"n_rows": self.n_rows, "n_skipped": self.n_skipped}
+
+    def merge(self, other: Self) -> Self:
+        summary = merged([self.summary, other.summary])
+        return type(self)(summary, self.n_rows + other.n_rows, self.n_skipped + other.n_skipped)
+
+    def coarsened(self, n_bins: int) -> Self:
+        parts = vars(self.summary).items() if self.summary else ()
+        bins = {name: part.within(n_bins) for name, part in parts if isinstance(part, ScoreBins)}
+        return replace(self, summary=replace(self.summary, **bins)) if bins else self
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """segments: by each value of the column `by`, and empty without one.
+    order: the categories of `by`, if it is ordered.
+    histograms: (numeric variables, bins), the rows in equal steps of each one's training range.
+    """
+
+    whole: Tally
+    by: str | None
+    segments: dict[Level, Tally]
+    order: tuple[Level, ...]
+    histograms: Ints
+
+    def merge(self, other: Self) -> Self:
+        segments = dict(self.segments)
+        for level, tally in other.segments.items():
+            segments[level] = segments[level].merge(tally) if level in segments else tally
+        _check_count(self.by, len(segments))
+        segments = {k: v.coarsened(_SEGMENT_BINS // len(segments)) for k, v in segments.items()}
+        whole, order = self.whole.merge(other.whole), max(self.order, other.order, key=len)
+        return type(self)(whole, self.by, segments, order, self.histograms + other.histograms)
+
+
+class _Part(NamedTuple):
+    """kept, skipped: the segment of each row that was scored, and of each that could not be."""
+
+    rows: Scored
+    kept: Codes
+    skipped: Codes
+    histograms: Ints
+
+
+@dataclass(frozen=True)
+class Tallier:
+    """Reads a piece into `Tallies`. ranges: (2, variables), of the block's first numbers."""
+
+    encoding: Encoding
+    coefficients: Floats
+    measure: Measure
+    by: str | None
+    ranges: Floats
+
+    def __call__(self, read: Read, piece: int) -> Tallies | None:
+        encoder = Encoder(self.encoding, piece)
+        coder = Coder(self.by or "", None, missing_is_level=True)
+        n_rows = self.encoding.batch_rows
+        parts = (self._part(run, encoder, coder) for run in short_runs(read(n_rows), n_rows))
+        return merged(self._tallies(run, coder) for run in _runs(parts))
+
+    def _part(self, batches: Sequence[Batch], encoder: Encoder, coder: Coder) -> _Part:
+        batch = joined(batches)
+        with encoder.naming_the_file(batches):
+            encoded = encoder.encode(batch)
+        codes = np.zeros(len(batch.rows), np.int32)
+        if self.by is not None:
+            codes = coder.codes(batch.rows.column(self.by))
+            _check_count(self.by, len(coder))
+        return _Part(
+            Scored.of(encoded.block, self.coefficients),
+            codes if encoded.kept is None else codes[encoded.kept],
+            codes[np.any([np.zeros(len(codes), bool), *encoded.skips.values()], axis=0)],
+            _histograms(encoded.block, *self.ranges),
+        )
+
+    def _tallies(self, run: Sequence[_Part], coder: Coder) -> Tallies:
+        parts, *codes, histograms = zip(*run, strict=True)
+        rows, (kept, skipped) = Scored.stacked(parts), map(np.concatenate, codes)
+        segments = {}
+        if self.by is not None:
+            sizes, n_skipped = (np.bincount(each, minlength=len(coder)) for each in (kept, skipped))
+            # NumPy sorts 16-bit integers by radix, in linear time.
+            places = np.split(kept.astype(np.int16).argsort(kind="stable"), sizes.cumsum()[:-1])
+            for level, own, n in zip(coder.levels, places, n_skipped.tolist(), strict=True):
+                if len(own) or n:
+                    segments[level] = Tally.of(self.measure, rows.take(own), n)
+        whole = Tally.of(self.measure, rows, len(skipped))
+        return Tallies(whole, self.by, segments, coder.order, np.sum(histograms, axis=0))
+
+
+def histogram_step(n_variables: int) -> int:
+    """One row in this many is counted, which bounds the cost of a row."""
+    return max(-(-n_variables // _MOST_COUNTED_IN_FULL), 1)
+
+
+def _histograms(block: Block, low: Floats, high: Floats) -> Ints:
+    """A value outside the range counts at its nearer end."""
+    step, counts = histogram_step(len(low)), np.zeros((len(low), HISTOGRAM_BINS), np.int64)
+    scales = HISTOGRAM_BINS / np.where(high > low, high - low, np.inf)
+    for values, start, scale, own in zip(block.numbers.arrays, low, scales, counts, strict=False):
+        places = values[::step] - start
+        places *= scale
+        np.clip(places, 0, HISTOGRAM_BINS - 1, out=places)
+        own += step * np.bincount(places.astype(np.intp), minlength=HISTOGRAM_BINS)
+    return counts
+
+
+def _runs(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
+    run, n_cells = [], 0
+    for part in parts:
+        run.append(part)
+        n_cells += part.rows.bare.size + len(part.skipped) + part.histograms.size
+        if n_cells >= _RUN_CELLS:
+            yield run
+            run, n_cells = [], 0
+    if run:
+        yield run
+
+
+def _check_count(by: str | None, n_segments: int) -> None:
+    if n_segments > MAX_SEGMENTS:
+        raise DataError(
+            f"{by!r} has more than {MAX_SEGMENTS:,} values, which is the limit for segments. Put "
+            "them in groups, as with cut(x, [10, 100]) or month(t)."
+        )
