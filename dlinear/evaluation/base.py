@@ -1,6 +1,7 @@
 """What every evaluation has: metrics, for all rows and by segment, as text, JSON and a report."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
@@ -42,6 +43,8 @@ class Evaluation(ABC, Generic[S]):
     data: str | None = None
     training_data: str | None = None
     weight: str | None = None
+    # What a reviewer must know about how the rows were chosen.
+    cautions: Sequence[str] = ()
     # The metrics that a table of segments has room for.
     headline: tuple[str, ...]
 
@@ -135,9 +138,9 @@ class Evaluation(ABC, Generic[S]):
         """What is printed after the metrics."""
         return []
 
+    @abstractmethod
     def chapters(self) -> list[Chapter]:
         """What the report shows after the metrics and their plots."""
-        return []
 
     def __repr__(self) -> str:
         return str(self.section())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dlinear.evaluation.base import Evaluation, as_table, json_columns, pooled
+from dlinear.evaluation.base import Chapter, Evaluation, as_table, json_columns, pooled
 from dlinear.evaluation.regression import mean_values
 from dlinear.results.rendering import Table
 from dlinear.stats.curves import ratio
@@ -62,6 +62,10 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
 
     def tables(self) -> list[Table]:
         return [as_table(self.deciles, "by predicted rate")]
+
+    def chapters(self) -> list[Chapter]:
+        caption = "Predicted and actual rates, in tenths of the exposure. They should agree."
+        return [Chapter("Calibration", caption, self.tables()[0])]
 
     def _means(self) -> dict[str, float]:
         return mean_values(self._summary.residuals)

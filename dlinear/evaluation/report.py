@@ -6,7 +6,7 @@ from dlinear import __version__
 from dlinear.evaluation.base import Chapter, Evaluation
 from dlinear.evaluation.drawings import FRAME, drawn
 from dlinear.evaluation.effects import effects_of
-from dlinear.evaluation.tallies import histogram_step
+from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
 from dlinear.results.model import Classes, Model
 from dlinear.results.plots import data_url, plot_search
 from dlinear.results.rendering import Table, number, printable, render, rounded
@@ -34,12 +34,13 @@ def report_page(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -
         "report.html",
         package=__package__,
         title=f"A model of {printable(model.target)}",
-        warnings=[*section.warnings, *evaluation.warnings],
+        warnings=[*section.warnings, *evaluation.warnings, *evaluation.cautions],
         facts=_facts(section.title, evaluation, training),
         options=[(name, _option(value)) for name, value in model.parameters.items()],
         metrics=_metrics(evaluation, training),
         heading=_heading(evaluation, training),
-        evaluation=evaluation,
+        tables=[t for t in evaluation.tables() if all(t != each.table for each in chapters)],
+        plot=evaluation.plot(),
         chapters=chapters,
         effects=_effects(evaluation, training),
         flagged=_flagged(summary),
@@ -121,7 +122,7 @@ def _effects(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> d
         "unit": unit,
         "has_intervals": model.fit.cov_type is not None,
         "counted": "training rows" if training else _heading(evaluation, None).lower(),
-        "step": histogram_step(len(histograms)),
+        "are_sampled": len(histograms) > MOST_COUNTED_IN_FULL,
         "first": shown[:_EFFECTS_IN_VIEW],
         "others": shown[_EFFECTS_IN_VIEW:],
         "n_hidden": len(effects) - len(shown),
@@ -139,7 +140,8 @@ def _flagged(summary: Summary) -> list[dict[str, Any]]:
 
 
 def _option(value: Any) -> str:
-    return printable(listing(value, 8) or "none" if isinstance(value, list) else repr(value))
+    """An option such as `reuse` may hold a URL."""
+    return redact(f"[{listing(value, 8)}]" if isinstance(value, list) else repr(value))
 
 
 def _count(n: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,8 +25,9 @@ HISTOGRAM_BINS = 24
 _SEGMENT_BINS = 2**21
 # Rows are measured in runs of this many predictors, since each segment costs Python time in each.
 _RUN_CELLS = 2**19
-# With more numeric variables, the histograms count every second row, or third, and so on.
-_MOST_COUNTED_IN_FULL = 16
+# With more numeric variables, histograms count every n-th row, which bounds the cost of a row.
+MOST_COUNTED_IN_FULL = 16
+_FEWEST_COUNTED = 500  # of a block
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,10 @@ class Tallier:
         return Tallies(whole, self.by, segments, coder.order, np.sum(histograms, axis=0))
 
 
-def histogram_step(n_variables: int) -> int:
-    """One row in this many is counted, which bounds the cost of a row."""
-    return max(-(-n_variables // _MOST_COUNTED_IN_FULL), 1)
-
-
 def _histograms(block: Block, low: Floats, high: Floats) -> Ints:
     """A value outside the range counts at its nearer end."""
-    step, counts = histogram_step(len(low)), np.zeros((len(low), HISTOGRAM_BINS), np.int64)
+    step = max(min(ceil(len(low) / MOST_COUNTED_IN_FULL), len(block) // _FEWEST_COUNTED), 1)
+    counts = np.zeros((len(low), HISTOGRAM_BINS), np.int64)
     scales = HISTOGRAM_BINS / np.where(high > low, high - low, np.inf)
     for values, start, scale, own in zip(block.numbers.arrays, low, scales, counts, strict=False):
         places = values[::step] - start

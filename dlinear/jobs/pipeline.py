@@ -102,7 +102,7 @@ class Pipeline:
         evaluation = self.estimator.evaluate(rows, self.target, self.weight, by=by)
         evaluation.title = "Held-out rows" if self.test else "Training rows"
         if self.holdout:
-            evaluation.title = self.holdout.title
+            evaluation.title, evaluation.cautions = self.holdout.title, self.warnings
             evaluation.footprint |= self.train.footprint
         return evaluation
 

@@ -100,6 +100,7 @@ def test_a_report_holds_no_credentials(tmp_path, no_pictures):
     mixed(50).to_parquet(url)
     source = dl.ParquetSource(url, storage_options={"secret": "hunter3"})
     model = dl.LinearRegression(formula="y ~ a").fit(source)
+    model.model_.parameters["reuse"] = "s3://key:hunter4@bucket/summaries"
     model.evaluate(source).save_report(tmp_path / "r.html")
     assert "data.parquet" in (page := (tmp_path / "r.html").read_text())
     assert "hunter" not in page
@@ -146,6 +147,9 @@ def test_commands_and_jobs_give_segments_and_training_metrics(run, tmp_path, no_
     for page in map(text_of, ["r.html", "out/report.html"]):
         assert "metric Training rows Held-out rows n_rows 1,500 500" in page
         assert all(title in page for title in ("Gains and KS", "Calibration", "Segments"))
+    overlapping = sections | {"split": None, "test": {"path": "mixed"}}
+    run_job(read_job(write_job(tmp_path, "", **overlapping)), overwrite=True)
+    assert "Warning: The training and test rows overlap" in text_of("out/report.html")
     with pytest.raises(dl.DataError, match="Did you mean 'kind'"):
         run_job(
             read_job(write_job(tmp_path, "", **sections, evaluate={"by": "knd"})), overwrite=True
