@@ -5,11 +5,13 @@ import io
 import itertools
 import json
 import os
+import shutil
 import site
 import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -21,6 +23,7 @@ from distributed import Client
 from dlinear.cli.main import main
 from dlinear.runtime.compatibility import own_files
 
+PACKAGE = Path(__file__).parents[1] / "dlinear"
 PATIENCE = 120
 N_FILES = 48
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
@@ -150,6 +153,15 @@ def install(folder, extra_source=b""):
         path = folder / "dlinear" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content + extra_source * (name == "__init__.py"))
+    # numba's cache holds while a file's time and size do, and saves each worker from compiling.
+    for index in PACKAGE.rglob("*.nbi"):
+        cache, module = index.parent, index.name.partition(".")[0]
+        there = folder / "dlinear" / cache.relative_to(PACKAGE)
+        there.mkdir(exist_ok=True)
+        for compiled in cache.glob(f"{index.stem}.*"):
+            shutil.copy(compiled, there)
+        with suppress(FileNotFoundError):
+            shutil.copystat(cache.parent / f"{module}.py", there.parent / f"{module}.py")
     return folder
 
 

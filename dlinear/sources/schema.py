@@ -20,6 +20,10 @@ ROW_NUMBER = "__dlinear_row__"
 def without_views(dtype: pa.DataType) -> pa.DataType:
     if types.is_dictionary(dtype):
         return pa.dictionary(dtype.index_type, without_views(dtype.value_type), dtype.ordered)
+    if types.is_struct(dtype):
+        return pa.struct(field.with_type(without_views(field.type)) for field in dtype)
+    if types.is_large_list(dtype):
+        return pa.large_list(dtype.value_field.with_type(without_views(dtype.value_type)))
     is_view = types.is_string_view(dtype) or types.is_binary_view(dtype)
     return _WITHOUT_VIEWS[dtype] if is_view else dtype
 

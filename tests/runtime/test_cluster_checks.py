@@ -239,7 +239,7 @@ def test_a_pass_ends_when_the_cluster_fails_under_it(data, tmp_path):
         for _ in range(2):
             cluster.add_workers(1)
             kill_in_mid_pass()
-        with pytest.raises(dl.ClusterError, match="higher memory limit"):
+        with pytest.raises(dl.ClusterError, match=r"on 2 workers when they died.*more memory"):
             fitting.result(PATIENCE)
 
         cluster.add_workers(1)
