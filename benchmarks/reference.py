@@ -17,6 +17,7 @@ from benchmarks.workload import Workload
 _MAX_STEPS = 25
 _SETTLED = 1e-11
 _FEW_LEVELS = 1000
+_VARIANCE_POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
 def coefficient_error(workload: Workload, coefficients: dict[str, float]) -> float:
@@ -107,10 +108,14 @@ class _Problem:
         blocks = (_indicators(index, rows[name]) for name, index in self.levels.items())
         Z = sparse.hstack([sparse.csr_array((n, 0)), *blocks], format="csr")
         mean, weight = Z @ effects[: Z.shape[1]] + X @ effects[Z.shape[1] :], np.ones(n)
+        y = rows[self.workload.target].to_numpy(float)
+        if power := _VARIANCE_POWERS.get(self.workload.family):
+            first, second = np.exp((2 - power) * mean), y * np.exp((1 - power) * mean)
+            return Z, X, first - second, (2 - power) * first + (power - 1) * second
         if self.workload.family == "logistic":
             mean = expit(mean)
             weight = mean * (1 - mean)
-        return Z, X, mean - rows[self.workload.target].to_numpy(float), weight
+        return Z, X, mean - y, weight
 
 
 def _indicators(levels: pd.Index, column: pd.Series) -> sparse.csr_array:

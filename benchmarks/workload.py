@@ -8,7 +8,7 @@ from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.tables import Table
 from benchmarks.targets import Target
 
-Family = Literal["linear", "logistic"]
+Family = Literal["linear", "logistic", "poisson", "gamma", "tweedie"]
 Run = Callable[["Workload", Stopwatch], Outcome]
 
 
@@ -38,7 +38,7 @@ class Workload:
 
     @property
     def target(self) -> str:
-        return "y" if self.family == "linear" else "label"
+        return {"linear": "y", "logistic": "label"}.get(self.family, self.family)
 
     @property
     def columns(self) -> list[str]:

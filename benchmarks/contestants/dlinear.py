@@ -1,5 +1,7 @@
 """dlinear, with its defaults."""
 
+from functools import partial
+
 import numpy as np
 
 import dlinear as dl
@@ -14,7 +16,8 @@ engine = local_cluster
 
 
 def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
-    estimator = dl.LinearRegression if workload.family == "linear" else dl.LogisticRegression
+    plain = {"linear": dl.LinearRegression, "logistic": dl.LogisticRegression}
+    estimator = plain.get(workload.family) or partial(dl.GLM, family=workload.family)
     features = None if workload.given == "array" else workload.table.features
     model = estimator(features=features, alpha=workload.alpha, standardize=not workload.alpha)
     model.fit(*inputs(workload))

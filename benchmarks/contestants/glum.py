@@ -23,7 +23,7 @@ def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:
     if loaded.categorical:
         X = pd.DataFrame(X, columns=workload.table.numeric).assign(**loaded.categorical)
     model = GeneralizedLinearRegressor(
-        family="normal" if workload.family == "linear" else "binomial",
+        family={"linear": "normal", "logistic": "binomial"}.get(workload.family, workload.family),
         alpha=0,
         drop_first=True,
         scale_predictors=True,
