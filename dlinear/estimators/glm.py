@@ -53,6 +53,8 @@ class GLM(GivenAlpha, _Glm):
         "auto" is "newton". "lbfgs" and "gradient_descent" take a pass for each step.
     cov_type
         "auto" is classical, or HC0 where a Poisson or binomial target is not whole counts.
+    absorb
+        For the Poisson and quasi-Poisson families with the log link.
 
     The others are those of `LinearRegression`.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 from sklearn.base import RegressorMixin
 
 from dlinear.estimators.base import Estimator, Searching
@@ -22,6 +23,12 @@ class Regressor(RegressorMixin, Estimator):
     @property
     def intercept_(self) -> float:
         return self._fitted.estimates.values[0][0]
+
+    @property
+    def effects_(self) -> dict[str, pd.Series]:
+        """For each absorbed effect, its value by level. The first takes the intercept's part."""
+        effects = self._fitted.effects
+        return effects.series() if effects else {}
 
 
 class _Linear(Regressor):
@@ -71,6 +78,12 @@ class LinearRegression(GivenAlpha, _Linear):
     reuse
         A folder or URL for what a later fit can use. Least squares then reads only the files that
         are new or changed, and any other fit starts from the last answer.
+    cluster
+        One or two columns whose rows may be correlated. The errors are then clustered, for one
+        pass more, and cross-validation keeps each cluster of the first column in one fold.
+    absorb
+        Columns, or combinations such as "state:year", that get an effect for each level but no
+        terms. In a formula they follow ``|``. Their values are in `effects_`.
 
     Examples
     --------

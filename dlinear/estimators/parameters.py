@@ -22,6 +22,8 @@ class Common:
     random_state: int = 0
     cov_type: str = "auto"
     reuse: str | PathLike[str] | None = None
+    cluster: str | Sequence[str] = ()
+    absorb: str | Sequence[str] = ()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

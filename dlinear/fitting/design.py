@@ -163,12 +163,16 @@ def survey(
     chosen = options.terms(source.schema, target, weight)
     terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
     roles = {"target": target, "weight": weight, "classify": options.classifies}
-    encoding = terms.encoding(**roles, missing=options.missing, family=options.distribution)
+    groups = {"cluster": options.cluster, "absorbed": chosen.absorbed}
+    encoding = terms.encoding(
+        **roles, **groups, missing=options.missing, family=options.distribution
+    )
     passes = _passes(source, terms, encoding, n_passes)
     options.check_size(len(encoding.numeric))
     budget = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
     # A sample for each of many groups could hold the whole table.
-    allowances = () if options.is_quadratic or passes.is_shared else _allowances(passes, budget)
+    takes_no_sample = options.is_quadratic or options.absorbs or passes.is_shared
+    allowances = () if takes_no_sample else _allowances(passes, budget)
     n_folds = options.cv if options.cv and options.is_quadratic else 1
     surveyor = plain = Surveyor(encoding, n_folds, options.random_state, allowances)
     start = (
@@ -206,11 +210,13 @@ def _surveyed(passes: Passes, surveyor: Surveyor, terms: Terms, options: Options
     found, asked = _run("surveying", passes, surveyor), surveyor.encoding
     terms = _as_found(terms, found, passes.source.schema)
     classes = _classes(found, terms, asked.classify)
-    roles = ("target", "weight", "classify", "missing", "family")
+    roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")
     encoding = terms.encoding(**{name: getattr(asked, name) for name in roles}, classes=classes)
     levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
     found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
-    return Design(terms, encoding, found, passes, options.fit_intercept, surveyor.pilot)
+    # Absorbed effects span an intercept.
+    has_intercept = options.fit_intercept or options.absorbs
+    return Design(terms, encoding, found, passes, has_intercept, surveyor.pilot)
 
 
 def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:
@@ -269,7 +275,11 @@ def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
 
 def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
     for name in encoding.columns:
-        is_filled = encoding.missing == "fill" and name not in (encoding.target, encoding.weight)
+        is_filled = encoding.missing == "fill" and name not in (
+            encoding.target,
+            encoding.weight,
+            *encoding.cluster,
+        )
         if schema.kind(name) is Kind.EMPTY and not is_filled:
             raise DataError(f"Column {name!r} holds only nulls. Leave it out, or fill it.")
 
@@ -288,7 +298,8 @@ def _check_range(encoding: Encoding, gram: Gram) -> None:
 def _reason_to_repeat(survey: Survey, surveyor: Surveyor) -> str | None:
     if survey.gap_weight.any():
         return "surveying with means filled in"
-    if survey.is_dense and len(survey.gram.products.by_level) < len(survey.vocabulary.levels):
+    lacks_levels = len(survey.gram.products.by_level) < len(survey.vocabulary.levels)
+    if survey.is_dense and (lacks_levels or (surveyor.encoding.absorbed and not survey.effects)):
         # There seemed to be too many to keep, but most were in rows that do not count.
         return "surveying the levels that count"
     if surveyor.most_distinct and survey.is_dense and not survey.distinct:

@@ -13,6 +13,7 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
 from dlinear.results.covariance import Covariance
+from dlinear.results.effects import Effects
 from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
@@ -21,6 +22,10 @@ from dlinear.terms.terms import Placement, Terms
 
 _FLAGGED: dict[Flag, str] = {
     "constant": "These terms are constant, and have a coefficient of zero: {}.",
+    "absorbed": (
+        "The absorbed effects explain these terms, so the data says nothing about them: {}. They "
+        "have a coefficient of zero."
+    ),
     "dependent": (
         "These terms are linearly dependent, so the data does not determine their separate "
         "effects: {}. Their coefficients are the limit of ridge as its penalty goes to zero."
@@ -41,6 +46,7 @@ _AT_AN_EDGE = (
 class Estimates:
     """coefficients, and each of flags: (design columns, predictors), in the data's own units.
     failure: why the fit did not converge; None if it did.
+    n_left_out: rows that were surveyed, and then dropped.
     """
 
     coefficients: Floats
@@ -55,6 +61,8 @@ class Estimates:
     classes: Classes | None = None
     distribution: Distribution | None = None
     scale: tuple[float, float] = (0.0, 1.0)
+    effects: Effects | None = None
+    n_left_out: int = 0
 
 
 def describe(design: Design, penalised: bool) -> tuple[Terms, list[str], Ints]:
@@ -86,14 +94,14 @@ def assemble(
         library_version=__version__,
         target=design.target,
         weight=design.encoding.weight,
-        fit_intercept=options.fit_intercept,
+        fit_intercept=options.fit_intercept and not estimates.effects,
         missing=options.missing,
         unseen=options.unseen,
         classes=estimates.classes,
         distribution=estimates.distribution,
         fit=Fit(
-            n_rows=design.n_rows,
-            n_dropped=design.survey.n_dropped,
+            n_rows=design.n_rows - estimates.n_left_out,
+            n_dropped=design.survey.n_dropped + estimates.n_left_out,
             n_passes=design.passes.count,
             n_iterations=estimates.n_iterations,
             converged=estimates.failure is None,
@@ -101,6 +109,7 @@ def assemble(
             alpha=options.alpha,
             cov_type=estimates.uncertainty.cov_type,
             df_tests=estimates.uncertainty.df,
+            clusters=estimates.uncertainty.clusters,
             statistics={name: json_number(value) for name, value in estimates.statistics.items()},
             scale=estimates.scale,
             warnings=(*warnings, *estimates.warnings),
@@ -110,6 +119,7 @@ def assemble(
         terms=terms,
         column_types={name: str(design.passes.source.schema.types[name]) for name in terms.columns},
         estimates=coefficients,
+        effects=estimates.effects,
         search=search,
     )
 

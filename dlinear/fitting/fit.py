@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dlinear.fitting.absorbed.fit import fit_absorbed
 from dlinear.fitting.design import Design, survey
 from dlinear.fitting.estimates import Estimates, assemble, check_term_names
 from dlinear.fitting.likelihood import fit_pilot
@@ -50,6 +51,9 @@ def _fit(inputs: Inputs, options: Options, last: Answer | None) -> tuple[Design,
     design = survey(inputs, options, fit_pilot, last)
     check_term_names(design, options)
     with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
+        if options.absorbs:
+            estimates = fit_absorbed(design, options)
+            return design, estimates, assemble(design, options, estimates)
         problem = _PROBLEMS[type(options)](design, options)
         if not options.cv:
             estimates = problem.fit(options)

@@ -26,6 +26,8 @@ def check_many_terms(design: Design, options: Options) -> None:
             "Use solver='auto'",
         ),
         (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out"),
+        (options.cluster, "`cluster`", "Absorb the feature with `absorb`, or leave it out"),
+        (options.absorbs, "A fit with absorbed effects", "Absorb that feature too"),
         (options.cv, "Cross-validation", "Give one alpha instead"),
         (options.alpha and options.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0"),
     ):

@@ -1,19 +1,21 @@
 """Standard errors, from summaries alone. One sandwich gives every robust kind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import eigh
 
+from dlinear.fitting.clusters import Clusters, repaired
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.curves import ratio
 from dlinear.stats.families import Family
+from dlinear.stats.groups.cluster_scores import ClusterScores
 from dlinear.stats.summaries.derivatives import score_products
 from dlinear.stats.summaries.together import Summarisers
 
@@ -27,6 +29,13 @@ _NO_RESIDUAL = (
     "they rest on rows that are fitted exactly, such as one alone in its level, whose variance a "
     "robust error cannot see"
 )
+_NO_SCORE = "their residuals add up to zero within every cluster"
+_REPAIRED = (
+    "The two-way clustered covariance had negative eigenvalues, which were set to zero. That is "
+    "usual with few clusters, and makes the errors a little larger."
+)
+# A clustered variance under this share of the classical one is rounding.
+_NO_VARIANCE = 1e-14
 # A robust variance under this share of the mean one is rounding. It grows with the rows summed.
 _ROUNDING, _ROUNDING_PER_ROW = 1e-11, 1e-15
 
@@ -37,6 +46,7 @@ class Uncertainty:
     centred: (design columns, predictors) twice, the covariance with the intercept at `centre`.
     centre: (design columns,).
     df: the degrees of freedom of t tests; None for z tests.
+    clusters: by column, how many there are.
     """
 
     std_errors: Floats | None
@@ -45,6 +55,7 @@ class Uncertainty:
     centred: Floats | None = None
     centre: Floats | None = None
     df: float | None = None
+    clusters: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def absent(cls, reason: str) -> Self:
@@ -61,7 +72,8 @@ class Uncertainty:
 class Sandwich:
     """The covariance H^-1 M H^-1, where M sums the outer products of the rows' gradients.
 
-    Classical errors take M to be the dispersion times H, and need no pass.
+    Classical errors take M to be the dispersion times H, and need no pass. Clustered ones add up
+    the gradients within each cluster first.
 
     coefficients: (columns, predictors), as a pass needs them.
     """
@@ -72,11 +84,14 @@ class Sandwich:
     cov_type: str
     weights_are_counts: bool = False
     balance: Balance | None = None
+    clusters: Clusters | None = None
 
     def summarisers(self) -> Summarisers:
         """What `uncertainty` needs from a pass."""
         if self.cov_type == "classical":
             return {}
+        if self.clusters:
+            return self.clusters.summarisers(self._scores)
         meat = partial(
             score_products,
             family=self.family,
@@ -93,23 +108,32 @@ class Sandwich:
         n_observations: float,
         dispersion: float = 1.0,
         overstated: Floats | float = 0.0,
+        n_absorbed: int = 0,
     ) -> Uncertainty:
         """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
         overstated: (predictors, predictors), to be taken off the intercepts' covariance.
+        n_absorbed: the degrees of freedom that absorbed effects take.
         """
-        coordinates, df_resid = self.coordinates, max(n_observations - root.shape[1], 0)
+        coordinates, df = self.coordinates, max(n_observations - root.shape[1] - n_absorbed, 0)
         right = replace(coordinates, shift=0 * coordinates.shift).unshifted(
             coordinates.unpack(root)
         )
+        factor = float(ratio(n_observations, df)) if self.cov_type == "HC1" else 1.0
+        unseen, counts, fixed = root[:, :0], dict[str, int](), None
         if self.cov_type == "classical":
-            left, unseen = dispersion * right, root[:, :0]
+            left = dispersion * right
+        elif self.clusters:
+            bread = coordinates.unpack(root).swapaxes(0, 1).reshape(coordinates.free.size, -1)
+            meat, counts = self.clusters.meat(self._scores, sums, bread)
+            if (fewest := min(counts.values())) < 2:
+                return Uncertainty.absent("there is only one cluster")
+            factor, df = float(ratio(n_observations - 1, df)) * fewest / (fewest - 1), fewest - 1
+            fixed = repaired(meat, np.vstack(list(coordinates.unshifted(right))))
+            left = np.tensordot(right, meat if fixed is None else fixed, 1)
         else:
             meat = root.T @ coordinates.pack_matrix(sums[_MEAT].assemble(self.family)) @ root
-            left, unseen = (
-                np.tensordot(right, meat, 1),
-                root @ _without_variance(meat, n_observations),
-            )
-        factor = float(ratio(n_observations, df_resid)) if self.cov_type == "HC1" else 1.0
+            left = np.tensordot(right, meat, 1)
+            unseen = root @ _without_variance(meat, n_observations)
         centred = np.tensordot(left, right, (2, 2))
         centred[0, :, 0] -= overstated
         centred *= factor
@@ -121,13 +145,28 @@ class Sandwich:
         is_known = right.any(axis=-1) & (variances >= 0)
         centre = np.zeros(len(right))
         centre[coordinates.numeric] = coordinates.shift
-        return Uncertainty(
+        uncertainty = Uncertainty(
             np.sqrt(np.where(is_known, factor * variances, np.nan)),
             self.cov_type,
+            () if fixed is None else (_REPAIRED,),
             centred=centred,
             centre=centre,
-            df=df_resid if self.family.has_dispersion else None,
-        ).without(coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL)
+            df=df if self.family.has_dispersion else None,
+            clusters=counts,
+        )
+        if self.clusters:
+            classical = dispersion * np.einsum("ijk,ijk->ij", right, right)
+            return uncertainty.without(np.abs(variances) < _NO_VARIANCE * classical, _NO_SCORE)
+        return uncertainty.without(coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL)
+
+    @property
+    def _scores(self) -> partial:
+        return partial(
+            ClusterScores.of,
+            family=self.family,
+            coefficients=self.coefficients,
+            balance=self.balance,
+        )
 
 
 def _without_variance(meat: Floats, n_rows: float) -> Floats:

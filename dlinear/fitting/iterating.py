@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dlinear.fitting.clusters import Clusters
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import Options
 from dlinear.solvers.elimination import Elimination
@@ -40,6 +41,11 @@ def summarise_together(design: Design, shift: Floats, wanted: Summarisers) -> Ma
     return design.summarise(
         ", ".join(wanted), shift, partial(Together.of, summarisers=wanted)
     ).parts
+
+
+def clusters_of(design: Design, shift: Floats) -> Clusters | None:
+    columns = design.encoding.cluster
+    return Clusters(columns, partial(summarise_together, design, shift)) if columns else None
 
 
 def on_all_rows(
@@ -133,9 +139,11 @@ def block_preconditioner(design: Design, objective: Objective) -> Preconditioner
 
 
 def failure_of(solution: Solution, solver: str) -> str | None:
-    if solution.converged:
-        return None
+    return None if solution.converged else stopped_short(solver, solution.n_iterations)
+
+
+def stopped_short(solver: str, n_iterations: int) -> str:
     return (
         f"The fit has not converged: {solver} stopped short of the optimum at iteration "
-        f"{solution.n_iterations}. Raise `max_iter` or `tol`, or add a penalty with `alpha`."
+        f"{n_iterations}. Raise `max_iter` or `tol`, or add a penalty with `alpha`."
     )

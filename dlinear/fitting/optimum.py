@@ -8,7 +8,7 @@ from dlinear.fitting import inference
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.high_cardinality import UNCHECKED_RANK
 from dlinear.fitting.inference import Sandwich, Uncertainty
-from dlinear.fitting.iterating import failure_of, summarise_together
+from dlinear.fitting.iterating import clusters_of, failure_of, summarise_together
 from dlinear.fitting.likelihood import Likelihood
 from dlinear.results.model import Flag
 from dlinear.solvers.curvature import DenseCurvature
@@ -56,6 +56,7 @@ class Optimum:
             cov_type,
             response.weights_are_counts,
             response.balance,
+            clusters_of(likelihood.design, objective.coordinates.shift),
         )
         is_dense = not objective.penalty.alpha and self.point.hessian is not None
         self._curvature = likelihood.curvature(self.point) if is_dense else None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -42,6 +43,10 @@ def _listed(alphas: Any) -> Any:
     return (alphas,) if isinstance(_plain(alphas), float) else alphas
 
 
+def _one_or_many(names: Any) -> Any:
+    return (names,) if isinstance(names, str) else () if names is None else names
+
+
 def _threshold(value: float | str) -> float | str:
     if value not in THRESHOLD_RULES and (isinstance(value, str) or not 0 <= value <= 1):
         raise ValueError(f"it must be a number from 0 to 1, or one of {THRESHOLD_RULES}")
@@ -56,6 +61,7 @@ _Folder = Annotated[
     Field(min_length=1),
     PlainSerializer(lambda url: redact(url)),  # it is saved with the model
 ]
+_Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 _Alpha = Annotated[float, Field(ge=0)]
 _Alphas = Annotated[
     Annotated[int, Field(ge=1)] | Annotated[tuple[_Alpha, ...], Field(min_length=1)] | None,
@@ -104,6 +110,8 @@ class Options(Checked):
     random_state: int = Field(0, ge=0)
     cov_type: Literal["auto", "classical", "HC0", "HC1"] = "auto"
     reuse: _Folder | None = None
+    cluster: _Names = ()
+    absorb: _Names = ()
     # Set for a cross-validated search, and then `alpha` is its result.
     alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)
@@ -116,6 +124,26 @@ class Options(Checked):
     def outline(self) -> Formula | None:
         """The formula, as far as it can be known without the data's columns."""
         return None if self.formula is None else parse_formula(self.formula)
+
+    @property
+    def errors(self) -> str:
+        """`cov_type`, or "clustered"."""
+        return "clustered" if self.cluster else self.cov_type
+
+    @property
+    def absorbs(self) -> bool:
+        return bool(self.absorb or (self.outline and self.outline.absorbed))
+
+    @property
+    def can_absorb(self) -> bool:
+        return self.is_quadratic
+
+    @property
+    def group_columns(self) -> list[str]:
+        """All that `cluster` and the absorbed effects may name. A colon may be part of a name."""
+        absorbed = self.outline.absorbed if self.outline else ()
+        parts = (each.split(":") for each in self.absorb)
+        return list(dict.fromkeys(chain(self.cluster, self.absorb, *parts, *absorbed)))
 
     @field_validator("fit_intercept")
     @classmethod
@@ -134,7 +162,7 @@ class Options(Checked):
     @property
     def takes_a_pilot(self) -> bool:
         """Whether the fit is one run of Newton's method on rows that the first pass can weigh."""
-        return not (self.is_quadratic or self.cv or self.solver in FIRST_ORDER)
+        return not (self.is_quadratic or self.absorbs or self.cv or self.solver in FIRST_ORDER)
 
     @property
     def distribution(self) -> ExponentialFamily | None:
@@ -148,7 +176,9 @@ class Options(Checked):
     def terms(self, schema: Schema, target: str | None, weight: str | None) -> Formula:
         """What is to be fitted to a table with these columns."""
         chosen = self.formula, self.features, self.categorical
-        return choose_terms(schema, *chosen, target, weight, self.offsets)
+        return choose_terms(
+            schema, *chosen, target, weight, self.offsets, self.cluster, self.absorb
+        )
 
     def check_size(self, n_numeric: int) -> None:
         """A search holds a Gram matrix for each fold."""
@@ -176,6 +206,35 @@ class Options(Checked):
                 f"cov_type={self.cov_type!r} cannot be honoured: a penalised fit has no valid "
                 "standard errors. Leave out cov_type, or the penalty"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        if len(set(self.cluster)) < len(self.cluster) or len(self.cluster) > 2:
+            raise ValueError("`cluster` takes one column, or two different ones")
+        if self.cluster and self.cov_type != "auto":
+            raise ValueError(
+                f"cov_type={self.cov_type!r} takes the rows to be independent, so it cannot go "
+                "with `cluster`. Leave one of them out"
+            )
+        if self.cluster and self.alpha and not self.cv:
+            raise ValueError(
+                "`cluster` cannot be honoured: a penalised fit has no valid standard errors. Leave "
+                "out `cluster`, or the penalty"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_absorb(self) -> Self:
+        if not self.absorbs:
+            return self
+        if not self.can_absorb or self.alpha or self.cv:
+            raise ValueError(
+                "Effects can be absorbed only in a linear or a Poisson model with the log link, "
+                "and without a penalty. Add them as categorical features instead"
+            )
+        if self.solver != "auto":
+            raise ValueError(f"solver={self.solver!r} cannot absorb effects. Use solver='auto'")
         return self
 
 
@@ -228,6 +287,10 @@ class GlmOptions(Options):
     @property
     def offsets(self) -> Offsets:
         return Offsets(self.offset, self.exposure)
+
+    @property
+    def can_absorb(self) -> bool:
+        return self.family in ("poisson", "quasipoisson") and self.link in (None, "log")
 
     @property
     def estimates_theta(self) -> bool:

@@ -25,6 +25,7 @@ _NOT_FILES = (
     "a table, with the target as a column and without a random split."
 )
 _SEARCHED = "Nothing is reused: a search starts each of its fits from the one before."
+_ABSORBED = "Nothing is reused: a Poisson model with absorbed effects finds its own start."
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def prepare(inputs: Inputs, options: Options) -> Refit:
     access = _storage_options(source, options.reuse)
     folder = ReuseFolder(options.reuse, access, model, source.footprint)
     if not options.is_quadratic:
-        if options.cv:
-            return Refit(inputs, notes=(_SEARCHED,))
+        if options.cv or options.absorbs:
+            return Refit(inputs, notes=(_SEARCHED if options.cv else _ABSORBED,))
         last = folder.get([model, _ANSWER])
         return Refit(inputs, last, lambda answer: _keep(folder, [model, _ANSWER], answer))
     if not isinstance(source, ParquetTable):

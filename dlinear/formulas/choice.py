@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from dlinear.errors import DataError
@@ -31,16 +32,19 @@ def choose_terms(
     target: str | None,
     weight: str | None,
     offsets: Offsets = _NO_OFFSETS,
+    cluster: Sequence[str] = (),
+    absorb: Sequence[str] = (),
 ) -> Formula:
     """From the schema alone. A list of columns is the formula that adds them up."""
-    taken = [name for name in offsets if name is not None]
+    absorbed = [(each,) if each in schema.types else tuple(each.split(":")) for each in absorb]
+    taken = [*filter(None, offsets), *cluster, *chain(*absorbed)]
     schema.require(taken)
     schema = replace(schema, extras=schema.extras.union(taken))
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
         coded = split_by_kind(schema, features, categorical)[1]
         terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets)
-        return Formula(terms, {}, None, False)
+        return _with_effects(Formula(terms, {}, None, False), absorbed, schema, target)
     schema.require(categorical)
     chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
     schema.require(chosen.terms.all_columns)
@@ -54,7 +58,22 @@ def choose_terms(
     target = terms.target or target
     if target in terms.named or any(each.expression == expression for each in terms.variables):
         raise DataError(f"The target {target!r} is also on the right side. Leave it out there.")
-    return replace(chosen, terms=_with_offsets(terms, offsets))
+    chosen = replace(chosen, terms=_with_offsets(terms, offsets))
+    return _with_effects(chosen, absorbed, schema, target)
+
+
+def _with_effects(
+    chosen: Formula, more: Sequence[tuple[str, ...]], schema: Schema, target: str | None
+) -> Formula:
+    """Predictions need the absorbed columns too."""
+    effects = {frozenset(each): tuple(dict.fromkeys(each)) for each in (*chosen.absorbed, *more)}
+    if not (columns := list(chain(*effects.values()))):
+        return chosen
+    schema.require(columns)
+    if target in columns:
+        raise DataError(f"The target {target!r} is also absorbed. Leave it out there.")
+    terms = replace(chosen.terms, columns=tuple(dict.fromkeys([*chosen.terms.columns, *columns])))
+    return replace(chosen, terms=terms, absorbed=tuple(effects.values()))
 
 
 def _with_offsets(terms: Terms, offsets: Offsets) -> Terms:

@@ -1,6 +1,6 @@
 """Reading a formula: its operators, which make features, and its variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, product
@@ -30,12 +30,14 @@ class Formula:
     """terms: before any data is read. plans: by name, for the variables that have yet to learn.
     intercept: None if the formula has neither 0 nor 1.
     takes_others: whether it has a dot, for every other column.
+    absorbed: for each effect after the bar, the columns that it combines.
     """
 
     terms: Terms
     plans: Mapping[str, Plan]
     intercept: bool | None
     takes_others: bool
+    absorbed: tuple[tuple[str, ...], ...] = ()
 
 
 def parse_formula(
@@ -75,16 +77,15 @@ class _FormulaReader:
         self._n_products = 0
 
     def read(self) -> Formula:
-        left, right, bar, _absorbed = self._syntax.root.children
-        if bar is not None:
-            raise self._syntax.error(
-                bar, "Effects cannot be absorbed with |. Add them as categories, as in + C(firm)."
-            )
+        left, right, _, effects = self._syntax.root.children
+        absorbed = () if effects is None else tuple(self._absorbed(effects))
+        self._reserved.update(*absorbed)
         response = None if left is None else Named(*self._named(left))
         if response:
             self._reserved.update(columns_of([response.expression]))
         features = sorted(self._sum(right, is_outermost=True).values(), key=len)
-        if not features and self._intercept is False and (self._schema or not self._takes_others):
+        is_empty = not (features or absorbed) and (self._schema or not self._takes_others)
+        if is_empty and self._intercept is False:
             raise self._syntax.error(right, "No term is left, not even an intercept.")
         self._check_size(right, features)
         variables = tuple(self._variables[name] for name in dict.fromkeys(chain(*features)))
@@ -97,7 +98,19 @@ class _FormulaReader:
             columns = list(filter(set(columns).__contains__, self._schema.types))
         terms = Terms(tuple(columns), variables, tuple(map(Feature, features)), response, offset)
         plans = {name: plan for name, plan in self._plans.items() if name in terms.named}
-        return Formula(terms, plans, self._intercept, self._takes_others)
+        return Formula(terms, plans, self._intercept, self._takes_others, absorbed)
+
+    def _absorbed(self, node: Node) -> Iterator[tuple[str, ...]]:
+        message = "Only columns can follow |, alone or combined, as in | firm + state:year."
+        for effect in node.children if node.data == "features" else [node]:
+            if effect == "+":
+                continue
+            is_combined = isinstance(effect, Node) and effect.data == "interaction"
+            parts: list[Any] = effect.children if is_combined else [effect]
+            for part in parts:
+                if not (isinstance(part, Node) and part.data == "column"):
+                    raise self._syntax.error(part, message)
+            yield tuple(self._named(part)[0] for part in parts)
 
     def _require(self, names: Sequence[str]) -> None:
         """A column that cannot be read may still be named, to take it away from a dot."""

@@ -57,7 +57,10 @@ class _Kept:
 
     def __sizeof__(self) -> int:
         """What Dask goes by, to spill it and to run tasks where it is."""
-        return sum(len(b) * _row_bytes(b.numbers.width, len(b.codes)) for b, _ in self.blocks)
+        return sum(
+            len(b) * _row_bytes(b.numbers.width + len(b.clusters + b.groups), len(b.codes))
+            for b, _ in self.blocks
+        )
 
     def summed(self, summarise: Callable[[Block], S], shift: Floats | None) -> Counted[S] | None:
         blocks = ((b if shift is None else b.shifted_to(shift), n) for b, n in self.blocks)
@@ -152,7 +155,9 @@ class Passes:
         can_spill = not self.source.in_memory and cluster.current_client() is not None
         spills = can_spill and form is HessianForm.PRODUCTS
         share = SIZES.spilled_share if spills else SIZES.kept_share
-        piece_bytes = n_rows * _row_bytes(n_dense, len(n_levels)) / len(self.pieces)
+        piece_bytes = (
+            n_rows * _row_bytes(n_dense + len(encoding.groups), len(n_levels)) / len(self.pieces)
+        )
         # A task holds a whole piece's blocks, which spilling cannot help.
         memory = cluster.memory_in_all()
         fits_a_task = piece_bytes <= SIZES.kept_share * memory / cluster.threads_in_all()

@@ -1,6 +1,7 @@
 """The first pass, which learns a source's levels and classes while it sums over them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -9,12 +10,13 @@ import numpy as np
 from dlinear.passes.pilot import Pilot
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Read
-from dlinear.sources.levels import Level
+from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
+from dlinear.stats.groups.effect_sums import EffectSums
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.gram import Gram, with_target
@@ -37,6 +39,7 @@ class Survey:
     orders: for each categorical column, its categories if they are ordered.
     sides: rows by `Family.side` in place of class, if the family has sides.
     sample, distinct, derivatives: if the `Surveyor` was to make them, and the form is dense.
+    effects: if some are absorbed, and the form is dense. labels: of their columns, as in `keyed`.
     """
 
     vocabulary: Vocabulary
@@ -51,6 +54,8 @@ class Survey:
     sample: Sample | None = None
     distinct: Distinct | None = None
     derivatives: Derivatives | None = None
+    effects: EffectSums | None = None
+    labels: Mapping[str, Levels] = field(default_factory=dict)
 
     @property
     def gram(self) -> Gram:
@@ -93,6 +98,7 @@ class Survey:
             sample=self.sample and self.sample.relabelled(change),
             distinct=self.distinct and self.distinct.relabelled(change),
             derivatives=self.derivatives and self.derivatives.relabelled(change),
+            effects=self.effects and self.effects.relabelled(change, classes),
         )
 
     def merge(self, other: Self) -> Self:
@@ -123,6 +129,8 @@ class Survey:
             sample=a.sample and b.sample and a.sample.merge(b.sample, tally),
             distinct=a.distinct and b.distinct and a.distinct.merge(b.distinct),
             derivatives=a.derivatives and b.derivatives and a.derivatives.merge(b.derivatives),
+            effects=a.effects and b.effects and a.effects.merge(b.effects),
+            labels={name: own.union(b.labels[name])[0] for name, own in a.labels.items()},
         )
 
 
@@ -193,6 +201,8 @@ class Surveyor:
         with np.errstate(over="ignore", invalid="ignore"):
             folds = self._by_fold(with_target(summed, like))
             grams = tuple(map(Gram.of, folds))
+            is_dense = HessianForm.of(block.n_levels, 0) is HessianForm.DENSE
+            effects = EffectSums.of(summed, like) if block.groups and is_dense else None
         return Survey(
             vocabulary,
             Tally.of(block, len(vocabulary.classes), piece),
@@ -204,12 +214,16 @@ class Surveyor:
             tuple(coder.order for coder in encoder.coders),
             sides,
             distinct=distinct,
+            effects=effects,
+            labels=dict(encoder.labels),
         )
 
     def _by_fold(self, block: Block) -> list[Block]:
         if self.n_folds == 1:
             return [block]
-        folds = assign_folds(block.row_id, self.n_folds, self.seed)
+        folds = assign_folds(
+            block.clusters[0] if block.clusters else block.row_id, self.n_folds, self.seed
+        )
         return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
 
 

@@ -34,6 +34,8 @@ def margins(
     model: Model, source: Source, columns: Sequence[str] | None, weight: str | None
 ) -> pd.DataFrame:
     has_errors = model.fit.cov_type is not None and bool(stored_covariance(model))
+    # Under any other link a margin depends on the absorbed effects, which have no covariance.
+    has_errors &= model.effects is None or model.link.name == "identity"
     scorer = model.scorer()
     scorer = replace(scorer, encoding=replace(scorer.encoding, weight=weight))
     read = scorer.columns_to_read(source.schema, keep=())
@@ -79,13 +81,14 @@ def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
 
 def _on_terms(model: Model, scorer: Scorer, gradient: Floats) -> Floats:
     """From (n, design columns * predictors) to (n, estimates that have a covariance)."""
+    n_own, model = len(model.coefficients), model.expanded()
     n_terms, n_predictors = model.coefficients.shape
     # Each design column takes one term's coefficient, or none. That is 0 here.
     numbered = np.arange(1.0, n_terms + 1)[:, None]
     owners = model.terms.on_design(numbered, scorer.encoding.unseen, False)[:, 0].astype(int)
     by_term = np.zeros((n_terms + 1, n_predictors, len(gradient)))
     np.add.at(by_term, owners, gradient.T.reshape(len(owners), n_predictors, -1))
-    return by_term[1:, int(n_predictors > 1) :].T.reshape(len(gradient), -1)
+    return by_term[1 : 1 + n_own, int(n_predictors > 1) :].T.reshape(len(gradient), -1)
 
 
 @dataclass(frozen=True)

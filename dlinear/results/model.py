@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from dlinear.results.covariance import Covariance
+from dlinear.results.effects import Effects
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
@@ -15,7 +16,7 @@ from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms
 
-Flag: TypeAlias = Literal["constant", "dependent", "separated"]
+Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated"]
 
 
 class Record(BaseModel):
@@ -92,6 +93,7 @@ class Distribution(Record):
 class Fit(Record):
     """cov_type: how the standard errors were made; None if there are none.
     df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
+    clusters: for clustered errors, how many each column has.
     scale: the mean and standard deviation of a linear model's fitted values, to bin them by.
     warnings: what a reader must know before trusting the coefficients. notes: what may help.
     """
@@ -105,6 +107,7 @@ class Fit(Record):
     alpha: float
     cov_type: str | None
     df_tests: float | None = None
+    clusters: dict[str, int] = {}
     statistics: dict[str, int | float | None]
     scale: tuple[float, float]
     warnings: tuple[str, ...]
@@ -127,6 +130,7 @@ class Search(Record):
 class Model(Record):
     """parameters: the estimator's, as they were at the time of the fit.
     column_types: the name of each raw column's Arrow type in training. Version 1 had none.
+    effects: the absorbed ones. `terms` and `estimates` then hold the slopes, with no intercept.
 
     A member that only some models have is optional, and null by default.
     """
@@ -146,6 +150,7 @@ class Model(Record):
     terms: Terms
     column_types: dict[str, str] = {}
     estimates: Coefficients
+    effects: Effects | None = None
     search: Search | None = None
 
     @model_validator(mode="after")
@@ -165,6 +170,8 @@ class Model(Record):
         covariance = estimates.covariance
         if covariance and not covariance.is_of(n_terms, max(n_predictors - 1, 1)):
             raise ValueError("the covariance does not match the estimates")
+        if self.effects and not set(self.terms.columns) >= set(self.effects.terms.columns):
+            raise ValueError("an effect needs a column that is not listed")
         return self
 
     @property
@@ -182,7 +189,21 @@ class Model(Record):
         """(terms, predictors)."""
         return np.array(self.estimates.values).T
 
+    def expanded(self) -> Self:
+        """For scoring: the same predictions, with any absorbed effects as categorical features."""
+        if self.effects is None:
+            return self
+        values = (*self.estimates.values[0], *self.effects.values.tolist())
+        means = self.estimates.means and ((*self.estimates.means[0], *self.effects.means),)
+        estimates = Coefficients(
+            values=(values,), std_errors=None, flags=self.estimates.flags, means=means
+        )
+        terms = self.effects.after(self.terms)
+        return self.model_copy(update={"terms": terms, "estimates": estimates, "effects": None})
+
     def scorer(self) -> Scorer:
+        if self.effects:
+            return self.expanded().scorer()
         classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
         if unseen == "auto":
             # A penalised effect with no rows to move it is exactly zero. Otherwise there is none.

@@ -36,6 +36,11 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
         return scorer
     if model.classes and not scorer.is_binary:
         raise OptionError("`interval` applies to two classes, and not to more. Leave it out.")
+    if model.effects:
+        raise OptionError(
+            "`interval` needs the covariance of the absorbed effects, which is never formed. Leave "
+            "it out, or fit them as categorical features."
+        )
     covariance = stored_covariance(model)
 
     def on_design(by_term: np.ndarray) -> Floats:
@@ -62,6 +67,7 @@ def _noise(model: Model) -> float:
 
 
 def explaining(model: Model) -> Scorer:
+    model = model.expanded()
     if model.estimates.means is None:
         raise OptionError(
             "The model lacks its features' training means. If its file is of version 1, refit "

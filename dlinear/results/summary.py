@@ -23,6 +23,7 @@ _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
 _STATISTICS = {
     "r_squared": "R-squared",
     "adj_r_squared": "Adjusted R-squared",
+    "within_r_squared": "Within R-squared",
     "f_statistic": "F statistic",
     "f_p_value": "p-value of F",
     "residual_se": "Residual standard error",
@@ -59,7 +60,7 @@ class Summary:
 
     @property
     def flagged(self) -> dict[str, str]:
-        """The terms that are "constant", "dependent" or "separated"."""
+        """The terms that are "constant", "absorbed", "dependent" or "separated"."""
         flags = zip(self.names, self._table["flag"], strict=True)
         return {name: flag for name, flag in flags if flag}
 
@@ -119,6 +120,8 @@ class Summary:
             }
         if model.distribution:
             content |= model.distribution.model_dump(exclude={"null_intercept"})
+        if model.effects:
+            content["absorbed"] = model.effects.sizes
         if classes := model.classes:
             positive = None if classes.positive is None else classes.labels[classes.positive]
             content |= {
@@ -190,7 +193,8 @@ class Summary:
         first = 0 if self.model.fit_intercept else 1
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
         sizes = np.array([run.stop - run.start for run in runs])
-        n_terms = int(sizes.sum())
+        if not (n_terms := int(sizes.sum())):  # there are only absorbed effects
+            return np.empty(0, np.int64)
         n_classes = len(self._table) // n_terms
         most = _MOST_ROWS_SHOWN
         while most > 1 and n_classes * np.minimum(sizes, most).sum() > _MOST_ROWS_SHOWN:
@@ -287,5 +291,12 @@ class Summary:
             facts["Balance"] = parameters["balance"]
             facts["Prevalence"] = parameters["prevalence"]
         facts["Reference levels"] = self._references() or None
+        if model.effects:
+            facts["Absorbed levels"] = _counts(model.effects.sizes)
         facts["Standard errors"] = fit.cov_type
+        facts["Clusters"] = _counts(fit.clusters) or None
         return [[name, printable(value)] for name, value in facts.items() if value is not None]
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())

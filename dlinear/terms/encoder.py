@@ -12,13 +12,14 @@ import pyarrow as pa
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import Columns, kernels
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
+from dlinear.terms.groups import keyed
 from dlinear.terms.joining import joined, short_runs
 
 # A block has at least this many rows for each level, since its tables of levels cost time too.
@@ -51,7 +52,10 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Encodes the batches of one piece, in order."""
+    """Encodes the batches of one piece, in order.
+
+    labels: for each absorbed column, the levels behind the last batch's keys.
+    """
 
     def __init__(self, encoding: Encoding, piece: int) -> None:
         self._encoding = encoding
@@ -59,6 +63,7 @@ class Encoder:
         self._block_rows = encoding.block_rows
         self._shift = encoding.shift
         self._next_ids = np.empty(0, np.int64)  # by class
+        self.labels: dict[str, Levels] = {}
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
             for name, known in zip(encoding.categorical, encoding.known_levels, strict=True)
@@ -121,6 +126,7 @@ class Encoder:
             np.empty(n_rows, np.int64),
             required(encoding.offset),
             tuple(required(encoding.slopes.get(name)) for name in encoding.categorical),
+            *self._groups(batch, skips),
         )
         check_range(block, encoding, batch.origin)
         if name := encoding.exposure:
@@ -170,6 +176,20 @@ class Encoder:
                         'a level not met in training. Set unseen="null" or unseen="reference".'
                     )
             yield codes
+
+    def _groups(self, batch: Batch, skips: Skips) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
+        """A block's `clusters` and `groups`. Like a weight, a cluster is never filled in."""
+        encoding, keys = self._encoding, {}
+        for name in encoding.groups:
+            can_fill = name not in encoding.cluster
+            fills = can_fill and encoding.missing == "fill"
+            keys[name], is_missing, labels = keyed(name, batch.rows.column(name), fills)
+            if is_missing is not None:
+                self._skip(skips, is_missing, name, batch.origin, can_fill)
+            if any(name in columns for columns in encoding.absorbed):
+                self.labels[name] = labels
+        effects = (np.array([keys[name] for name in columns]) for columns in encoding.absorbed)
+        return tuple(keys[name] for name in encoding.cluster), tuple(effects)
 
     def _target(self, batch: Batch, skips: Skips) -> np.ndarray:
         name = self._encoding.target

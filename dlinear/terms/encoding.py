@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from dlinear.errors import DataError
 from dlinear.sizes import SIZES
@@ -20,6 +21,7 @@ class Encoding:
     offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
     family: one whose range a numeric target must be in.
     slopes: for some categorical columns, the column that multiplies their indicators.
+    cluster: the columns that name clusters. absorbed: for each effect, the columns it combines.
     """
 
     numeric: tuple[str, ...]
@@ -37,16 +39,25 @@ class Encoding:
     exposure: str | None = None
     family: ExponentialFamily | None = None
     slopes: Mapping[str, str] = field(default_factory=dict)
+    cluster: tuple[str, ...] = ()
+    absorbed: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns whose values become keys."""
+        return list(dict.fromkeys(chain(self.cluster, *self.absorbed)))
 
     @property
     def columns(self) -> list[str]:
         features = (*self.numeric, *self.categorical, *self.slopes.values())
-        names = (*features, self.target, self.weight, self.offset, self.exposure)
+        names = (*features, self.target, self.weight, self.offset, self.exposure, *self.groups)
         return [name for name in dict.fromkeys(names) if name is not None]
 
     @property
     def coded_columns(self) -> list[str]:
-        return [*self.categorical, *([self.target] if self.classify and self.target else [])]
+        labels = [self.target] if self.classify and self.target else []
+        numbers = (*self.numeric, self.target, self.weight, self.offset, self.exposure)
+        return [*self.categorical, *labels, *(name for name in self.groups if name not in numbers)]
 
     @cached_property
     def known_levels(self) -> Sequence[KnownLevels | None]:
@@ -56,11 +67,15 @@ class Encoding:
 
     @property
     def batch_rows(self) -> int:
-        n_cells = SIZES.block_cells + len(self.categorical) * SIZES.cells_per_factor
+        n_cells = (
+            SIZES.block_cells + len({*self.categorical, *self.groups}) * SIZES.cells_per_factor
+        )
         return self._rows_in(min(n_cells, SIZES.max_batch_cells))
 
     @property
     def block_rows(self) -> int:
+        if self.groups:  # each block pays for a merge of its sums by group
+            return self.batch_rows
         return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
 
     def _rows_in(self, n_cells: int) -> int:

@@ -1,5 +1,6 @@
 """Which columns are features, and of what kind. Refuses all that the schema alone shows wrong."""
 
+import re
 from collections.abc import Sequence
 
 from dlinear.errors import DataError
@@ -33,10 +34,13 @@ def split_by_kind(
 def check_columns(schema: Schema, encoding: Encoding) -> None:
     schema.require(encoding.columns)
     coded = set(encoding.coded_columns)
+    known = dict(zip(encoding.categorical, encoding.levels or (), strict=False))
     for name in encoding.columns:
         kind = schema.kind(name)
         is_feature = name not in (encoding.target, encoding.weight)
-        if kind in (Kind.TIME, Kind.NESTED):
+        is_group = name in coded and name not in (*encoding.categorical, encoding.target)
+        is_level = is_group or _are_dates(known.get(name, ()))
+        if kind is Kind.NESTED or (kind is Kind.TIME and not is_level):
             advice = ", or leave it out with `features`" if is_feature else ""
             raise DataError(
                 f"Column {name!r} holds {kind} ({schema.types[name]}), which a model cannot use. "
@@ -49,9 +53,17 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
                 "CSV file, check the `decimal` mark and the spellings in `nulls`."
             )
         if encoding.missing == "error" and name in schema.gaps:
-            raise missing_values(name, schema.gaps[name], can_fill=is_feature)
-    for name, levels in zip(encoding.categorical, encoding.levels or (), strict=False):
-        check_same_kind(name, schema.kind(name), levels)
+            raise missing_values(
+                name, schema.gaps[name], can_fill=is_feature and name not in encoding.cluster
+            )
+    for name, levels in known.items():
+        if schema.kind(name) is not Kind.TIME:
+            check_same_kind(name, schema.kind(name), levels)
+
+
+def _are_dates(levels: Sequence[object]) -> bool:
+    """An absorbed column of dates or times has their text as its levels."""
+    return bool(levels and re.match(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d", str(levels[0])))
 
 
 def check_same_kind(name: str, kind: Kind, levels: Sequence[object]) -> None:

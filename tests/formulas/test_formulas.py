@@ -291,7 +291,7 @@ WIDE = pd.DataFrame(np.zeros((2, 200))).add_prefix("x").assign(y=0.0)
         ("y ~ a +", "ends too soon"),
         ("y ~ factor(g)", "Did you mean 'C'"),
         ("y ~ bs(a, knots=c(1, 2))", r"as in \[1, 2\]"),
-        ("y ~ a | g", "cannot be absorbed"),
+        ("y ~ a | log(g)", "Only columns can follow"),
         ("y ~ a^2", r"write I\(x\^2\)"),
         ("y ~ a / b", r"write I\(a / b\)"),
         ("y ~ a > 1", r"inside I\("),

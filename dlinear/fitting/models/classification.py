@@ -92,7 +92,7 @@ def _cov_type(mix: ClassMix, options: LogisticOptions) -> str:
             "Classical standard errors do not hold here: with sample weights, rare levels or few "
             "rows, undersampling also reweights rows. Use cov_type='auto'."
         )
-    return options.cov_type.replace("auto", "classical" if classical else "HC0")
+    return options.errors.replace("auto", "classical" if classical else "HC0")
 
 
 def _statistics(optimum: Optimum, null_loss: float, rank: int | None) -> dict[str, float]:

@@ -64,7 +64,7 @@ class Glm(Problem[GlmOptions]):
             )
         has_rank = not options.alpha and objective.gram is not None
         sums, information = companion.at(objective, point) if has_rank else (None, None)
-        cov_type = options.cov_type.replace(
+        cov_type = options.errors.replace(
             "auto", "HC0" if sums and not sums.is_count else "classical"
         )
         optimum = Optimum(likelihood, solution, cov_type, {})
@@ -75,8 +75,14 @@ class Glm(Problem[GlmOptions]):
         }
         if sums and optimum.rank is not None:
             n_shapes = family.has_dispersion + options.estimates_theta
-            statistics |= _statistics(
-                design, family, sums, statistics["deviance"], optimum.rank, n_shapes
+            statistics |= likelihood_statistics(
+                design.n_rows,
+                design.gram.weight,
+                family,
+                sums,
+                statistics["deviance"],
+                optimum.rank,
+                n_shapes,
             )
         dispersion = statistics.get("dispersion", 1.0)
         uncertainty = optimum.uncertainty(design.n_rows, dispersion, information)
@@ -178,8 +184,9 @@ class _Statistics:
         return partial(GlmSums.of, family=self._family, coefficients=coefficients)
 
 
-def _statistics(
-    design: Design,
+def likelihood_statistics(
+    n_rows: int,
+    weight: float,
     family: ExponentialFamily,
     sums: GlmSums,
     deviance: float,
@@ -187,10 +194,10 @@ def _statistics(
     n_shapes: int,
 ) -> dict[str, float]:
     """`n_shapes` counts what was estimated beside the terms: a dispersion, or theta."""
-    freedom = max(design.n_rows - rank, 0)
+    freedom = max(n_rows - rank, 0)
     dispersion = float(ratio(sums.pearson, freedom)) if family.has_dispersion else 1.0
     statistics = {"dispersion": dispersion, "df_resid": freedom}
-    totals = Totals(deviance, sums.constant, design.n_rows, design.gram.weight)
+    totals = Totals(deviance, sums.constant, n_rows, weight)
     if sums.is_count and (log_likelihood := family.log_likelihood(totals)) is not None:
         statistics["aic"] = 2 * (rank + n_shapes - log_likelihood)
     return statistics

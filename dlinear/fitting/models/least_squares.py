@@ -13,6 +13,7 @@ from dlinear.fitting.high_cardinality import UNCHECKED_RANK, check_many_terms
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import (
     block_preconditioner,
+    clusters_of,
     descent,
     elimination_of,
     failure_of,
@@ -88,7 +89,7 @@ def _fit(design: Design, options: Options) -> Estimates:
         len(factor.kept) if factor and not options.alpha else None,
         options.fit_intercept,
     )
-    if options.cov_type.startswith("HC"):
+    if options.errors not in ("auto", "classical"):
         # The F test assumes the equal variances that robust errors do without.
         statistics = {key: value for key, value in statistics.items() if not key.startswith("f_")}
     warnings = []
@@ -211,11 +212,12 @@ def _uncertainty(
     n_rows, rank = design.n_rows, len(factor.kept)
     if n_rows <= rank:
         return Uncertainty.absent(inference.NO_FREEDOM)
-    cov_type = options.cov_type.replace("auto", "classical")
+    cov_type = options.errors.replace("auto", "classical")
     if cov_type != "classical" and factor.weakest < _ILL_CONDITIONED:
         return Uncertainty.absent("the columns are too nearly dependent for robust ones")
     shifted = coordinates.shifted(solved.coefficients[:, None])
-    sandwich, weight = Sandwich(coordinates, Gaussian(), shifted, cov_type), design.gram.weight
+    clusters, weight = clusters_of(design, coordinates.shift), design.gram.weight
+    sandwich = Sandwich(coordinates, Gaussian(), shifted, cov_type, clusters=clusters)
     sums = summarise_together(design, coordinates.shift, sandwich.summarisers())
     root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
     return sandwich.uncertainty(root, sums, n_rows, solved.mean_square * weight / (n_rows - rank))

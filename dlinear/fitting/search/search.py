@@ -76,7 +76,9 @@ def all_but_one(grams: Sequence[Gram]) -> dict[int, tuple[Gram, Gram]]:
     """For each fold that has rows, its Gram matrix and that of all the others."""
     filled = {fold: gram for fold, gram in enumerate(grams) if gram.weight}
     if len(filled) < 2:
-        raise DataError(f"cv={len(grams)} needs a row for each fold. Lower `cv`.")
+        raise DataError(
+            f"cv={len(grams)} needs a row for each fold, or with `cluster` a cluster. Lower `cv`."
+        )
     own = list(filled.values())
     before = list(accumulate(own[:-1], Gram.merge))
     after = list(accumulate(own[:0:-1], Gram.merge))[::-1]

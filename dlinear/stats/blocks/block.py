@@ -41,6 +41,8 @@ class Block:
     target: (n,), floats, or the integer codes of classes.
     offset: (n,), which callers add to the linear predictor.
     slopes: for each factor, (n,) or None. Empty if no factor has one.
+    clusters: for each cluster column, (n,), the key of each row's cluster.
+    groups: for each absorbed effect, (columns that it combines, n), their keys.
     """
 
     numbers: Columns
@@ -52,6 +54,8 @@ class Block:
     row_id: Ints
     offset: Floats | None = None
     slopes: tuple[Floats | None, ...] = ()
+    clusters: tuple[Ints, ...] = ()
+    groups: tuple[Ints, ...] = ()
 
     def __len__(self) -> int:
         return self.numbers.n_rows
@@ -131,6 +135,15 @@ class Block:
             kernels().add_pair_sums(a.codes, b.codes, a.scaled(b.scaled(diagonal)), pairs[-1])
         return CrossProducts(dense, tuple(by_level), tuple(squares), tuple(pairs))
 
+    def by_group(self, codes: Codes, n_groups: int, diagonal: Floats) -> Floats:
+        """Z'DX, where Z is the indicators of `codes`: (groups, columns)."""
+        diagonal = self._by_row(diagonal)
+        tables = [self.numbers.by_level(self._shift, codes, n_groups, diagonal)]
+        for factor in self.factors:
+            tables.append(np.zeros((n_groups, factor.n_levels)))
+            kernels().add_pair_sums(codes, factor.codes, factor.scaled(diagonal), tables[-1])
+        return np.hstack(tables) if self.codes else tables[0]
+
     def take(self, rows: Ints | slice) -> Self:
         return replace(
             self,
@@ -141,6 +154,8 @@ class Block:
             row_id=self.row_id[rows],
             offset=None if self.offset is None else self.offset[rows],
             slopes=tuple(None if slope is None else slope[rows] for slope in self.slopes),
+            clusters=tuple(keys[rows] for keys in self.clusters),
+            groups=tuple(keys[:, rows] for keys in self.groups),
         )
 
     def without_features(self) -> Self:
@@ -183,6 +198,8 @@ class Block:
             blocks[-1].n_levels,
             *each_column((b.target, b.weight, b.row_id, b.offset) for b in blocks),
             each_column(block.slopes for block in blocks),  # type: ignore[call-arg]
+            each_column(block.clusters for block in blocks),
+            each_column(block.groups for block in blocks),
         )
 
     @property
@@ -208,4 +225,4 @@ class Block:
 
 
 def _concatenated(parts: Sequence[np.ndarray]) -> np.ndarray | None:
-    return None if parts[0] is None else np.concatenate(parts)
+    return None if parts[0] is None else np.concatenate(parts, axis=-1)

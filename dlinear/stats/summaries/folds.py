@@ -23,13 +23,18 @@ _CLASS_BITS = 44
 @dataclass(frozen=True)
 class Folds:
     """Rows are dealt by their rank in their class over the whole table, so folds are stratified
-    and do not depend on how it is cut. first_ranks: (pieces, classes), from `Tally`."""
+    and do not depend on how it is cut. first_ranks: (pieces, classes), from `Tally`.
+
+    With clusters, those of the first column are dealt instead, by their keys.
+    """
 
     count: int
     seed: int
     first_ranks: Ints
 
     def of(self, block: Block) -> Ints:
+        if block.clusters:
+            return assign_folds(block.clusters[0], self.count, self.seed)
         ranks = self.first_ranks[block.piece, block.classes] + block.rank
         return assign_folds(
             ranks + (block.classes * self.count << _CLASS_BITS), self.count, self.seed

@@ -1,0 +1,121 @@
+"""Poisson regression with absorbed effects, by iteratively reweighted least squares."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dlinear.fitting import inference
+from dlinear.fitting.absorbed.errors import Errors
+from dlinear.fitting.absorbed.panel import Panel
+from dlinear.fitting.absorbed.within import Within
+from dlinear.fitting.design import Design
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
+from dlinear.fitting.models.glm import likelihood_statistics
+from dlinear.fitting.options import GlmOptions
+from dlinear.results.model import Distribution
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.groups.working_sums import WorkingSums
+from dlinear.stats.summaries.glm_sums import GlmSums
+
+_STATISTICS = "statistics"
+# The last step leaves an error of its square. The errors use the Hessian from before that step.
+_TOLERANCE_FACTOR = 100
+_LOSS_ROUNDING = 1e-12
+# Under separation some means fall by 1/e in every step, for ever. They have vanished once a step of
+# that size lowers the loss by less than this share of the lightest level's total.
+_VANISHED = 1e-8
+_STILL_MOVING = 1e-3
+_SEPARATED_ROWS = (
+    "The effects together separate some zero targets from the other rows, so some effects have no "
+    "finite estimate. The slopes and the predictions are at their limits."
+)
+
+
+class _Maximum(NamedTuple):
+    """step: the last one that was worked out, with the weights near the solution.
+    separated: (columns,); None if the maximum is finite.
+    """
+
+    solution: Floats
+    step: Within
+    loss: float
+    n_iterations: int
+    converged: bool
+    separated: Bools | None = None
+
+
+def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
+    panel, family = Panel.of(design, drops_all_zero=True), options.distribution
+    # Weights cannot change which terms are dependent, and the rows' own are the more even.
+    plain = Within.of(panel)
+    means = [each.totals[:, 0] / each.weights for each in panel.sums.effects]
+    first = partial(WorkingSums.at_start, levels=panel.levels, family=family, level_means=means)
+    start = panel.summarise("starting values", first)
+    found = _maximise(
+        Within.of_sums(panel, start.sums, plain.independent, plain.projection), options
+    )
+
+    no_slopes = np.zeros((len(plain.slopes), 1))
+    also = {_STATISTICS: partial(GlmSums.of, family=family, coefficients=no_slopes)}
+    errors = Errors(found.step, found.solution, family, options.errors.replace("auto", "HC0"), also)
+    sums: GlmSums = errors.sums[_STATISTICS]
+    if options.errors == "auto" and sums.is_count:
+        errors.sandwich = replace(errors.sandwich, cov_type="classical")
+    assert start.null
+    deviance = max(2 * found.loss, 0.0)
+    statistics = {"deviance": deviance, "null_deviance": start.null.deviance}
+    rank, weight = panel.n_rows - errors.df_resid, panel.sums.gram.weight
+    statistics |= likelihood_statistics(panel.n_rows, weight, family, sums, deviance, rank, 0)
+    uncertainty = errors.uncertainty(statistics["dispersion"])
+    if not found.converged:
+        uncertainty = Uncertainty.absent(inference.UNCONVERGED)
+    estimates = plain.estimates(found.solution, uncertainty, statistics)
+    if found.separated is not None:
+        estimates = replace(
+            estimates,
+            flags={**estimates.flags, "separated": found.separated[:, None]},
+            warnings=() if found.separated.any() else (_SEPARATED_ROWS,),
+        )
+    return replace(
+        estimates,
+        solver="newton",
+        n_iterations=found.n_iterations,
+        failure=None if found.converged else stopped_short("newton", found.n_iterations),
+        distribution=Distribution.of(family, start.null.intercept),
+        scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
+    )
+
+
+def _maximise(step: Within, options: GlmOptions) -> _Maximum:
+    """Newton's method from `step`, which is the first. One that raises the loss is halved."""
+    panel, coordinates, spread = step.panel, step.coordinates, step.coordinates.spread
+    lightest = min(each.totals.min() for each in panel.sums.effects)
+    total, limit = panel.sums.effects[0].totals.sum(), options.max_iter or NEWTON_ITERATIONS
+    summarise = partial(WorkingSums.of, levels=panel.levels, family=options.distribution)
+    move, loss = step.solution, np.inf
+    solution = np.zeros_like(move)
+    for iteration in range(1, limit + 1):
+        at = (solution + move)[:, None]
+        working = panel.summarise("gradient and Hessian", partial(summarise, coefficients=at))
+        gain = loss - working.loss
+        if not gain >= -_LOSS_ROUNDING * total:
+            move = move / 2
+            continue
+        solution, loss = solution + move, working.loss
+        near = step.projection * np.append(np.ones_like(spread), 0.0)
+        following = Within.of_sums(panel, working.sums, coordinates, near)
+        # Terms can become dependent only as the rows that told them apart lose all their weight.
+        is_regular = len(following.factor.kept) == coordinates.n_free
+        if is_regular:
+            step, move = following, following.solution
+        sizes = np.abs(move) * np.append(spread, np.ones(len(step.projection)))
+        if is_regular and sizes.max() <= _TOLERANCE_FACTOR * options.tol:
+            return _Maximum(solution + move, step, loss, iteration, step.converged)
+        if not is_regular or (gain <= _VANISHED * lightest and sizes.max() > 1 / np.e):
+            separated = sizes[: len(spread)] > _STILL_MOVING
+            return _Maximum(solution, step, loss, iteration, step.converged, separated)
+    return _Maximum(solution, step, loss, limit, False)

@@ -1,0 +1,167 @@
+"""Least squares on what the effects leave of each column (Frisch, Waugh and Lovell)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dlinear.fitting.absorbed.panel import Panel
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.inference import Uncertainty
+from dlinear.results.model import Flag
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.projection import Projection
+from dlinear.solvers.rank import Factor, Factoring, least_penalised
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.groups.effect_sums import EffectSums
+from dlinear.stats.summaries.gram import Gram, with_target
+
+# Subtraction loses as many digits as the share that is left has zeros. Under this, a pass sums it.
+_SAFE_TO_SUBTRACT = 1e-6
+# The effects explain a column if they leave no more than this share of its squares.
+_EXPLAINED = 1e-14
+_UNCONVERGED = (
+    "The fit has not converged: the absorbed effects are too weakly connected to be told apart. "
+    "Absorb fewer or coarser effects."
+)
+
+
+@dataclass(frozen=True)
+class Within:
+    """The design's columns and then the target, as the effects leave them.
+
+    coordinates: of those columns, which all count as numeric. The intercept is not free.
+    projection: (levels, columns + 1), the effects that fit each column best.
+    products: (columns + 1, columns + 1), the weighted cross-products of what is left. The target
+        in them has `base` (columns,) as its slopes taken off.
+    squares: (columns + 1,), the diagonal that `products` would have with only an intercept.
+    """
+
+    panel: Panel
+    coordinates: Coordinates
+    projection: Floats
+    products: Floats
+    squares: Floats
+    base: Floats
+    converged: bool
+
+    @classmethod
+    def of(cls, panel: Panel) -> Self:
+        """With the rows' own weights and target, exact even where the effects leave little."""
+        design = panel.design
+        coordinates = design.coordinates(penalised=False)
+        is_term = np.zeros(len(coordinates.spread), bool)
+        is_term[design.terms_under(penalised=False).placement().columns[1:]] = True
+        as_numbers = Coordinates(
+            np.zeros(len(is_term) - 1),
+            coordinates.spread,
+            coordinates.constant,
+            (is_term & ~coordinates.constant)[:, None],
+            np.zeros(len(is_term), np.int64),
+        )
+        within = cls.of_sums(panel, panel.sums, as_numbers)
+        return within if within._is_accurate else within._summed_directly()
+
+    @classmethod
+    def of_sums(
+        cls, panel: Panel, sums: EffectSums, coordinates: Coordinates, start: Floats | None = None
+    ) -> Self:
+        mean, n_columns = sums.gram.mean, len(coordinates.spread)
+        sums, is_wanted = sums.about(mean), np.append(coordinates.used, True)
+        # A Gram has the target after the numeric columns, and before the levels.
+        order = np.append(np.delete(np.arange(n_columns + 1), len(mean)), len(mean))
+        products = sums.gram.products.to_matrix()[np.ix_(order, order)]
+        products *= np.outer(is_wanted, is_wanted)
+        by_level = np.vstack([each.products for each in sums.effects]).take(order, axis=1)
+        by_level *= is_wanted
+        project = Projection([each.weights for each in sums.effects], sums.pair_tables)
+        projection, explained, converged = project(by_level, products.diagonal(), start)
+        # Passes take off another shift than the mean. The first effect makes up the difference.
+        difference = np.zeros(n_columns + 1)
+        difference[1 : len(mean)], difference[-1] = mean[:-1] - panel.shift, mean[-1]
+        projection[: len(panel.levels[0])] += difference * is_wanted
+        left, base = products - explained, np.zeros(n_columns)
+        return cls(panel, coordinates, projection, left, products.diagonal(), base, converged)
+
+    @property
+    def explained(self) -> Bools:
+        is_gone = self.products.diagonal() <= _EXPLAINED * self.squares
+        return self.coordinates.used & is_gone[:-1]
+
+    @cached_property
+    def factor(self) -> Factor:
+        matrix = self.products[:-1, :-1].copy()
+        np.fill_diagonal(matrix, matrix.diagonal().clip(min=0))
+        return Factoring(matrix, self.coordinates.without(self.explained)).from_gram()
+
+    @property
+    def independent(self) -> Coordinates:
+        return self.coordinates.without(self.factor.left_out)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        return self.base + self.factor.solve(self.products[:-1, -1])
+
+    @property
+    def residual_sum(self) -> float:
+        return max(self.products[-1, -1] - (self.slopes - self.base) @ self.products[:-1, -1], 0.0)
+
+    @property
+    def explained_sum(self) -> float:
+        """By the slopes, beyond the effects."""
+        return float(self.slopes @ self.products[:-1, :-1] @ self.slopes)
+
+    @property
+    def solution(self) -> Floats:
+        """(columns + levels,): the slopes and then the effects, on columns less the shift."""
+        return np.append(self.slopes, self.projection @ np.append(-self.slopes, 1.0))
+
+    def mixing(self, solution: Floats) -> Floats:
+        """For `Panel.summarise_within`: these columns, and the solution's predictor."""
+        columns = np.vstack([np.diag(self.coordinates.used), -self.projection[:, :-1]])
+        return np.column_stack([columns[:, 1:], solution])
+
+    def estimates(
+        self, solution: Floats, uncertainty: Uncertainty, statistics: Mapping[str, float]
+    ) -> Estimates:
+        coordinates, panel, null = self.coordinates, self.panel, self.factor.null
+        found, effects = np.split(solution, [len(self.slopes)])
+        slopes = least_penalised(found, null, coordinates.penalty_scale(standardize=True))
+        effects = effects + self.projection[:, :-1] @ (found - slopes)
+        effects[: len(panel.levels[0])] -= panel.shift @ slopes[1 : 1 + len(panel.shift)]
+        flags: dict[Flag, Bools] = {
+            "constant": coordinates.constant[:, None],
+            "absorbed": self.explained[:, None],
+            "dependent": coordinates.involved(null[:, None]),
+        }
+        return Estimates(
+            slopes[:, None],
+            flags,
+            uncertainty,
+            statistics,
+            "projection",
+            failure=None if self.converged else _UNCONVERGED,
+            notes=tuple(panel.notes()),
+            effects=panel.effects(effects),
+            n_left_out=panel.n_singletons + panel.n_all_zero,
+        )
+
+    @property
+    def _is_accurate(self) -> bool:
+        factor = self.factor
+        left = np.append(factor.root.diagonal() ** 2, self.residual_sum)
+        is_safe = left >= _SAFE_TO_SUBTRACT * self.squares[np.append(factor.kept, -1)]
+        return len(factor.kept) == self.coordinates.n_free and bool(is_safe.all())
+
+    def _summed_directly(self) -> Self:
+        purpose = "summing what the effects leave"
+        gram = self.panel.summarise_within(self.mixing(self.solution), {purpose: _gram})[purpose]
+        products = gram.about(0 * gram.shift).products.dense
+        return replace(self, products=products, base=self.slopes)
+
+
+def _gram(block: Block) -> Gram:
+    return Gram.of(with_target(block))

@@ -1,0 +1,205 @@
+"""Least squares on the indicators Z of several effects, from Z'WZ alone.
+
+The largest effect's block of Z'WZ is diagonal, so it is eliminated exactly. Conjugate gradients
+solve the Schur complement S that is left. The block of S for one effect is the Laplacian of the
+graph in which two levels are linked by the largest effect's levels that they share: firms, by the
+workers who move. Where that graph is poorly connected, a diagonal preconditioner needs thousands
+of steps, and an approximate Cholesky factor (Kyng and Sachdeva, 2016) takes over.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
+
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.groups.pairs import Pairs
+
+# Of the scaled residual, relative to the column's own norm. The within products err by its square.
+_TOLERANCE = 1e-12
+_DIAGONAL_STEPS = 100
+_MOST_STEPS = 10_000
+# With fewer levels, an effect cannot slow conjugate gradients by more than that many steps.
+_FEW_LEVELS = 100
+# A block of S is formed if that takes at most this many products for each pair.
+_PRODUCTS_PER_PAIR = 16
+# A table with this share of its cells filled is quicker to use as a dense one.
+_DENSE = 0.5
+# A diagonal entry of S under this share of the level's weight is rounding.
+_ROUNDING = 1e-14
+
+
+class Projected(NamedTuple):
+    """effects: (levels of all the effects, columns), G with Z'WZ G = Z'WV.
+    explained: (columns, columns), V'WZ G, the part of V'WV that the effects account for.
+    """
+
+    effects: Floats
+    explained: Floats
+    converged: bool
+
+
+class Projection:
+    """weights: for each effect, of its levels. pairs: for each two effects f < g."""
+
+    def __init__(self, weights: Sequence[Floats], pairs: Mapping[tuple[int, int], Pairs]) -> None:
+        self._weights, self._pairs = weights, pairs
+        self._edges = np.cumsum([0, *map(len, weights)])
+        self._largest = largest = int(np.argmax(list(map(len, weights))))
+        self._others = [f for f in range(len(weights)) if f != largest]
+        self._inverse = 1 / weights[largest]
+        self._cross = {f: _compact(self._table(largest, f)) for f in self._others}
+        self._is_poorly_connected = False
+
+    def __call__(self, sums: Floats, squares: Floats, start: Floats | None = None) -> Projected:
+        """sums: Z'WV. squares: the diagonal of V'WV. start: near the effects, if that is known."""
+        own, rest = self._split(sums)
+        means = self._inverse[:, None] * own
+        if not self._others:
+            return Projected(means, own.T @ means, True)
+        right = rest - np.vstack([cross.T @ means for cross in self._cross.values()])
+        solution, converged = np.zeros_like(rest) if start is None else self._split(start)[1], True
+        for j, square in enumerate(squares):
+            left = right[:, j] - self._times(solution[:, j])
+            step, is_solved = self._solve(left, _TOLERANCE * np.sqrt(square))
+            solution[:, j] += step
+            converged &= is_solved
+        # In this form the error is quadratic in that of the solution.
+        explained = own.T @ means + right.T @ solution
+        explained += solution.T @ (right - self._times(solution))
+        effects = self._by_effect(solution)
+        for f, cross in self._cross.items():
+            means -= self._inverse[:, None] * (cross @ effects[f])
+        effects[self._largest] = means
+        stacked = np.vstack([effects[f] for f in sorted(effects)])
+        return Projected(stacked, (explained + explained.T) / 2, converged)
+
+    def _solve(self, right: Floats, tolerance: float) -> tuple[Floats, bool]:
+        """S is scaled to a unit diagonal."""
+        scale = self._scale
+        matrix = _operator(len(scale), lambda vector: scale * self._times(scale * vector))
+        limits = {"rtol": 0.0, "atol": max(tolerance, np.finfo(float).tiny)}
+        if not self._is_poorly_connected:
+            solution, info = cg(matrix, scale * right, maxiter=_DIAGONAL_STEPS, **limits)
+            self._is_poorly_connected = info != 0
+        if self._is_poorly_connected:
+            precondition = _operator(len(scale), self._precondition)
+            solution, info = cg(
+                matrix, scale * right, M=precondition, maxiter=_MOST_STEPS, **limits
+            )
+        return scale * solution, info == 0
+
+    def _times(self, values: Floats) -> Floats:
+        """S @ values."""
+        parts = self._by_effect(values)
+        products = {f: (self._weights[f] * parts[f].T).T for f in self._others}
+        for (f, g), block in self._blocks.items():
+            products[f] += block @ parts[g]
+            if f != g:
+                products[g] += block.T @ parts[f]
+        return np.concatenate(list(products.values()))
+
+    @cached_property
+    def _blocks(self) -> dict[tuple[int, int], Any]:
+        """The upper blocks of S, less the levels' own weights."""
+        blocks = {}
+        for g in self._others:
+            scaled = _scaled(self._cross[g], -self._inverse)
+            for f in (f for f in self._others if f <= g):
+                block = _product(self._cross[f], scaled)
+                if f < g:
+                    table, is_formed = self._table(f, g), not isinstance(block, LinearOperator)
+                    block = block + (table if is_formed else aslinearoperator(table))
+                blocks[f, g] = block
+        return blocks
+
+    @cached_property
+    def _scale(self) -> Floats:
+        """1 / sqrt(diag S), or zero for a level that is held where it is. That is the heaviest
+        level of each component, since the largest effect can take over a constant there."""
+        scales = []
+        for f, cross in self._cross.items():
+            weights = self._weights[f]
+            diagonal = weights - (cross * cross).T @ self._inverse
+            is_free = diagonal > _ROUNDING * weights
+            labels = self._pairs[min(f, self._largest), max(f, self._largest)].components
+            order = np.argsort(-diagonal, kind="stable")
+            in_order = labels[f > self._largest][order]
+            is_free[order[np.unique(in_order, return_index=True)[1]]] = False
+            scales.append(is_free / np.sqrt(np.where(is_free, diagonal, 1.0)))
+        return np.concatenate(scales)
+
+    def _precondition(self, residual: Floats) -> Floats:
+        parts, scales = self._by_effect(residual.copy()), self._by_effect(self._scale)
+        for f, solve in self._approximate_inverses.items():
+            scale = scales[f][free := scales[f] > 0]
+            parts[f][free] = solve(parts[f][free] / scale) / scale
+        return np.concatenate(list(parts.values()))
+
+    @cached_property
+    def _approximate_inverses(self) -> dict[int, Callable[[Floats], Floats]]:
+        return {
+            f: _approximate_inverse(sparse.csr_array(self._cross[f]), scale > 0)
+            for f, scale in self._by_effect(self._scale).items()
+            if np.count_nonzero(scale) > _FEW_LEVELS
+        }
+
+    def _table(self, f: int, g: int) -> Any:
+        if f > g:
+            return self._table(g, f).T.tocsr()
+        pairs = self._pairs[f, g]
+        arrays = pairs.weights, pairs.columns, pairs.starts.astype(np.int32)
+        return sparse.csr_array(arrays, shape=(len(pairs.starts) - 1, pairs.n_columns))
+
+    def _split(self, table: Floats) -> tuple[Floats, Floats]:
+        """The rows of the largest effect, and a copy of the others."""
+        own = slice(*self._edges[self._largest : self._largest + 2])
+        return table[own], np.delete(table, own, axis=0)
+
+    def _by_effect(self, rest: Floats) -> dict[int, Floats]:
+        edges = np.cumsum([len(self._weights[f]) for f in self._others])
+        return dict(zip(self._others, np.split(rest, edges[:-1]), strict=True))
+
+
+def _compact(table: Any) -> Any:
+    return table.toarray() if table.nnz >= _DENSE * table.shape[0] * table.shape[1] else table
+
+
+def _scaled(table: Any, by_row: Floats) -> Any:
+    if not sparse.issparse(table):
+        return table * by_row[:, None]
+    values = table.data * by_row.repeat(np.diff(table.indptr))
+    return sparse.csr_array((values, table.indices, table.indptr), table.shape)
+
+
+def _product(left: Any, right: Any) -> Any:
+    """left' @ right; as an operator where it would be costly to form, and large to hold."""
+    lengths = [
+        np.diff(each.indptr).astype(float)
+        if sparse.issparse(each)
+        else np.full(len(each), each.shape[1])
+        for each in (left, right)
+    ]
+    if lengths[0] @ lengths[1] <= _PRODUCTS_PER_PAIR * (left.size + right.size):
+        return left.T @ right
+    return aslinearoperator(left.T) @ aslinearoperator(right)
+
+
+def _approximate_inverse(cross: Any, is_free: Bools) -> Callable[[Floats], Floats]:
+    """Of one effect's block of S, on its free levels. The factor is of the graph of both effects,
+    which is sparse even where S is not. Rows with one entry link nothing, and are left out."""
+    from approx_chol import factorize
+
+    links = cross[np.diff(cross.indptr) > 1]
+    graph = sparse.block_array([[None, links.T], [links, None]], format="csr")
+    kept = np.append(is_free, np.ones(links.shape[0], bool))
+    laplacian = (sparse.diags_array(graph.sum(axis=1)) - graph).tocsr()[kept][:, kept]
+    factor, padding = factorize(laplacian), np.zeros(links.shape[0])
+    return lambda right: factor.solve(np.append(right, padding))[: len(right)]
+
+
+def _operator(size: int, times: Callable[[Floats], Floats]) -> LinearOperator:
+    return LinearOperator((size, size), times, dtype=float)

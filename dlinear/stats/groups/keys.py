@@ -1,0 +1,65 @@
+"""Keys of groups. They are the same in every piece, so sums by key merge with no vocabulary.
+
+An integer is its own key. Text, and a combination of keys, is hashed to 64 bits: among ten million
+such groups, the chance that any two are taken for one is 3e-6.
+"""
+
+from collections.abc import Sequence
+from functools import cache, reduce
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks import columns
+from dlinear.stats.draws import scramble
+
+ABSENT = -1
+# Keys whose range is under this many times their number need no hashing and no sorting.
+_CLOSE = 8
+
+
+@cache
+def kernels() -> Any:
+    return import_module("dlinear.stats.groups.kernels")
+
+
+def combined(keys: Sequence[Ints] | Ints) -> Ints:
+    """One key for each combination of several."""
+    return reduce(lambda a, b: scramble(a).view(np.int64) + b, keys)
+
+
+def numbered(keys: Ints) -> tuple[Ints, Codes]:
+    """The distinct keys in rising order, and each key's position among them."""
+    codes, distinct = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+    keys = np.ascontiguousarray(keys)
+    if len(keys) and (span := int(keys.max()) - (least := int(keys.min()))) < _CLOSE * len(keys):
+        count = kernels().rank_keys(keys, least, np.zeros(span + 1, np.int32), codes, distinct)
+        return distinct[:count].copy(), codes
+    count = kernels().number_keys(keys, codes, distinct)
+    order, ranks = np.argsort(distinct[:count]), np.empty(count, np.int32)
+    ranks[order] = np.arange(count)
+    return distinct[order], ranks.take(codes)
+
+
+def positions_in(known: Ints, keys: Ints) -> Codes:
+    """Of each key among the `known` ones, which rise; or `ABSENT`."""
+    distinct, codes = numbered(keys)
+    places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
+    return np.where(known[places] == distinct, places, ABSENT).astype(np.int32).take(codes)
+
+
+def united(a: Ints, b: Ints) -> tuple[Ints, tuple[Codes, Codes]]:
+    """Of two rising runs: all their keys, and where those of each run are."""
+    keys = np.empty(len(a) + len(b), np.int64)
+    places = np.empty(len(a), np.int32), np.empty(len(b), np.int32)
+    return keys[: kernels().unite_keys(a, b, keys, *places)], places
+
+
+def added(tables: Sequence[Floats], places: Sequence[Codes], n_rows: int) -> Floats:
+    """The sum of tables, each of whose rows goes to its place."""
+    total = np.zeros((n_rows, tables[0].shape[1]))
+    for table, rows in zip(tables, places, strict=True):
+        columns.kernels().add_level_sums(rows, columns.floats(table), total)
+    return total

@@ -1,0 +1,94 @@
+"""The passes of a Poisson model with absorbed effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.groups.effect_sums import EffectSums
+from dlinear.stats.groups.within import located, with_factors
+from dlinear.stats.summaries.derivatives import predictor_of
+
+
+@dataclass(frozen=True)
+class NullSums:
+    """The model with only an intercept and the offset o, which has a closed form.
+
+    sums: weighted, of y, of exp(o) and of y (log y - o).
+    """
+
+    sums: Floats
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        y, offset = block.target, np.zeros(len(block)) if block.offset is None else block.offset
+        surprise = y * (np.log(np.where(y > 0, y, 1.0)) - offset)
+        return cls(np.array([y, np.exp(offset), surprise]) @ block.weight)
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.sums + other.sums)
+
+    @property
+    def intercept(self) -> float:
+        return float(np.log(self.sums[0] / self.sums[1]))
+
+    @property
+    def deviance(self) -> float:
+        return max(2 * float(self.sums[2] - self.sums[0] * self.intercept), 0.0)
+
+
+@dataclass(frozen=True)
+class WorkingSums:
+    """One round of iteratively reweighted least squares. The fit to `sums` is Newton's step.
+
+    null: in the first round only.
+    """
+
+    sums: EffectSums
+    loss: float
+    null: NullSums | None = None
+
+    @classmethod
+    def of(
+        cls, block: Block, levels: Sequence[Ints], family: ExponentialFamily, coefficients: Floats
+    ) -> Self:
+        """coefficients: (design columns + levels, 1)."""
+        block, codes = located(block, levels)
+        predictor = predictor_of(with_factors(block, codes, levels), coefficients)
+        return cls._at(block, family, predictor, 0.0)
+
+    @classmethod
+    def at_start(
+        cls,
+        block: Block,
+        levels: Sequence[Ints],
+        family: ExponentialFamily,
+        level_means: Sequence[Floats],
+    ) -> Self:
+        """The step from zero, with each mean guessed from its row's target and its levels'."""
+        block, codes = located(block, levels)
+        least = np.min([means[own] for means, own in zip(level_means, codes, strict=True)], axis=0)
+        predictor = family.link.predictor((block.target + least) / 2)
+        to_come = predictor if block.offset is None else predictor - block.offset
+        return replace(cls._at(block, family, predictor[:, None], to_come), null=NullSums.of(block))
+
+    @classmethod
+    def _at(
+        cls, block: Block, family: ExponentialFamily, predictor: Floats, to_come: Floats | float
+    ) -> Self:
+        # A step that overflows has an infinite loss, and is taken back.
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss, residual = family.loss_and_residual(block.target, predictor)
+            information = family.information(predictor)
+            target, weight = to_come - residual[:, 0] / information, block.weight * information
+            sums = EffectSums.of(replace(block, target=target, weight=weight, offset=None))
+            return cls(sums, float(block.weight @ loss))
+
+    def merge(self, other: Self) -> Self:
+        null = self.null and other.null and self.null.merge(other.null)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return type(self)(self.sums.merge(other.sums), self.loss + other.loss, null)
