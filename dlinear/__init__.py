@@ -16,9 +16,10 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
-    from dlinear.estimators.loading import load
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
     from dlinear.estimators.uses import compare
+    from dlinear.groups.fitting import fit_by
+    from dlinear.groups.loading import load
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.conversion import CsvSource
@@ -37,7 +38,8 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
     "compare": "estimators.uses",
-    "load": "estimators.loading",
+    "fit_by": "groups.fitting",
+    "load": "groups.loading",
     "oversample": "sampling.resampling",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",
@@ -61,6 +63,7 @@ __all__ = [
     "ParquetSource",
     "PredictionWarning",
     "compare",
+    "fit_by",
     "load",
     "oversample",
     "read_arrays",

@@ -7,10 +7,18 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
+from dlinear.cli.messages import tell
+from dlinear.errors import OptionError
+from dlinear.runtime.journal import Journal, journalling
 
 NOT_CONVERGED = 3
 # These are split only once the data is open, since a column's name may start with a space.
 _LISTS_OF_COLUMNS = ("features", "categorical")
+
+
+class _Telling(Journal):
+    def log(self, message: str) -> None:
+        tell(message)
 
 
 @arg.with_flag_groups
@@ -23,6 +31,20 @@ def fit(
     sample_weight: arg.Weight = None,
     out: Annotated[str | None, Option(help="Save the model to this file.")] = None,
     test_size: Annotated[float | None, Option(help="Hold out this share, and evaluate.")] = None,
+    test_data: Annotated[
+        str | None, Option(metavar="PATH", help="Evaluate on this other data.")
+    ] = None,
+    test_where: Annotated[
+        str | None,
+        Option(help="Evaluate on these rows. Without --where, fit on all the others."),
+    ] = None,
+    test_latest: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out the rows with its greatest value, and evaluate."),
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="A,B", help="Fit a model for each group of these columns.")
+    ] = None,
     evaluate_by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
@@ -40,6 +62,9 @@ def fit(
       dlinear fit logistic loans/ --target default --test-size 0.2 --out m.json
     """
     from dlinear.estimators.loading import make_estimator
+    from dlinear.expressions.parsing import parse_expression
+    from dlinear.groups.fitting import check_by
+    from dlinear.jobs.holdout import Holdout
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
 
     parameters = model.given()
@@ -48,26 +73,47 @@ def fit(
         parameters["alphas"] = support.names(model.alphas)
     estimator = make_estimator(kind, parameters)
     check_target(estimator, target)
+    if by is not None:
+        check_by(estimator, support.names(by) or ())
+    ways = (test_size, test_latest, test_where if test_data is None else test_data)
+    if sum(way is not None for way in ways) > 1:
+        raise OptionError(
+            "Give only one of --test-size, --test-latest, and --test-data or --test-where."
+        )
+    if test_where is not None:
+        parse_expression(test_where, "test_where", None)
+    split: SplitOptions | Holdout | None
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
-    support.check_outputs(overwrite, data, model=out, report=report)
-    with support.connected(scheduler):
+    for each in filter(None, [data, test_data]):
+        support.check_outputs(overwrite, each, model=out, report=report)
+    with support.connected(scheduler), journalling(_Telling()):
         table = support.open_data(data, csv, where)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
-        pipeline = Pipeline.of(estimator, table, target, sample_weight, split)
+        if test_latest is not None:
+            split = Holdout.of_latest(table, test_latest)
+        elif test_where is not None and test_data is None and where is None:
+            split = Holdout.where(table, test_where)
+        elif test_where is not None or test_data is not None:
+            split = Holdout.of(table, support.open_data(test_data or data, csv, test_where))
+        groups = support.names(by, columns) or ()
+        pipeline = Pipeline.of(estimator, table, target, sample_weight, split, groups)
+        for warning in pipeline.warnings:
+            tell(f"Warning: {warning}")
         pipeline.check_segments(evaluate_by)
         pipeline.fit()
         if out:
-            estimator.save(out, overwrite=overwrite)
+            pipeline.fitted.save(out, overwrite=overwrite)
         evaluation = pipeline.evaluate(evaluate_by) if split or report or evaluate_by else None
         training = pipeline.evaluate_training() if report else None
     if evaluation and report:
         evaluation.save_report(report, training=training, overwrite=overwrite)
 
+    summary = pipeline.fitted.summary()
     if as_json:
-        metrics = {"metrics": evaluation.to_dict()} if evaluation else {}
-        support.print_json(estimator.summary().to_dict() | metrics)
+        metrics = {"metrics": pipeline.metrics(evaluation)} if evaluation else {}
+        support.print_json(summary.to_dict() | metrics)
     else:
-        typer.echo("\n\n".join(map(repr, filter(None, [estimator.summary(), evaluation]))))
-    if not estimator.converged_:
+        typer.echo("\n\n".join(map(repr, filter(None, [summary, evaluation]))))
+    if not pipeline.converged:
         raise typer.Exit(NOT_CONVERGED)

@@ -24,13 +24,13 @@ def show(
       dlinear show model.json
       dlinear show plain.json adjusted.json
     """
+    from dlinear.groups.results import read_summary
     from dlinear.results.comparison import Comparison
     from dlinear.results.model_file import read_model
-    from dlinear.results.summary import Summary
     from dlinear.runtime.storage import redact
 
     if len(model) == 1:
-        _print(Summary(read_model(model[0])), as_json)
+        _print(read_summary(model[0]), as_json)
     else:
         _print(Comparison({redact(path): read_model(path) for path in model}), as_json)
 
@@ -54,7 +54,8 @@ def export(
     Example:
       dlinear export model.json --sql postgres --table loans --keep loan_id > score.sql
     """
-    query = _load(model, scoring).to_sql(table, dialect, support.names(keep) or ())
+    estimator, _ = _load(model, scoring, of_one_model="SQL")
+    query = estimator.to_sql(table, dialect, support.names(keep) or ())
     # As bytes, so that nothing in a name or a level is taken for a colour and removed.
     typer.echo(query.encode())
 
@@ -82,7 +83,7 @@ def predict(
       dlinear predict model.json new-loans/ --out scored/ --keep loan_id
     """
     support.check_outputs(overwrite, data, folder=out)
-    estimator = _load(model, scoring)
+    estimator, _ = _load(model, scoring)
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
         kept = support.names(keep, table.schema.types) or ()
@@ -114,12 +115,13 @@ def evaluate(
       dlinear evaluate model.json loans/ --by region --report report.html
     """
     support.check_outputs(overwrite, data, report=report)
-    estimator = _load(model, scoring)
+    estimator, fitted = _load(model, scoring, of_one_model=by and "--by")
+    segments = {} if by is None else {"by": by}
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
-        weight = _weight(sample_weight, estimator.model_.weight, table.schema.types)
-        trained_on = None if estimator.model_.terms.response else estimator.model_.target
-        evaluation = estimator.evaluate(table, target or trained_on, weight, by=by)
+        weight = _weight(sample_weight, fitted.weight, table.schema.types)
+        trained_on = None if fitted.terms.response else fitted.target
+        evaluation = estimator.evaluate(table, target or trained_on, weight, **segments)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
     _print(evaluation, as_json)
@@ -135,15 +137,24 @@ def _weight(flag: str | None, in_training: str | None, columns: Collection[str])
     return None
 
 
-def _load(path: str, scoring: arg.ScoringFlags) -> Any:
-    from dlinear.estimators.loading import load
+def _load(path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None) -> tuple[Any, Any]:
+    """What the file holds, and one of its models. of_one_model: what groups would not give."""
+    from dlinear.groups.loading import load
+    from dlinear.groups.models import GroupModels
 
-    estimator = load(path)
+    loaded = estimator = load(path)
+    if isinstance(loaded, GroupModels):
+        estimator = loaded.example
+        if of_one_model:
+            raise OptionError(
+                f"{of_one_model} needs a single model, and this file has one for each group. Save "
+                "a group's own with dlinear.load(path)[key].save(new_path)."
+            )
     if scoring.threshold is not None and estimator.model_.classes is None:
         raise OptionError("--threshold applies to logistic regression only. Leave it out.")
     if not estimator.converged_:
         tell(f"Warning: {estimator.model_.fit.warnings[0]}")
-    return estimator.set_params(**scoring.given())
+    return loaded.set_params(**scoring.given()), estimator.model_
 
 
 def _print(result: Any, as_json: bool) -> None:

@@ -28,7 +28,7 @@ from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.scorer import Output
-from dlinear.sources.inputs import open_inputs, open_source
+from dlinear.sources.inputs import Inputs, open_inputs, open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
 
@@ -49,15 +49,7 @@ class Estimator(Uses, Common, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
-        options = self.checked_options()
-        offsets = list(filter(None, options.offsets))
-        if outline := options.outline:
-            named = None if outline.takes_others else [*outline.terms.all_columns, *offsets]
-            inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
-        else:
-            named = None if options.features is None else [*options.features, *offsets]
-            inputs = open_inputs(X, y, sample_weight, named)
-        inputs = replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
+        options, inputs = self.checked_options(), self._inputs(X, y, sample_weight)
         self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         self._training_data = inputs.source.description
         outcome = self.model_.fit
@@ -221,6 +213,18 @@ class Estimator(Uses, Common, BaseEstimator):
 
         scorer = self._model().scorer()
         return predict(self._open(X), scorer, output)
+
+    def _inputs(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
+        """To fit on."""
+        options = self.checked_options()
+        offsets = list(filter(None, options.offsets))
+        if outline := options.outline:
+            named = None if outline.takes_others else [*outline.terms.all_columns, *offsets]
+            inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
+        else:
+            named = None if options.features is None else [*options.features, *offsets]
+            inputs = open_inputs(X, y, sample_weight, named)
+        return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
         features = list(self.feature_names_in_)

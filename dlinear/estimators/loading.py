@@ -8,8 +8,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.glm import GLM, GLMCV
 from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
 from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
-from dlinear.results.model_file import read_model
-from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.results.model import Model
 
 # For each kind of model, the estimator that is given alpha and the one that searches for it.
 _KINDS: dict[str, tuple[type[Estimator], type[Estimator]]] = {
@@ -38,25 +37,8 @@ def make_estimator(kind: str, parameters: Mapping[str, Any]) -> Estimator:
     return estimator.set_params(**{name: getattr(options, name) for name in parameters})
 
 
-def load(path: Path, storage_options: StorageOptions = None) -> Any:
-    """Open a model file.
-
-    Parameters
-    ----------
-    path
-        A file or fsspec URL that `save` wrote.
-    storage_options
-        Passed to fsspec.
-
-    Returns
-    -------
-    The fitted estimator.
-
-    Examples
-    --------
-    >>> dl.load("late.json").predict_to_parquet("next-week/", "scored/")
-    """
-    model = read_model(path, storage_options)
+def estimator_of(model: Model) -> Estimator:
+    """The fitted estimator that a model file stands for."""
     parameters = model.parameters | {"missing": model.missing, "unseen": model.unseen}
     if model.classes:
         parameters["threshold"] = model.classes.threshold

@@ -28,6 +28,14 @@ class Holdout:
     n_overlapping: int = 0
     condition: str | None = None
 
+    def __post_init__(self) -> None:
+        """What the files' statistics show to be empty is refused before the fit."""
+        for role, table in (("test", self.test), ("training", self.train)):
+            if not table.pieces([]):
+                raise DataError(
+                    f"There are no {role} rows in {table.description}. Check the conditions."
+                )
+
     @classmethod
     def of(cls, train: ParquetTable, test: ParquetTable) -> Self:
         """Counting the overlap reads only what the filters test, in row groups that both use."""

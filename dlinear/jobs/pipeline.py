@@ -1,6 +1,7 @@
 """Split, fit and evaluate: the steps that `dlinear fit` and a job have in common."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -11,6 +12,9 @@ from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import Column
 from dlinear.fitting.options import Checked
+from dlinear.groups.fitting import fit_by
+from dlinear.groups.models import GroupModels
+from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.jobs.holdout import Holdout
 from dlinear.sampling import draws
 from dlinear.sources.source import Source
@@ -48,16 +52,28 @@ def check_target(estimator: Estimator, target: str | None) -> None:
         )
 
 
-@dataclass(frozen=True)
+def check_not_both(groups: Sequence[str], segments: str | None) -> None:
+    if groups and segments is not None:
+        raise OptionError(
+            f"With a model for each group, the groups are the segments. Leave out {segments!r}."
+        )
+
+
+@dataclass
 class Pipeline:
-    """The split comes first, so that only training rows are ever resampled."""
+    """The split comes first, so that only training rows are ever resampled.
+
+    groups: the columns to fit by, if any. fitted: the estimator once it is fitted, or the groups'.
+    """
 
     estimator: Estimator
     train: Source
     test: Source | None
     target: str | None
     weight: str | None
+    groups: Sequence[str] = ()
     holdout: Holdout | None = None
+    fitted: Estimator | GroupModels = field(init=False)
 
     @classmethod
     def of(
@@ -67,22 +83,23 @@ class Pipeline:
         target: str | None,
         weight: str | None,
         split: SplitOptions | Holdout | None,
+        groups: Sequence[str] = (),
     ) -> Self:
         if isinstance(split, Holdout):
-            return cls(estimator, split.train, split.test, target, weight, split)
+            return cls(estimator, split.train, split.test, target, weight, groups, split)
         if split is None:
-            return cls(estimator, table, None, target, weight)
+            return cls(estimator, table, None, target, weight, groups)
         options = estimator.checked_options()
         response = options.outline.terms.response if options.outline else None
         name = response.name if response else str(target)
         classes = [name] if options.classifies else []
-        table = estimator.with_levels_as_written(table, name)
+        table = estimator.with_levels_as_written(table.as_written(levels=groups), name)
         if classes and response and response.expression != Column(name):
             table = with_column(table, name, response.expression)
         strata = draws.Strata(table, [*classes, *split.by])
         seed = options.random_state if split.random_state is None else split.random_state
         train, test = draws.split(strata, split.test_size, split.key, seed)
-        return cls(estimator, train, test, target, weight)
+        return cls(estimator, train, test, target, weight, groups)
 
     @property
     def warnings(self) -> list[str]:
@@ -90,29 +107,47 @@ class Pipeline:
 
     def check_segments(self, by: str | None) -> None:
         """Before the fit, so that no work is wasted."""
+        check_not_both(self.groups, by)
         if by is not None:
             with_segments(self.test or self.train, by)
 
     def fit(self) -> None:
-        self.estimator.fit(self.train, self.target, self.weight)
+        data = self.train, self.target, self.weight
+        if self.groups:
+            self.fitted = fit_by(self.estimator, *data, by=self.groups)
+        else:
+            self.fitted = self.estimator.fit(*data)
 
-    def evaluate(self, by: str | None = None) -> Evaluation[Any]:
+    @property
+    def converged(self) -> bool:
+        """A group whose fit has not converged gets no model, and fails nothing else."""
+        return isinstance(self.fitted, GroupModels) or self.fitted.converged_
+
+    @property
+    def fit_warnings(self) -> Sequence[str]:
+        summary = self.fitted.summary()
+        return summary.warnings if isinstance(summary, GroupSummary) else summary.model.fit.warnings
+
+    def evaluate(self, by: str | None = None) -> Any:
         """On the test rows; without a split, on the training rows."""
-        rows = self.test or self.train
-        evaluation = self.estimator.evaluate(rows, self.target, self.weight, by=by)
+        rows, segments = self.test or self.train, {} if by is None else {"by": by}
+        evaluation = self.fitted.evaluate(rows, self.target, self.weight, **segments)
         evaluation.title = "Held-out rows" if self.test else "Training rows"
         if self.holdout:
             evaluation.title, evaluation.cautions = self.holdout.title, self.warnings
             evaluation.footprint |= self.train.footprint
         return evaluation
 
-    def evaluate_training(self) -> Evaluation[Any] | None:
+    def evaluate_training(self) -> Any:
         """For a report to show beside the test rows, if there are any."""
         if self.test is None:
             return None
-        return self.estimator.evaluate(self.train, self.target, self.weight)
+        return self.fitted.evaluate(self.train, self.target, self.weight)
 
-    def metrics(self, evaluation: Evaluation[Any]) -> dict[str, Any]:
+    def metrics(self, evaluation: Evaluation[Any] | GroupEvaluation) -> dict[str, Any]:
         """For JSON."""
-        overlap = {"n_overlapping": self.holdout.n_overlapping} if self.holdout else {}
-        return evaluation.to_dict() | overlap
+        metrics = evaluation.to_dict()
+        if self.holdout:
+            metrics["n_overlapping"] = self.holdout.n_overlapping
+            metrics["warnings"] = [*self.warnings, *metrics["warnings"]]
+        return metrics

@@ -3,12 +3,11 @@
 import json
 import threading
 
+from dlinear.groups.results import read_summary
 from dlinear.jobs.folder import METRICS, MODEL, REPORT, RESULT_FILES, SCORES, STATE, JobFolder
 from dlinear.jobs.lease import Superseded
 from dlinear.jobs.pipeline import Pipeline
-from dlinear.results.model_file import read_model
 from dlinear.results.rendering import Section, Table, number
-from dlinear.results.summary import Summary
 
 _DRAFTS = f"{STATE}/drafts"
 # Matplotlib is not thread-safe, and one worker can drive several jobs.
@@ -21,7 +20,7 @@ def draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
     metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
     folder.write(f"{_DRAFTS}/{METRICS}", json.dumps(metrics, indent=1).encode() + b"\n")
     model, report = (folder.url_of(f"{_DRAFTS}/{name}") for name in (MODEL, REPORT))
-    pipeline.estimator.save(model, overwrite=True, storage_options=options)
+    pipeline.fitted.save(model, overwrite=True, storage_options=options)
     with _plotting:
         evaluation.save_report(report, training=training, overwrite=True, storage_options=options)
 
@@ -49,7 +48,7 @@ def publish(folder: JobFolder, has_scores: bool) -> None:
 
 
 def model_as_text(folder: JobFolder) -> str:
-    return repr(Summary(read_model(folder.url_of(MODEL), folder.options)))
+    return repr(read_summary(folder.url_of(MODEL), folder.options))
 
 
 def metrics_as_text(folder: JobFolder) -> str:

@@ -80,7 +80,9 @@ class PassValidator(Validator):
         self._whole = whole = Likelihood(design, response, penalised).objective
         assert whole.gram is not None and options.cv  # without one, a search is refused
         self.coordinates = whole.coordinates
-        self.curvatures = whole.baseline.curvature * whole.gram.diagonal()
+        # About the means, so that the grid does not depend on where the columns were shifted to.
+        means = whole.gram[0] * self.coordinates.numeric * options.fit_intercept
+        self.curvatures = whole.baseline.curvature * (whole.gram.diagonal() - means**2)
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
         self._limits = Limits(
             options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS

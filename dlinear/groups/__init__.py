@@ -1,0 +1,1 @@
+"""One model for each group of rows: fitting, scoring, evaluating and saving them together."""

@@ -1,0 +1,127 @@
+"""Fitting a model for each group."""
+
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sklearn.base import clone
+
+from dlinear.errors import DataError, FitWarning, OptionError
+from dlinear.estimators.base import Estimator
+from dlinear.estimators.uses import as_list
+from dlinear.fitting.fit import fit
+from dlinear.fitting.options import Options
+from dlinear.groups.models import GroupModels
+from dlinear.groups.results import name_of
+from dlinear.passes.shared import Failure, SharedPasses
+from dlinear.results.model import Model
+from dlinear.sources.frames.tables import DaskTable
+from dlinear.sources.groups import Key, in_key_order
+from dlinear.sources.inputs import Inputs, open_source
+from dlinear.sources.source import Source
+
+
+def fit_by(
+    estimator: Estimator,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    by: str | Sequence[str],
+) -> GroupModels:
+    """Fit one model for each group of rows. All the groups share each pass over the data.
+
+    Each model is the one that `estimator` would fit to that group's rows alone. A group that cannot
+    be fitted is listed in the result's `failed`. There can be up to 10,000 groups.
+
+    Parameters
+    ----------
+    estimator
+        Any of dlinear's. It is left as it is.
+    X, y, sample_weight
+        As for the estimator's `fit`.
+    by
+        The column, or columns, whose values make the groups. They are not features by default.
+
+    Returns
+    -------
+    GroupModels
+        A mapping from each group's key to its fitted estimator.
+
+    Examples
+    --------
+    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), "trips/", by="city")
+    >>> models.table.xs("distance", level="term")
+    >>> models.failed
+    """
+    names, options = as_list(by), check_by(estimator, by)
+    source = open_source(X)
+    if isinstance(source, DaskTable):
+        source.inspect(names)
+    source.schema.require(names)
+    inputs = estimator._inputs(source.as_written(levels=names), y, sample_weight)
+    if inputs.target in names:
+        raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")
+    terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
+    passes = SharedPasses(inputs.source, names, len(terms.all_columns) + 1)
+    outcomes = {
+        key: outcome.reason if isinstance(outcome, Failure) else outcome
+        for key, outcome in passes.for_all(partial(_fit_group, inputs, options)).items()
+    }
+    _report(outcomes)
+    blank = clone(estimator)
+    fitted = {
+        key: each if isinstance(each, str) else _with_model(blank, each)
+        for key, each in outcomes.items()
+    }
+    return GroupModels(names, fitted, passes.count, inputs.source.footprint)
+
+
+def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
+    """The estimator's options, if it can be fitted by these groups."""
+    if not isinstance(estimator, Estimator):
+        raise OptionError(f"fit_by takes one of dlinear's estimators, and not {estimator!r:.60}.")
+    is_list = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
+    if not by or not (is_list or isinstance(by, str)):
+        raise OptionError(f"by={by!r:.60} is not valid: it must name one column or more.")
+    options = estimator.checked_options()
+    if options.reuse is not None:
+        raise OptionError(
+            "`reuse` cannot be honoured with `by`: a summary for each group in each file can take "
+            "longer to read than the rows. Leave out one of them."
+        )
+    return options
+
+
+def _fit_group(inputs: Inputs, options: Options, rows: Source) -> Model:
+    model = fit(replace(inputs, source=rows), options)
+    if not model.fit.converged:
+        raise DataError(model.fit.warnings[0])
+    return model
+
+
+def _with_model(blank: Estimator, model: Model) -> Estimator:
+    estimator = copy(blank)
+    estimator.model_ = model
+    return estimator
+
+
+def _report(outcomes: dict[Key, Model | str]) -> None:
+    """One warning for the groups without a model, and one for those whose fit has warnings."""
+    keys = in_key_order(outcomes)
+    failed = {key: each for key in keys if isinstance(each := outcomes[key], str)}
+    if len(failed) == len(keys):
+        raise DataError(f"No group can be fitted. The first, {name_of(keys[0])}: {failed[keys[0]]}")
+    warned = {
+        key: each.fit.warnings[0]
+        for key in keys
+        if isinstance(each := outcomes[key], Model) and each.fit.warnings
+    }
+    for what, reasons in (("Without a model", failed), ("With a warning", warned)):
+        for key, reason in list(reasons.items())[:1]:
+            count = f"{len(reasons):,} of {len(keys):,} groups"
+            message = f"{what}: {count}. The first, {name_of(key)}: {reason}"
+            warnings.warn(message, FitWarning, stacklevel=3)

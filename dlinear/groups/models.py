@@ -1,0 +1,223 @@
+"""The fitted models of all the groups, which score, evaluate and save as one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dlinear.errors import DataError
+from dlinear.estimators.base import Estimator
+from dlinear.estimators.uses import as_list
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.measuring import evaluate
+from dlinear.groups.file import write_groups
+from dlinear.groups.results import GroupEvaluation, GroupSummary
+from dlinear.passes.shared import Failure, SharedPasses
+from dlinear.results.combinations import DEFAULT_LEVEL
+from dlinear.results.model import Model
+from dlinear.results.outputs import with_interval
+from dlinear.runtime import cluster
+from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.file import MODEL_FILE, FileOutput
+from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.scoring.counts import ROWS, Counts, report
+from dlinear.scoring.groups import GroupScorer
+from dlinear.sources.frames.tables import DaskTable
+from dlinear.sources.groups import Key, in_key_order
+from dlinear.sources.inputs import Inputs, open_inputs, open_source
+from dlinear.sources.levels import canonical
+from dlinear.sources.source import Derived, Source
+from dlinear.sources.writing import write_folder
+
+
+class GroupModels(Mapping[Any, Estimator]):
+    """What `fit_by` gives: a mapping from each group's key to its fitted estimator.
+
+    A key is the group's value in the `by` column, or a tuple of its values in several.
+
+    Attributes
+    ----------
+    by
+        The columns' names.
+    failed
+        From the key of each group that has no model, to the reason.
+    table
+        The estimates of all the groups, by key and term.
+    n_passes_
+        The passes over the data, for all the groups together.
+
+    Examples
+    --------
+    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), "trips/", by="city")
+    >>> models["Oslo"].coef_
+    >>> models.predict_to_parquet("new-trips/", "scored/")
+    """
+
+    def __init__(
+        self,
+        by: Sequence[str],
+        outcomes: Mapping[Key, Estimator | str],
+        n_passes: int,
+        trained_on: Footprint | None = None,
+    ) -> None:
+        self.by, self.n_passes_, self._trained_on = tuple(by), n_passes, trained_on or Footprint()
+        self._estimators: dict[Key, Estimator] = {}
+        self._failed: dict[Key, str] = {}
+        for key in in_key_order(outcomes):
+            if isinstance(outcome := outcomes[key], str):
+                self._failed[key] = outcome
+            else:
+                self._estimators[key] = outcome
+                outcome._trained_on = self._trained_on
+
+    def __getitem__(self, key: Any) -> Estimator:
+        parts = key if isinstance(key, tuple) else (key,)
+        own = tuple(canonical(p.item() if isinstance(p, np.generic) else p) for p in parts)
+        if own in self._failed:
+            raise KeyError(f"The group {key!r} has no model. {self._failed[own]}")
+        if own not in self._estimators:
+            raise KeyError(key)
+        return self._estimators[own]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_plain, self._estimators)
+
+    def __len__(self) -> int:
+        return len(self._estimators)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().section().to_html()
+
+    @property
+    def failed(self) -> dict[Any, str]:
+        return {_plain(key): reason for key, reason in self._failed.items()}
+
+    @property
+    def example(self) -> Estimator:
+        """The first group's estimator. All have its options, columns and target."""
+        return next(iter(self._estimators.values()))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self.summary().table
+
+    def summary(self) -> GroupSummary:
+        """The groups side by side. `models[key].summary()` has all of one group's."""
+        return GroupSummary(self.by, self._models(), self._failed)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """For every group: those that need no refit, `missing`, `unseen` and `threshold`."""
+        for estimator in self._estimators.values():
+            estimator.set_params(**parameters)
+        return self
+
+    def predict_frame(
+        self,
+        X: Any,
+        keep: Sequence[str] = (),
+        *,
+        interval: str | None = None,
+        level: float = DEFAULT_LEVEL,
+    ) -> Any:
+        """A Dask DataFrame of the kept columns, and what each row's own model predicts."""
+        source, scorer = self._open(X, keep), self._scorer(interval, level)
+        scorer.columns_to_read(source.schema, as_list(keep))
+        cluster.prepare()
+        counts = Counts() if source.in_memory else None
+        derived = Derived(scorer.columns_to_read(source.schema, ()), partial(scorer.scores, counts))
+        frame = source.to_dask(as_list(keep), derived)
+        report(counts or Counts())
+        return frame
+
+    def predict_to_parquet(
+        self,
+        X: Any,
+        path: Path,
+        keep: Sequence[str] = (),
+        *,
+        interval: str | None = None,
+        level: float = DEFAULT_LEVEL,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> int:
+        """Stream what `predict_frame` holds to a folder, and return the number of rows."""
+        source, scorer, keep = self._open(X, keep), self._scorer(interval, level), as_list(keep)
+        inputs = source.footprint | Footprint(self._trained_on.files)
+        output = FolderOutput(path, overwrite, storage_options, inputs)
+        coded = {*self.by, *self.example.model_.terms.coded_columns}.difference(keep)
+        pieces = source.pieces(scorer.columns_to_read(source.schema, keep), coded)
+        counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
+        report(counts)
+        return counts[ROWS]
+
+    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> GroupEvaluation:
+        """Metrics for all the rows together and for each group, from one pass."""
+        models, first = self._models(), self.example.model_
+        columns = [*first.terms.all_columns, *self.by]
+        inputs = open_inputs(self._open(X), y, sample_weight, columns, first.terms.target)
+        if first.classes and any(isinstance(label, str) for label in first.classes.labels):
+            inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
+        passes = SharedPasses(inputs.source, self.by, len(columns))
+        found = passes.for_each(
+            {key: partial(_evaluate, _binned_like(first, m), inputs) for key, m in models.items()}
+        )
+        found = {key: each for key, each in found.items() if passes.group_rows.get(key)}
+        failed = {key: each.reason for key, each in found.items() if isinstance(each, Failure)}
+        done = {key: each for key, each in found.items() if not isinstance(each, Failure)}
+        if not done:
+            reason = next(iter(failed.values()), "None is in a group that has a model.")
+            raise DataError(f"No row of {inputs.source.name} can be scored. {reason}")
+        n_unscored = passes.n_rows - sum(passes.group_rows[key] for key in done)
+        evaluation = GroupEvaluation(self.summary(), done, failed, n_unscored)
+        evaluation.footprint = inputs.source.footprint | self._trained_on
+        return evaluation
+
+    def save(
+        self, path: Path, *, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write all the models, and the reasons for the failures, as JSON for `dlinear.load`."""
+        output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
+        write_groups(self.by, {**self._models(), **self._failed}, self.n_passes_, output)
+
+    def _models(self) -> dict[Key, Model]:
+        return {key: estimator._model() for key, estimator in self._estimators.items()}
+
+    def _scorer(self, interval: str | None, level: float) -> GroupScorer:
+        scorers = {
+            key: with_interval(model, interval, level) for key, model in self._models().items()
+        }
+        return GroupScorer(self.by, scorers, must_know=self.example.unseen == "error")
+
+    def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
+        source = open_source(X)
+        if isinstance(source, DaskTable):
+            source.inspect(self.by)
+        levels = zip(self.by, zip(*self._estimators, strict=True), strict=True)
+        text = [name for name, own in levels if any(isinstance(level, str) for level in own)]
+        return self.example._open(
+            source.as_written(text=text), [n for n in as_list(keep) if n not in self.by]
+        )
+
+
+def _plain(key: Key) -> Any:
+    return key if len(key) > 1 else key[0]
+
+
+def _evaluate(model: Model, inputs: Inputs, rows: Source) -> Evaluation[Any]:
+    return evaluate(model, replace(inputs, source=rows))
+
+
+def _binned_like(other: Model, model: Model) -> Model:
+    """Predictions are summed in bins, which must be the same for the groups' sums to add up."""
+    changes: dict[str, Any] = {"fit": model.fit.model_copy(update={"scale": other.fit.scale})}
+    if model.distribution and other.distribution:
+        intercept = {"null_intercept": other.distribution.null_intercept}
+        changes["distribution"] = model.distribution.model_copy(update=intercept)
+    return model.model_copy(update=changes)

@@ -1,0 +1,273 @@
+"""Passes that all the groups of a table share.
+
+Each group's fit, or evaluation, is the ordinary one, run as a coroutine. Where it would make a
+pass, it waits. Once all wait, one pass sorts the rows by group and gives each its own summary.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.errors import DataError, OptionError
+from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.execution import Reader, merged, reduce_pieces
+from dlinear.runtime.journal import current_journal
+from dlinear.runtime.pieces import Batch, Piece, Read
+from dlinear.sizes import SIZES
+from dlinear.sources.groups import Grouper, GroupRows, Key, Wanted, check_group_count
+from dlinear.sources.schema import widest
+from dlinear.sources.source import Source
+
+T = TypeVar("T")
+
+MAX_GROUPS = 10_000
+# Bounds the Gram matrices of all the groups at 512 MB.
+_MAX_GRAM_CELLS = 2**26
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Takes the place of a group's summary, or of its result."""
+
+    reason: str
+
+
+class Request(NamedTuple):
+    """What a group wants of a pass. `read` turns its rows into what `reader` takes."""
+
+    read: Callable[..., Iterator[Batch]]
+    reader: Reader[Any]
+
+
+class _Waiting(NamedTuple):
+    purpose: str
+    wanted: Wanted
+    request: Request
+
+
+@dataclass(frozen=True)
+class ByGroup:
+    """Each group's summary and number of rows. There may be no more than `most` groups.
+
+    n_rows: of all the groups, also those that asked for nothing.
+    """
+
+    parts: Mapping[Key, Any]
+    group_rows: Mapping[Key, int]
+    n_rows: int
+    by: tuple[str, ...]
+    most: int
+
+    def merge(self, other: Self) -> Self:
+        parts = dict(self.parts)
+        for key, part in other.parts.items():
+            parts[key] = _both(parts[key], part) if key in parts else part
+        check_group_count(self.by, len(parts), self.most)
+        rows = {k: self.group_rows.get(k, 0) + other.group_rows.get(k, 0) for k in parts}
+        return replace(self, parts=parts, group_rows=rows, n_rows=self.n_rows + other.n_rows)
+
+
+@dataclass(frozen=True)
+class GroupReader:
+    """Reads a piece in loads of `load_rows`, each of which counts as a piece of its own.
+
+    default: the request of every group that has none of its own. Without one, those are skipped.
+    """
+
+    by: tuple[str, ...]
+    columns: tuple[str, ...]
+    requests: Mapping[Key, Request]
+    default: Request | None
+    load_rows: int
+    n_pieces: int
+    most: int
+    origin: str
+
+    def __call__(self, read: Read, piece: int) -> ByGroup | None:
+        grouper, batches = Grouper(self.by), read(min(self.load_rows, SIZES.max_batch_rows))
+        loads = iter(partial(self._next_load, batches, grouper), None)
+        return merged(
+            self._summaries(rows, runs, piece + index * self.n_pieces)
+            for index, (rows, runs) in enumerate(loads)
+        )
+
+    def _next_load(self, batches: Iterator[Batch], grouper: Grouper) -> Any:
+        """Rows in the order of their groups, and each group's place among them."""
+        held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
+        numbers, n_rows = [], 0
+        for rows, _ in batches:
+            numbers.append(grouper.numbers(rows))
+            if self.default:
+                check_group_count(self.by, len(grouper), self.most)
+            for name, chunks in held.items():
+                chunks.append(rows.column(name))
+            if (n_rows := n_rows + len(rows)) >= self.load_rows:
+                break
+        if not n_rows:
+            return None
+        order, runs = grouper.runs(np.concatenate(numbers))
+        # A column at a time, so that the rows are never held twice.
+        columns = [
+            pc.take(joined_column(held.pop(n)), order, boundscheck=False) for n in self.columns
+        ]
+        return pa.record_batch(columns, self.columns), runs
+
+    def _summaries(self, rows: Any, runs: Mapping[Key, slice], piece: int) -> ByGroup:
+        parts = {}
+        for key, run in runs.items():
+            if request := self.requests.get(key, self.default):
+                own = Batch(rows[run], self.origin)
+                parts[key] = _attempt(request.reader, partial(_read, request.read, own), piece)
+        group_rows = {key: runs[key].stop - runs[key].start for key in parts}
+        return ByGroup(parts, group_rows, len(rows), self.by, self.most)
+
+
+class SharedPasses:
+    """n_columns: how many the work reads, which sets the size of a load and the limit on groups.
+    count: the passes so far. n_rows, group_rows: as the last of them found them.
+    """
+
+    def __init__(self, table: Source, by: Sequence[str], n_columns: int) -> None:
+        table.schema.require(by)
+        self._table, self._by, self.count = table, tuple(by), table.n_reads
+        self._load_rows = max(SIZES.group_load_cells // (n_columns + len(by)), 1)
+        self._most = min(MAX_GROUPS, _MAX_GRAM_CELLS // (n_columns + 1) ** 2)
+        self._rows = GroupRows(table, by, _wait)
+        self.n_rows, self.group_rows = 0, dict[Key, int]()
+
+    def for_all(self, work: Callable[[Source], T]) -> dict[Key, T | Failure]:
+        """The same work for every group in the table.
+
+        Until it has seen rows, it does the same for all. So one trial run shows what they all want
+        of the first pass, which finds the groups. What is wrong before then is raised.
+        """
+        trial = _coroutine(partial(work, self._rows))
+        first = trial.switch()
+        trial.throw()
+        found = self._pass({}, first)
+        if not found:
+            raise DataError(f"There are no rows in {self._table.name}. Check the path and filters.")
+        return self.for_each(dict.fromkeys(found, work), found)
+
+    def for_each(
+        self, work: Mapping[Key, Callable[[Source], T]], first: dict[Key, Any] | None = None
+    ) -> dict[Key, T | Failure]:
+        """Each group's own work. `first` has their first summaries, if those are made already."""
+        coroutines, states = {}, {}
+        try:
+            with one_blas_thread():
+                for key, each in work.items():
+                    current_journal().keep_going()
+                    coroutines[key] = _coroutine(partial(_attempt, each, self._rows))
+                    states[key] = coroutines[key].switch()
+                    if first and coroutines[key]:
+                        states[key] = coroutines[key].switch(first.pop(key))
+                while waiting := {key: states[key] for key, each in coroutines.items() if each}:
+                    found = self._pass(waiting, None)
+                    for key in waiting:
+                        current_journal().keep_going()
+                        states[key] = coroutines[key].switch(found.pop(key, None))
+        finally:
+            for unfinished in filter(None, coroutines.values()):
+                unfinished.throw()
+        return states
+
+    def _pass(self, waiting: Mapping[Key, _Waiting], default: _Waiting | None) -> dict[Key, Any]:
+        every = [*waiting.values(), *filter(None, [default])]
+        wanted = list(dict.fromkeys(each.wanted for each in every))
+        columns = tuple(dict.fromkeys(name for each in wanted for name in each.columns))
+        as_codes = {
+            name
+            for name in (*columns, *self._by)
+            if all(name in each.as_codes or name not in each.columns for each in wanted)
+        }
+        pieces = self._table.pieces(list(dict.fromkeys([*columns, *self._by])), as_codes)
+        pieces = _packed(pieces, self._load_rows)
+        reader = GroupReader(
+            self._by,
+            columns,
+            {key: each.request for key, each in waiting.items()},
+            default.request if default else None,
+            self._load_rows,
+            len(pieces),
+            self._most,
+            self._table.name,
+        )
+        self.count += 1
+        label = f"Pass {self.count}: {every[0].purpose}, by group"
+        compute = partial(reduce_pieces, pieces, reader, label, self._table.in_memory, 2)
+        found = current_journal().run(label, reader, compute)
+        if found is None:
+            return {}
+        self.n_rows, self.group_rows = found.n_rows, dict(found.group_rows)
+        return dict(found.parts)
+
+
+def _coroutine(run: Callable[[], Any]) -> Any:
+    """It is true from its first `switch` until it ends. Workers that only read need no greenlet."""
+    from greenlet import greenlet  # type: ignore[import-untyped]
+
+    return greenlet(run)
+
+
+def _wait(label: str, pieces: Sequence[Piece], reader: Any, compute: object) -> Any:
+    """Inside a group's coroutine: its summary from the next shared pass."""
+    from greenlet import getcurrent
+
+    (piece,), scheduler, purpose = pieces, getcurrent().parent, label.partition(": ")[2]
+    assert scheduler is not None
+    summary = scheduler.switch(_Waiting(purpose, piece.inputs[0], Request(piece.read, reader)))
+    if isinstance(summary, Failure):
+        raise DataError(summary.reason)
+    return summary
+
+
+def _attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
+    try:
+        return work(*arguments)
+    except (DataError, OptionError) as error:
+        return Failure(str(error))
+
+
+def _both(a: Any, b: Any) -> Any:
+    failures = (each for each in (a, b) if isinstance(each, Failure))
+    return next(failures, None) or _attempt(merged, (a, b))
+
+
+def _read(read: Callable[..., Iterator[Batch]], rows: Batch, batch_rows: int) -> Iterator[Batch]:
+    return read(batch_rows, rows)
+
+
+def joined_column(chunks: Sequence[pa.Array]) -> pa.Array:
+    try:
+        return pa.concat_arrays(chunks)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Only some are dictionaries, or their indices are too narrow for all the values.
+        dtype = widest(chunk.type for chunk in chunks)
+        return pa.concat_arrays([chunk.cast(dtype) for chunk in chunks])
+
+
+def _packed(pieces: list[Piece], load_rows: int) -> list[Piece]:
+    """Each load costs some Python for every group, so short pieces are joined to fill one."""
+    lengths = [piece.n_rows for piece in pieces if piece.n_rows is not None and not piece.inputs]
+    if len(lengths) < len(pieces):
+        return pieces
+    most = min(load_rows, -(-sum(lengths) // 2) + max(lengths, default=0) // 2)
+    packs: list[list[Piece]] = []
+    n_rows = 0
+    for piece, length in zip(pieces, lengths, strict=True):
+        if not packs or n_rows + length > most:
+            packs.append([])
+            n_rows = 0
+        packs[-1].append(piece)
+        n_rows += length
+    return [Piece(partial(_chained, [piece.read for piece in pack])) for pack in packs]
+
+
+def _chained(reads: Iterable[Read], batch_rows: int) -> Iterator[Batch]:
+    return (batch for read in reads for batch in read(batch_rows))

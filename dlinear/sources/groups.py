@@ -1,0 +1,110 @@
+"""Groups of rows: those that have the same values in some columns."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.errors import DataError
+from dlinear.runtime.pieces import Batch, Piece
+from dlinear.sources.levels import Coder, Level, in_order
+from dlinear.sources.schema import listing
+from dlinear.sources.source import Reducer, Source
+from dlinear.stats.arrays import Ints
+
+# A level for each of the columns. Rows with a null there form a group too.
+Key: TypeAlias = tuple[Level, ...]
+
+
+class Grouper:
+    """Numbers the groups of one piece as it meets them. `keys` has the key of each number."""
+
+    def __init__(self, by: Sequence[str]) -> None:
+        self._coders = {name: Coder(name, None, missing_is_level=True) for name in by}
+        self._numbers: dict[tuple[int, ...], int] = {}
+
+    @property
+    def keys(self) -> list[Key]:
+        levels = [coder.levels.values for coder in self._coders.values()]
+        if len(levels) == 1:
+            return [(level,) for level in levels[0]]
+        return [tuple(map(tuple.__getitem__, levels, codes)) for codes in self._numbers]
+
+    def __len__(self) -> int:
+        return len(self._numbers) or max(map(len, self._coders.values()))
+
+    def numbers(self, rows: pa.RecordBatch) -> np.ndarray:
+        codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
+        if len(codes) == 1:
+            return codes[0]
+        cells = codes[0].astype(np.int64)
+        for each in codes[1:]:
+            cells = pa.array(cells * (int(each.max()) + 1) + each).dictionary_encode().indices
+            cells = cells.to_numpy().astype(np.int64)
+        a_row = np.empty(cells.max() + 1, np.int64)
+        a_row[cells] = np.arange(len(cells))
+        met = zip(*(each[a_row].tolist() for each in codes), strict=True)
+        return np.array([self._numbers.setdefault(c, len(self._numbers)) for c in met])[cells]
+
+    def runs(self, numbers: np.ndarray) -> tuple[Ints, dict[Key, slice]]:
+        """The order that brings each group's rows together, and where they then lie."""
+        # On 16 bits, a stable sort is a radix sort.
+        order = np.argsort(numbers.astype(np.min_scalar_type(len(self))), kind="stable")
+        edges, keys = [0, *np.cumsum(np.bincount(numbers)).tolist()], self.keys
+        runs = map(slice, edges, edges[1:])
+        return order, {
+            key: run for key, run in zip(keys, runs, strict=False) if run.start < run.stop
+        }
+
+
+class Wanted(NamedTuple):
+    """The input of a group's piece. Whoever reads the piece puts those columns in its place."""
+
+    columns: tuple[str, ...]
+    as_codes: frozenset[str]
+
+
+class GroupRows(Source):
+    """One group of a table, as a source. It reads nothing itself: its one piece is handed the
+    group's rows by a pass over the whole table, which `reducer` waits for."""
+
+    is_group = True
+
+    def __init__(self, table: Source, by: Sequence[str], reducer: Reducer) -> None:
+        self.name, self.footprint, self.reducer = "this group", table.footprint, reducer
+        self._n_reads = table.n_reads
+        # The rows with gaps may all be in other groups.
+        self.schema = replace(table.schema, extras=table.schema.extras.union(by), gaps={})
+
+    @property
+    def n_reads(self) -> int:
+        return self._n_reads
+
+    def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
+        wanted = Wanted(tuple(dict.fromkeys(columns)), frozenset(as_codes))
+        return [Piece(partial(read_slices, wanted.columns), (wanted,))]
+
+
+def read_slices(columns: Sequence[str], batch_rows: int, given: Batch) -> Iterator[Batch]:
+    rows = given.rows if given.rows.num_columns == len(columns) else given.rows.select(columns)
+    for start in range(0, len(rows), batch_rows):
+        yield Batch(rows.slice(start, batch_rows), given.origin)
+
+
+def in_key_order(keys: Collection[Key]) -> list[Key]:
+    ranks = [
+        {level: rank for rank, level in enumerate(in_order(set(levels)))}
+        for levels in zip(*keys, strict=True)
+    ]
+    return sorted(keys, key=lambda key: tuple(map(dict.__getitem__, ranks, key)))
+
+
+def check_group_count(by: Sequence[str], count: int, most: int) -> None:
+    if count > most:
+        raise DataError(
+            f"There are more than {most:,} groups by {listing(by)}, which is the limit for a model "
+            "of this size. Choose a coarser `by`, or fit some of the groups at a time with `where`."
+        )
