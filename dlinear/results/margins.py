@@ -1,29 +1,23 @@
 """Average marginal effects, with standard errors by the delta method, from one pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from scipy.special import softmax
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import columns_of
 from dlinear.results.combinations import stored_covariance, variances, with_tests
 from dlinear.results.model import Model
 from dlinear.runtime.execution import reduce_pieces
-from dlinear.runtime.pieces import Batch, Read
-from dlinear.scoring.counts import Counts, report
-from dlinear.scoring.scorer import Scored, Scorer
-from dlinear.sources.levels import Level
+from dlinear.scoring.counts import report
+from dlinear.scoring.margins import MarginReader
+from dlinear.scoring.scorer import Scorer
 from dlinear.sources.schema import listing
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
-from dlinear.stats.blocks.block import Block
-from dlinear.stats.families.links import Link
-from dlinear.terms.changes import Input, at_level, inputs, slope_of
+from dlinear.terms.changes import Input, inputs
 
 # Each level costs one more scoring of every row.
 MAX_LEVELS = 500
@@ -34,15 +28,18 @@ def margins(
     model: Model, source: Source, columns: Sequence[str] | None, weight: str | None
 ) -> pd.DataFrame:
     has_errors = model.fit.cov_type is not None and bool(stored_covariance(model))
+    absorbed = model.effects.terms.columns if model.effects else ()
+    if model.link.name == "identity":
+        model = model.model_copy(update={"effects": None})  # they move no margin
     # Under any other link a margin depends on the absorbed effects, which have no covariance.
-    has_errors &= model.effects is None or model.link.name == "identity"
+    has_errors &= model.effects is None
     scorer = model.scorer()
     scorer = replace(scorer, encoding=replace(scorer.encoding, weight=weight))
     read = scorer.columns_to_read(source.schema, keep=())
     read = list(dict.fromkeys([*read, *filter(None, [weight])]))
-    chosen = _chosen(inputs(model.terms, source.schema), columns)
+    chosen = _chosen(_own_inputs(model, source, absorbed), columns)
     pieces = source.pieces(read, list(model.terms.coded_columns))
-    reader = _Reader(scorer, model.link, chosen, has_errors)
+    reader = MarginReader(scorer, model.link, chosen, has_errors)
     sums = reduce_pieces(pieces, reader, "Margins", source.in_memory, _FAN_IN)
     if sums is None or not sums.weight.any():
         raise DataError(f"There are no rows in {source.name} that the model can score.")
@@ -64,6 +61,12 @@ def margins(
     return with_tests(pd.DataFrame({"estimate": estimate, "std_error": std_error}, index), model)
 
 
+def _own_inputs(model: Model, source: Source, absorbed: Sequence[str]) -> list[Input]:
+    """A move to another level of an absorbed column would change its effect too."""
+    every = inputs(model.terms, source.schema)
+    return [x for x in every if set(absorbed).isdisjoint(columns_of([x.expression]))]
+
+
 def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
     used = columns_of(each.expression for each in every)
     for name in set(columns or ()).difference(used):
@@ -81,107 +84,10 @@ def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
 
 def _on_terms(model: Model, scorer: Scorer, gradient: Floats) -> Floats:
     """From (n, design columns * predictors) to (n, estimates that have a covariance)."""
-    n_own, model = len(model.coefficients), model.expanded()
     n_terms, n_predictors = model.coefficients.shape
     # Each design column takes one term's coefficient, or none. That is 0 here.
     numbered = np.arange(1.0, n_terms + 1)[:, None]
     owners = model.terms.on_design(numbered, scorer.encoding.unseen, False)[:, 0].astype(int)
     by_term = np.zeros((n_terms + 1, n_predictors, len(gradient)))
     np.add.at(by_term, owners, gradient.T.reshape(len(owners), n_predictors, -1))
-    return by_term[1 : 1 + n_own, int(n_predictors > 1) :].T.reshape(len(gradient), -1)
-
-
-@dataclass(frozen=True)
-class _Sums:
-    """An entry for each number's slope, and for the mean at each level.
-
-    totals: (entries, outcomes, 1 + coefficients), the weighted sum and then its gradient.
-    """
-
-    totals: Floats
-    weight: Floats
-    counts: Counts
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.totals + other.totals, self.weight + other.weight, self.counts + other.counts
-        )
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """With means m(e) of the predictors e = x'B, a slope is m'(e) s, where s is the slope of e."""
-
-    scorer: Scorer
-    link: Link
-    inputs: Sequence[Input]
-    has_gradients: bool
-
-    def __call__(self, read: Read, piece: int) -> _Sums | None:
-        score, total = self.scorer.start(), None
-        at_levels = [[self._at_level(each, x) for x in each.levels] for each in self.inputs]
-        for batch in read(self.scorer.encoding.block_rows):
-            scored = score(batch)
-            kept = scored.encoded.kept
-            rows = batch.rows if kept is None else batch.rows.take(kept)
-            entries: list[tuple[Floats, float]] = []
-            for each, scorers in zip(self.inputs, at_levels, strict=True):
-                moved = (self._mean(s(Batch(rows, batch.origin))) for s in scorers)
-                entries += moved if scorers else [self._slope(scored, rows, each)]
-            totals, weights = map(np.array, zip(*entries, strict=True))
-            sums = _Sums(totals, weights, self.scorer.counts(scored))
-            total = total.merge(sums) if total else sums
-        return total
-
-    def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
-        derivation, encoding = self.scorer.derivation, self.scorer.encoding
-        terms = at_level(derivation.terms, changed, level)
-        encoding = replace(
-            encoding,
-            missing="fill" if encoding.missing == "fill" else "drop",
-            unseen="null" if encoding.unseen == "error" else encoding.unseen,
-        )
-        return replace(
-            self.scorer, derivation=replace(derivation, terms=terms), encoding=encoding
-        ).start()
-
-    def _mean(self, scored: Scored) -> tuple[Floats, float]:
-        block, weight = scored.encoded.block, scored.encoded.block.weight
-        totals = [
-            self._total(float(weight @ mean), block, weight[:, None] * slope)
-            for mean, slope, _ in self._outcomes(scored.of_block, None)
-        ]
-        # Where the level makes a cell that the model lacks, there is no mean over all the rows.
-        return np.array(totals) * (np.nan if scored.encoded.skips else 1), float(weight.sum())
-
-    def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> tuple[Floats, float]:
-        block, coefficients = scored.encoded.block, self.scorer.coefficients.copy()
-        moved, is_defined = slope_of(self.scorer.derivation.terms, block, rows, along.expression)
-        coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]
-        rates = moved.times(coefficients) + (0 if moved.offset is None else moved.offset[:, None])
-        totals = []
-        for _, slope, bend in self._outcomes(scored.of_block, rates):
-            total = self._total((weight * slope * rates).sum(), moved, weight * slope)
-            total[1 : 1 + rates.shape[1]] = 0  # the intercept's column does not move
-            totals.append(total + self._total(0, block, weight * bend))
-        return np.array(totals), float(weight.sum())
-
-    def _total(self, value: float, block: Block, values: Floats) -> Floats:
-        """The value, and then X'V."""
-        return np.append(value, block.transpose_times(values) if self.has_gradients else ())
-
-    def _outcomes(
-        self, predictor: Floats, rates: Floats | None
-    ) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
-        rates = np.zeros_like(predictor) if rates is None else rates
-        if predictor.shape[1] == 1:
-            mean = self.link.mean(predictor)
-            slope, bend = self.link.derivatives(predictor, mean)
-            yield mean[:, 0], slope, slope * bend * rates
-            return
-        shares = softmax(predictor, axis=1)
-        relative = rates - (shares * rates).sum(axis=1, keepdims=True)
-        for k, unit in enumerate(np.eye(shares.shape[1])):
-            slope = shares[:, [k]] * (unit - shares)
-            yield shares[:, k], slope, slope * relative[:, [k]] - shares[:, [k]] * shares * relative
+    return by_term[1:, int(n_predictors > 1) :].T.reshape(len(gradient), -1)

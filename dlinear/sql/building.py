@@ -16,7 +16,7 @@ Number: TypeAlias = Sql | float
 
 MAX_COLUMNS = 1_600  # PostgreSQL allows few more in one SELECT
 # Engines limit how deep an expression is, and a flat sum is as deep as it is long.
-_LONGEST_CHAIN = 40
+_LONGEST_CHAIN, _MOST_NESTED = 40, 12
 # Merged subqueries grow exponentially with their number, so after this many they are kept apart.
 _MOST_MERGED = 6
 _OPERATORS: dict[str, type[exp.Expr]] = {
@@ -137,7 +137,8 @@ class Builder:
     def polynomial(self, x: Sql, coefficients: Sequence[float]) -> Sql:
         """By Horner's rule. The constant comes first."""
         value = self.double(coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
+        for step, coefficient in enumerate(coefficients[-2::-1], 1):
+            value = value if step % _MOST_NESTED else self.named(value)
             value = self.apply("+", self.apply("*", value, x), coefficient)
         return value
 

@@ -50,10 +50,14 @@ class Design:
     def _new_number(self, name: str) -> Sql:
         variable = self._terms.named[name]
         assert isinstance(variable, Numeric)
-        value = self._translator.number(variable.expression)
-        return (
-            call("COALESCE", value, self._sql.double(variable.mean or 0)) if self._fills else value
-        )
+        sql, expression = self._sql, variable.expression
+        if self._fills:
+            return call(
+                "COALESCE", self._translator.number(expression), sql.double(variable.mean or 0)
+            )
+        if isinstance(expression, Column) and self._translator.sort(expression) == "double":
+            return cast(sql.column(expression.column), "DOUBLE")  # a NaN is caught in the sum
+        return self._translator.number(expression)
 
     def _new_parts(self, name: str) -> list[Sql]:
         x, basis = self._sql.named(self._number(name)), getattr(self._terms.named[name], "basis")  # noqa: B009

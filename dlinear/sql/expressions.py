@@ -71,7 +71,7 @@ class Translator:
         if isinstance(expression, Column):
             column = sql.column(expression.column)
             if sort in ("single", "double"):
-                return sql.named(sql.without_nan(cast(column, "DOUBLE")))
+                return sql.without_nan(cast(column, "DOUBLE"))
             return cast(column, "TEXT") if sort == "text" else column
         if isinstance(expression, Constant):
             if isinstance(expression.value, str):

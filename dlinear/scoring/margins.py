@@ -1,0 +1,114 @@
+"""The sums behind average marginal effects, and their gradients in the coefficients."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import softmax
+
+from dlinear.runtime.pieces import Batch, Read
+from dlinear.scoring.counts import Counts
+from dlinear.scoring.scorer import Scored, Scorer
+from dlinear.sources.levels import Level
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families.links import Link
+from dlinear.terms.changes import Input, at_level, slope_of
+
+
+@dataclass(frozen=True)
+class MarginSums:
+    """An entry for each number's slope, and for the mean at each level.
+
+    totals: (entries, outcomes, 1 + coefficients), the weighted sum and then its gradient.
+    """
+
+    totals: Floats
+    weight: Floats
+    counts: Counts
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.totals + other.totals, self.weight + other.weight, self.counts + other.counts
+        )
+
+
+@dataclass(frozen=True)
+class MarginReader:
+    """With means m(e) of the predictors e = x'B, a slope is m'(e) s, where s is the slope of e."""
+
+    scorer: Scorer
+    link: Link
+    inputs: Sequence[Input]
+    has_gradients: bool
+
+    def __call__(self, read: Read, piece: int) -> MarginSums | None:
+        score, total = self.scorer.start(), None
+        at_levels = [[self._at_level(each, x) for x in each.levels] for each in self.inputs]
+        for batch in read(self.scorer.encoding.block_rows):
+            scored = score(batch)
+            kept = scored.encoded.kept
+            rows = batch.rows if kept is None else batch.rows.take(kept)
+            entries: list[tuple[Floats, float]] = []
+            for each, scorers in zip(self.inputs, at_levels, strict=True):
+                moved = (self._mean(s(Batch(rows, batch.origin))) for s in scorers)
+                entries += moved if scorers else [self._slope(scored, rows, each)]
+            totals, weights = map(np.array, zip(*entries, strict=True))
+            sums = MarginSums(totals, weights, self.scorer.counts(scored))
+            total = total.merge(sums) if total else sums
+        return total
+
+    def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
+        derivation, encoding = self.scorer.derivation, self.scorer.encoding
+        terms = at_level(derivation.terms, changed, level)
+        encoding = replace(
+            encoding,
+            missing="fill" if encoding.missing == "fill" else "drop",
+            unseen="null" if encoding.unseen == "error" else encoding.unseen,
+        )
+        return replace(
+            self.scorer, derivation=replace(derivation, terms=terms), encoding=encoding
+        ).start()
+
+    def _mean(self, scored: Scored) -> tuple[Floats, float]:
+        block, weight = scored.encoded.block, scored.encoded.block.weight
+        totals = [
+            self._total(float(weight @ mean), block, weight[:, None] * slope)
+            for mean, slope, _ in self._outcomes(scored.of_block, None)
+        ]
+        # Where the level makes a cell that the model lacks, there is no mean over all the rows.
+        return np.array(totals) * (np.nan if scored.encoded.skips else 1), float(weight.sum())
+
+    def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> tuple[Floats, float]:
+        block, coefficients = scored.encoded.block, self.scorer.coefficients.copy()
+        moved, is_defined = slope_of(self.scorer.derivation.terms, block, rows, along.expression)
+        coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]
+        rates = moved.times(coefficients) + (0 if moved.offset is None else moved.offset[:, None])
+        totals = []
+        for _, slope, bend in self._outcomes(scored.of_block, rates):
+            total = self._total((weight * slope * rates).sum(), moved, weight * slope)
+            total[1 : 1 + rates.shape[1]] = 0  # the intercept's column does not move
+            totals.append(total + self._total(0, block, weight * bend))
+        return np.array(totals), float(weight.sum())
+
+    def _total(self, value: float, block: Block, values: Floats) -> Floats:
+        """The value, and then X'V."""
+        return np.append(value, block.transpose_times(values) if self.has_gradients else ())
+
+    def _outcomes(
+        self, predictor: Floats, rates: Floats | None
+    ) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
+        rates = np.zeros_like(predictor) if rates is None else rates
+        if predictor.shape[1] == 1:
+            mean = self.link.mean(predictor)
+            slope, bend = self.link.derivatives(predictor, mean)
+            yield mean[:, 0], slope, slope * bend * rates
+            return
+        shares = softmax(predictor, axis=1)
+        relative = rates - (shares * rates).sum(axis=1, keepdims=True)
+        for k, unit in enumerate(np.eye(shares.shape[1])):
+            slope = shares[:, [k]] * (unit - shares)
+            yield shares[:, k], slope, slope * relative[:, [k]] - shares[:, [k]] * shares * relative

@@ -1,0 +1,148 @@
+"""The exported query gives what `predict_frame` does, on real engines."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import sqlglot
+from numpy.testing import assert_allclose
+from sqlglot import exp
+
+import dlinear as dl
+from dlinear.errors import OptionError
+from dlinear.sql import functions
+from dlinear.sql.building import Builder
+from dlinear.sql.dialects import DIALECTS
+from dlinear.stats.families.links import LINKS
+from tests.conftest import unavailable
+from tests.sql import cases
+
+TABLE = "new; rows"
+# The session's zone must not matter.
+IN_ANOTHER_ZONE = "SET TIME ZONE 'Asia/Tokyo'"
+
+
+@pytest.fixture(scope="module")
+def duckdb():
+    import duckdb
+
+    def run(query, rows):
+        connection.register(TABLE, rows)
+        return connection.sql(query).to_arrow_table().to_pandas()
+
+    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+        connection.execute(IN_ANOTHER_ZONE)
+        yield run
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    if not (url := os.environ.get("DLINEAR_TEST_POSTGRES")):
+        unavailable("there is no PostgreSQL server: run under .ci/with-postgres")
+    import psycopg
+    from psycopg.sql import SQL, Identifier
+
+    types = {
+        "double": "float8",
+        "float": "float4",
+        "int64": "int8",
+        "string": "text",
+        "large_string": "text",
+    }
+    types |= {"bool": "bool", "date32[day]": "date", "timestamp[us]": "timestamp"}
+
+    def run(query, rows):
+        columns = SQL(",").join(
+            Identifier(each.name) + SQL(" " + types.get(str(each.type), "timestamptz"))
+            for each in rows.schema
+        )
+        with connection.transaction(force_rollback=True), connection.cursor() as cursor:
+            cursor.execute(IN_ANOTHER_ZONE)
+            cursor.execute(SQL("CREATE TEMP TABLE {} ({})").format(Identifier(TABLE), columns))
+            with cursor.copy(SQL("COPY {} FROM STDIN").format(Identifier(TABLE))) as copy:
+                for row in rows.to_pylist():
+                    copy.write_row(list(row.values()))
+            found = cursor.execute(query).fetchall()
+            return pd.DataFrame(found, columns=[each.name for each in cursor.description])
+
+    with psycopg.connect(url) as connection:
+        yield run
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def engine(request):
+    """The dialect, and a function that runs a query on some rows."""
+    return request.param, request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_the_query_agrees_with_python(name, engine):
+    (dialect, run), (model, wanted) = engine, cases.fitted(name)
+    cases.assert_agrees(run(model.to_sql(TABLE, dialect, keep="id"), cases.new_rows()), wanted)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_a_link_keeps_its_digits_in_the_tails(link, engine):
+    dialect, run = engine
+    predictor = np.concatenate([np.linspace(-30, 30, 400), [-1e-9, 1e-9]])
+    sql = Builder(DIALECTS[dialect], ["e"])
+    query = sql.select({"mean": functions.MEANS[link](sql, sql.column("e"))}, [TABLE])
+    found = run(query.sql(dialect), pa.table({"e": predictor}))
+    assert_allclose(found["mean"], LINKS[link].mean(predictor), rtol=1e-12)
+
+
+@pytest.mark.parametrize("missing", ["error", "fill"])
+def test_a_row_that_python_refuses_is_null(missing, engine):
+    dialect, run = engine
+    model = dl.GLM(formula="count ~ x + h", exposure="v_1", missing=missing, unseen="error")
+    rows = pa.table(
+        {"x": [1, np.inf, 1, 1, 1, 1], "h": list("uu?uuu"), "v_1": [1, 1, 1, -1, np.inf, np.nan]}
+    )
+    found = run(model.fit(cases.training()).to_sql(TABLE, dialect), rows)
+    assert found.prediction.notna().tolist() == [True] + [False] * 5
+
+
+def test_a_model_of_version_1_is_exported(duckdb):
+    model = dl.load(Path(__file__).parents[1] / "fixtures" / "model-v1" / "linear.json")
+    variables = model.model_.terms.variables
+    rows = pa.table({v.name: [v.levels[-1] if v.kind == "categorical" else 2] for v in variables})
+    assert_allclose(duckdb(model.to_sql(TABLE), rows).prediction, model.predict(rows), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
+def test_the_other_dialects_parse_with_their_text_intact(dialect):
+    for name in ["dates", "filled", "probit", "multinomial"]:
+        text = cases.fitted(name)[0].to_sql("shop.new rows", dialect)
+        (query,) = sqlglot.parse(text, dialect)
+        assert query.named_selects == ["prediction"]
+        assert [(each.db, each.name) for each in query.find_all(exp.Table)] == [
+            ("shop", "new rows")
+        ]
+    assert {each.this for each in query.find_all(exp.Literal)} >= set(cases.LEVELS[:3])
+    assert dialect != "spark" or "${" not in text
+
+
+def test_a_long_sum_is_not_too_deep(engine):
+    dialect, run = engine
+    rng = np.random.default_rng(0)
+    rows = pa.table({f"x{k}": rng.normal(size=8) for k in range(1100)})
+    model = dl.LinearRegression(alpha=1).fit(rows, rng.normal(size=8))
+    assert_allclose(
+        run(model.to_sql(TABLE, dialect), rows).prediction, model.predict(rows), atol=1e-12
+    )
+
+
+def test_what_cannot_be_a_query_is_refused():
+    model = cases.fitted("columns")[0]
+    with pytest.raises(OptionError, match="not one of duckdb, postgres"):
+        model.to_sql("t", "oracle")
+    with pytest.raises(dl.DataError, match="bigquery cannot have the name"):
+        model.to_sql("t", "bigquery")
+    with pytest.raises(dl.DataError, match="cannot be kept"):
+        model.to_sql("t", keep=["prediction"])
+    rows = pd.DataFrame({"g": np.arange(20_002) // 2, "y": np.arange(20_002.0)})
+    with pytest.raises(dl.DataError, match=r"too large.*10,003 coefficients"):
+        dl.LinearRegression(categorical=["g"], alpha=1).fit(rows, "y").to_sql("t")
