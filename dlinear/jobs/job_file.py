@@ -12,9 +12,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from dlinear.errors import DataError, OptionError, respell
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
-from dlinear.fitting.options import Checked
+from dlinear.fitting.options import Checked, Options
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.pipeline import SplitOptions, check_target
+from dlinear.results.combinations import DEFAULT_LEVEL
+from dlinear.results.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.conversion import CsvSource, is_csv
 from dlinear.sources.parquet.table import ParquetSource
@@ -81,6 +83,14 @@ class Data(Input):
 
 class Score(Input):
     keep: tuple[str, ...] = ()
+    interval: str | None = None
+    level: float = DEFAULT_LEVEL
+
+    def check(self, kind: str, options: Options) -> None:
+        """Refuse before the fit an interval that the model could not give."""
+        check_interval(self.interval, self.level, kind)
+        if self.interval and (options.alpha or options.cv):
+            raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
 
 
 class Test(Input):
@@ -146,6 +156,9 @@ class Job:
             estimator = job.estimator()
         with _section("data"):
             check_target(estimator, data.target)
+        if score:
+            with _section("score"):
+                score.check(outline.model["kind"], estimator.checked_options())
         return job
 
     @property

@@ -60,6 +60,8 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
                 tables.open(job.score),
                 folder.url_of(SCORES),
                 job.score.keep,
+                interval=job.score.interval,
+                level=job.score.level,
                 overwrite=True,
                 storage_options=folder.options,
             )

@@ -18,7 +18,7 @@ from dlinear.scoring.scorer import Scorer
 from dlinear.stats.arrays import Floats
 
 
-def check_interval(interval: str | None, level: float) -> None:
+def check_interval(interval: str | None, level: float, kind: str) -> None:
     if interval not in (None, "confidence", "prediction"):
         raise OptionError(
             f"interval={interval!r} is not valid: it must be 'confidence' or 'prediction'."
@@ -27,10 +27,14 @@ def check_interval(interval: str | None, level: float) -> None:
         raise OptionError(f"level={level!r} is not valid: it must be between 0 and 1, such as 0.9.")
     if interval is None and level != DEFAULT_LEVEL:
         raise OptionError("`level` applies to an interval. Give `interval` too.")
+    if interval == "prediction" and kind != "linear":
+        raise OptionError(
+            "interval='prediction' applies to linear regression only. Use interval='confidence'."
+        )
 
 
 def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
-    check_interval(interval, level)
+    check_interval(interval, level, model.kind)
     scorer = model.scorer()
     if interval is None:
         return scorer
@@ -54,16 +58,9 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
         reach=standard_errors_to(level, model),
     )
     if interval == "prediction":
-        intervals = replace(intervals, noise=_noise(model), weight=model.weight)
+        noise = float(model.fit.statistics["residual_se"] or 0) ** 2
+        intervals = replace(intervals, noise=noise, weight=model.weight)
     return replace(scorer, outputs=intervals)
-
-
-def _noise(model: Model) -> float:
-    if model.kind != "linear":
-        raise OptionError(
-            "interval='prediction' applies to linear regression only. Use interval='confidence'."
-        )
-    return float(model.fit.statistics["residual_se"] or 0) ** 2
 
 
 def explaining(model: Model) -> Scorer:

@@ -1,6 +1,7 @@
 """Scoring one row of Python values, as a batch of one."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,12 +11,12 @@ import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch
-from dlinear.scoring.counts import Counts, report
-from dlinear.scoring.scorer import Scorer
+from dlinear.scoring.counts import report
+from dlinear.scoring.scorer import Scored, Scorer
 from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
-_TYPES = {float: pa.float64(), str: pa.string(), bool: pa.bool_(), np.float64: pa.float64()}
+_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 
 
 class RowScorer:
@@ -23,6 +24,7 @@ class RowScorer:
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer, self._columns = scorer, scorer.derivation.terms.columns
+        self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)
 
     def __call__(self, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,10 +32,15 @@ class RowScorer:
         schema = self._schema_of(tuple([array.type for array in arrays]))
         batch = Batch(pa.RecordBatch.from_arrays(arrays, schema=schema), "the row")
         scorer = self._scorer
-        scored = scorer.start()(batch)
-        if scored.encoded.skips or scorer.encoding.unseen == "reference":
-            report(Counts(scorer.counts(scored)))
-        return {name: each[0].as_py() for name, each in scorer.to_arrow(scored.predictor).items()}
+        try:
+            score = self._idle.pop()
+        except IndexError:
+            score = scorer.start()
+        scored = score(batch)
+        self._idle.append(score)
+        if scored.encoded.skips or any(map(np.any, scorer.unseen_rows(scored).values())):
+            report(scorer.counts(scored))
+        return scorer.to_dict(scored.predictor)
 
     def _array(self, row: Mapping[str, Any], name: str) -> pa.Array:
         try:
@@ -42,11 +49,11 @@ class RowScorer:
             raise DataError(
                 f"The row has no {name!r}. Give it, as None if it is missing."
             ) from None
-        if value is None or value is pd.NA or value is pd.NaT or value != value:
-            return pa.nulls(1)
         try:
+            if value is None or value is pd.NA or value != value:
+                return pa.nulls(1)
             return pa.array([value], _TYPES.get(type(value)))
-        except (pa.ArrowException, OverflowError, UnicodeError):
+        except (pa.ArrowException, OverflowError, ValueError):
             raise DataError(
                 f"The row's {name!r} is {value!r:.60}, which is not a number, text or a date."
             ) from None

@@ -1,9 +1,10 @@
 """Applying coefficients to rows. This is all of a model that a worker needs."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.sources.schema import Schema
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.computed import Compute, extended, with_types_of
@@ -119,18 +120,22 @@ class Scorer:
         counts = Counts({ROWS: len(predictor), NULLS: int(np.isnan(predictor[:, 0]).sum())})
         for skip, rows in encoded.skips.items():
             counts[Cause(skip.column, skip.cause, is_null=True)] = int(rows.sum())
-        if self.encoding.unseen == "reference":  # the last code is then for unseen levels
-            block = encoded.block
-            for name, codes, n_levels in zip(
-                self.encoding.categorical, block.codes, block.n_levels, strict=True
-            ):
-                counts[Cause(name, "unseen", is_null=False)] = int((codes == n_levels - 1).sum())
+        for name, rows in self.unseen_rows(scored).items():
+            counts[Cause(name, "unseen", is_null=False)] = int(rows.sum())
         # A slope's codes are those of another column, which has the same counts.
         for cause in [
             c for c in counts if isinstance(c, Cause) and c.column in self.encoding.slopes
         ]:
             del counts[cause]
         return counts
+
+    def unseen_rows(self, scored: Scored) -> dict[str, Bools]:
+        """By factor, the block's rows that are scored although their level is not known."""
+        if self.encoding.unseen != "reference":
+            return {}
+        block = scored.encoded.block
+        factors = zip(self.encoding.categorical, block.codes, block.n_levels, strict=True)
+        return {name: codes == n_levels - 1 for name, codes, n_levels in factors}
 
     def all_predictors(self, read: Read, counts: Counts | None = None) -> Floats:
         return np.concatenate(
@@ -167,13 +172,27 @@ class Scorer:
     def to_arrow(self, predictor: Floats) -> dict[str, pa.Array]:
         """The `prediction` column and, for two classes, the `probability` of the positive one."""
         null = np.isnan(predictor[:, 0])
-        if self.classes is None:
-            return {"prediction": pa.array(self.link.mean(predictor[:, 0]), mask=null)}
-        codes = pa.array(self.class_codes(predictor), mask=null)
-        columns = {"prediction": pa.array(self.classes).take(codes)}
-        if self.is_binary:
-            columns["probability"] = pa.array(expit(predictor[:, 0]), mask=null)
+        values = self._values(predictor)
+        columns = {name: pa.array(column, mask=null) for name, column in values.items()}
+        if self.classes is not None:
+            columns["prediction"] = pa.array(self.classes).take(columns["prediction"])
         return columns
+
+    def to_dict(self, predictor: Floats) -> dict[str, Any]:
+        """What `to_arrow` gives for a single row, as Python values."""
+        row = {name: column.item() for name, column in self._values(predictor).items()}
+        if math.isnan(predictor[0, 0]):
+            return dict.fromkeys(row)
+        if self.classes is not None:
+            row["prediction"] = self.classes.item(row["prediction"])
+        return row
+
+    def _values(self, predictor: Floats) -> dict[str, np.ndarray]:
+        """A predicted class is still a code."""
+        if self.classes is None:
+            return {"prediction": self.link.mean(predictor[:, 0])}
+        probability = {"probability": expit(predictor[:, 0])} if self.is_binary else {}
+        return {"prediction": self.class_codes(predictor), **probability}
 
     def scored_batches(
         self, keep: Sequence[str], read: Read, counts: Counts | None

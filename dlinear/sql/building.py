@@ -15,6 +15,7 @@ Sql: TypeAlias = exp.Expr
 Number: TypeAlias = Sql | float
 
 MAX_COLUMNS = 1_600  # PostgreSQL allows few more in one SELECT
+MAX_STEPS = 45  # Spark gives up on few more subqueries
 # Engines limit how deep an expression is, and a flat sum is as deep as it is long.
 _LONGEST_CHAIN, _MOST_NESTED = 40, 12
 # Merged subqueries grow exponentially with their number, so after this many they are kept apart.
@@ -100,6 +101,8 @@ class Builder:
     def select(self, outputs: dict[str, Sql], table: Sequence[str]) -> Sql:
         if (width := len(self._columns) + len(self._layer_of)) > MAX_COLUMNS:
             raise too_large(f"it needs {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+        if (steps := len(self._layers)) > MAX_STEPS:
+            raise too_large(f"it needs {steps} nested subqueries, and the limit is {MAX_STEPS}")
         parts = map(self.dialect.identifier, reversed(table))
         source: Sql = exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)))
         carried = list(map(self.column, self._columns))
@@ -157,6 +160,6 @@ class Builder:
 
 def too_large(reason: str) -> DataError:
     return DataError(
-        f"The model is too large for one SQL query: {reason}. Score it with predict_to_parquet, "
-        "or pool rare levels with C(x, max_levels=...)."
+        f"The model is too large for one SQL query: {reason}. Score it with dlinear, or fit a "
+        "smaller one: C(x, max_levels=...) pools rare levels."
     )

@@ -63,18 +63,16 @@ def power(sql: Builder, base: Sql, exponent: Sql) -> Sql:
     )
 
 
-def clip(sql: Builder, x: Sql | float, low: Sql | float, high: Sql | float) -> Sql:
+def clip(sql: Builder, x: Sql, low: Sql, high: Sql) -> Sql:
     """Null if any is. Engines disagree on what GREATEST makes of a null."""
-    x, low, high = (each if isinstance(each, float) else sql.named(each) for each in (x, low, high))
-    is_high = sql.apply("or", sql.apply(">", x, high), sql.apply(">", low, high))
-    is_known = sql.apply(
-        "and",
-        *(sql.apply("==", each, each) for each in (x, low, high) if not isinstance(each, float)),
-    )
-    clipped = case(
-        [(is_high, sql.double(high)), (sql.apply("<", x, low), sql.double(low))], sql.double(x)
-    )
-    return sql.only_if(is_known, clipped)
+    x, low, high = map(sql.named, (x, low, high))
+    is_known = sql.apply("and", *(sql.apply("==", each, each) for each in (x, low, high)))
+    return sql.only_if(is_known, call("LEAST", call("GREATEST", x, low), high))
+
+
+def _bounded(sql: Builder, x: Sql, bound: float) -> Sql:
+    beyond = [(sql.apply("<", x, -bound), -bound), (sql.apply(">", x, bound), bound)]
+    return case([(test, sql.double(value)) for test, value in beyond], x)
 
 
 def _within_range(sql: Builder, logarithm: Sql, value: Sql) -> Sql:
@@ -84,7 +82,7 @@ def _within_range(sql: Builder, logarithm: Sql, value: Sql) -> Sql:
 
 
 def _bounded_exp(sql: Builder, x: Sql, bound: float = LARGEST_EXPONENT) -> Sql:
-    return call("EXP", clip(sql, x, -bound, bound))
+    return call("EXP", _bounded(sql, x, bound))
 
 
 def _logistic(sql: Builder, predictor: Sql) -> Sql:
@@ -94,7 +92,7 @@ def _logistic(sql: Builder, predictor: Sql) -> Sql:
 
 def _normal_distribution(sql: Builder, predictor: Sql) -> Sql:
     """Most engines have no error function. The tail is erfc(z) / 2, where z = |e| / sqrt(2)."""
-    distance = clip(sql, call("ABS", predictor), 0.0, _FAR_IN_THE_TAIL)
+    distance = call("ABS", _bounded(sql, predictor, _FAR_IN_THE_TAIL))
     z = sql.named(sql.apply("/", distance, math.sqrt(2)))
     t = sql.named(sql.apply("/", sql.apply("-", z, _ERFC_K), sql.apply("+", z, _ERFC_K)))
     decay = call("EXP", sql.apply("-", 0, sql.apply("*", z, z)))

@@ -52,7 +52,7 @@ class Derivation:
         names = {name for product in self.products.values() for name, _ in product}
         return [v for v in terms.variables if isinstance(v, Numeric) and v.name in names]
 
-    @property
+    @cached_property
     def is_needed(self) -> bool:
         """False for plain features."""
         return bool(self.computed) or any(len(f.variables) > 1 for f in self.terms.features)
@@ -64,6 +64,16 @@ class Derivation:
         keyed = (feature for feature, _ in terms.factors.values() if terms.is_keyed(feature))
         variables = {v.name: v for feature in keyed for v in terms.categories(feature)}
         return {name: KnownLevels(v.levels) if v.levels else None for name, v in variables.items()}
+
+    @cached_property
+    def made_factors(self) -> dict[str, tuple[tuple[str, ...], bool]]:
+        """The factors that are no variable as it stands: their categories, and whether keyed."""
+        terms = self.terms
+        return {
+            name: (tuple(each.name for each in terms.categories(feature)), terms.is_keyed(feature))
+            for name, (feature, slope) in terms.factors.items()
+            if slope is not None or terms.is_keyed(feature)
+        }
 
     def of(self, source: Source) -> Source:
         """The source with the block's columns. Refuses whatever its types show to be wrong."""
@@ -93,6 +103,8 @@ class Deriver:
         }
 
     def __call__(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        if not self._derivation.is_needed:
+            return {}
         made = {each.name: values_of(each, rows) for each in self._derivation.computed}
         own = {
             name: made[name] if name in made else rows.column(name) for name in self._terms.named
@@ -113,11 +125,10 @@ class Deriver:
         codes = {name: keyer.codes(own[name]) for name, keyer in self._keyers.items()}
         cells: dict[tuple[str, ...], pa.Array] = {}
         made = {}
-        for name, (feature, slope) in self._terms.factors.items():
-            names = tuple(variable.name for variable in self._terms.categories(feature))
-            if self._terms.is_keyed(feature):
+        for name, (names, is_keyed) in self._derivation.made_factors.items():
+            if is_keyed:
                 made[name] = cells[names] = cells.get(names) or self._cells(names, codes)
-            elif slope is not None:
+            else:
                 made[name] = own[names[0]]
         return made
 

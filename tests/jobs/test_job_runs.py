@@ -65,7 +65,7 @@ def test_a_job_is_the_same_as_the_calls_that_it_stands_for(tmp_path, out):
     frame[:10].to_parquet(tmp_path / "new.parquet")
     data = {"path": "rows.csv", "target": "y", "sample_weight": "weight"}
     data |= {"filters": [["id", ">=", 500]], "csv": {"separator": ";", "decimal": ","}}
-    score = {"path": "new.parquet", "keep": ["id"]}
+    score = {"path": "new.parquet", "keep": ["id"], "interval": "prediction", "level": 0.8}
     job = write_job(tmp_path, None, data=data, split=None, model=LINEAR, score=score)
     outcome = dlinear("run", job)
     assert outcome.code == 0
@@ -81,6 +81,8 @@ def test_a_job_is_the_same_as_the_calls_that_it_stands_for(tmp_path, out):
     scores = pd.read_parquet(out / "scores")
     assert scores["id"].tolist() == list(range(10))
     np.testing.assert_allclose(scores["prediction"], expected.predict(frame[:10]), rtol=1e-12)
+    bounds = expected.predict_frame(frame[:10], interval="prediction", level=0.8).compute()
+    np.testing.assert_allclose(scores["upper"], bounds["upper"], rtol=1e-12)
     assert set(os.listdir(out)) == {"_job", "metrics.json", "model.json", "report.html", "scores"}
     assert os.listdir(out / "_job") == ["attempts"]
 

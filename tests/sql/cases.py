@@ -119,7 +119,7 @@ MODELS = {
     "filled": linear(
         f"{POOLED} + log(x):z + flag + offset(v_1)", missing="fill", unseen="reference"
     ),
-    "deep": linear("sqrt(" * 20 + "x" + " + 1)" * 20),
+    "deep": linear("sqrt(" * 14 + "x" + " + 1)" * 14),
     "logistic": dl.LogisticRegression(formula="hit ~ x + z + g", positive=False, threshold=0.3),
     "multinomial": dl.LogisticRegression(formula="label ~ x + z * h", threshold="prior"),
     "poisson": glm("count", exposure="v_1", offset="half"),

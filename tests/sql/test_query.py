@@ -128,7 +128,7 @@ def test_the_other_dialects_parse_with_their_text_intact(dialect):
 def test_a_long_sum_is_not_too_deep(engine):
     dialect, run = engine
     rng = np.random.default_rng(0)
-    rows = pa.table({f"x{k}": rng.normal(size=8) for k in range(1100)})
+    rows = pa.table({f"x{k}": rng.normal(size=8).astype("f4") for k in range(1100)})
     model = dl.LinearRegression(alpha=1).fit(rows, rng.normal(size=8))
     assert_allclose(
         run(model.to_sql(TABLE, dialect), rows).prediction, model.predict(rows), atol=1e-12
