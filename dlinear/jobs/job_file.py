@@ -91,6 +91,8 @@ class Score(Input):
         check_interval(self.interval, self.level, kind)
         if self.interval and (options.alpha or options.cv):
             raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
+        if self.interval and options.absorbs:
+            raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
 
 
 class Test(Input):
