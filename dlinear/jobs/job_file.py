@@ -12,9 +12,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from dlinear.errors import DataError, OptionError, respell
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
+from dlinear.estimators.uses import as_list
 from dlinear.fitting.options import Checked, Options
+from dlinear.groups.fitting import check_by
 from dlinear.jobs.folder import JobFolder
-from dlinear.jobs.pipeline import SplitOptions, check_target
+from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
@@ -156,6 +158,10 @@ class Job:
         job = cls(folder, data, split, test, outline.model, evaluate, score, document, base)
         with _section("model"):
             estimator = job.estimator()
+            if "by" in job.model:
+                check_by(estimator, job.model["by"])
+        with _section("evaluate"):
+            check_not_both(job.groups, evaluate.by)
         with _section("data"):
             check_target(estimator, data.target)
         if score:
@@ -172,10 +178,18 @@ class Job:
         """For `redact`."""
         return _storage_options(self.document)
 
+    @property
+    def groups(self) -> list[str]:
+        """The columns to fit by, if any."""
+        return as_list(self.model.get("by", ()))
+
     def estimator(self) -> Estimator:
         parameters = dict(self.model)
         if not isinstance(kind := parameters.pop("kind", None), str):
             raise OptionError('The option \'kind\' is required: "linear", "logistic" or "glm".')
+        parameters.pop("by", None)
+        if isinstance(folder := parameters.get("reuse"), str) and folder:
+            parameters["reuse"] = _absolute(folder, self.base)
         return make_estimator(kind, parameters)
 
 

@@ -46,17 +46,18 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     # For CSV, the identity knows the text but not the files that it was turned into.
     checkpoints = Checkpoints(lease, [tables.identity, [f.file.stamp for f in table.footers]])
     checkpoints.discard_others()
-    estimator = job.estimator()
     with journalling(checkpoints):
         split = tables.holdout() or job.split
-        pipeline = Pipeline.of(estimator, table, data.target, data.sample_weight, split)
+        pipeline = Pipeline.of(
+            job.estimator(), table, data.target, data.sample_weight, split, job.groups
+        )
         for warning in pipeline.warnings:
             checkpoints.warn(warning)
         pipeline.fit()
         results.draft(folder, pipeline, job.evaluate.by)
         lease.confirm()
-        if job.score and estimator.converged_:
-            n_rows = estimator.predict_to_parquet(
+        if job.score and pipeline.converged:
+            n_rows = pipeline.fitted.predict_to_parquet(
                 tables.open(job.score),
                 folder.url_of(SCORES),
                 job.score.keep,
@@ -66,13 +67,13 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
                 storage_options=folder.options,
             )
             lease.note(f"Scored {n_rows:,} rows.")
-    results.publish(folder, has_scores=bool(job.score and estimator.converged_))
+    results.publish(folder, has_scores=bool(job.score and pipeline.converged))
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
     for name in (CHECKPOINTS, STAGED):
         folder.remove(name)
 
-    warnings = estimator.model_.fit.warnings
-    failure, others = (None, warnings) if estimator.converged_ else (warnings[0], warnings[1:])
+    warnings = pipeline.fit_warnings
+    failure, others = (None, warnings) if pipeline.converged else (warnings[0], warnings[1:])
     for warning in others:
         lease.note(f"Warning: {warning}", quietly=True)
     return lease.end(

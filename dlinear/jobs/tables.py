@@ -50,6 +50,7 @@ class Tables:
         in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
         newer = [_settings(job.test)] if job.test else []
         newer += [job.evaluate.by] if job.evaluate.by else []
+        newer += [job.groups] if job.groups else []
         self.identity = token([in_version_0_1, options.unseen, *newer])
         self.aliases = {self.identity} if newer else {self.identity, in_version_0_1}
 
@@ -67,17 +68,18 @@ class Tables:
     def check_columns(self) -> None:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
-        schema.require(filter(None, [target, weight]))
+        schema.require(filter(None, [target, weight, *job.groups]))
         options = job.estimator().checked_options()
         terms = options.terms(schema, target, weight).terms
         if job.test:
-            self.open(job.test).schema.require(filter(None, [*terms.all_columns, target, weight]))
+            needed = [*terms.all_columns, *job.groups, target, weight]
+            self.open(job.test).schema.require(filter(None, needed))
         if job.evaluate.by:
             with_segments(self.open(job.test or job.data), job.evaluate.by)
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         if job.score:
-            self.open(job.score).schema.require([*terms.columns, *job.score.keep])
+            self.open(job.score).schema.require([*terms.columns, *job.groups, *job.score.keep])
 
     def holdout(self) -> Holdout | None:
         """The rows of [data] and of [test]."""

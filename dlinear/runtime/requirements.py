@@ -26,7 +26,7 @@ OF_A_PASS = {
         "tqdm",
     )
 }
-OF_A_JOB = {name: name for name in ("jinja2", "lark", "matplotlib", "pydantic")} | {
+OF_A_JOB = {name: name for name in ("greenlet", "jinja2", "lark", "matplotlib", "pydantic")} | {
     "sklearn": "scikit-learn"
 }
 
