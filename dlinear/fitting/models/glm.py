@@ -142,24 +142,27 @@ class _Statistics:
     ) -> None:
         self._design, self._family, self._null = design, family, null
         self._rides = is_wanted and design.survey.is_dense and not design.is_in_hand
+        self._vary = GlmSums.vary_with_coefficients(family)
         self._coefficients: Floats | None = None
         self._sums: GlmSums | None = None
 
     def summarisers(self, shift: Floats, coefficients: Floats) -> Summarisers:
-        # Without a pilot, a solver's first pass is hardly ever its last.
-        rides = self._rides and (self._coefficients is not None or self._design.pilot)
+        # A solver's first pass is hardly ever its last without a pilot, or with levels.
+        starts_near = self._design.pilot and not self._design.levels
+        may_be_last = self._coefficients is not None or starts_near
+        rides = self._rides and (may_be_last if self._vary else self._sums is None)
         self._coefficients = coefficients
         own = {_STATISTICS: self._summariser(coefficients)} if rides else {}
         return {**self._null.summarisers(), **own}
 
     def receive(self, sums: Mapping[str, Any]) -> None:
         self._null.receive(sums)
-        self._sums = sums.get(_STATISTICS)
+        self._sums = sums.get(_STATISTICS, None if self._vary else self._sums)
 
     def at(self, objective: Objective, point: Point) -> tuple[GlmSums, Floats | None]:
         """The sums at the point; and the information there for a unit of weight, if any."""
         coordinates, there = objective.coordinates, objective.coefficients(point.position)
-        here, sums = self._coefficients, self._sums
+        here, sums = self._coefficients if self._vary else there, self._sums
         if (
             here is None
             or sums is None
@@ -170,6 +173,8 @@ class _Statistics:
                 self._design.summarise(_STATISTICS, coordinates.shift, self._summariser(there)),
             )
         sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
+        if self._family.has_unit_information and objective.gram is not None:
+            return sums, coordinates.pack_matrix(objective.gram)
         if sums.information is None:
             return sums, None
         information = sums.information.assemble(self._family)

@@ -68,12 +68,16 @@ class NullModel:
         next(self._solver)
 
     def summarisers(self) -> Summarisers:
-        return {} if self._found else {_PURPOSE: self._summariser(self._position)}
+        has_offset = self._design.terms.has_offset
+        return {} if self._found else {_PURPOSE: self._summariser(self._position, has_offset)}
 
     def receive(self, sums: Mapping[str, Any]) -> None:
         if _PURPOSE in sums:
+            point = self._objective.point(self._position, sums[_PURPOSE])
+            if not self._design.terms.has_offset:
+                self._found = point
+                return
             try:
-                point = self._objective.point(self._position, sums[_PURPOSE])
                 self._position = self._solver.send(point).position
             except StopIteration as finished:
                 self._found = finished.value.point
@@ -90,9 +94,11 @@ class NullModel:
             return 2 * self.optimum().loss * self._design.gram.weight
         return 2 * self._design.summarise(_PURPOSE, self._shift, self._summariser(np.zeros(1))).loss
 
-    def _summariser(self, intercept: Floats) -> partial[Derivatives]:
-        return partial(_without_features, family=self._family, intercept=intercept)
+    def _summariser(self, intercept: Floats, with_hessian: bool = True) -> partial[Derivatives]:
+        return partial(_without_features, self._family, intercept, with_hessian)
 
 
-def _without_features(block: Block, family: Family, intercept: Floats) -> Derivatives:
-    return Derivatives.of(block.without_features(), family, intercept[:, None], with_hessian=True)
+def _without_features(
+    family: Family, intercept: Floats, with_hessian: bool, block: Block
+) -> Derivatives:
+    return Derivatives.of(block.without_features(), family, intercept[:, None], with_hessian)

@@ -93,7 +93,8 @@ class ExponentialFamily(Family):
     has_dispersion: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
-        FAMILIES[cls.name] = cls
+        if "name" in vars(cls):
+            FAMILIES[cls.name] = cls
 
     @abstractmethod
     def variance(self, mean: Floats) -> Floats:
@@ -128,6 +129,11 @@ class ExponentialFamily(Family):
     def curvature_is_information(self) -> bool:
         return self.link.name == self.canonical_link
 
+    @property
+    def has_unit_information(self) -> bool:
+        """Whether every row's information is 1, so that their sum is the Gram matrix."""
+        return False
+
     def mean(self, predictor: Floats) -> Floats:
         return self.link.mean(predictor)
 
@@ -154,9 +160,7 @@ class ExponentialFamily(Family):
         information = self.information(predictor)
         if self.curvature_is_information:
             return [information]
-        mean = self._mean(predictor)
-        slope, bend = self.link.derivatives(predictor[:, 0], mean)
-        observed = information + residual[:, 0] * (bend - slope * self.variance_slope(mean))
+        observed = information + residual[:, 0] * self._residual_factor(predictor)
         if self.link.name in self.convex_links:
             return [np.maximum(observed, 0.0)]
         return [np.abs(observed), np.abs(observed) - observed]
@@ -179,6 +183,12 @@ class ExponentialFamily(Family):
         scaled = (mean - target) / self.variance(mean)
         squares, slope = scaled * (mean - target), self.link.derivatives(predictor[:, 0], mean)[0]
         return squares, slope * (2 * scaled - squares * self.variance_slope(mean))
+
+    def _residual_factor(self, predictor: Floats) -> Floats | float:
+        """m'' / m' - m' V' / V."""
+        mean = self._mean(predictor)
+        slope, bend = self.link.derivatives(predictor[:, 0], mean)
+        return bend - slope * self.variance_slope(mean)
 
     def _mean(self, predictor: Floats) -> Floats:
         mean = self.link.mean(predictor[:, 0])
@@ -224,18 +234,40 @@ class Gaussian(ExponentialFamily):
         return totals.constant - n * (log(2 * pi * deviance / n) + 1) / 2 if deviance > 0 else None
 
 
-@dataclass(frozen=True)
-class QuasiPoisson(ExponentialFamily):
-    """V = m."""
+class PowerVariance(ExponentialFamily):
+    """V = m**p. Under a log link, the information is exp((2 - p) e), and the curvature is that
+    plus (1 - p) times the residual."""
 
-    name, support, canonical_link = "quasipoisson", Support(0), "log"
-    suitable_links = convex_links = ("log", "identity")
+    @property
+    @abstractmethod
+    def p(self) -> float: ...
+
+    @property
+    def has_unit_information(self) -> bool:
+        return self.p == 2 and self.link.name == "log"
 
     def variance(self, mean: Floats) -> Floats:
-        return mean
+        # NumPy is far quicker at the powers 0, 0.5 and 1 than at 1.5.
+        return mean if self.p == 1 else mean * mean ** (self.p - 1)
 
     def variance_slope(self, mean: Floats) -> Floats:
-        return 1 / mean
+        return self.p / mean
+
+    def information(self, predictor: Floats) -> Floats:
+        if self.link.name != "log":
+            return super().information(predictor)
+        return np.ones(len(predictor)) if self.p == 2 else self._mean((2 - self.p) * predictor)
+
+    def _residual_factor(self, predictor: Floats) -> Floats | float:
+        return 1 - self.p if self.link.name == "log" else super()._residual_factor(predictor)
+
+
+@dataclass(frozen=True)
+class QuasiPoisson(PowerVariance):
+    """V = m."""
+
+    name, p, support, canonical_link = "quasipoisson", 1, Support(0), "log"
+    suitable_links = convex_links = ("log", "identity")
 
     def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
         return 2 * (_x_log_y(target, target / mean) + (mean - target))
@@ -289,17 +321,11 @@ class NegativeBinomial(ExponentialFamily):
 
 
 @dataclass(frozen=True)
-class Gamma(ExponentialFamily):
+class Gamma(PowerVariance):
     """V = m**2."""
 
-    name, support, canonical_link = "gamma", Support(0, has_ends=False), "inverse"
+    name, p, support, canonical_link = "gamma", 2, Support(0, has_ends=False), "inverse"
     convex_links = ("log", "inverse")
-
-    def variance(self, mean: Floats) -> Floats:
-        return mean**2
-
-    def variance_slope(self, mean: Floats) -> Floats:
-        return 2 / mean
 
     def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
         ratio = target / mean
@@ -317,7 +343,7 @@ class Gamma(ExponentialFamily):
 
 
 @dataclass(frozen=True)
-class Tweedie(ExponentialFamily):
+class Tweedie(PowerVariance):
     """V = m**power, for a power between 1 and 2."""
 
     power: float = 1.5
@@ -325,15 +351,13 @@ class Tweedie(ExponentialFamily):
     name, support = "tweedie", Support(0)
     suitable_links, convex_links = ("log", "identity"), ("log",)
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean**self.power
-
-    def variance_slope(self, mean: Floats) -> Floats:
-        return self.power / mean
+    @property
+    def p(self) -> float:
+        return self.power
 
     def unit_deviance(self, target: Floats, mean: Floats) -> Floats:
         a, b = 1 - self.power, 2 - self.power
-        return 2 * (target**b / (a * b) + mean**a * (mean / b - target / a))
+        return 2 * (target**b / (a * b) + (mean / b - target / a) / mean**-a)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ class GlmSums:
     """pearson: the sum of w (y - m)**2 / V(m), with its gradient (columns, 1). Zero where the
     family has no dispersion.
     constant: the part of the log-likelihood that depends on no coefficient.
-    information: the expected Hessian, where that is not the one that the solver uses.
+    information: the expected Hessian, unless the solver's Hessian or the Gram matrix is that.
     """
 
     pearson: float
@@ -29,16 +29,22 @@ class GlmSums:
 
     @classmethod
     def of(cls, block: Block, family: ExponentialFamily, coefficients: Floats) -> Self:
-        y, w, predictor = block.target, block.weight, predictor_of(block, coefficients)
+        y, w = block.target, block.weight
         pearson, gradient, information = 0.0, np.zeros_like(coefficients), None
+        if cls.vary_with_coefficients(family):
+            predictor = predictor_of(block, coefficients)
         if family.has_dispersion:
             squares, slopes = family.pearson(y, predictor)
             pearson, gradient = float(w @ squares), block.transpose_times((w * slopes)[:, None])
-        if not family.curvature_is_information:
+        if not (family.curvature_is_information or family.has_unit_information):
             information = Matrices.of(block, w, [family.information(predictor)])
         return cls(
             pearson, gradient, family.likelihood_constant(y, w), family.is_count(y, w), information
         )
+
+    @staticmethod
+    def vary_with_coefficients(family: ExponentialFamily) -> bool:
+        return family.has_dispersion or not family.curvature_is_information
 
     def merge(self, other: Self) -> Self:
         return type(self)(

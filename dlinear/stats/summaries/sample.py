@@ -68,7 +68,10 @@ class Sample:
         if tally.n_rows <= self.allowance:
             return np.ones(len(self.rows))
         classes, class_rows = self.rows.classes, tally.class_rows
-        per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 2)
+        # A piece may hold only one of a classifier's classes.
+        per_class = self.allowance / max(
+            int(np.count_nonzero(class_rows)), 1 + self.rows.has_classes
+        )
         chance = (per_class / np.maximum(class_rows, 1)).take(classes) * self.emphasis
         if tally.is_weighted:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
