@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
-from dlinear.stats.arrays import Codes, Ints
+from dlinear.stats.arrays import Bools, Codes, Ints
+from dlinear.stats.blocks.texts import TextTable
 
 # None is the level that missing values get under missing="fill".
 Level: TypeAlias = bool | int | float | str | None
@@ -23,13 +24,9 @@ Level: TypeAlias = bool | int | float | str | None
 MISSING, UNSEEN = -1, -2
 _NOT_MET = -3
 _PADDING = "\0"  # fixed-width exports end in it
-# Printable ASCII with no space at either end, which `canonical` leaves as it is.
-_PLAIN_TEXT = r"^[!-~]([ -~]*[!-~])?$"
 # Starts the key of a level that is not text. No text level starts so.
 _NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
-# Arrow hashes every known level for each search, and is about this much quicker at it than Python.
-_ARROW_SPEED_UP = 10
 
 
 @dataclass(eq=False, repr=False)
@@ -80,7 +77,7 @@ def level_name(level: Level) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Levels(Sequence[Level]):
-    """Distinct levels, packed so that Arrow can unite them with no Python object for each.
+    """Distinct levels, packed so that they unite, sort and travel with no Python object for each.
 
     Each has a key: text is its own, and any other level's is a space and then its JSON.
     offsets, text: the keys, as the buffers of an Arrow large_string array.
@@ -95,19 +92,19 @@ class Levels(Sequence[Level]):
     def of(cls, levels: Sequence[Level]) -> Self:
         if isinstance(levels, cls):
             return levels
-        return cls._of_keys(pa.array(map(_key, levels), pa.large_string()), _spellings(levels))
-
-    @classmethod
-    def _of_keys(cls, keys: pa.Array, spellings: Mapping[int, str]) -> Self:
-        _, offsets, text = keys.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(keys) + 1)
-        return cls(ends, np.frombuffer(text, np.uint8, ends[-1]), spellings)
+        if set(map(type, levels)) <= {str}:
+            return cls(*_buffers(pa.array(levels, pa.large_string())))
+        return cls(*_buffers(pa.array(map(_key, levels), pa.large_string())), _spellings(levels))
 
     @property
     def keys(self) -> pa.Array:
         return pa.LargeStringArray.from_buffers(
             len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.text)
         )
+
+    @property
+    def is_text(self) -> Bools:
+        return ~pc.starts_with(self.keys, _NOT_TEXT).to_numpy(zero_copy_only=False)
 
     @cached_property
     def values(self) -> tuple[Level, ...]:
@@ -132,6 +129,21 @@ class Levels(Sequence[Level]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.offsets, self.text, self.spellings)
 
+    def take(self, codes: Ints) -> Self:
+        places = np.flatnonzero(np.isin(codes, list(self.spellings))).tolist()
+        spellings = {place: self.spellings[codes[place]] for place in places}
+        return type(self)(*_buffers(self.keys.take(codes)), spellings)
+
+    def sorted_codes(self) -> Ints:
+        """The codes of the levels as `in_order` lists them."""
+        is_text = self.is_text
+        texts, others = np.flatnonzero(is_text), np.flatnonzero(~is_text)
+        texts = texts[pc.sort_indices(self.keys.filter(is_text)).to_numpy()]
+        codes = dict(zip(self.take(others), others.tolist(), strict=True))
+        missing = [codes.pop(None)] if None in codes else []
+        numbers = [codes[number] for number in sorted(codes)]  # type: ignore[type-var]
+        return np.concatenate([np.array(part, np.int64) for part in (numbers, texts, missing)])
+
     def starts_with(self, other: Self) -> bool:
         return self is other or (
             np.array_equal(self.offsets[: len(other.offsets)], other.offsets)
@@ -148,38 +160,44 @@ class Levels(Sequence[Level]):
 
     def extended(self, keys: pa.Array, spellings: Mapping[int, str]) -> tuple[Self, Ints]:
         """As `union`, for keys that may repeat."""
-        both = pc.dictionary_encode(pa.concat_arrays([self.keys, keys]))
-        codes = both.indices.to_numpy()[len(self) :].astype(np.int64)
-        if len(both.dictionary) == len(self):
+        offsets, text = _buffers(keys)
+        both = TextTable(len(self) + len(keys), len(self.text) + len(text))
+        both.add(self.offsets, self.text)
+        codes = both.add(offsets, text)
+        if len(both) == len(self):
             return self, codes
         firsts = np.unique(codes, return_index=True)[1].tolist() if spellings else []
         new = {
             int(codes[i]): spellings[i] for i in firsts if i in spellings and codes[i] >= len(self)
         }
-        return self._of_keys(both.dictionary, {**self.spellings, **new}), codes
+        return type(self)(*both.buffers(), {**self.spellings, **new}), codes
 
 
 class KnownLevels:
     """A fixed numbering of levels, which coders share."""
 
     def __init__(self, levels: Sequence[Level]) -> None:
-        self.codes = dict(zip(levels, count()))
+        self.levels = Levels.of(levels)
 
     @cached_property
-    def levels(self) -> Levels:
-        return Levels.of(list(self.codes))
+    def codes(self) -> dict[Level, int]:
+        return dict(zip(self.levels, count()))
 
     def search(self, values: pa.Array) -> Ints:
         """The code of each value that is a level as it stands, and `_NOT_MET` for the others."""
-        if values.type not in _TEXT_TYPES or len(values) * _ARROW_SPEED_UP < len(self.codes):
-            return _search(self.codes, values.to_pylist())
-        found = pc.index_in(values.cast(pa.large_string()), self._texts, skip_nulls=True)
-        return found.fill_null(_NOT_MET).to_numpy().astype(np.int64)
+        if values.null_count or (keys := _keys(values)) is None:
+            codes = map(self.codes.get, values.to_pylist(), repeat(_NOT_MET))
+            return np.fromiter(codes, np.int64, len(values))
+        found = self._table.find(*_buffers(keys))
+        if values.type in _TEXT_TYPES:
+            found[pc.starts_with(keys, _NOT_TEXT).to_numpy(zero_copy_only=False)] = -1
+        return np.where(found < 0, _NOT_MET, found)
 
     @cached_property
-    def _texts(self) -> pa.Array:
-        texts = [level if isinstance(level, str) else None for level in self.codes]
-        return pa.array(texts, pa.large_string())
+    def _table(self) -> TextTable:
+        table = TextTable(len(self.levels), len(self.levels.text))
+        table.add(self.levels.offsets, self.levels.text)
+        return table
 
 
 class Coder:
@@ -201,7 +219,7 @@ class Coder:
         self._codes = np.array([_NOT_MET], np.int32)
 
     def __len__(self) -> int:
-        return len(self._known.codes if self._known else self._met)
+        return len(self.levels)
 
     @property
     def levels(self) -> Levels:
@@ -249,10 +267,11 @@ class Coder:
         if self._known is None:
             return self._number(values)
         # Most values are levels as they stand, and those are found without a line of Python.
-        codes, known = self._known.search(values), self._known.codes
-        if None in known and not self._missing_is_level:
-            codes[codes == known[None]] = MISSING
+        codes = self._known.search(values)
+        if not self._missing_is_level and values.null_count:
+            codes[values.is_null().to_numpy(zero_copy_only=False)] = MISSING
         if len(others := np.flatnonzero(codes == _NOT_MET)):
+            known = self._known.codes
             codes[others] = [
                 known.get(level, UNSEEN) if self._is_level(level) else MISSING
                 for level in map(self._canonical, values.take(others).to_pylist())
@@ -260,7 +279,8 @@ class Coder:
         return codes
 
     def _number(self, values: pa.Array) -> Ints:
-        if (keys := _plain_keys(values)) is not None:
+        keys = None if values.null_count else _keys(values)
+        if keys is not None and (values.type not in _TEXT_TYPES or _is_plain(keys)):
             self._met, codes = self._met.extended(keys, {})
             return codes
         levels = list(map(self._canonical, values.to_pylist()))
@@ -285,10 +305,6 @@ class Coder:
             ) from None
 
 
-def _search(codes: dict[Level, int], values: list[Any]) -> Ints:
-    return np.fromiter(map(codes.get, values, repeat(_NOT_MET)), np.int64, len(values))
-
-
 def _key(level: Level) -> str:
     return level if isinstance(level, str) else _NOT_TEXT + json.dumps(level)
 
@@ -297,15 +313,26 @@ def _spellings(levels: Sequence[Level]) -> dict[int, str]:
     return {code: level.given for code, level in enumerate(levels) if isinstance(level, Respelt)}
 
 
-def _plain_keys(values: pa.Array) -> pa.Array | None:
-    """The keys of values that are all levels as they stand, or None."""
-    if values.null_count:
-        return None
+def _keys(values: pa.Array) -> pa.Array | None:
+    """Of integers, or of text as it stands. None for other types."""
     if pa.types.is_integer(values.type):
         return pc.binary_replace_slice(values.cast(pa.large_string()), 0, 0, _NOT_TEXT)
-    if values.type in _TEXT_TYPES and pc.all(pc.match_substring_regex(values, _PLAIN_TEXT)).as_py():
-        return values.cast(pa.large_string())
-    return None
+    return values.cast(pa.large_string()) if values.type in _TEXT_TYPES else None
+
+
+def _buffers(keys: pa.Array) -> tuple[Ints, np.ndarray]:
+    _, offsets, text = keys.buffers()
+    ends = np.frombuffer(offsets, np.int64, keys.offset + len(keys) + 1)[keys.offset :]
+    return ends - ends[0], np.frombuffer(text, np.uint8, ends[-1])[ends[0] :]
+
+
+def _is_plain(texts: pa.Array) -> bool:
+    """Printable ASCII with no space at either end, which `canonical` leaves as it is."""
+    offsets, text = _buffers(texts)
+    if not (len(text) and np.diff(offsets).all()):
+        return False
+    ends = text[np.concatenate([offsets[:-1], offsets[1:] - 1])]
+    return bool(text.min() >= ord(" ") and text.max() <= ord("~") and ends.min() > ord(" "))
 
 
 def _as_written(values: pa.Array) -> pa.Array:

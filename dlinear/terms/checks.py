@@ -1,19 +1,24 @@
 """Guards against columns that would fit without complaint, but not as the user meant them."""
 
-import re
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
+import pyarrow.compute as pc
 
-from dlinear.errors import DataError
-from dlinear.sources.levels import Level
+from dlinear.errors import DataError, OptionError
+from dlinear.sources.levels import Level, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Ints
 from dlinear.terms.limits import MAX_CLASSES, MAX_LEVELS
 
 # Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
-_NUMBER = re.compile(r"[-+\u2212(]?[$€£]? ?(\d[\d,.' \xa0]*|[.,]\d+)([eE][-+]?\d+)? ?[%€)]?")
+_NUMBER = (
+    "^[-+\u2212(]?[$€£]? ?(\\p{Nd}[\\p{Nd},.' \xa0]*|[.,]\\p{Nd}+)([eE][-+]?\\p{Nd}+)? ?[%€)]?$"
+)
 _MANY_LEVELS = 100
+# A search holds a Gram matrix for each fold: at most so many numbers, or the usual folds.
+_MAX_FOLD_CELLS, _USUAL_FOLDS = 2**23, 10
 _DECLARE = "If its values really are categories, name it in `categorical`."
 
 
@@ -39,18 +44,31 @@ def check_class_count(name: str, classes: Sequence[Level]) -> None:
         )
 
 
-def check_not_numbers(name: str, levels: Sequence[Level], rows: Ints) -> None:
-    """`levels` are in the order met, so that the first odd value is the first in the data."""
-    texts = [(level, n) for level, n in zip(levels, rows, strict=True) if isinstance(level, str)]
-    odd = [(text, n) for text, n in texts if not _NUMBER.fullmatch(text)]
-    by_rows = 2 * sum(n for _, n in odd) < sum(n for _, n in texts)
-    # A placeholder such as "?" may well fill most rows of a numeric column.
-    by_levels = len(texts) >= 10 and 5 * len(odd) < len(texts)
-    if by_rows or by_levels:
-        first = next((text for text, _ in texts if not _parses(text)), None)
-        cause = (
-            f"its first odd value is {first!r}" if first is not None else f"{texts[0][0]!r}, ..."
+def check_fold_count(n_folds: int, n_numeric: int, n_levels: Sequence[int] = ()) -> None:
+    if n_folds <= _USUAL_FOLDS:
+        return
+    n_dense, n_pairs = n_numeric + 2, sum(a * b for a, b in combinations(n_levels, 2))
+    most = _MAX_FOLD_CELLS // (n_dense * (n_dense + sum(n_levels)) + n_pairs)
+    if n_folds > most:
+        levels = f" and {sum(n_levels):,} levels or more" * bool(n_levels)
+        raise OptionError(
+            f"cv={n_folds} is too many folds for {n_numeric:,} numeric features{levels}: the limit "
+            f"is {max(most, _USUAL_FOLDS)}. Lower `cv`."
         )
+
+
+def check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
+    """`levels` are in the order met, so that the first odd value is the first in the data."""
+    is_text = levels.is_text
+    texts, rows = levels.keys.filter(is_text), rows[is_text]
+    is_odd = ~pc.match_substring_regex(texts, _NUMBER).to_numpy(zero_copy_only=False)
+    by_rows = 2 * rows[is_odd].sum() < rows.sum()
+    # A placeholder such as "?" may well fill most rows of a numeric column.
+    by_levels = len(texts) >= 10 and 5 * is_odd.sum() < len(texts)
+    if by_rows or by_levels:
+        texts = texts.to_pylist()
+        first = next((text for text in texts if not _parses(text)), None)
+        cause = f"its first odd value is {first!r}" if first is not None else f"{texts[0]!r}, ..."
         raise DataError(
             f"Column {name!r} is text that mostly holds numbers ({cause}). Convert it to numbers; "
             "in a CSV file, set the `decimal` mark or the spellings in `nulls`. " + _DECLARE

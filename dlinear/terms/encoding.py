@@ -31,7 +31,7 @@ class Encoding:
     classify: bool
     missing: str
     unseen: str = "null"
-    levels: tuple[tuple[Level, ...], ...] | None = None
+    levels: tuple[Sequence[Level], ...] | None = None
     classes: tuple[Level, ...] | None = None
     fill: Floats | None = None
     shift: Floats | None = None

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, count
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.sources.levels import Level, canonical, in_order, level_name
+from dlinear.sources.levels import Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
@@ -31,7 +31,7 @@ class Met(NamedTuple):
     def present(self) -> "Met":
         """Without the levels of rows that do not count."""
         has_rows = self.rows > 0
-        levels = list(compress(self.levels, has_rows.tolist()))
+        levels = Levels.of(self.levels).take(np.flatnonzero(has_rows))
         return Met(levels, self.rows[has_rows], self.is_mixed[has_rows], self.order)
 
 
@@ -72,13 +72,16 @@ def _with_levels(
     name, (present, rows, is_mixed, order) = variable.name, met.present()
     if variable.is_pooled:
         present, order = [level for (level,) in levels_in(present)], variable.levels
+    present = Levels.of(present)
+    places = present.sorted_codes()
+    if order:
+        places = np.array(list(map(numbered(present).get, listed(present, order))), np.int64)
+    levels = present.take(places).values
     if not variable.is_declared:
         if name not in schema.dictionaries:
             check_not_numbers(name, present, rows)
-        check_case(name, present)
+        check_case(name, levels)
         check_not_an_id(name, rows)
-    levels = listed(present, order)
-    places = list(map(numbered(present).__getitem__, levels))
     if variable.reference is None:
         # Every other level would be infinitely far from a baseline that lacks a class.
         baseline = int(is_mixed[places].argmax())

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from dlinear.expressions.tree import Column, columns_of
-from dlinear.sources.levels import Level
+from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
@@ -236,7 +236,7 @@ class Terms:
 
     def encoding(self, **roles: Any) -> Encoding:
         """How a block is made. `roles` are the members of `Encoding` that are not about terms."""
-        levels = tuple(self._levels(factor.feature) for factor in self.factors.values())
+        levels = tuple(Levels.of(self._levels(factor.feature)) for factor in self.factors.values())
         # Bases and products are never missing: their variables are.
         means = {v.name: v.mean for v in self.variables if isinstance(v, Numeric)}
         fill = [means.get(name, 0.0) for name in self.numeric]

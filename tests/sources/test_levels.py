@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels, canonical
+from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels, canonical, in_order
 
 ODD = ["b", "", "12", "null", "é", 12, -(2**70), 0.1, True, None]
 
@@ -42,3 +42,28 @@ def test_codes_follow_dictionaries_that_grow_and_change(values, is_known):
             else:
                 assert coder.levels[code] == level
     assert len(set(coder.levels)) == len(coder)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_texts_are_numbered_as_a_dict_would(seed):
+    random = np.random.default_rng(seed)
+    texts = ["".join(random.choice(list("abé"), n)) for n in random.integers(9, size=3000)]
+    coder, expected = Coder("x", None), {text: i for i, text in enumerate(dict.fromkeys(texts))}
+    codes = [coder.codes(pa.array(texts)[start : start + 1000]) for start in (0, 1000, 2000)]
+    assert np.concatenate(codes).tolist() == [expected[text] for text in texts]
+    known = list(expected)[::2]
+    found = Coder("x", KnownLevels(known)).codes(pa.array(texts))
+    assert found.tolist() == [UNSEEN if expected[t] % 2 else expected[t] // 2 for t in texts]
+
+
+def test_text_is_not_taken_for_the_number_whose_key_it_spells():
+    coder = Coder("x", KnownLevels([12, None, "12"]))
+    assert coder.codes(pa.array([" 12", " null", "12"])).tolist() == [2, UNSEEN, 2]
+    assert coder.codes(pa.array([12, 13, None])).tolist() == [0, UNSEEN, MISSING]
+
+
+def test_packed_levels_sort_as_plain_ones_and_keep_their_spellings():
+    levels = Levels.of([*ODD, canonical(" a"), "\U0001f600", "\uffff"])
+    listed = levels.take(levels.sorted_codes())
+    assert list(map(repr, listed)) == list(map(repr, in_order(levels)))
+    assert listed[list(listed).index("a")].given == " a"
