@@ -26,7 +26,7 @@ from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.gram import Gram
-from dlinear.terms.checks import check_case
+from dlinear.terms.checks import check_case, check_fold_count
 from dlinear.terms.contrasts import with_references
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding
@@ -168,7 +168,7 @@ def survey(
         **roles, **groups, missing=options.missing, family=options.distribution
     )
     passes = _passes(source, terms, encoding, n_passes)
-    options.check_size(len(encoding.numeric))
+    check_fold_count(options.cv or 1, len(encoding.numeric))
     budget = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
     # A sample for each of many groups could hold the whole table.
     takes_no_sample = options.is_quadratic or options.absorbs or passes.is_shared
@@ -188,13 +188,14 @@ def survey(
         )
         # What is wrong with a few rows need not be wrong with all. If it is, the survey says so.
         with suppress(DataError, OptionError):
-            first_rows = _surveyed(few, trial, terms, options)
-            if first_rows.survey.distinct:
+            found = _run("surveying", few, trial)
+            if found.distinct:
                 surveyor = replace(plain, allowances=(), most_distinct=budget)
-            else:
+            elif found.is_dense:
+                first_rows = _design(found, few, trial, terms, options)
                 surveyor = replace(plain, pilot=fit_pilot(first_rows))
 
-    design = _surveyed(passes, surveyor, terms, options)
+    design = _design(_run("surveying", passes, surveyor), passes, surveyor, terms, options)
     found = design.survey
     if purpose := _reason_to_repeat(found, surveyor):
         encoding = replace(design.encoding, classes=None)
@@ -206,8 +207,10 @@ def survey(
     return replace(design, start=start)
 
 
-def _surveyed(passes: Passes, surveyor: Surveyor, terms: Terms, options: Options) -> Design:
-    found, asked = _run("surveying", passes, surveyor), surveyor.encoding
+def _design(
+    found: Survey, passes: Passes, surveyor: Surveyor, terms: Terms, options: Options
+) -> Design:
+    asked = surveyor.encoding
     terms = _as_found(terms, found, passes.source.schema)
     classes = _classes(found, terms, asked.classify)
     roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")

@@ -11,7 +11,7 @@ from dlinear.fitting.clusters import Clusters
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import Options
 from dlinear.solvers.elimination import Elimination
-from dlinear.solvers.first_order import Preconditioner, gradient_descent, lbfgs
+from dlinear.solvers.first_order import Preconditioner, Refresh, gradient_descent, lbfgs
 from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
@@ -114,11 +114,15 @@ def sample_rows(design: Design, shift: Floats, balance: Balance | None = None) -
 
 
 def descent(
-    objective: Objective, start: Floats, precondition: Preconditioner, options: Options
+    objective: Objective,
+    start: Floats,
+    precondition: Preconditioner,
+    options: Options,
+    refresh: Refresh | None = None,
 ) -> Solver[Solution]:
     solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
     limits = Limits(options.tol, options.max_iter or _FIRST_ORDER_ITERATIONS)
-    return solver(objective, start, limits, precondition)
+    return solver(objective, start, limits, precondition, refresh)
 
 
 def elimination_of(design: Design, objective: Objective) -> Elimination | None:
@@ -135,7 +139,7 @@ def elimination_of(design: Design, objective: Objective) -> Elimination | None:
 def block_preconditioner(design: Design, objective: Objective) -> Preconditioner:
     about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
     dense = about.products.dense[:-1, :-1] / about.weight
-    return BlockPreconditioner(objective, dense, design.level_shares)
+    return BlockPreconditioner.typical(objective, dense, design.level_shares)
 
 
 def failure_of(solution: Solution, solver: str) -> str | None:

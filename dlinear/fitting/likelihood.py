@@ -1,6 +1,7 @@
 """Maximising the likelihood of any family, by each of the solvers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from dlinear.fitting.pilot import corrected, pilot_coefficients
 from dlinear.fitting.weights import check_rank_is_not_from_weights
 from dlinear.passes.pilot import Pilot
 from dlinear.solvers.curvature import DenseCurvature
+from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Solution, drive
 from dlinear.solvers.rank import Factoring
@@ -177,7 +179,10 @@ class Likelihood:
         start = objective.null_model if last is None else last
         if objective.gram is None:
             precondition = block_preconditioner(self.design, objective)
-            return drive(descent(objective, start, precondition, self.options), self._exact)
+            is_single = objective.family.n_predictors == 1
+            refresh = partial(BlockPreconditioner.at, objective) if is_single else None
+            solver = descent(objective, start, precondition, self.options, refresh)
+            return drive(solver, self._exact)
         curvature = DenseCurvature.of(objective, objective.metric, np.zeros(len(start)))
         if (guess := self.fit_sample()) and guess.converged:
             curvature = self.curvature(guess.point)

@@ -30,8 +30,6 @@ from dlinear.stats.families.exponential import ExponentialFamily, family_named
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
-# Bounds the folds' Gram matrices at 64 MB a task, though the usual number is always allowed.
-_MAX_FOLD_CELLS, _USUAL_FOLDS = 2**23, 10
 
 
 def _plain(value: Any) -> Any:
@@ -179,15 +177,6 @@ class Options(Checked):
         return choose_terms(
             schema, *chosen, target, weight, self.offsets, self.cluster, self.absorb
         )
-
-    def check_size(self, n_numeric: int) -> None:
-        """A search holds a Gram matrix for each fold."""
-        most = max(_MAX_FOLD_CELLS // (n_numeric + 2) ** 2, _USUAL_FOLDS)
-        if self.cv and self.cv > most:
-            raise OptionError(
-                f"cv={self.cv} is too many folds for {n_numeric:,} numeric features: the limit is "
-                f"{most}. Lower `cv`."
-            )
 
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:

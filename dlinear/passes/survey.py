@@ -23,6 +23,7 @@ from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import Sample
 from dlinear.stats.summaries.sampling_weights import by_leverage, by_size, by_surprise
 from dlinear.stats.summaries.tally import Tally
+from dlinear.terms.checks import check_fold_count
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
@@ -108,6 +109,8 @@ class Survey:
         vocabulary, a, b = self.vocabulary, self, other
         if not vocabulary.is_same(other.vocabulary):
             vocabulary, own, others = vocabulary.union(other.vocabulary)
+            n_levels = list(map(len, vocabulary.levels.values()))
+            check_fold_count(len(self.grams), self.extremes.shape[1], n_levels)
             a, b = self.in_terms_of(vocabulary, own), other.in_terms_of(vocabulary, others)
         tally = a.tally.merge(b.tally)
         extremes = np.sort(np.vstack([a.extremes, b.extremes]), axis=0)[[0, -1]]
@@ -221,6 +224,7 @@ class Surveyor:
     def _by_fold(self, block: Block) -> list[Block]:
         if self.n_folds == 1:
             return [block]
+        check_fold_count(self.n_folds, len(self.encoding.numeric), block.n_levels)
         folds = assign_folds(
             block.clusters[0] if block.clusters else block.row_id, self.n_folds, self.seed
         )

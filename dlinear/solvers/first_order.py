@@ -7,40 +7,37 @@ and sooner for a rare level. These stop on the size of the step instead.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
-from dlinear.solvers.objective import Limits, Objective, Request, Solution, Solver
+from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 
 # Multiplies a gradient by an approximate inverse Hessian.
 Preconditioner: TypeAlias = Callable[[Floats], Floats]
+# Makes one from a point that has the part of its Hessian that a pass can hold.
+Refresh: TypeAlias = Callable[[Point], Preconditioner]
 # A move, and the change in the gradient over it.
 _Pair: TypeAlias = tuple[Floats, Floats]
 
 _HISTORY = 20
+# A step that moves a predictor by more than this changes the curvature enough to measure it again.
+_LONG_STEP = 0.2
 # The least share of a quasi-Newton step that is taken to remain as its error.
 _FASTEST_RATE = 0.01
 
 
-def gradient_descent(
-    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
-) -> Solver[Solution]:
-    """Steepest descent in the preconditioner's metric, with Barzilai-Borwein step lengths."""
-    return _descend(objective, start, limits, precondition, history=0)
-
-
 def lbfgs(
-    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner
-) -> Solver[Solution]:
-    return _descend(objective, start, limits, precondition, _HISTORY)
-
-
-def _descend(
-    objective: Objective, start: Floats, limits: Limits, precondition: Preconditioner, history: int
+    objective: Objective,
+    start: Floats,
+    limits: Limits,
+    precondition: Preconditioner,
+    refresh: Refresh | None = None,
+    history: int = _HISTORY,
 ) -> Solver[Solution]:
     here = yield Request(start)
     pairs: deque[_Pair] = deque(maxlen=history)
@@ -48,17 +45,24 @@ def _descend(
     for iteration in range(1, limits.max_iter + 1):
         step = -_two_loop(here.gradient, pairs, length, precondition)
         # A short step length must not pass for convergence.
-        if objective.typical_effect(step) <= limits.tol * min(length, 1.0):
+        if (size := objective.typical_effect(step)) <= limits.tol * min(length, 1.0):
             return Solution(replace(here, position=here.position + step), True, iteration)
-        found = yield from line_search(objective, here, step, with_hessian=False)
+        is_stale = refresh is not None and size > _LONG_STEP
+        found = yield from line_search(objective, here, step, with_hessian=is_stale)
         if found is None:
             return Solution(here, False, iteration)
+        if refresh and is_stale:
+            precondition = refresh(found[0])
         move, change = found[0].position - here.position, found[0].gradient - here.gradient
         if move @ change > 0:
             pairs.append((move, change))
             length = float((move @ change) / (change @ precondition(change)))
         here = found[0]
     return Solution(here, False, limits.max_iter)
+
+
+# Steepest descent in the preconditioner's metric, with Barzilai-Borwein step lengths.
+gradient_descent = partial(lbfgs, history=0)
 
 
 def _two_loop(

@@ -1,59 +1,85 @@
 """A preconditioner for designs with too many levels for a dense matrix."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from scipy.linalg import pinvh
 
-from dlinear.solvers.objective import Objective
+from dlinear.solvers.objective import Objective, Point
 from dlinear.stats.arrays import Floats
+
+# The most that a step may move a level's predictor, were the level on its own.
+_LEVEL_STEP = 3.0
+# Keeps a level whose curvature has underflowed from dividing by zero.
+_LEAST_SHARE = 1e-30
 
 
 class BlockPreconditioner:
     """Inverts the Hessian that the design would have if its categorical columns were unrelated to
-    each other and to the numeric ones, and if every row had the typical curvature.
+    each other and to the numeric ones.
 
-    dense: X'WX of the intercept and the numeric columns, for a unit of weight.
-    shares: for each categorical column, each level's share of the weight.
+    dense: the loss's Hessian on the intercept and the numeric columns.
+    diagonals: for each categorical column, that Hessian's diagonal on its levels.
+    damping: (columns,), added to the diagonal.
     """
 
-    def __init__(self, objective: Objective, dense: Floats, shares: Sequence[Floats]) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        dense: Floats,
+        diagonals: Sequence[Floats],
+        damping: Floats | float = 0.0,
+    ) -> None:
         self._coordinates = coordinates = objective.coordinates
-        self._curvature = objective.baseline.curvature
-        self._l2 = coordinates.penalty_weights(objective.penalty)[1]
-        free = coordinates.used
-        self._centred = bool(free[0])
-        edges = np.cumsum([len(dense), *map(len, shares)])
-        self._spans = [slice(*edges[index : index + 2]) for index in range(len(shares))]
-        self._shares, self._free = shares, free
-        # Each numeric column's mean square about zero, as a slope multiplies its levels unshifted.
-        shift = np.append(0.0, coordinates.shift)
-        squares = dense.diagonal() + shift * (2 * dense[0] + shift)
-        self._squares = np.where(squares > 0, squares, 1.0)
+        ridge, free = coordinates.penalty_weights(objective.penalty)[1] + damping, coordinates.used
+        edges = np.cumsum([len(dense), *map(len, diagonals)])
+        self._factors = []
+        for span, diagonal in zip(map(slice, edges, edges[1:]), diagonals, strict=True):
+            inverse = free[span] / (diagonal + ridge[span] + _LEAST_SHARE * dense[0, 0])
+            # Centred indicators have a diagonal Hessian less one outer product: Sherman-Morrison.
+            share = diagonal / dense[0, 0]
+            slack = share @ np.where(free[span], ridge[span] * inverse, 1.0)
+            if coordinates.slopes[span.start] or not (free[0] and slack):
+                share, slack = np.zeros_like(share), 1.0
+            self._factors.append((span, inverse, share, inverse * diagonal / slack))
 
-        matrix = self._curvature * dense + np.diag(self._l2[: len(dense)])
-        scale = np.divide(
-            1, np.sqrt(matrix.diagonal()), np.zeros(len(dense)), where=free[: len(dense)]
-        )
+        matrix = dense + np.diag(ridge[: len(dense)])
+        is_used = free[: len(dense)] & (matrix.diagonal() > 0)
+        scale = np.divide(1, np.sqrt(matrix.diagonal()), np.zeros(len(dense)), where=is_used)
         unit = np.outer(scale, scale)
         self._dense_inverse = pinvh(matrix * unit, rtol=1e-12) * unit
 
+    @classmethod
+    def typical(cls, objective: Objective, dense: Floats, shares: Sequence[Floats]) -> Self:
+        """For rows of the typical curvature. dense, shares: as X'WX has them, per unit weight."""
+        coordinates, curvature = objective.coordinates, objective.baseline.curvature
+        # Each numeric column's mean square about zero, as a slope multiplies its levels unshifted.
+        shift = np.append(0.0, coordinates.shift)
+        squares = dense.diagonal() + shift * (2 * dense[0] + shift)
+        squares = np.where(squares > 0, squares, 1.0)
+        starts = np.cumsum([len(dense), *map(len, shares)])[:-1]
+        sizes = curvature * squares[coordinates.slopes[starts]]
+        diagonals = [size * share for size, share in zip(sizes, shares, strict=True)]
+        return cls(objective, curvature * dense, diagonals)
+
+    @classmethod
+    def at(cls, objective: Objective, point: Point) -> Self:
+        """For the rows' own curvature there. Levels that would move too far are damped."""
+        assert point.products
+        coordinates = objective.coordinates
+        needed = np.abs(point.gradient) * objective.largest_effects / _LEVEL_STEP
+        damping = coordinates.unpack(np.maximum(needed - point.diagonal, 0.0))[:, 0]
+        damping[: len(point.products.dense)] = 0.0
+        return cls(objective, point.products.dense, point.products.squares, damping)
+
     def __call__(self, gradient: Floats) -> Floats:
         slope = self._coordinates.unpack(gradient)
-        step = np.zeros_like(slope)
+        step = np.empty_like(slope)
         n_dense = len(self._dense_inverse)
         step[:n_dense] = self._dense_inverse @ slope[:n_dense]
-        for span, share in zip(self._spans, self._shares, strict=True):
-            free, l2 = self._free[span], self._l2[span]
-            inverse = free / (self._curvature * share + l2)
-            if slope_column := self._coordinates.slopes[span.start]:
-                inverse = free / (self._curvature * share * self._squares[slope_column] + l2)
-            if slope_column or not self._centred:
-                step[span] = inverse[:, None] * slope[span]
-                continue
-            # Centred indicators have a diagonal Hessian less one outer product: Sherman-Morrison.
-            own = inverse[:, None] * (slope[span] - np.outer(share, slope[0]))
-            slack = share @ np.where(free, l2 * inverse, 1.0)
-            step[span] = own + np.outer(self._curvature * inverse * share, share @ own) / slack
+        for span, inverse, share, correction in self._factors:
+            own = inverse[:, None] * (slope[span] - share[:, None] * slope[0])
+            step[span] = own + correction[:, None] * (share @ own)
             step[0] -= share @ step[span]
         return self._coordinates.pack(step)

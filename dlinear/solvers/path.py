@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.least_squares import NormalEquations
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 
 # X'X is held as a sparse matrix if it has this many columns, and nearly all its entries lie in
 # this share of them, as when one column has most of the levels. Its factors then stay sparse.
@@ -24,7 +24,7 @@ def penalised_path(equations: NormalEquations, penalty: Penalty, alphas: Sequenc
     coordinates = equations.coordinates
     xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
     l1, l2 = map(coordinates.pack, coordinates.penalty_weights(replace(penalty, alpha=1.0)))
-    is_bordered = _is_bordered(xx)
+    is_bordered = _is_bordered(xx != 0)
     path = [] if is_bordered or l1.any() else _ridge_path(xx, xy, l2, alphas)
     matrix = sparse.csr_array(xx) if is_bordered else xx
     for alpha in alphas[len(path) :]:
@@ -34,12 +34,13 @@ def penalised_path(equations: NormalEquations, penalty: Penalty, alphas: Sequenc
     return coordinates.unpack(np.array(path).T)[:, 0].T
 
 
-def _is_bordered(matrix: Floats) -> bool:
-    """Whether the matrix is diagonal, but for a few full rows and columns."""
-    if len(matrix) < _MANY_COLUMNS:
+def _is_bordered(is_filled: Bools) -> bool:
+    """Whether a matrix is diagonal, but for a few full rows and columns."""
+    if len(is_filled) < _MANY_COLUMNS:
         return False
-    inner = np.argsort(np.count_nonzero(matrix, axis=0))[: int((1 - _BORDER_SHARE) * len(matrix))]
-    return int(np.count_nonzero(matrix[np.ix_(inner, inner)])) <= 2 * len(inner)
+    n_inner = int((1 - _BORDER_SHARE) * len(is_filled))
+    inner, border = np.split(np.argsort(counts := is_filled.sum(axis=1)), [n_inner])
+    return bool(counts[inner].sum() - is_filled[border][:, inner].sum() <= 2 * n_inner)
 
 
 def _ridge_path(xx: Floats, xy: Floats, l2: Floats, alphas: Sequence[float]) -> list[Floats]:

@@ -158,6 +158,14 @@ def test_more_folds_than_memory_allows_are_refused(kind):
         kind(cv=1000).fit(np.zeros((2000, 500)), np.arange(2000) % 2)
 
 
+@pytest.mark.parametrize("edges", [[], list(range(500, 2000, 500))])
+def test_many_folds_of_many_levels_are_refused_however_the_levels_turn_up(edges):
+    rows = np.arange(2000)
+    data = pd.DataFrame({"g": rows // 4, "h": rows // 5, "y": rows % 7})
+    with pytest.raises(ValueError, match=r"too many folds .* levels or more"):
+        dl.LinearRegressionCV(cv=200, categorical=["g", "h"]).fit(partitioned(data, edges), "y")
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_search_over_many_levels_equals_refits(l1_ratio):
     data = mixed(3000).assign(g=lambda frame: "s" + (frame.index % 301).astype(str))

@@ -142,3 +142,16 @@ def test_other_separation_does_not_pass_for_an_optimum(panel, beside):
     with pytest.warns(dl.ConvergenceWarning, match="add a penalty"):
         model = dl.LogisticRegression(categorical=["shop"]).fit(panel.assign(leak=leak), "y")
     assert model.n_passes_ < 60
+
+
+def test_a_click_log_takes_about_a_dozen_passes():
+    random, sizes = np.random.default_rng(0), {"ad": 3000, "site": 2500, "slot": 8}
+    codes = {name: random.zipf(1.1, 60_000) % size for name, size in sizes.items()}
+    signal = sum(random.normal(0, 0.5, sizes[name])[each] for name, each in codes.items())
+    data = pd.DataFrame(codes).assign(y=random.logistic(size=60_000) < signal - 3)
+    model = dl.LogisticRegression(categorical=list(sizes), alpha=1e-4).fit(data, "y")
+    assert model.converged_
+    assert model.n_passes_ <= 16
+    residual = model.predict_proba(data)[:, 1] - data["y"]
+    gradient = np.concatenate([residual.groupby(data[name]).sum() for name in sizes]) / len(data)
+    assert_allclose(gradient, -1e-4 * model.coef_[0], atol=1e-9)

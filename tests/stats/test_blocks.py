@@ -88,3 +88,17 @@ def test_distinct_rows_carry_the_weight_of_their_copies():
     assert rows.take(copies).distinct(299) is None
     twins = replace(rows.take(np.zeros(2, int)), offset=np.array([0.0, 1.0]))
     assert len(twins.distinct(2)) == 2
+
+
+def test_pair_grams_are_the_cross_products_of_each_pair():
+    block = random_block(3000, 2, ())
+    X, scales = design_matrix(block), np.random.default_rng(0).normal(size=(9, 3000))
+    expected = np.einsum("n,an,ni,bn,nj->aibj", block.weight, scales, X, scales, X, optimize=True)
+    assert_allclose(block.pair_grams(block.weight, scales), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_the_diagonal_is_kept_on_request_where_the_levels_are_too_many():
+    block = random_block(200, 2, (3000, 3000))
+    assert not block.cross_products(block.weight).squares
+    diagonal = block.cross_products(block.weight, always_diagonal=True).diagonal()
+    assert_allclose(diagonal, block.weight @ design_matrix(block) ** 2)

@@ -28,6 +28,12 @@ class Factor(NamedTuple):
         """(n,) or (n, k), with each row times its slope."""
         return values if self.slope is None else floats((values.T * self.slope).T)
 
+    def squares(self, diagonal: Floats) -> Floats:
+        """Each level's entry on the diagonal of X'DX."""
+        sums = np.zeros((self.n_levels, 1))
+        kernels().add_level_sums(self.codes, self.scaled(self.scaled(diagonal))[:, None], sums)
+        return sums[:, 0]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -115,21 +121,22 @@ class Block:
             kernels().add_level_sums(factor.codes, factor.scaled(values), product[factor.span])
         return product
 
-    def cross_products(self, diagonal: Floats) -> CrossProducts:
-        """X'DX. Levels are left out if their products would be too large to hold."""
+    def cross_products(self, diagonal: Floats, always_diagonal: bool = False) -> CrossProducts:
+        """X'DX. Levels are left out if their products would be too large to hold.
+
+        always_diagonal: keep their part of the diagonal even then.
+        """
         diagonal, shift = self._by_row(diagonal), self._shift
         dense = self.numbers.gram(shift, diagonal)
         if HessianForm.of(self.n_levels, len(dense)) is HessianForm.PRODUCTS:
-            return CrossProducts(dense)
+            wanted = self.factors if always_diagonal else ()
+            return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))
         factors, by_level, squares, pairs = list(self.factors), [], [], []
         for factor in factors:
             weight = factor.scaled(diagonal)
             by_level.append(self.numbers.by_level(shift, factor.codes, factor.n_levels, weight))
-            squares.append(
-                by_level[-1][:, 0].copy()
-                if factor.slope is None
-                else np.bincount(factor.codes, factor.scaled(weight), factor.n_levels).astype(float)
-            )
+            is_plain = factor.slope is None
+            squares.append(by_level[-1][:, 0].copy() if is_plain else factor.squares(diagonal))
         for a, b in combinations(factors, 2):
             pairs.append(np.zeros((a.n_levels, b.n_levels)))
             kernels().add_pair_sums(a.codes, b.codes, a.scaled(b.scaled(diagonal)), pairs[-1])
@@ -143,6 +150,10 @@ class Block:
             tables.append(np.zeros((n_groups, factor.n_levels)))
             kernels().add_pair_sums(codes, factor.codes, factor.scaled(diagonal), tables[-1])
         return np.hstack(tables) if self.codes else tables[0]
+
+    def pair_grams(self, diagonal: Floats, scales: Floats) -> Floats:
+        """`Columns.pair_grams`, which leaves the levels out."""
+        return self.numbers.pair_grams(self._shift, self._by_row(diagonal), scales)
 
     def take(self, rows: Ints | slice) -> Self:
         return replace(
@@ -176,12 +187,9 @@ class Block:
     def distinct(self, most: int) -> Self | None:
         """One of each set of equal rows, with the weight of them all; or None if over `most`."""
         columns = *self.numbers.arrays, *self.codes, self.target, self.offset, *self.slopes
-        keys = np.array([each for each in columns if each is not None], float).view(np.uint64)
-        most = min(most, len(self))
-        slots = np.zeros(2 ** (most.bit_length() + 1), np.int32)
-        firsts, weight = np.empty(most, np.int64), np.zeros(most)
-        count = kernels().group_rows(keys, floats(self.weight), slots, firsts, weight)
-        return None if count < 0 else replace(self.take(firsts[:count]), weight=weight[:count])
+        keys = Columns.of([each for each in columns if each is not None], len(self))
+        groups = keys.groups(floats(self.weight), most)
+        return groups and replace(self.take(groups[0]), weight=groups[1])
 
     @classmethod
     def stacked(cls, blocks: Sequence[Self]) -> Self:

@@ -136,9 +136,31 @@ class Columns:
 
     def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
         """Z' diag(weight) D, where Z is the indicators of `codes`."""
-        sums, buffer = np.zeros((n_levels, self.width)), _buffer()
-        kernels().add_level_products(self._layout, shift, codes, weight, buffer, sums)
-        return sums
+        sums = np.zeros((n_levels, self.width + -self.width % kernels().TILE))
+        kernels().add_level_products(self._layout, shift, codes, weight, _buffer(), sums)
+        return np.ascontiguousarray(sums[:, : self.width])
+
+    def pair_grams(self, shift: Floats, weight: Floats, scales: Floats) -> Floats:
+        """D' diag(weight scales[a] scales[b]) D for every a and b: (k, n) to (k, width, k, width).
+
+        They are the blocks of one large cross-product, which suits BLAS.
+        """
+        size = len(scales) * self.width
+        sums, step = np.zeros((size, size)), max(_STRIP_CELLS // size, 2 * size)
+        dense = self.dense(shift, np.sqrt(weight)).T
+        for rows in (slice(start, start + step) for start in range(0, self.n_rows, step)):
+            strip = (scales[:, None, rows] * dense[:, rows]).reshape(size, -1)
+            sums += strip @ strip.T
+        return sums.reshape(len(scales), self.width, len(scales), self.width)
+
+    def groups(self, weight: Floats, most: int) -> tuple[Ints, Floats] | None:
+        """The first of each set of equal rows, and the set's weight; or None if over `most`."""
+        most = min(most, self.n_rows)
+        slots = np.zeros(2 ** (most.bit_length() + 1), np.int32)
+        keys = np.empty((most, len(self.arrays)), np.uint64)
+        firsts, total = np.empty(most, np.int64), np.zeros(most)
+        count = kernels().group_rows(self._layout, weight, slots, keys, firsts, total)
+        return None if count < 0 else (firsts[:count], total[:count].copy())
 
     def _strips(self, shift: Floats) -> Iterator[tuple[slice, Floats]]:
         """Some rows, and D' on them. Each strip overwrites the last."""

@@ -108,15 +108,31 @@ def fill_extremes(layout: Ints, n_rows: int, buffer: Floats, out: Ints) -> None:
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
 def add_times(layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats) -> None:
-    """out += D vector, column by column, so that a row is rounded alike wherever it lies."""
-    zeros = np.zeros(len(layout))
+    """out += D vector, in the columns' order, so that a row is rounded alike wherever it lies."""
+    zeros, n_tiled = np.zeros(len(layout)), len(shift) // TILE * TILE
     for start in range(0, len(out), RUN):
         sums = out[start : start + RUN]
-        for column in range(len(vector)):
-            x = _unshifted(layout, zeros, column, start, buffer[: len(sums)])
-            coefficient, centre = vector[column], shift[column - 1] if column else 0.0
-            for row in range(len(sums)):
-                sums[row] += coefficient * (x[row] - centre)
+        size = len(sums)
+        for row in range(size):
+            sums[row] += vector[0]
+        for j in range(0, n_tiled, TILE):
+            x0 = _unshifted(layout, zeros, j + 1, start, buffer[:size])
+            x1 = _unshifted(layout, zeros, j + 2, start, buffer[RUN : RUN + size])
+            x2 = _unshifted(layout, zeros, j + 3, start, buffer[2 * RUN : 2 * RUN + size])
+            x3 = _unshifted(layout, zeros, j + 4, start, buffer[3 * RUN : 3 * RUN + size])
+            b0, b1, b2, b3 = vector[j + 1], vector[j + 2], vector[j + 3], vector[j + 4]
+            c0, c1, c2, c3 = shift[j], shift[j + 1], shift[j + 2], shift[j + 3]
+            for row in range(size):
+                total = sums[row] + b0 * (x0[row] - c0) + b1 * (x1[row] - c1)
+                sums[row] = total + b2 * (x2[row] - c2) + b3 * (x3[row] - c3)
+        for j in range(n_tiled, len(shift)):
+            x0, b0, c0 = (
+                _unshifted(layout, zeros, j + 1, start, buffer[:size]),
+                vector[j + 1],
+                shift[j],
+            )
+            for row in range(size):
+                sums[row] += b0 * (x0[row] - c0)
 
 
 @kernel(float64, float64)
@@ -143,10 +159,18 @@ def add_transpose_times(
 
 @numba.njit(inline="always")
 def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> None:
-    sums[at] += a
-    sums[at + 1] += b
-    sums[at + 2] += c
-    sums[at + 3] += d
+    at0, at1, at2, at3 = (
+        uint64(at),
+        uint64(at) + uint64(1),
+        uint64(at) + uint64(2),
+        uint64(at) + uint64(3),
+    )
+    sums[at0], sums[at1], sums[at2], sums[at3] = (
+        sums[at0] + a,
+        sums[at1] + b,
+        sums[at2] + c,
+        sums[at3] + d,
+    )
 
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, reorder=True)
@@ -187,23 +211,20 @@ def add_gram(layout: Ints, shift: Floats, weight: Floats, buffer: Floats, out: F
 def add_level_products(
     layout: Ints, shift: Floats, codes: Codes, weight: Floats, buffer: Floats, out: Floats
 ) -> None:
-    """out += Z' diag(weight) D. buffer: (TILE, STRIP or more)."""
-    width = out.shape[1]
+    """out += Z' diag(weight) D. out: padded to whole tiles. buffer: (TILE, STRIP or more)."""
+    x0, x1, x2, x3 = buffer[0], buffer[1], buffer[2], buffer[3]
+    cells, width = out.reshape(-1), uint64(out.shape[1])
     for start in range(0, len(codes), STRIP):
         levels, weights = codes[start : start + STRIP], weight[start : start + STRIP]
-        for j in range(0, width, TILE):
-            count = min(TILE, width - j)
-            for k in range(count):
-                _load(layout, shift, j + k, start, buffer[k][: len(levels)])
+        for j in range(0, out.shape[1], TILE):
+            for k in range(TILE):
+                values = buffer[k][: len(levels)]
+                _load(layout, shift, j + k, start, values)
+                for row in range(len(levels)):
+                    values[row] *= weights[row]
             for row in range(len(levels)):
-                level, w, at = uint32(levels[row]), weights[row], uint32(j)
-                out[level, at] += w * buffer[0, row]
-                if count > 1:
-                    out[level, at + uint32(1)] += w * buffer[1, row]
-                if count > 2:
-                    out[level, at + uint32(2)] += w * buffer[2, row]
-                if count > 3:
-                    out[level, at + uint32(3)] += w * buffer[3, row]
+                at = uint64(uint32(levels[row])) * width + uint64(j)
+                _add_four(cells, at, x0[row], x1[row], x2[row], x3[row])
 
 
 @kernel(_CODES, read(float64, 2), _OUT_2D)
@@ -252,32 +273,44 @@ def fill_ranks(strata: Ints, next_ranks: Ints, out: Ints) -> None:
         next_ranks[uint32(strata[row])] += 1
 
 
-@kernel(read(uint64, 2), _VECTOR, int32[::1], int64[::1], _OUT)
-def group_rows(keys: np.ndarray, weight: Floats, slots: Codes, firsts: Ints, out: Floats) -> int:
-    """Find the distinct rows of keys', by hashing with linear probing.
+@kernel(_LAYOUT, _VECTOR, int32[::1], uint64[:, ::1], int64[::1], _OUT)
+def group_rows(
+    layout: Ints, weight: Floats, slots: Codes, keys: np.ndarray, firsts: Ints, out: Floats
+) -> int:
+    """Find the distinct rows of the columns, by hashing their bits with linear probing.
 
     slots: the empty hash table, of zeros. Its length is a power of two above that of `firsts`.
+    keys: (groups, columns), to hold each group's bits side by side.
     Gives the number of groups, with each one's first row in `firsts` and its weight added to
     `out`; or -1 if there are more than those hold.
     """
-    n_groups, mask = 0, uint64(len(slots) - 1)
-    for row in range(len(weight)):
-        digest = uint64(0)
-        for column in range(len(keys)):
-            digest = (digest ^ keys[column, row]) * _GOLDEN_RATIO
-            digest ^= digest >> uint64(32)
-        slot = (digest * _GOLDEN_RATIO >> uint64(32)) & mask
-        while slots[slot]:
-            first, difference = firsts[slots[slot] - 1], uint64(0)
-            for column in range(len(keys)):
-                difference |= keys[column, row] ^ keys[column, first]
-            if not difference:
-                break
-            slot = (slot + uint64(1)) & mask
-        if not slots[slot]:
-            if n_groups == len(firsts):
-                return -1
-            firsts[n_groups] = row
-            slots[slot] = n_groups = n_groups + 1
-        out[slots[slot] - 1] += weight[row]
+    n_groups, width, mask = 0, len(layout), uint64(len(slots) - 1)
+    zeros, strip, digests = np.zeros(width), np.empty((width, STRIP + 8)), np.empty(STRIP, uint64)
+    bits = strip.view(np.uint64)
+    for start in range(0, len(weight), STRIP):
+        weights = weight[start : start + STRIP]
+        digests[:] = 0
+        for column in range(width):
+            _load(layout, zeros, column + 1, start, strip[column][: len(weights)])
+            own = bits[column]
+            for row in range(len(weights)):
+                digest = digests[row] ^ own[row]
+                digests[row] = (digest ^ (digest >> uint64(32))) * _GOLDEN_RATIO
+        for row in range(len(weights)):
+            slot = (digests[row] >> uint64(32)) & mask
+            while slots[slot]:
+                group, difference = uint32(slots[slot] - 1), uint64(0)
+                for column in range(width):
+                    difference |= bits[column, row] ^ keys[group, column]
+                if not difference:
+                    break
+                slot = (slot + uint64(1)) & mask
+            if not slots[slot]:
+                if n_groups == len(firsts):
+                    return -1
+                firsts[n_groups] = start + row
+                for column in range(width):
+                    keys[n_groups, column] = bits[column, row]
+                slots[slot] = n_groups = n_groups + 1
+            out[uint32(slots[slot] - 1)] += weights[row]
     return n_groups

@@ -21,7 +21,7 @@ class HessianForm(Enum):
 
     DENSE: as one matrix of all the terms.
     ELIMINATED: by its structure. The largest factor's part is diagonal, and solvers eliminate it.
-    PRODUCTS: only its numeric part. The rest is known by its products with vectors, a pass each.
+    PRODUCTS: only its numeric part, and perhaps its diagonal. Solvers go by gradients.
     """
 
     DENSE = auto()

@@ -1,7 +1,8 @@
 """What the fitting path needs from a family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -23,6 +24,19 @@ class Recession(NamedTuple):
     rows: Ints
     contrasts: Floats
     slack: Floats
+
+
+@dataclass(frozen=True)
+class PairProducts:
+    """The row weights sign * scales[a] * scales[b] for each a < b, made one at a time."""
+
+    scales: Floats
+    sign: float = 1.0
+
+    def __iter__(self) -> Iterator[Floats]:
+        for index, first in enumerate(self.scales):
+            signed = self.sign * first
+            yield from (signed * second for second in self.scales[index + 1 :])
 
 
 class Family(ABC):

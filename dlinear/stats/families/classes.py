@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from dlinear.stats.arrays import Floats
-from dlinear.stats.families.base import Family, Recession
+from dlinear.stats.families.base import Family, PairProducts, Recession
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class Multinomial(Family):
     ) -> Iterable[Floats]:
         probability = np.array(residual.T, order="C")
         probability[target, np.arange(len(target))] += 1.0
-        return (a * b for a, b in combinations(np.maximum(probability, 0.0, out=probability), 2))
+        return PairProducts(np.maximum(probability, 0.0, out=probability))
 
     def residual_products(self, residual: Floats) -> Iterable[Floats]:
-        return (-a * b for a, b in combinations(np.ascontiguousarray(residual.T), 2))
+        return PairProducts(np.ascontiguousarray(residual.T), sign=-1.0)
 
     def assemble(self, matrices: Iterable[Floats]) -> Floats:
         k, blocks = self.n_classes, np.empty((0, 0, 0, 0))

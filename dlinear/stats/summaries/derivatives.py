@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -12,6 +14,10 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
 from dlinear.stats.families import Family
+from dlinear.stats.families.base import PairProducts
+
+# From this many classes on, one cross-product for all their pairs is quicker than one for each.
+_MANY_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,15 @@ class Matrices:
 
     @classmethod
     def of(cls, block: Block, weight: Floats, diagonals: Iterable[Floats]) -> Self:
-        return cls(tuple(block.cross_products(weight * diagonal) for diagonal in diagonals))
+        pairs = diagonals if isinstance(diagonals, PairProducts) and not block.codes else None
+        if pairs and len(pairs.scales) >= _MANY_CLASSES:
+            grams = pairs.sign * block.pair_grams(weight, pairs.scales)
+            places = combinations(range(len(grams)), 2)
+            return cls(
+                tuple(CrossProducts((grams[a, :, b] + grams[b, :, a]) / 2) for a, b in places)
+            )
+        products = partial(block.cross_products, always_diagonal=True)
+        return cls(tuple(products(weight * diagonal) for diagonal in diagonals))
 
     def merge(self, other: Self) -> Self:
         return type(self)(tuple(a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)))
