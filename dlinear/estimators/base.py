@@ -68,6 +68,7 @@ class Estimator(Uses, Common, BaseEstimator):
         options = self.checked_options()
         categorical = [
             *options.categorical,
+            *(name for name in options.group_columns if name in source.schema.types),
             *(options.outline.terms.coded_columns if options.outline else ()),
         ]
         return source.as_written([*categorical, *source.schema.dictionaries - {target}, *labels])
@@ -217,12 +218,12 @@ class Estimator(Uses, Common, BaseEstimator):
     def _inputs(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
         """To fit on."""
         options = self.checked_options()
-        offsets = list(filter(None, options.offsets))
+        others = [*filter(None, options.offsets), *options.group_columns]
         if outline := options.outline:
-            named = None if outline.takes_others else [*outline.terms.all_columns, *offsets]
+            named = None if outline.takes_others else [*outline.terms.all_columns, *others]
             inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
         else:
-            named = None if options.features is None else [*options.features, *offsets]
+            named = None if options.features is None else [*options.features, *others]
             inputs = open_inputs(X, y, sample_weight, named)
         return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
 
@@ -230,14 +231,15 @@ class Estimator(Uses, Common, BaseEstimator):
         features = list(self.feature_names_in_)
         source, parameters = open_source(X, features), self._fitted.parameters
         width = len(source.schema.types)
-        chosen = any(parameters.get(name) is not None for name in ("features", "formula"))
+        chosen = any(parameters.get(name) for name in ("features", "formula", "cluster"))
         picks_by_number = chosen and source.schema.types.keys() >= set(features)
         if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
             raise DataError(
                 f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
                 "features as input. Give the columns that it was fitted on, in that order."
             )
-        coded = self._fitted.terms.coded_columns
+        effects = self._fitted.effects
+        coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
         text = [name for name, variable in coded.items() if _has_text(variable.own_levels)]
         return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
 
