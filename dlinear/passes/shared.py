@@ -5,6 +5,7 @@ pass, it waits. Once all wait, one pass sorts the rows by group and gives each i
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,14 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError, OptionError
+from dlinear.passes import shared_blocks
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import Reader, merged, reduce_pieces
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sizes import SIZES
-from dlinear.sources.groups import Grouper, GroupRows, Key, Wanted, check_group_count
+from dlinear.sources.groups import Grouper, GroupRows, Key, Wanted, check_group_count, read_slices
 from dlinear.sources.schema import widest
 from dlinear.sources.source import Source
+from dlinear.terms.encoding import Encoding
 
 T = TypeVar("T")
 
@@ -76,13 +79,15 @@ class ByGroup:
 class GroupReader:
     """Reads a piece in loads of `load_rows`, each of which counts as a piece of its own.
 
-    default: the request of every group that has none of its own. Without one, those are skipped.
+    default: the request of every group. Without one, a group that has none of its own is skipped.
+    common: an encoding that serves all the requests, if there is one.
     """
 
     by: tuple[str, ...]
     columns: tuple[str, ...]
     requests: Mapping[Key, Request]
     default: Request | None
+    common: Encoding | None
     load_rows: int
     n_pieces: int
     most: int
@@ -92,12 +97,12 @@ class GroupReader:
         grouper, batches = Grouper(self.by), read(min(self.load_rows, SIZES.max_batch_rows))
         loads = iter(partial(self._next_load, batches, grouper), None)
         return merged(
-            self._summaries(rows, runs, piece + index * self.n_pieces)
-            for index, (rows, runs) in enumerate(loads)
+            self._summaries(*load, piece + index * self.n_pieces)
+            for index, load in enumerate(loads)
         )
 
     def _next_load(self, batches: Iterator[Batch], grouper: Grouper) -> Any:
-        """Rows in the order of their groups, and each group's place among them."""
+        """The rows that are wanted, by group; each group's run of them; and how many were read."""
         held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
         numbers, n_rows = [], 0
         for rows, _ in batches:
@@ -110,21 +115,30 @@ class GroupReader:
                 break
         if not n_rows:
             return None
-        order, runs = grouper.runs(np.concatenate(numbers))
+        order, runs = grouper.runs(np.concatenate(numbers), None if self.default else self.requests)
         # A column at a time, so that the rows are never held twice.
         columns = [
             pc.take(joined_column(held.pop(n)), order, boundscheck=False) for n in self.columns
         ]
-        return pa.record_batch(columns, self.columns), runs
+        return pa.record_batch(columns, self.columns), runs, n_rows
 
-    def _summaries(self, rows: Any, runs: Mapping[Key, slice], piece: int) -> ByGroup:
-        parts = {}
-        for key, run in runs.items():
-            if request := self.requests.get(key, self.default):
-                own = Batch(rows[run], self.origin)
-                parts[key] = _attempt(request.reader, partial(_read, request.read, own), piece)
-        group_rows = {key: runs[key].stop - runs[key].start for key in parts}
-        return ByGroup(parts, group_rows, len(rows), self.by, self.most)
+    def _summaries(
+        self, rows: pa.RecordBatch, runs: Mapping[Key, slice], n_rows: int, piece: int
+    ) -> ByGroup:
+        requests = [self.default or self.requests[key] for key in runs]
+        parts = None
+        if self.common and len(rows) < len(runs) * self.common.block_rows:
+            with suppress(DataError):  # it is told apart below, for the group that it concerns
+                (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
+                readers = [request.reader for request in requests]
+                parts = shared_blocks.summaries(self.common, batch, runs, readers, piece)
+        if parts is None:
+            parts = {
+                key: _attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece)
+                for (key, run), (read, reader) in zip(runs.items(), requests, strict=True)
+            }
+        group_rows = {key: run.stop - run.start for key, run in runs.items()}
+        return ByGroup(parts, group_rows, n_rows, self.by, self.most)
 
 
 class SharedPasses:
@@ -193,6 +207,9 @@ class SharedPasses:
             columns,
             {key: each.request for key, each in waiting.items()},
             default.request if default else None,
+            shared_blocks.common_encoding([each.request.reader for each in every])
+            if default or all(_is_plain(each.request) for each in every)
+            else None,
             self._load_rows,
             len(pieces),
             self._most,
@@ -225,6 +242,11 @@ def _wait(label: str, pieces: Sequence[Piece], reader: Any, compute: object) -> 
     if isinstance(summary, Failure):
         raise DataError(summary.reason)
     return summary
+
+
+def _is_plain(request: Request) -> bool:
+    """Whether its rows reach the reader as they are, with no columns computed from them."""
+    return getattr(request.read, "func", None) is read_slices
 
 
 def _attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:

@@ -1,6 +1,6 @@
 """Groups of rows: those that have the same values in some columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -49,15 +49,19 @@ class Grouper:
         met = zip(*(each[a_row].tolist() for each in codes), strict=True)
         return np.array([self._numbers.setdefault(c, len(self._numbers)) for c in met])[cells]
 
-    def runs(self, numbers: np.ndarray) -> tuple[Ints, dict[Key, slice]]:
+    def runs(
+        self, numbers: np.ndarray, only: Container[Key] | None = None
+    ) -> tuple[Ints, dict[Key, slice]]:
         """The order that brings each group's rows together, and where they then lie."""
+        keys = self.keys
         # On 16 bits, a stable sort is a radix sort.
-        order = np.argsort(numbers.astype(np.min_scalar_type(len(self))), kind="stable")
-        edges, keys = [0, *np.cumsum(np.bincount(numbers)).tolist()], self.keys
-        runs = map(slice, edges, edges[1:])
-        return order, {
-            key: run for key, run in zip(keys, runs, strict=False) if run.start < run.stop
-        }
+        order = np.argsort(numbers.astype(np.min_scalar_type(len(keys))), kind="stable")
+        sizes = np.bincount(numbers, minlength=len(keys))
+        if only is not None and not all(is_wanted := np.array([key in only for key in keys])):
+            order, sizes = order[is_wanted.repeat(sizes)], sizes * is_wanted
+        edges = [0, *np.cumsum(sizes).tolist()]
+        runs = zip(keys, edges, edges[1:], strict=False)
+        return order, {key: slice(start, stop) for key, start, stop in runs if start < stop}
 
 
 class Wanted(NamedTuple):

@@ -85,6 +85,7 @@ def test_only_new_and_changed_files_are_read(data, folder, read):
     [
         dl.LinearRegression(formula="~ ns(a, df=3) + scale(b) * g + qcut(c, 3)"),
         dl.LinearRegression(features=FEATURES, missing="fill", cov_type="HC1"),
+        dl.LinearRegression(features=["a", "b"], absorb=["g"], cluster="kind"),
         dl.LinearRegressionCV(features=FEATURES, l1_ratio=1, alphas=10),
     ],
 )
@@ -190,8 +191,9 @@ def test_a_last_answer_that_is_far_off_does_no_harm(folder, sizes):
     assert_is_fresh(model.fit(other, "label"), other, "label", rtol=1e-5)
 
 
-def test_the_summary_says_when_nothing_can_be_reused(folder):
-    model = dl.LinearRegression(features=FEATURES, reuse=folder).fit(ROWS, "y")
+@pytest.mark.parametrize("estimator", [dl.LinearRegression(), dl.GLM(absorb=["g"])])
+def test_the_summary_says_when_nothing_can_be_reused(folder, estimator):
+    model = clone(estimator).set_params(features=["b", "c"], reuse=folder).fit(ROWS, "kind")
     assert "Nothing is reused" in repr(model.summary())
 
 

@@ -246,3 +246,38 @@ def test_a_stored_file_of_version_1_opens_and_others_are_refused(tmp_path):
         (tmp_path / "other.json").write_text(json.dumps(content | change))
         with pytest.raises(dl.DataError, match=message):
             dl.load(tmp_path / "other.json")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "target"),
+    [
+        (dl.LinearRegression(features=["b", "c"], absorb=["g"], cluster="kind"), "y"),
+        (dl.LogisticRegression(features=["b", "c"], cluster="g", tol=1e-11), "label"),
+        (dl.GLM(formula="~ b + c | g", tol=1e-11), "kind"),
+    ],
+)
+def test_clusters_and_absorbed_effects_are_each_group_s_own(data, estimator, target):
+    models = dl.fit_by(estimator, data, target, by="shop")
+    for shop, own in ROWS.groupby("shop"):
+        expected = clone(estimator).fit(own, target)
+        assert_same_fit(models[shop], expected, 1e-7)
+        scored = models.predict_frame(own).compute()
+        assert_allclose(scored.astype(float), expected.predict_frame(own).compute().astype(float))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_that_share_a_block_get_the_fits_of_their_own_blocks(monkeypatch, sizes, seed):
+    sizes(group_load_cells=5000)
+    random, rows = np.random.default_rng(seed), shops(seed=seed)
+    rows = rows.assign(w=rows.w - 1, c=rows.c.mask(random.random(len(rows)) < 0.1))
+    rows.loc[rows.shop == "north", ["kind", "g"]] = rows.replace({"kind": {0: 2}, "g": {"q": "r"}})
+    options = {"features": FEATURES, "missing": "drop", "cov_type": "HC0"}
+    for estimator, target in [
+        (dl.LinearRegression(**options), "y"),
+        (dl.LogisticRegression(**options, balance="oversample"), "kind"),
+    ]:
+        shared = dl.fit_by(estimator, rows, target, "w", by="shop")
+        with monkeypatch.context() as patch:
+            patch.setattr("dlinear.passes.shared_blocks._MOST_LEVELS", -1)
+            for shop, own in dl.fit_by(estimator, rows, target, "w", by="shop").items():
+                assert_same_fit(shared[shop], own, 1e-8)

@@ -1,0 +1,115 @@
+"""Encoding the rows of many small groups at once, and handing each a slice of that one block.
+
+Making a block costs Python time for each column, which for a few hundred rows is far more than
+their sums cost. The summaries are those that each group's own encoder would have led to.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from dlinear.passes.passes import BlockReader, Counted
+from dlinear.passes.survey import Surveyor
+from dlinear.runtime.pieces import Batch
+from dlinear.sources.groups import Key
+from dlinear.sources.levels import Level
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.block import RANK_BITS, Block
+from dlinear.stats.blocks.columns import kernels
+from dlinear.terms.encoder import Encoded, Encoder
+from dlinear.terms.encoding import Encoding
+
+# What a group has learnt for itself. All else in its encoding must be as the others have it.
+_OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"])
+# Each group pays for the levels of all, which are many where each group has its own.
+_MOST_LEVELS = 200
+_ROWS_FOR_A_SHIFT = 15
+
+
+def common_encoding(readers: Collection[Any]) -> Encoding | None:
+    """One that serves all the readers: a single first survey, or later passes over blocks."""
+    first, *_ = readers
+    is_survey = len(readers) == 1 and isinstance(first, Surveyor) and first.encoding.fill is None
+    if not (is_survey or all(isinstance(each, BlockReader) for each in readers)):
+        return None
+    names = [field.name for field in fields(Encoding) if field.name not in _OWN]
+    settings = [[getattr(each.encoding, name) for name in names] for each in readers]
+    if first.encoding.groups or any(each != settings[0] for each in settings):
+        return None
+    return replace(first.encoding, **_OWN)
+
+
+def summaries(
+    encoding: Encoding,
+    batch: Batch,
+    runs: Mapping[Key, slice],
+    readers: Sequence[Any],
+    piece: int,
+) -> dict[Key, Any] | None:
+    """`runs` cover the batch, and each has its reader. None if the groups need blocks of their own.
+
+    A `DataError` may be the fault of any one of them.
+    """
+    encoder = Encoder(encoding, piece)
+    whole = encoder.encode(batch)
+    if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > _MOST_LEVELS:
+        return None
+    edges = np.array([0, *(run.stop for run in runs.values())])
+    skipped = np.any([np.zeros(len(batch.rows), bool), *whole.skips.values()], axis=0)
+    n_skipped = np.add.reduceat(skipped.astype(np.int64), edges[:-1]).tolist()
+    if whole.kept is not None:
+        edges = np.searchsorted(whole.kept, edges)
+    blocks = _numbered_apart(whole.block, edges, len(encoder.class_coder), piece)
+    found = {}
+    if isinstance(surveyor := readers[0], Surveyor):
+        shifts = _middle_values(whole.block, edges)
+        for key, block, shift, n in zip(runs, blocks, shifts, n_skipped, strict=True):
+            own = Encoded(block.shifted_to(shift), None, n, {}, {})
+            found[key] = surveyor._survey(encoder, own, piece, None)
+        return found
+    met = [coder.levels.values for coder in encoder.coders], encoder.class_coder.levels.values
+    for key, block, reader, n in zip(runs, blocks, readers, n_skipped, strict=True):
+        if (recoded := _recoded(block, reader.encoding, *met)) is None:
+            return None
+        found[key] = Counted(reader.summarise(recoded), len(block), n)
+    return found
+
+
+def _numbered_apart(block: Block, edges: Ints, n_classes: int, piece: int) -> Iterator[Block]:
+    """Each group's rows, with the ids that they would have alone."""
+    for rows in map(slice, edges[:-1].tolist(), edges[1:].tolist()):
+        own = block.take(rows)
+        kernels().fill_ranks(own.classes, np.full(n_classes or 1, piece << RANK_BITS), own.row_id)
+        yield own
+
+
+def _middle_values(block: Block, edges: Ints) -> Floats:
+    """(groups, numeric columns): a middle value of each group's first rows."""
+    lengths = np.maximum(np.diff(edges), 1)[:, None]
+    rows = np.minimum(edges[:-1, None] + np.arange(_ROWS_FOR_A_SHIFT) % lengths, len(block) - 1)
+    middles = np.empty((len(rows), len(block.numbers.arrays)))
+    for column, values in zip(middles.T, block.numbers.arrays, strict=True):
+        column[:] = np.sort(values[rows])[:, _ROWS_FOR_A_SHIFT // 2]
+    return middles
+
+
+def _recoded(
+    block: Block, own: Encoding, levels: Sequence[Sequence[Level]], classes: Sequence[Level]
+) -> Block | None:
+    """With the group's own codes and shift. None if it has a level that the group does not know."""
+    known = [each.codes if each else {} for each in own.known_levels]
+    codes = tuple(map(_looked_up, block.codes, levels, known))
+    target = block.target
+    if own.classify:
+        numbers = {label: code for code, label in enumerate(own.classes or ())}
+        target = _looked_up(target, classes, numbers)
+    if own.shift is None or any(c.min(initial=0) < 0 for c in (*codes, *[target] * own.classify)):
+        return None
+    n_levels = tuple(map(len, known))
+    return replace(block, shift=own.shift, codes=codes, n_levels=n_levels, target=target)
+
+
+def _looked_up(codes: np.ndarray, met: Sequence[Level], known: Mapping[Level, int]) -> np.ndarray:
+    return np.array([known.get(level, -1) for level in met], codes.dtype).take(codes)
