@@ -18,18 +18,20 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Weight = Annotated[str | None, Option("--sample-weight", help="The column of weights.")]
 Where = Annotated[str | None, Option(help="The rows to use, such as \"month <= 9 and g != 'a'\".")]
-Segments = Annotated[
-    str | None, Option(metavar="COLUMN", help="Also give the metrics for each value of this.")
-]
-Report = Annotated[str | None, Option(help="Write an HTML report to this file.")]
 
 
 def _in_panel(panel: str) -> Callable[..., Any]:
-    return lambda help, *names: Option(*names, help=help, rich_help_panel=panel, show_default=False)
+    return lambda help, *names, **more: Option(*names, help=help, rich_help_panel=panel, **more)
 
 
 _csv, _model, _classes = map(_in_panel, ("CSV input", "Model", "Logistic regression"))
 _glm = _in_panel("Generalised linear models")
+evaluating = _in_panel("Evaluation")
+
+Segments = Annotated[
+    str | None, evaluating("Add metrics for each of its values.", metavar="COLUMN")
+]
+Report = Annotated[str | None, evaluating("Write an HTML report to this file.", metavar="FILE")]
 
 
 @dataclass(frozen=True)

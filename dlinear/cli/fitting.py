@@ -30,17 +30,17 @@ def fit(
     ] = None,
     sample_weight: arg.Weight = None,
     out: Annotated[str | None, Option(help="Save the model to this file.")] = None,
-    test_size: Annotated[float | None, Option(help="Hold out this share, and evaluate.")] = None,
+    test_size: Annotated[float | None, arg.evaluating("Hold out this share of the rows.")] = None,
     test_data: Annotated[
-        str | None, Option(metavar="PATH", help="Evaluate on this other data.")
+        str | None, arg.evaluating("Evaluate on this other data.", metavar="PATH")
     ] = None,
     test_where: Annotated[
         str | None,
-        Option(help="Evaluate on these rows. Without --where, fit on all the others."),
+        arg.evaluating("Evaluate on these rows. Without --where, fit on all the others."),
     ] = None,
     test_latest: Annotated[
         str | None,
-        Option(metavar="COLUMN", help="Hold out the rows with its greatest value, and evaluate."),
+        arg.evaluating("Hold out the rows with its greatest value.", metavar="COLUMN"),
     ] = None,
     by: Annotated[
         str | None, Option(metavar="A,B", help="Fit a model for each group of these columns.")

@@ -19,6 +19,7 @@ _EFFECTS_IN_VIEW, _MOST_EFFECTS = 12, 600
 _MOST_FLAGGED = 500
 _FLAGS = {
     "constant": "It has one value in all the training rows, so it has no effect of its own.",
+    "absorbed": "The absorbed effects explain it, so the data says nothing about it.",
     "dependent": "Other terms determine it, so only their combined effect is known.",
     "separated": "It predicts some rows perfectly, so its estimate is infinite.",
 }
@@ -134,7 +135,7 @@ def _flagged(summary: Summary) -> list[dict[str, Any]]:
     for name, flag in summary.flagged.items():
         names.setdefault(flag, []).append(name)
     return [
-        {"flag": flag, "meaning": _FLAGS.get(flag, ""), "terms": listing(terms, _MOST_FLAGGED)}
+        {"flag": flag, "meaning": _FLAGS[flag], "terms": listing(terms, _MOST_FLAGGED)}
         for flag, terms in names.items()
     ]
 

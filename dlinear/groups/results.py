@@ -186,7 +186,6 @@ class GroupEvaluation(_Shown):
         page = render(
             "report.html",
             __package__,
-            style=render("report.css", "dlinear.evaluation"),
             title=f"A model of {printable(self._summary.target)} for each group",
             sections=sections,
         )

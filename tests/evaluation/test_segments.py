@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import dlinear as dl
 from dlinear.errors import OptionError
+from dlinear.runtime.summary_file import decode, encode
 from tests.tables import cut, mixed, partitioned, write
 
 DATA = mixed(1500).assign(
@@ -41,6 +42,8 @@ def test_a_segment_has_the_metrics_of_its_rows_alone(target, tmp_path, streaming
         evaluation.segments.iterrows(), data.groupby("shop", dropna=False), strict=True
     ):
         assert dict(row) == pytest.approx(model.evaluate(own, target, "w").metrics, nan_ok=True)
+    resumed = type(evaluation)(evaluation.model, decode(encode(evaluation.tallies)))
+    assert resumed.to_dict() == evaluation.to_dict()
     assert json.loads(json.dumps(evaluation.to_dict()))["segments"]["n_rows"] == [490] * 3
 
 
