@@ -21,6 +21,7 @@ from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
+_FETCHED = 8
 # A pilot reads from a fifth of the pieces within these bounds, since each costs it whole pages.
 _PILOT_PIECES = 2, 16
 
@@ -78,6 +79,8 @@ class Passes:
         self._kept_as: Encoding | None = None
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
         self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
+        # Sums by group are large and end up here, so no worker need ever hold them all.
+        self._reduce = partial(reduce_pieces, n_fetched=_FETCHED if encoding.groups else 1)
 
     def pilot(self) -> "Passes | None":
         """Passes over the first rows of a few pieces, spread through the table. They are not
@@ -101,7 +104,7 @@ class Passes:
         return pilot
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
-        return self._run(purpose, reader, partial(reduce_pieces, self.pieces, reader))
+        return self._run(purpose, reader, partial(self._reduce, self.pieces, reader))
 
     def revisit(
         self, purpose: str, encoding: Encoding, summarise: Callable[[Block], S], n_rows: int
@@ -119,7 +122,7 @@ class Passes:
                     keep = partial(_Kept.of, encoding)
                     self._kept = keep_pieces(self.pieces, keep, label, in_memory)
             if not self._kept:
-                return reduce_pieces(self.pieces, reader, label, in_memory, fan_in)
+                return self._reduce(self.pieces, reader, label, in_memory, fan_in)
             summed = partial(_Kept.summed, summarise=summarise, shift=encoding.shift)
             return reduce_kept(self._kept, summed, label, in_memory, fan_in)
 

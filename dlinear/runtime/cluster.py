@@ -144,7 +144,7 @@ def threads_in_all() -> int:
     return max(calls.identity(client)["total_threads"], 1) if client else CPU_COUNT
 
 
-def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
+def compute(client: Any, roots: Sequence[Any], leaves: Sequence[Any], bar: Any) -> list[Any]:
     from distributed import KilledWorker
 
     calls.require_connected(client)
@@ -152,9 +152,12 @@ def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
     priority = int(_leave_thread_pool())
     # A future of a leaf would keep its summary in memory, so progress follows empty markers.
     watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
-    result, *marks = client.compute([root, *map(dask.delayed(bool), watched)], priority=priority)
+    # Dask would advise scattering a large reader, but what is scattered cannot be computed again.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        started = client.compute([*roots, *map(dask.delayed(bool), watched)], priority=priority)
+    results, marks = started[: len(roots)], started[len(roots) :]
     # Waiting and fetching are one call, since a result can be lost between the two.
-    fetched = calls.start(client, client.gather, result)
+    fetched = calls.start(client, client.gather, results)
     pauses = calls.PauseWatch(client)
     try:
         while not futures.wait([fetched], calls.POLL_SECONDS).done:
@@ -167,7 +170,7 @@ def compute(client: Any, root: Any, leaves: Sequence[Any], bar: Any) -> Any:
     except BaseException as error:
         calls.require_connected(client)
         with suppress(ClusterError):
-            calls.ask(client, client.cancel, [result, *marks])
+            calls.ask(client, client.cancel, started)
         if isinstance(error, KilledWorker):
             raise ClusterError(
                 f"One task was running on {error.allowed_failures + 1} workers when they died, "

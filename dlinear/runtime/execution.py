@@ -24,6 +24,8 @@ from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.progress import progress_bar
 from dlinear.sizes import SIZES
 
+_LARGE_READER = 2**22  # bytes
+
 
 class Summary(Protocol):
     def merge(self, other: Self) -> Self: ...
@@ -45,9 +47,16 @@ def merged(summaries: Iterable[S | None]) -> S | None:
 
 
 def reduce_pieces(
-    pieces: Sequence[Piece], reader: Reader[S | None], label: str, in_memory: bool, fan_in: int
+    pieces: Sequence[Piece],
+    reader: Reader[S | None],
+    label: str,
+    in_memory: bool,
+    fan_in: int,
+    n_fetched: int = 1,
 ) -> S | None:
-    return _reduce(leaf_tasks(pieces, reader), label, in_memory, fan_in)
+    """n_fetched: once the tree is down to so many summaries, this process merges them."""
+    is_sent = not in_memory and cluster.current_client() is not None
+    return _reduce(leaf_tasks(pieces, reader, is_sent), label, in_memory, fan_in, n_fetched)
 
 
 def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
@@ -58,7 +67,7 @@ def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_mem
     leaves = leaf_tasks(pieces, reader)
     if client := None if in_memory else cluster.prepare():
         return client.persist(leaves)
-    results = _compute(dask.delayed(leaves), leaves, label, in_memory)
+    results = _compute([dask.delayed(leaves)], leaves, label, in_memory)[0]
     return [_constant(result) for result in results]
 
 
@@ -82,12 +91,12 @@ def _constant(value: Any) -> Any:
     return dask.delayed(value, name=f"dlinear-constant-{uuid.uuid4().hex}", traverse=False)
 
 
-def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int) -> Any:
+def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int, n_fetched: int = 1) -> Any:
     if not leaves:
         return None
     nodes = leaves
     token = uuid.uuid4().hex
-    while len(nodes) > 1:
+    while len(nodes) > n_fetched:
         nodes = [
             dask.delayed(_merge)(
                 *nodes[start : start + fan_in],
@@ -95,7 +104,11 @@ def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int) -> Any:
             )
             for start in range(0, len(nodes), fan_in)
         ]
-    return _compute(nodes[0], leaves, label, in_memory)
+    summaries = _compute(nodes, leaves, label, in_memory)
+    while len(summaries) > 1:
+        starts = range(0, len(summaries), fan_in)
+        summaries = [merged(summaries[start : start + fan_in]) for start in starts]
+    return summaries[0]
 
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
@@ -114,15 +127,16 @@ def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
 
 
 def _gather(tasks: list[Any], label: str) -> list[Any]:
-    return _compute(dask.delayed(tasks), tasks, label, in_memory=False) if tasks else []
+    return _compute([dask.delayed(tasks)], tasks, label, in_memory=False)[0] if tasks else []
 
 
-def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
+def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False) -> list[Any]:
+    """is_sent: whether the tasks are known to be for a cluster."""
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
     shared: Any = _Shared(reader)
-    if len(pieces) > SIZES.many_pieces:
-        # A reader may hold a number for each piece, and must then not travel with each task.
+    if len(pieces) > SIZES.many_pieces or (is_sent and len(shared.pickled()) > _LARGE_READER):
+        # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
     return [
@@ -142,9 +156,12 @@ class _Shared:
     def __init__(self, function: Callable[..., Any] | None, pickled: bytes = b"") -> None:
         self._function, self._pickled = function, pickled
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def pickled(self) -> bytes:
         self._pickled = self._pickled or pickle.dumps(self._function)
-        return type(self), (None, self._pickled)
+        return self._pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (None, self.pickled())
 
     def __call__(self, *arguments: Any) -> Any:
         with reusing_memory():
@@ -162,26 +179,26 @@ def _merge(*summaries: S | None) -> S | None:
     return merged(summaries)
 
 
-def _compute(root: Any, leaves: Sequence[Any], label: str, in_memory: bool) -> Any:
+def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: bool) -> list[Any]:
     # Rows that are in this process already are summed sooner than they could be sent.
     client = None if in_memory else cluster.prepare()
     with progress_bar(label, len(leaves)) as bar:
         if client is not None:
-            return cluster.compute(client, root, leaves, bar)
+            return cluster.compute(client, roots, leaves, bar)
         keys = {leaf.key for leaf in leaves}
 
         def after_task(key: Any, *_: Any) -> None:
             current_journal().keep_going()
             bar.update(key in keys)
 
-        return _compute_here(root, after_task, in_memory)
+        return _compute_here(roots, after_task, in_memory)
 
 
-def _compute_here(root: Any, after_task: Callable[..., None], in_memory: bool) -> Any:
+def _compute_here(roots: list[Any], after_task: Callable[..., None], in_memory: bool) -> list[Any]:
     callbacks = [*Callback.active, (None, None, None, after_task, None)]
     scheduler = "threads" if in_memory else None
     pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
     threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
     with one_blas_thread(), pool:
         options = {"pool": pool} if threaded else {}
-        return root.compute(scheduler=scheduler, callbacks=callbacks, **options)
+        return list(dask.compute(*roots, scheduler=scheduler, callbacks=callbacks, **options))

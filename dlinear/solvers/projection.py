@@ -50,17 +50,18 @@ class Projection:
         self._edges = np.cumsum([0, *map(len, weights)])
         self._largest = largest = int(np.argmax(list(map(len, weights))))
         self._others = [f for f in range(len(weights)) if f != largest]
-        self._inverse = 1 / weights[largest]
-        self._cross = {f: _compact(self._table(largest, f)) for f in self._others}
+        # With D the largest effect's block and C its pairs with another, these are C / sqrt(D).
+        self._root = np.sqrt(weights[largest])[:, None]
+        self._cross = {f: _divided(self._table(largest, f), self._root) for f in self._others}
         self._is_poorly_connected = False
 
     def __call__(self, sums: Floats, squares: Floats, start: Floats | None = None) -> Projected:
         """sums: Z'WV. squares: the diagonal of V'WV. start: near the effects, if that is known."""
         own, rest = self._split(sums)
-        means = self._inverse[:, None] * own
+        own = own / self._root
         if not self._others:
-            return Projected(means, own.T @ means, True)
-        right = rest - np.vstack([cross.T @ means for cross in self._cross.values()])
+            return Projected(own / self._root, own.T @ own, True)
+        right = rest - np.vstack([cross.T @ own for cross in self._cross.values()])
         solution, converged = np.zeros_like(rest) if start is None else self._split(start)[1], True
         for j, square in enumerate(squares):
             left = right[:, j] - self._times(solution[:, j])
@@ -68,12 +69,12 @@ class Projection:
             solution[:, j] += step
             converged &= is_solved
         # In this form the error is quadratic in that of the solution.
-        explained = own.T @ means + right.T @ solution
+        explained = own.T @ own + right.T @ solution
         explained += solution.T @ (right - self._times(solution))
         effects = self._by_effect(solution)
         for f, cross in self._cross.items():
-            means -= self._inverse[:, None] * (cross @ effects[f])
-        effects[self._largest] = means
+            own -= cross @ effects[f]
+        effects[self._largest] = np.divide(own, self._root, out=own)
         stacked = np.vstack([effects[f] for f in sorted(effects)])
         return Projected(stacked, (explained + explained.T) / 2, converged)
 
@@ -107,9 +108,8 @@ class Projection:
         """The upper blocks of S, less the levels' own weights."""
         blocks = {}
         for g in self._others:
-            scaled = _scaled(self._cross[g], -self._inverse)
             for f in (f for f in self._others if f <= g):
-                block = _product(self._cross[f], scaled)
+                block = -_product(self._cross[f], self._cross[g])
                 if f < g:
                     table, is_formed = self._table(f, g), not isinstance(block, LinearOperator)
                     block = block + (table if is_formed else aslinearoperator(table))
@@ -123,7 +123,7 @@ class Projection:
         scales = []
         for f, cross in self._cross.items():
             weights = self._weights[f]
-            diagonal = weights - (cross * cross).T @ self._inverse
+            diagonal = weights - _column_squares(cross)
             is_free = diagonal > _ROUNDING * weights
             labels = self._pairs[min(f, self._largest), max(f, self._largest)].components
             order = np.argsort(-diagonal, kind="stable")
@@ -142,7 +142,7 @@ class Projection:
     @cached_property
     def _approximate_inverses(self) -> dict[int, Callable[[Floats], Floats]]:
         return {
-            f: _approximate_inverse(sparse.csr_array(self._cross[f]), scale > 0)
+            f: _approximate_inverse(self._table(self._largest, f), scale > 0)
             for f, scale in self._by_effect(self._scale).items()
             if np.count_nonzero(scale) > _FEW_LEVELS
         }
@@ -164,15 +164,18 @@ class Projection:
         return dict(zip(self._others, np.split(rest, edges[:-1]), strict=True))
 
 
-def _compact(table: Any) -> Any:
-    return table.toarray() if table.nnz >= _DENSE * table.shape[0] * table.shape[1] else table
-
-
-def _scaled(table: Any, by_row: Floats) -> Any:
-    if not sparse.issparse(table):
-        return table * by_row[:, None]
-    values = table.data * by_row.repeat(np.diff(table.indptr))
+def _divided(table: Any, by_row: Floats) -> Any:
+    if table.nnz >= _DENSE * table.shape[0] * table.shape[1]:
+        dense = table.toarray()
+        return np.divide(dense, by_row, out=dense)
+    values = table.data / by_row.repeat(np.diff(table.indptr))
     return sparse.csr_array((values, table.indices, table.indptr), table.shape)
+
+
+def _column_squares(table: Any) -> Floats:
+    if sparse.issparse(table):
+        return np.bincount(table.indices, table.data**2, table.shape[1])
+    return np.einsum("ij,ij->j", table, table)
 
 
 def _product(left: Any, right: Any) -> Any:

@@ -15,7 +15,7 @@ from dlinear.runtime.execution import S
 from dlinear.sources.levels import Level, in_order
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.groups.effect_sums import EffectSums
+from dlinear.stats.groups.effect_sums import EffectSums, Equations
 from dlinear.stats.groups.keys import numbered as numbered_keys
 from dlinear.stats.groups.within import summarise_in, summarise_within
 from dlinear.stats.summaries.together import Summarisers
@@ -30,7 +30,7 @@ class Panel:
     """sums: of the rows that are left. n_singletons, n_all_zero: rows dropped for each reason."""
 
     design: Design
-    sums: EffectSums
+    sums: Equations
     n_singletons: int = 0
     n_all_zero: int = 0
 
@@ -39,7 +39,7 @@ class Panel:
         """A row alone in its level is fitted exactly, and a level of only zeros has no finite
         effect on a log scale. Dropping either can leave more, so this goes on until none is."""
         assert design.survey.effects
-        panel = cls(design, design.survey.effects)
+        panel = cls(design, design.survey.effects.total())
         while panel.n_rows:
             kept, n_left = panel.sums.without_singletons()
             effects, n_singletons = panel.sums.effects, panel.n_rows - n_left
@@ -53,7 +53,7 @@ class Panel:
                 break
             levels = [each.keys[own] for own, each in zip(kept, effects, strict=True)]
             summarise = partial(summarise_in, levels=levels, summarise=EffectSums.of)
-            sums = design.summarise("dropping singletons", panel.shift, summarise)
+            sums = design.summarise("dropping singletons", panel.shift, summarise).total()
             n_all_zero = panel.n_all_zero + n_left - sums.n_rows
             panel = cls(design, sums, panel.n_singletons + n_singletons, n_all_zero)
         zeros = ", or is in one with only zero targets" if drops_all_zero else ""

@@ -55,9 +55,8 @@ def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
     means = [each.totals[:, 0] / each.weights for each in panel.sums.effects]
     first = partial(WorkingSums.at_start, levels=panel.levels, family=family, level_means=means)
     start = panel.summarise("starting values", first)
-    found = _maximise(
-        Within.of_sums(panel, start.sums, plain.independent, plain.projection), options
-    )
+    near = plain.projection[:, np.append(plain.independent.used[plain.coordinates.used], True)]
+    found = _maximise(Within.of_sums(panel, start.sums.total(), plain.independent, near), options)
 
     no_slopes = np.zeros((len(plain.slopes), 1))
     also = {_STATISTICS: partial(GlmSums.of, family=family, coefficients=no_slopes)}
@@ -106,8 +105,8 @@ def _maximise(step: Within, options: GlmOptions) -> _Maximum:
             move = move / 2
             continue
         solution, loss = solution + move, working.loss
-        near = step.projection * np.append(np.ones_like(spread), 0.0)
-        following = Within.of_sums(panel, working.sums, coordinates, near)
+        near = step.projection * np.append(np.ones(coordinates.n_free), 0.0)
+        following = Within.of_sums(panel, working.sums.total(), coordinates, near)
         # Terms can become dependent only as the rows that told them apart lose all their weight.
         is_regular = len(following.factor.kept) == coordinates.n_free
         if is_regular:

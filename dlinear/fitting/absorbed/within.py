@@ -16,7 +16,7 @@ from dlinear.solvers.projection import Projection
 from dlinear.solvers.rank import Factor, Factoring, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.groups.effect_sums import EffectSums
+from dlinear.stats.groups.effect_sums import Equations
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Subtraction loses as many digits as the share that is left has zeros. Under this, a pass sums it.
@@ -34,7 +34,7 @@ class Within:
     """The design's columns and then the target, as the effects leave them.
 
     coordinates: of those columns, which all count as numeric. The intercept is not free.
-    projection: (levels, columns + 1), the effects that fit each column best.
+    projection: (levels, free columns + 1), the effects that fit each of those columns best.
     products: (columns + 1, columns + 1), the weighted cross-products of what is left. The target
         in them has `base` (columns,) as its slopes taken off.
     squares: (columns + 1,), the diagonal that `products` would have with only an intercept.
@@ -67,23 +67,27 @@ class Within:
 
     @classmethod
     def of_sums(
-        cls, panel: Panel, sums: EffectSums, coordinates: Coordinates, start: Floats | None = None
+        cls, panel: Panel, sums: Equations, coordinates: Coordinates, start: Floats | None = None
     ) -> Self:
         mean, n_columns = sums.gram.mean, len(coordinates.spread)
-        sums, is_wanted = sums.about(mean), np.append(coordinates.used, True)
+        is_wanted = np.append(coordinates.used, True)
         # A Gram has the target after the numeric columns, and before the levels.
         order = np.append(np.delete(np.arange(n_columns + 1), len(mean)), len(mean))
-        products = sums.gram.products.to_matrix()[np.ix_(order, order)]
+        products = sums.gram.about(mean).products.to_matrix()[np.ix_(order, order)]
         products *= np.outer(is_wanted, is_wanted)
-        by_level = np.vstack([each.products for each in sums.effects]).take(order, axis=1)
-        by_level *= is_wanted
+        # One product takes the mean off, puts the columns in order, and leaves the wanted ones.
+        choice = np.eye(n_columns + 1)
+        choice[0, 1 : 1 + len(mean)] = sums.gram.shift - mean
+        choice = choice[:, order[is_wanted]]
+        by_level = np.vstack([each.products @ choice for each in sums.effects])
         project = Projection([each.weights for each in sums.effects], sums.pair_tables)
-        projection, explained, converged = project(by_level, products.diagonal(), start)
+        projection, explained, converged = project(by_level, products.diagonal()[is_wanted], start)
         # Passes take off another shift than the mean. The first effect makes up the difference.
         difference = np.zeros(n_columns + 1)
         difference[1 : len(mean)], difference[-1] = mean[:-1] - panel.shift, mean[-1]
-        projection[: len(panel.levels[0])] += difference * is_wanted
-        left, base = products - explained, np.zeros(n_columns)
+        projection[: len(panel.levels[0])] += difference[is_wanted]
+        left, base = products.copy(), np.zeros(n_columns)
+        left[np.ix_(is_wanted, is_wanted)] -= explained
         return cls(panel, coordinates, projection, left, products.diagonal(), base, converged)
 
     @property
@@ -117,12 +121,19 @@ class Within:
     @property
     def solution(self) -> Floats:
         """(columns + levels,): the slopes and then the effects, on columns less the shift."""
-        return np.append(self.slopes, self.projection @ np.append(-self.slopes, 1.0))
+        return np.append(
+            self.slopes, self.projection @ np.append(-self.slopes[self.coordinates.used], 1.0)
+        )
 
     def mixing(self, solution: Floats) -> Floats:
         """For `Panel.summarise_within`: these columns, and the solution's predictor."""
-        columns = np.vstack([np.diag(self.coordinates.used), -self.projection[:, :-1]])
-        return np.column_stack([columns[:, 1:], solution])
+        free, mixing = (
+            np.flatnonzero(self.coordinates.used),
+            np.zeros((len(solution), len(self.base))),
+        )
+        mixing[free, free - 1], mixing[:, -1] = 1.0, solution
+        mixing[len(self.base) :, free - 1] = -self.projection[:, :-1]
+        return mixing
 
     def estimates(
         self, solution: Floats, uncertainty: Uncertainty, statistics: Mapping[str, float]
@@ -130,7 +141,7 @@ class Within:
         coordinates, panel, null = self.coordinates, self.panel, self.factor.null
         found, effects = np.split(solution, [len(self.slopes)])
         slopes = least_penalised(found, null, coordinates.penalty_scale(standardize=True))
-        effects = effects + self.projection[:, :-1] @ (found - slopes)
+        effects = effects + self.projection[:, :-1] @ (found - slopes)[coordinates.used]
         effects[: len(panel.levels[0])] -= panel.shift @ slopes[1 : 1 + len(panel.shift)]
         flags: dict[Flag, Bools] = {
             "constant": coordinates.constant[:, None],

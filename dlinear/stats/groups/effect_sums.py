@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 from typing import Self
 
@@ -18,6 +19,7 @@ from dlinear.stats.summaries.gram import Gram, with_target
 
 # Of distinct pairs of levels, plus levels times design columns. Each takes about 12 bytes.
 MAX_CELLS = 100_000_000
+_MOST_PARTS = 64
 
 
 @dataclass(frozen=True)
@@ -52,20 +54,22 @@ class LevelSums:
         return replace(self, products=products)
 
     @classmethod
-    def summed(cls, both: Sequence[Self], keys: Ints, places: Sequence[Codes]) -> Self:
-        parts = np.empty((len(both[0].parts), len(keys)), np.int64)
-        census = np.zeros((len(both[0].census), len(keys)), np.int64)
-        for each, own in zip(both, places, strict=True):
+    def summed(cls, tables: Sequence[Self], keys: Ints, places: Sequence[Codes]) -> Self:
+        parts = np.empty((len(tables[0].parts), len(keys)), np.int64)
+        census = np.zeros((len(tables[0].census), len(keys)), np.int64)
+        for each, own in zip(tables, places, strict=True):
             parts[:, own] = each.parts
             kernels().add_whole_sums(own, each.census, census)
-        totals = added([each.totals for each in both], places, len(keys))
-        products = added([each.products for each in both], places, len(keys))
+        totals = added([each.totals for each in tables], places, len(keys))
+        products = added([each.products for each in tables], places, len(keys))
         return cls(keys, parts, census, totals, products)
 
 
 @dataclass(frozen=True)
-class EffectSums:
-    """gram: of the design and the target. Its shift is that of the levels' products too.
+class Equations:
+    """Of some rows.
+
+    gram: of the design and the target. Its shift is that of the levels' products too.
     n_levels: of the design's own factors.
     pairs: for each two effects, in `combinations` order.
     """
@@ -76,8 +80,7 @@ class EffectSums:
     pairs: tuple[Pairs, ...]
 
     @classmethod
-    def of(cls, block: Block, like: Gram | None = None) -> Self:
-        """`like` is as in `with_target`."""
+    def of(cls, block: Block, like: Gram | None) -> Self:
         rows, weight = with_target(block, like), floats(block.weight)
         keys = np.array([combined(parts) for parts in block.groups])
         distinct, codes = zip(*map(numbered, keys), strict=True)
@@ -114,20 +117,25 @@ class EffectSums:
         effects = tuple(each.translated(self.gram.shift - shift) for each in self.effects)
         return replace(self, gram=self.gram.about(shift), effects=effects)
 
-    def merge(self, other: Self) -> Self:
-        gram = self.gram.merge(other.gram)
-        by_effect = list(
-            zip(self.about(gram.shift).effects, other.about(gram.shift).effects, strict=True)
-        )
-        keys, places = zip(*(united(a.keys, b.keys) for a, b in by_effect), strict=True)
+    @classmethod
+    def summed(cls, parts: Sequence[Self], levels: Sequence[Ints]) -> Self:
+        """levels: for each effect, the keys of all the parts."""
+        gram, sizes = reduce(Gram.merge, (part.gram for part in parts)), list(map(len, levels))
+        places = [
+            [np.searchsorted(keys, part.effects[f].keys).astype(np.int32) for part in parts]
+            for f, keys in enumerate(levels)
+        ]
         pairs = tuple(
-            Pairs.summed((own, others), places[f], places[g], (len(keys[f]), len(keys[g])))
-            for ((f, g), own), others in zip(self.pair_tables.items(), other.pairs, strict=True)
+            Pairs.summed(
+                [p.pair_tables[f, g] for p in parts], places[f], places[g], (sizes[f], sizes[g])
+            )
+            for f, g in parts[0].pair_tables
         )
-        n_pairs = sum(len(table.weights) for table in pairs)
-        _check_size(sum(map(len, keys)), self.effects[0].products.shape[1], n_pairs)
-        effects = tuple(map(LevelSums.summed, by_effect, keys, places))
-        return type(self)(gram, self.n_levels, effects, pairs)
+        n_columns = parts[0].effects[0].products.shape[1]
+        _check_size(sum(sizes), n_columns, sum(len(table.weights) for table in pairs))
+        by_effect = zip(*(part.about(gram.shift).effects for part in parts), strict=True)
+        effects = tuple(map(LevelSums.summed, by_effect, levels, places))
+        return cls(gram, parts[0].n_levels, effects, pairs)
 
     def relabelled(self, change: Relabelling, classes: Ints) -> Self:
         """For new codes of the design's own factors."""
@@ -149,6 +157,51 @@ class EffectSums:
             row[start:end] for row, start, end in zip(census, starts, starts[1:], strict=False)
         ]
         return [each > 0 for each in counts], int(counts[0].sum())
+
+
+@dataclass(frozen=True)
+class EffectSums:
+    """The equations of all the rows so far, in parts. Adding parts up copies them, so that waits
+    until it would halve their size: for a table sorted by its largest effect, until the end.
+
+    levels: for each effect, the keys of all the parts.
+    """
+
+    parts: tuple[Equations, ...]
+    levels: tuple[Ints, ...]
+
+    @classmethod
+    def of(cls, block: Block, like: Gram | None = None) -> Self:
+        """`like` is as in `with_target`."""
+        part = Equations.of(block, like)
+        return cls((part,), tuple(each.keys for each in part.effects))
+
+    def total(self) -> Equations:
+        return Equations.summed(self.parts, self.levels)
+
+    def merge(self, other: Self) -> Self:
+        levels = tuple(united(a, b)[0] for a, b in zip(self.levels, other.levels, strict=True))
+        both = type(self)(self.parts + other.parts, levels)
+        if not both._is_worth_adding:
+            return both
+        total = both.total()
+        return type(self)((replace(total, pairs=tuple(map(Pairs.narrowed, total.pairs))),), levels)
+
+    def relabelled(self, change: Relabelling, classes: Ints) -> Self:
+        return replace(self, parts=tuple(part.relabelled(change, classes) for part in self.parts))
+
+    @property
+    def _is_worth_adding(self) -> bool:
+        """A table of pairs is taken to shrink only as much as both its effects do."""
+        first, n_columns = self.parts[0], self.parts[0].effects[0].products.shape[1]
+        levels = np.sum([[len(each.keys) for each in part.effects] for part in self.parts], axis=0)
+        pairs = np.sum([[len(each.weights) for each in part.pairs] for part in self.parts], axis=0)
+        shares = np.array(list(map(len, self.levels))) / np.maximum(levels, 1)
+        held = n_columns * levels.sum() + pairs.sum()
+        left = n_columns * levels @ shares + pairs @ [
+            shares[[*fg]].max() for fg in first.pair_tables
+        ]
+        return len(self.parts) > _MOST_PARTS or held > min(2 * left, MAX_CELLS)
 
 
 def _check_size(n_levels: int, n_columns: int, n_pairs: int) -> None:

@@ -1,19 +1,23 @@
 """The weight of each pair of levels that two effects have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.columns import floats
 from dlinear.stats.groups.keys import kernels
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """A table in compressed sparse rows. No row is empty, and its entries are in no order."""
+    """A table in compressed sparse rows. No row is empty, and its entries are in no order.
+
+    Only what `summed` gives is sure to have 32-bit columns and float weights.
+    """
 
     starts: Ints
     columns: Codes
@@ -25,7 +29,7 @@ class Pairs:
         table = cls._with_room(np.bincount(rows, minlength=shape[0]), shape[1])
         cursors = table.starts.copy()
         kernels().place_entries(rows, columns, weights, cursors, table.columns, table.weights)
-        return table._pooled()
+        return table._pooled().narrowed()
 
     @classmethod
     def summed(
@@ -42,8 +46,17 @@ class Pairs:
         total = cls._with_room(lengths, shape[1])
         out = total.starts.copy(), total.columns, total.weights
         for table, *numbers in zip(tables, rows, columns, strict=True):
-            kernels().place_rows(table.starts, table.columns, table.weights, *numbers, *out)
+            entries = table.columns.astype(np.int32, copy=False), floats(table.weights)
+            kernels().place_rows(table.starts, *entries, *numbers, *out)
         return total._pooled()
+
+    def narrowed(self) -> Self:
+        """In less memory, with no loss. Weights are mostly small counts of rows."""
+        weights = self.weights
+        if weights.max(initial=0) < 256 and (weights == (counts := weights.astype(np.uint8))).all():
+            weights = counts
+        columns = self.columns.astype(np.min_scalar_type(self.n_columns))
+        return replace(self, columns=columns, weights=weights)
 
     @cached_property
     def components(self) -> tuple[Codes, Codes]:
