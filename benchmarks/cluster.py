@@ -9,15 +9,13 @@ from distributed import Client, LocalCluster
 
 from benchmarks.workload import Workload
 
-WORKER_MEMORY = 10**9
-
 
 @contextmanager
-def local_cluster(workload: Workload, memory_limit: int | None = WORKER_MEMORY) -> Iterator[Client]:
+def local_cluster(workload: Workload, is_limited: bool = True) -> Iterator[Client]:
     cluster = LocalCluster(
         n_workers=workload.n_workers,
         threads_per_worker=1,
-        memory_limit=memory_limit,
+        memory_limit=workload.worker_memory if is_limited else None,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",

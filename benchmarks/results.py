@@ -16,7 +16,7 @@ from benchmarks.contestants import FLOORS
 
 _PACKAGES = {
     *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
-    *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest"),
+    *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream"),
 }
 
 

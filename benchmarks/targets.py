@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from benchmarks.contestants import label
 from benchmarks.results import Results
 
 
@@ -23,6 +24,10 @@ class Target:
 
 def lead(times: float) -> Target:
     return Target("speed over the fastest peer's", Results.lead, "at least", times)
+
+
+def lead_over(peer: str, times: float) -> Target:
+    return Target(f"speed over {label(peer)}'s", partial(_lead_over, peer), "at least", times)
 
 
 def scans(most: float) -> Target:
@@ -48,6 +53,10 @@ def time_over(other: str, most: float) -> Target:
 def growth(process: Literal["worker", "client"], other: str) -> Target:
     name = f"{process}'s peak over {other}'s"
     return Target(name, partial(_growth, f"{process}_bytes", other), "at most", 1.15)
+
+
+def _lead_over(peer: str, results: Results, workload: str) -> float:
+    return results.seconds(workload, peer) / results.seconds(workload)
 
 
 def _reads(results: Results, workload: str) -> float:

@@ -35,6 +35,7 @@ class Workload:
     given: Literal["path", "frame", "array"] = "path"
     alpha: float = 0.0
     n_workers: int = 2
+    worker_memory: int = 10**9
 
     @property
     def target(self) -> str:

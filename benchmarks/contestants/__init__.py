@@ -15,7 +15,13 @@ from typing import Any
 CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
 # These fit nothing.
 FLOORS = ("scan", "partitions", "blas")
-_LABELS = {"blas": "BLAS", "sklearn": "scikit-learn", "dask_ml": "dask-ml", "spark": "Spark"}
+_LABELS = {
+    "hdfe_stream": "hdfe-stream",
+    "blas": "BLAS",
+    "sklearn": "scikit-learn",
+    "dask_ml": "dask-ml",
+    "spark": "Spark",
+}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ SETTINGS = (
     "after the one step that is exact for a linear model; no standard errors"
 )
 
-engine = partial(local_cluster, memory_limit=None)
+engine = partial(local_cluster, is_limited=False)
 
 
 def run(workload: Workload, stopwatch: Stopwatch) -> Outcome:

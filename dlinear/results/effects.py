@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, SupportsFloat
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ class Effects:
             raise ValueError("the effects do not match their levels")
 
     @classmethod
-    def of(cls, terms: Terms, values: Floats, means: Iterable[float]) -> Self:
+    def of(cls, terms: Terms, values: Floats, means: Iterable[SupportsFloat]) -> Self:
         return cls(terms, values.astype(_FLOAT).tobytes(), tuple(map(float, means)))
 
     def __repr__(self) -> str:

@@ -174,7 +174,7 @@ def _divided(table: Any, by_row: Floats) -> Any:
 
 def _column_squares(table: Any) -> Floats:
     if sparse.issparse(table):
-        return np.bincount(table.indices, table.data**2, table.shape[1])
+        return np.bincount(table.indices, table.data**2, table.shape[1]).astype(float)
     return np.einsum("ij,ij->j", table, table)
 
 

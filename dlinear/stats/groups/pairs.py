@@ -52,7 +52,7 @@ class Pairs:
 
     def narrowed(self) -> Self:
         """In less memory, with no loss. Weights are mostly small counts of rows."""
-        weights = self.weights
+        weights: np.ndarray = self.weights
         if weights.max(initial=0) < 256 and (weights == (counts := weights.astype(np.uint8))).all():
             weights = counts
         columns = self.columns.astype(np.min_scalar_type(self.n_columns))
