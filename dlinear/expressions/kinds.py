@@ -19,6 +19,8 @@ class Kind(StrEnum):
 
 def kind_of(dtype: pa.DataType) -> Kind:
     dtype = value_type(dtype)
+    if types.is_floating(dtype) or types.is_integer(dtype):
+        return Kind.NUMBER
     if types.is_null(dtype):
         return Kind.EMPTY
     if isinstance(dtype, pa.BaseExtensionType):
@@ -27,8 +29,7 @@ def kind_of(dtype: pa.DataType) -> Kind:
         return Kind.TIME
     if types.is_nested(dtype):
         return Kind.NESTED
-    numeric = (types.is_boolean, types.is_integer, types.is_floating, types.is_decimal)
-    return Kind.NUMBER if any(test(dtype) for test in numeric) else Kind.TEXT
+    return Kind.NUMBER if types.is_boolean(dtype) or types.is_decimal(dtype) else Kind.TEXT
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:
@@ -37,6 +38,8 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
 
 def to_float64(array: pa.Array) -> pa.Array:
     """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
+    if types.is_float64(array.type):
+        return array
     dtype = value_type(array.type)
     if not types.is_decimal(dtype):
         return array.cast(pa.float64(), safe=False)

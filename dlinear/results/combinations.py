@@ -55,10 +55,14 @@ def stored_covariance(model: Model) -> Covariance:
     raise OptionError(" ".join(["The model has no covariance matrix.", *reasons]))
 
 
+def with_covariance(by_predictor: np.ndarray) -> np.ndarray:
+    """Of (predictors, terms), the entries that the covariance is of: not a first class's."""
+    return by_predictor[int(len(by_predictor) > 1) :].ravel()
+
+
 def lacks_error(model: Model) -> Bools:
     """For each estimate that the covariance is of, whether it has no standard error."""
-    lacks = np.isnan(np.array(model.estimates.std_errors, float))
-    return lacks[len(lacks) > 1 :].ravel()
+    return with_covariance(np.isnan(np.array(model.estimates.std_errors, float)))
 
 
 def is_unbounded(model: Model) -> Bools:
@@ -71,7 +75,7 @@ def is_unbounded(model: Model) -> Bools:
     for flag, places in model.estimates.flags.items():
         for place in places if flag != "separated" else ():
             is_redundant[place] = True
-    return lacks_error(model) & ~is_redundant[len(is_redundant) > 1 :].ravel()
+    return lacks_error(model) & ~with_covariance(is_redundant)
 
 
 def centred_rows(model: Model, rows: Floats) -> Floats:

@@ -31,9 +31,9 @@ class Comparison:
         summaries = self._summaries
         shown = {each.names[row] for each in summaries.values() for row in each.shown}
         table = self.table[self.table.index.isin(shown)]
-        rows = []
+        rows, flagged = [], [summary.flagged for summary in summaries.values()]
         for term, row in table.iterrows():
-            flags = [summary.flagged.get(term) for summary in summaries.values()]
+            flags = [each.get(term) for each in flagged]
             estimates = [number(row[name, "estimate"], undefined="") for name in summaries]
             errors = [number(row[name, "std_error"], undefined="") for name in summaries]
             below = [

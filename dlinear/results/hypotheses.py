@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.sparse import csr_array
 from scipy.special import chdtrc, fdtrc
 
 from dlinear.errors import OptionError
@@ -69,16 +70,20 @@ class Hypotheses:
                 f"{self._names[place]!r} has no standard error, so it cannot be tested. The "
                 "summary says why."
             )
-        independent, _ = _factorised(rows @ rows.T)
-        weights = np.linalg.lstsq(rows[independent].T, rows.T)[0]
-        implied, size = constants[independent] @ weights, np.abs(constants).max()
-        if not len(independent) or not np.allclose(implied, constants, atol=1e-9 * size):
+        # In standard errors, so that a column's units cannot make two restrictions look alike.
+        scaled = csr_array(rows * np.sqrt(np.abs(self._covariance.diagonal())))
+        products = (scaled @ scaled.T).toarray()
+        independent, root = _factorised(products)
+        if not len(independent) or not np.allclose(
+            products[:, independent] @ cho_solve((root, True), constants[independent]),
+            constants,
+            atol=1e-9 * np.abs(constants).max(),
+        ):
             raise OptionError(f"The hypothesis {hypothesis!r:.200} is empty or contradicts itself.")
         rows, constants = rows[independent], constants[independent]
-        centred = centred_rows(self._model, rows)
-        found = self._wald(
-            rows @ self._estimates + constants, centred @ self._covariance @ centred.T
-        )
+        centred = csr_array(centred_rows(self._model, rows))
+        covariance = centred @ (centred @ self._covariance).T
+        found = self._wald(rows @ self._estimates + constants, covariance)
         if np.isnan(found.statistic):
             raise OptionError(
                 f"These {found.df:,} restrictions cannot be tested together: their covariance is "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import columns_of
-from dlinear.results.combinations import stored_covariance, variances, with_tests
+from dlinear.results.combinations import stored_covariance, variances, with_covariance, with_tests
 from dlinear.results.model import Model
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.scoring.counts import report
@@ -22,6 +22,7 @@ from dlinear.terms.changes import Input, inputs
 # Each level costs one more scoring of every row.
 MAX_LEVELS = 500
 _FAN_IN = 8
+_FAINT = 1e-4
 
 
 def margins(
@@ -52,9 +53,10 @@ def margins(
         effects.append(own[1:] - own[0] if each.levels else own)
     by_outcome = np.concatenate(effects).swapaxes(0, 1)
     estimate, gradient = by_outcome[:, :, 0].ravel(), np.concatenate(by_outcome[:, :, 1:])
-    std_error = (
-        np.sqrt(variances(model, _on_terms(model, scorer, gradient))) if has_errors else np.nan
-    )
+    std_error = np.full_like(estimate, np.nan)
+    if has_errors:
+        gradient = _at_the_limit(model, chosen, _on_terms(model, scorer, gradient), estimate)
+        std_error = np.sqrt(variances(model, gradient))
     index = pd.Index([name for each in chosen for name in each.effect_names], name="term")
     if model.classes and not scorer.is_binary:
         index = pd.MultiIndex.from_product([model.classes.labels, index], names=["class", "term"])
@@ -80,6 +82,28 @@ def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
             f"{MAX_LEVELS}. Name the others in `columns`."
         )
     return chosen
+
+
+def _at_the_limit(model: Model, chosen: list[Input], gradient: Floats, effects: Floats) -> Floats:
+    """Separated rows have means at the edge of their range, which no other input moves. The other
+    inputs' gradients in the separated terms are then zero, but for where the fit stopped."""
+    terms, is_separated = model.terms, np.zeros(model.coefficients.T.shape, bool)
+    for place in model.estimates.flags.get("separated", ()):
+        is_separated[place] = True
+    runs = zip(terms.features, terms.placement().features, strict=True)
+    names = (
+        name for feature, run in runs if is_separated[:, run].any() for name in feature.variables
+    )
+    separating = set(columns_of(terms.named[name].expression for name in names))
+    is_other = [
+        separating.isdisjoint(columns_of([x.expression])) for x in chosen for _ in x.effect_names
+    ]
+    is_faint = (
+        np.abs(gradient * with_covariance(model.coefficients.T))
+        <= _FAINT * np.abs(effects)[:, None]
+    )
+    is_zero = is_faint & with_covariance(is_separated) & np.resize(is_other, len(effects))[:, None]
+    return np.where(is_zero, 0.0, gradient)
 
 
 def _on_terms(model: Model, scorer: Scorer, gradient: Floats) -> Floats:

@@ -162,7 +162,7 @@ class Design:
         sort = translator.sort(expression)
         if isinstance(expression, Column) and _is_text(variable):
             text = cast(sql.column(expression.column), "TEXT")
-            trimmed = exp.Trim(this=text, expression=exp.Var(this=dialect.blanks))
+            trimmed = dialect.fill(dialect.stripped, x=text, blanks=exp.Var(this=dialect.blanks))
             return sql.named(dialect.fill(dialect.nfc or ":x", x=trimmed))
         if isinstance(expression, Column) and sort == "single":  # a float32 0.1 is the level 0.1
             written = cast(cast(sql.column(expression.column), "TEXT"), "DOUBLE")

@@ -23,7 +23,7 @@ class Dialect:
     weekday: Monday is 0.
     wall_clock: an instant as the time in :zone, whatever the session's own zone.
     naive: the type of a timestamp without a zone.
-    blanks: a literal of the characters that are stripped from a level.
+    stripped, blanks: a level without the blanks at its ends, and the literal for :blanks.
     nfc: None if the engine cannot normalise Unicode.
     by_code_point: text that sorts as Python's does.
     casts_literals: whether the engine would take 1.5e0 for a decimal.
@@ -36,6 +36,7 @@ class Dialect:
     wall_clock: str
     naive: str
     blanks: str
+    stripped: str = "TRIM(:x, :blanks)"
     nfc: str | None = None
     by_code_point: str = ":x"
     casts_literals: bool = False
@@ -69,6 +70,7 @@ def _parsed(template: str, dialect: str) -> exp.Expr:
 
 
 _WITH_ESCAPES = "'" + _escaped([0, *_BLANKS], r"\u") + "'"
+_BLANK_CLASS = r"[\pZ\t-\r\x1c-\x1f\x85\x00]"
 _ISO_WEEKDAY = "(EXTRACT(ISODOW FROM :x) - 1)"
 _AT_TIME_ZONE = "(:x AT TIME ZONE :zone)"
 
@@ -80,7 +82,8 @@ DIALECTS = {
             weekday=_ISO_WEEKDAY,
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
-            blanks=f"""('"{_WITH_ESCAPES[1:-1]}"' ->> '$')""",  # its own literals have no escapes
+            blanks=f"'^{_BLANK_CLASS}+|{_BLANK_CLASS}+$'",
+            stripped="REGEXP_REPLACE(:x, :blanks, '', 'g')",  # far quicker than its TRIM
             nfc="NFC_NORMALIZE(:x)",
         ),
         Dialect(
@@ -89,6 +92,7 @@ DIALECTS = {
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
             blanks="U&'" + _escaped(_BLANKS, "\\") + "'",
+            stripped="BTRIM(:x, :blanks)",
             nfc="NORMALIZE(:x)",
             by_code_point='(:x COLLATE "C")',
             casts_literals=True,
@@ -101,6 +105,7 @@ DIALECTS = {
             "CAST('1970-01-01' AS TIMESTAMP_NTZ) + UNIX_MICROS(:x) * INTERVAL '0.000001' SECOND)",
             naive="TIMESTAMP_NTZ",
             blanks=_WITH_ESCAPES,
+            stripped="TRIM(:blanks FROM :x)",
             not_in_names=("\0", "${"),
         ),
         Dialect(

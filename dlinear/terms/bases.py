@@ -11,6 +11,8 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.terms.limits import MAX_DEGREE, MAX_KNOTS
 
+_CACHED_CELLS = 2**14
+
 
 @dataclass(frozen=True)
 class Polynomial:
@@ -104,15 +106,18 @@ class Spline:
 
     def _evaluated(self, polynomials: Floats, x: Floats) -> list[Floats]:
         breaks = self.pieces[0]
-        interval = np.searchsorted(breaks, x, side="right")
-        distance = x - np.append(breaks[0], breaks).take(interval)
-        columns = []
-        for *lower, highest in polynomials:
-            column = highest.take(interval, mode="clip")
+        interval = breaks.searchsorted(x, side="right")
+        distance = x - breaks.take(interval - 1, mode="clip")
+        columns: list[Floats] = []
+        # As many columns at a time as stay in the cache.
+        step = max(_CACHED_CELLS // max(len(x), 1), 1)
+        for start in range(0, len(polynomials), step):
+            *lower, highest = polynomials[start : start + step].swapaxes(0, 1)
+            values = highest.take(interval, axis=1, mode="clip")
             for coefficients in reversed(lower):
-                column *= distance
-                column += coefficients.take(interval, mode="clip")
-            columns.append(column)
+                values *= distance
+                values += coefficients.take(interval, axis=1, mode="clip")
+            columns += list(values)
         return columns
 
 

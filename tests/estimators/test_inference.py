@@ -114,6 +114,11 @@ def test_intervals_follow_the_rules_for_unseen_and_separated_levels(table):
     assert lower[0] == lower[1] > 0
     assert pd.isna(lower[2])
     assert model.summary().tests.statistic.isna().tolist() == [True, False]
+    others = rows[rows.g != "c"]
+    wanted = dl.LogisticRegression(formula="hit ~ g + x").fit(others).margins(others).std_error["x"]
+    errors = model.margins(rows).std_error
+    assert errors.isna().tolist() == [False, True, False]
+    assert errors["x"] == pytest.approx(wanted * len(others) / len(rows), rel=1e-4)
     assert model.cov_params()["g[c]"].isna().all()
     with pytest.raises(OptionError, match=r"'g\[c\]' has no standard error"):
         model.wald_test("g")
