@@ -178,8 +178,9 @@ def survey(
     start = (
         last.pilot if last and last.columns == (encoding.numeric, encoding.categorical) else None
     )
-    if fit_pilot and last and start and not last.rows_repeat and start.family.n_predictors == 1:
-        surveyor = replace(plain, pilot=start)
+    if fit_pilot and last and start and not last.was_in_hand and start.family.n_predictors == 1:
+        # So near the optimum, a sample would cost more than it saves.
+        surveyor = replace(plain, allowances=(), pilot=start)
     elif fit_pilot and (few := passes.pilot()):
         trial = replace(
             plain,

@@ -80,7 +80,7 @@ def _answer(design: Design, options: Options, estimates: Estimates) -> Answer:
     return Answer(
         replace(own, shift=mean, coefficients=coefficients),
         (design.encoding.numeric, design.encoding.categorical),
-        design.survey.distinct is not None,
+        design.is_in_hand or design.survey.distinct is not None,
     )
 
 

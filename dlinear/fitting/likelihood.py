@@ -18,7 +18,7 @@ from dlinear.fitting.iterating import (
     weighted_sample,
 )
 from dlinear.fitting.options import FIRST_ORDER, Options
-from dlinear.fitting.pilot import corrected, pilot_coefficients
+from dlinear.fitting.pilot import corrected, from_survey_at, pilot_coefficients
 from dlinear.fitting.weights import check_rank_is_not_from_weights
 from dlinear.passes.pilot import Pilot
 from dlinear.solvers.curvature import DenseCurvature
@@ -126,7 +126,16 @@ class Likelihood:
             begin = objective.null_model if start is None else start
             return self._with_exact_hessian(drive(newton(objective, begin, limits), self._exact))
         begin = self._start() if start is None else start
-        return drive(newton(objective, begin, limits, self._sample), self._exact)
+        evaluate = self._exact
+        if start is None and self._sample is None and self._has_sums_at_last_answer:
+            evaluate = from_survey_at(begin, self.design, objective, self._exact)
+        return drive(newton(objective, begin, limits, self._sample), evaluate)
+
+    @property
+    def _has_sums_at_last_answer(self) -> bool:
+        design, last = self.design, self.design.start
+        is_alike = last is design.pilot and last and last.vocabulary.classes == design.classes
+        return bool(is_alike) and pilot_coefficients(design, self.objective) is not None
 
     def _start(self) -> Floats:
         anchor = pilot_coefficients(self.design, self.objective)

@@ -25,6 +25,20 @@ def pilot_coefficients(design: Design, objective: Objective) -> Floats | None:
     return pilot.on_columns(design.survey.vocabulary, objective.coordinates.shift)
 
 
+def from_survey_at(
+    position: Floats, design: Design, objective: Objective, elsewhere: Evaluate
+) -> Evaluate:
+    """`position` has the pilot's predictors, where the survey has made the exact sums already."""
+    assert design.pilot and design.survey.derivatives
+    sums = design.survey.derivatives.translated(design.pilot.shift - objective.coordinates.shift)
+
+    def evaluate(request: Request) -> Point:
+        is_there = request.position is position
+        return objective.point(position, sums) if is_there else elsewhere(request)
+
+    return evaluate
+
+
 def corrected(
     design: Design, objective: Objective, sample: Evaluate, on_sample: Derivatives, anchor: Floats
 ) -> Evaluate:

@@ -32,12 +32,12 @@ _ABSORBED = "Nothing is reused: a Poisson model with absorbed effects finds its 
 class Answer:
     """A fit's coefficients, for a block of these `columns`.
 
-    rows_repeat: whether the survey could gather the distinct rows, which saves more than a start.
+    was_in_hand: whether the survey could hold all the distinct rows, which saves more than a start.
     """
 
     pilot: Pilot
     columns: tuple[tuple[str, ...], tuple[str, ...]]
-    rows_repeat: bool
+    was_in_hand: bool
 
 
 class Refit(NamedTuple):

@@ -67,7 +67,7 @@ def summaries(
         shifts = _middle_values(whole.block, edges)
         for key, block, shift, n in zip(runs, blocks, shifts, n_skipped, strict=True):
             own = Encoded(block.shifted_to(shift), None, n, {}, {})
-            found[key] = surveyor._survey(encoder, own, piece, None)
+            found[key] = surveyor.of_block(encoder, own, piece, None)
         return found
     met = [coder.levels.values for coder in encoder.coders], encoder.class_coder.levels.values
     for key, block, reader, n in zip(runs, blocks, readers, n_skipped, strict=True):

@@ -163,7 +163,7 @@ class Surveyor:
         samples = []
         for encoded in encoder.encode_all(read):
             block, so_far = encoded.block, total if total and total.tally.n_rows else None
-            survey = self._survey(encoder, encoded, piece, so_far)
+            survey = self.of_block(encoder, encoded, piece, so_far)
             # Sums over what stands in for gaps would be of no use.
             is_usable = survey.is_dense and not survey.gap_weight.any()
             if self.pilot and is_usable and (so_far is None or so_far.derivatives):
@@ -177,7 +177,7 @@ class Surveyor:
             return replace(total, sample=Sample.joined(samples).thinned(total.tally))
         return total
 
-    def _survey(
+    def of_block(
         self, encoder: Encoder, encoded: Encoded, piece: int, so_far: Survey | None
     ) -> Survey:
         block, classify = encoded.block, self.encoding.classify

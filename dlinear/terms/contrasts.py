@@ -20,13 +20,17 @@ def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms
         earlier[frozenset()].add(frozenset())
     features = []
     for feature in terms.features:
+        if terms.is_plain(feature):
+            features.append(feature)
+            earlier[frozenset(feature.variables)].add(frozenset())
+            continue
         numbers = frozenset(variable.name for variable in terms.numbers(feature))
         categories = frozenset(feature.variables) - numbers
         shared = {categories & other for other in earlier[numbers]}
         widest = [one for one in shared if not any(one < other for other in shared)]
         features.append(replace(feature, references=_spanned(terms, feature, widest, penalised)))
         earlier[numbers].add(categories)
-    return replace(terms, features=tuple(features))
+    return terms if tuple(features) == terms.features else replace(terms, features=tuple(features))
 
 
 def _spanned(

@@ -90,7 +90,7 @@ class Terms:
     def __post_init__(self) -> None:
         if not set(self.columns) >= set(columns_of(each.expression for each in self.inputs)):
             raise ValueError("a variable needs a column that is not listed")
-        for feature in self.features:
+        for feature in self._composed:
             if not (feature.variables and self._fits(feature)):
                 raise ValueError(f"the feature {feature.name!r} does not match the variables")
 
@@ -126,6 +126,20 @@ class Terms:
     @cached_property
     def named(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self.variables}
+
+    def is_plain(self, feature: Feature) -> bool:
+        """Whether it is one number as it stands, and so one term on one design column."""
+        names = feature.variables
+        is_bare = len(names) == 1 and not (feature.cells or feature.rows or feature.references)
+        return is_bare and names[0] in self._bare_numbers
+
+    @cached_property
+    def _bare_numbers(self) -> set[str]:
+        return {v.name for v in self.variables if isinstance(v, Numeric) and v.basis is None}
+
+    @cached_property
+    def _composed(self) -> list[Feature]:
+        return [feature for feature in self.features if not self.is_plain(feature)]
 
     @property
     def inputs(self) -> list[Named]:
@@ -183,7 +197,10 @@ class Terms:
         """Of the terms, the intercept first."""
         names = [INTERCEPT]
         for feature in self.features:
-            names += _names([self.named[v] for v in feature.variables], self._grid(feature)[2])
+            if self.is_plain(feature):
+                names += feature.variables
+            else:
+                names += _names([self.named[v] for v in feature.variables], self._grid(feature)[2])
         return names
 
     def products(self, feature: Feature) -> dict[str, Product]:
@@ -209,7 +226,7 @@ class Terms:
         """The numeric columns that are no variable: bases, and products."""
         return {
             name: parts
-            for feature in self.features
+            for feature in self._composed
             for name, parts in self.products(feature).items()
             if name not in self.named
         }
@@ -223,7 +240,7 @@ class Terms:
     def factors(self) -> dict[str, Factor]:
         """The block's columns of codes."""
         own = (Feature((v.name,)) for v in self.variables if isinstance(v, Categorical))
-        return {n: f for each in (*own, *self.features) for n, f in self.factors_of(each).items()}
+        return {n: f for each in (*own, *self._composed) for n, f in self.factors_of(each).items()}
 
     def without_gaps(self, numeric: str) -> str:
         """The column of a derived batch that has these numbers, with none missing."""
@@ -260,8 +277,11 @@ class Terms:
         end = 1 + len(spans)
         for name, (feature, _) in self.factors.items():
             spans[name] = slice(end, end := end + self.n_cells(feature) + spare_level)
-        runs = []
+        runs: list[Any] = []
         for feature in self.features:
+            if self.is_plain(feature):
+                runs.append([spans[feature.variables[0]].start])
+                continue
             starts = [
                 spans[name].start for name in self.factors_of(feature) or self.products(feature)
             ]
