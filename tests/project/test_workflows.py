@@ -81,3 +81,20 @@ def test_claim_frequency_finds_the_simulated_rates(workflows):
         estimate, error = table.loc[f"district[{district}]", ["estimate", "std_error"]]
         assert abs(estimate - np.log(DISTRICTS[district])) < 4.5 * error < 0.2
     assert 0.15 < metrics["gini"] < 0.3
+
+
+def test_the_daily_job_reads_only_new_files_and_tests_on_the_latest_month(workflows, flights):
+    def day(date):
+        subprocess.check_call([sys.executable, workflows / "flights_delta.py", date])
+        result = dlinear("run", workflows / "daily-delta.toml", "--overwrite")
+        assert result.code == 0
+        return result.out + result.err
+
+    assert "Read 2 of 2" in day("2013-03-31")
+    assert "Read 1 of 3" in day("2013-04-01")
+    known = flights.dropna(subset="arr_delay")
+    metrics = json.loads((workflows / "runs/daily-delta/metrics.json").read_text())
+    assert metrics["n_rows"] == len(known.query("month == 4 and day == 1"))
+    model = dl.load(workflows / "runs/daily-delta/model.json")
+    assert (model.n_rows_, metrics["n_overlapping"]) == ((known.month < 4).sum(), 0)
+    assert metrics["r2"] > 0.7
