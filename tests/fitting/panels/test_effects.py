@@ -210,7 +210,8 @@ def test_terms_that_the_effects_explain_together_are_dependent(panel):
 
 
 def test_the_saved_model_predicts_with_its_effects(panel, tmp_path):
-    frame = panel.assign(day=pd.to_datetime(panel["year"].astype(str)))
+    frame = rows_that_count(panel, ["region:year"])
+    frame = frame.assign(day=pd.to_datetime(frame["year"].astype(str)))
     model = dl.LinearRegression(formula="y ~ x1 + x1:year | firm + region:year + day", cluster="g")
     model.fit(frame).save(tmp_path / "model.json")
     loaded = dl.load(tmp_path / "model.json")
