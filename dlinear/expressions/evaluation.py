@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -70,7 +70,12 @@ def evaluate(expression: Expression, rows: pa.RecordBatch) -> pa.Array:
 
 def numbers(expression: Expression, rows: pa.RecordBatch, user: str) -> Floats:
     """The values as floats, with NaN for missing ones. `user` is what needs them, for messages."""
-    return np.asarray(_floats(user, _Operand(evaluate(expression, rows), expression)))
+    return as_numbers(evaluate(expression, rows), expression, user)
+
+
+def as_numbers(values: pa.Array, expression: Expression, user: str) -> Floats:
+    """As `numbers`, for an expression whose values are at hand."""
+    return np.asarray(_floats(user, _Operand(values, expression)))
 
 
 def condition(expression: Expression, rows: pa.RecordBatch, user: str) -> pa.BooleanArray:
@@ -105,7 +110,10 @@ def _floats(user: str, operand: _Operand) -> Floats | float:
         raise DataError(f"{user} needs numbers, but is given {operand}. {advice}")
     if operand.is_constant:
         return float(operand.values)
-    return to_float64(operand.values).to_numpy(zero_copy_only=False)
+    values = (
+        operand.values if pa.types.is_integer(operand.values.type) else to_float64(operand.values)
+    )
+    return values.to_numpy(zero_copy_only=False).astype(float, copy=False)
 
 
 def _booleans(user: str, operand: _Operand) -> Any:
@@ -165,9 +173,14 @@ def _date_part(function: Callable[..., pa.Array], call: Call, operand: _Operand)
 
 def _cut(call: Call, operand: _Operand, *edges: _Operand) -> pa.Array:
     values = np.asarray(_floats("cut()", operand))
-    limits = [float(_floats("cut()", edge)) for edge in edges]
-    bins = pa.array(np.searchsorted(limits, values).astype(np.int32), mask=np.isnan(values))
-    return pa.DictionaryArray.from_arrays(bins, bin_names(limits), ordered=True, safe=False)
+    limits, names = _bins(tuple([float(_floats("cut()", edge)) for edge in edges]))
+    bins = pa.array(limits.searchsorted(values).astype(np.int32), mask=np.isnan(values))
+    return pa.DictionaryArray.from_arrays(bins, names, ordered=True, safe=False)
+
+
+@lru_cache(maxsize=256)
+def _bins(edges: tuple[float, ...]) -> tuple[Floats, pa.Array]:
+    return np.array(edges), pa.array(bin_names(edges))
 
 
 def _compare(

@@ -17,7 +17,7 @@ from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import LINKS, Link
-from dlinear.terms.computed import Compute, extended, with_types_of
+from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
@@ -99,7 +99,8 @@ class Scorer:
 
     def start(self) -> Callable[[Batch], Scored]:
         """Scores the batches of one piece."""
-        return partial(self._score, Encoder(self.encoding, piece=0), self.derivation.start())
+        derive = partial(extended, compute=self.derivation.start(), columns=self.encoding.columns)
+        return partial(self._score, Encoder(self.encoding, piece=0), derive)
 
     def scored(self, read: Read, counts: Counts | None = None) -> Iterator[Scored]:
         for scored in map(self.start(), read(self.encoding.block_rows)):
@@ -107,8 +108,8 @@ class Scorer:
                 counts.update(self.counts(scored))
             yield scored
 
-    def _score(self, encoder: Encoder, derive: Compute, batch: Batch) -> Scored:
-        encoded = encoder.encode(extended(batch, derive, self.encoding.columns))
+    def _score(self, encoder: Encoder, derive: Callable[[Batch], Batch], batch: Batch) -> Scored:
+        encoded = encoder.encode(derive(batch))
         return Scored(batch, encoded, self._predictor(encoded.block))
 
     def _predictor(self, block: Block) -> Floats:

@@ -227,6 +227,10 @@ class Coder:
 
     def codes(self, array: pa.Array) -> Codes:
         """A code, `MISSING` or `UNSEEN` for each value."""
+        if self._known and len(array) == 1:  # as in a service, where each call of Arrow counts
+            value = array[0].as_py()
+            if isinstance(value, str | int) and (code := self._known.codes.get(value)) is not None:
+                return np.array([code], np.int32)
         if not pa.types.is_dictionary(array.type):
             if pa.types.is_float16(array.type):
                 array = array.cast(pa.float64())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.expressions.evaluation import evaluate, numbers
+from dlinear.expressions.evaluation import as_numbers, evaluate
 from dlinear.expressions.kinds import kind_of
 from dlinear.expressions.tree import Column, columns_of
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
@@ -175,7 +175,7 @@ class _Keyer:
 
 def _parts(variable: Numeric, own: pa.Array) -> list[Floats]:
     """Never missing: under missing="fill" the mean stands in, and otherwise the row is not used."""
-    x = numbers(Column(variable.name), pa.record_batch({variable.name: own}), "The formula")
+    x = as_numbers(own, Column(variable.name), "The formula")
     if not (is_known := np.isfinite(x)).all():
         x = np.where(is_known, x, variable.mean or 0.0)
     with np.errstate(over="ignore", invalid="ignore"):

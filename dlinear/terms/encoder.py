@@ -118,7 +118,7 @@ class Encoder:
         codes = tuple(self._categorical(batch, skips))
         block = Block(
             numbers,
-            np.zeros(len(encoding.numeric)),
+            np.zeros(len(encoding.numeric)) if self._shift is None else self._shift,
             codes,
             tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders),
             target,
@@ -138,8 +138,8 @@ class Encoder:
 
     def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:
         encoding, gaps = self._encoding, {}
-        is_finite = np.isfinite(block.numbers.extremes).all(axis=0) | (not len(block))
-        for index in np.flatnonzero(~is_finite).tolist():
+        is_finite = np.isfinite(block.numbers.extremes).all(axis=0)
+        for index in (~is_finite).nonzero()[0].tolist() if len(block) else ():
             name = encoding.numeric[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
             if encoding.missing == "fill":
@@ -153,7 +153,7 @@ class Encoder:
             block, gaps = block.take(kept), {index: rows[kept] for index, rows in gaps.items()}
         if self._shift is None and len(block):
             self._shift = _middle_values(block.numbers)
-        if self._shift is not None:
+        if self._shift is not None and block.shift is not self._shift:
             block = block.shifted_to(self._shift)
         if gaps:
             block = _filled(block, gaps, block.shift if encoding.fill is None else encoding.fill)
@@ -234,8 +234,8 @@ class Encoder:
         skips[Skip(name, "missing")] = rows
 
     def _number_rows(self, block: Block) -> None:
-        n_new = max(len(self.class_coder), 1) - len(self._next_ids)
-        self._next_ids = np.append(self._next_ids, np.full(n_new, self._piece << RANK_BITS))
+        if n_new := max(len(self.class_coder), 1) - len(self._next_ids):
+            self._next_ids = np.append(self._next_ids, np.full(n_new, self._piece << RANK_BITS))
         kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
 
 
