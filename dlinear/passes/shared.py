@@ -4,9 +4,10 @@ Each group's fit, or evaluation, is the ordinary one, run as a coroutine. Where 
 pass, it waits. Once all wait, one pass sorts the rows by group and gives each its own summary.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError, OptionError
 from dlinear.passes import shared_blocks
+from dlinear.passes.stacked import Stack
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import Reader, merged, reduce_pieces
 from dlinear.runtime.journal import current_journal
@@ -58,6 +60,7 @@ class ByGroup:
     """Each group's summary and number of rows. There may be no more than `most` groups.
 
     n_rows: of all the groups, also those that asked for nothing.
+    stack: holds the sums of the rows that `parts` leave out.
     """
 
     parts: Mapping[Key, Any]
@@ -65,14 +68,20 @@ class ByGroup:
     n_rows: int
     by: tuple[str, ...]
     most: int
+    stack: Stack | None = None
 
     def merge(self, other: Self) -> Self:
-        parts = dict(self.parts)
-        for key, part in other.parts.items():
-            parts[key] = _both(parts[key], part) if key in parts else part
-        check_group_count(self.by, len(parts), self.most)
-        rows = {k: self.group_rows.get(k, 0) + other.group_rows.get(k, 0) for k in parts}
-        return replace(self, parts=parts, group_rows=rows, n_rows=self.n_rows + other.n_rows)
+        parts, stack = _added(self.parts, other.parts), self.stack or other.stack
+        if self.stack and other.stack and self.stack.can_merge(other.stack):
+            stack = self.stack.merge(other.stack)
+        elif self.stack and other.stack:
+            parts = _added(parts, other.stack.surveys())
+        rows = dict(Counter(self.group_rows) + Counter(other.group_rows))
+        check_group_count(self.by, len(rows), self.most)
+        return type(self)(parts, rows, self.n_rows + other.n_rows, self.by, self.most, stack)
+
+    def summaries(self) -> dict[Key, Any]:
+        return _added(self.parts, self.stack.surveys() if self.stack else {})
 
 
 @dataclass(frozen=True)
@@ -126,7 +135,7 @@ class GroupReader:
         self, rows: pa.RecordBatch, runs: Mapping[Key, slice], n_rows: int, piece: int
     ) -> ByGroup:
         requests = [self.default or self.requests[key] for key in runs]
-        parts = None
+        parts: dict[Key, Any] | Stack | None = None
         if self.common and len(rows) < len(runs) * self.common.block_rows:
             with suppress(DataError):  # it is told apart below, for the group that it concerns
                 (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
@@ -138,6 +147,8 @@ class GroupReader:
                 for (key, run), (read, reader) in zip(runs.items(), requests, strict=True)
             }
         group_rows = {key: run.stop - run.start for key, run in runs.items()}
+        if isinstance(parts, Stack):
+            return ByGroup({}, group_rows, n_rows, self.by, self.most, parts)
         return ByGroup(parts, group_rows, n_rows, self.by, self.most)
 
 
@@ -222,7 +233,7 @@ class SharedPasses:
         if found is None:
             return {}
         self.n_rows, self.group_rows = found.n_rows, dict(found.group_rows)
-        return dict(found.parts)
+        return found.summaries()
 
 
 def _coroutine(run: Callable[[], Any]) -> Any:
@@ -254,6 +265,11 @@ def _attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
         return work(*arguments)
     except (DataError, OptionError) as error:
         return Failure(str(error))
+
+
+def _added(own: Mapping[Key, Any], others: Mapping[Key, Any]) -> dict[Key, Any]:
+    both = {key: _both(own[key], part) if key in own else part for key, part in others.items()}
+    return {**own, **both}
 
 
 def _both(a: Any, b: Any) -> Any:

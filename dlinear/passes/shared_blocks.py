@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dlinear.passes.passes import BlockReader, Counted
+from dlinear.passes.stacked import MOST_LEVELS, Stack, can_stack
 from dlinear.passes.survey import Surveyor
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.groups import Key
@@ -18,13 +19,12 @@ from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import kernels
+from dlinear.stats.summaries.gram import with_target
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
 # What a group has learnt for itself. All else in its encoding must be as the others have it.
 _OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"])
-# Each group pays for the levels of all, which are many where each group has its own.
-_MOST_LEVELS = 200
 _ROWS_FOR_A_SHIFT = 15
 
 
@@ -47,20 +47,26 @@ def summaries(
     runs: Mapping[Key, slice],
     readers: Sequence[Any],
     piece: int,
-) -> dict[Key, Any] | None:
+) -> dict[Key, Any] | Stack | None:
     """`runs` cover the batch, and each has its reader. None if the groups need blocks of their own.
 
     A `DataError` may be the fault of any one of them.
     """
     encoder = Encoder(encoding, piece)
     whole = encoder.encode(batch)
-    if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > _MOST_LEVELS:
+    if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > MOST_LEVELS:
         return None
     edges = np.array([0, *(run.stop for run in runs.values())])
     skipped = np.any([np.zeros(len(batch.rows), bool), *whole.skips.values()], axis=0)
     n_skipped = np.add.reduceat(skipped.astype(np.int64), edges[:-1]).tolist()
     if whole.kept is not None:
         edges = np.searchsorted(whole.kept, edges)
+    if isinstance(readers[0], Surveyor) and can_stack(readers[0]):
+        like = readers[0].of_block(
+            encoder, whole._replace(block=whole.block.take(slice(1))), 0, None
+        )
+        rows = with_target(whole.block)
+        return Stack.of(runs, like, rows, edges, _middle_values(rows, edges), n_skipped)
     blocks = _numbered_apart(whole.block, edges, len(encoder.class_coder), piece)
     found = {}
     if isinstance(surveyor := readers[0], Surveyor):

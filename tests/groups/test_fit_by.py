@@ -271,13 +271,24 @@ def test_groups_that_share_a_block_get_the_fits_of_their_own_blocks(monkeypatch,
     random, rows = np.random.default_rng(seed), shops(seed=seed)
     rows = rows.assign(w=rows.w - 1, c=rows.c.mask(random.random(len(rows)) < 0.1))
     rows.loc[rows.shop == "north", ["kind", "g"]] = rows.replace({"kind": {0: 2}, "g": {"q": "r"}})
+    rows["h"] = random.choice(list("uvw"), len(rows))
     options = {"features": FEATURES, "missing": "drop", "cov_type": "HC0"}
     for estimator, target in [
-        (dl.LinearRegression(**options), "y"),
+        (dl.LinearRegression(**options | {"features": ["a", "c", "g", "h"]}), "y"),
         (dl.LogisticRegression(**options, balance="oversample"), "kind"),
     ]:
         shared = dl.fit_by(estimator, rows, target, "w", by="shop")
         with monkeypatch.context() as patch:
-            patch.setattr("dlinear.passes.shared_blocks._MOST_LEVELS", -1)
+            patch.setattr("dlinear.passes.shared_blocks.MOST_LEVELS", -1)
             for shop, own in dl.fit_by(estimator, rows, target, "w", by="shop").items():
                 assert_same_fit(shared[shop], own, 1e-8)
+
+
+def test_groups_with_levels_of_their_own_outgrow_a_stack(data, monkeypatch):
+    expected = dl.fit_by(LINE, data, "y", by="shop")
+    monkeypatch.setattr("dlinear.passes.stacked.MOST_LEVELS", 4)
+    for shop, model in dl.fit_by(LINE, data, "y", by="shop").items():
+        assert_same_fit(model, expected[shop], 1e-9)
+        own = ROWS[ROWS.shop == shop]
+        assert_allclose(model.summary().ranges.loc["a"], own.a.agg(["mean", "min", "max"]))
+        assert model.summary().level_rows.tolist() == own.g.value_counts().sort_index().tolist()
