@@ -179,8 +179,8 @@ def survey(
         last.pilot if last and last.columns == (encoding.numeric, encoding.categorical) else None
     )
     if fit_pilot and last and start and not last.was_in_hand and start.family.n_predictors == 1:
-        # So near the optimum, a sample would cost more than it saves.
-        surveyor = replace(plain, allowances=(), pilot=start)
+        # Surveys that are kept for later fits must hold no rows.
+        surveyor = replace(plain, allowances=() if last.has_surveys else allowances, pilot=start)
     elif fit_pilot and (few := passes.pilot()):
         trial = replace(
             plain,

@@ -15,7 +15,7 @@ from dlinear.fitting.models.glm import Glm
 from dlinear.fitting.models.least_squares import LeastSquares
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions, Options
-from dlinear.fitting.refit import Answer, prepare
+from dlinear.fitting.refit import Answer, Refit
 from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
@@ -33,17 +33,36 @@ _FEW_TERMS = 256
 
 
 def fit(inputs: Inputs, options: Options) -> Model:
-    inputs, last, keep, notes = prepare(inputs, options)
-    design, estimates, model = _fit(inputs, options, last)
+    refit = Refit(inputs, options)
+    design, estimates, model = _fit(refit.inputs, options, refit.last)
     if design.start and not _is_finite(estimates):
         # Without an optimum, where a fit ends depends on where it began.
-        design, estimates, model = _fit(inputs, options, None)
-    if keep and _is_finite(estimates):
-        keep(_answer(design, options, estimates))
-    if notes:
-        outcome = model.fit.model_copy(update={"notes": (*model.fit.notes, *notes)})
-        return model.model_copy(update={"fit": outcome})
-    return model
+        design, estimates, model = _fit(refit.inputs, options, None)
+    if options.reuse is None:
+        return model
+    n_passes = model.fit.n_passes
+    if refit.keeps_answers and _is_finite(estimates):
+        n_passes += _keep_answer(refit, design, options, estimates)
+    changes = {"notes": (*model.fit.notes, *refit.notes), "n_passes": n_passes}
+    return model.model_copy(update={"fit": model.fit.model_copy(update=changes)})
+
+
+def _keep_answer(refit: Refit, design: Design, options: Options, estimates: Estimates) -> int:
+    """Returns the number of passes that it took.
+
+    Each file's derivatives at the answer are the next fits' first Newton step. They stay as they
+    are for as long as two more passes reach the optimum from there.
+    """
+    is_near = design.passes.count - refit.inputs.source.n_reads <= 3
+    if design.start and refit.last and refit.last.has_surveys and is_near:
+        return 0
+    answer = _answer(design, options, estimates)
+    has_sums = design.survey.is_dense and answer.pilot.family.n_predictors == 1
+    if refit.can_keep_surveys and has_sums and not answer.was_in_hand:
+        answer = replace(answer, has_surveys=True)
+        survey(refit.inputs, options, partial(_pilot, options), answer)
+    refit.keep(answer)
+    return int(answer.has_surveys)
 
 
 def _fit(inputs: Inputs, options: Options, last: Answer | None) -> tuple[Design, Estimates, Model]:

@@ -1,10 +1,11 @@
-"""What `reuse` does for a fit: least squares keeps each file's survey, and others their answer."""
+"""What `reuse` does for a fit: it keeps each file's survey, and a likelihood's last answer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from dlinear.fitting.options import Options
+from dlinear.formulas.profiles import Profiler
 from dlinear.passes.pilot import Pilot
 from dlinear.passes.reuse import ReuseFolder
 from dlinear.passes.survey import Surveyor
@@ -19,7 +20,6 @@ _OF_THE_SOLVER = {
     *("alpha", "alphas", "l1_ratio", "standardize", "solver", "tol", "max_iter"),
     *("cov_type", "unseen", "threshold", "reuse"),
 }
-_ANSWER = "the last answer"
 _NOT_FILES = (
     "Nothing is reused: least squares keeps a summary for each file, so it needs Parquet files or "
     "a table, with the target as a column and without a random split."
@@ -33,63 +33,72 @@ class Answer:
     """A fit's coefficients, for a block of these `columns`.
 
     was_in_hand: whether the survey could hold all the distinct rows, which saves more than a start.
+    has_surveys: whether each file's survey is kept, with its derivatives at these coefficients.
     """
 
     pilot: Pilot
     columns: tuple[tuple[str, ...], tuple[str, ...]]
     was_in_hand: bool
+    has_surveys: bool = False
 
 
-class Refit(NamedTuple):
-    """inputs: whose passes use the folder. last: where to start. keep: stores the new answer."""
+class Refit:
+    """inputs: whose passes use the folder. last: where a likelihood starts."""
 
-    inputs: Inputs
-    last: Answer | None = None
-    keep: Callable[[Answer], None] | None = None
-    notes: tuple[str, ...] = ()
+    def __init__(self, inputs: Inputs, options: Options) -> None:
+        self.inputs, self._options = inputs, options
+        self.last: Answer | None = None
+        self.notes: tuple[str, ...] = ()
+        self.keeps_answers = self._is_by_file = False
+        if options.reuse is not None:
+            self._open(options.reuse)
 
+    @property
+    def can_keep_surveys(self) -> bool:
+        """Whether a likelihood's first pass, at fixed coefficients, depends on each file alone."""
+        return self._is_by_file and self._options.takes_a_pilot and self._options.missing != "fill"
 
-def prepare(inputs: Inputs, options: Options) -> Refit:
-    if options.reuse is None:
-        return Refit(inputs)
-    source, settings = inputs.source, options.model_dump_json(exclude=_OF_THE_SOLVER)
-    model = [type(options).__name__, settings, inputs.target, inputs.weight]
-    access = _storage_options(source, options.reuse)
-    folder = ReuseFolder(options.reuse, access, model, source.footprint)
-    if not options.is_quadratic:
-        if options.cv or options.absorbs:
-            return Refit(inputs, notes=(_SEARCHED if options.cv else _ABSORBED,))
-        last = folder.get([model, _ANSWER])
-        return Refit(inputs, last, lambda answer: _keep(folder, [model, _ANSWER], answer))
-    if not isinstance(source, ParquetTable):
-        return Refit(inputs, notes=(_NOT_FILES,))
-    # A row's fold follows from its piece, so a search must cut the table as a fresh fit does.
-    table = source.stamped(by_file=not options.cv)
-    table.reducer = _FirstSurvey(folder, model)
-    return Refit(replace(inputs, source=table))
+    def keep(self, answer: Answer) -> None:
+        self._answers.put(self._model, answer)
+        self._answers.keep_only([self._model])
 
+    def _open(self, url: str) -> None:
+        inputs, options, source = self.inputs, self._options, self.inputs.source
+        settings = options.model_dump_json(exclude=_OF_THE_SOLVER)
+        self._model = model = [type(options).__name__, settings, inputs.target, inputs.weight]
+        self._surveys, self._answers = (
+            ReuseFolder(url, _storage_options(source, url), [model, kind], source.footprint)
+            for kind in ("surveys", "answer")
+        )
+        if not options.is_quadratic and (options.cv or options.absorbs):
+            self.notes = (_SEARCHED if options.cv else _ABSORBED,)
+            return
+        if not options.is_quadratic:
+            self.last, self.keeps_answers = self._answers.get(model), True
+        if isinstance(source, ParquetTable) and (options.is_quadratic or options.takes_a_pilot):
+            # A row's fold follows from its piece, so a search cuts the table as a fresh fit does.
+            table = source.stamped(by_file=not options.cv)
+            table.reducer, self._is_by_file = self._reduce, True
+            self.inputs = replace(inputs, source=table)
+        elif options.is_quadratic:
+            self.notes = (_NOT_FILES,)
+        if self.last and not self.can_keep_surveys:
+            self.last = replace(self.last, has_surveys=False)
 
-class _FirstSurvey:
-    """Later passes depend on all the rows, through a mean or the coefficients, and are not kept."""
-
-    def __init__(self, folder: ReuseFolder, model: object) -> None:
-        self._folder, self._model, self._is_done = folder, model, False
-
-    def __call__(
+    def _reduce(
         self, label: str, pieces: Sequence[Piece], reader: Any, compute: Callable[[], Any]
     ) -> Any:
+        """Only a first survey is kept, and never one that holds rows."""
+        if isinstance(reader, Profiler):
+            self._is_by_file = False  # what the terms learn moves with each new file
         is_first = isinstance(reader, Surveyor) and reader.encoding.fill is None
-        if self._is_done or not (is_first and all(piece.stamp for piece in pieces)):
+        if not is_first or reader.allowances or reader.most_distinct:
             return compute()
-        self._is_done = True
-        return self._folder.reduce(
+        if not all(piece.stamp for piece in pieces):
+            return compute()
+        return self._surveys.reduce(
             pieces, reader, label, about=self._model, is_positional=reader.n_folds > 1
         )
-
-
-def _keep(folder: ReuseFolder, about: object, answer: Answer) -> None:
-    folder.put(about, answer)
-    folder.keep_only([about])
 
 
 def _storage_options(source: Source, url: str) -> StorageOptions:

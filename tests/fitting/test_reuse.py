@@ -180,8 +180,19 @@ def test_a_likelihood_starts_from_the_last_answer(data, folder, sizes, estimator
     assert model.fit(data, target).n_passes_ < first
     PARTS[4].replace({"g": {"p": "a new level"}}).to_parquet(data / "new.parquet", index=False)
     assert_is_fresh(model.fit(data, target), data, target, rtol=1e-5)
-    (entry,) = folder.glob("*.npz")
-    assert decode(entry.read_bytes())[1].pilot.coefficients.size < 30
+    for entry in folder.glob("*.npz"):  # none has room for rows
+        with np.load(entry) as arrays:
+            assert max(len(np.atleast_1d(arrays[n])) for n in arrays if n != "outline") < 30
+
+
+def test_a_logistic_refit_surveys_only_the_new_file(data, folder, sizes, read):
+    sizes(sample_rows=150)
+    model = dl.LogisticRegression(features=FEATURES, reuse=folder).fit(data, "label")
+    PARTS[4][:5].to_parquet(data / "new.parquet", index=False)
+    read.clear()
+    model.fit(data, "label")
+    assert read.count("new.parquet") == model.n_passes_ == 1 + read.count("part-0.parquet")
+    assert_is_fresh(model, data, "label", rtol=1e-5)
 
 
 def test_a_last_answer_that_is_far_off_does_no_harm(folder, sizes):
