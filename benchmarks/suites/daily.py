@@ -1,0 +1,153 @@
+"""What a daily job does on the dense table: read it from a lake, refit it, and fit it by group."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.contestants import Outcome, Stopwatch, named
+from benchmarks.tables import Shelf, Table
+from benchmarks.targets import time_over
+from benchmarks.workload import Workload
+
+_N_GROUPS, _CHECKED_GROUPS = 1_000, (0, 500, 999)
+
+
+def workloads(shelf: Shelf) -> Iterator[Workload]:
+    dense, alone = shelf["dense"], ("dlinear",)
+    for name, title, make in (
+        ("delta", "Delta Lake", _as_delta),
+        ("iceberg", "Iceberg", _as_iceberg),
+    ):
+        yield Workload(
+            f"{name}-linear",
+            f"The dense files as a table of {title}, linear",
+            dense,
+            "linear",
+            alone,
+            targets=(time_over("dense-linear", 1.2),),
+            runs={"dlinear": partial(_from_lake, make)},
+        )
+    for family, most in (("linear", 1 / 3), ("logistic", 0.9)):
+        yield Workload(
+            f"refit-{family}",
+            f"Refit with one file of twenty added and one removed, {family}",
+            dense,
+            family,
+            alone,
+            targets=(time_over(f"dense-{family}", most),),
+            runs={"dlinear": _refit},
+        )
+    assert dense.warm_up
+    grouped = replace(_with_shops(dense), warm_up=_with_shops(dense.warm_up, n_groups=2))
+    for family, targets in (("linear", (time_over("dense-linear", 3),)), ("logistic", ())):
+        yield Workload(
+            f"groups-{family}",
+            f"A model for each of {_N_GROUPS:,} groups of the dense rows, {family}",
+            grouped,
+            family,
+            alone,
+            targets=targets,
+            runs={"dlinear": _by_group},
+            error=_group_error,
+        )
+
+
+def _estimator(workload: Workload, **parameters: Any) -> Any:
+    import dlinear as dl
+
+    kind = dl.LinearRegression if workload.family == "linear" else dl.LogisticRegression
+    return kind(features=workload.table.features, **parameters)
+
+
+def _outcome(model: Any) -> Outcome:
+    coefficients = named(model.terms_, np.ravel(model.intercept_)[0], np.ravel(model.coef_))
+    return Outcome(coefficients, model.n_passes_, model.converged_)
+
+
+def _from_lake(make: Any, workload: Workload, stopwatch: Stopwatch) -> Outcome:
+    """The clock includes reading the table's log, but not making it."""
+    with TemporaryDirectory(dir=workload.table.folder.parent) as scratch:
+        path = make(workload.table.files, Path(scratch))
+        stopwatch.restart()
+        model = _estimator(workload).fit(path, workload.target)
+        stopwatch.stop()
+    return _outcome(model)
+
+
+def _as_delta(files: list[Path], folder: Path) -> str:
+    from deltalake import convert_to_deltalake
+
+    for file in files:
+        os.link(file, folder / file.name)
+    convert_to_deltalake(folder)
+    return str(folder)
+
+
+def _as_iceberg(files: list[Path], folder: Path) -> str:
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    catalog = SqlCatalog("bench", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())
+    catalog.create_namespace("bench")
+    table = catalog.create_table("bench.dense", pq.read_schema(files[0]))
+    table.add_files(list(map(str, files)))
+    return table.metadata_location
+
+
+def _refit(workload: Workload, stopwatch: Stopwatch) -> Outcome:
+    """Yesterday's table lacked the last file, and had another."""
+    files = workload.table.files
+    with TemporaryDirectory(dir=workload.table.folder.parent) as scratch:
+        model = _estimator(workload, reuse=f"{scratch}/kept")
+        model.fit([shutil.copy(files[0], scratch), *files[:-1]], workload.target)
+        stopwatch.restart()
+        model.fit(workload.table.folder, workload.target)
+        stopwatch.stop()
+    return _outcome(model)
+
+
+def _with_shops(table: Table, n_groups: int = _N_GROUPS) -> Table:
+    folder = table.folder.with_name(f"{table.folder.name}-by-shop")
+    return replace(table, folder=folder, write=partial(_add_shops, table, n_groups), origin=table)
+
+
+def _add_shops(table: Table, n_groups: int, folder: Path) -> None:
+    """Every file has rows of every group, in no order."""
+    random = np.random.default_rng(0)
+    for file in table.files:
+        rows = pq.read_table(file)
+        rows = rows.append_column("shop", [random.integers(n_groups, size=len(rows))])
+        pq.write_table(rows, folder / file.name)
+
+
+def _by_group(workload: Workload, stopwatch: Stopwatch) -> Outcome:
+    import dlinear as dl
+
+    models = dl.fit_by(_estimator(workload), workload.table.folder, workload.target, by="shop")
+    stopwatch.stop()
+    answer = [
+        [key, np.ravel(models[key].coef_).tolist()] for key in _CHECKED_GROUPS if key in models
+    ]
+    return Outcome(n_passes=models.n_passes_, converged=not models.failed, answer=answer)
+
+
+def _group_error(workload: Workload, answer: list[Any]) -> float:
+    """The largest error in a few groups' slopes, over the largest slope, against statsmodels."""
+    import statsmodels.api as sm
+
+    table, errors = workload.table, [0.0]
+    rows = pq.read_table(table.files, filters=[("shop", "in", _CHECKED_GROUPS)]).to_pandas()
+    for key, slopes in answer:
+        own = rows[rows.shop == key]
+        x, y = sm.add_constant(own[table.features]), own[workload.target]
+        model = sm.OLS(y, x).fit() if workload.family == "linear" else sm.Logit(y, x).fit(disp=0)
+        exact = model.params.to_numpy()[1:]
+        errors.append(np.abs(slopes - exact).max() / np.abs(exact).max())
+    return float(max(errors))
