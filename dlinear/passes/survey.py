@@ -170,7 +170,10 @@ class Surveyor:
                 survey = replace(survey, derivatives=self.pilot.sums(block, survey.vocabulary))
             total = total.merge(survey) if total else survey
             if self._budget and len(block) and total.is_dense:
-                emphasis, allowance = _emphasis(block, survey, total), self.allowances[piece]
+                emphasis, allowance = (
+                    _emphasis(block, survey, total, self.encoding),
+                    self.allowances[piece],
+                )
                 whole = Sample.of(block, emphasis, allowance, self._budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
@@ -231,11 +234,11 @@ class Surveyor:
         return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
 
 
-def _emphasis(block: Block, own: Survey, so_far: Survey) -> Floats:
+def _emphasis(block: Block, own: Survey, so_far: Survey, encoding: Encoding) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         emphasis = by_leverage(block, own.gram, own.extremes)
         if len(so_far.vocabulary.classes) == 2:
             emphasis = emphasis * by_surprise(block, so_far.gram)
-        elif so_far.sides:
+        elif encoding.family and encoding.family.link.name == "log":
             emphasis = emphasis * by_size(block, so_far.gram)
     return emphasis
