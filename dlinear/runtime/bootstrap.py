@@ -24,7 +24,7 @@ from distributed import WorkerPlugin
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 _PACKAGE = "dlinear"
-_SOURCE_SUFFIXES = (".py", ".html")
+_SOURCE_SUFFIXES = (".py", ".html", ".css")
 # An attribute of the imported package: the digest of its files at the time.
 _LOADED = "_loaded_digest"
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

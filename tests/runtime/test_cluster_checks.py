@@ -6,6 +6,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 
 import dask
 import fsspec
@@ -15,9 +16,10 @@ from distributed import Client
 from threadpoolctl import threadpool_info
 
 import dlinear as dl
-from dlinear.runtime.compatibility import own_digest
+from dlinear.runtime.compatibility import own_digest, own_files
 from tests.clusters import (
     FEATURES,
+    PACKAGE,
     PATIENCE,
     Cluster,
     contents,
@@ -256,3 +258,9 @@ def test_a_pass_ends_when_the_cluster_fails_under_it(data, tmp_path):
         cluster.scheduler.kill()
         with pytest.raises(dl.ClusterError, match="connection to the scheduler was lost"):
             fitting.result(PATIENCE)
+
+
+def test_every_kind_of_file_in_the_package_is_shipped():
+    files = (path for path in PACKAGE.rglob("[!.]*") if "__pycache__" not in path.parts)
+    kinds = {path.suffix for path in files if path.is_file()} - {".typed"}
+    assert kinds == {Path(name).suffix for name in own_files()}
