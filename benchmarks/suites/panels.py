@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.tables import Shelf, write_files
-from benchmarks.targets import lead, lead_over, time_over, worker_peak
+from benchmarks.targets import lead_over, time_over, worker_peak
 from benchmarks.workload import Workload
 
 _FORMULA, _CLUSTER = "y ~ x1 + x2 | worker + firm + year", "firm"
@@ -48,7 +48,7 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
         n_rows=5_000_000,
         contestants=("dlinear", "fereg"),
         extras=("pyfixest", "hdfe_stream"),
-        targets=(lead(2), time_over("panel", 1.5), worker_peak(600)),
+        targets=(leads[-1], time_over("panel", 1.5), worker_peak(600)),
     )
     yield panel(
         "panel-tenfold",

@@ -13,19 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.groups.pairs import Pairs
 
 # Of the scaled residual, relative to the column's own norm. The within products err by its square.
 _TOLERANCE = 1e-12
-_DIAGONAL_STEPS = 100
+_DIAGONAL_STEPS = 40
 _MOST_STEPS = 10_000
 # With fewer levels, an effect cannot slow conjugate gradients by more than that many steps.
 _FEW_LEVELS = 100
-# A block of S is formed if that takes at most this many products for each pair.
-_PRODUCTS_PER_PAIR = 16
 # A table with this share of its cells filled is quicker to use as a dense one.
 _DENSE = 0.5
 # A diagonal entry of S under this share of the level's weight is rounding.
@@ -53,7 +51,6 @@ class Projection:
         # With D the largest effect's block and C its pairs with another, these are C / sqrt(D).
         self._root = np.sqrt(weights[largest])[:, None]
         self._cross = {f: _divided(self._table(largest, f), self._root) for f in self._others}
-        self._is_poorly_connected = False
 
     def __call__(self, sums: Floats, squares: Floats, start: Floats | None = None) -> Projected:
         """sums: Z'WV. squares: the diagonal of V'WV. start: near the effects, if that is known."""
@@ -62,12 +59,10 @@ class Projection:
         if not self._others:
             return Projected(own / self._root, own.T @ own, True)
         right = rest - np.vstack([cross.T @ own for cross in self._cross.values()])
-        solution, converged = np.zeros_like(rest) if start is None else self._split(start)[1], True
-        for j, square in enumerate(squares):
-            left = right[:, j] - self._times(solution[:, j])
-            step, is_solved = self._solve(left, _TOLERANCE * np.sqrt(square))
-            solution[:, j] += step
-            converged &= is_solved
+        solution = np.zeros_like(rest) if start is None else self._split(start)[1]
+        left = right if start is None else right - self._times(solution)
+        step, converged = self._solve(left, _TOLERANCE**2 * squares)
+        solution += step
         # In this form the error is quadratic in that of the solution.
         explained = own.T @ own + right.T @ solution
         explained += solution.T @ (right - self._times(solution))
@@ -78,41 +73,56 @@ class Projection:
         stacked = np.vstack([effects[f] for f in sorted(effects)])
         return Projected(stacked, (explained + explained.T) / 2, converged)
 
-    def _solve(self, right: Floats, tolerance: float) -> tuple[Floats, bool]:
-        """S is scaled to a unit diagonal."""
-        scale = self._scale
-        matrix = _operator(len(scale), lambda vector: scale * self._times(scale * vector))
-        limits = {"rtol": 0.0, "atol": max(tolerance, np.finfo(float).tiny)}
-        if not self._is_poorly_connected:
-            solution, info = cg(matrix, scale * right, maxiter=_DIAGONAL_STEPS, **limits)
-            self._is_poorly_connected = info != 0
-        if self._is_poorly_connected:
-            precondition = _operator(len(scale), self._precondition)
-            solution, info = cg(
-                matrix, scale * right, M=precondition, maxiter=_MOST_STEPS, **limits
+    def _solve(self, right: Floats, limits: Floats) -> tuple[Floats, bool]:
+        """Conjugate gradients for all the columns at once, so that they share each sweep of S.
+
+        limits: for each column, of its squared residual when S is scaled to a unit diagonal.
+        """
+        inverse_diagonal, residual = self._scale[:, None] ** 2, right.copy()
+        solution, direction = np.zeros_like(right), np.zeros_like(right)
+        last = np.ones(len(limits))
+        for n_steps in range(_MOST_STEPS):
+            smoothed = inverse_diagonal * residual
+            if not (is_open := _dots(residual, smoothed) > limits).any():
+                return solution, True
+            if n_steps == _DIAGONAL_STEPS:
+                direction[:] = 0  # a new preconditioner needs a fresh start
+            if n_steps >= _DIAGONAL_STEPS:
+                self._precondition(residual, smoothed)
+            size = _dots(residual, smoothed)
+            direction *= size / last
+            direction += smoothed
+            image = self._times(direction)
+            curvature = _dots(direction, image)
+            is_open &= curvature > 0
+            length, last = (
+                is_open * size / np.where(is_open, curvature, 1),
+                np.where(is_open, size, np.inf),
             )
-        return scale * solution, info == 0
+            solution += length * direction
+            residual -= length * image
+        return solution, False
 
     def _times(self, values: Floats) -> Floats:
         """S @ values."""
         parts = self._by_effect(values)
-        products = {f: (self._weights[f] * parts[f].T).T for f in self._others}
+        products = {f: self._weights[f][:, None] * parts[f] for f in self._others}
         for (f, g), block in self._blocks.items():
-            products[f] += block @ parts[g]
+            products[f] -= block @ parts[g]
             if f != g:
-                products[g] += block.T @ parts[f]
+                products[g] -= block.T @ parts[f]
         return np.concatenate(list(products.values()))
 
     @cached_property
     def _blocks(self) -> dict[tuple[int, int], Any]:
-        """The upper blocks of S, less the levels' own weights."""
+        """The upper blocks of what S takes off the levels' own weights."""
         blocks = {}
         for g in self._others:
             for f in (f for f in self._others if f <= g):
-                block = -_product(self._cross[f], self._cross[g])
+                block = _product(self._cross[f], self._cross[g])
                 if f < g:
                     table, is_formed = self._table(f, g), not isinstance(block, LinearOperator)
-                    block = block + (table if is_formed else aslinearoperator(table))
+                    block = block - (table if is_formed else aslinearoperator(table))
                 blocks[f, g] = block
         return blocks
 
@@ -132,12 +142,12 @@ class Projection:
             scales.append(is_free / np.sqrt(np.where(is_free, diagonal, 1.0)))
         return np.concatenate(scales)
 
-    def _precondition(self, residual: Floats) -> Floats:
-        parts, scales = self._by_effect(residual.copy()), self._by_effect(self._scale)
+    def _precondition(self, residual: Floats, out: Floats) -> None:
+        """Overwrites the parts of `out` that have an approximate inverse."""
+        parts, outs, scales = map(self._by_effect, (residual, out, self._scale))
         for f, solve in self._approximate_inverses.items():
-            scale = scales[f][free := scales[f] > 0]
-            parts[f][free] = solve(parts[f][free] / scale) / scale
-        return np.concatenate(list(parts.values()))
+            free = scales[f] > 0
+            outs[f][free] = np.column_stack(list(map(solve, parts[f][free].T)))
 
     @cached_property
     def _approximate_inverses(self) -> dict[int, Callable[[Floats], Floats]]:
@@ -175,20 +185,16 @@ def _divided(table: Any, by_row: Floats) -> Any:
 def _column_squares(table: Any) -> Floats:
     if sparse.issparse(table):
         return np.bincount(table.indices, table.data**2, table.shape[1]).astype(float)
-    return np.einsum("ij,ij->j", table, table)
+    return _dots(table, table)
 
 
 def _product(left: Any, right: Any) -> Any:
-    """left' @ right; as an operator where it would be costly to form, and large to hold."""
-    lengths = [
-        np.diff(each.indptr).astype(float)
-        if sparse.issparse(each)
-        else np.full(len(each), each.shape[1])
-        for each in (left, right)
-    ]
-    if lengths[0] @ lengths[1] <= _PRODUCTS_PER_PAIR * (left.size + right.size):
-        return left.T @ right
-    return aslinearoperator(left.T) @ aslinearoperator(right)
+    """left' @ right; as an operator where it would have more entries than the two have."""
+    if sparse.issparse(left) and sparse.issparse(right):
+        most_entries = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
+        if most_entries > left.nnz + right.nnz:
+            return aslinearoperator(left.T) @ aslinearoperator(right)
+    return left.T @ right
 
 
 def _approximate_inverse(cross: Any, is_free: Bools) -> Callable[[Floats], Floats]:
@@ -204,5 +210,5 @@ def _approximate_inverse(cross: Any, is_free: Bools) -> Callable[[Floats], Float
     return lambda right: factor.solve(np.append(right, padding))[: len(right)]
 
 
-def _operator(size: int, times: Callable[[Floats], Floats]) -> LinearOperator:
-    return LinearOperator((size, size), times, dtype=float)
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("ij,ij->j", left, right)

@@ -188,7 +188,10 @@ class Encoder:
                 self._skip(skips, is_missing, name, batch.origin, can_fill)
             if any(name in columns for columns in encoding.absorbed):
                 self.labels[name] = labels
-        effects = (np.array([keys[name] for name in columns]) for columns in encoding.absorbed)
+        effects = (
+            np.array([keys[name] for name in own]) if len(own) > 1 else keys[own[0]][None]
+            for own in encoding.absorbed
+        )
         return tuple(keys[name] for name in encoding.cluster), tuple(effects)
 
     def _target(self, batch: Batch, skips: Skips) -> np.ndarray:

@@ -35,10 +35,13 @@ class Errors:
         self.sandwich = Sandwich(within.independent, family, no_slopes, cov_type, clusters=clusters)
 
         self._nested = {f for f, columns in enumerate(absorbed) if set(columns) & set(cluster)}
+        for g in (absorbed.index((column,)) for column in cluster if (column,) in absorbed):
+            self._nested.update(self._panel.nested_in(g))
         checks = {
             f"{f} in {way}": partial(Nesting.of, effect=f, way=way)
             for f in sorted(set(range(len(absorbed))) - self._nested)
-            for way in range(len(cluster))
+            for way, column in enumerate(cluster)
+            if (column,) not in absorbed
         }
         nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
         self.sums: Mapping[str, Any] = summarise({**self.sandwich.summarisers(), **also, **nesting})

@@ -1,6 +1,6 @@
 """The rows and levels that a fit with absorbed effects uses, by fixest's rules."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -84,6 +84,14 @@ class Panel:
             return {}
         summarise = partial(summarise_within, levels=self.levels, mixing=mixing, summarisers=wanted)
         return self.summarise(", ".join(wanted), summarise).parts
+
+    def nested_in(self, effect: int) -> Iterator[int]:
+        """The other effects, each of whose levels meets just one level of this one."""
+        for pair, table in self.sums.pair_tables.items():
+            if effect in pair and len(table.weights) == len(
+                self.levels[other := sum(pair) - effect]
+            ):
+                yield other
 
     def rank(self, nested: Collection[int] = ()) -> int:
         """The degrees of freedom that the effects take; those nested in a cluster, one in all.

@@ -1,6 +1,7 @@
 """The normal equations of a design with absorbed effects, as one summary."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
@@ -113,10 +114,6 @@ class Equations:
     def pair_tables(self) -> dict[tuple[int, int], Pairs]:
         return dict(zip(combinations(range(len(self.effects)), 2), self.pairs, strict=True))
 
-    def about(self, shift: Floats) -> Self:
-        effects = tuple(each.translated(self.gram.shift - shift) for each in self.effects)
-        return replace(self, gram=self.gram.about(shift), effects=effects)
-
     @classmethod
     def summed(cls, parts: Sequence[Self], levels: Sequence[Ints]) -> Self:
         """levels: for each effect, the keys of all the parts."""
@@ -125,16 +122,25 @@ class Equations:
             [np.searchsorted(keys, part.effects[f].keys).astype(np.int32) for part in parts]
             for f, keys in enumerate(levels)
         ]
-        pairs = tuple(
-            Pairs.summed(
-                [p.pair_tables[f, g] for p in parts], places[f], places[g], (sizes[f], sizes[g])
-            )
-            for f, g in parts[0].pair_tables
-        )
         n_columns = parts[0].effects[0].products.shape[1]
+        _check_size(sum(sizes), n_columns, n_pairs=0)
+
+        def of_pair(pair: tuple[int, int]) -> Pairs:
+            (f, g), tables = pair, [part.pair_tables[pair] for part in parts]
+            return Pairs.summed(tables, places[f], places[g], (sizes[f], sizes[g]))
+
+        def of_effect(f: int) -> LevelSums:
+            own = [part.effects[f].translated(part.gram.shift - gram.shift) for part in parts]
+            return LevelSums.summed(own, levels[f], places[f])
+
+        # A whole pass waits for its last sum, in which the largest table takes half the time.
+        with ThreadPoolExecutor(2) as pool:
+            started = (
+                pool.map(of_pair, parts[0].pair_tables),
+                pool.map(of_effect, range(len(sizes))),
+            )
+        pairs, effects = tuple(started[0]), tuple(started[1])
         _check_size(sum(sizes), n_columns, sum(len(table.weights) for table in pairs))
-        by_effect = zip(*(part.about(gram.shift).effects for part in parts), strict=True)
-        effects = tuple(map(LevelSums.summed, by_effect, levels, places))
         return cls(gram, parts[0].n_levels, effects, pairs)
 
     def relabelled(self, change: Relabelling, classes: Ints) -> Self:

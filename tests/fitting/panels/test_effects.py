@@ -167,7 +167,7 @@ def test_a_long_chain_of_firms_converges():
 
 def test_levels_that_meet_many_others_are_solved_without_forming_their_products():
     rng = np.random.default_rng(0)
-    a, b, c = rng.integers([[160], [150], [3]], size=(3, 9000))
+    a, b, c = rng.integers([[160], [150], [140]], size=(3, 9000))
     frame = pd.DataFrame({"a": a, "b": b, "c": c, "x": rng.normal(size=9000) + b / 50})
     frame["y"] = frame["x"] + np.sin(a) + np.cos(b) + c + rng.normal(size=9000)
     model = dl.LinearRegression(absorb=["a", "b", "c"]).fit(frame, "y")
