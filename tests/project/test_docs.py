@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clusters import Cluster, dlinear
+from tests.clusters import dlinear
 from workflows.policies import simulate_policies
 
 ROOT = Path(__file__).parents[2]
@@ -26,12 +26,6 @@ def workflows(tmp_path_factory, flights):
         (folder / "data" / name).mkdir(parents=True)
         rows.to_parquet(folder / "data" / name / "0.parquet", index=False)
     return folder
-
-
-@pytest.fixture(scope="module")
-def scheduler(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster"), n_workers=1) as cluster:
-        yield cluster.address
 
 
 def commands_in(block):
@@ -52,7 +46,7 @@ def test_the_programs_run(page, workflows, tmp_path, monkeypatch, capsys, reques
             exec(block, names)
         for arguments in commands_in(block) if language == "sh" else ():
             if arguments[0] == "submit":
-                arguments += ["--scheduler", request.getfixturevalue("scheduler")]
+                arguments += ["--scheduler", request.getfixturevalue("cluster").address]
             outcome = dlinear(*arguments)
             assert outcome.code == 0, outcome.err
     assert capsys.readouterr().out
