@@ -21,7 +21,6 @@ import psutil
 from distributed import Client
 
 from dlinear.cli.main import main
-from dlinear.runtime.compatibility import own_files
 
 PACKAGE = Path(__file__).parents[1] / "dlinear"
 PATIENCE = 120
@@ -148,20 +147,11 @@ def contents(folder):
 
 
 def install(folder, extra_source=b""):
-    """A copy of the package under test, for a PYTHONPATH."""
-    for name, content in own_files().items():
-        path = folder / "dlinear" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content + extra_source * (name == "__init__.py"))
-    # numba's cache holds while a file's time and size do, and saves each worker from compiling.
-    for index in PACKAGE.rglob("*.nbi"):
-        cache, module = index.parent, index.name.partition(".")[0]
-        there = folder / "dlinear" / cache.relative_to(PACKAGE)
-        there.mkdir(exist_ok=True)
-        for compiled in cache.glob(f"{index.stem}.*"):
-            shutil.copy(compiled, there)
-        with suppress(FileNotFoundError):
-            shutil.copystat(cache.parent / f"{module}.py", there.parent / f"{module}.py")
+    """A copy of the package under test, for a PYTHONPATH. Its caches save each worker compiling."""
+    being_written = shutil.ignore_patterns("*.tmp.*", "*.pyc.*")
+    shutil.copytree(PACKAGE, folder / "dlinear", ignore=being_written, dirs_exist_ok=True)
+    with open(folder / "dlinear" / "__init__.py", "ab") as file:
+        file.write(extra_source)
     return folder
 
 

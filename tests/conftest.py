@@ -3,6 +3,8 @@ import os
 from pathlib import Path
 
 import pytest
+import scipy.linalg  # noqa: F401  (it has a BLAS of its own to limit)
+from threadpoolctl import threadpool_limits
 
 from dlinear.sizes import SIZES
 from workflows.flights import read_flights, write_flights
@@ -13,6 +15,13 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 def unavailable(reason):
     """Skip on a developer's machine. In CI, everything must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """Tests run side by side, and idle BLAS threads would spin on each other's cores."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")
