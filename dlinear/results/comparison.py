@@ -10,6 +10,8 @@ from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, number, printable
 from dlinear.results.summary import Summary
 
+_LEFT_OUT = ("Solver", "Reference levels")
+
 
 class Comparison:
     """Prints as text, and shows as HTML in a notebook. Standard errors are in parentheses."""
@@ -40,7 +42,7 @@ class Comparison:
                 f"({x})" if (x := flag or e) else "" for flag, e in zip(flags, errors, strict=True)
             ]
             rows += [[printable(term), *estimates], *([["", *below]] if any(below) else [])]
-        facts = pd.DataFrame({name: _facts(each) for name, each in summaries.items()}, dtype=object)
+        facts = pd.concat(map(_facts, summaries.values()), axis=1, sort=False)
         rows += [[""] * (1 + len(summaries)), *map(list, facts.fillna("").itertuples())]
         notes = ["Standard errors are in parentheses."]
         if hidden := len(self.table) - len(table):
@@ -64,6 +66,3 @@ def _facts(summary: Summary) -> pd.Series:
     facts = {"Model": summary.model.kind, "Target": printable(summary.model.target)}
     facts |= {name: value for name, value in summary.facts() if name not in _LEFT_OUT}
     return pd.Series(facts | {"Rows": number(summary.model.fit.n_rows)} | dict(summary.measures()))
-
-
-_LEFT_OUT = ("Solver", "Reference levels")

@@ -241,5 +241,6 @@ def test_models_are_compared_side_by_side(table):
     pd.testing.assert_frame_equal(comparison.table["rich"], rich.summary().table)
     assert comparison.table["plain"].estimate.isna().tolist() == [False, False, True, True]
     assert f"({plain.summary().table.std_error['x']:.6g})" in str(comparison)
+    assert str(comparison).index("Target") < str(comparison).index("Deviance")
     assert "g[b&lt;i&gt;]" in comparison._repr_html_()
     assert json.loads(json.dumps(comparison.to_dict()))["rich"]["tests"]["g"]["df"] == 2

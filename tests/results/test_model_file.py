@@ -48,6 +48,14 @@ def test_a_stored_model_of_version_2_opens():
     assert model.summary().level_rows.to_dict() == {"g[p]": 2, "g[q]": 2, "g[r]": 2}
 
 
+def test_a_stored_model_keeps_its_means_types_and_covariance():
+    model = dl.load(FIXTURES / "model-v2" / "inference.json")
+    row = pd.DataFrame({"x": [0.0], "g": ["a"], "flag": [True]})
+    assert_allclose(model.explain(row).compute(), [[26 / 3, -4, -3.5, 0]], atol=1e-12)
+    assert model.wald_test("x").statistic == pytest.approx(67.5)
+    assert 'CAST("flag" AS INT)' in model.to_sql("t", "postgres")
+
+
 @pytest.mark.parametrize(
     "damage",
     [
