@@ -139,7 +139,7 @@ class Encoder:
     def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:
         encoding, gaps = self._encoding, {}
         is_finite = np.isfinite(block.numbers.extremes).all(axis=0)
-        for index in (~is_finite).nonzero()[0].tolist() if len(block) else ():
+        for index in np.nonzero(~is_finite)[0].tolist() if len(block) else ():
             name = encoding.numeric[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
             if encoding.missing == "fill":
