@@ -1,5 +1,7 @@
 """The `dlinear` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -16,6 +18,8 @@ from dlinear.cli import fitting, jobs, messages, models, tables
 from dlinear.cli.help import Command
 from dlinear.cli.messages import tell
 from dlinear.errors import ClusterError, DataError, OptionError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     add_completion=False,
@@ -79,11 +83,24 @@ def _cleaning_up_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The libraries load many objects that are never garbage. Searching those for
+    cycles, while they load and again on exit, would take much of a short command's time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *thresholds[1:])
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def main() -> None:
     # Dask logs a traceback for each broken connection, and dlinear has a message for that.
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(), _cleaning_up_on_signals():
+        with warnings.catch_warnings(), _cleaning_up_on_signals(), _collecting_seldom():
             warnings.showwarning = _show_warning
             app(prog_name="dlinear")
     except Exception as error:
