@@ -8,7 +8,8 @@ of steps, and an approximate Cholesky factor (Kyng and Sachdeva, 2016) takes ove
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,8 +194,18 @@ def _product(left: Any, right: Any) -> Any:
     if sparse.issparse(left) and sparse.issparse(right):
         most_entries = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
         if most_entries > left.nnz + right.nnz:
-            return aslinearoperator(left.T) @ aslinearoperator(right)
+            middle = left.shape[0] // 2
+            lefts, rights = ((each[:middle], each[middle:]) for each in (left, right))
+            times, transposed = partial(_through, lefts, rights), partial(_through, rights, lefts)
+            shape = left.shape[1], right.shape[1]
+            return LinearOperator(shape, times, transposed, times, float, transposed)
     return left.T @ right
+
+
+def _through(lefts: Sequence[Any], rights: Sequence[Any], values: Floats) -> Floats:
+    """left' right values, with a thread for each run of rows."""
+    with ThreadPoolExecutor(len(lefts)) as pool:
+        return np.sum(list(pool.map(lambda a, b: a.T @ (b @ values), lefts, rights)), axis=0)
 
 
 def _approximate_inverse(cross: Any, is_free: Bools) -> Callable[[Floats], Floats]:
