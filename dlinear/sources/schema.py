@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 
 import pyarrow as pa
 from pyarrow import types
@@ -70,7 +71,14 @@ class Schema:
         return [name for name in self.types if name not in self.extras]
 
     def kind(self, name: str) -> Kind:
-        return kind_of(self.types[name])
+        if name not in self._kinds:
+            self._kinds[name] = kind_of(self.types[name])
+        return self._kinds[name]
+
+    @cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        """The fit of each of many groups asks again."""
+        return {}
 
     def to_arrow(self, names: Iterable[str]) -> pa.Schema:
         return pa.schema([(name, self.types[name]) for name in names])
