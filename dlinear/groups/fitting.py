@@ -16,7 +16,8 @@ from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import name_of
-from dlinear.passes.shared import Failure, SharedPasses
+from dlinear.passes.by_group import Failure
+from dlinear.passes.shared import SharedPasses
 from dlinear.results.model import Model
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, in_key_order

@@ -15,7 +15,8 @@ from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
 from dlinear.groups.file import write_groups
 from dlinear.groups.results import GroupEvaluation, GroupSummary
-from dlinear.passes.shared import Failure, SharedPasses
+from dlinear.passes.by_group import Failure
+from dlinear.passes.shared import SharedPasses
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.model import Model
 from dlinear.results.outputs import with_interval

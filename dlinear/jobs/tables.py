@@ -48,7 +48,7 @@ class Tables:
         settings = [*map(_settings, (job.data, job.split)), _settings(options, names)]
         files = [self._stamps(source) for source in job.inputs]
         in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
-        newer = [_settings(job.test)] if job.test else []
+        newer: list[object] = [_settings(job.test)] if job.test else []
         newer += [job.evaluate.by] if job.evaluate.by else []
         newer += [job.groups] if job.groups else []
         self.identity = token([in_version_0_1, options.unseen, *newer])

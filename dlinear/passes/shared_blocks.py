@@ -68,7 +68,7 @@ def summaries(
         rows = with_target(whole.block)
         return Stack.of(runs, like, rows, edges, _middle_values(rows, edges), n_skipped)
     blocks = _numbered_apart(whole.block, edges, len(encoder.class_coder), piece)
-    found = {}
+    found: dict[Key, Any] = {}
     if isinstance(surveyor := readers[0], Surveyor):
         shifts = _middle_values(whole.block, edges)
         for key, block, shift, n in zip(runs, blocks, shifts, n_skipped, strict=True):

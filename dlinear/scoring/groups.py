@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
-from dlinear.passes.shared import joined_column
+from dlinear.passes.by_group import joined_column
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.scoring.scorer import Scorer

@@ -1,0 +1,165 @@
+"""One shared pass as a task sees it: rows are sorted by group, and each group gets a summary."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.errors import DataError, OptionError
+from dlinear.passes import shared_blocks
+from dlinear.passes.stacked import Stack
+from dlinear.runtime.execution import Reader, merged
+from dlinear.runtime.pieces import Batch, Read
+from dlinear.sizes import SIZES
+from dlinear.sources.groups import Grouper, Key, check_group_count
+from dlinear.sources.schema import widest
+from dlinear.terms.encoding import Encoding
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Takes the place of a group's summary, or of its result."""
+
+    reason: str
+
+
+class Request(NamedTuple):
+    """What a group wants of a pass. `read` turns its rows into what `reader` takes."""
+
+    read: Callable[..., Iterator[Batch]]
+    reader: Reader[Any]
+
+
+@dataclass(frozen=True)
+class ByGroup:
+    """Each group's summary and number of rows. There may be no more than `most` groups.
+
+    n_rows: of all the groups, also those that asked for nothing.
+    stack: holds the sums of the rows that `parts` leave out.
+    """
+
+    parts: Mapping[Key, Any]
+    group_rows: Mapping[Key, int]
+    n_rows: int
+    by: tuple[str, ...]
+    most: int
+    stack: Stack | None = None
+
+    def merge(self, other: Self) -> Self:
+        parts, stack = _added(self.parts, other.parts), self.stack or other.stack
+        if self.stack and other.stack and self.stack.can_merge(other.stack):
+            stack = self.stack.merge(other.stack)
+        elif self.stack and other.stack:
+            parts = _added(parts, other.stack.surveys())
+        rows = dict(Counter(self.group_rows) + Counter(other.group_rows))
+        check_group_count(self.by, len(rows), self.most)
+        return type(self)(parts, rows, self.n_rows + other.n_rows, self.by, self.most, stack)
+
+    def summaries(self) -> dict[Key, Any]:
+        return _added(self.parts, self.stack.surveys() if self.stack else {})
+
+
+@dataclass(frozen=True)
+class GroupReader:
+    """Reads a piece in loads of `load_rows`, each of which counts as a piece of its own.
+
+    default: the request of every group. Without one, a group that has none of its own is skipped.
+    common: an encoding that serves all the requests, if there is one.
+    """
+
+    by: tuple[str, ...]
+    columns: tuple[str, ...]
+    requests: Mapping[Key, Request]
+    default: Request | None
+    common: Encoding | None
+    load_rows: int
+    n_pieces: int
+    most: int
+    origin: str
+
+    def __call__(self, read: Read, piece: int) -> ByGroup | None:
+        grouper, batches = Grouper(self.by), read(min(self.load_rows, SIZES.max_batch_rows))
+        loads = iter(partial(self._next_load, batches, grouper), None)
+        return merged(
+            self._summaries(rows, runs, n_rows, piece + index * self.n_pieces)
+            for index, (rows, runs, n_rows) in enumerate(loads)
+        )
+
+    def _next_load(self, batches: Iterator[Batch], grouper: Grouper) -> Any:
+        """The rows that are wanted, by group; each group's run of them; and how many were read."""
+        held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
+        numbers, n_rows = [], 0
+        for rows, _ in batches:
+            numbers.append(grouper.numbers(rows))
+            if self.default:
+                check_group_count(self.by, len(grouper), self.most)
+            for name, chunks in held.items():
+                chunks.append(rows.column(name))
+            if (n_rows := n_rows + len(rows)) >= self.load_rows:
+                break
+        if not n_rows:
+            return None
+        order, runs = grouper.runs(np.concatenate(numbers), None if self.default else self.requests)
+        # A column at a time, so that the rows are never held twice.
+        columns = [
+            pc.take(joined_column(held.pop(n)), order, boundscheck=False) for n in self.columns
+        ]
+        return pa.record_batch(columns, self.columns), runs, n_rows
+
+    def _summaries(
+        self, rows: pa.RecordBatch, runs: Mapping[Key, slice], n_rows: int, piece: int
+    ) -> ByGroup:
+        requests = [self.default or self.requests[key] for key in runs]
+        parts: dict[Key, Any] | Stack | None = None
+        if self.common and len(rows) < len(runs) * self.common.block_rows:
+            with suppress(DataError):  # it is told apart below, for the group that it concerns
+                (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
+                readers = [request.reader for request in requests]
+                parts = shared_blocks.summaries(self.common, batch, runs, readers, piece)
+        if parts is None:
+            parts = {
+                key: attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece)
+                for (key, run), (read, reader) in zip(runs.items(), requests, strict=True)
+            }
+        group_rows = {key: run.stop - run.start for key, run in runs.items()}
+        if isinstance(parts, Stack):
+            return ByGroup({}, group_rows, n_rows, self.by, self.most, parts)
+        return ByGroup(parts, group_rows, n_rows, self.by, self.most)
+
+
+def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
+    try:
+        return work(*arguments)
+    except (DataError, OptionError) as error:
+        return Failure(str(error))
+
+
+def _added(own: Mapping[Key, Any], others: Mapping[Key, Any]) -> dict[Key, Any]:
+    both = {key: _both(own[key], part) if key in own else part for key, part in others.items()}
+    return {**own, **both}
+
+
+def _both(a: Any, b: Any) -> Any:
+    failures = (each for each in (a, b) if isinstance(each, Failure))
+    return next(failures, None) or attempt(merged, (a, b))
+
+
+def _read(read: Callable[..., Iterator[Batch]], rows: Batch, batch_rows: int) -> Iterator[Batch]:
+    return read(batch_rows, rows)
+
+
+def joined_column(chunks: Sequence[pa.Array]) -> pa.Array:
+    try:
+        return pa.concat_arrays(chunks)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Only some are dictionaries, or their indices are too narrow for all the values.
+        dtype = widest(chunk.type for chunk in chunks)
+        return pa.concat_arrays([chunk.cast(dtype) for chunk in chunks])
