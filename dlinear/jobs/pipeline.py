@@ -139,8 +139,11 @@ class Pipeline:
         return evaluation
 
     def evaluate_training(self) -> Any:
-        """For a report to show beside the test rows, if there are any."""
-        if self.test is None:
+        """For a report to show beside the test rows, if there are any.
+
+        Not with `reuse`, whose purpose is that the training rows are not all read again.
+        """
+        if self.test is None or self.estimator.reuse is not None:
             return None
         return self.fitted.evaluate(self.train, self.target, self.weight)
 

@@ -115,7 +115,7 @@ class ReuseFolder:
             start, n_read = indices.stop, n_read + len(absent)
             step = max(_ROUND_BYTES // len(encode(found[indices[-1]])), fewest)
         current_journal().log(
-            f"Read {n_read:,} of {len(pieces):,} pieces, and reused the summaries of the others."
+            f"Read {n_read:,} of {len(pieces):,} pieces, and reused {len(pieces) - n_read:,}."
         )
 
     def _has_marker(self) -> bool:
