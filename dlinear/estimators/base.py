@@ -224,7 +224,7 @@ class Estimator(Uses, Common, BaseEstimator):
             inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
         else:
             named = None if options.features is None else [*options.features, *others]
-            inputs = open_inputs(X, y, sample_weight, named)
+            inputs = open_inputs(open_source(X, options.features), y, sample_weight, named)
         return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:

@@ -1,6 +1,6 @@
 """The terms that a fit is asked for, by a formula or by a list of columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def choose_terms(
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
         coded = split_by_kind(schema, features, categorical)[1]
-        terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets)
+        terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets, schema)
         return _with_effects(Formula(terms, {}, None, False), absorbed, schema, target)
     schema.require(categorical)
     chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
@@ -58,7 +58,7 @@ def choose_terms(
     target = terms.target or target
     if target in terms.named or any(each.expression == expression for each in terms.variables):
         raise DataError(f"The target {target!r} is also on the right side. Leave it out there.")
-    chosen = replace(chosen, terms=_with_offsets(terms, offsets))
+    chosen = replace(chosen, terms=_with_offsets(terms, offsets, schema))
     return _with_effects(chosen, absorbed, schema, target)
 
 
@@ -72,12 +72,12 @@ def _with_effects(
     schema.require(columns)
     if target in columns:
         raise DataError(f"The target {target!r} is also absorbed. Leave it out there.")
-    terms = replace(chosen.terms, columns=tuple(dict.fromkeys([*chosen.terms.columns, *columns])))
+    terms = replace(chosen.terms, columns=_joined(chosen.terms.columns, columns, schema))
     return replace(chosen, terms=terms, absorbed=tuple(effects.values()))
 
 
-def _with_offsets(terms: Terms, offsets: Offsets) -> Terms:
-    offset, columns = terms.offset, (*terms.columns, *filter(None, offsets))
+def _with_offsets(terms: Terms, offsets: Offsets, schema: Schema) -> Terms:
+    offset, columns = terms.offset, _joined(terms.columns, filter(None, offsets), schema)
     if name := offsets.offset:
         own = Named(name, Column(name))
         offset = (
@@ -85,6 +85,11 @@ def _with_offsets(terms: Terms, offsets: Offsets) -> Terms:
             if offset
             else own
         )
-    return replace(
-        terms, columns=tuple(dict.fromkeys(columns)), offset=offset, exposure=offsets.exposure
-    )
+    return replace(terms, columns=columns, offset=offset, exposure=offsets.exposure)
+
+
+def _joined(columns: Sequence[str], others: Iterable[str], schema: Schema) -> tuple[str, ...]:
+    """The others take their places in the table, since an array's columns are known by order."""
+    own, rest = set(columns), iter(columns)
+    places = filter(own.union(others).__contains__, schema.types)
+    return tuple(next(rest) if name in own else name for name in places)
