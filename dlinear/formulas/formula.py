@@ -7,11 +7,13 @@ from itertools import chain, product
 from math import prod
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader
 from dlinear.expressions.syntax import Node, Syntax
-from dlinear.expressions.tree import Call, Column, Expression, columns_of
+from dlinear.expressions.tree import COMPARISONS, Call, Column, Expression, columns_of
 from dlinear.formulas.learning import Plan, PolynomialPlan, PoolingPlan, SplinePlan
 from dlinear.sources.schema import Schema
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
@@ -20,6 +22,7 @@ from dlinear.terms.variables import Categorical, Named, Numeric, Variable
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
 _MAX_PRODUCTS = 500_000
+_TESTS = {*COMPARISONS, "in", "and", "or", "not", "isnull"}
 
 # Features in order, each by its set of variables, with those in the order written.
 _Features: TypeAlias = dict[frozenset[str], tuple[str, ...]]
@@ -87,6 +90,7 @@ class _FormulaReader:
         is_empty = not (features or absorbed) and (self._schema or not self._takes_others)
         if is_empty and self._intercept is False:
             raise self._syntax.error(right, "No term is left, not even an intercept.")
+        self._code_booleans(features)
         self._check_size(right, features)
         variables = tuple(self._variables[name] for name in dict.fromkeys(chain(*features)))
         offset = None
@@ -99,6 +103,23 @@ class _FormulaReader:
         terms = Terms(tuple(columns), variables, tuple(map(Feature, features)), response, offset)
         plans = {name: plan for name, plan in self._plans.items() if name in terms.named}
         return Formula(terms, plans, self._intercept, self._takes_others, absorbed)
+
+    def _code_booleans(self, features: Sequence[tuple[str, ...]]) -> None:
+        """In R, true and false are levels. A 0/1 number gives the same terms, unless it is in a
+        feature whose other variables are not a feature themselves, as b is in x:b without x."""
+        present = set(map(frozenset, features))
+        if self._intercept is not False:
+            present.add(frozenset())
+        for name in {n for each in features for n in each if frozenset(each) - {n} not in present}:
+            variable = self._variables[name]
+            is_plain = isinstance(variable, Numeric) and name not in self._plans
+            if is_plain and self._is_boolean(variable.expression):
+                self._variables[name] = Categorical(name, variable.expression, is_declared=True)
+
+    def _is_boolean(self, expression: Expression) -> bool:
+        if isinstance(expression, Column) and self._schema:
+            return bool(self._schema.types[expression.column] == pa.bool_())
+        return isinstance(expression, Call) and expression.function in _TESTS
 
     def _absorbed(self, node: Node) -> Iterator[tuple[str, ...]]:
         message = "Only columns can follow |, alone or combined, as in | firm + state:year."

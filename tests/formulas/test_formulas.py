@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet
 from sklearn.model_selection import GridSearchCV
@@ -333,3 +334,10 @@ def test_conflicts_with_other_parameters_are_named():
     ]:
         with pytest.raises((DataError, OptionError), match=message):
             call()
+
+
+@pytest.mark.parametrize("right", ["b:flag", "flag:h", "0 + flag", "I(w > 1):b", "flag + flag:b"])
+def test_a_boolean_without_its_margin_has_both_levels_as_in_r(right):
+    data = DATA.assign(flag=DATA.c > DATA.c.median())
+    expected = smf.ols(f"y ~ {right}", data).fit().fittedvalues
+    assert_allclose(fitted(f"y ~ {right}", data).predict(data), expected, atol=1e-9)
