@@ -45,7 +45,7 @@ def newton(
     is_quadratic = objective.family.converges_quadratically
     sample = sample if is_quadratic else None
     here, curvature = yield from _begin(objective, start)
-    earlier, boost, gain = None, 1.0, np.inf
+    earlier, boost, gain, fraction = None, 1.0, np.inf, 1.0
     for iteration in range(1, limits.max_iter + 1):
         if objective.is_perfect(here) or not np.isfinite(here.value):
             return Solution(here, False, iteration)
@@ -60,6 +60,11 @@ def newton(
         if here.hessian is not None and not objective.penalty.alpha:
             error = max(error, _STALE_HESSIAN * _staleness(objective, here, anchor, step))
         if error <= limits.tol and steering is curvature:
+            if fraction < 1 and not is_quadratic:
+                # Steps also shrink as a mean nears the edge of its range, where no optimum is.
+                beyond = yield Request(here.position + 2 * step)
+                if not np.isfinite(beyond.value):
+                    return Solution(here, False, iteration)
             return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
         gain, earlier_gain = -objective.slope(here, step) / objective.baseline.size, gain
         if not curvature.finds_limits and _SLOW * earlier_gain < gain < _NO_GAIN:

@@ -433,3 +433,19 @@ def test_published_results(shared_data, name):
     found |= {"theta": model.theta_} if "quine" in name else {}
     for statistic in published["statistics"].keys() & found.keys():
         assert_as_printed(found[statistic], published["statistics"][statistic])
+
+
+@pytest.mark.parametrize("terms", [{}, {"features": ["x1"]}, {"formula": "~ x1"}])
+def test_an_exposure_may_be_an_arrays_first_column(terms):
+    X, y = np.array([[1.0, 0], [3, 0], [2, 1], [4, 1]]), np.array([2, 6, 7, 23])
+    assert_allclose(dl.GLM(exposure="x0", **terms).fit(X, y).predict(X), [2, 6, 10, 20])
+
+
+@pytest.mark.parametrize("family", ["poisson", "tweedie", "negative_binomial"])
+def test_an_identity_link_says_when_the_best_mean_is_zero(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": rng.choice(list("abc"), 300), "x": rng.random(300)})
+    data["y"] = rng.poisson(2 + data.x) * (data.g != "b")
+    with pytest.warns(dl.ConvergenceWarning, match="Use the log link"):
+        model = dl.GLM(family=family, link="identity", formula="y ~ x + g").fit(data)
+    assert not model.converged_

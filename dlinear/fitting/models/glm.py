@@ -24,7 +24,7 @@ from dlinear.results.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
 from dlinear.stats.arrays import Floats
 from dlinear.stats.curves import ratio
-from dlinear.stats.families.exponential import ExponentialFamily, NegativeBinomial, Totals
+from dlinear.stats.families.exponential import ExponentialFamily, NegativeBinomial, Support, Totals
 from dlinear.stats.summaries.glm_sums import GlmSums
 from dlinear.stats.summaries.together import Summarisers
 
@@ -41,6 +41,11 @@ _LIGHT_RIDGE = 1e-6
 _NO_OVERDISPERSION = (
     "The counts vary no more than Poisson counts do, so theta has no finite estimate and the fit "
     "is a Poisson model's."
+)
+_AT_THE_EDGE = (
+    "The fit has not converged: under link='identity' every row's mean must stay above 0. Where "
+    "targets are zero, as for a level with no claims, the best fit can lie on that edge. Use the "
+    "log link."
 )
 
 
@@ -89,6 +94,9 @@ class Glm(Problem[GlmOptions]):
         if np.isnan(dispersion):
             uncertainty = Uncertainty.absent(inference.NO_FREEDOM)
         estimates = optimum.estimates(uncertainty, statistics)
+        has_edge = family.link.name == "identity" and family.support == Support(0)
+        if has_edge and not (solution.converged or options.max_iter):
+            estimates = replace(estimates, failure=_AT_THE_EDGE)
         return replace(
             estimates,
             failure=estimates.failure or failure,

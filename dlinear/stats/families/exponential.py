@@ -139,7 +139,7 @@ class ExponentialFamily(Family):
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         mean = self._mean(predictor)
-        if not (self.link.is_logarithmic or self.support.inside(mean).all()):
+        if not self._is_in_range(mean):
             return np.full(len(target), inf), np.zeros_like(predictor)
         residual = mean - target
         if not (self.link.name == self.canonical_link == "log"):
@@ -149,7 +149,7 @@ class ExponentialFamily(Family):
     def information(self, predictor: Floats) -> Floats:
         """The expected curvature, (n,)."""
         mean = self._mean(predictor)
-        if not (self.link.is_logarithmic or self.support.inside(mean).all()):
+        if not self._is_in_range(mean):
             return np.zeros(len(mean))
         slope = self.link.derivatives(predictor[:, 0], mean)[0]
         return slope / self.variance(mean) * slope
@@ -187,8 +187,13 @@ class ExponentialFamily(Family):
     def _residual_factor(self, predictor: Floats) -> Floats | float:
         """m'' / m' - m' V' / V."""
         mean = self._mean(predictor)
+        if not self._is_in_range(mean):
+            return 0.0
         slope, bend = self.link.derivatives(predictor[:, 0], mean)
         return bend - slope * self.variance_slope(mean)
+
+    def _is_in_range(self, mean: Floats) -> bool:
+        return self.link.is_logarithmic or bool(self.support.inside(mean).all())
 
     def _mean(self, predictor: Floats) -> Floats:
         mean = self.link.mean(predictor[:, 0])
