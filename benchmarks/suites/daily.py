@@ -53,7 +53,8 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             f"A model for each of {_N_GROUPS:,} groups of the dense rows, {family}",
             grouped,
             family,
-            alone,
+            alone if family == "linear" else (),
+            () if family == "linear" else alone,  # it takes minutes
             targets=targets,
             runs={"dlinear": _by_group},
             error=_group_error,
