@@ -103,7 +103,7 @@ def _with_hdfe_stream(workload: Workload, stopwatch: Stopwatch) -> Outcome:
         files = str(workload.table.folder / "*.parquet")
         fit = feols_stream(_FORMULA, files, workdir=scratch, vcov={"CRV1": _CLUSTER})
         stopwatch.stop()
-        return Outcome(answer=[*fit.coef(), *fit.se()])
+        return Outcome(answer=[*fit.beta, *fit.se])
 
 
 def _error(workload: Workload, answer: list[float]) -> float:
