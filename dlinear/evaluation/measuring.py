@@ -60,7 +60,9 @@ def segment_expression(by: object, schema: Schema) -> Expression:
     if by in schema.types or by in schema.conflicts or "(" not in by:
         schema.require([by])
         return Column(by)
-    return parse_expression(by, "by", schema.require)
+    expression = parse_expression(by, "by", schema.require)
+    schema.check_comparisons(expression)
+    return expression
 
 
 def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source:

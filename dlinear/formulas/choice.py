@@ -49,6 +49,8 @@ def choose_terms(
     chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
     schema.require(chosen.terms.all_columns)
     terms = chosen.terms
+    for each in filter(None, (*terms.variables, terms.response, terms.offset)):
+        schema.check_comparisons(each.expression)
     for name in set(categorical) - set(terms.coded_columns):
         raise DataError(
             f"{name!r} is in `categorical`, but the formula does not use it as a category. Add it "

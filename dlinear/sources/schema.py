@@ -11,6 +11,7 @@ from pyarrow import types
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, value_type
+from dlinear.expressions.tree import Call, Column, Expression, walk
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -58,6 +59,7 @@ class Schema:
     extras: columns that can be named but are never taken by default, such as a stored index.
     conflicts: why a column cannot be read. It is an error only if the column is used.
     gaps: where a column is known to lack values, without reading any.
+    ordered: categories that have an order of their own.
     """
 
     types: Mapping[str, pa.DataType]
@@ -65,6 +67,7 @@ class Schema:
     extras: frozenset[str] = frozenset()
     conflicts: Mapping[str, str] = field(default_factory=dict)
     gaps: Mapping[str, str] = field(default_factory=dict)
+    ordered: frozenset[str] = frozenset()
 
     @property
     def default_columns(self) -> list[str]:
@@ -93,6 +96,18 @@ class Schema:
                 raise DataError(self.conflicts[name])
             if name not in self.types:
                 raise DataError(f"There is no column {name!r}. {self._suggest(name)}")
+
+    def check_comparisons(self, expression: Expression) -> None:
+        """Text compares by its spelling, which would put an ordered "high" below "low"."""
+        for node in walk(expression):
+            if isinstance(node, Call) and node.function in ("<", "<=", ">", ">="):
+                names = (side.column for side in node.arguments if isinstance(side, Column))
+                for name in filter(self.ordered.__contains__, names):
+                    if self.kind(name) is Kind.TEXT:
+                        raise DataError(
+                            f"Column {name!r} has ordered categories, which {node.function!r} "
+                            "would compare by their spelling. List the levels, with in [...]."
+                        )
 
     def _suggest(self, name: str) -> str:
         folded = {column.casefold().strip(): column for column in self.types}

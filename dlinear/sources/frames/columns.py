@@ -52,7 +52,7 @@ def usable(array: Any, name: str) -> Any:
 
 def schema_of(columns: Iterable[tuple[object, Any]]) -> Schema:
     """From each column's label and values. An object column without values has the null type."""
-    types, conflicts, dictionaries, counts = {}, {}, set(), Counter[str]()
+    types, conflicts, dictionaries, counts = {}, {}, {}, Counter[str]()
     for label, values in columns:
         name = str(label)
         # Only the values tell what an object column holds.
@@ -65,9 +65,10 @@ def schema_of(columns: Iterable[tuple[object, Any]]) -> Schema:
         if counts[name] > 1:
             conflicts[name] = f"The table has two columns {name!r}. Rename one."
         if pa.types.is_dictionary(dtype):
-            dictionaries.add(name)
+            dictionaries[name] = dtype
         types[name] = value_type(dtype)
-    return Schema(types, frozenset(dictionaries), conflicts=conflicts)
+    ordered = frozenset(name for name, dtype in dictionaries.items() if dtype.ordered)
+    return Schema(types, frozenset(dictionaries), conflicts=conflicts, ordered=ordered)
 
 
 def rows_of(values: Any, rows: slice) -> Any:

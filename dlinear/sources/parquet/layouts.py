@@ -32,6 +32,7 @@ class Layout:
     numbering: tuple[str, range] | None
     renames: Mapping[str, str | None]
     losses: Mapping[str, Loss]
+    ordered: frozenset[str]
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
@@ -63,7 +64,14 @@ def layout_of(
     if numbering:
         index, fields = (numbering[0],), (*fields, (numbering[0], pa.int64()))
     losses = {field.name: Loss(int(note)) for field in schema if (note := _note(field, LOSS_KEY))}
-    return Layout(fields, frozenset(dictionaries | ranges), index, numbering, renames, losses)
+    ordered = frozenset(field.name for field in schema if getattr(field.type, "ordered", False)) | {
+        column.get("field_name")
+        for column in pandas.get("columns", ())
+        if (column.get("metadata") or {}).get("ordered")
+    }
+    return Layout(
+        fields, frozenset(dictionaries | ranges), index, numbering, renames, losses, ordered
+    )
 
 
 def numbering_of(schema: pa.Schema) -> tuple[str, range] | None:

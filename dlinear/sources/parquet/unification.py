@@ -67,7 +67,8 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
 
     index = {name for layout in layouts for name in layout.index}
     extras = frozenset(index | listing.outer_keys.intersection(only_in_paths))
-    return Schema(types, frozenset(dictionaries), extras, conflicts, gaps), losses
+    ordered = frozenset(name for layout in layouts for name in layout.ordered)
+    return Schema(types, frozenset(dictionaries), extras, conflicts, gaps, ordered), losses
 
 
 def _distinct(footers: Sequence[Footer]) -> list[Footer]:

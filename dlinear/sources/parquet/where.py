@@ -44,6 +44,7 @@ class Where:
     def of(cls, text: str, schema: Schema, written: Collection[str] = ()) -> Self:
         """written: columns that were parsed from text, with which text can still be compared."""
         test = parse_where(text, schema)
+        schema.check_comparisons(test)
         as_text = frozenset(
             name
             for name in _beside_text(test)
