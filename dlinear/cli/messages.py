@@ -1,6 +1,7 @@
 """Messages for the terminal, in which a parameter goes by the name of its flag."""
 
 import ast
+import re
 import shlex
 from contextvars import ContextVar
 from typing import Any
@@ -22,7 +23,10 @@ def tell(message: str) -> None:
     """To stderr, with control characters spelt out, since a message may quote the data."""
     from dlinear.results.rendering import printable
 
-    lines = respell(message, _as_flag).split("\n")
+    # A formula that is quoted above a caret is the user's own text, backticks and all.
+    parts = re.split(r"(\n  .*\n +\^)", message)
+    parts[::2] = [respell(part, _as_flag) for part in parts[::2]]
+    lines = "".join(parts).split("\n")
     typer.echo("\n".join(map(printable, lines)), err=True)
 
 

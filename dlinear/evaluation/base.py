@@ -120,7 +120,10 @@ class Evaluation(ABC, Generic[S]):
         metrics = Table([], [[name, number(value)] for name, value in self.metrics.items()])
         tables, notes = [metrics, *self.tables()], []
         if n_skipped := self.tallies.whole.n_skipped:
-            notes.append(f"Rows skipped for a missing value or an unseen level: {n_skipped:,}.")
+            other = ", no exposure" if self.model.terms.exposure else ""
+            notes.append(
+                f"Rows skipped for a missing value{other} or an unseen level: {n_skipped:,}."
+            )
         if segments := self.segment_table():
             tables.append(replace(segments, rows=segments.rows[:_MOST_SEGMENTS_PRINTED]))
             if (hidden := len(segments.rows) - _MOST_SEGMENTS_PRINTED) > 0:

@@ -43,6 +43,12 @@ _ELSEWHERE = {
     **dict.fromkeys(["standardize", "center"], "scale"),
     "cr": "ns",
     "ln": "log",
+    **dict.fromkeys(["pmin", "pmax"], "clip"),
+}
+_INSTEAD = {
+    "c": "Write a list as [1, 2].",
+    "cbind": "Make the proportion the target, with the number of trials as its weight.",
+    **dict.fromkeys(["relevel", "Treatment"], 'Choose a reference with C(g, ref="b").'),
 }
 
 # Raises a DataError unless there are columns of these names.
@@ -99,8 +105,7 @@ class Reader:
         function = str(function)
         if function not in _FUNCTIONS:
             near = _ELSEWHERE.get(function, function.rpartition(".")[2])
-            is_vector = function == "c"
-            advice = "Write a list as [1, 2]." if is_vector else suggestion(near, _FUNCTIONS)
+            advice = _INSTEAD.get(function) or suggestion(near, _FUNCTIONS)
             raise self._syntax.error(node, f"There is no function {function!r:.60}. {advice}")
         signature = _FUNCTIONS[function]
         names = [name for name in signature if name != "*"]

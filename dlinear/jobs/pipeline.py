@@ -10,7 +10,7 @@ from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import with_segments
-from dlinear.expressions.tree import Column
+from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.options import Checked
 from dlinear.groups.fitting import fit_by
 from dlinear.groups.models import GroupModels
@@ -92,7 +92,9 @@ class Pipeline:
         options = estimator.checked_options()
         response = options.outline.terms.response if options.outline else None
         name = response.name if response else str(target)
-        classes = [name] if options.classifies else []
+        # Classes such as qcut's are learnt from the training rows, so they cannot choose those.
+        is_learnt = response and any(learnt_calls(response.expression))
+        classes = [name] if options.classifies and not is_learnt else []
         table = estimator.with_levels_as_written(table.as_written(levels=groups), name)
         if classes and response and response.expression != Column(name):
             table = with_column(table, name, response.expression)

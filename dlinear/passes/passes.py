@@ -144,7 +144,9 @@ class Passes:
             compute = partial(reducer, label, self.pieces, request, compute)
         summary = current_journal().run(label, request, compute)
         if summary is None:
-            raise DataError(f"There are no rows in {self.source.name}. Check the path and filters.")
+            raise DataError(
+                f"There are no rows in {self.source.name}. Check the path, `where` and filters."
+            )
         return summary
 
     def _is_worth_keeping(self, encoding: Encoding, n_rows: int) -> bool:

@@ -56,7 +56,9 @@ class SharedPasses:
         trial.throw()
         found = self._pass({}, first)
         if not found:
-            raise DataError(f"There are no rows in {self._table.name}. Check the path and filters.")
+            raise DataError(
+                f"There are no rows in {self._table.name}. Check the path, `where` and filters."
+            )
         return self.for_each(dict.fromkeys(found, work), found)
 
     def for_each(

@@ -86,6 +86,8 @@ class Encoding:
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:
     fill = ' or missing="fill" to fill them in' if can_fill else ""
+    undefined = ", or is undefined there, as log(0) is" if column.endswith(")") else ""
     return DataError(
-        f'Column {column!r} {where}. Set missing="drop" to skip rows with a null or NaN{fill}.'
+        f"Column {column!r} {where}{undefined}. "
+        f'Set missing="drop" to skip rows with a null or NaN{fill}.'
     )

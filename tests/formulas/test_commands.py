@@ -86,3 +86,14 @@ def test_a_job_with_a_formula_resumes(tmp_path, monkeypatch):
     expected = dl.LinearRegression(formula=formula).fit(frame).predict(frame)
     assert_allclose(pd.read_parquet(tmp_path / "out" / "scores").prediction, expected)
     assert np.isfinite(json.loads((tmp_path / "out" / "metrics.json").read_text())["r2"])
+
+
+def test_learnt_classes_can_be_split(run):  # noqa: F811
+    result = run("fit logistic mixed --test-size 0.25 --json --formula", "qcut(y, 2) ~ a").json
+    assert (result["n_rows"], result["metrics"]["n_rows"]) == (1500, 500)
+
+
+def test_a_mistake_quotes_the_formula_as_written(run):  # noqa: F811
+    result = run("fit linear mixed --formula", "y ~ `alpha`")
+    assert "--formula has a mistake" in result.err
+    assert "y ~ `alpha`" in result.err

@@ -341,3 +341,19 @@ def test_a_boolean_without_its_margin_has_both_levels_as_in_r(right):
     data = DATA.assign(flag=DATA.c > DATA.c.median())
     expected = smf.ols(f"y ~ {right}", data).fit().fittedvalues
     assert_allclose(fitted(f"y ~ {right}", data).predict(data), expected, atol=1e-9)
+
+
+def test_ordered_categories_are_not_compared_by_spelling(tmp_path):
+    levels = ["low", "medium", "high"]
+    data = L.assign(risk=pd.Categorical([*levels, "high"], levels, ordered=True))
+    data.to_parquet(path := tmp_path / "risks.parquet")
+    with pytest.raises(DataError, match="'risk' has ordered categories"):
+        fitted("y ~ I(risk > 'low')", data)
+    with pytest.raises(DataError, match="'risk' has ordered categories"):
+        fitted("y ~ x", dl.ParquetSource(path, where="risk > 'low'"))
+    assert fitted("y ~ x", dl.ParquetSource(path, where="risk in ['medium', 'high']")).n_rows_ == 3
+
+
+def test_a_term_without_nulls_is_said_to_be_undefined():
+    with pytest.raises(DataError, match=r"'log\(x\)' .* undefined"):
+        fitted("y ~ log(x)", L)
