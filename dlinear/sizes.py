@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Sizes:
-    # A block costs about 2 ms of Python however short it is, and gains little from the L3 cache.
-    block_cells: int = 3_300_000
+    # A block costs about 2 ms of Python however short it is. Longer ones cost a worker memory.
+    block_cells: int = 2_200_000
     # Each batch pays for a factor's whole dictionary, so a factor makes batches this much longer.
     cells_per_factor: int = 400_000
     # These bound a batch's memory, and Python's share of the time.

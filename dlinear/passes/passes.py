@@ -7,6 +7,8 @@ from functools import partial
 from math import ceil
 from typing import Any, Generic
 
+import pyarrow as pa
+
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import Reader, S, keep_pieces, merged, reduce_kept, reduce_pieces
@@ -16,6 +18,7 @@ from dlinear.sizes import SIZES
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.packed import PackedBlock
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
@@ -50,22 +53,23 @@ class BlockReader(Generic[S]):
 class _Kept:
     """A piece's blocks, each with the number of rows that were skipped for it."""
 
-    blocks: tuple[tuple[Block, int], ...]
+    blocks: tuple[tuple[PackedBlock, int], ...]
 
     @classmethod
     def of(cls, encoding: Encoding, read: Read, piece: int) -> "_Kept":
-        return cls(tuple(_blocks(encoding, read, piece)))
+        kept = cls(tuple((PackedBlock.of(b), n) for b, n in _blocks(encoding, read, piece)))
+        # Dask would count what Arrow has freed but still holds, and spill blocks that fit.
+        pa.default_memory_pool().release_unused()
+        return kept
 
     def __sizeof__(self) -> int:
         """What Dask goes by, to spill it and to run tasks where it is."""
-        return sum(
-            len(b) * _row_bytes(b.numbers.width + len(b.clusters + b.groups), len(b.codes))
-            for b, _ in self.blocks
-        )
+        return sum(block.n_bytes for block, _ in self.blocks)
 
     def summed(self, summarise: Callable[[Block], S], shift: Floats | None) -> Counted[S] | None:
-        blocks = ((b if shift is None else b.shifted_to(shift), n) for b, n in self.blocks)
-        return _summed(summarise, blocks)
+        blocks = ((block.unpacked(), n) for block, n in self.blocks)
+        shifted = ((b if shift is None else b.shifted_to(shift), n) for b, n in blocks)
+        return _summed(summarise, shifted)
 
 
 class Passes:

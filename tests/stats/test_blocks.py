@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.columns import Columns
 from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals
+from dlinear.stats.blocks.packed import PackedBlock
 from tests.summaries import design_matrix, random_block
 
 
@@ -102,3 +103,15 @@ def test_the_diagonal_is_kept_on_request_where_the_levels_are_too_many():
     assert not block.cross_products(block.weight).squares
     diagonal = block.cross_products(block.weight, always_diagonal=True).diagonal()
     assert_allclose(diagonal, block.weight @ design_matrix(block) ** 2)
+
+
+@pytest.mark.parametrize("n_levels", [128, 129, 40_000])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_packing_a_block_loses_nothing(n_levels, is_weighted):
+    block = random_block(500, 2, (n_levels,), n_classes=3)
+    block.codes[0][0] = n_levels - 1
+    block = block if is_weighted else replace(block, weight=np.ones(500))
+    back = pickle.loads(pickle.dumps(PackedBlock.of(block))).unpacked()
+    for name in ("codes", "target", "weight", "row_id", "dense"):
+        assert np.array_equal(getattr(back, name), getattr(block, name))
+    assert (back.codes[0].dtype, back.target.dtype) == (np.int32, np.int64)
