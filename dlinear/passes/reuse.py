@@ -25,7 +25,7 @@ from dlinear.runtime.summary_file import decode, encode, token
 
 _FORMAT, _VERSION = "dlinear-reuse", 1
 _MARKER = "dlinear-reuse.json"
-_MARKER_FILE = FileKind("marker", ".json", _FORMAT.encode())
+_MARKER_FILE = FileKind("marker", ".json", b"")  # known by its name, however damaged
 # Summaries come to this process in rounds of about so many bytes, once their size is known.
 _ROUND_BYTES = 2**26
 

@@ -181,6 +181,26 @@ def test_a_file_is_replaced_only_by_its_own_kind(model, tmp_path):
         model.evaluate(L, "y").save_report("model", overwrite=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("model.json", '{"learner": {}}'),
+        ("metrics.json", "\ufeff [0.9]"),
+        ("report.html", "<!doctype html><title>Sales</title>"),
+    ],
+)
+def test_another_programs_document_is_not_replaced(model, tmp_path, name, text):
+    (theirs := tmp_path / "out" / name).parent.mkdir()
+    theirs.write_text(text)
+    for save in (model.save, model.evaluate(L, "y").save_report):
+        with pytest.raises(FileExistsError, match="did not write"):
+            save(theirs, overwrite=True)
+    data = {"path": str(write(tmp_path / "data", L)), "target": "y"}
+    job = write_job(tmp_path, None, data=data, model=LINEAR, split=None)
+    assert "did not write" in dlinear("run", job, "--overwrite").err
+    assert theirs.read_text() == text
+
+
 def test_a_job_keeps_a_users_folder_named_scores(tmp_path):
     data = {"path": str(write(tmp_path / "data", L)), "target": "y"}
     before = contents(write(tmp_path / "out" / "scores", L))

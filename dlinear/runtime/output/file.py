@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,17 +15,24 @@ from dlinear.runtime.storage import Path, StorageOptions, details_of, is_local, 
 
 # Bounds what is read of an existing file, to see what it is.
 _HEAD_BYTES = 512
+# How JSON with some content begins, or HTML.
+_DOCUMENT = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[|<)')
 
 
 class FileKind(NamedTuple):
-    """An existing file counts as this kind if it has the suffix, or the mark near its start."""
+    """mark: a pattern that dlinear's own files of this kind have near their start."""
 
     name: str
     suffix: str
     mark: bytes
 
+    def includes(self, path: str, head: bytes) -> bool:
+        """The suffix is enough for a placeholder, but not for another program's document."""
+        is_placeholder = path.lower().endswith(self.suffix) and not _DOCUMENT.match(head)
+        return is_placeholder or bool(re.search(self.mark, head))
 
-MODEL_FILE = FileKind("model", ".json", b'"dlinear-model"')
+
+MODEL_FILE = FileKind("model", ".json", b'"dlinear-(model|groups)"')
 METRICS_FILE = FileKind("file of metrics", ".json", b'"n_rows"')
 REPORT_FILE = FileKind("report", ".html", b"<title>A model of ")
 
@@ -64,9 +72,8 @@ class FileOutput(Output):
             raise self._exists()
 
     def _is_of_its_kind(self) -> bool:
-        return self.path.lower().endswith(self._kind.suffix) or self._kind.mark in retried(
-            self.filesystem.cat_file, self.path, 0, _HEAD_BYTES
-        )
+        head = retried(self.filesystem.cat_file, self.path, 0, _HEAD_BYTES)
+        return self._kind.includes(self.path, head)
 
 
 def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
