@@ -107,3 +107,19 @@ def test_an_arrow_expression_reads_only_its_own_columns(tmp_path):
 def test_filters_that_make_no_sense_are_refused(filters, tmp_path):
     with pytest.raises(dl.DataError, match="filters cannot be applied"):
         kept(write(tmp_path, {"g": ["1"], "row": [0]}), filters)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_fraction_is_the_value_that_the_column_stores(dtype, tmp_path):
+    x = pa.array([0.1, 0.3, 0.7]).to_numpy().astype(dtype)
+    write(tmp_path, {"x": x, "row": [0, 1, 2]}, row_group_size=1)
+    for name, given, rows in [
+        ("==", 0.1, [0]),
+        ("!=", 0.3, [0, 2]),
+        ("<=", 0.3, [0, 1]),
+        (">=", 0.7, [2]),
+        (">", 0.1, [1, 2]),
+        ("in", [0.1, 0.7], [0, 2]),
+        ("not in", [0.3], [0, 2]),
+    ]:
+        assert kept(tmp_path, [("x", name, given)]) == rows, name

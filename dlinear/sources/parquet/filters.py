@@ -62,7 +62,7 @@ class Condition:
             name, value = _among_integers(name, value, dtype)
             return cls(field, name, pa.scalar(value, dtype))
         if _is_number(value) and pa.types.is_floating(dtype):
-            value = float(value)
+            value = _rounded(value, dtype)
         elif isinstance(value, int) and pa.types.is_decimal(dtype):
             value = Decimal(value)
         return cls(field, name, pa.scalar(value))
@@ -239,14 +239,24 @@ def _members(values: list[Any], dtype: pa.DataType) -> pa.Array:
             return pa.array([int(v) for v in present if _fits(v, dtype)] + nulls, dtype)
         has_floats = any(isinstance(value, float) for value in present)
         if pa.types.is_floating(dtype) or (pa.types.is_decimal(dtype) and has_floats):
-            zeros = [0.0, -0.0] if 0 in present else []  # Arrow looks values up by their bits
-            return pa.array([*map(float, present), *zeros, *nulls], pa.float64())
+            floats = [_rounded(value, dtype) for value in present]
+            zeros = [0.0, -0.0] if 0 in floats else []  # Arrow looks values up by their bits
+            return pa.array([*floats, *zeros, *nulls], pa.float64())
         if pa.types.is_decimal(dtype):
             return pa.array([*map(Decimal, present), *nulls])
     members = pa.array(values)
     # A comparison refuses text beside numbers, which `is_in` would cast.
     pc.equal(pa.nulls(1, dtype), members[0])
     return members
+
+
+def _rounded(value: Any, dtype: pa.DataType) -> float:
+    """As the column would store it, so that a float32 0.1 equals 0.1. It never overflows."""
+    if not pa.types.is_floating(dtype):
+        return float(value)
+    with np.errstate(over="ignore"):
+        stored = float(dtype.to_pandas_dtype()(float(value)))
+    return stored if math.isfinite(stored) else float(value)
 
 
 def _among_integers(name: str, value: Any, dtype: pa.DataType) -> tuple[str, int]:
