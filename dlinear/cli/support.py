@@ -67,7 +67,8 @@ def check_outputs(
         (partial(FileOutput, REPORT_FILE), report),
         (FolderOutput, folder),
     ]
-    outputs = [make(url, overwrite, None, Footprint.of_urls(data)) for make, url in asked if url]
+    inputs = Footprint.of_urls(data)
+    outputs = [make(url, overwrite, None, inputs) for make, url in asked if url is not None]
     for output in outputs:
         output.check()
     if len({output.path for output in outputs}) < len(outputs):

@@ -181,6 +181,13 @@ def test_a_truncated_file_is_named(tmp_path):
         fit(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["rows.csv", "rows.CSV.bz2", "rows.jsonl"])
+def test_a_file_of_another_format_is_not_called_damaged(tmp_path, name):
+    A.to_csv(tmp_path / name)
+    with pytest.raises(dl.DataError, match=f"{name} is not Parquet.*Convert the data"):
+        fit(tmp_path)
+
+
 def test_written_pages_have_checksums_that_are_verified(tmp_path):
     data = mixed(2000)
     fit(data, features=["a"]).predict_to_parquet(data, tmp_path / "out", keep=["y"])

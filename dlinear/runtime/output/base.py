@@ -48,6 +48,8 @@ class Output(ABC):
         options: StorageOptions = None,
         inputs: Footprint | None = None,
     ) -> None:
+        if url == "":  # as from a variable that is not set
+            raise OptionError("The output's path is empty. Give a name.")
         self.name = redact(url)
         self.filesystem, given = locate(url, options)
         self._given = given.rstrip("/") or "/"

@@ -143,7 +143,9 @@ def _reaching(source: CsvSource) -> Iterator[tuple[fsspec.AbstractFileSystem, st
     except (ImportError, StorageError):
         raise  # these name the cause and the remedy
     except FileNotFoundError:
-        raise FileNotFoundError(f"{_public_name(source.path)}: no such file.") from None
+        name = _public_name(source.path)
+        advice = " CSV is read one file at a time, so convert the files to Parquet first."
+        raise FileNotFoundError(f"{name}: no such file.{advice * glob.has_magic(name)}") from None
     except Exception as error:
         name = _public_name(source.path)
         if is_passing(error):

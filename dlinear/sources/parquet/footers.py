@@ -1,5 +1,6 @@
 """Opening files, and reading every file's footer."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,6 +25,10 @@ _REMOTE_THREADS = 32
 # Fewer footers are read sooner than a task is scheduled.
 _MIN_FILES_PER_TASK = 128
 _MAX_TASKS = 256
+_OTHER_FORMAT = re.compile(
+    r"\.(csv|tsv|txt|(nd)?jsonl?|feather|arrow|ipc|orc|avro|xlsx?|html|npz)(\.(gz|bz2|xz|zst|zip))?$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,12 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
             "for as long as the work runs."
         ) from None
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        if _OTHER_FORMAT.search(file.path):
+            raise DataError(
+                f"{file.name} is not Parquet. Of other files, only CSV is read: one, named by "
+                "itself, and plain or gzipped. Convert the data to Parquet. If this file is no "
+                "part of it, give a glob such as *.parquet."
+            ) from None
         raise DataError(
             f"{file.name} is damaged, truncated or not Parquet ({redact(str(error)).strip()}). "
             "Write it again, or move it out of the data."
