@@ -155,3 +155,8 @@ def test_a_click_log_takes_about_a_dozen_passes():
     residual = model.predict_proba(data)[:, 1] - data["y"]
     gradient = np.concatenate([residual.groupby(data[name]).sum() for name in sizes]) / len(data)
     assert_allclose(gradient, -1e-4 * model.coef_[0], atol=1e-9)
+
+
+def test_least_squares_that_stops_short_points_to_absorbing(shops):
+    with pytest.warns(dl.ConvergenceWarning, match="`absorb`"):
+        dl.LinearRegression(features=FEATURES, solver="lbfgs", max_iter=1).fit(shops, "y")

@@ -98,6 +98,9 @@ def _fit(design: Design, options: Options) -> Estimates:
             f"The columns are nearly dependent, and solver={solved.solver!r} may have lost most "
             "digits of their coefficients. Use solver='auto'."
         )
+    failure = failure_of(solved.iterated, solved.solver) if solved.iterated else None
+    if failure and not (design.survey.is_dense or options.alpha):
+        failure += " Or list the columns of many levels in `absorb`, which takes very few passes."
     return Estimates(
         coefficients,
         flags,
@@ -105,7 +108,7 @@ def _fit(design: Design, options: Options) -> Estimates:
         statistics,
         solved.solver,
         n_iterations=solved.iterated.n_iterations if solved.iterated else 1,
-        failure=failure_of(solved.iterated, solved.solver) if solved.iterated else None,
+        failure=failure,
         warnings=tuple(warnings),
         notes=() if factor or options.alpha else (UNCHECKED_RANK,),
         scale=(mean, max(variance - solved.mean_square, 0.0) ** 0.5),
