@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,3 +90,18 @@ def test_one_class_of_iris_separates_and_the_other_two_do_not():
 def test_options_for_two_classes_are_refused(option):
     with pytest.raises(ValueError, match="applies to two classes, but 'kind' has 3"):
         dl.LogisticRegression(features=FEATURES, **option).fit(mixed(100), "kind")
+
+
+def test_memory_does_not_follow_the_pairs_of_classes():
+    n_rows, n_classes = 4000, 100
+    data = pd.DataFrame({"x": np.arange(n_rows) // n_classes, "y": np.arange(n_rows) % n_classes})
+    data["x"] += np.random.default_rng(0).standard_normal(n_rows)
+    dl.LogisticRegression().fit(data[data["y"] < 3], "y")  # loads the kernels
+    tracemalloc.start()
+    try:
+        assert dl.LogisticRegression().fit(data, "y").converged_
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    an_array_for_each_pair = 8 * n_rows * n_classes * (n_classes - 1) / 2
+    assert peak < an_array_for_each_pair / 3
