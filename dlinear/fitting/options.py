@@ -26,7 +26,8 @@ from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.runtime.storage import redact
 from dlinear.solvers.coordinates import Penalty
 from dlinear.sources.schema import Schema
-from dlinear.stats.families.exponential import ExponentialFamily, family_named
+from dlinear.stats.families.distributions import family_named
+from dlinear.stats.families.exponential import ExponentialFamily
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")

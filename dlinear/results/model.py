@@ -11,7 +11,8 @@ from dlinear.results.effects import Effects
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
-from dlinear.stats.families.exponential import ExponentialFamily, family_named
+from dlinear.stats.families.distributions import family_named
+from dlinear.stats.families.exponential import ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms

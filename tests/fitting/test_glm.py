@@ -449,3 +449,11 @@ def test_an_identity_link_says_when_the_best_mean_is_zero(family):
     with pytest.warns(dl.ConvergenceWarning, match="Use the log link"):
         model = dl.GLM(family=family, link="identity", formula="y ~ x + g").fit(data)
     assert not model.converged_
+
+
+def test_robust_errors_use_the_expected_information():
+    data = drawn("gamma", 400)
+    model = dl.GLM(family="gamma", features=["c"], cov_type="HC0").fit(data, "y")
+    X = sm.add_constant(data["c"]).to_numpy()
+    scores, bread = X.T * (data["y"].to_numpy() / model.predict(data) - 1), np.linalg.inv(X.T @ X)
+    assert_allclose(model.cov_params(), bread @ scores @ scores.T @ bread, rtol=1e-6)

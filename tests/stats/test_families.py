@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dlinear.stats.families import Bernoulli, Multinomial
-from dlinear.stats.families.exponential import FAMILIES, family_named
+from dlinear.stats.families.distributions import family_named
+from dlinear.stats.families.exponential import FAMILIES
 from dlinear.stats.summaries.derivatives import Derivatives
 from tests.summaries import random_block
 

@@ -24,7 +24,8 @@ from dlinear.results.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
 from dlinear.stats.arrays import Floats
 from dlinear.stats.curves import ratio
-from dlinear.stats.families.exponential import ExponentialFamily, NegativeBinomial, Support, Totals
+from dlinear.stats.families.distributions import NegativeBinomial
+from dlinear.stats.families.exponential import ExponentialFamily, Support, Totals
 from dlinear.stats.summaries.glm_sums import GlmSums
 from dlinear.stats.summaries.together import Summarisers
 

@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import sample_rows
 from dlinear.stats.arrays import Floats
-from dlinear.stats.families.exponential import NegativeBinomial
+from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.stats.summaries.glm_sums import ThetaScore
 

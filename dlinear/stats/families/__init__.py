@@ -2,6 +2,7 @@
 
 from dlinear.stats.families.base import Family, Recession
 from dlinear.stats.families.classes import Bernoulli, Multinomial
-from dlinear.stats.families.exponential import ExponentialFamily, Gaussian
+from dlinear.stats.families.distributions import Gaussian
+from dlinear.stats.families.exponential import ExponentialFamily
 
 __all__ = ["Bernoulli", "ExponentialFamily", "Family", "Gaussian", "Multinomial", "Recession"]
