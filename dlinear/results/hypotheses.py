@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -181,10 +182,19 @@ class Hypotheses:
 
     def _look_up(self, name: str) -> Ints:
         if name not in self._places:
+            if name in self._references():
+                raise OptionError(
+                    f"{name!r} is a reference level, which has no term. Write 0 in its place."
+                )
             near = suggestion(name, self._places)
             advice = near if near.endswith("?") else f"There are {listing(self._features)}."
             raise OptionError(f"The model has no term or feature {name!r}. {advice}")
         return self._places[name]
+
+    def _references(self) -> Iterator[str]:
+        terms = self._model.terms
+        for feature in (each for each in terms.features if not terms.numbers(each)):
+            yield from map(terms.cell_names(feature).__getitem__, feature.references)
 
     def _unit(self, place: int) -> Floats:
         return np.eye(1, len(self._estimates) + 1, place)[0]

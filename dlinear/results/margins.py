@@ -9,17 +9,17 @@ import pandas as pd
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import columns_of
 from dlinear.results.combinations import stored_covariance, variances, with_covariance, with_tests
-from dlinear.results.model import Model
+from dlinear.results.model import Flag, Model
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.scoring.counts import report
 from dlinear.scoring.margins import MarginReader
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.schema import listing
 from dlinear.sources.source import Source
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.terms.changes import Input, inputs
 
-# Each level costs one more scoring of every row.
+# Each level costs one more mean over all the rows.
 MAX_LEVELS = 500
 _FAN_IN = 8
 _FAINT = 1e-4
@@ -53,10 +53,15 @@ def margins(
         effects.append(own[1:] - own[0] if each.levels else own)
     by_outcome = np.concatenate(effects).swapaxes(0, 1)
     estimate, gradient = by_outcome[:, :, 0].ravel(), np.concatenate(by_outcome[:, :, 1:])
-    std_error = np.full_like(estimate, np.nan)
+    std_error, by_term = np.full_like(estimate, np.nan), None
     if has_errors:
-        gradient = _at_the_limit(model, chosen, _on_terms(model, scorer, gradient), estimate)
-        std_error = np.sqrt(variances(model, gradient))
+        by_term = _at_the_limit(model, chosen, _on_terms(model, scorer, gradient), estimate)
+        std_error = np.sqrt(variances(model, by_term))
+    # As in the summary, there is no error where the data cannot tell a term from the others.
+    unknown = np.resize(_rests_on(("absorbed",), model, chosen, by_term), len(estimate))
+    redundant = _rests_on(("constant", "dependent"), model, chosen, by_term)
+    estimate[unknown] = np.nan
+    std_error[unknown | np.resize(redundant, len(estimate))] = np.nan
     index = pd.Index([name for each in chosen for name in each.effect_names], name="term")
     if model.classes and not scorer.is_binary:
         index = pd.MultiIndex.from_product([model.classes.labels, index], names=["class", "term"])
@@ -84,20 +89,43 @@ def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
     return chosen
 
 
+def _flagged(flags: Sequence[Flag], model: Model) -> Bools:
+    """(predictors, terms)."""
+    is_flagged = np.zeros(model.coefficients.T.shape, bool)
+    for place in (place for flag in flags for place in model.estimates.flags.get(flag, ())):
+        is_flagged[place] = True
+    return is_flagged
+
+
+def _entered(is_flagged: Bools, model: Model, chosen: list[Input]) -> Bools:
+    """(effects, terms): the flagged terms that are made of the effect's own columns."""
+    terms, any_class = model.terms, np.asarray(is_flagged.any(axis=0))
+    own = [set(columns_of([x.expression])) for x in chosen for _ in x.effect_names]
+    entered = np.zeros((len(own), len(any_class)), bool)
+    for feature, run in zip(terms.features, terms.placement().features, strict=True):
+        if any_class[run].any():
+            used = columns_of(terms.named[name].expression for name in feature.variables)
+            entered[[not each.isdisjoint(used) for each in own], run] = any_class[run]
+    return entered
+
+
+def _rests_on(
+    flags: Sequence[Flag], model: Model, chosen: list[Input], gradient: Floats | None
+) -> Bools:
+    """The effects that move such a term. Without a gradient, all of an input's effects may."""
+    entered = _entered(_flagged(flags, model), model, chosen)
+    if gradient is not None:
+        n_effects, n_terms = entered.shape
+        is_moved = (gradient != 0).reshape(len(gradient), -1, n_terms).any(axis=1)
+        entered &= np.reshape(is_moved, (-1, n_effects, n_terms)).any(axis=0)
+    return np.asarray(entered.any(axis=1))
+
+
 def _at_the_limit(model: Model, chosen: list[Input], gradient: Floats, effects: Floats) -> Floats:
     """Separated rows have means at the edge of their range, which no other input moves. The other
     inputs' gradients in the separated terms are then zero, but for where the fit stopped."""
-    terms, is_separated = model.terms, np.zeros(model.coefficients.T.shape, bool)
-    for place in model.estimates.flags.get("separated", ()):
-        is_separated[place] = True
-    runs = zip(terms.features, terms.placement().features, strict=True)
-    names = (
-        name for feature, run in runs if is_separated[:, run].any() for name in feature.variables
-    )
-    separating = set(columns_of(terms.named[name].expression for name in names))
-    is_other = [
-        separating.isdisjoint(columns_of([x.expression])) for x in chosen for _ in x.effect_names
-    ]
+    is_separated = _flagged(("separated",), model)
+    is_other = ~_entered(is_separated, model, chosen).any(axis=1)
     is_faint = (
         np.abs(gradient * with_covariance(model.coefficients.T))
         <= _FAINT * np.abs(effects)[:, None]

@@ -1,8 +1,8 @@
 """The sums behind average marginal effects, and their gradients in the coefficients."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,10 @@ from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import Link
-from dlinear.terms.changes import Input, at_level, slope_of
+from dlinear.terms.changes import Input, at_level, own_factors, slope_of
+
+# One entry of `MarginSums.totals`, and its weight.
+Entry: TypeAlias = tuple[Floats, float]
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,43 @@ class MarginReader:
 
     def __call__(self, read: Read, piece: int) -> MarginSums | None:
         score, total = self.scorer.start(), None
-        at_levels = [[self._at_level(each, x) for x in each.levels] for each in self.inputs]
+        readers = list(map(self._start, self.inputs))
         for batch in read(self.scorer.encoding.block_rows):
             scored = score(batch)
             kept = scored.encoded.kept
             rows = batch.rows if kept is None else batch.rows.take(kept)
-            entries: list[tuple[Floats, float]] = []
-            for each, scorers in zip(self.inputs, at_levels, strict=True):
-                moved = (self._mean(s(Batch(rows, batch.origin))) for s in scorers)
-                entries += moved if scorers else [self._slope(scored, rows, each)]
+            entries = (x for each in readers for x in each(scored, Batch(rows, batch.origin)))
             totals, weights = map(np.array, zip(*entries, strict=True))
             sums = MarginSums(totals, weights, self.scorer.counts(scored))
             total = total.merge(sums) if total else sums
         return total
+
+    def _start(self, changed: Input) -> Callable[[Scored, Batch], Iterable[Entry]]:
+        """Gives the input's entries, from a scored batch and those of its rows that were kept."""
+        if not changed.levels:
+            return lambda scored, kept: [self._slope(scored, kept.rows, changed)]
+        terms = self.scorer.derivation.terms
+        if factors := own_factors(terms, changed):
+            (variable,) = terms.categories(list(terms.factors.values())[factors[0]].feature)
+            codes = list(map(variable.levels.index, changed.levels))
+            return lambda scored, _: self._recoded(scored.encoded.block, factors, codes)
+        scorers = [self._at_level(changed, level) for level in changed.levels]
+        return lambda _, kept: (self._rescored(score(kept)) for score in scorers)
+
+    def _recoded(self, block: Block, own: list[int], codes: list[int]) -> Iterator[Entry]:
+        """The mean at each code of the `own` factors. The other terms are summed only once."""
+        coefficients, factors = self.scorer.coefficients, list(block.factors)
+        others = coefficients.copy()
+        for index in own:
+            others[factors[index].span] = 0
+        rest = block.times(others) + (0 if block.offset is None else block.offset[:, None])
+        for code in codes:
+            predictor, same = rest.copy(), np.full(len(block), code, np.int32)
+            for factor in (factors[index] for index in own):
+                effect = coefficients[factor.span][code]
+                predictor += effect if factor.slope is None else np.outer(factor.slope, effect)
+            moved = tuple(same if k in own else each for k, each in enumerate(block.codes))
+            yield self._mean(replace(block, codes=moved), predictor)
 
     def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
         derivation, encoding = self.scorer.derivation, self.scorer.encoding
@@ -72,16 +99,19 @@ class MarginReader:
             self.scorer, derivation=replace(derivation, terms=terms), encoding=encoding
         ).start()
 
-    def _mean(self, scored: Scored) -> tuple[Floats, float]:
-        block, weight = scored.encoded.block, scored.encoded.block.weight
-        totals = [
-            self._total(float(weight @ mean), block, weight[:, None] * slope)
-            for mean, slope, _ in self._outcomes(scored.of_block, None)
-        ]
+    def _rescored(self, scored: Scored) -> Entry:
+        totals, weight = self._mean(scored.encoded.block, scored.of_block)
         # Where the level makes a cell that the model lacks, there is no mean over all the rows.
-        return np.array(totals) * (np.nan if scored.encoded.skips else 1), float(weight.sum())
+        return totals * (np.nan if scored.encoded.skips else 1), weight
 
-    def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> tuple[Floats, float]:
+    def _mean(self, block: Block, predictor: Floats) -> Entry:
+        totals = [
+            self._total(float(block.weight @ mean), block, block.weight[:, None] * slope)
+            for mean, slope, _ in self._outcomes(predictor, None)
+        ]
+        return np.array(totals), float(block.weight.sum())
+
+    def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> Entry:
         block, coefficients = scored.encoded.block, self.scorer.coefficients.copy()
         moved, is_defined = slope_of(self.scorer.derivation.terms, block, rows, along.expression)
         coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]

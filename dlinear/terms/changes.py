@@ -97,6 +97,22 @@ def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
     return replace(terms, variables=variables, offset=offset)
 
 
+def own_factors(terms: Terms, changed: Input) -> list[int]:
+    """The positions of the factors whose codes are this input's levels.
+
+    There are none if a new level changes anything else: a cell, a number or the offset.
+    """
+
+    def depends(expression: Expression) -> bool:
+        arguments = expression.arguments if isinstance(expression, Call) else ()
+        return expression == changed.expression or any(map(depends, arguments))
+
+    variable, *others = (each for each in terms.inputs if depends(each.expression))
+    categories = (terms.categories(feature) for feature, _ in terms.factors.values())
+    entered = {index: own for index, own in enumerate(categories) if variable in own}
+    return [] if others or any(len(own) > 1 for own in entered.values()) else list(entered)
+
+
 def slope_of(
     terms: Terms, block: Block, rows: pa.RecordBatch, along: Expression
 ) -> tuple[Block, Bools]:

@@ -144,7 +144,8 @@ def test_names_in_a_hypothesis_may_hold_any_character(table):
         ("x = 1, x = 2", "contradicts"),
         ("x = x", "is empty"),
         ("", "empty part"),
-        ("g[a] = 0", r"no term or feature 'g\[a\]'"),
+        ("g[a] = 0", "a reference level.*Write 0"),
+        ("g[d] = 0", r"no term or feature 'g\[d\]'"),
         ("g = 1", "name one"),
     ],
 )
@@ -200,6 +201,31 @@ def test_margins_go_through_every_term_that_a_column_enters(table):
     assert list(found.index) == ["x", "g[b]", "g[c]", "z", "h[v]"]
     assert_allclose(found.estimate[["x", "z", "g[c]"]], by_differences(values), rtol=1e-6)
     assert_allclose(found.std_error[["x", "z", "g[c]"]], np.linalg.norm(slopes, axis=0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("left", ["y", "hit", "label"])
+def test_margins_of_a_category_are_the_same_without_rescoring(left, table, monkeypatch):
+    formula = f"{left} ~ poly(x, 2) * C(g, ref='b') + cut(z, [0, 1]) + C(h, max_levels=2)"
+    estimator = dl.LinearRegression if left == "y" else dl.LogisticRegression
+    model = estimator(formula=formula).fit(table)
+    with monkeypatch.context() as patch:
+        patch.delattr("dlinear.scoring.margins.at_level")
+        found = model.margins(table, sample_weight="w")
+    monkeypatch.setattr("dlinear.scoring.margins.own_factors", lambda *_: [])
+    pd.testing.assert_frame_equal(found, model.margins(table, sample_weight="w"), rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::dlinear.errors.FitWarning")
+def test_margins_that_the_data_does_not_determine_are_not_tested(table):
+    rows = table.assign(fixed=(table.g == "b") * 1.0, twice=2 * table.z)
+    for model in [dl.LinearRegression(), dl.GLM()]:
+        found = model.set_params(formula="count ~ x * fixed | g").fit(rows).margins(rows)
+        assert found.estimate.isna().to_dict() == {"x": False, "fixed": True}
+        assert np.isnan(found.std_error["fixed"])
+    found = dl.LogisticRegression(formula="label ~ x + z + twice").fit(rows).margins(rows)
+    wanted = dl.LogisticRegression(formula="label ~ x + z").fit(rows).margins(rows)
+    assert found.std_error.isna().tolist() == [False, True, True] * 3
+    assert_allclose(found.std_error[::3], wanted.std_error[::2], rtol=1e-5)
 
 
 def test_margins_of_steps_are_changes_of_level(table):
