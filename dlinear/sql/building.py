@@ -99,6 +99,8 @@ class Builder:
         return exp.Column(this=exp.to_identifier(name))
 
     def select(self, outputs: dict[str, Sql], table: Sequence[str]) -> Sql:
+        self.dialect.check_distinct(self._columns)
+        self.dialect.check_distinct(outputs)
         if (width := len(self._columns) + len(self._layer_of)) > MAX_COLUMNS:
             raise too_large(f"it needs {width:,} columns, and the limit is {MAX_COLUMNS:,}")
         if (steps := len(self._layers)) > MAX_STEPS:

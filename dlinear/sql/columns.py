@@ -7,7 +7,7 @@ from unicodedata import normalize
 import numpy as np
 from sqlglot import exp
 
-from dlinear.expressions.tree import Column
+from dlinear.expressions.tree import Column, Expression
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level
 from dlinear.sql.building import Builder, Sql, call, case, cast, integer, is_null
@@ -123,11 +123,12 @@ class Design:
         by_level = dict(zip(variable.levels, results, strict=True))
         unseen = by_level.pop(POOL, unseen) if variable.is_pooled else unseen
         missing = by_level.pop(None, unseen)
-        level, is_text = self._level(variable.name), _is_text(variable)
+        level = self._level(variable.name)
+        is_text = _is_text(variable)
         branches = [
             (spelling, result)
             for each, result in by_level.items()
-            for spelling in self._spellings(each, is_text)
+            for spelling in self._spellings(each, variable.expression, is_text)
         ]
         if (
             not is_text
@@ -144,8 +145,10 @@ class Design:
             found if missing is unseen else case([(is_null(level), missing or exp.Null())], found)
         )
 
-    def _spellings(self, level: Level, is_text: bool) -> list[Sql]:
+    def _spellings(self, level: Level, of: Expression, is_text: bool) -> list[Sql]:
         dialect = self._sql.dialect
+        if self._translator.sort(of) == "date":
+            return [self._translator.moment(str(level), of)]
         if not is_text:
             return [
                 integer(level) if isinstance(level, int) else self._sql.double(float(level or 0))
@@ -160,6 +163,8 @@ class Design:
         assert isinstance(variable, Categorical)
         expression, dialect = variable.expression, sql.dialect
         sort = translator.sort(expression)
+        if sort == "date":  # engines write times in their own ways, and in the session's zone
+            return sql.named(translator.instant(expression))
         if isinstance(expression, Column) and _is_text(variable):
             text = cast(sql.column(expression.column), "TEXT")
             trimmed = dialect.fill(dialect.stripped, x=text, blanks=exp.Var(this=dialect.blanks))
@@ -167,9 +172,16 @@ class Design:
         if isinstance(expression, Column) and sort == "single":  # a float32 0.1 is the level 0.1
             written = cast(cast(sql.column(expression.column), "TEXT"), "DOUBLE")
             return sql.named(sql.without_nan(written))
+        if isinstance(expression, Column) and sort == "double" and _has_long_integers(variable):
+            return sql.named(sql.without_nan(sql.column(expression.column)))  # as in a decimal id
         value = translator.value(expression)
         return sql.named(cast(value, "INT") if sort == "boolean" else value)
 
 
 def _is_text(variable: Categorical) -> bool:
     return any(isinstance(level, str) for level in variable.own_levels)
+
+
+def _has_long_integers(variable: Categorical) -> bool:
+    """Whether a cast to double could take one level for another."""
+    return any(isinstance(level, int) and abs(level) >= 2**53 for level in variable.own_levels)

@@ -1,5 +1,6 @@
 """What SQL engines do differently, beyond the spelling that sqlglot knows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -28,6 +29,7 @@ class Dialect:
     by_code_point: text that sorts as Python's does.
     casts_literals: whether the engine would take 1.5e0 for a decimal.
     merges_subqueries: whether it writes a subquery's expressions out again wherever they are used.
+    ignores_case: whether "x" and "X" are one name, even in quotes.
     not_in_names: what no quoting lets a name hold.
     """
 
@@ -41,6 +43,7 @@ class Dialect:
     by_code_point: str = ":x"
     casts_literals: bool = False
     merges_subqueries: bool = False
+    ignores_case: bool = True
     not_in_names: tuple[str, ...] = ("\0",)
 
     def fill(self, template: str, **arguments: exp.Expr) -> exp.Expr:
@@ -53,6 +56,15 @@ class Dialect:
         if not name or any(part in name for part in self.not_in_names):
             raise DataError(f"{self.name} cannot have the name {name!r}. Rename it.")
         return exp.Identifier(this=name, quoted=True)
+
+    def check_distinct(self, names: Iterable[str]) -> None:
+        """An engine that ignores case would read one of the columns for both."""
+        met: dict[str, str] = {}
+        for name in names if self.ignores_case else ():
+            if (first := met.setdefault(name.lower(), name)) != name:
+                raise DataError(
+                    f"{self.name} takes {first!r} and {name!r} for one name. Rename one."
+                )
 
     def text(self, value: str) -> exp.Expr:
         if "\0" in value:
@@ -97,6 +109,7 @@ DIALECTS = {
             by_code_point='(:x COLLATE "C")',
             casts_literals=True,
             merges_subqueries=True,
+            ignores_case=False,
         ),
         Dialect(
             "spark",
@@ -124,6 +137,7 @@ DIALECTS = {
             naive="TIMESTAMP_NTZ",
             blanks=_WITH_ESCAPES,
             casts_literals=True,
+            ignores_case=False,
         ),
     )
 }

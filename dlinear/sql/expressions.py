@@ -110,7 +110,7 @@ class Translator:
         sql, sort, other_sort = self._sql, self.sort(side), self.sort(other)
         if isinstance(side, Constant):
             if isinstance(side.value, str):
-                return self._moment(side.value, other) if other_sort == "date" else self.value(side)
+                return self.moment(side.value, other) if other_sort == "date" else self.value(side)
             if other_sort == "integer" and isinstance(side.value, int):
                 return integer(side.value)  # large integers stay apart
             with np.errstate(over="ignore"):
@@ -121,10 +121,15 @@ class Translator:
         if sort == "text":
             return sql.dialect.fill(sql.dialect.by_code_point, x=self.value(side))
         if sort == "date":
-            return self._wall_clock(side, "UTC")
+            return self.instant(side)
         return self.number(side) if sort == "boolean" else self.value(side)
 
-    def _moment(self, text: str, column: Expression) -> Sql:
+    def instant(self, column: Expression) -> Sql:
+        """A date or a timestamp, in a form that does not depend on the session's zone."""
+        return self._wall_clock(column, "UTC")
+
+    def moment(self, text: str, column: Expression) -> Sql:
+        """A date or time as written, in the terms of the column's `instant`."""
         since_1970 = timedelta(microseconds=microseconds(text, self._zone(column), "a column"))
         return self._naive(exp.Literal.string(str(datetime(1970, 1, 1) + since_1970)))
 

@@ -105,6 +105,31 @@ def test_a_row_that_python_refuses_is_null(missing, engine):
     assert found.prediction.notna().tolist() == [True] + [False] * 5
 
 
+@pytest.mark.parametrize("unseen", ["null", "reference"])
+def test_long_decimal_ids_stay_apart(unseen, duckdb):
+    ids = pa.array([10**17 + k for k in (0, 0, 1, 1, 2, 2)], pa.decimal128(38, 0))
+    rows = pa.table({"id": ids, "y": [1.0, 3, 5, 7, 9, 11]})
+    model = dl.LinearRegression(formula="y ~ 1 | id", unseen=unseen).fit(rows)
+    assert_allclose(duckdb(model.to_sql(TABLE), rows).prediction, [2, 2, 6, 6, 10, 10])
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_an_absorbed_timestamp_is_matched_as_an_instant(zone, engine):
+    dialect, run = engine
+    times = np.repeat([0, 500_000, 3_600_000_000], 2) + 1_700_000_000_000_000
+    rows = pa.table({"t": pa.array(times, pa.timestamp("us", zone)), "y": [1.0, 3, 5, 7, 9, 11]})
+    model = dl.LinearRegression(formula="y ~ 1 | t").fit(rows)
+    assert_allclose(run(model.to_sql(TABLE, dialect), rows).prediction, [2, 2, 6, 6, 10, 10])
+
+
+def test_names_that_an_engine_takes_for_one_are_refused():
+    rows = pa.table({"x": [0, 1, 2, 3], "X": [1, 0, 0, 2], "y": [1.0, 3, 4, 9]})
+    model = dl.LinearRegression().fit(rows, "y")
+    with pytest.raises(dl.DataError, match="duckdb takes 'x' and 'X' for one name"):
+        model.to_sql("t", "duckdb")
+    assert '"X"' in model.to_sql("t", "postgres")
+
+
 def test_a_model_of_version_1_is_exported(duckdb):
     model = dl.load(Path(__file__).parents[1] / "fixtures" / "model-v1" / "linear.json")
     variables = model.model_.terms.variables
