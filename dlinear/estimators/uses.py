@@ -149,7 +149,8 @@ class Uses:
         if kept is None or kept[0] is not fitted or kept[1] != rules:
             from dlinear.scoring.one_row import RowScorer
 
-            kept = _row_scorers[self] = fitted, rules, RowScorer(self._model().scorer())
+            model = self._model()
+            kept = _row_scorers[self] = fitted, rules, RowScorer(model.scorer(), model.column_types)
         return kept[2](row)
 
     def to_sql(

@@ -32,13 +32,12 @@ _FLAGGED: dict[Flag, str] = {
     ),
     "separated": (
         "These terms separate the classes, so no finite estimate exists: {}. The probabilities and "
-        "the other terms are at their limits. Set alpha above 0 for finite coefficients."
+        "the other terms are at their limits."
     ),
 }
 _AT_AN_EDGE = (
     "These terms separate rows whose targets are all at the edge of their range, such as zero "
-    "counts, so no finite estimate exists: {}. The means and the other terms are at their limits. "
-    "Set alpha above 0 for finite coefficients."
+    "counts, so no finite estimate exists: {}. The means and the other terms are at their limits."
 )
 
 
@@ -88,6 +87,8 @@ def assemble(
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
         message = _AT_AN_EDGE if flag == "separated" and not estimates.classes else _FLAGGED[flag]
+        if flag == "separated" and not estimates.effects:  # which allow no penalty
+            message += " Set alpha above 0 for finite coefficients."
         warnings.append(message.format(listing(names[term] for term in flagged)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(

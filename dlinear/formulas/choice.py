@@ -36,7 +36,7 @@ def choose_terms(
     absorb: Sequence[str] = (),
 ) -> Formula:
     """From the schema alone. A list of columns is the formula that adds them up."""
-    absorbed = [(each,) if each in schema.types else tuple(each.split(":")) for each in absorb]
+    absorbed = effects_in(absorb, schema)
     taken = [*filter(None, offsets), *cluster, *chain(*absorbed)]
     schema.require(taken)
     schema = replace(schema, extras=schema.extras.union(taken))
@@ -62,6 +62,11 @@ def choose_terms(
         raise DataError(f"The target {target!r} is also on the right side. Leave it out there.")
     chosen = replace(chosen, terms=_with_offsets(terms, offsets, schema))
     return _with_effects(chosen, absorbed, schema, target)
+
+
+def effects_in(absorb: Sequence[str], schema: Schema) -> list[tuple[str, ...]]:
+    """The columns that each effect combines. A colon may be part of a name."""
+    return [(each,) if each in schema.types else tuple(each.split(":")) for each in absorb]
 
 
 def _with_effects(

@@ -11,7 +11,8 @@ from dlinear.estimators.base import Estimator
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import Column, learnt_calls
-from dlinear.fitting.options import Checked
+from dlinear.fitting.options import Checked, Options
+from dlinear.formulas.choice import effects_in
 from dlinear.groups.fitting import fit_by
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import GroupEvaluation, GroupSummary
@@ -59,6 +60,18 @@ def check_not_both(groups: Sequence[str], segments: str | None) -> None:
         )
 
 
+def _check_key(key: Sequence[str], options: Options, table: Source) -> None:
+    """Refuse before the fit a split that would leave no test row with a prediction."""
+    effects = effects_in(options.absorb, table.schema)
+    effects += options.outline.absorbed if options.outline else ()
+    if key and options.unseen != "reference":
+        for effect in (":".join(each) for each in effects if set(key) <= set(each)):
+            raise OptionError(
+                f"A split by `key` holds out whole levels of the absorbed effect {effect!r}, so "
+                "no test row could be scored. Split by another key, or by none."
+            )
+
+
 @dataclass
 class Pipeline:
     """The split comes first, so that only training rows are ever resampled.
@@ -90,6 +103,7 @@ class Pipeline:
         if split is None:
             return cls(estimator, table, None, target, weight, groups)
         options = estimator.checked_options()
+        _check_key(split.key, options, table)
         response = options.outline.terms.response if options.outline else None
         name = response.name if response else str(target)
         # Classes such as qcut's are learnt from the training rows, so they cannot choose those.

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -17,12 +19,17 @@ from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
 class RowScorer:
-    """Keeps what does not depend on the row. Several threads may call it at once."""
+    """Keeps what does not depend on the row. Several threads may call it at once.
 
-    def __init__(self, scorer: Scorer) -> None:
+    types: the name of each raw column's Arrow type in training.
+    """
+
+    def __init__(self, scorer: Scorer, types: Mapping[str, str]) -> None:
+        self._singles = {name for name, dtype in types.items() if dtype == str(pa.float32())}
         self._scorer, self._columns = scorer, scorer.derivation.terms.columns
         self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)
@@ -52,6 +59,13 @@ class RowScorer:
         try:
             if value is None or value is pd.NA or value != value:
                 return pa.nulls(1)
+            if isinstance(value, UUID):
+                value = str(value)
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+                return pa.array([Decimal(value)])
+            # Python widens a float32 0.1 to 0.10000000149, which is another level, and above 0.1.
+            if name in self._singles and _is_single(value):
+                return pa.array([value], pa.float32())
             return pa.array([value], _TYPES.get(type(value)))
         except (pa.ArrowException, OverflowError, ValueError):
             raise DataError(
@@ -61,3 +75,12 @@ class RowScorer:
     def _checked_schema(self, types: tuple[pa.DataType, ...]) -> pa.Schema:
         schema = Schema(dict(zip(self._columns, types, strict=True)))
         return schema.to_arrow(self._scorer.columns_to_read(schema, keep=()))
+
+
+def _is_single(value: Any) -> bool:
+    """Whether it is a float that a float32 holds exactly."""
+    return (
+        isinstance(value, float)
+        and abs(value) <= _LARGEST_SINGLE
+        and float(np.float32(value)) == value
+    )

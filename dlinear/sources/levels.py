@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import compress, count, repeat
 from typing import Any, Self, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ _PADDING = "\0"  # fixed-width exports end in it
 # Starts the key of a level that is not text. No text level starts so.
 _NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
+_UUID = pa.uuid()
 
 
 @dataclass(eq=False, repr=False)
@@ -231,6 +233,8 @@ class Coder:
             value = array[0].as_py()
             if isinstance(value, str | int) and (code := self._known.codes.get(value)) is not None:
                 return np.array([code], np.int32)
+        if array.type == _UUID:
+            array = _as_text(array)
         if not pa.types.is_dictionary(array.type):
             if pa.types.is_float16(array.type):
                 array = array.cast(pa.float64())
@@ -337,6 +341,28 @@ def _is_plain(texts: pa.Array) -> bool:
         return False
     ends = text[np.concatenate([offsets[:-1], offsets[1:] - 1])]
     return bool(text.min() >= ord(" ") and text.max() <= ord("~") and ends.min() > ord(" "))
+
+
+def _as_text(uuids: pa.Array) -> pa.DictionaryArray:
+    coded = pc.dictionary_encode(uuids.storage)
+    texts = [str(UUID(bytes=each)) for each in coded.dictionary.to_pylist()]
+    return pa.DictionaryArray.from_arrays(coded.indices, pa.array(texts, pa.string()))
+
+
+def check_widening(values: pa.Array, widened: pa.Array, name: str, origin: str) -> None:
+    """Refuse levels that float64 would merge, as with long ids, or split, as with a float32 0.1."""
+    if values.type == pa.float32():
+        is_changed = pc.greater(pc.abs(pc.subtract(_as_written(values), widened)), 0)
+    elif pa.types.is_floating(values.type):
+        return
+    else:
+        is_changed = pc.greater_equal(pc.abs(widened), 2.0**53)
+    if len(changed := values.filter(is_changed)):
+        raise DataError(
+            f"Column {name!r} holds {_as_written(changed)[0].as_py()} ({values.type}) in {origin}. "
+            "Other files give it another type, in which levels could be merged or split. Give it "
+            "one type."
+        )
 
 
 def _as_written(values: pa.Array) -> pa.Array:

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
 from dlinear.sources.schema import Schema
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
+
+_UUID = pa.uuid()
 
 
 def split_by_kind(
@@ -35,8 +39,13 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
     schema.require(encoding.columns)
     coded = set(encoding.coded_columns)
     known = dict(zip(encoding.categorical, encoding.levels or (), strict=False))
+
+    def kind_in_use(name: str) -> Kind:
+        """As a level, a UUID is its text."""
+        return Kind.TEXT if name in coded and schema.types[name] == _UUID else schema.kind(name)
+
     for name in encoding.columns:
-        kind = schema.kind(name)
+        kind = kind_in_use(name)
         is_feature = name not in (encoding.target, encoding.weight)
         is_group = name in coded and name not in (*encoding.categorical, encoding.target)
         is_level = is_group or _are_dates(known.get(name, ()))
@@ -58,7 +67,7 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
             )
     for name, levels in known.items():
         if schema.kind(name) is not Kind.TIME:
-            check_same_kind(name, schema.kind(name), levels)
+            check_same_kind(name, kind_in_use(name), levels)
 
 
 def _are_dates(levels: Sequence[object]) -> bool:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -22,6 +23,20 @@ def test_one_row_is_scored_as_it_is_in_a_table(name):
     with ThreadPoolExecutor(2) as pool:
         found = pd.DataFrame(pool.map(model.predict_one, cases.new_rows().to_pylist()))
     cases.assert_agrees(found.assign(id=found.index)[list(wanted)], wanted)
+
+
+@pytest.mark.parametrize(
+    ("right", "values"),
+    [
+        ("C(x)", pa.array([0.1, 0.3, 0.7], pa.float32())),
+        ("I(x > 0.1) + I(x > 0.3)", pa.array([0.1, 0.3, 0.7], pa.float32())),
+        ("C(x)", pa.array([1, 2**64 - 2, 2**64 - 1], pa.uint64())),
+    ],
+)
+def test_one_row_may_have_lost_its_types_to_python(right, values):
+    rows = pa.table({"x": values, "y": [1.0, 2, 4]})
+    model = dl.LinearRegression(formula=f"y ~ {right}").fit(rows)
+    assert_allclose([model.predict_one(row)["prediction"] for row in rows.to_pylist()], [1, 2, 4])
 
 
 def test_one_row_follows_the_estimators_present_rules():

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.expressions.kinds import to_float64, value_type
+from dlinear.expressions.kinds import Kind, kind_of, to_float64, value_type
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local, reading, retried
+from dlinear.sources.levels import check_widening
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.parquet.footers import opened
 from dlinear.sources.parquet.layouts import range_names, range_note
@@ -92,7 +93,9 @@ class _Stored:
             elif note := self.ranges.get(field.name):
                 array = range_names(array, note).cast(field.type)
             elif field.type == pa.float64():
-                array = to_float64(array)
+                given, array = array, to_float64(array)
+                if field.name in as_codes:
+                    check_widening(given, array, field.name, span.file.name)
             elif field.name not in as_codes or value_type(array.type) == array.type:
                 array = array.cast(field.type)
             arrays.append(array)
@@ -103,6 +106,7 @@ class _Stored:
 class ParquetStream:
     """Reads spans as batches of the `wanted` schema, whatever each file holds.
 
+    as_codes: columns that are used as levels. Text among them may come as dictionaries.
     as_text: columns that were read from text, and are wanted as that text.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
     may_change: whether a file could be replaced while it is read.
@@ -140,7 +144,7 @@ class ParquetStream:
                     last = None if any(stored.ranges.values()) else (schema, span.renames)
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
                 # Asking again for what is a dictionary already would lose its order.
-                coded = {n for n in coded if not pa.types.is_dictionary(schema.field(n).type)}
+                coded = {n for n in coded if _is_plain_text(schema.field(n).type)}
                 if coded := _readable_as_codes(parquet.metadata, span, coded):
                     parquet = self._open(
                         handle, span, metadata=parquet.metadata, read_dictionary=coded
@@ -231,6 +235,10 @@ def key_value(file: File, field: pa.Field) -> pa.Scalar:
         if isinstance(value, str)
         else pa.scalar(value, field.type)
     )
+
+
+def _is_plain_text(dtype: pa.DataType) -> bool:
+    return kind_of(dtype) is Kind.TEXT and not pa.types.is_dictionary(dtype)
 
 
 def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -> set[str]:

@@ -200,7 +200,8 @@ class ParquetTable(Source):
             frozenset(
                 name
                 for name in as_codes
-                if self.schema.kind(name) is Kind.TEXT and name not in tested
+                if self.schema.types[name] == pa.float64()
+                or (self.schema.kind(name) is Kind.TEXT and name not in tested)
             ),
             self._as_text,
             self._filters,
