@@ -1,5 +1,6 @@
 """The kinds of values that dlinear tells apart, whatever their Arrow types."""
 
+import re
 from enum import StrEnum
 
 import pyarrow as pa
@@ -47,3 +48,9 @@ def to_float64(array: pa.Array) -> pa.Array:
         return array.cast(pa.string()).cast(pa.float64())
     power = 10.0**dtype.scale
     return pc.divide(pc.round(pc.multiply(array.cast(pa.float64()), power)), power)
+
+
+def zone_in(type_name: str) -> str | None:
+    """The time zone in the name of an Arrow type, such as `timestamp[us, tz=UTC]`."""
+    found = re.fullmatch(r"timestamp\[\w+, tz=(.+)\]", type_name)
+    return found[1] if found else None

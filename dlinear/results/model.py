@@ -6,6 +6,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
+from dlinear.expressions.kinds import zone_in
 from dlinear.results.covariance import Covariance
 from dlinear.results.effects import Effects
 from dlinear.scoring.scorer import Scorer
@@ -220,7 +221,10 @@ class Model(Record):
         encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
         coefficients = self.terms.on_design(self.coefficients, unseen, penalised)
         takes_baseline = unseen == "reference" and not penalised
-        derivation = Derivation(self.terms, self.missing, takes_baseline=takes_baseline)
+        zones = {name: zone for name, each in self.column_types.items() if (zone := zone_in(each))}
+        derivation = Derivation(
+            self.terms, self.missing, takes_baseline=takes_baseline, zones=zones
+        )
         if classes is None:
             return Scorer(derivation, encoding, coefficients, link=self.link)
         labels = np.array(classes.labels)

@@ -113,6 +113,7 @@ class MarginReader:
 
     def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> Entry:
         block, coefficients = scored.encoded.block, self.scorer.coefficients.copy()
+        rows = self.scorer.derivation.in_training_zones(rows)
         moved, is_defined = slope_of(self.scorer.derivation.terms, block, rows, along.expression)
         coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]
         rates = moved.times(coefficients) + (0 if moved.offset is None else moved.offset[:, None])

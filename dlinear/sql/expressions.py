@@ -9,6 +9,7 @@ import numpy as np
 from sqlglot import exp
 
 from dlinear.expressions.evaluation import bin_names, microseconds
+from dlinear.expressions.kinds import zone_in
 from dlinear.expressions.tree import COMPARISONS, DATE_PARTS, Call, Column, Constant, Expression
 from dlinear.sql import functions
 from dlinear.sql.building import Builder, Sql, call, case, cast, grouped, integer, is_null
@@ -141,8 +142,7 @@ class Translator:
         return exp.Extract(this=exp.Var(this=part.upper()), expression=moment)
 
     def _zone(self, column: Expression) -> str | None:
-        found = re.search(r"tz=(.+)\]", self._types.get(getattr(column, "column", ""), ""))
-        return found[1] if found else None
+        return zone_in(self._types.get(getattr(column, "column", ""), ""))
 
     def _wall_clock(self, column: Expression, zone: str | None) -> Sql:
         """A timestamp without a zone: as it stands, or if the column has one, as seen in `zone`."""

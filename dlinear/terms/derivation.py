@@ -1,7 +1,7 @@
 """From a batch of raw columns to the columns of a block, which the encoder then reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
@@ -26,12 +26,14 @@ _UNSEEN_KEY = "<unseen>"
 class Derivation:
     """with_response: whether the left side of a formula is computed too.
     takes_baseline: whether an unseen level counts as its variable's baseline within a cell.
+    zones: the time zone of each raw column that had one in training.
     """
 
     terms: Terms
     missing: str
     with_response: bool = False
     takes_baseline: bool = False
+    zones: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def computed(self) -> list[Named]:
@@ -82,6 +84,16 @@ class Derivation:
         needs = columns_of(each.expression for each in self._expressions)
         return Computed(source, needs, list(self.terms.coded_columns), self.start)
 
+    def in_training_zones(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """The same instants. Delta Lake, Iceberg and DuckDB give them in a zone of their own."""
+        for name, zone in self.zones.items():
+            index = rows.schema.get_field_index(name)
+            if index >= 0 and getattr(dtype := rows.schema.field(index).type, "tz", None):
+                rows = rows.set_column(
+                    index, name, rows[index].cast(pa.timestamp(dtype.unit, zone))
+                )
+        return rows
+
     def start(self) -> "Deriver":
         return Deriver(self)
 
@@ -105,6 +117,7 @@ class Deriver:
     def __call__(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         if not self._derivation.is_needed:
             return {}
+        rows = self._derivation.in_training_zones(rows)
         made = {each.name: values_of(each, rows) for each in self._derivation.computed}
         own = {
             name: made[name] if name in made else rows.column(name) for name in self._terms.named

@@ -142,3 +142,15 @@ def test_damaged_and_newer_model_files_are_refused(damage, message, tmp_path):
     (tmp_path / "model.json").write_text(damage((FIXTURES / "linear.json").read_text()))
     with pytest.raises(dl.DataError, match=message):
         dl.load(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", None])
+def test_an_instant_is_read_in_the_zone_of_training(zone):
+    t = pd.Series(pd.date_range("2024-03-09", periods=72, freq="h", tz="America/New_York"))
+    data = pd.DataFrame({"t": t, "y": t.dt.hour**2 + 9.0 * (t >= "2024-03-11")})
+    model = dl.LinearRegression(formula="y ~ I(hour(t)^2) + I(t >= '2024-03-11')").fit(data)
+    moved = data.assign(t=t.dt.tz_convert(zone) if zone else t.dt.tz_localize(None))
+    assert_allclose(model.predict(moved), data["y"], atol=1e-9)
+    assert model.predict_one({"t": moved["t"][5]})["prediction"] == pytest.approx(25)
+    assert model.score(moved) == pytest.approx(1)
+    assert model.margins(moved)["estimate"].iloc[0] == pytest.approx(2 * t.dt.hour.mean())
