@@ -1,5 +1,7 @@
 """Validation on other rows than the training ones, such as a later month's."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -9,12 +11,15 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate
+from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Expression, columns_of
 from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
 from dlinear.sources.parquet.table import ParquetTable
+
+_DIGITS = re.compile("[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Holdout:
         expression = parse_expression(latest, "latest", table.schema.require)
         pieces = table.pieces(columns_of([expression]))
         found = gather_pieces(pieces, partial(_greatest, expression), "Finding the latest rows")
-        if (value := max((v for each in found for v in each), default=None)) is None:
+        if (value := _latest_of([v for each in found for v in each])) is None:
             raise DataError(f"{latest!r} has no values in {table.name}. Choose another `latest`.")
         literal = repr(value) if isinstance(value, int | float) else _quoted(str(value), "'")
         side = latest if latest.isidentifier() else f"({latest})"
@@ -91,8 +96,34 @@ def _greatest(expression: Expression, read: Read, piece: int) -> list[Any]:
     """Of each batch that has a value."""
     columns = (evaluate(expression, batch.rows) for batch in read(SIZES.max_batch_rows))
     plain = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns)
-    values = (pc.max(column).as_py() for column in plain)
+    values = (
+        _latest_of(column.unique().drop_null().to_pylist())
+        if kind_of(column.type) is Kind.TEXT
+        else pc.max(column).as_py()
+        for column in plain
+    )
     return [value for value in values if value is not None and value == value]
+
+
+def _latest_of(values: Sequence[Any]) -> Any:
+    """Text goes by the numbers in it, since the alphabet puts "9" after "10" and "Sep" after "Dec".
+
+    That is the order of time only if all are spelt alike, with one number or with the year first.
+    """
+    if not values or not isinstance(values[0], str | bytes):
+        return max(values, default=None)
+    texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values]
+    spelling = _DIGITS.split(texts[0])
+    for text in texts:
+        numbers = _DIGITS.findall(text)
+        is_ordered = len(numbers) == 1 or (numbers and len(numbers[0]) >= 4)
+        if not is_ordered or _DIGITS.split(text) != spelling:
+            shown = " and ".join(f"{each!r:.40}" for each in dict.fromkeys([texts[0], text]))
+            raise DataError(
+                f"The latest rows cannot be told from text such as {shown}. Use numbers, dates "
+                "or text like '2024-01', or choose the test rows by a condition."
+            )
+    return max(texts, key=lambda text: [int(number) for number in _DIGITS.findall(text)])
 
 
 def _quoted(text: str, mark: str) -> str:

@@ -78,6 +78,23 @@ def test_the_latest_rows_of_any_type(tmp_path, sales, latest):
     assert_allclose(holdout.train.to_dask(["x"]).compute().x, sales.x[:250])
 
 
+@pytest.mark.parametrize("spelling", ["{}", "week {}", "2024-{}-01"])
+def test_the_latest_text_goes_by_its_numbers(tmp_path, spelling):
+    rows = pd.DataFrame({"when": map(spelling.format, [9, 11, 10]), "x": [0.0, 1.0, 2.0]})
+    rows.to_parquet(tmp_path / "rows.parquet")
+    holdout = Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
+    assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1.0]
+
+
+@pytest.mark.parametrize(
+    "values", [["Sep", "Dec"], ["Sep 2024", "Dec 2024"], ["12/31/2023", "01/31/2024"]]
+)
+def test_text_without_an_order_in_time_has_no_latest(tmp_path, values):
+    pd.DataFrame({"when": values}).to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(dl.DataError, match="latest rows cannot be told"):
+        Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
+
+
 def test_overlap_is_found_through_a_link_and_not_in_a_copy(tmp_path, sales):
     (tmp_path / "link").symlink_to(tmp_path / "sales")
     sales.to_parquet(tmp_path / "copy.parquet")
