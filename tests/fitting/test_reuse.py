@@ -227,3 +227,15 @@ def test_a_stored_folder_of_version_1_opens_and_a_newer_one_is_refused(data, fol
     )
     with pytest.raises(dl.DataError, match="format version 2"):
         model.fit(data, "y")
+
+
+def test_a_file_replaced_by_one_of_the_same_size_and_time_is_read(data, folder):
+    def replace_with(rows):
+        rows.to_parquet(data / "new.parquet", compression=None, use_dictionary=False, index=False)
+        os.utime(data / "new.parquet", (1, 1))  # as in archives and images with fixed times
+        return (data / "new.parquet").stat().st_size
+
+    size = replace_with(PARTS[4])
+    model = dl.LinearRegression(features=FEATURES, reuse=folder).fit(data, "y")
+    assert replace_with(PARTS[4].assign(y=-PARTS[4].y)) == size
+    assert_is_fresh(model.fit(data, "y"), data, "y")

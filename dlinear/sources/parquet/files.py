@@ -41,6 +41,9 @@ class File:
     """stamp: changes when the file's rows do.
     keys: values of columns that it does not store, such as the hive keys on its path, as text.
     deleted: the rows that its table has deleted, as one bit for each, from `numpy.packbits`.
+    placed: when a local file was put there. A copy can keep an earlier file's size and modification
+        time, but not this. It is no part of `stamp`, since new permissions or links change it too.
+    is_logged: whether a table's log lists it.
     """
 
     path: str
@@ -49,6 +52,8 @@ class File:
     keys: Mapping[str, Any]
     name: str  # for messages
     deleted: bytes = b""
+    placed: float | None = None
+    is_logged: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,9 @@ def list_files(
         roots.append(root)
         for name in sorted(found, key=_natural_order):
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
-            files[name] = File(name, info["size"], stamp_of(info), keys, shown_as or redact(name))
+            placed = info["created"] if is_local(filesystem) else None
+            shown = shown_as or redact(name)
+            files[name] = File(name, info["size"], stamp_of(info), keys, shown, placed=placed)
             by_inode[info.get("ino")].add(name)
     if is_local(filesystem):
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)

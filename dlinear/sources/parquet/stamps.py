@@ -19,6 +19,7 @@ def stamp_of_rows(
         (
             span.file.path,
             span.file.stamp,
+            span.file.placed,
             repr(span.rows),
             span.row_groups,
             list(_filters(stream, span, layouts[span.file.path])),
