@@ -1,5 +1,7 @@
 """The `fit` command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -8,7 +10,7 @@ from typer import Argument, Option
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.messages import tell
-from dlinear.errors import OptionError
+from dlinear.errors import DataError, OptionError
 from dlinear.runtime.journal import Journal, journalling
 
 NOT_CONVERGED = 3
@@ -91,11 +93,14 @@ def fit(
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
         if test_latest is not None:
-            split = Holdout.of_latest(table, test_latest)
+            with _known_as("latest", "test_latest"):
+                split = Holdout.of_latest(table, test_latest)
         elif test_where is not None and test_data is None and where is None:
-            split = Holdout.where(table, test_where)
+            with _known_as("where", "test_where"):
+                split = Holdout.where(table, test_where)
         elif test_where is not None or test_data is not None:
-            split = Holdout.of(table, support.open_data(test_data or data, csv, test_where))
+            with _known_as("where", "test_where"):
+                split = Holdout.of(table, support.open_data(test_data or data, csv, test_where))
         groups = support.names(by, columns) or ()
         pipeline = Pipeline.of(estimator, table, target, sample_weight, split, groups)
         for warning in pipeline.warnings:
@@ -117,3 +122,13 @@ def fit(
         typer.echo("\n\n".join(map(repr, filter(None, [summary, evaluation]))))
     if not pipeline.converged:
         raise typer.Exit(NOT_CONVERGED)
+
+
+@contextmanager
+def _known_as(parameter: str, option: str) -> Iterator[None]:
+    """Errors about the test rows must name their own flag, and not the training rows'."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        error.args = (str(error).replace(f"`{parameter}`", f"`{option}`"),)
+        raise

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from dlinear.errors import DataError, FitWarning, OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.uses import as_list
+from dlinear.expressions.kinds import Kind
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.groups.models import GroupModels
@@ -58,11 +59,14 @@ def fit_by(
     >>> models.table.xs("distance", level="term")
     >>> models.failed
     """
-    names, options = as_list(by), check_by(estimator, by)
+    options, names = check_by(estimator, by), as_list(by)
     source = open_source(X)
     if isinstance(source, DaskTable):
         source.inspect(names)
     source.schema.require(names)
+    for name in names:
+        if source.schema.kind(name) is Kind.NESTED:
+            raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `by`.")
     inputs = estimator._inputs(source.as_written(levels=names), y, sample_weight)
     if inputs.target in names:
         raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")

@@ -149,7 +149,8 @@ class Passes:
         summary = current_journal().run(label, request, compute)
         if summary is None:
             raise DataError(
-                f"There are no rows in {self.source.name}. Check the path, `where` and filters."
+                f"There are no rows in {self.source.description}. "
+                "Check the path, `where` and filters."
             )
         return summary
 

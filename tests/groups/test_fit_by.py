@@ -220,6 +220,8 @@ def test_keys_stay_text_in_the_report(tmp_path):
         (LINE, "shops", dl.DataError, "Did you mean 'shop'"),
         (LINE, [], OptionError, "one column or more"),
         (LINE, "y", OptionError, "also in `by`"),
+        (LINE, None, OptionError, "by=None is not valid"),
+        (LINE, "tags", dl.DataError, "'tags' holds nested values"),
         (LINE, "id", dl.DataError, "more than 10,000 groups"),
         (dl.LinearRegression(features=["z"]), "shop", dl.DataError, "no column 'z'"),
         (dl.LinearRegression(reuse="kept"), "shop", OptionError, "`reuse` cannot be honoured"),
@@ -228,6 +230,8 @@ def test_keys_stay_text_in_the_report(tmp_path):
 )
 def test_what_is_refused(estimator, by, error, message):
     rows = pd.concat([ROWS] * 6).assign(id=np.arange(6 * len(ROWS)))
+    if by == "tags":
+        rows[by] = [[1]] * len(rows)
     with pytest.raises(error, match=message):
         dl.fit_by(estimator, rows, "y", by=by)
 

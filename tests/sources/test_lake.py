@@ -294,3 +294,14 @@ def test_a_job_that_its_data_failed_takes_the_mended_table(tmp_path):
     DeltaTable(tmp_path / "delta").update({"x": "3"}, predicate="y = 6")
     assert run_job(read_job(job)).state == "done"
     assert_allclose(estimates(dl.load(tmp_path / "out/model.json")), [0.9, 1.4])
+
+
+def test_a_vacuumed_version_and_a_damaged_log_are_explained(tmp_path):
+    for _ in range(2):
+        write_deltalake(tmp_path, rows(range(9)), mode="overwrite")
+    DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.raises(dl.DataError, match="has been vacuumed"):
+        open_files(dl.DeltaSource(tmp_path, version=0))
+    max((tmp_path / "_delta_log").glob("*.json")).write_text('{"add":')
+    with pytest.raises(dl.DataError, match=r"as a Delta Lake table: [^\n]*$"):
+        open_files(tmp_path)

@@ -33,7 +33,7 @@ def data_file(
     """Its bytes never change, but the log can delete its rows or give its columns new meanings."""
     meaning = hashlib.sha256(f"{columns_digest}{keys}".encode() + deleted).hexdigest()[:32]
     path = strip_protocol(url)
-    return File(path, n_bytes, f"{n_bytes}:{meaning}", keys, redact(path), deleted)
+    return File(path, n_bytes, f"{n_bytes}:{meaning}", keys, redact(path), deleted, is_logged=True)
 
 
 def packed(is_deleted: np.ndarray) -> bytes:

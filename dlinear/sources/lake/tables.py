@@ -1,6 +1,7 @@
 """Telling a Delta Lake or Iceberg table from plain files, and listing either."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -135,7 +136,9 @@ def _reading(url: str, options: StorageOptions, extra: str) -> Iterator[None]:
     except Exception as error:  # the libraries and each store's client have their own
         if is_passing(error):
             raise explained(error, url, "read", options) from None
-        cause = redact(str(error), options).strip().rstrip(".")
+        # Where RUST_BACKTRACE is set, `deltalake` ends its message with numbered stack frames.
+        message = re.split(r"\n +0: ", str(error))[0]
+        cause = redact(message, options).strip().rstrip(".")
         raise DataError(f"Cannot read {redact(url)} as {kind} table: {cause}.") from None
 
 

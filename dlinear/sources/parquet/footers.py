@@ -58,6 +58,8 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
         raise
     except (FileNotFoundError, PermissionError) as error:
         cause = "it is not there" if isinstance(error, FileNotFoundError) else "access is denied"
+        if file.is_logged and isinstance(error, FileNotFoundError):
+            cause += ". If this version of the table has been vacuumed or expired, take a later one"
         raise DataError(
             f"Cannot read {file.name}: {cause}. Every worker needs the data at this same path, "
             "for as long as the work runs."
