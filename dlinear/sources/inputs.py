@@ -26,7 +26,7 @@ from dlinear.sources.csv import conversion
 from dlinear.sources.frames.columns import select, to_arrow
 from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
 from dlinear.sources.frames.tables import DaskTable, PandasTable
-from dlinear.sources.lake.tables import is_a, is_lake_table, list_data, open_lake_table
+from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
@@ -78,6 +78,11 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     try:
         matrix = check_array(unmasked(data), ensure_all_finite=False, input_name="X")
     except ValueError as error:
+        if "got scalar array" in str(error):
+            raise DataError(
+                f"X is of type {type(data).__name__}, which cannot be read as a table. Give a "
+                "path, a DataFrame, an array, a query, or a Delta Lake or Iceberg table."
+            ) from None
         advice = " Use a DataFrame for text." if "string" in str(error) else ""
         raise DataError(f"{str(error).rstrip('.')}.{advice}") from None
     return MatrixTable(matrix, array_columns)
@@ -113,6 +118,13 @@ def _is_arrow_table(data: Any) -> bool:
 def open_files(data: Any) -> ParquetTable:
     if is_lake_table(data):
         return open_lake_table(data)
+    if isinstance(data, ParquetSource) and is_lake_table(data.path):
+        if data.storage_options or isinstance(data.path, DeltaSource):
+            raise OptionError(
+                "A table object has its own credentials, and a DeltaSource its own `where`. "
+                "To set those in a ParquetSource, give it the table's path."
+            )
+        return open_lake_table(data.path, data)
     if not isinstance(data, ParquetSource | conversion.CsvSource):
         data = ParquetSource(data)
     if isinstance(data, ParquetSource) and any(map(conversion.is_csv, data.urls)):

@@ -201,6 +201,18 @@ def test_iceberg_deletes_and_columns_that_changed(iceberg, tmp_path):
     assert len(live(iceberg.location())) == 20
 
 
+def test_the_rows_of_a_table_object_can_be_selected(iceberg, tmp_path):
+    write_deltalake(tmp_path / "delta", rows(range(20)))
+    for table in (iceberg, DeltaTable(tmp_path / "delta")):
+        source = dl.ParquetSource(table, filters=[("id", "<", 15)], where="id >= 3")
+        assert_fits_like(source, rows(range(3, 15)))
+        assert "Table, filters" in repr(source)
+    with pytest.raises(ValueError, match="its own credentials"):
+        live(dl.ParquetSource(iceberg, storage_options={"anon": True}))
+    with pytest.raises(dl.DataError, match="DataScan, which cannot be read as a table"):
+        dl.LinearRegression().fit(iceberg.scan(), "y")
+
+
 def test_iceberg_files_without_field_ids_go_by_the_name_mapping(iceberg, tmp_path):
     pq.write_table(rows([20]), tmp_path / "added.parquet")
     iceberg.add_files([f"file://{tmp_path}/added.parquet"])

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -65,8 +65,11 @@ def is_lake_table(data: Any) -> bool:
     return isinstance(data, DeltaSource) or is_a(data, *_ICEBERG) or is_a(data, *_DELTA)
 
 
-def open_lake_table(data: Any) -> ParquetTable:
-    """A `DeltaSource`, or the table object of `deltalake` or `pyiceberg`."""
+def open_lake_table(data: Any, chosen: ParquetSource | None = None) -> ParquetTable:
+    """A `DeltaSource`, or the table object of `deltalake` or `pyiceberg`.
+
+    chosen: its `where` and `filters` select the rows of a table object.
+    """
     if isinstance(data, DeltaSource):
         url = os.fspath(data.path)
         listing = _list_delta(url, data.storage_options, data.version)
@@ -82,7 +85,8 @@ def open_lake_table(data: Any) -> ParquetTable:
         with _reading(url := data.location(), data.io.properties, "iceberg"):
             listing = iceberg.list_table(data)
     where = data.where if isinstance(data, DeltaSource) else None
-    return ParquetTable(ParquetSource(url, where=where), listing=listing)
+    source = replace(chosen, path=url) if chosen else ParquetSource(url, where=where)
+    return ParquetTable(source, listing=listing)
 
 
 def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None = None) -> Listing:

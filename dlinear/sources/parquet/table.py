@@ -1,7 +1,7 @@
 """Parquet files as a source: their row groups, packed into pieces."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -53,7 +53,8 @@ class ParquetSource:
     Parameters
     ----------
     path
-        A file, folder, glob or fsspec URL, or a list of them.
+        A file, folder, glob or fsspec URL, or a list of them; or a table object of `deltalake`
+        or `pyiceberg`.
     filters
         The rows to keep, in pyarrow's form: a list of ``(column, operator, value)`` that must all
         hold, or a list of such lists of which one must.
@@ -80,7 +81,9 @@ class ParquetSource:
 
     def __repr__(self) -> str:
         where = "" if self.where is None else f", where={self.where!r}"
-        return f"ParquetSource({list(map(redact, self.urls))}, filters={self.filters}{where})"
+        has_urls = isinstance(self.path, Iterable | os.PathLike)
+        path = list(map(redact, self.urls)) if has_urls else type(self.path).__name__
+        return f"ParquetSource({path}, filters={self.filters}{where})"
 
 
 class ParquetTable(Source):
