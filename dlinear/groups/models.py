@@ -28,7 +28,7 @@ from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.counts import ROWS, Counts, report
 from dlinear.scoring.groups import GroupScorer
 from dlinear.sources.frames.tables import DaskTable
-from dlinear.sources.groups import Key, in_key_order
+from dlinear.sources.groups import Key, in_key_order, with_keys_like
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
 from dlinear.sources.levels import canonical
 from dlinear.sources.source import Derived, Source
@@ -200,11 +200,8 @@ class GroupModels(Mapping[Any, Estimator]):
         source = open_source(X)
         if isinstance(source, DaskTable):
             source.inspect(self.by)
-        levels = zip(self.by, zip(*self._estimators, strict=True), strict=True)
-        text = [name for name, own in levels if any(isinstance(level, str) for level in own)]
-        return self.example._open(
-            source.as_written(text=text), [n for n in as_list(keep) if n not in self.by]
-        )
+        source = with_keys_like(source, self.by, self._estimators)
+        return self.example._open(source, [n for n in as_list(keep) if n not in self.by])
 
 
 def _plain(key: Key) -> Any:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
@@ -64,11 +65,19 @@ class Holdout:
         if latest in table.schema.types and not latest.isidentifier():
             latest = _quoted(latest, "`")
         expression = parse_expression(latest, "latest", table.schema.require)
-        pieces = table.pieces(columns_of([expression]))
+        columns = columns_of([expression])
+        dtype = evaluate(
+            expression, pa.RecordBatch.from_pylist([], table.schema.to_arrow(columns))
+        ).type
+        if kind_of(dtype) is Kind.NESTED or pa.types.is_duration(dtype) or pa.types.is_time(dtype):
+            raise DataError(f"`latest` needs numbers, dates or text, but {latest!r} is {dtype}.")
+        pieces = table.pieces(columns)
         found = gather_pieces(pieces, partial(_greatest, expression), "Finding the latest rows")
         if (value := _latest_of([v for each in found for v in each])) is None:
             raise DataError(f"{latest!r} has no values in {table.name}. Choose another `latest`.")
-        literal = repr(value) if isinstance(value, int | float) else _quoted(str(value), "'")
+        literal = (
+            str(value) if isinstance(value, int | float | Decimal) else _quoted(str(value), "'")
+        )
         side = latest if latest.isidentifier() else f"({latest})"
         return cls.where(table, f"{side} == {literal}")
 

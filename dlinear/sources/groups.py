@@ -1,5 +1,6 @@
 """Groups of rows: those that have the same values in some columns."""
 
+import re
 from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.sources.levels import Coder, Level, in_order
 from dlinear.sources.schema import listing
@@ -96,6 +98,28 @@ def read_slices(columns: Sequence[str], batch_rows: int, given: Batch) -> Iterat
     rows = given.rows if given.rows.num_columns == len(columns) else given.rows.select(columns)
     for start in range(0, len(rows), batch_rows):
         yield Batch(rows.slice(start, batch_rows), given.origin)
+
+
+def with_keys_like(source: Source, by: Sequence[str], keys: Collection[Key]) -> Source:
+    """The source, with `by` read as it was for these keys. Otherwise no row would find its own."""
+    source.schema.require(by)
+    for name, levels in zip(by, zip(*keys, strict=True), strict=True):
+        known = [level for level in levels if level is not None]
+        texts = [level for level in known if isinstance(level, str)]
+        if texts and not (source.schema.kind(name) is Kind.TIME and all(map(_is_time, texts))):
+            source = source.as_written(text=[name])
+        kind = source.schema.kind(name)
+        if known and len(texts) == {Kind.TEXT: 0, Kind.NUMBER: len(known)}.get(kind):
+            raise DataError(
+                f"Column {name!r} holds {kind}, but the groups have keys such as {known[0]!r:.60}. "
+                "Give it the same type as in training."
+            )
+    return source
+
+
+def _is_time(text: str) -> bool:
+    """Whether it is the key that a time gets once parsed, however a CSV file spells it."""
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6,9})?(\+00:00)?", text))
 
 
 def in_key_order(keys: Collection[Key]) -> list[Key]:

@@ -296,3 +296,20 @@ def test_groups_with_levels_of_their_own_outgrow_a_stack(data, monkeypatch):
         own = ROWS[ROWS.shop == shop]
         assert_allclose(model.summary().ranges.loc["a"], own.a.agg(["mean", "min", "max"]))
         assert model.summary().level_rows.tolist() == own.g.value_counts().sort_index().tolist()
+
+
+@pytest.mark.parametrize("spelling", ["2024-01-0{}T10:00:00", "2024-01-0{} 10:00:00-05:00", "0{}"])
+def test_the_rows_of_a_csv_file_find_their_groups(tmp_path, spelling):
+    rows = pd.DataFrame({"key": map(spelling.format, [1, 2] * 3), "x": range(6)})
+    rows["y"] = rows.x * ([1, -1] * 3)
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    models = dl.fit_by(dl.LinearRegression(), path, "y", by="key")
+    assert_allclose(models.predict_frame(path).compute().prediction, rows.y, atol=1e-12)
+
+
+def test_keys_of_another_type_than_in_training_are_refused():
+    numbers = pd.DataFrame({"key": [1, 2] * 3, "x": range(6), "y": [0, 1, 3, 2, 5, 9]})
+    text = numbers.astype({"key": str})
+    for train, new in [(numbers, text), (text, numbers)]:
+        with pytest.raises(dl.DataError, match="same type as in training"):
+            dl.fit_by(dl.LinearRegression(), train, "y", by="key").predict_frame(new)

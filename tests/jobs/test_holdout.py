@@ -1,6 +1,7 @@
 """Validation on other rows: which rows each side gets, and how their overlap is reported."""
 
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -78,20 +79,20 @@ def test_the_latest_rows_of_any_type(tmp_path, sales, latest):
     assert_allclose(holdout.train.to_dask(["x"]).compute().x, sales.x[:250])
 
 
-@pytest.mark.parametrize("spelling", ["{}", "week {}", "2024-{}-01"])
-def test_the_latest_text_goes_by_its_numbers(tmp_path, spelling):
-    rows = pd.DataFrame({"when": map(spelling.format, [9, 11, 10]), "x": [0.0, 1.0, 2.0]})
+@pytest.mark.parametrize("spell", [str, "week {}".format, "2024-{}-01".format, Decimal])
+def test_the_latest_text_and_decimals_go_by_their_numbers(tmp_path, spell):
+    rows = pd.DataFrame({"when": map(spell, [9, 11, 10]), "x": [0.0, 1.0, 2.0]})
     rows.to_parquet(tmp_path / "rows.parquet")
     holdout = Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
     assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1.0]
 
 
 @pytest.mark.parametrize(
-    "values", [["Sep", "Dec"], ["Sep 2024", "Dec 2024"], ["12/31/2023", "01/31/2024"]]
+    "values", [["Sep", "Dec"], ["Sep 2024", "Dec 2024"], ["12/31/2023", "01/31/2024"], [[1]]]
 )
-def test_text_without_an_order_in_time_has_no_latest(tmp_path, values):
+def test_a_column_without_an_order_in_time_has_no_latest(tmp_path, values):
     pd.DataFrame({"when": values}).to_parquet(tmp_path / "rows.parquet")
-    with pytest.raises(dl.DataError, match="latest rows cannot be told"):
+    with pytest.raises(dl.DataError, match=r"latest rows cannot be told|needs numbers"):
         Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
 
 
