@@ -183,3 +183,14 @@ def test_a_search_over_many_levels_equals_refits(l1_ratio):
         residual = y[held] - model.fit(X[~held] / scale, y[~held], w).predict(X[held] / scale)
         losses.append(np.average(residual**2, weights=data["w"][held]) / 2)
     assert path["mean_loss"][1] == pytest.approx(np.mean(losses), rel=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"positive": 0}, {"prevalence": 0.01}], ids=str)
+def test_a_lasso_grid_starts_where_the_first_term_enters(options):
+    data, options = mixed(500), {"features": FEATURES, "l1_ratio": 1, **options}
+    top = dl.LogisticRegressionCV(alphas=2, cv=2, **options).fit(data, "label").path_["alpha"][0]
+    above, below = (
+        dl.LogisticRegression(alpha=factor * top, **options).fit(data, "label").coef_
+        for factor in (1.001, 0.999)
+    )
+    assert (np.count_nonzero(above), np.count_nonzero(below)) == (0, 1)

@@ -19,6 +19,7 @@ from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
 from dlinear.stats.arrays import Floats
+from dlinear.stats.families import Bernoulli
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
 from dlinear.stats.summaries.gram import Gram
 
@@ -89,6 +90,12 @@ class PassValidator(Validator):
         )
 
     def null_gradient(self) -> Floats:
+        design, whole = self._design, self._whole
+        family, is_plain = whole.family, not (self._response.balance or design.terms.has_offset)
+        if isinstance(family, Bernoulli) and is_plain and self._options.fit_intercept:
+            # Every row then has the same probability, the mean, so the gradient is X'(mean - y).
+            about = design.gram.about(np.append(self.coordinates.shift, design.gram.mean[-1]))
+            return (1 - 2 * family.positive) * about.split()[1][:, None] * self.coordinates.free
         evaluate = on_all_rows(self._design, self._whole, self._response.balance)
         return self.coordinates.unpack(evaluate(Request(self._whole.null_model)).gradient)
 

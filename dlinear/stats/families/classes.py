@@ -23,13 +23,15 @@ class Bernoulli(Family):
         return np.exp(-np.logaddexp(0.0, -predictor))
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
-        sign = 1.0 - 2.0 * (target == self.positive)
-        against = sign * predictor[:, 0]
-        # Only exp(-|x|) is taken: no overflow, and tiny residuals keep all their digits.
-        decay = np.exp(-np.abs(against))
-        loss = np.maximum(against, 0.0) + np.log1p(decay)
-        residual = sign * np.maximum(decay, against > 0) / (1.0 + decay)
-        return loss, residual[:, None]
+        from dlinear.stats.families.kernels import finish_logistic
+
+        # Only exp(-|e|) is taken: no overflow, and tiny residuals keep all their digits.
+        log_odds = np.ascontiguousarray(predictor[:, 0], float)
+        decay = np.abs(log_odds)
+        loss = np.log1p(np.exp(np.negative(decay, out=decay), out=decay))
+        target = np.ascontiguousarray(target, np.int64).reshape(log_odds.shape)
+        finish_logistic(target, self.positive, log_odds, loss, decay)
+        return loss, decay[:, None]
 
     def curvature(
         self, target: np.ndarray, predictor: Floats, residual: Floats

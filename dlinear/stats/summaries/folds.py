@@ -15,7 +15,7 @@ from dlinear.stats.summaries.derivatives import Derivatives, Matrices, predictor
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
-_STRIP_CELLS = 2**14
+_STRIP_CELLS = 2**17
 # Keeps the ranks of different classes apart.
 _CLASS_BITS = 44
 
