@@ -1,15 +1,25 @@
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import scipy.linalg  # noqa: F401  (it has a BLAS of its own to limit)
 from threadpoolctl import threadpool_limits
 
+import dlinear
 from dlinear.sizes import SIZES
 from workflows.flights import read_flights, write_flights
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_sessionstart():
+    """Compile before the tests' processes start: each would do so itself, and print a notice."""
+    package = Path(dlinear.__file__).parent
+    for path in package.rglob("*.py"):
+        if "\n@kernel(" in path.read_text():
+            import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
 
 
 def unavailable(reason):

@@ -25,12 +25,16 @@ _connecting = threading.Lock()
 
 
 def connect(address: str) -> Any:
-    from distributed import Client
+    from distributed import Client, default_client
 
     limit = timeout("connect")
     try:
         return Client(address, timeout=limit)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
+        # After some failures Dask leaves the client as its default, and later work would hang.
+        with suppress(ValueError):
+            if (half_made := default_client()).status == "connecting":
+                half_made.close()
         cause = error.__cause__ or error
         advice = "Check the address, and that `dask scheduler` is running there."
         if address.startswith("tls://"):

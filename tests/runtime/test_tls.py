@@ -29,6 +29,7 @@ def test_a_fit_and_a_job_run_over_tls(tmp_path):
         refusal = dlinear(*command)
         assert refusal.code == 1
         assert "TLS needs the certificates" in refusal.err
+        assert dask.config.get("scheduler", None) is None
 
         with dask.config.set(settings | {"dlinear.timeouts.heartbeat": PATIENCE}):
             assert dlinear(*command).code == 0
