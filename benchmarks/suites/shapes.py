@@ -1,17 +1,16 @@
 """The dense table at other sizes, in other layouts and through other inputs."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 from benchmarks.tables import Shelf
 from benchmarks.targets import growth, time_over, worker_peak
-from benchmarks.workload import Family, Workload
+from benchmarks.workload import Workload
 
 _ALONE, _SCANNED, _LAZY = ("dlinear",), ("scan", "dlinear"), ("partitions", "dlinear")
 
 
 def workloads(shelf: Shelf) -> Iterator[Workload]:
-    for family in get_args(Family):
+    for family in ("linear", "logistic"):
         dense, peak = f"dense-{family}", worker_peak(550)
         flat = peak, growth("worker", dense), growth("client", dense), time_over(dense, 11)
         for name, title, table, contestants, extras, options in (
