@@ -7,7 +7,7 @@ with a missing value is missing, and `and`, `or` and `not` then follow SQL.
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache, partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -168,7 +168,16 @@ def _date_part(function: Callable[..., pa.Array], call: Call, operand: _Operand)
         raise DataError(
             f"{_title(call)} needs dates or timestamps, but is given {operand}. Convert it."
         )
+    if fixed := _fixed_offset(getattr(values.type, "tz", None)):
+        unit = values.type.unit
+        offset = pa.scalar(fixed.utcoffset(None), pa.duration(unit))
+        values = pc.add(values.cast(pa.timestamp(unit)), offset)
     return function(values)
+
+
+def _fixed_offset(zone: str | None) -> tzinfo | None:
+    """A zone such as "+05:30", which Arrow 21 cannot compute with."""
+    return datetime.strptime(zone, "%z").tzinfo if zone and zone[0] in "+-" else None
 
 
 def _cut(call: Call, operand: _Operand, *edges: _Operand) -> pa.Array:
@@ -272,6 +281,7 @@ def microseconds(text: str, zone: str | None, other: object) -> int:
         ) from None
     if moment.tzinfo and not zone:
         raise DataError(f"{text!r} has a time zone, unlike {other}. Leave the zone out.")
+    moment = moment.replace(tzinfo=moment.tzinfo or _fixed_offset(zone))
     if zone and not moment.tzinfo:
         local = pa.scalar(moment, pa.timestamp("us"))
         return pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest").value

@@ -17,13 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::dlinear.errors.FitWarning")
 
 
 def cannot_apply(estimator):
-    if not hasattr(estimator, "cv"):
-        return {}
-    return {
-        "check_sample_weight_equivalence_on_dense_data": (
+    # scikit-learn 1.6 runs this one whatever the estimator's tags say.
+    checks = {"check_sample_weight_equivalence_on_sparse_data": "Sparse input is refused."}
+    if hasattr(estimator, "cv"):
+        checks["check_sample_weight_equivalence_on_dense_data"] = (
             "A weighted row goes to one fold, while its repeats are dealt to several."
         )
-    }
+    return checks
 
 
 @parametrize_with_checks(

@@ -131,7 +131,7 @@ def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, A
         while has_magic(root) and not filesystem.isdir(root):
             root = posixpath.dirname(root)
         matches = (
-            filesystem.glob(path, detail=True)
+            filesystem.glob(path, detail=True, **_strictly(filesystem))
             if not has_magic(root)
             else _glob_under(filesystem, root, path)
         )
@@ -162,7 +162,7 @@ def _beside(filesystem: AbstractFileSystem, root: str, files: Iterable[str]) -> 
 
 def _glob_under(filesystem: AbstractFileSystem, folder: str, path: str) -> dict[str, Any]:
     pattern = re.compile(glob_translate(path.removeprefix(f"{folder}/").rstrip("/")))
-    entries = filesystem.find(folder, withdirs=True, detail=True)
+    entries = filesystem.find(folder, withdirs=True, detail=True, **_strictly(filesystem))
     return {
         name: info
         for name, info in entries.items()
@@ -173,8 +173,6 @@ def _glob_under(filesystem: AbstractFileSystem, folder: str, path: str) -> dict[
 def _files_in(
     filesystem: AbstractFileSystem, root: str, entries: Mapping[str, Any], n_links: int = 0
 ) -> Iterator[tuple[str, Any]]:
-    # Object stores list everything in one request, and take no such option.
-    strictly = {"on_error": _raise_unless_absent} if is_local(filesystem) else {}
     for name, info in entries.items():
         if info["type"] != "directory" and not _is_data(root, name):
             yield name, info  # it may be part of a commit log
@@ -183,14 +181,20 @@ def _files_in(
         if is_link and (n_links > _MAX_NESTED_LINKS or not os.path.exists(name)):
             raise DataError(f"The link {name} leads nowhere, or in a circle. Mend or remove it.")
         if info["type"] == "directory" or (is_link and filesystem.isdir(name)):
-            inside = filesystem.find(name, detail=True, **strictly)
+            inside = filesystem.find(name, detail=True, **_strictly(filesystem))
             yield from _files_in(filesystem, root, inside, n_links + is_link)
         else:
             yield name, filesystem.info(name) if is_link else info
 
 
+def _strictly(filesystem: AbstractFileSystem) -> dict[str, Any]:
+    """fsspec's own `find` passes over a folder that cannot be listed, and its rows with it.
+    Object stores have a `find` of their own, which raises and takes no such option."""
+    walks = getattr(filesystem.find, "__func__", None) is AbstractFileSystem.find
+    return {"on_error": _raise_unless_absent} if walks else {}
+
+
 def _raise_unless_absent(error: OSError) -> None:
-    # By default a folder that cannot be listed is passed over, and its rows with it.
     if not isinstance(error, FileNotFoundError):
         raise error
 
