@@ -39,7 +39,7 @@ def write_chart(results: Results, workloads: Mapping[str, Workload], path: Path)
         )
         axes.bar_label(bars, fmt="{:.3g} s", padding=3)
         n_rows_measured = results.tables[workload]["n_rows"]
-        axes.set_title(f"{workloads[workload].title}: {n_rows_measured:,} rows", loc="left")
+        axes.set_title(f"{workloads[workload].title}\n{n_rows_measured:,} rows", loc="left")
         axes.set_xticks([])
         axes.margins(x=0.15)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
