@@ -9,7 +9,7 @@ from dataclasses import dataclass
 @dataclass(slots=True)
 class Sizes:
     # A block costs about 2 ms of Python however short it is. Longer ones cost a worker memory.
-    block_cells: int = 2_200_000
+    block_cells: int = 3_300_000
     # Each batch pays for a factor's whole dictionary, so a factor makes batches this much longer.
     cells_per_factor: int = 400_000
     # These bound a batch's memory, and Python's share of the time.
@@ -18,6 +18,8 @@ class Sizes:
     max_batch_rows: int = 2**18
     # The vectors that a family makes of a block stay in the L2 cache.
     max_block_rows: int = 2**16
+    # A row group whose wanted columns take up to this is decoded whole. A larger one is streamed.
+    decoded_bytes: int = 2**27
     # These bound the sample that the first pass draws.
     sample_rows: int = 70_000
     sample_cells: int = 2**23

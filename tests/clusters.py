@@ -40,14 +40,14 @@ from pathlib import Path
 from pyarrow.parquet import ParquetFile
 
 def dask_setup(worker):
-    home, read = Path(os.environ["TEST_CLUSTER"]), ParquetFile.iter_batches
+    home = Path(os.environ["TEST_CLUSTER"])
 
     def is_shut():
         with suppress(FileNotFoundError):
             n_passes, output = (home / "gate").read_text().split(" ", 1)
             return len(list(Path(output).glob("_job/checkpoints/*.npz"))) >= int(n_passes)
 
-    def gated(*args, **kwargs):
+    def gated(read, *args, **kwargs):
         with open(home / "reads", "a") as log:
             print(os.getpid(), file=log)
         while is_shut():
@@ -55,7 +55,9 @@ def dask_setup(worker):
             time.sleep(0.02)
         return read(*args, **kwargs)
 
-    ParquetFile.iter_batches = gated
+    for name in ("iter_batches", "read_row_groups"):
+        read = getattr(ParquetFile, name)
+        setattr(ParquetFile, name, lambda *a, read=read, **k: gated(read, *a, **k))
 """
 
 

@@ -4,11 +4,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
 import dlinear as dl
+from dlinear.sources.parquet.decoding import Decoder
 from tests.tables import cut, estimates, mixed, write
 
 DATA = mixed(1200).assign(b=lambda frame: frame["b"].mask(frame["c"] > -2))
@@ -23,13 +23,13 @@ def frame(tmp_path, streaming, monkeypatch):
 
 @pytest.fixture
 def columns_read(monkeypatch):
-    names, read = set(), pq.ParquetFile.iter_batches
+    names, read = set(), Decoder.batches
 
-    def recording(file, size, groups, columns, *rest):
-        names.update(columns)
-        return read(file, size, groups, columns, *rest)
+    def recording(decoder, *arguments):
+        names.update(decoder.names)
+        return read(decoder, *arguments)
 
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", recording)
+    monkeypatch.setattr(Decoder, "batches", recording)
     return names
 
 

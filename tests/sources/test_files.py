@@ -165,7 +165,7 @@ def test_filters_skip_files_and_row_groups(tmp_path):
     assert_allclose(
         estimates(fit(source, features=["c"])), estimates(fit(data[750:], features=["c"]))
     )
-    batches = [batch for piece in open_files(source).pieces(["c"]) for batch in piece.read(1000)]
+    batches = [batch for piece in open_files(source).pieces(["c"]) for batch in piece.read(100)]
     assert [len(batch.rows) for batch in batches] == [50, 100, 100]
     assert len(dl.read_parquet(source, ["y"]).compute()) == 250
     with pytest.raises(dl.DataError, match="no rows"):

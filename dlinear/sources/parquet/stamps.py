@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from dlinear.runtime.summary_file import token
+from dlinear.sources.parquet.decoding import Span
 from dlinear.sources.parquet.layouts import Layout
-from dlinear.sources.parquet.stream import ParquetStream, Span, key_value
+from dlinear.sources.parquet.stream import ParquetStream, key_value
 
 
 def stamp_of_rows(

@@ -1,8 +1,7 @@
 """Streaming row groups on a worker, in memory that does not depend on their size."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +14,9 @@ from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64, value_type
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
-from dlinear.runtime.storage import is_local, reading, retried
+from dlinear.runtime.storage import RemoteFile, is_local, reading, retried
 from dlinear.sources.levels import check_widening
+from dlinear.sources.parquet.decoding import Decoder, Span
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.parquet.footers import opened
 from dlinear.sources.parquet.layouts import range_names, range_note
@@ -30,29 +30,8 @@ if TYPE_CHECKING:
 # Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
 _LOCAL_BUFFER = 2**16
 _REMOTE_BUFFERS_IN_ALL = 2**26
-# Bounds the column readers that are open at once for a short row group.
-_SLAB_COLUMNS = 128
-# Bound the row groups, and the files, that are fetched whole.
-_SHORT_GROUP_ROWS = 2**15
+# Bounds the files that are fetched whole.
 _SMALL_FILE_BYTES = 2**22
-
-
-@dataclass(frozen=True)
-class Span:
-    """Some row groups of one file. `rows` narrows a single row group to a range of its rows."""
-
-    file: File
-    row_groups: tuple[int, ...]
-    n_rows: int
-    longest_group: int
-    rows: range | None = None
-    numbering: tuple[str, range] | None = None
-    renames: Mapping[str, str | None] | None = None
-
-    @property
-    def is_short(self) -> bool:
-        """Whether each row group is better read whole, in a few requests, than streamed."""
-        return self.longest_group <= _SHORT_GROUP_ROWS
 
 
 class _Stored:
@@ -149,53 +128,39 @@ class ParquetStream:
                     parquet = self._open(
                         handle, span, metadata=parquet.metadata, read_dictionary=coded
                     )
-                for rows in self._read(parquet, span, stored, tested, batch_rows):
-                    yield Batch(rows, span.file.name)
+                    schema = parquet.schema_arrow
+                names = dict.fromkeys(n for each in (stored, *tested) for n in each.names.values())
+                is_by_call = self._is_fetched_by_call(handle, span)
+                decoder = Decoder(parquet, schema, list(names), self.use_threads, is_by_call)
+                for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
+                    yield Batch(self._as_wanted(rows, first, span, stored, tested), span.file.name)
                 self._require_unchanged(span.file)
 
-    def _read(
+    def _as_wanted(
         self,
-        parquet: pq.ParquetFile,
+        rows: pa.RecordBatch,
+        first: int,
         span: Span,
         stored: _Stored,
         tested: Sequence[_Stored],
-        batch_rows: int,
-    ) -> Iterator[pa.RecordBatch]:
-        names = list(dict.fromkeys(n for each in (stored, *tested) for n in each.names.values()))
-        for group in span.row_groups:
-            batches = self._batches(parquet, span, group, names, batch_rows)
-            for first, rows in _positioned(batches, parquet.metadata, span, group):
-                if span.numbering:
-                    name, values = span.numbering[0], span.numbering[1][first : first + len(rows)]
-                    numbers = np.arange(values.start, values.stop, values.step)
-                    rows = rows.append_column(name, pa.array(numbers))
-                keep = _live(span.file.deleted, first, len(rows)) if span.file.deleted else None
-                for test, columns in zip(self.filters, tested, strict=True):
-                    matches = test.mask(columns.arrays(rows, span, frozenset()))
-                    keep = matches if keep is None else pc.and_(keep, matches)
-                if not stored.conforms:
-                    arrays = stored.arrays(rows, span, self.as_codes)
-                    rows = batch_of(arrays, self.wanted.names, len(rows))
-                elif rows.num_columns > len(self.wanted):
-                    rows = rows.select(self.wanted.names)
-                yield rows if keep is None else rows.filter(keep)
+    ) -> pa.RecordBatch:
+        """`first` is the number in the file of the first row."""
+        if span.numbering:
+            name, values = span.numbering[0], span.numbering[1][first : first + len(rows)]
+            numbers = np.arange(values.start, values.stop, values.step)
+            rows = rows.append_column(name, pa.array(numbers))
+        keep = _live(span.file.deleted, first, len(rows)) if span.file.deleted else None
+        for test, columns in zip(self.filters, tested, strict=True):
+            matches = test.mask(columns.arrays(rows, span, frozenset()))
+            keep = matches if keep is None else pc.and_(keep, matches)
+        if not stored.conforms:
+            rows = batch_of(stored.arrays(rows, span, self.as_codes), self.wanted.names, len(rows))
+        elif rows.num_columns > len(self.wanted):
+            rows = rows.select(self.wanted.names)
+        return rows if keep is None else rows.filter(keep)
 
-    def _batches(
-        self, parquet: pq.ParquetFile, span: Span, group: int, names: list[str], most: int
-    ) -> Iterator[pa.RecordBatch]:
-        # Equal batches, since a short last one would cost as much to merge as a full one.
-        n_rows = parquet.metadata.row_group(group).num_rows
-        size = ceil(n_rows / ceil(n_rows / most))
-        if len(names) <= _SLAB_COLUMNS or not span.is_short:
-            return parquet.iter_batches(size, [group], names, self.use_threads)
-        # A column's open reader takes more room than a short column does, so few are open at once.
-        columns: dict[str, pa.ChunkedArray] = {}
-        for start in range(0, len(names), _SLAB_COLUMNS):
-            slab = parquet.read_row_group(
-                group, names[start : start + _SLAB_COLUMNS], self.use_threads
-            )
-            columns.update(zip(slab.column_names, slab.columns, strict=True))
-        return iter(pa.table(columns).to_batches(size))
+    def _is_fetched_by_call(self, handle: object, span: Span) -> bool:
+        return span.is_short and isinstance(handle, RemoteFile)
 
     def _wants_all_of(self, span: Span) -> bool:
         """Whether the file is small, and so little of it is unwanted that one request is best."""
@@ -208,7 +173,7 @@ class ParquetStream:
         is_fetched = isinstance(handle, pa.BufferReader)
         return pq.ParquetFile(
             handle,
-            pre_buffer=span.is_short and not is_fetched,
+            pre_buffer=self._is_fetched_by_call(handle, span),
             buffer_size=0 if span.is_short or is_fetched else buffer,
             page_checksum_verification=True,
             **options,
@@ -255,27 +220,6 @@ def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -
             for encoding in metadata.row_group(group).column(index).encodings
         )
     }
-
-
-def _positioned(
-    batches: Iterator[pa.RecordBatch], metadata: pq.FileMetaData, span: Span, group: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """A row group's batches within the span, each with the number in the file of its first row.
-
-    Arrow cannot enter a row group midway, so earlier rows are decoded and dropped.
-    """
-    is_needed = span.numbering or span.file.deleted  # counting is slow in a file of many groups
-    before = sum(metadata.row_group(each).num_rows for each in range(group if is_needed else 0))
-    wanted = span.rows or range(metadata.row_group(group).num_rows)
-    start = 0
-    for batch in batches:
-        first, last = max(wanted.start - start, 0), min(wanted.stop - start, len(batch))
-        if first < last:
-            is_whole = last - first == len(batch)
-            yield before + start + first, batch if is_whole else batch.slice(first, last - first)
-        start += len(batch)
-        if start >= wanted.stop:
-            return
 
 
 def _live(deleted: bytes, first: int, n_rows: int) -> pa.Array:

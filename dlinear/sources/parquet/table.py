@@ -18,12 +18,13 @@ from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, is_local, redact
+from dlinear.sources.parquet.decoding import Span
 from dlinear.sources.parquet.files import File, Listing, list_files
 from dlinear.sources.parquet.filters import Filter
 from dlinear.sources.parquet.footers import Footer, read_footers
 from dlinear.sources.parquet.layouts import Layout
 from dlinear.sources.parquet.stamps import stamp_of_rows
-from dlinear.sources.parquet.stream import ParquetStream, Span
+from dlinear.sources.parquet.stream import ParquetStream
 from dlinear.sources.parquet.unification import unify
 from dlinear.sources.parquet.where import Where
 from dlinear.sources.row_order import misaligned

@@ -1,0 +1,150 @@
+"""Decoding a file's row groups into batches, in bounded memory and with few cache misses.
+
+Streaming keeps a reader open for each column, with its dictionary and its pages: up to 3 MB each,
+which every batch must fetch from memory again. Decoding one whole column after another is a third
+quicker, so that is done for all the row groups that are small enough.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from math import ceil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dlinear.sizes import SIZES
+from dlinear.sources.parquet.files import File
+
+# Such a row group takes less room than the readers that would stream it.
+_SHORT_GROUP_ROWS = 2**15
+# One call decodes this many values, so that their pages stay in the cache; or so many columns.
+_SLAB_CELLS, _SLAB_COLUMNS = 2**18, 128
+_RUN_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some row groups of one file. `rows` narrows a single row group to a range of its rows."""
+
+    file: File
+    row_groups: tuple[int, ...]
+    n_rows: int
+    longest_group: int
+    rows: range | None = None
+    numbering: tuple[str, range] | None = None
+    renames: Mapping[str, str | None] | None = None
+
+    @property
+    def is_short(self) -> bool:
+        """Whether each row group is better fetched whole, in a few requests, than streamed."""
+        return self.longest_group <= _SHORT_GROUP_ROWS
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Decodes the columns `names` of an open file.
+
+    schema: the file's, as it was opened.
+    is_fetched_by_call: whether each call makes requests to a store, so that calls should be few.
+    """
+
+    parquet: pq.ParquetFile
+    schema: pa.Schema
+    names: list[str]
+    use_threads: bool
+    is_fetched_by_call: bool
+
+    def batches(self, span: Span, most: int, is_last: bool) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The span's rows, each batch with the number in the file of its first row.
+
+        Arrow cannot enter a row group midway, so earlier rows are decoded and dropped.
+        is_last: whether nothing is decoded after this span.
+        """
+        metadata = self.parquet.metadata
+        is_numbered = span.numbering or span.file.deleted  # counting is slow with many row groups
+        counted = range(span.row_groups[-1] + 1) if is_numbered else span.row_groups
+        lengths = {group: metadata.row_group(group).num_rows for group in counted}
+        firsts = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
+        runs = list(self._runs(span.row_groups, lengths, most))
+        for groups in runs:
+            n_rows = sum(map(lengths.__getitem__, groups))
+            # Equal batches, since a short last one would cost as much to merge as a full one.
+            size = ceil(n_rows / ceil(n_rows / most))
+            if self.names and (span.is_short or self._fits(span, n_rows)):
+                batches = self._by_column(groups, n_rows, size, is_last and groups is runs[-1])
+            else:
+                batches = self.parquet.iter_batches(size, groups, self.names, self.use_threads)
+            for start, batch in _within(span.rows or range(n_rows), batches):
+                yield firsts[groups[0]] + start, batch
+
+    def _runs(
+        self, groups: Sequence[int], lengths: Mapping[int, int], most: int
+    ) -> Iterator[list[int]]:
+        """Adjacent row groups that fit in one batch, since a call costs time for every column."""
+        has_dictionaries = len(groups) > 1 and any(map(pa.types.is_dictionary, self._types))
+        run: list[int] = []
+        n_rows = n_bytes = 0
+        for group in groups:
+            # Each row group has dictionaries of its own, which may be far longer than it is.
+            size = self.parquet.metadata.row_group(group).total_byte_size if has_dictionaries else 0
+            is_full = n_rows + lengths[group] > most or n_bytes + size > _RUN_BYTES
+            if run and (is_full or group != run[-1] + 1):
+                yield run
+                run, n_rows, n_bytes = [], 0, 0
+            run.append(group)
+            n_rows, n_bytes = n_rows + lengths[group], n_bytes + size
+        yield run
+
+    @cached_property
+    def _types(self) -> list[pa.DataType]:
+        return [self.schema.field(name).type for name in self.names]
+
+    def _fits(self, span: Span, n_rows: int) -> bool:
+        """Text that is not read as codes has no known size. Of a part, the rest would be wasted."""
+        try:
+            row_bits = sum(dtype.bit_width for dtype in self._types)
+        except ValueError:
+            return False
+        return not span.rows and n_rows * row_bits <= 8 * SIZES.decoded_bytes
+
+    def _by_column(
+        self, groups: list[int], n_rows: int, size: int, is_last: bool
+    ) -> Iterator[pa.RecordBatch]:
+        width = _SLAB_COLUMNS
+        if not (self.use_threads or self.is_fetched_by_call):
+            width = min(max(_SLAB_CELLS // n_rows, 1), width)
+        slabs = (
+            self.parquet.read_row_groups(groups, self.names[at : at + width], self.use_threads)
+            for at in range(0, len(self.names), width)
+        )
+        batches = _side_by_side(list(slabs)).to_batches(size)
+        if n_rows > size and not is_last:
+            # Its reader holds the last batch while the next rows are decoded. A slice would hold
+            # the whole row group.
+            batches[-1] = pa.concat_batches(batches[-1:])
+        while batches:
+            yield batches.pop(0)
+
+
+def _side_by_side(slabs: list[pa.Table]) -> pa.Table:
+    if len(slabs) == 1:
+        return slabs[0]
+    columns = (zip(slab.schema.names, slab.columns, strict=True) for slab in slabs)
+    return pa.table({name: column for slab in columns for name, column in slab})
+
+
+def _within(
+    wanted: range, batches: Iterator[pa.RecordBatch]
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The wanted rows, with the number of the first in each batch."""
+    start = 0
+    for batch in batches:
+        first, last = max(wanted.start - start, 0), min(wanted.stop - start, len(batch))
+        if first < last:
+            is_whole = last - first == len(batch)
+            yield start + first, batch if is_whole else batch.slice(first, last - first)
+        start += len(batch)
+        if start >= wanted.stop:
+            return
