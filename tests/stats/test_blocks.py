@@ -35,6 +35,16 @@ def test_products_are_those_of_the_design_matrix(n_rows, n_numeric, n_levels):
         assert_allclose(block.cross_products(diagonal).to_matrix(), X.T * diagonal @ X, atol=1e-10)
 
 
+@pytest.mark.parametrize("n_levels", [(4, 3, 2), (2, 90, 3, 5), (300, 2), (1, 1, 7)])
+@pytest.mark.parametrize("n_numeric", [0, 5, 170])
+def test_crossed_factors_give_the_same_products(n_numeric, n_levels):
+    block = random_block(2000, n_numeric, n_levels)
+    X, values = design_matrix(block), block.weight[::-1, None] - 0.5
+    products, gradient = block.both_products(block.weight, values)
+    assert_allclose(products.to_matrix(), X.T * block.weight @ X, atol=1e-10)
+    assert_allclose(gradient, X.T @ values, atol=1e-10)
+
+
 def test_rows_survive_being_taken_pickled_and_stacked():
     block = with_slope(random_block(50, 6))
     B = np.random.default_rng(0).standard_normal((block.n_columns, 2))

@@ -2,37 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.columns import Columns, floats, kernels
+from dlinear.stats.blocks.factors import Factor, with_levels
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
-
-
-class Factor(NamedTuple):
-    """One categorical column of a block. span: its place among the design's columns."""
-
-    codes: Codes
-    n_levels: int
-    slope: Floats | None
-    span: slice
-
-    def scaled(self, values: Floats) -> Floats:
-        """(n,) or (n, k), with each row times its slope."""
-        return values if self.slope is None else floats((values.T * self.slope).T)
-
-    def squares(self, diagonal: Floats) -> Floats:
-        """Each level's entry on the diagonal of X'DX."""
-        sums = np.zeros((self.n_levels, 1))
-        kernels().add_level_sums(self.codes, self.scaled(self.scaled(diagonal))[:, None], sums)
-        return sums[:, 0]
 
 
 @dataclass(frozen=True)
@@ -115,41 +96,30 @@ class Block:
     def transpose_times(self, values: Floats) -> Floats:
         """X'V: (n, k) to (columns, k)."""
         values = self._by_row(values)
-        product = np.zeros((self.n_columns, values.shape[1]))
-        product[: self.numbers.width] = self.numbers.transpose_times(self._shift, values)
-        for factor in self.factors:
-            kernels().add_level_sums(factor.codes, factor.scaled(values), product[factor.span])
-        return product
+        return self._with_level_sums(self.numbers.transpose_times(self._shift, values), values)
 
     def cross_products(self, diagonal: Floats, always_diagonal: bool = False) -> CrossProducts:
         """X'DX. Levels are left out if their products would be too large to hold.
 
         always_diagonal: keep their part of the diagonal even then.
         """
-        diagonal, shift = self._by_row(diagonal), self._shift
-        dense = self.numbers.gram(shift, diagonal)
-        if HessianForm.of(self.n_levels, len(dense)) is HessianForm.PRODUCTS:
-            wanted = self.factors if always_diagonal else ()
-            return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))
-        factors, by_level, squares, pairs = list(self.factors), [], [], []
-        for factor in factors:
-            weight = factor.scaled(diagonal)
-            by_level.append(self.numbers.by_level(shift, factor.codes, factor.n_levels, weight))
-            is_plain = factor.slope is None
-            squares.append(by_level[-1][:, 0].copy() if is_plain else factor.squares(diagonal))
-        for a, b in combinations(factors, 2):
-            pairs.append(np.zeros((a.n_levels, b.n_levels)))
-            kernels().add_pair_sums(a.codes, b.codes, a.scaled(b.scaled(diagonal)), pairs[-1])
-        return CrossProducts(dense, tuple(by_level), tuple(squares), tuple(pairs))
+        diagonal = self._by_row(diagonal)
+        dense = self.numbers.gram(self._shift, diagonal)
+        return self._with_level_products(dense, diagonal, always_diagonal)
+
+    def both_products(self, diagonal: Floats, values: Floats) -> tuple[CrossProducts, Floats]:
+        """X'DX with all its diagonal, and X'V for V of (n, 1), from one reading of the numbers."""
+        diagonal, values = self._by_row(diagonal), self._by_row(values)
+        dense, product = self.numbers.gram_and_product(self._shift, diagonal, values[:, 0])
+        products = self._with_level_products(dense, diagonal, always_diagonal=True)
+        return products, self._with_level_sums(product[:, None], values)
 
     def by_group(self, codes: Codes, n_groups: int, diagonal: Floats) -> Floats:
         """Z'DX, where Z is the indicators of `codes`: (groups, columns)."""
-        diagonal = self._by_row(diagonal)
-        tables = [self.numbers.by_level(self._shift, codes, n_groups, diagonal)]
-        for factor in self.factors:
-            tables.append(np.zeros((n_groups, factor.n_levels)))
-            kernels().add_pair_sums(codes, factor.codes, factor.scaled(diagonal), tables[-1])
-        return np.hstack(tables) if self.codes else tables[0]
+        diagonal, groups = self._by_row(diagonal), Factor(codes, n_groups)
+        table = self.numbers.by_level(self._shift, codes, n_groups, diagonal)
+        pairs = [groups.pair_sums(factor, diagonal) for factor in self.factors]
+        return np.hstack([table, *pairs]) if pairs else table
 
     def pair_grams(self, diagonal: Floats, scales: Floats) -> Floats:
         """`Columns.pair_grams`, which leaves the levels out."""
@@ -219,6 +189,17 @@ class Block:
         if len(values) != len(self):
             raise ValueError(f"There are {len(values)} values for {len(self)} rows.")
         return floats(values)
+
+    def _with_level_sums(self, product: Floats, values: Floats) -> Floats:
+        return np.concatenate([product, *(factor.sums(values) for factor in self.factors)])
+
+    def _with_level_products(
+        self, dense: Floats, diagonal: Floats, always_diagonal: bool
+    ) -> CrossProducts:
+        if HessianForm.of(self.n_levels, len(dense)) is not HessianForm.PRODUCTS:
+            return with_levels(dense, self.numbers, self._shift, list(self.factors), diagonal)
+        wanted = self.factors if always_diagonal else ()
+        return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))
 
     def _with_effects(self, product: Floats, coefficients: Floats) -> Floats:
         if len(coefficients) != self.n_columns:

@@ -24,7 +24,7 @@ _WIDE = 160
 # A strip for BLAS stays in the L2 cache.
 _STRIP_CELLS = 2**16
 _CACHE_LINE_CELLS = 8
-_UNSCALED = np.empty(0)
+_NOTHING = np.empty(0)
 
 _thread = threading.local()
 
@@ -90,7 +90,7 @@ class Columns:
         vars(columns)["_layout"] = layout
         return columns
 
-    def dense(self, shift: Floats, scale: Floats = _UNSCALED) -> Floats:
+    def dense(self, shift: Floats, scale: Floats = _NOTHING) -> Floats:
         """A column-major copy of D, with each row times its `scale`."""
         transposed = np.empty((self.width, self.n_rows))
         kernels().fill_dense(self._layout, shift, 0, scale, transposed)
@@ -121,18 +121,26 @@ class Columns:
 
     def gram(self, shift: Floats, weight: Floats) -> Floats:
         """D' diag(weight) D."""
-        if self.width >= _WIDE:
-            if (weight < 0).any():
-                return self.dense(shift).T @ self.dense(shift, weight)
-            # With square roots on both sides, BLAS computes one triangle: half the work.
-            scaled = self.dense(shift, np.sqrt(weight))
-            return scaled.T @ scaled
-        tile = kernels().TILE
-        padded = self.width + -self.width % tile
-        sums = np.zeros((padded, padded))
-        kernels().add_gram(self._layout, shift, weight, _buffer(), sums)
-        sums = sums[: self.width, : self.width]
-        return np.where(_lower_triangle(self.width), sums, sums.T)
+        if self.width < _WIDE:
+            return self.gram_and_product(shift, weight, _NOTHING)[0]
+        if (weight < 0).any():
+            return self.dense(shift).T @ self.dense(shift, weight)
+        # With square roots on both sides, BLAS computes one triangle: half the work.
+        scaled = self.dense(shift, np.sqrt(weight))
+        return scaled.T @ scaled
+
+    def gram_and_product(
+        self, shift: Floats, weight: Floats, vector: Floats
+    ) -> tuple[Floats, Floats]:
+        """`gram`, and D' vector."""
+        width = self.width
+        if width >= _WIDE:
+            return self.gram(shift, weight), self.transpose_times(shift, vector[:, None])[:, 0]
+        padded = width + -width % kernels().TILE
+        sums, product = np.zeros((padded, padded)), np.zeros(padded)
+        kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product)
+        sums = sums[:width, :width]
+        return np.where(_lower_triangle(width), sums, sums.T), product[:width]
 
     def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
         """Z' diag(weight) D, where Z is the indicators of `codes`."""
@@ -169,7 +177,7 @@ class Columns:
         for start in range(0, self.n_rows, step):
             size = min(step, self.n_rows - start)
             strip = cells[: self.width * size].reshape(self.width, size)
-            kernels().fill_dense(self._layout, shift, start, _UNSCALED, strip)
+            kernels().fill_dense(self._layout, shift, start, _NOTHING, strip)
             yield slice(start, start + size), strip
 
 

@@ -11,14 +11,15 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import float32, float64, int32, int64, intp, uint32, uint64
 from numba.extending import intrinsic
 
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.compiling import kernel, read
 
-# Rows at a time: eight columns of a strip fit in the L1 cache, and 100 in the L2 cache.
-STRIP = 512
+# Rows at a time: eight columns of a strip fit in the L1 cache, and 160 in the L2 cache.
+STRIP = 256
 # The same for a product with one vector, where long runs let the processor fetch memory ahead.
 RUN = 8192
 # Columns at a time: the TILE x TILE sums of a cross-product stay in registers.
@@ -26,6 +27,8 @@ TILE = 4
 
 _LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
 _OUT, _OUT_2D = float64[::1], float64[:, ::1]
+_LINE_ROWS = 8  # of float64, in a cache line
+_LINES = STRIP // _LINE_ROWS
 _ALL_BUT_SIGN = 2**63 - 1
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
@@ -36,6 +39,28 @@ def _pointer(_context: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return numba.types.voidptr(address), generate
+
+
+@intrinsic
+def _prefetch(_context: Any, address: Any) -> Any:
+    """Start to bring a line into the cache. It is a hint, so any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = context.get_value_type(numba.types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        to_read, to_keep, as_data = flag(0), flag(3), flag(1)
+        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), to_read, to_keep, as_data])
+
+    return numba.void(address), generate
+
+
+@numba.njit(inline="always")
+def _prefetch_part(layout: Ints, start: int, part: int, n_lines: int) -> None:
+    """Of the strip from row `start` on, taken column by column, the `part`th run of `n_lines`."""
+    for line in range(part * n_lines, min((part + 1) * n_lines, len(layout) * _LINES)):
+        column, row = uint32(line) // _LINES, start + uint32(line) % _LINES * _LINE_ROWS
+        _prefetch(layout[column, 0] + row * (4 if layout[column, 1] & 1 else 8))
 
 
 @numba.njit(inline="always")
@@ -173,24 +198,42 @@ def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> 
     )
 
 
-@kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, reorder=True)
-def add_gram(layout: Ints, shift: Floats, weight: Floats, buffer: Floats, out: Floats) -> None:
-    """out += D' diag(weight) D, in the tiles on and below the diagonal.
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, reorder=True)
+def add_gram(
+    layout: Ints,
+    shift: Floats,
+    weight: Floats,
+    vector: Floats,
+    buffer: Floats,
+    out: Floats,
+    product: Floats,
+) -> None:
+    """out += D' diag(weight) D, in the tiles on and below the diagonal; and product += D' vector,
+    unless `vector` is empty.
 
-    out: square, padded to whole tiles. buffer: (len(out) + TILE, STRIP or more).
+    out, product: padded to whole tiles. buffer: (len(out) + TILE, STRIP or more).
     """
     width = len(out)
+    n_tiles = (width // TILE) * (width // TILE + 1) // 2
+    lines_per_tile = len(layout) * _LINES // n_tiles + 1
     a0, a1, a2, a3 = buffer[width], buffer[width + 1], buffer[width + 2], buffer[width + 3]
     for start in range(0, len(weight), STRIP):
-        weights = weight[start : start + STRIP]
-        size = len(weights)
+        weights, values = weight[start : start + STRIP], vector[start : start + STRIP]
+        size, tile = len(weights), 0
         for i in range(0, width, TILE):
             for k in range(TILE):
                 plain, weighted = buffer[i + k], buffer[width + k]
                 _load(layout, shift, i + k, start, plain[:size])
                 for row in range(size):
                     weighted[row] = plain[row] * weights[row]
+                total = 0.0
+                for row in range(len(values)):
+                    total += plain[row] * values[row]
+                product[i + k] += total
             for j in range(0, i + 1, TILE):
+                # Each tile's arithmetic hides the wait for a part of the next strip.
+                _prefetch_part(layout, start + STRIP, tile, lines_per_tile)
+                tile += 1
                 b0, b1, b2, b3 = buffer[j], buffer[j + 1], buffer[j + 2], buffer[j + 3]
                 s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
                 s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
