@@ -1,7 +1,8 @@
-"""Running one pass: a Dask task for each piece, then a fixed tree of merges.
+"""Running one pass: a summary of each piece, then a fixed tree of merges.
 
 The tree depends only on the pieces, so the result is the same to the last bit whichever workers
-run it, and however many of them fail.
+run it, and however many of them fail. Where a merge is made is free: in a task that reads several
+pieces, in a task of its own, or in this process.
 """
 
 import operator
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import dask
@@ -25,6 +27,8 @@ from dlinear.runtime.progress import progress_bar
 from dlinear.sizes import SIZES
 
 _LARGE_READER = 2**22  # bytes
+# More pieces than this are long ones, and a retry or a cancellation should wait for only one.
+_FEW_PIECES = 256
 
 
 class Summary(Protocol):
@@ -56,7 +60,22 @@ def reduce_pieces(
 ) -> S | None:
     """n_fetched: once the tree is down to so many summaries, this process merges them."""
     is_sent = not in_memory and cluster.current_client() is not None
-    return _reduce(leaf_tasks(pieces, reader, is_sent), label, in_memory, fan_in, n_fetched)
+    n_runs = _n_runs(pieces, fan_in) if is_sent else 0
+    tasks = leaf_tasks(pieces, reader, is_sent, [fan_in] * n_runs)
+    nodes = [*tasks[:n_runs], *_merging(tasks[n_runs:], fan_in)] if n_runs else tasks
+    return _reduce(nodes, tasks, label, in_memory, fan_in, n_fetched)
+
+
+def _n_runs(pieces: Sequence[Piece], length: int) -> int:
+    """How many tasks read a run of pieces, since a task costs a cluster about 5 ms.
+
+    Every thread gets as many runs, and single pieces are left over to even out their ends.
+    """
+    # A task would hold all its pieces' inputs at once.
+    if len(pieces) > _FEW_PIECES or any(piece.inputs for piece in pieces):
+        return 0
+    n_threads = cluster.threads_in_all()
+    return max(len(pieces) - n_threads, 0) // (length * n_threads) * n_threads
 
 
 def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
@@ -84,26 +103,35 @@ def reduce_kept(
         dask.delayed(operator.call)(shared, each, dask_key_name=(name, index))
         for index, each in enumerate(kept)
     ]
-    return _reduce(leaves, label, in_memory, fan_in)
+    return _reduce(leaves, leaves, label, in_memory, fan_in)
 
 
 def _constant(value: Any) -> Any:
     return dask.delayed(value, name=f"dlinear-constant-{uuid.uuid4().hex}", traverse=False)
 
 
-def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int, n_fetched: int = 1) -> Any:
-    if not leaves:
+def _merging(nodes: list[Any], fan_in: int) -> list[Any]:
+    """The next level of the tree."""
+    name = f"dlinear-merge-{uuid.uuid4().hex}"
+    runs = [nodes[start : start + fan_in] for start in range(0, len(nodes), fan_in)]
+    return [
+        dask.delayed(_merge)(*run, dask_key_name=(name, index)) if len(run) > 1 else run[0]
+        for index, run in enumerate(runs)
+    ]
+
+
+def _reduce(
+    nodes: list[Any],
+    leaves: list[Any],
+    label: str,
+    in_memory: bool,
+    fan_in: int,
+    n_fetched: int = 1,
+) -> Any:
+    if not nodes:
         return None
-    nodes = leaves
-    token = uuid.uuid4().hex
-    while len(nodes) > n_fetched:
-        nodes = [
-            dask.delayed(_merge)(
-                *nodes[start : start + fan_in],
-                dask_key_name=(f"dlinear-merge-{token}", len(nodes), start),
-            )
-            for start in range(0, len(nodes), fan_in)
-        ]
+    while len(nodes) > max(n_fetched, fan_in):
+        nodes = _merging(nodes, fan_in)
     summaries = _compute(nodes, leaves, label, in_memory)
     while len(summaries) > 1:
         starts = range(0, len(summaries), fan_in)
@@ -130,8 +158,12 @@ def _gather(tasks: list[Any], label: str) -> list[Any]:
     return _compute([dask.delayed(tasks)], tasks, label, in_memory=False)[0] if tasks else []
 
 
-def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False) -> list[Any]:
-    """is_sent: whether the tasks are known to be for a cluster."""
+def leaf_tasks(
+    pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False, runs: Sequence[int] = ()
+) -> list[Any]:
+    """is_sent: whether the tasks are known to be for a cluster.
+    runs: how many pieces each of the first tasks reads and merges. The others read one.
+    """
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
     shared: Any = _Shared(reader)
@@ -139,11 +171,13 @@ def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = Fal
         # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
+    reads = [partial(_read_piece, piece.read, index) for index, piece in enumerate(pieces)]
+    edges = accumulate([*runs, *[1] * (len(pieces) - sum(runs))], initial=0)
     return [
-        dask.delayed(partial(_read_piece, piece.read, index), name=name, traverse=False)(
-            shared, *piece.inputs, dask_key_name=(name, index)
+        dask.delayed(partial(_read_run, reads[start:stop]), name=name, traverse=False)(
+            shared, *pieces[start].inputs, dask_key_name=(name, start)
         )
-        for index, piece in enumerate(pieces)
+        for start, stop in pairwise(edges)
     ]
 
 
@@ -169,6 +203,10 @@ class _Shared:
 
 
 _unpickled = lru_cache(maxsize=1)(pickle.loads)
+
+
+def _read_run(reads: Sequence[Callable[..., Any]], *arguments: Any) -> Any:
+    return merged(read(*arguments) for read in reads)
 
 
 def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:

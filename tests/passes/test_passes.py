@@ -1,5 +1,6 @@
 """The pass itself: how often data is read, in what pieces, and in how much memory."""
 
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -17,6 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dlinear as dl
 from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.execution import reduce_pieces
+from dlinear.runtime.pieces import Piece
 from dlinear.sources import synthetic
 from dlinear.sources.inputs import open_files
 from dlinear.sources.parquet.stream import ParquetStream
@@ -146,6 +149,48 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
             dl.LogisticRegression(features=FEATURES).fit(tmp_path, "label").model_
             == threaded.model_
         )
+
+
+@pytest.mark.parametrize("n_pieces", [1, 5, 10, 20, 23, 70])
+@pytest.mark.parametrize("n_threads", [1, 2, 3])
+def test_tasks_of_several_pieces_keep_the_tree(monkeypatch, n_pieces, n_threads):
+    def tree():
+        pieces = [Piece(iter)] * n_pieces
+        return reduce_pieces(pieces, lambda read, piece: Bracketed(piece), "", False, 4)
+
+    one_each = tree()
+    monkeypatch.setattr("dlinear.runtime.cluster.current_client", object)
+    monkeypatch.setattr("dlinear.runtime.cluster.prepare", lambda: None)
+    monkeypatch.setattr("dlinear.runtime.cluster.threads_in_all", lambda: n_threads)
+    monkeypatch.setattr("dlinear.runtime.execution._Shared.pickled", lambda self: b"")
+    assert tree() == one_each
+    assert re.findall(r"\d+", one_each) == list(map(str, range(n_pieces)))
+
+
+class Bracketed(str):
+    def merge(self, other):
+        return Bracketed(f"({self} {other})")
+
+
+@pytest.mark.parametrize("row_group_size", [300, 40_000])
+def test_whole_columns_and_streamed_ones_give_the_same_rows(sizes, tmp_path, row_group_size):
+    data = mixed(90_000)[["a", "c", "g"]]
+    table = open_files(write(tmp_path, data, row_group_size=row_group_size))
+    for decoded_bytes in (0, 2**27):
+        sizes(decoded_bytes=decoded_bytes)
+        batches = [b.rows for p in table.pieces(list(data), ["g"]) for b in p.read(7000)]
+        assert max(map(len, batches)) <= 7000
+        assert [row for b in batches for row in b.to_pylist()] == data.to_dict("records")
+
+
+def test_only_one_decoded_row_group_is_held_at_a_time(monkeypatch, tmp_path):
+    monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 2**25)
+    data = pd.DataFrame(np.zeros((150_000, 20))).add_prefix("x")
+    (piece,) = open_files(write(tmp_path, data, row_group_size=50_000)).pieces(list(data))
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in piece.read(5000)]
+    assert len(held) == 30
+    assert max(held) < 1.6 * 50_000 * 20 * 8
 
 
 def test_a_fit_through_a_cluster_of_processes(monkeypatch, sizes, tmp_path):
