@@ -41,7 +41,7 @@ _TIE = 1e-6
 # Rows count as repeating if a pilot's distinct ones are under this share of a sample's rows.
 _FEW_DISTINCT = 1 / 8
 # The share of a sample's rows that a pilot is fitted to.
-_PILOT_SAMPLE = 1 / 3
+_PILOT_SAMPLE = 1 / 2
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Design:
     @property
     def is_in_hand(self) -> bool:
         """Whether the sample holds every row, so that nothing need be read again."""
-        return self.survey.sample is not None and len(self.survey.sample.rows) == self.n_rows
+        return self.survey.sample is not None and self.survey.sample.n_rows == self.n_rows
 
     def summarise(self, purpose: str, shift: Floats, summarise: Callable[[Block], S]) -> S:
         """A summary of all the rows, with `shift` taken off the numeric columns."""
@@ -205,6 +205,8 @@ def survey(
         again = _run(purpose, passes, replace(surveyor, encoding=encoding))
         again = replace(again.in_terms_of(found.vocabulary), n_dropped=found.n_dropped)
         design = replace(design, survey=again, passes=passes)
+    elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
+        design = replace(design, encoding=replace(design.encoding, is_finite=True))
     return replace(design, start=start)
 
 

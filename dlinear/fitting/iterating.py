@@ -106,10 +106,11 @@ def sample_rows(design: Design, shift: Floats, balance: Balance | None = None) -
         return design.survey.distinct.rows.shifted_to(shift)
     if (sample := design.survey.sample) is None:
         return None
-    rows, weight = sample.rows, sample.rows.weight / sample.chance
+    rows, chance = sample.rows, sample.whole.chance
+    weight = rows.weight / chance
     if balance is not None:
         # Drawing from rows that were drawn already would only add noise.
-        weight *= np.where(sample.chance == 1, balance.copies(rows), balance.rates[rows.target])
+        weight *= np.where(chance == 1, balance.copies(rows), balance.rates[rows.target])
     return replace(rows, shift=shift, weight=weight)
 
 

@@ -25,7 +25,7 @@ from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
 _FETCHED = 8
-# A pilot reads from a fifth of the pieces within these bounds, since each costs it whole pages.
+# A pilot reads from a tenth of the pieces within these bounds, since each costs it a row group.
 _PILOT_PIECES = 2, 16
 
 
@@ -86,11 +86,16 @@ class Passes:
         # Sums by group are large and end up here, so no worker need ever hold them all.
         self._reduce = partial(reduce_pieces, n_fetched=_FETCHED if encoding.groups else 1)
 
+    @property
+    def is_recomputed(self) -> bool:
+        """Whether each pass runs a graph of the user's, which may be slow, or give other rows."""
+        return not self.source.in_memory and any(piece.inputs for piece in self.pieces)
+
     def pilot(self) -> "Passes | None":
         """Passes over the first rows of a few pieces, spread through the table. They are not
         counted. None where the table is small, or where any part may cost as much as the whole."""
         pieces, (fewest, most) = self.pieces, _PILOT_PIECES
-        if not self.source.in_memory and any(piece.inputs for piece in pieces):
+        if self.is_recomputed:
             return None
         lengths = [piece.n_rows for piece in pieces if piece.n_rows is not None]
         if len(lengths) == len(pieces):
@@ -99,7 +104,7 @@ class Passes:
             n_samples = len(pieces) / most  # a table with so many pieces is large
         if n_samples < 1:
             return None
-        count = min(max(len(pieces) // 5, fewest), most, len(pieces))
+        count = min(max(len(pieces) // 10, fewest), most, len(pieces))
         n_rows = round(min(n_samples, 7) * SIZES.sample_rows / count)
         chosen = [pieces[i * (len(pieces) - 1) // max(count - 1, 1)] for i in range(count)]
         pilot = copy(self)
@@ -159,8 +164,7 @@ class Passes:
         lazy frame's upstream graph must run, or most of the rows that are read are dropped."""
         n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
         form = HessianForm.of(n_levels, n_dense)
-        is_lazy = not self.source.in_memory and any(piece.inputs for piece in self.pieces)
-        if form is HessianForm.DENSE and not (is_lazy or self.source.is_thinned):
+        if form is HessianForm.DENSE and not (self.is_recomputed or self.source.is_thinned):
             return False
         can_spill = not self.source.in_memory and cluster.current_client() is not None
         spills = can_spill and form is HessianForm.PRODUCTS

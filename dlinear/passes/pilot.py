@@ -12,7 +12,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import gather_terms
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.derivatives import ByRow, Derivatives
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Pilot:
         coefficients[0] += (shift - self.shift) @ coefficients[1 : 1 + len(shift)]
         return coefficients
 
-    def sums(self, block: Block, vocabulary: Vocabulary) -> Derivatives:
-        """`vocabulary` is what the block's codes stand for."""
+    def sums(self, block: Block, vocabulary: Vocabulary) -> tuple[Derivatives, Floats]:
+        """With each row's curvature. `vocabulary` is what the block's codes stand for."""
         coefficients, target = self.coefficients_for(vocabulary), block.target
         known = self.vocabulary.classes
         if block.has_classes:
@@ -48,4 +48,6 @@ class Pilot:
         block = replace(block, shift=self.shift, target=target)
         # Targets and values are not checked until the pass is over.
         with np.errstate(all="ignore"):
-            return Derivatives.of(block, self.family, coefficients, with_hessian=True)
+            rows = ByRow.of(block, self.family, coefficients, with_curvature=True)
+            curvature, *_ = rows.curvature or ()
+            return Derivatives.of_rows(block, block.weight, rows), curvature

@@ -21,7 +21,7 @@ from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import Sample
-from dlinear.stats.summaries.sampling_weights import by_leverage, by_size, by_surprise
+from dlinear.stats.summaries.sampling_weights import by_curvature, by_leverage, by_size, by_surprise
 from dlinear.stats.summaries.tally import Tally
 from dlinear.terms.checks import check_fold_count
 from dlinear.terms.encoder import Encoded, Encoder
@@ -166,14 +166,14 @@ class Surveyor:
             survey = self.of_block(encoder, encoded, piece, so_far)
             # Sums over what stands in for gaps would be of no use.
             is_usable = survey.is_dense and not survey.gap_weight.any()
+            curvature = None
             if self.pilot and is_usable and (so_far is None or so_far.derivatives):
-                survey = replace(survey, derivatives=self.pilot.sums(block, survey.vocabulary))
+                derivatives, curvature = self.pilot.sums(block, survey.vocabulary)
+                survey = replace(survey, derivatives=derivatives)
             total = total.merge(survey) if total else survey
             if self._budget and len(block) and total.is_dense:
-                emphasis, allowance = (
-                    _emphasis(block, survey, total, self.encoding),
-                    self.allowances[piece],
-                )
+                emphasis = _emphasis(block, survey, total, self.encoding, curvature)
+                allowance = self.allowances[piece]
                 whole = Sample.of(block, emphasis, allowance, self._budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
@@ -234,11 +234,16 @@ class Surveyor:
         return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
 
 
-def _emphasis(block: Block, own: Survey, so_far: Survey, encoding: Encoding) -> Floats:
+def _emphasis(
+    block: Block, own: Survey, so_far: Survey, encoding: Encoding, curvature: Floats | None
+) -> Floats:
+    family, gram = encoding.family, so_far.gram
+    emphasis: Floats | float = 1.0
     with np.errstate(over="ignore", invalid="ignore"):
-        emphasis = by_leverage(block, own.gram, own.extremes)
-        if len(so_far.vocabulary.classes) == 2:
-            emphasis = emphasis * by_surprise(block, so_far.gram)
-        elif encoding.family and encoding.family.link.name == "log":
-            emphasis = emphasis * by_size(block, so_far.gram)
-    return emphasis
+        if family and family.link.is_logarithmic:
+            emphasis = by_size(block, gram, is_proportion=family.support.high == 1)
+        if curvature is not None:
+            emphasis = by_curvature(block, curvature, so_far.tally, emphasis)
+        elif len(so_far.vocabulary.classes) == 2:
+            emphasis = by_surprise(block, gram)
+        return emphasis * by_leverage(block, own.gram, own.extremes)

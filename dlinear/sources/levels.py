@@ -29,6 +29,9 @@ _PADDING = "\0"  # fixed-width exports end in it
 _NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _UUID = pa.uuid()
+_BOOLEANS = pa.array([False, True])
+# Integers from zero to below this are their own indices, which saves hashing them.
+_SMALL_INTEGER = 2**10
 
 
 @dataclass(eq=False, repr=False)
@@ -235,27 +238,21 @@ class Coder:
                 return np.array([code], np.int32)
         if array.type == _UUID:
             array = _as_text(array)
-        if not pa.types.is_dictionary(array.type):
-            if pa.types.is_float16(array.type):
-                array = array.cast(pa.float64())
-            array = pc.dictionary_encode(array)
-        dictionary, indices = array.dictionary, array.indices
+        dictionary, indices = _dictionary_and_indices(array)
         self._turn_to(dictionary)
-        if array.type.ordered and len(dictionary) > len(self.order):
+        if getattr(array.type, "ordered", False) and len(dictionary) > len(self.order):
             self.order = tuple(map(self._canonical, _as_written(dictionary).to_pylist()))
         if indices.null_count:
             if self._codes[-1] == _NOT_MET:
                 self._codes[-1:] = self._look_up(pa.nulls(1))
             indices = indices.cast(pa.int64()).fill_null(len(dictionary))
         entries = indices.to_numpy().astype(np.intp, copy=False)
-        codes = self._codes.take(entries)
-        if self._known or codes.min(initial=0) != _NOT_MET:
-            return codes
-        # A category that no row has is no level, and must not count towards any limit.
-        is_used = np.zeros(len(self._codes), bool)
-        is_used[entries] = True
-        new = np.flatnonzero(is_used & (self._codes == _NOT_MET))
-        self._codes[new] = self._look_up(dictionary.take(new))
+        if not self._known and (is_new := self._codes[:-1] == _NOT_MET).any():
+            # A category that no row has is no level, and must not count towards any limit.
+            is_used = np.zeros(len(self._codes), bool)
+            is_used[entries] = True
+            if len(new := np.flatnonzero(is_used[:-1] & is_new)):
+                self._codes[new] = self._look_up(dictionary.take(new))
         return self._codes.take(entries)
 
     def _turn_to(self, dictionary: pa.Array) -> None:
@@ -311,6 +308,21 @@ class Coder:
                 f"Column {self._column!r} holds {value!r:.60}, which is neither UTF-8 text nor a "
                 "finite number. Correct it, or leave the column out."
             ) from None
+
+
+def _dictionary_and_indices(array: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The dictionary may have values that no row has."""
+    if pa.types.is_boolean(array.type):
+        return _BOOLEANS, array.cast(pa.int8())
+    if pa.types.is_integer(array.type) and len(array) and not array.null_count:
+        values = array.to_numpy()
+        if values.min() >= 0 and (size := int(values.max()) + 1) <= min(len(array), _SMALL_INTEGER):
+            return pa.array(np.arange(size).astype(values.dtype)), array
+    if pa.types.is_float16(array.type):
+        array = array.cast(pa.float64())
+    if not pa.types.is_dictionary(array.type):
+        array = pc.dictionary_encode(array)
+    return array.dictionary, array.indices
 
 
 def _key(level: Level) -> str:

@@ -138,8 +138,7 @@ class Encoder:
 
     def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:
         encoding, gaps = self._encoding, {}
-        is_finite = np.isfinite(block.numbers.extremes).all(axis=0)
-        for index in np.nonzero(~is_finite)[0].tolist() if len(block) else ():
+        for index in _not_finite(block.numbers) if len(block) and not encoding.is_finite else ():
             name = encoding.numeric[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
             if encoding.missing == "fill":
@@ -240,6 +239,10 @@ class Encoder:
         if n_new := max(len(self.class_coder), 1) - len(self._next_ids):
             self._next_ids = np.append(self._next_ids, np.full(n_new, self._piece << RANK_BITS))
         kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
+
+
+def _not_finite(numbers: Columns) -> list[int]:
+    return np.flatnonzero(~np.isfinite(numbers.extremes).all(axis=0)).tolist()
 
 
 def _middle_values(numbers: Columns) -> Floats:

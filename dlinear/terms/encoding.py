@@ -22,6 +22,7 @@ class Encoding:
     family: one whose range a numeric target must be in.
     slopes: for some categorical columns, the column that multiplies their indicators.
     cluster: the columns that name clusters. absorbed: for each effect, the columns it combines.
+    is_finite: whether an earlier pass found the numeric columns so, and they need no check.
     """
 
     numeric: tuple[str, ...]
@@ -41,6 +42,7 @@ class Encoding:
     slopes: Mapping[str, str] = field(default_factory=dict)
     cluster: tuple[str, ...] = ()
     absorbed: tuple[tuple[str, ...], ...] = ()
+    is_finite: bool = False
 
     @property
     def groups(self) -> list[str]:

@@ -457,3 +457,16 @@ def test_robust_errors_use_the_expected_information():
     X = sm.add_constant(data["c"]).to_numpy()
     scores, bread = X.T * (data["y"].to_numpy() / model.predict(data) - 1), np.linalg.inv(X.T @ X)
     assert_allclose(model.cov_params(), bread @ scores @ scores.T @ bread, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rare", [0.0, 1.0])
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_a_proportion_with_fewer_events_than_a_sample_would_meet(streaming, link, rare):
+    random = np.random.default_rng(1)
+    x, y = random.standard_normal(30_000), np.full(30_000, 1 - rare)
+    y[random.choice(30_000, 5, replace=False)] = rare
+    model = dl.GLM(family="binomial", link=link).fit(pd.DataFrame({"x": x, "y": y}), "y")
+    links = {"logit": sm.families.links.Logit, "cloglog": sm.families.links.CLogLog}
+    family = sm.families.Binomial(links[link]())
+    expected = sm.GLM(y, sm.add_constant(x), family).fit(tol=1e-14, maxiter=500).params
+    assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-6)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,21 @@ class Matrices:
         return family.assemble(part.to_matrix() for part in self.parts)
 
 
+class ByRow(NamedTuple):
+    """Each row's loss, and its derivatives by the predictors, as the family gives them."""
+
+    loss: Floats
+    residual: Floats
+    curvature: Iterable[Floats] | None
+
+    @classmethod
+    def of(cls, block: Block, family: Family, coefficients: Floats, with_curvature: bool) -> Self:
+        predictor = predictor_of(block, coefficients)
+        loss, residual = family.loss_and_residual(block.target, predictor)
+        curvature = family.curvature(block.target, predictor, residual) if with_curvature else None
+        return cls(loss, residual, curvature)
+
+
 @dataclass(frozen=True)
 class Derivatives:
     """Weighted sums of 1, of the loss, of its gradient (columns, k) and of its Hessian."""
@@ -64,16 +79,21 @@ class Derivatives:
         balance: Balance | None = None,
     ) -> Self:
         block, copies = rebalanced(block, balance)
-        weight = block.weight * copies
-        predictor = predictor_of(block, coefficients)
-        loss, residual = family.loss_and_residual(block.target, predictor)
-        hessian = None
-        if with_hessian:
-            hessian = Matrices.of(
-                block, weight, family.curvature(block.target, predictor, residual)
-            )
-        gradient = block.transpose_times(weight[:, None] * residual)
-        return cls(float(weight.sum()), float(weight @ loss), gradient, hessian)
+        rows = ByRow.of(block, family, coefficients, with_hessian)
+        return cls.of_rows(block, block.weight * copies, rows)
+
+    @classmethod
+    def of_rows(cls, block: Block, weight: Floats, rows: ByRow) -> Self:
+        residual = weight[:, None] * rows.residual
+        hessian: Matrices | None
+        match rows.curvature:
+            case [diagonal] if residual.shape[1] == 1:
+                products, gradient = block.both_products(weight * diagonal, residual)
+                hessian = Matrices((products,))
+            case diagonals:
+                gradient = block.transpose_times(residual)
+                hessian = None if diagonals is None else Matrices.of(block, weight, diagonals)
+        return cls(float(weight.sum()), float(weight @ rows.loss), gradient, hessian)
 
     def merge(self, other: Self) -> Self:
         return replace(
@@ -120,7 +140,7 @@ def score_products(
     if balance is not None:
         squared_share = balance.drawn_share(block)
     weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
-    _, residual = family.loss_and_residual(block.target, predictor_of(block, coefficients))
+    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
     return Matrices.of(block, weight, family.residual_products(residual))
 
 

@@ -4,6 +4,7 @@ those of rare classes and rare levels, heavy ones, and those with some emphasis.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,25 @@ from dlinear.stats.summaries.tally import Tally
 _ROWS_PER_CELL = 200
 # Thinning copies a sample, so it waits until that is this many times its allowance.
 _WORTH_THINNING = 1.1
+# Each part costs time for every column, whenever it is sent.
+_MOST_PARTS = 32
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """emphasis: how many times an ordinary row's chance each row deserves for its position."""
+
+    rows: Block
+    chance: Floats
+    emphasis: Floats
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            Block.stacked([part.rows for part in parts]),
+            np.concatenate([part.chance for part in parts]),
+            np.concatenate([part.emphasis for part in parts]),
+        )
 
 
 @dataclass(frozen=True)
@@ -28,60 +48,71 @@ class Sample:
     A row's lottery number is fixed, and its chance only falls as more rows are counted. So
     samples merge by thinning, and weights of `1 / chance` keep every sum unbiased.
 
-    emphasis: how many times an ordinary row's chance each row deserves for its position.
+    parts: kept apart, so that a merge need not copy them.
     allowance: the rows that this part of the data may contribute to the whole `budget`.
     """
 
-    rows: Block
-    chance: Floats
-    emphasis: Floats
+    parts: tuple[Drawn, ...]
     allowance: float
     budget: int
     seed: int
 
     @classmethod
     def of(cls, block: Block, emphasis: Floats, allowance: float, budget: int, seed: int) -> Self:
-        return cls(block, np.ones(len(block)), emphasis, allowance, budget, seed)
+        return cls((Drawn(block, np.ones(len(block)), emphasis),), allowance, budget, seed)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return replace(
-            parts[-1],
-            rows=Block.stacked([part.rows for part in parts]),
-            chance=np.concatenate([part.chance for part in parts]),
-            emphasis=np.concatenate([part.emphasis for part in parts]),
-        )
+    def joined(cls, samples: Sequence[Self]) -> Self:
+        """In one part, with the last one's allowance."""
+        parts = [part for sample in samples for part in sample.parts]
+        return replace(samples[-1], parts=(Drawn.joined(parts),))
+
+    @property
+    def n_rows(self) -> int:
+        return sum(len(part.rows) for part in self.parts)
+
+    @cached_property
+    def whole(self) -> Drawn:
+        return Drawn.joined(self.parts)
+
+    @property
+    def rows(self) -> Block:
+        return self.whole.rows
 
     def merge(self, other: Self, tally: Tally) -> Self:
         """`tally` is of all the rows that the two were drawn from."""
-        both = replace(self.joined([self, other]), allowance=self.allowance + other.allowance)
-        return both.thinned(tally) if len(both.rows) > _WORTH_THINNING * both.allowance else both
+        allowance = self.allowance + other.allowance
+        both = replace(other, parts=self.parts + other.parts, allowance=allowance)
+        if len(both.parts) > _MOST_PARTS:
+            both = self.joined([both])
+        return both.thinned(tally) if both.n_rows > _WORTH_THINNING * allowance else both
 
     def thinned(self, tally: Tally) -> Self:
-        chance = np.minimum(self.chance, self._deserved_chance(tally))
-        kept = np.flatnonzero(uniform(self.rows.row_id, self.seed) < chance)
-        return replace(
-            self, rows=self.rows.take(kept), chance=chance[kept], emphasis=self.emphasis[kept]
-        )
+        return replace(self, parts=tuple(self._thinned(part, tally) for part in self.parts))
 
-    def _deserved_chance(self, tally: Tally) -> Floats:
+    def relabelled(self, change: Relabelling) -> Self:
+        parts = (replace(part, rows=part.rows.relabelled(change)) for part in self.parts)
+        return replace(self, parts=tuple(parts))
+
+    def _thinned(self, part: Drawn, tally: Tally) -> Drawn:
+        chance = np.minimum(part.chance, self._deserved_chance(part, tally))
+        kept = np.flatnonzero(uniform(part.rows.row_id, self.seed) < chance)
+        return Drawn(part.rows.take(kept), chance[kept], part.emphasis[kept])
+
+    def _deserved_chance(self, part: Drawn, tally: Tally) -> Floats:
+        block, class_rows = part.rows, tally.class_rows
         if tally.n_rows <= self.allowance:
-            return np.ones(len(self.rows))
-        classes, class_rows = self.rows.classes, tally.class_rows
+            return np.ones(len(block))
         # A piece may hold only one of a classifier's classes.
-        per_class = self.allowance / max(
-            int(np.count_nonzero(class_rows)), 1 + self.rows.has_classes
-        )
-        chance = (per_class / np.maximum(class_rows, 1)).take(classes) * self.emphasis
+        per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 1 + block.has_classes)
+        classes = block.classes
+        chance = (per_class / np.maximum(class_rows, 1)).take(classes) * part.emphasis
         if tally.is_weighted:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
-            chance *= (1 + self.rows.weight / mean_weight[classes]) / 2
+            chance *= (1 + block.weight / mean_weight[classes]) / 2
         n_cells = sum(rows.size for rows in tally.cell_rows)
-        for factor, rows in zip(self.rows.factors, tally.cell_rows, strict=True):
+        for factor, rows in zip(block.factors, tally.cell_rows, strict=True):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
             table = floats(per_cell / np.maximum(rows, 1))
             kernels().raise_to_cells(factor.codes, classes, table, chance)
         return chance
-
-    def relabelled(self, change: Relabelling) -> Self:
-        return replace(self, rows=self.rows.relabelled(change))

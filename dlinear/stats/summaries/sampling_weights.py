@@ -5,6 +5,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.gram import Gram
+from dlinear.stats.summaries.tally import Tally
 
 _FAR_OUT = 8  # standard deviations
 _MOST_COLUMNS_TO_GUESS_FROM = 200
@@ -23,15 +24,30 @@ def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
     return np.maximum(leverage / 2, 1.0)
 
 
-def by_size(block: Block, gram: Gram) -> Floats:
-    """For counts and costs: a row's curvature grows with its target and with its exposure."""
-    sizes = [np.ones(len(block))]
-    if gram.mean[-1] > 0:
-        sizes.append(np.abs(block.target) / gram.mean[-1])
+def by_curvature(block: Block, curvature: Floats, tally: Tally, others: Floats | float) -> Floats:
+    """For a sample that estimates how the Hessian changes, to which a row adds in proportion to
+    its curvature, whatever its class. So the even shares that classes get are undone.
+
+    others: the emphasis for a part of the sample that does not rely on the curvature being right.
+    """
+    if not 0 < (mean := curvature.mean()) < np.inf:
+        return others * np.ones(len(block))
+    shares = (1 - _EVEN_SHARE) / mean * tally.class_rows * (1 + block.has_classes) / tally.n_rows
+    return _EVEN_SHARE * others + shares.take(block.classes) * curvature
+
+
+def by_size(block: Block, gram: Gram, is_proportion: bool) -> Floats:
+    """For counts, costs and proportions: a row's curvature grows with its target and with its
+    exposure. Rare events are all kept, for without any the sample has no optimum."""
+    mean, sizes = gram.mean[-1], [np.ones(len(block))]
+    if mean > 0:
+        sizes.append(np.abs(block.target) / mean)
+    if is_proportion and mean < 1:
+        sizes.append((1 - block.target) / (1 - mean))
     if block.offset is not None:
         exposure = np.exp(block.offset - block.offset.max())
         sizes.append(exposure / exposure.mean())
-    return np.mean(sizes, axis=0)
+    return sum(sizes[1:], sizes[0]) / len(sizes)
 
 
 def by_surprise(block: Block, gram: Gram) -> Floats | float:
