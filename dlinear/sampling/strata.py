@@ -36,30 +36,26 @@ class Stratifier:
 
     def number(self, rows: pa.RecordBatch) -> tuple[Ints, Ints]:
         """Each row's stratum, and its rank among the rows of that stratum so far."""
-        strata = self._strata(rows)
-        before = np.pad(self._rows, (0, len(self._numbers) - len(self._rows)))
-        if self._with_checksum:
-            places = scramble(np.arange(len(rows)) + before.sum())
-            self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
-        self._rows = before + np.bincount(strata, minlength=len(before))
-        return strata, ranks_within(strata, before)
-
-    def _strata(self, rows: pa.RecordBatch) -> Ints:
         coders = self._coders.values()
         codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
-        # A small number for each combination of codes, and the first row that has it.
+        # A small number for each combination of codes.
         combined = codes[0].astype(np.int64) if codes else np.zeros(len(rows), np.int64)
         for column, coder in zip(codes[1:], list(coders)[1:], strict=True):
             combined = pd.factorize(combined * len(coder) + column)[0]
-        firsts = np.full(combined.max() + 1, len(rows))
-        np.minimum.at(firsts, combined, np.arange(len(rows)))
-
-        numbers = np.zeros_like(firsts)
-        for row in np.sort(firsts[firsts < len(rows)]).tolist():
+        numbers, counts = np.zeros((2, combined.max() + 1), np.int64)
+        ranks = ranks_within(combined, counts)
+        for row in np.flatnonzero(ranks == 0).tolist():
             stratum = tuple(c.levels[column[row]] for c, column in zip(coders, codes, strict=True))
             numbers[combined[row]] = self._numbers.setdefault(stratum, len(self._numbers))
         _check_count(list(self._coders), len(self._numbers))
-        return numbers[combined]
+
+        strata, before = numbers.take(combined), np.zeros(len(self._numbers), np.int64)
+        before[: len(self._rows)] = self._rows
+        if self._with_checksum:
+            places = scramble(np.arange(len(rows)) + before.sum())
+            self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
+        self._rows = before + np.bincount(numbers, counts, len(before)).astype(np.int64)
+        return strata, ranks + before.take(strata)
 
     @property
     def census(self) -> "Census":
@@ -137,7 +133,9 @@ class Share:
                     "Persist it or write it to Parquet first, or split with `key`."
                 )
         for strata, ranks in numbered:
-            copies = self.plan.copies(self.numbers[strata], self.first_ranks[strata] + ranks)
+            copies = self.plan.copies(
+                self.numbers.take(strata), self.first_ranks.take(strata) + ranks
+            )
             yield copies == 0 if leaves else copies
 
 

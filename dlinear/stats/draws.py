@@ -48,9 +48,9 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
 
 
 def ranks_within(strata: Ints, seen: Ints) -> Ints:
-    """Number the rows of each stratum in order, starting from `seen[stratum]`."""
+    """Number the rows of each stratum in order, starting from `seen[stratum]`, which advances."""
     ranks = np.empty(len(strata), np.int64)
-    kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), np.array(seen, np.int64), ranks)
+    kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), seen, ranks)
     return ranks
 
 
@@ -69,7 +69,7 @@ class Plan:
     def copies(self, strata: Ints, ranks: Ints) -> Ints:
         from dlinear.stats.permutations import add_drawn  # loading a kernel takes a moment
 
-        copies = (self.totals // np.maximum(self.sizes, 1))[strata]
+        copies = (self.totals // np.maximum(self.sizes, 1)).take(strata)
         rows = (np.ascontiguousarray(each, np.int64) for each in (strata, ranks))
         add_drawn(*rows, self._grids, copies)
         return copies

@@ -9,6 +9,7 @@ from dlinear.stats.blocks.compiling import kernel, read
 # The multiplier of the first hash in each of the network's six rounds.
 _ROUNDS = tuple(np.uint64(0x9E3779B97F4A7C15 * (2 * n + 1) % 2**64) for n in range(6))
 _MIXER, _HALF, _ONE = np.uint64(0xBF58476D1CE4E5B9), np.uint64(32), np.uint64(1)
+_STRIP = 512
 
 
 @numba.njit(inline="always")
@@ -36,11 +37,20 @@ def add_drawn(strata: np.ndarray, ranks: np.ndarray, grids: np.ndarray, copies: 
 
     grids: for each stratum, its size, how many to draw, and `_feistel`'s bits, height and key.
     """
-    for row in range(len(strata)):
-        size, n_drawn, bits, height, key = grids[strata[row]]
-        if n_drawn and ranks[row] < size:
-            # Following a cycle of the grid until it re-enters the stratum permutes the stratum.
-            place = _feistel(np.uint64(ranks[row]), bits, height, key)
-            while place >= size:
-                place = _feistel(place, bits, height, key)
-            copies[row] += place < n_drawn
+    scratch = np.empty((4, _STRIP), np.uint64)
+    all_bits, heights, keys, places = scratch[0], scratch[1], scratch[2], scratch[3]
+    for start in range(0, len(strata), _STRIP):
+        own, own_ranks = strata[start : start + _STRIP], ranks[start : start + _STRIP]
+        for row in range(len(own)):
+            at = uint64(own[row])
+            all_bits[row], heights[row], keys[row] = grids[at, 2], grids[at, 3], grids[at, 4]
+        # Most rows need only this step, which is vectorised.
+        for row in range(len(own)):
+            places[row] = _feistel(uint64(own_ranks[row]), all_bits[row], heights[row], keys[row])
+        for row in range(len(own)):
+            size, n_drawn, place = grids[own[row], 0], grids[own[row], 1], places[row]
+            if n_drawn and own_ranks[row] < size:
+                # Following a cycle of the grid until it re-enters the stratum permutes the stratum.
+                while place >= size:
+                    place = _feistel(place, all_bits[row], heights[row], keys[row])
+                copies[start + row] += place < n_drawn
