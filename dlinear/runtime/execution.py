@@ -69,10 +69,10 @@ def reduce_pieces(
 def _n_runs(pieces: Sequence[Piece], length: int) -> int:
     """How many tasks read a run of pieces, since a task costs a cluster about 5 ms.
 
-    Every thread gets as many runs, and single pieces are left over to even out their ends.
+    Every thread gets as many runs. At least one piece for each is left over, to even out loads.
     """
-    # A task would hold all its pieces' inputs at once.
-    if len(pieces) > _FEW_PIECES or any(piece.inputs for piece in pieces):
+    # A binary tree is for large summaries, which are slow to make. Inputs would be held together.
+    if len(pieces) > _FEW_PIECES or length == 2 or any(piece.inputs for piece in pieces):
         return 0
     n_threads = cluster.threads_in_all()
     return max(len(pieces) - n_threads, 0) // (length * n_threads) * n_threads

@@ -131,8 +131,8 @@ class Decoder:
 def _side_by_side(slabs: list[pa.Table]) -> pa.Table:
     if len(slabs) == 1:
         return slabs[0]
-    columns = (zip(slab.schema.names, slab.columns, strict=True) for slab in slabs)
-    return pa.table({name: column for slab in columns for name, column in slab})
+    columns = [column for slab in slabs for column in slab.columns]
+    return pa.table(columns, [name for slab in slabs for name in slab.schema.names])
 
 
 def _within(

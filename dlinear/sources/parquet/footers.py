@@ -22,8 +22,8 @@ from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
 
 _REMOTE_THREADS = 32
-# Fewer footers are read sooner than a task is scheduled.
-_MIN_FILES_PER_TASK = 128
+# Fewer footers, or with fewer column chunks in all, are read sooner than a task is scheduled.
+_MIN_FILES_PER_TASK, _MIN_CHUNKS_PER_TASK = 128, 20_000
 _MAX_TASKS = 256
 _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|txt|(nd)?jsonl?|feather|arrow|ipc|orc|avro|xlsx?|html|npz)(\.(gz|bz2|xz|zst|zip))?$",
@@ -80,11 +80,16 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
 def read_footers(listing: Listing) -> list[Footer]:
     """In the order of the files. A long list is divided among a cluster's workers."""
     files, read = listing.files, partial(_read_footers, listing.filesystem, listing.declared)
-    step = max(_MIN_FILES_PER_TASK, ceil(len(files) / _MAX_TASKS))
-    if len(files) < 2 * step or cluster.current_client() is None:
+    if len(files) < 2 or cluster.current_client() is None:
         return read(files)
-    calls = [partial(read, files[start : start + step]) for start in range(0, len(files), step)]
-    return list(chain.from_iterable(gather_calls(calls, "Reading footers")))
+    (first,), others = read(files[:1]), files[1:]
+    n_chunks = max(len(first.layout.types) * len(first.group_rows), 1)
+    fewest = min(_MIN_FILES_PER_TASK, ceil(_MIN_CHUNKS_PER_TASK / n_chunks))
+    step = max(fewest, ceil(len(others) / _MAX_TASKS))
+    if len(files) < 2 * step:
+        return [first, *read(others)]
+    calls = [partial(read, others[start : start + step]) for start in range(0, len(others), step)]
+    return [first, *chain.from_iterable(gather_calls(calls, "Reading footers"))]
 
 
 def _read_footers(
