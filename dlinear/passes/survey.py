@@ -231,7 +231,7 @@ class Surveyor:
         folds = assign_folds(
             block.clusters[0] if block.clusters else block.row_id, self.n_folds, self.seed
         )
-        return [block.take(np.flatnonzero(folds == fold)) for fold in range(self.n_folds)]
+        return block.split(folds, self.n_folds)
 
 
 def _emphasis(

@@ -57,6 +57,17 @@ def test_rows_survive_being_taken_pickled_and_stacked():
     assert_array_equal(again.offset, block.offset[again.row_id])
 
 
+@pytest.mark.parametrize("n_parts", [1, 3, 300])
+def test_a_split_keeps_the_order_within_each_part(n_parts):
+    block = with_slope(random_block(9000, 6))
+    parts = np.random.default_rng(0).integers(max(n_parts - 1, 1), size=9000)
+    split = block.split(parts, n_parts)
+    assert len(split) == n_parts
+    for number, part in enumerate(split):
+        assert_array_equal(part.row_id, block.row_id[parts == number])
+        assert_array_equal(design_matrix(part), design_matrix(block.take(part.row_id)))
+
+
 @pytest.mark.parametrize("odd", [np.nan, -np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_extremes_show_any_value_that_is_not_finite(odd, dtype):

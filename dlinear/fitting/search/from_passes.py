@@ -16,9 +16,10 @@ from dlinear.fitting.search.search import Validation, Validator, all_but_one
 from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
+from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import Bernoulli
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
 from dlinear.stats.summaries.gram import Gram
@@ -33,8 +34,11 @@ _MAX_HESSIAN_CELLS = 2**28
 # Without a penalty, a fold's optimum need not be unique. It would then keep what its start learnt
 # from the held-out rows. So zero is searched as this much ridge, relative to the loss's curvature.
 _VANISHING_RIDGE = 1e-9
-# The first pass takes an exact Hessian at one alpha in so many, to correct the sample's.
-_ALPHAS_PER_HESSIAN = 4
+# The first pass takes an exact Hessian at one alpha in so many, to correct the sample's, unless
+# its predictors are nearer than _FAR_APART to the last such alpha's, in root mean square.
+_ALPHAS_PER_HESSIAN, _FAR_APART = 4, 0.2
+# A step that moves no predictor by more than this needs no check that it leads downhill.
+_SAFE_STEP = 0.5
 # Makes a Hessian of dependent columns count as positive definite.
 _JITTER = 1e-10
 
@@ -106,15 +110,16 @@ class PassValidator(Validator):
                 f"{n_free:,} coefficients are too many to search {len(alphas)} alphas on {n_folds} "
                 "folds at once. Give fewer alphas, folds or features."
             )
-        grid, start = [], self._whole.null_model
-        for alpha in alphas:
-            objective = self._at(alpha)
+        wholes, start = [], self._whole.null_model
+        for objective in map(self._at, alphas):
             start, hessian = self._guess(objective, start)
-            folds = range(_NO_FOLD, n_folds)
-            grid.append([_Candidate(objective, fold, Request(start), hessian) for fold in folds])
+            wholes.append(_Candidate(objective, _NO_FOLD, Request(start), hessian))
+        if self._design.survey.sample and not self._design.is_in_hand:
+            self._approach(wholes)
+        grid = [[replace(each, held_out=i) for i in range(_NO_FOLD, n_folds)] for each in wholes]
         # A Hessian costs as much as a quarter as many gradients as it has rows.
         if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self._design.is_in_hand:
-            for whole, *_ in grid[::-_ALPHAS_PER_HESSIAN]:
+            for whole in self._far_apart([row[0] for row in grid[::-_ALPHAS_PER_HESSIAN]]):
                 whole.request = whole.request._replace(with_hessian=True)
         candidates = [candidate for row in grid for candidate in row]
         for n_rounds in count():
@@ -149,24 +154,55 @@ class PassValidator(Validator):
             return point.position, point.hessian - np.diag(objective.l2)
         return start, objective.metric - np.diag(objective.l2)
 
+    def _approach(self, wholes: Sequence[_Candidate]) -> None:
+        """Take each alpha one step on all the rows, before its folds set out from there.
+
+        A sample's optimum is further from theirs than they are from each other, and this pass has
+        one model for each alpha where a later one has one for each fold too.
+        """
+        coefficients = [each.objective.coefficients(each.request.position) for each in wholes]
+        purpose = f"approaching {len(wholes)} models"
+        summarise = self._summariser(wholes, np.stack(coefficients, axis=1), np.arange(len(wholes)))
+        wanted = {purpose: partial(summarise, folds=replace(self._folds, count=1))}
+        sums = summarise_together(self._design, self.coordinates.shift, wanted)[purpose]
+        for index, each in enumerate(wholes):
+            objective, position = each.objective, each.request.position
+            gradient = objective.point(position, sums.training(index)).gradient
+            hessian = each.hessian + np.diag(objective.l2)
+            step = proximal_step(hessian, gradient, objective.l1, position)
+            if objective.largest_effect(step) <= _SAFE_STEP:
+                each.request = Request(position + step)
+
+    def _far_apart(self, candidates: Sequence[_Candidate]) -> list[_Candidate]:
+        chosen, whole = list(candidates[:1]), self._whole
+        assert whole.gram is not None
+        for each in candidates[1:]:
+            move = self.coordinates.unpack(each.request.position - chosen[-1].request.position)
+            if np.vdot(move, whole.gram @ move) > (_FAR_APART * whole.baseline.unit) ** 2:
+                chosen.append(each)
+        return chosen
+
+    def _summariser(
+        self, candidates: Sequence[_Candidate], coefficients: Floats, points: Ints
+    ) -> partial[FoldSums]:
+        return partial(
+            FoldSums.of,
+            family=self._whole.family,
+            coefficients=coefficients,
+            points=points,
+            held_out=np.array([each.held_out for each in candidates]),
+            with_hessian=[i for i, each in enumerate(candidates) if each.request.with_hessian],
+            folds=self._folds,
+            balance=self._response.balance,
+            balance_offset=self._response.balance_offset,
+        )
+
     def _advance(self, waiting: Sequence[_Candidate], is_first: bool) -> None:
         coefficients = [each.objective.coefficients(each.request.position) for each in waiting]
         # In the first pass, all the folds of an alpha are at the same point.
         distinct, points = np.unique(np.stack(coefficients, axis=1), axis=1, return_inverse=True)
         purpose = f"cross-validating {len(waiting)} models"
-        wanted: dict[str, partial] = {
-            purpose: partial(
-                FoldSums.of,
-                family=self._whole.family,
-                coefficients=distinct,
-                points=points.ravel(),
-                held_out=np.array([each.held_out for each in waiting]),
-                with_hessian=[i for i, each in enumerate(waiting) if each.request.with_hessian],
-                folds=self._folds,
-                balance=self._response.balance,
-                balance_offset=self._response.balance_offset,
-            )
-        }
+        wanted: dict[str, partial] = {purpose: self._summariser(waiting, distinct, points.ravel())}
         if is_first:
             wanted["scaling"] = partial(FoldGrams.of, folds=self._folds)
         sums = summarise_together(self._design, self.coordinates.shift, wanted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -138,6 +139,16 @@ class Block:
             clusters=tuple(keys[rows] for keys in self.clusters),
             groups=tuple(keys[:, rows] for keys in self.groups),
         )
+
+    def split(self, parts: Ints, n_parts: int) -> list[Self]:
+        """The rows of each part, in order."""
+        if n_parts == 1:
+            return [self]
+        order = np.argsort(parts.astype(np.min_scalar_type(n_parts)), kind="stable")
+        others = replace(self, numbers=Columns((), len(self))).take(order)
+        ordered = replace(others, numbers=self.numbers.reordered(order))
+        edges = np.bincount(parts, minlength=n_parts).cumsum().tolist()
+        return [ordered.take(slice(*rows)) for rows in pairwise([0, *edges])]
 
     def without_features(self) -> Self:
         numbers = Columns.of([], len(self))

@@ -4,11 +4,13 @@ Products with one vector, and narrow cross-products, are compiled kernels. The o
 of D for BLAS.
 """
 
+import operator
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from importlib import import_module
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,8 @@ _ITEM_BYTES = np.array([dtype.itemsize for dtype in TYPES])
 _WIDE = 160
 # A strip for BLAS stays in the L2 cache.
 _STRIP_CELLS = 2**16
+# For a cross-product it is long instead, since each one ends with a sum of whole matrices.
+_GRAM_STRIP_CELLS = 2**22
 _CACHE_LINE_CELLS = 8
 _NOTHING = np.empty(0)
 
@@ -78,6 +82,13 @@ class Columns:
         layout[:, 0] += chosen.start * _ITEM_BYTES[layout[:, 1]]
         return self._laid_out(tuple([each[rows] for each in self.arrays]), len(chosen), layout)
 
+    def reordered(self, order: Ints) -> Self:
+        """As `take` for a permutation, but it reads memory in order, which is far quicker."""
+        places, moved = np.empty_like(order), np.empty((len(self.arrays), self.n_rows))
+        places[order] = np.arange(self.n_rows)
+        kernels().fill_moved(self._layout, places, _buffer().ravel(), moved)
+        return type(self)(tuple(moved), self.n_rows)
+
     def with_column(self, values: np.ndarray) -> Self:
         extra = self.of([values], self.n_rows)
         layout = np.concatenate([self._layout, extra._layout])
@@ -123,11 +134,15 @@ class Columns:
         """D' diag(weight) D."""
         if self.width < _WIDE:
             return self.gram_and_product(shift, weight, _NOTHING)[0]
+        if not self.n_rows:
+            return np.zeros((self.width, self.width))
         if (weight < 0).any():
-            return self.dense(shift).T @ self.dense(shift, weight)
+            return self.gram(shift, np.maximum(weight, 0)) - self.gram(
+                shift, np.maximum(-weight, 0)
+            )
         # With square roots on both sides, BLAS computes one triangle: half the work.
-        scaled = self.dense(shift, np.sqrt(weight))
-        return scaled.T @ scaled
+        strips = self._strips(shift, _GRAM_STRIP_CELLS, np.sqrt(weight))
+        return reduce(operator.iadd, (strip @ strip.T for _, strip in strips))
 
     def gram_and_product(
         self, shift: Floats, weight: Floats, vector: Floats
@@ -170,15 +185,18 @@ class Columns:
         count = kernels().group_rows(self._layout, weight, slots, keys, firsts, total)
         return None if count < 0 else (firsts[:count], total[:count].copy())
 
-    def _strips(self, shift: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Some rows, and D' on them. Each strip overwrites the last."""
-        step = max(_STRIP_CELLS // self.width, 128)
-        cells = np.empty(self.width * min(step, self.n_rows))
+    def _strips(
+        self, shift: Floats, n_cells: int = _STRIP_CELLS, scale: Floats = _NOTHING
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Some rows, and D' on them with each times its `scale`. A strip overwrites the last."""
+        n_strips = ceil(self.n_rows / max(n_cells // self.width, 128))
+        step = ceil(self.n_rows / n_strips) if n_strips else 1
+        cells = np.empty(self.width * step)
         for start in range(0, self.n_rows, step):
-            size = min(step, self.n_rows - start)
-            strip = cells[: self.width * size].reshape(self.width, size)
-            kernels().fill_dense(self._layout, shift, start, _NOTHING, strip)
-            yield slice(start, start + size), strip
+            rows = slice(start, min(start + step, self.n_rows))
+            strip = cells[: self.width * (rows.stop - start)].reshape(self.width, -1)
+            kernels().fill_dense(self._layout, shift, start, scale[rows], strip)
+            yield rows, strip
 
 
 def floats(values: np.ndarray) -> Floats:

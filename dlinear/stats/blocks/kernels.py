@@ -109,6 +109,19 @@ def fill_dense(layout: Ints, shift: Floats, start: int, scale: Floats, out: Floa
             values[row] *= scale[row]
 
 
+@kernel(_LAYOUT, read(int64), _OUT, _OUT_2D)
+def fill_moved(layout: Ints, places: Ints, buffer: Floats, out: Floats) -> None:
+    """out[:, places] = the columns, unshifted."""
+    zeros = np.zeros(len(layout))
+    for column in range(len(layout)):
+        moved = out[column]
+        for start in range(0, len(places), RUN):
+            own = places[start : start + RUN]
+            values = _unshifted(layout, zeros, column + 1, start, buffer[: len(own)])
+            for row in range(len(own)):
+                moved[uint64(own[row])] = values[row]
+
+
 @kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
 def fill_extremes(layout: Ints, n_rows: int, buffer: Floats, out: Ints) -> None:
     """out = the bits of each column's least and greatest value, (2, columns).

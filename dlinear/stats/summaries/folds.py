@@ -11,7 +11,13 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import Derivatives, Matrices, predictor_of
+from dlinear.stats.summaries.derivatives import (
+    ByRow,
+    Derivatives,
+    Matrices,
+    predictor_of,
+    rebalanced,
+)
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
@@ -49,10 +55,8 @@ class FoldGrams:
 
     @classmethod
     def of(cls, block: Block, folds: Folds) -> Self:
-        fold_of_row = folds.of(block)
         numeric = with_target(replace(block, codes=(), n_levels=(), slopes=()))
-        parts = (numeric.take(np.flatnonzero(fold_of_row == fold)) for fold in range(folds.count))
-        return cls(tuple(map(Gram.of, parts)))
+        return cls(tuple(map(Gram.of, numeric.split(folds.of(block), folds.count))))
 
     def merge(self, other: Self) -> Self:
         return type(self)(tuple(map(Gram.merge, self.grams, other.grams)))
@@ -93,15 +97,12 @@ class FoldSums:
         Held-out rows are never rebalanced, so they are scored without that offset.
         """
         fold_of_row = folds.of(block)
-        copies = np.ones(len(block)) if balance is None else balance.copies(block)
         weight, loss, held_weight, held_loss = np.zeros((4, len(held_out)))
         gradient, held_gradient = np.zeros((2, len(coefficients), len(points), family.n_predictors))
-        for fold in range(folds.count):
+        for fold, rows in enumerate(block.split(fold_of_row, folds.count)):
             scoring, training = held_out == fold, held_out != fold
-            rows = np.flatnonzero(fold_of_row == fold)
-            counted = rows[copies[rows] > 0]
-            part = block.take(counted)
-            part = replace(part, weight=part.weight * copies[counted])
+            part, part_copies = rebalanced(rows, balance)
+            part = replace(part, weight=part.weight * part_copies)
             losses, slopes = _sums(part, family, coefficients)
             weight[training] += part.weight.sum()
             loss[training] += losses[points[training]]
@@ -109,19 +110,18 @@ class FoldSums:
             if balance is None:
                 losses, slopes = losses[points[scoring]], slopes[:, points[scoring]]
             else:
-                part, plain = block.take(rows), coefficients[:, points[scoring]]
+                part, plain = rows, coefficients[:, points[scoring]]
                 plain[0] -= balance_offset
                 losses, slopes = _sums(part, family, plain)
             held_weight[scoring] += part.weight.sum()
             held_loss[scoring] += losses
             held_gradient[:, scoring] += slopes
         hessians = {}
+        copies = balance.copies(block) if balance and with_hessian else 1.0
         for model in with_hessian:
             counted = block.weight * copies * (fold_of_row != held_out[model])
-            predictor = predictor_of(block, coefficients[:, points[model]])
-            _, residual = family.loss_and_residual(block.target, predictor)
-            curvature = family.curvature(block.target, predictor, residual)
-            hessians[model] = Matrices.of(block, counted, curvature)
+            by_row = ByRow.of(block, family, coefficients[:, points[model]], with_curvature=True)
+            hessians[model] = Matrices.of(block, counted, by_row.curvature or ())
         return cls(weight, loss, gradient, held_weight, held_loss, held_gradient, hessians)
 
     def merge(self, other: Self) -> Self:
