@@ -1,12 +1,15 @@
 """How dlinear lays out the Parquet that it writes."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlinear.runtime.output.parts import STAMP
+
+T = TypeVar("T")
 
 # Bounds what a writer holds before it writes a row group.
 _GROUP_BYTES = 2**25
@@ -23,6 +26,15 @@ def row_groups(batches: Iterable[pa.RecordBatch], size: int | None = None) -> It
             pending, n_bytes = [], 0
     if pending:
         yield pa.Table.from_batches(pending)
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The items, of which none is None. A thread makes each one while the last is being used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def open_writer(destination: Any, schema: pa.Schema) -> pq.ParquetWriter:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -54,21 +55,21 @@ class Column:
         if self.candidates[0] == pa.string() or text.null_count == len(text):
             return
         self.has_values = True
-        trimmed = pc.utf8_trim_whitespace(text.drop_null())
-        plain = self._plain(trimmed)
+        text = trimmed(text.drop_null())
+        plain = self._plain(text)
         self.candidates = _holding(self.candidates, plain)
         if self.candidates[0] in _NUMBERS:
             self.spelling = self.spelling.merge(Spelling.of(plain, self.candidates[0]))
         if self.is_whole and self.candidates[0] == pa.float64():
-            self.is_whole = _all_match(trimmed, r"^[-+]?\d+$")
+            self.is_whole = _all_match(text, r"^[-+]?\d+$")
         if self.distinct is not None:
-            distinct = pc.unique(pa.concat_arrays([self.distinct, trimmed]))
+            distinct = pc.unique(pa.concat_arrays([self.distinct, text]))
             self.distinct = distinct if len(distinct) <= _FEW_VALUES else None
 
     def values(self, text: pa.Array) -> pa.Array:
         if self.dtype == pa.string():
             return text
-        return _cast(self._plain(pc.utf8_trim_whitespace(text)), self.dtype)
+        return _cast(self._plain(trimmed(text)), self.dtype)
 
     def text_to_keep(self, always: bool) -> tuple[Loss | None, bool]:
         """What its values lose, or None if its text will not be known; and whether to store that.
@@ -93,13 +94,24 @@ class Column:
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
 
+def trimmed(text: pa.Array) -> pa.Array:
+    """The array itself if it is all visible ASCII, as numbers are. That is far quicker to see."""
+    is_visible = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
+    return text if is_visible else pc.utf8_trim_whitespace(text)
+
+
+def bytes_of(text: pa.Array) -> np.ndarray:
+    """Those of all its values, and perhaps more."""
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)
+
+
 def check_decimal_mark(columns: list[Column], texts: list[pa.Array], separator: str) -> None:
     # Between commas, and beside decimal points, a quoted "1,2" is more likely a list.
     if separator == "," and any(column.dtype == pa.float64() for column in columns):
         return
     for column, text in zip(columns, texts, strict=True):
         if column.decimal == "." and column.dtype == pa.string():
-            text = pc.utf8_trim_whitespace(text)
+            text = trimmed(text)
             commas = text.filter(pc.match_substring_regex(text, _COMMA_NUMBER))
             if len(commas) and _all_match(text, _ANY_NUMBER):
                 raise DataError(

@@ -29,7 +29,7 @@ from dlinear.runtime.storage import (
     retried,
 )
 from dlinear.sources.csv.reader import Reader, is_gzip, open_bytes
-from dlinear.sources.row_groups import open_writer, row_groups
+from dlinear.sources.row_groups import ahead, open_writer, row_groups
 
 READS = 2  # once for the types, once for the values
 
@@ -201,7 +201,7 @@ def _local_utf8(source: CsvSource, scratch: str) -> str:
 def _write(batches: Iterator[pa.RecordBatch], directory: str) -> int:
     rows = 0
     with ExitStack() as open_part:
-        for i, group in enumerate(row_groups(batches)):
+        for i, group in enumerate(ahead(row_groups(batches))):
             if i % _GROUPS_PER_FILE == 0:
                 open_part.close()
                 path = os.path.join(directory, f"part-{i // _GROUPS_PER_FILE:06}.parquet")

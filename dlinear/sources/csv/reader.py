@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
-from functools import reduce
+from functools import partial, reduce
 from io import TextIOWrapper
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from dask.system import CPU_COUNT
 
 from dlinear.errors import DataError
-from dlinear.sources.csv.columns import Column, check_decimal_mark
+from dlinear.sources.csv.columns import Column, bytes_of, check_decimal_mark, trimmed
 from dlinear.sources.csv.layout import HEAD_LINES, SKIP, layout_of
 from dlinear.sources.csv.totals import Totals
-from dlinear.sources.row_groups import row_groups
+from dlinear.sources.row_groups import ahead, row_groups
 from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX
 
 if TYPE_CHECKING:
@@ -42,30 +44,31 @@ class Reader:
         self._layout = layout_of(head, source.separator, source.skip)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        columns = self._columns()
-        fields, with_text = [], []
-        for index, column in enumerate(columns):
-            loss, is_stored = column.text_to_keep(self._keeps_text)
-            note = None if loss is None else {LOSS_KEY: str(loss.value)}
-            fields.append(pa.field(column.name, column.dtype, metadata=note))
-            with_text += [index] * is_stored
-        totals = Totals(pa.schema(fields))
-        fields += [pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text]
-        for texts in self._texts():
-            arrays = [column.values(text) for column, text in zip(columns, texts, strict=True)]
-            rows = pa.record_batch(arrays + [texts[i] for i in with_text], pa.schema(fields))
-            totals.add(rows)
-            yield rows
+        # Arrow's functions release the GIL, so the columns of a batch are worked on side by side.
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            columns = self._columns(pool)
+            fields, with_text = [], []
+            for index, column in enumerate(columns):
+                loss, is_stored = column.text_to_keep(self._keeps_text)
+                note = None if loss is None else {LOSS_KEY: str(loss.value)}
+                fields.append(pa.field(column.name, column.dtype, metadata=note))
+                with_text += [index] * is_stored
+            totals = Totals(pa.schema(fields))
+            fields += [pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text]
+            for texts in self._texts(pool):
+                arrays = [*pool.map(Column.values, columns, texts), *(texts[i] for i in with_text)]
+                rows = pa.record_batch(arrays, pa.schema(fields))
+                totals.add(rows)
+                yield rows
         totals.check()
 
-    def _columns(self) -> list[Column]:
+    def _columns(self, pool: Executor) -> list[Column]:
         columns = [Column(name, self._source.decimal) for name in self._layout.names if name]
         spans_lines = False
-        for number, texts in enumerate(self._texts()):
-            for column, text in zip(columns, texts, strict=True):
-                column.add(text)
-                if column.dtype == pa.string() and not spans_lines:
-                    spans_lines = pc.match_substring_regex(text, "[\r\n]").true_count > 0
+        for number, texts in enumerate(self._texts(pool)):
+            list(pool.map(Column.add, columns, texts))
+            prose = (t for c, t in zip(columns, texts, strict=True) if c.dtype == pa.string())
+            spans_lines = spans_lines or any(map(_has_line_break, prose))
             if number == 0:
                 check_decimal_mark(columns, texts, self._layout.separator)
         if spans_lines:
@@ -73,19 +76,14 @@ class Reader:
             self._check_lines()
         return columns
 
-    def _texts(self) -> Iterator[list[pa.Array]]:
+    def _texts(self, pool: Executor) -> Iterator[list[pa.Array]]:
         """The named columns, with nulls. A first one without a name is a saved index."""
         names, nulls = self._layout.names, pa.array(["", *self._source.nulls], pa.string())
-        for block in self._blocks():
-            fields = list(map(_unquoted, block.columns))
-            trimmed = list(map(pc.utf8_trim_whitespace, fields))
-            lengths = list(map(pc.binary_length, trimmed))
-            texts = []
+        for block in ahead(self._blocks()):
+            fields, lengths = zip(*pool.map(partial(_field, nulls), block.columns), strict=True)
+            texts = [text for name, text in zip(names, fields, strict=True) if name]
             for index, (name, text) in enumerate(zip(names, fields, strict=True)):
-                is_null = pc.is_in(trimmed[index], nulls)
-                if name:
-                    texts.append(pc.if_else(is_null, None, text) if is_null.true_count else text)
-                elif index and is_null.false_count:
+                if index and not name and text.null_count < len(text):
                     raise DataError(
                         f"column {index + 1} has values but no name. Name it, or pass {SKIP}."
                     )
@@ -151,11 +149,22 @@ class Reader:
         return TextIOWrapper(open_bytes(self._path), "utf-8-sig", newline="")
 
 
-def _unquoted(text: pa.Array) -> pa.Array:
-    """Arrow takes no notice of a quote that follows a space, as in `1, "a"`."""
-    if not pc.starts_with(text, ' "').true_count:
-        return text
-    return pc.replace_substring_regex(text, '^ "([^"]*)" *$', r"\1")
+def _field(nulls: pa.Array, text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """A column with its nulls, and the length of each value once it is trimmed."""
+    # Arrow takes no notice of a quote that follows a space, as in `1, "a"`.
+    if (bare := trimmed(text)) is not text and pc.starts_with(text, ' "').true_count:
+        text = pc.replace_substring_regex(text, '^ "([^"]*)" *$', r"\1")
+        bare = trimmed(text)
+    lengths = pc.binary_length(bare)
+    could_be_null = len(text) and pc.min(lengths).as_py() <= pc.max(pc.binary_length(nulls)).as_py()
+    if could_be_null and (is_null := pc.is_in(bare, nulls)).true_count:
+        text = pc.if_else(is_null, None, text)
+    return text, lengths
+
+
+def _has_line_break(text: pa.Array) -> bool:
+    has_controls = bytes_of(text).min(initial=255) < ord(" ")
+    return bool(has_controls and pc.match_substring_regex(text, "[\r\n]").true_count)
 
 
 def open_bytes(path: str) -> pa.NativeFile:

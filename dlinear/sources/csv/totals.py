@@ -37,7 +37,8 @@ class Totals:
     def add(self, rows: pa.RecordBatch) -> None:
         values = self._values(rows)
         for index in self._n_labels:
-            is_label = pc.match_substring_regex(rows[index], _LABEL)
+            coded = rows[index].dictionary_encode()  # the pattern is slow
+            is_label = pc.match_substring_regex(coded.dictionary, _LABEL).take(coded.indices)
             self._n_labels[index] += is_label.true_count
             if is_label.true_count and self._labelled is None:
                 at = pc.index(is_label, True).as_py()
