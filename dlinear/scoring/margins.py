@@ -12,10 +12,13 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import Counts
 from dlinear.scoring.scorer import Scored, Scorer
 from dlinear.sources.levels import Level
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import Link
 from dlinear.terms.changes import Input, at_level, own_factors, slope_of
+
+# The means of a strip of rows at some codes stay in the cache.
+_STRIP_CELLS, _CODES_AT_ONCE = 2**15, 32
 
 # One entry of `MarginSums.totals`, and its weight.
 Entry: TypeAlias = tuple[Floats, float]
@@ -74,18 +77,39 @@ class MarginReader:
 
     def _recoded(self, block: Block, own: list[int], codes: list[int]) -> Iterator[Entry]:
         """The mean at each code of the `own` factors. The other terms are summed only once."""
-        coefficients, factors = self.scorer.coefficients, list(block.factors)
-        others = coefficients.copy()
+        others, factors = self.scorer.coefficients.copy(), list(block.factors)
         for index in own:
             others[factors[index].span] = 0
         rest = block.times(others) + (0 if block.offset is None else block.offset[:, None])
-        for code in codes:
-            predictor, same = rest.copy(), np.full(len(block), code, np.int32)
-            for factor in (factors[index] for index in own):
-                effect = coefficients[factor.span][code]
-                predictor += effect if factor.slope is None else np.outer(factor.slope, effect)
-            moved = tuple(same if k in own else each for k, each in enumerate(block.codes))
-            yield self._mean(replace(block, codes=moved), predictor)
+        step = _STRIP_CELLS // (min(len(codes), _CODES_AT_ONCE) * rest.shape[1]) + 1
+        strips = [slice(start, start + step) for start in range(0, max(len(block), 1), step)]
+        for start in range(0, len(codes), _CODES_AT_ONCE):
+            some = np.array(codes[start : start + _CODES_AT_ONCE])
+            totals = np.sum([self._at(block.take(s), rest[s], own, some) for s in strips], axis=0)
+            yield from ((each, float(block.weight.sum())) for each in totals)
+
+    def _at(self, block: Block, rest: Floats, own: list[int], codes: Ints) -> Floats:
+        """(codes, outcomes, 1 + coefficients). Each pairing of a row and a code counts as a row."""
+        (n, k), factors = rest.shape, list(block.factors)
+        predictor = rest[:, None]
+        for factor in (factors[index] for index in own):
+            effects = self.scorer.coefficients[factor.span][codes]
+            slope = factor.slope
+            predictor = predictor + (
+                effects if slope is None else np.multiply.outer(slope, effects)
+            )
+        totals: list[np.ndarray] = []
+        for mean, slope, _ in self._outcomes(predictor.reshape(-1, k), None):
+            sums: list[np.ndarray] = [(block.weight @ mean.reshape(n, len(codes)))[:, None]]
+            if self.has_gradients:
+                values = block.weight[:, None] * slope.reshape(n, len(codes) * k)
+                gradient = block.transpose_times(values).reshape(-1, len(codes), k).swapaxes(0, 1)
+                for span in (factors[index].span for index in own):  # all rows are at the code
+                    moved, gradient[:, span] = gradient[:, span].sum(axis=1), 0
+                    gradient[np.arange(len(codes)), span.start + codes] = moved
+                sums.append(gradient.reshape(len(codes), -1))
+            totals.append(np.hstack(sums))
+        return np.stack(totals, axis=1)
 
     def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
         derivation, encoding = self.scorer.derivation, self.scorer.encoding
@@ -130,16 +154,16 @@ class MarginReader:
 
     def _outcomes(
         self, predictor: Floats, rates: Floats | None
-    ) -> Iterator[tuple[Floats, Floats, Floats]]:
+    ) -> Iterator[tuple[Floats, Floats, Floats | float]]:
         """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
-        rates = np.zeros_like(predictor) if rates is None else rates
         if predictor.shape[1] == 1:
             mean = self.link.mean(predictor)
             slope, bend = self.link.derivatives(predictor, mean)
-            yield mean[:, 0], slope, slope * bend * rates
+            yield mean[:, 0], slope, 0.0 if rates is None else slope * bend * rates
             return
         shares = softmax(predictor, axis=1)
-        relative = rates - (shares * rates).sum(axis=1, keepdims=True)
+        relative = None if rates is None else rates - (shares * rates).sum(axis=1, keepdims=True)
         for k, unit in enumerate(np.eye(shares.shape[1])):
-            slope = shares[:, [k]] * (unit - shares)
-            yield shares[:, k], slope, slope * relative[:, [k]] - shares[:, [k]] * shares * relative
+            own, slope = shares[:, [k]], shares[:, [k]] * (unit - shares)
+            bend = 0.0 if relative is None else slope * relative[:, [k]] - own * shares * relative
+            yield shares[:, k], slope, bend

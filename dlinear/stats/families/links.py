@@ -114,6 +114,15 @@ class Logit(ProbabilityLink):
     def bend(self, predictor: Floats) -> Floats:
         return -np.tanh(predictor / 2)
 
+    def mean(self, predictor: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-predictor))
+
+    def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
+        """F' = F(e) F(-e), which needs no logarithm to keep its digits in both tails."""
+        complement = self.mean(-predictor)
+        return mean * complement, complement - mean
+
 
 @dataclass(frozen=True)
 class Probit(ProbabilityLink):
