@@ -20,19 +20,18 @@ from dlinear.passes.shared import SharedPasses
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.model import Model
 from dlinear.results.outputs import with_interval
-from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
-from dlinear.scoring.counts import ROWS, Counts, report
 from dlinear.scoring.groups import GroupScorer
+from dlinear.scoring.prediction import predict_frame
+from dlinear.scoring.scored_files import write_predictions
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, in_key_order, with_keys_like
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
 from dlinear.sources.levels import canonical
-from dlinear.sources.source import Derived, Source
-from dlinear.sources.writing import write_folder
+from dlinear.sources.source import Source
 
 
 class GroupModels(Mapping[Any, Estimator]):
@@ -128,14 +127,7 @@ class GroupModels(Mapping[Any, Estimator]):
         level: float = DEFAULT_LEVEL,
     ) -> Any:
         """A Dask DataFrame of the kept columns, and what each row's own model predicts."""
-        source, scorer = self._open(X, keep), self._scorer(interval, level)
-        scorer.columns_to_read(source.schema, as_list(keep))
-        cluster.prepare()
-        counts = Counts() if source.in_memory else None
-        derived = Derived(scorer.columns_to_read(source.schema, ()), partial(scorer.scores, counts))
-        frame = source.to_dask(as_list(keep), derived)
-        report(counts or Counts())
-        return frame
+        return predict_frame(self._open(X, keep), self._scorer(interval, level), as_list(keep))
 
     def predict_to_parquet(
         self,
@@ -152,11 +144,7 @@ class GroupModels(Mapping[Any, Estimator]):
         source, scorer, keep = self._open(X, keep), self._scorer(interval, level), as_list(keep)
         inputs = source.footprint | Footprint(self._trained_on.files)
         output = FolderOutput(path, overwrite, storage_options, inputs)
-        coded = {*self.by, *self.example.model_.terms.coded_columns}.difference(keep)
-        pieces = source.pieces(scorer.columns_to_read(source.schema, keep), coded)
-        counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
-        report(counts)
-        return counts[ROWS]
+        return write_predictions(source, scorer, keep, output)
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> GroupEvaluation:
         """Metrics for all the rows together and for each group, from one pass."""

@@ -1,6 +1,6 @@
 """Scoring each row with its own group's model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -34,13 +34,17 @@ class GroupScorer:
         )
 
     @cached_property
-    def outputs(self) -> pa.Schema:
+    def schema(self) -> pa.Schema:
         """A probability, and its bounds, are there only if all groups have the same classes."""
         classes = (scorer.classes for scorer in self.scorers.values())
         labels = {tuple(each.tolist()) for each in classes if each is not None}
         if len(labels) <= 1:
-            return self._first.outputs.schema(self._first)
+            return self._first.schema
         return pa.schema({"prediction": pa.array([x for each in labels for x in each]).type})
+
+    @property
+    def coded_columns(self) -> Collection[str]:
+        return {*self.by, *self._first.coded_columns}
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         schema.require(self.by)
@@ -48,14 +52,10 @@ class GroupScorer:
         columns = self._first.columns_to_read(replace(schema, gaps={}), keep)
         return list(dict.fromkeys([*columns, *self.by]))
 
-    def scores(self, counts: Counts | None, read: Read) -> pa.Table:
-        batches = self.scored_batches((), read, Counts() if counts is None else counts)
-        return pa.Table.from_batches(batches, self.outputs)
-
     def scored_batches(
-        self, keep: Sequence[str], read: Read, counts: Counts
+        self, keep: Sequence[str], read: Read, counts: Counts | None
     ) -> Iterator[pa.RecordBatch]:
-        grouper = Grouper(self.by)
+        grouper, counts = Grouper(self.by), Counts() if counts is None else counts
         n_rows = SIZES.group_load_cells // (len(self.features) + len(self.by) + len(keep))
         for rows, origin in read(max(n_rows, 1)):
             order, runs = grouper.runs(grouper.numbers(rows))
@@ -68,7 +68,7 @@ class GroupScorer:
             places = np.empty_like(order)
             places[order] = np.arange(len(order))
             columns = {name: rows.column(name) for name in keep}
-            for field in self.outputs:
+            for field in self.schema:
                 chunks = [part[field.name].cast(field.type) for part in parts]
                 columns[field.name] = joined_column(chunks).take(places)
             yield pa.record_batch(columns)
@@ -88,4 +88,4 @@ class GroupScorer:
             )
         n_rows, cause = len(batch.rows), Cause(", ".join(self.by), "group", is_null=True)
         counts.update({ROWS: n_rows, NULLS: n_rows, cause: n_rows})
-        return [dict.fromkeys(self.outputs.names, pa.nulls(n_rows))]
+        return [dict.fromkeys(self.schema.names, pa.nulls(n_rows))]

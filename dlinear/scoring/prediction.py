@@ -11,7 +11,7 @@ from dlinear.runtime import cluster
 from dlinear.runtime.execution import leaf_tasks
 from dlinear.runtime.pieces import Read
 from dlinear.scoring.counts import Counts, report
-from dlinear.scoring.scorer import Output, Scorer
+from dlinear.scoring.scorer import Output, Scorer, TableScorer
 from dlinear.sources.source import Derived, Source
 
 
@@ -33,7 +33,7 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     return frame.rename(columns=dict(zip(frame.columns, scorer.classes.tolist(), strict=True)))
 
 
-def predict_frame(source: Source, scorer: Scorer, keep: Sequence[str]) -> Any:
+def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> Any:
     scorer.columns_to_read(source.schema, keep)
     cluster.prepare()
     # Rows that are in memory are scored at once, and so they can be counted.
@@ -44,9 +44,9 @@ def predict_frame(source: Source, scorer: Scorer, keep: Sequence[str]) -> Any:
     return frame
 
 
-def _scores(scorer: Scorer, counts: Counts | None, read: Read) -> pa.Table:
+def _scores(scorer: TableScorer, counts: Counts | None, read: Read) -> pa.Table:
     batches = list(scorer.scored_batches((), read, counts))
-    return pa.Table.from_batches(batches, scorer.outputs.schema(scorer))
+    return pa.Table.from_batches(batches, scorer.schema)
 
 
 def _numbers(scorer: Scorer, output: Output, read: Read) -> pa.Table:

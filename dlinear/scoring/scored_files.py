@@ -5,16 +5,16 @@ from functools import partial
 
 from dlinear.runtime.output.folder import FolderOutput
 from dlinear.scoring.counts import ROWS, report
-from dlinear.scoring.scorer import Scorer
+from dlinear.scoring.scorer import TableScorer
 from dlinear.sources.source import Source
 from dlinear.sources.writing import write_folder
 
 
 def write_predictions(
-    source: Source, scorer: Scorer, keep: Sequence[str], output: FolderOutput
+    source: Source, scorer: TableScorer, keep: Sequence[str], output: FolderOutput
 ) -> int:
     columns = scorer.columns_to_read(source.schema, keep)
-    as_codes = [name for name in scorer.derivation.terms.coded_columns if name not in keep]
+    as_codes = [name for name in scorer.coded_columns if name not in keep]
     pieces = source.pieces(columns, as_codes)
     counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
     report(counts)

@@ -1,10 +1,10 @@
 """Applying coefficients to rows. This is all of a model that a worker needs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,23 @@ from dlinear.terms.encoding import Encoding
 from dlinear.terms.roles import check_columns
 
 Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
+
+
+class TableScorer(Protocol):
+    """What it takes to score a table: one model's `Scorer`, or that of a model for each group."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the columns that it makes."""
+
+    @property
+    def coded_columns(self) -> Collection[str]: ...
+
+    def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]: ...
+
+    def scored_batches(
+        self, keep: Sequence[str], read: Read, counts: Counts | None
+    ) -> Iterator[pa.RecordBatch]: ...
 
 
 class Scored(NamedTuple):
@@ -89,12 +106,20 @@ class Scorer:
     def no_rows(self) -> Floats:
         return np.empty((0, self.coefficients.shape[1]))
 
+    @property
+    def schema(self) -> pa.Schema:
+        return self.outputs.schema(self)
+
+    @property
+    def coded_columns(self) -> Collection[str]:
+        return self.derivation.terms.coded_columns
+
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         columns = self.derivation.terms.columns
         made = self.derivation.start()(schema.no_rows(columns))
         check_columns(with_types_of(made, schema), self.encoding)
         schema.require([*self.outputs.needs, *keep])
-        check_kept(keep, self.outputs.schema(self).names)
+        check_kept(keep, self.schema.names)
         return list(dict.fromkeys([*columns, *self.outputs.needs, *keep]))
 
     def start(self) -> Callable[[Batch], Scored]:
