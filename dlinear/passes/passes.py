@@ -25,6 +25,9 @@ from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
 _FETCHED = 8
+# Most fits end within so many passes after the survey.
+_FEW_PASSES = 2
+_SHORT_ROW_BYTES = 256
 # A pilot reads from a tenth of the pieces within these bounds, since each costs it a row group.
 _PILOT_PIECES = 2, 16
 
@@ -81,6 +84,7 @@ class Passes:
         self.is_shared = source.is_group
         self._kept: list[Any] = []
         self._kept_as: Encoding | None = None
+        self._n_decoded = 0
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
         self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
         # Sums by group are large and end up here, so no worker need ever hold them all.
@@ -126,11 +130,11 @@ class Passes:
 
         def reduce(label: str, in_memory: bool, fan_in: int) -> Counted[S] | None:
             if not (self._kept_as and _are_alike(self._kept_as, unshifted)):
-                self._kept_as, self._kept = unshifted, []
-                if self._is_worth_keeping(encoding, n_rows):
-                    keep = partial(_Kept.of, encoding)
-                    self._kept = keep_pieces(self.pieces, keep, label, in_memory)
+                self._kept_as, self._kept, self._n_decoded = unshifted, [], 0
+            if not self._kept and self._is_worth_keeping(encoding, n_rows):
+                self._kept = keep_pieces(self.pieces, partial(_Kept.of, encoding), label, in_memory)
             if not self._kept:
+                self._n_decoded += 1
                 return self._reduce(self.pieces, reader, label, in_memory, fan_in)
             summed = partial(_Kept.summed, summarise=summarise, shift=encoding.shift)
             return reduce_kept(self._kept, summed, label, in_memory, fan_in)
@@ -161,17 +165,19 @@ class Passes:
 
     def _is_worth_keeping(self, encoding: Encoding, n_rows: int) -> bool:
         """Where making blocks costs far more than reading them: many levels must be looked up, a
-        lazy frame's upstream graph must run, or most of the rows that are read are dropped."""
+        lazy frame's upstream graph must run, or most of the rows that are read are dropped. Also
+        for short rows in a fit that has turned out to need many passes."""
         n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
         form = HessianForm.of(n_levels, n_dense)
-        if form is HessianForm.DENSE and not (self.is_recomputed or self.source.is_thinned):
+        row_bytes = _row_bytes(n_dense + len(encoding.groups), len(n_levels))
+        is_long = self._n_decoded >= _FEW_PASSES and row_bytes <= _SHORT_ROW_BYTES
+        is_costly = form is not HessianForm.DENSE or self.is_recomputed or self.source.is_thinned
+        if not (is_costly or (is_long and not (self.source.in_memory or self.is_shared))):
             return False
         can_spill = not self.source.in_memory and cluster.current_client() is not None
         spills = can_spill and form is HessianForm.PRODUCTS
         share = SIZES.spilled_share if spills else SIZES.kept_share
-        piece_bytes = (
-            n_rows * _row_bytes(n_dense + len(encoding.groups), len(n_levels)) / len(self.pieces)
-        )
+        piece_bytes = n_rows * row_bytes / len(self.pieces)
         # A task holds a whole piece's blocks, which spilling cannot help.
         memory = cluster.memory_in_all()
         fits_a_task = piece_bytes <= SIZES.kept_share * memory / cluster.threads_in_all()
