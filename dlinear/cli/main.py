@@ -18,8 +18,7 @@ from dlinear.cli import fitting, jobs, messages, models, tables
 from dlinear.cli.help import Command
 from dlinear.cli.messages import tell
 from dlinear.errors import ClusterError, DataError, OptionError
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+from dlinear.runtime.garbage import collecting_seldom
 
 app = typer.Typer(
     add_completion=False,
@@ -83,24 +82,13 @@ def _cleaning_up_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """The libraries load many objects that are never garbage. Searching those for
-    cycles, while they load and again on exit, would take much of a short command's time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *thresholds[1:])
-    atexit.register(gc.freeze)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
 def main() -> None:
     # Dask logs a traceback for each broken connection, and dlinear has a message for that.
     logging.disable(logging.ERROR)
+    # The libraries' objects are never garbage, and searching them on exit would take a while.
+    atexit.register(gc.freeze)
     try:
-        with warnings.catch_warnings(), _cleaning_up_on_signals(), _collecting_seldom():
+        with warnings.catch_warnings(), _cleaning_up_on_signals(), collecting_seldom():
             warnings.showwarning = _show_warning
             app(prog_name="dlinear")
     except Exception as error:

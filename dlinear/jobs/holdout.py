@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate
-from dlinear.expressions.kinds import Kind, kind_of
+from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Expression, columns_of
 from dlinear.runtime.execution import gather_pieces
@@ -105,6 +105,7 @@ def _greatest(expression: Expression, read: Read, piece: int) -> list[Any]:
     """Of each batch that has a value."""
     columns = (evaluate(expression, batch.rows) for batch in read(SIZES.max_batch_rows))
     plain = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns)
+    plain = (to_float64(c) if pa.types.is_float16(c.type) else c for c in plain)
     values = (
         _latest_of(column.unique().drop_null().to_pylist())
         if kind_of(column.type) is Kind.TEXT

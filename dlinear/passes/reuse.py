@@ -13,7 +13,6 @@ from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.runtime import cluster, storage
-from dlinear.runtime.compatibility import own_digest
 from dlinear.runtime.execution import Reader, S, gather_pieces, merged
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.journal import current_journal
@@ -151,5 +150,7 @@ class _Renumbered:
 
 
 def _key(about: object) -> str:
+    from dlinear.runtime.compatibility import own_digest  # it imports distributed
+
     # Another release may sum differently, so its entries are never used.
     return token([own_digest(), about])

@@ -13,6 +13,7 @@ from dlinear.passes import shared_blocks
 from dlinear.passes.by_group import Failure, GroupReader, Request, attempt
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import reduce_pieces
+from dlinear.runtime.garbage import collecting_seldom
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sizes import SIZES
@@ -67,7 +68,7 @@ class SharedPasses:
         """Each group's own work. `first` has their first summaries, if those are made already."""
         coroutines, states = {}, {}
         try:
-            with one_blas_thread():
+            with one_blas_thread(), collecting_seldom():
                 for key, each in work.items():
                     current_journal().keep_going()
                     coroutines[key] = _coroutine(partial(attempt, each, self._rows))

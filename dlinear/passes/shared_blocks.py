@@ -24,7 +24,7 @@ from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
 # What a group has learnt for itself. All else in its encoding must be as the others have it.
-_OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"])
+_OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"]) | {"is_finite": False}
 _ROWS_FOR_A_SHIFT = 15
 
 
