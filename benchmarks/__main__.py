@@ -58,7 +58,7 @@ def _parser() -> ArgumentParser:
     add("--workloads", nargs="+", metavar="PATTERN", help=f"update only these globs over: {names}")
     add("--contestants", nargs="+", choices=CONTESTANTS, help="update only these")
     add("--all", action="store_true", help="add the slow peers, the largest tables and more shapes")
-    add("--repeats", type=int, default=3, help="the most runs of each; slow ones get fewer")
+    add("--repeats", type=int, default=7, help="the most runs of each; slow ones get fewer")
     add("--scale", type=float, default=1.0, help="multiplies the tables' sizes; try 0.02")
     add("--data", type=Path, default=HOME / "data", help="where tables are kept between runs")
     add("--results", type=Path, help="a JSON to record in, which leaves the docs as they are")

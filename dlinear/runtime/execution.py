@@ -1,7 +1,7 @@
-"""Running one pass: a summary of each piece, then a fixed tree of merges.
+"""Running one pass: a summary of each piece, then a fixed binary tree of merges.
 
 The tree depends only on the pieces, so the result is the same to the last bit whichever workers
-run it, and however many of them fail. Where a merge is made is free: in a task that reads several
+run it, and however many of them fail. Where a merge is made is free: in a task that reads two
 pieces, in a task of its own, or in this process.
 """
 
@@ -29,6 +29,7 @@ from dlinear.sizes import SIZES
 _LARGE_READER = 2**22  # bytes
 # More pieces than this are long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256
+_FEWEST_ROUNDS = 4
 
 
 class Summary(Protocol):
@@ -58,24 +59,28 @@ def reduce_pieces(
     fan_in: int,
     n_fetched: int = 1,
 ) -> S | None:
-    """n_fetched: once the tree is down to so many summaries, this process merges them."""
+    """fan_in: how many summaries a task merges, which is a power of two.
+    n_fetched: once the tree is down to so many summaries, this process merges them.
+    """
     is_sent = not in_memory and cluster.current_client() is not None
-    n_runs = _n_runs(pieces, fan_in) if is_sent else 0
-    tasks = leaf_tasks(pieces, reader, is_sent, [fan_in] * n_runs)
-    nodes = [*tasks[:n_runs], *_merging(tasks[n_runs:], fan_in)] if n_runs else tasks
+    # Summaries that are merged only two at a time are large, and slow to make.
+    n_pairs = _n_pairs(pieces) if is_sent and fan_in > 2 else 0
+    tasks = leaf_tasks(pieces, reader, is_sent, n_pairs)
+    nodes = [*tasks[:n_pairs], *_merging(tasks[n_pairs:], 2)] if n_pairs else tasks
     return _reduce(nodes, tasks, label, in_memory, fan_in, n_fetched)
 
 
-def _n_runs(pieces: Sequence[Piece], length: int) -> int:
-    """How many tasks read a run of pieces, since a task costs a cluster about 5 ms.
+def _n_pairs(pieces: Sequence[Piece]) -> int:
+    """How many tasks read two pieces, since a task costs a cluster about 5 ms.
 
-    Every thread gets as many runs. At least one piece for each is left over, to even out loads.
+    Every thread gets as many pairs, and enough of them that none waits long at the end.
     """
-    # A binary tree is for large summaries, which are slow to make. Inputs would be held together.
-    if len(pieces) > _FEW_PIECES or length == 2 or any(piece.inputs for piece in pieces):
+    # A task would hold the inputs of both pieces at once.
+    if len(pieces) > _FEW_PIECES or any(piece.inputs for piece in pieces):
         return 0
     n_threads = cluster.threads_in_all()
-    return max(len(pieces) - n_threads, 0) // (length * n_threads) * n_threads
+    n_rounds = len(pieces) // (2 * n_threads)
+    return n_rounds * n_threads if n_rounds >= _FEWEST_ROUNDS else 0
 
 
 def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
@@ -132,11 +137,7 @@ def _reduce(
         return None
     while len(nodes) > max(n_fetched, fan_in):
         nodes = _merging(nodes, fan_in)
-    summaries = _compute(nodes, leaves, label, in_memory)
-    while len(summaries) > 1:
-        starts = range(0, len(summaries), fan_in)
-        summaries = [merged(summaries[start : start + fan_in]) for start in starts]
-    return summaries[0]
+    return _merge(*_compute(nodes, leaves, label, in_memory))
 
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
@@ -159,10 +160,10 @@ def _gather(tasks: list[Any], label: str) -> list[Any]:
 
 
 def leaf_tasks(
-    pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False, runs: Sequence[int] = ()
+    pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False, n_pairs: int = 0
 ) -> list[Any]:
     """is_sent: whether the tasks are known to be for a cluster.
-    runs: how many pieces each of the first tasks reads and merges. The others read one.
+    n_pairs: how many of the first tasks read two pieces and merge them.
     """
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
@@ -172,7 +173,7 @@ def leaf_tasks(
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
     reads = [partial(_read_piece, piece.read, index) for index, piece in enumerate(pieces)]
-    edges = accumulate([*runs, *[1] * (len(pieces) - sum(runs))], initial=0)
+    edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
     return [
         dask.delayed(partial(_read_run, reads[start:stop]), name=name, traverse=False)(
             shared, *pieces[start].inputs, dask_key_name=(name, start)
@@ -214,7 +215,10 @@ def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs
 
 
 def _merge(*summaries: S | None) -> S | None:
-    return merged(summaries)
+    """Two by two, so that any aligned run of 2, 4 or 8 is a subtree."""
+    while len(summaries) > 1:
+        summaries = tuple(merged(summaries[at : at + 2]) for at in range(0, len(summaries), 2))
+    return summaries[0]
 
 
 def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: bool) -> list[Any]:

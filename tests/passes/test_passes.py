@@ -154,16 +154,16 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
 @pytest.mark.parametrize("n_pieces", [1, 5, 10, 20, 23, 70])
 @pytest.mark.parametrize("n_threads", [1, 2, 3])
 def test_tasks_of_several_pieces_keep_the_tree(monkeypatch, n_pieces, n_threads):
-    def tree():
+    def tree(fan_in):
         pieces = [Piece(iter)] * n_pieces
-        return reduce_pieces(pieces, lambda read, piece: Bracketed(piece), "", False, 4)
+        return reduce_pieces(pieces, lambda read, piece: Bracketed(piece), "", False, fan_in)
 
-    one_each = tree()
+    one_each = tree(2)
     monkeypatch.setattr("dlinear.runtime.cluster.current_client", object)
     monkeypatch.setattr("dlinear.runtime.cluster.prepare", lambda: None)
     monkeypatch.setattr("dlinear.runtime.cluster.threads_in_all", lambda: n_threads)
     monkeypatch.setattr("dlinear.runtime.execution._Shared.pickled", lambda self: b"")
-    assert tree() == one_each
+    assert tree(4) == tree(8) == one_each
     assert re.findall(r"\d+", one_each) == list(map(str, range(n_pieces)))
 
 
