@@ -174,17 +174,22 @@ def survey(
     takes_no_sample = options.is_quadratic or options.absorbs or passes.is_shared
     allowances = () if takes_no_sample else _allowances(passes, budget)
     n_folds = options.cv if options.cv and options.is_quadratic else 1
-    surveyor = plain = Surveyor(encoding, n_folds, options.random_state, allowances)
+    lengths = [piece.n_rows for piece in passes.pieces]
+    rate = budget / sum(filter(None, lengths)) if allowances and all(lengths) else None
+    surveyor = plain = Surveyor(encoding, n_folds, options.random_state, allowances, rate=rate)
     start = (
         last.pilot if last and last.columns == (encoding.numeric, encoding.categorical) else None
     )
     if fit_pilot and last and start and not last.was_in_hand and start.family.n_predictors == 1:
         # Surveys that are kept for later fits must hold no rows.
-        surveyor = replace(plain, allowances=() if last.has_surveys else allowances, pilot=start)
+        surveyor = replace(plain, pilot=start)
+        if last.has_surveys:
+            surveyor = replace(surveyor, allowances=(), rate=None)
     elif fit_pilot and (few := passes.pilot()):
         trial = replace(
             plain,
             allowances=_allowances(few, _PILOT_SAMPLE * budget),
+            rate=None,
             most_distinct=round(_FEW_DISTINCT * budget),
         )
         # What is wrong with a few rows need not be wrong with all. If it is, the survey says so.

@@ -144,6 +144,8 @@ class Surveyor:
     allowances: how many rows each piece may add to the sample; none for no sample.
     most_distinct: the distinct rows are gathered until there are more than this.
     pilot: where to sum the derivatives.
+    rate: the allowance for each row that is read, if the pieces' lengths are known. A piece's first
+    blocks then draw only their own share, and not rows that the later ones would displace.
     """
 
     encoding: Encoding
@@ -152,6 +154,7 @@ class Surveyor:
     allowances: tuple[float, ...] = ()
     most_distinct: int = 0
     pilot: Pilot | None = None
+    rate: float | None = None
 
     @cached_property
     def _budget(self) -> int:
@@ -161,9 +164,12 @@ class Surveyor:
         encoder = Encoder(self.encoding, piece)
         total: Survey | None = None
         samples = []
-        for encoded in encoder.encode_all(read):
-            block, so_far = encoded.block, total if total and total.tally.n_rows else None
-            survey = self.of_block(encoder, encoded, piece, so_far)
+        so_far: Survey | None = None  # the total, once it has rows
+
+        def of_block(encoded: Encoded) -> Survey:
+            return self.of_block(encoder, encoded, piece, so_far)
+
+        for (block, *_), survey in encoder.summarise_all(read, of_block, _is_finite):
             # Sums over what stands in for gaps would be of no use.
             is_usable = survey.is_dense and not survey.gap_weight.any()
             curvature = None
@@ -171,13 +177,16 @@ class Surveyor:
                 derivatives, curvature = self.pilot.sums(block, survey.vocabulary)
                 survey = replace(survey, derivatives=derivatives)
             total = total.merge(survey) if total else survey
+            so_far = total if total.tally.n_rows else None
             if self._budget and len(block) and total.is_dense:
                 emphasis = _emphasis(block, survey, total, self.encoding, curvature)
-                allowance = self.allowances[piece]
+                n_read, allowance = total.tally.n_rows + total.n_dropped, self.allowances[piece]
+                allowance = min(allowance, self.rate * n_read) if self.rate else allowance
                 whole = Sample.of(block, emphasis, allowance, self._budget, self.seed + 1)
                 samples.append(whole.thinned(total.tally))
         if total and samples and total.is_dense:
-            return replace(total, sample=Sample.joined(samples).thinned(total.tally))
+            sample = replace(Sample.joined(samples), allowance=self.allowances[piece])
+            return replace(total, sample=sample.thinned(total.tally))
         return total
 
     def of_block(
@@ -191,8 +200,8 @@ class Surveyor:
             encoder.class_coder.levels.values if classify else (None,),
         )
         gap_weight = np.zeros(len(block.shift))
-        for index, rows in encoded.gaps.items() if self.encoding.fill is None else ():
-            gap_weight[index] = block.weight @ rows
+        for index, filled in encoded.gaps.items() if self.encoding.fill is None else ():
+            gap_weight[index] = block.weight @ filled
         distinct = None
         if self.most_distinct and (so_far is None or so_far.distinct):
             distinct = Distinct.of(block, self.most_distinct)
@@ -205,15 +214,15 @@ class Surveyor:
                 sides = Tally.of(replace(block, target=side), len(_SIDES), piece)
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
-            folds = self._by_fold(with_target(summed, like))
-            grams = tuple(map(Gram.of, folds))
+            rows = with_target(summed, like)
+            grams = tuple(map(Gram.of, self._by_fold(rows)))
             is_dense = HessianForm.of(block.n_levels, 0) is HessianForm.DENSE
             effects = EffectSums.of(summed, like) if block.groups and is_dense else None
         return Survey(
             vocabulary,
             Tally.of(block, len(vocabulary.classes), piece),
             grams,
-            block.numbers.extremes,
+            rows.numbers.extremes[:, :-1],
             encoded.n_skipped,
             gap_weight,
             gap_weight * block.shift,
@@ -232,6 +241,10 @@ class Surveyor:
             block.clusters[0] if block.clusters else block.row_id, self.n_folds, self.seed
         )
         return block.split(folds, self.n_folds)
+
+
+def _is_finite(survey: Survey) -> bool:
+    return bool(np.isfinite(survey.extremes).all())
 
 
 def _emphasis(

@@ -1,10 +1,11 @@
 """From Arrow batches to blocks: columns are checked and coded, and numbers are not copied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import ceil
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.groups import keyed
 from dlinear.terms.joining import joined, short_runs
+
+T = TypeVar("T")
 
 # A block has at least this many rows for each level, since its tables of levels cost time too.
 _ROWS_PER_LEVEL = 100
@@ -63,6 +66,7 @@ class Encoder:
         self._block_rows = encoding.block_rows
         self._shift = encoding.shift
         self._next_ids = np.empty(0, np.int64)  # by class
+        self._has_gaps = False
         self.labels: dict[str, Levels] = {}
         self.coders = [
             Coder(name, known, missing_is_level=encoding.missing == "fill")
@@ -73,6 +77,28 @@ class Encoder:
         )
 
     def encode_all(self, read: Read) -> Iterator[Encoded]:
+        return self._each(read, self._checked)
+
+    def summarise_all(
+        self, read: Read, summarise: Callable[[Encoded], T], is_finite: Callable[[T], bool]
+    ) -> Iterator[tuple[Encoded, T]]:
+        """For a summary that shows whether the numbers were finite, which saves reading them for
+        a check. Once some were not, that block is made again, and all later ones are checked."""
+
+        def summarised(block: Block, skips: Skips, origin: str) -> tuple[Encoded, T]:
+            if not self._has_gaps:
+                before = self._shift, self._next_ids.copy()
+                encoded = self._checked(block, skips, origin, is_trusted=True)
+                # A row that is left out for another reason may still have a gap to count.
+                if encoded.kept is None and is_finite(summary := summarise(encoded)):
+                    return encoded, summary
+                (self._shift, self._next_ids), self._has_gaps = before, True
+            encoded = self._checked(block, skips, origin)
+            return encoded, summarise(encoded)
+
+        return self._each(read, summarised)
+
+    def _each(self, read: Read, finish: Callable[[Block, Skips, str], T]) -> Iterator[T]:
         """Short batches, as of small files, share a block."""
         batch_rows = self._encoding.batch_rows
         for run in short_runs(read(batch_rows), batch_rows):
@@ -80,7 +106,7 @@ class Encoder:
                 batch = joined(run)
                 block, skips = self._unchecked(batch)
                 for part, own in self._parts(block, skips):
-                    yield self._checked(part, own, batch.origin)
+                    yield finish(part, own, batch.origin)
 
     @contextmanager
     def naming_the_file(self, run: Sequence[Batch]) -> Iterator[None]:
@@ -114,7 +140,10 @@ class Encoder:
             return None if name is None else self._required_numbers(batch, name, skips)
 
         target, weight = self._target(batch, skips), self._weight(batch, skips)
-        numbers = Columns.of([_numbers(batch, name) for name in encoding.numeric], n_rows)
+        arrays = list(map(batch.rows.column, encoding.numeric))
+        self._has_gaps = self._has_gaps or any(array.null_count for array in arrays)
+        values = map(partial(_numbers, batch.origin), encoding.numeric, arrays)
+        numbers = Columns.of(list(values), n_rows)
         codes = tuple(self._categorical(batch, skips))
         block = Block(
             numbers,
@@ -136,9 +165,12 @@ class Encoder:
                 skips[Skip(name, "unexposed")] = exposure == 0
         return block, skips
 
-    def _checked(self, block: Block, skips: Skips, origin: str) -> Encoded:
+    def _checked(
+        self, block: Block, skips: Skips, origin: str, is_trusted: bool = False
+    ) -> Encoded:
         encoding, gaps = self._encoding, {}
-        for index in _not_finite(block.numbers) if len(block) and not encoding.is_finite else ():
+        is_trusted = is_trusted or encoding.is_finite or not len(block)
+        for index in () if is_trusted else _not_finite(block.numbers):
             name = encoding.numeric[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
             if encoding.missing == "fill":
@@ -222,7 +254,7 @@ class Encoder:
         return weight
 
     def _required_numbers(self, batch: Batch, name: str, skips: Skips) -> Floats:
-        values = _numbers(batch, name).astype(float, copy=False)
+        values = _numbers(batch.origin, name, batch.rows.column(name)).astype(float, copy=False)
         if not np.isfinite(values).all():
             absent = _nan_rows(values, name, batch.origin)
             self._skip(skips, absent, name, batch.origin, can_fill=False)
@@ -260,13 +292,12 @@ def _filled(block: Block, gaps: dict[int, Bools], values: Floats) -> Block:
     return replace(block, numbers=Columns.of(arrays, len(block)))
 
 
-def _numbers(batch: Batch, name: str) -> np.ndarray:
+def _numbers(origin: str, name: str, array: pa.Array) -> np.ndarray:
     """A column's values, with NaN for nulls. Integers and floats without nulls are not copied."""
-    array = batch.rows.column(name)
     if not (pa.types.is_floating(dtype := array.type) or pa.types.is_integer(dtype)):
         if kind_of(array.type) not in (Kind.NUMBER, Kind.EMPTY):
             raise DataError(
-                f"Column {name!r} holds {kind_of(array.type)} in {batch.origin}, where numbers "
+                f"Column {name!r} holds {kind_of(array.type)} in {origin}, where numbers "
                 "are needed. Convert it to numbers."
             )
         array = to_float64(array)

@@ -31,8 +31,8 @@ def fit(folder):
 
 def test_kept_blocks_are_decoded_once_and_change_no_bit(shops, streaming, sizes, monkeypatch):
     sizes(pilot_share=0)
-    pieces, encode_all = [], Encoder.encode_all
-    monkeypatch.setattr(Encoder, "encode_all", lambda *a: pieces.append(1) or encode_all(*a))
+    pieces, start = [], Encoder.__init__
+    monkeypatch.setattr(Encoder, "__init__", lambda *a: pieces.append(1) or start(*a))
     kept, n_encoded = fit(shops), len(pieces)
     sizes(kept_share=0)
     assert_array_equal(estimates(fit(shops)), estimates(kept))
@@ -67,3 +67,16 @@ def test_a_cluster_remakes_lost_blocks_and_keeps_none_afterwards(shops, streamin
         finally:
             gc.enable()
         assert not any(client.has_what().values())
+
+
+def test_a_long_fit_of_short_rows_stops_decoding_them(shops, streaming, sizes, monkeypatch):
+    def descend():
+        model = dl.LogisticRegression(features=["x"], solver="gradient_descent", tol=1e-12)
+        return model.fit(shops, "y")
+
+    pieces, start = [], Encoder.__init__
+    monkeypatch.setattr(Encoder, "__init__", lambda *a: pieces.append(1) or start(*a))
+    kept = descend()
+    assert len(pieces) == 4 * 3 < kept.n_passes_ * 3
+    sizes(kept_share=0)
+    assert_array_equal(estimates(descend()), estimates(kept))

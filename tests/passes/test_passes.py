@@ -11,6 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 from numpy.testing import assert_allclose, assert_array_equal
@@ -321,3 +322,18 @@ def test_short_chunks_whose_dictionaries_hold_a_null():
     g = pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks))
     data = pd.DataFrame({"g": g, "y": [1.0, 8, 3, 1, 10, 4, 3, 6]})
     assert_allclose(estimates(dl.LinearRegression(missing="fill").fit(data, "y")), [1, 2, 4, 8])
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+@pytest.mark.parametrize("row", [0, 2345, 5999])
+def test_a_nan_that_is_no_null_is_found_wherever_it_lies(streaming, tmp_path, missing, row):
+    data = mixed(6000)[["a", "b", "label"]].astype({"b": float})
+    data.loc[row, "a"] = np.nan
+    pq.write_table(pa.table({name: data[name].to_numpy() for name in data}), tmp_path / "nan")
+    pq.write_table(pa.Table.from_pandas(data), tmp_path / "null")
+    nan, null = (
+        dl.LogisticRegression(missing=missing).fit(tmp_path / name, "label")
+        for name in ("nan", "null")
+    )
+    assert_array_equal(estimates(nan), estimates(null))
+    assert nan.model_.fit == null.model_.fit

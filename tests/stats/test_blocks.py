@@ -73,9 +73,11 @@ def test_a_split_keeps_the_order_within_each_part(n_parts):
 def test_extremes_show_any_value_that_is_not_finite(odd, dtype):
     clean = np.linspace(-7, -2, 1030).astype(dtype)
     spoilt = np.where(np.arange(1030) == 1029, odd, clean)
-    extremes = Columns.of([clean, -clean, spoilt], 1030).extremes
-    assert_array_equal(extremes[:, :2], [[-7, 2], [-2, 7]])
-    assert not np.isfinite(extremes[:, 2]).all()
+    alone, after_gram = (Columns.of([clean, -clean, spoilt], 1030) for _ in range(2))
+    after_gram.gram(np.ones(3), np.ones(1030))
+    for extremes in (alone.extremes, after_gram.extremes):
+        assert_array_equal(extremes[:, :2], [[-7, 2], [-2, 7]])
+        assert not np.isfinite(extremes[:, 2]).all()
 
 
 def test_values_of_the_wrong_length_never_reach_a_kernel():

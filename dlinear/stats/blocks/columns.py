@@ -68,9 +68,9 @@ class Columns:
     @cached_property
     def extremes(self) -> Floats:
         """(2, columns): the least and greatest values. Both are finite only if all values are."""
-        bits = np.empty((2, len(self.arrays)), np.int64)
-        kernels().fill_extremes(self._layout, self.n_rows, _buffer().ravel(), bits)
-        return bits.view(float)
+        keys = _no_extremes(len(self.arrays))
+        kernels().widen_extremes(self._layout, self.n_rows, _buffer().ravel(), keys)
+        return _from_keys(keys)
 
     def take(self, rows: Ints | slice) -> Self:
         if not isinstance(rows, slice):
@@ -153,7 +153,12 @@ class Columns:
             return self.gram(shift, weight), self.transpose_times(shift, vector[:, None])[:, 0]
         padded = width + -width % kernels().TILE
         sums, product = np.zeros((padded, padded)), np.zeros(padded)
-        kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product)
+        # A first pass takes no product, and wants the extremes, which here cost next to nothing.
+        finds_extremes = not len(vector) and "extremes" not in vars(self)
+        keys = _no_extremes(len(self.arrays) * finds_extremes)
+        kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product, keys)
+        if finds_extremes:
+            vars(self)["extremes"] = _from_keys(keys)
         sums = sums[:width, :width]
         return np.where(_lower_triangle(width), sums, sums.T), product[:width]
 
@@ -208,6 +213,14 @@ def _readable(values: np.ndarray) -> np.ndarray:
     if values.dtype in TYPES:
         return np.ascontiguousarray(values)
     return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else float)
+
+
+def _no_extremes(n_columns: int) -> Ints:
+    return np.array([[1], [-1]]).repeat(n_columns, axis=1) * kernels().ALL_BUT_SIGN
+
+
+def _from_keys(keys: Ints) -> Floats:
+    return (keys ^ ((keys >> 63) & kernels().ALL_BUT_SIGN)).view(float)
 
 
 @cache

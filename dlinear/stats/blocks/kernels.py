@@ -29,7 +29,7 @@ _LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
 _OUT, _OUT_2D = float64[::1], float64[:, ::1]
 _LINE_ROWS = 8  # of float64, in a cache line
 _LINES = STRIP // _LINE_ROWS
-_ALL_BUT_SIGN = 2**63 - 1
+ALL_BUT_SIGN = 2**63 - 1
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
@@ -122,26 +122,29 @@ def fill_moved(layout: Ints, places: Ints, buffer: Floats, out: Floats) -> None:
                 moved[uint64(own[row])] = values[row]
 
 
-@kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
-def fill_extremes(layout: Ints, n_rows: int, buffer: Floats, out: Ints) -> None:
-    """out = the bits of each column's least and greatest value, (2, columns).
+@kernel(_VECTOR, intp, int64[:, ::1])
+def _widen(values: Floats, column: int, keys: Ints) -> None:
+    """Take the values into a column's least and greatest sort key: its bits, with all but the
+    sign flipped if it is negative.
 
-    With a negative float's other bits flipped, floats sort as integers do. Those comparisons
-    vectorise, and put NaN beyond infinity, so a column is finite if its extremes are.
+    Floats then sort as integers do. Those comparisons vectorise, and put NaN beyond infinity, so a
+    column is finite if its extremes are.
     """
+    bits, low, high = values.view(np.int64), keys[0, column], keys[1, column]
+    for row in range(len(bits)):
+        key = bits[row] ^ ((bits[row] >> 63) & ALL_BUT_SIGN)
+        low, high = min(low, key), max(high, key)
+    keys[0, column], keys[1, column] = low, high
+
+
+@kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
+def widen_extremes(layout: Ints, n_rows: int, buffer: Floats, keys: Ints) -> None:
+    """keys: (2, columns), as in `_widen`."""
     zeros = np.zeros(len(layout))
     for column in range(len(layout)):
-        low, high = _ALL_BUT_SIGN, -_ALL_BUT_SIGN
         for start in range(0, n_rows, RUN):
-            values = _unshifted(
-                layout, zeros, column + 1, start, buffer[: min(RUN, n_rows - start)]
-            )
-            bits = values.view(np.int64)
-            for row in range(len(bits)):
-                key = bits[row] ^ ((bits[row] >> 63) & _ALL_BUT_SIGN)
-                low, high = min(low, key), max(high, key)
-        out[0, column] = low ^ ((low >> 63) & _ALL_BUT_SIGN)
-        out[1, column] = high ^ ((high >> 63) & _ALL_BUT_SIGN)
+            run = buffer[: min(RUN, n_rows - start)]
+            _widen(_unshifted(layout, zeros, column + 1, start, run), column, keys)
 
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
@@ -211,7 +214,7 @@ def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> 
     )
 
 
-@kernel(_LAYOUT, _VECTOR, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, reorder=True)
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, int64[:, ::1], reorder=True)
 def add_gram(
     layout: Ints,
     shift: Floats,
@@ -220,13 +223,16 @@ def add_gram(
     buffer: Floats,
     out: Floats,
     product: Floats,
+    keys: Ints,
 ) -> None:
-    """out += D' diag(weight) D, in the tiles on and below the diagonal; and product += D' vector,
-    unless `vector` is empty.
+    """out += D' diag(weight) D, in the tiles on and below the diagonal.
+
+    While a strip is in the cache, it also adds D' vector to `product`, and does `widen_extremes`.
+    An empty `vector`, or `keys`, leaves that out.
 
     out, product: padded to whole tiles. buffer: (len(out) + TILE, STRIP or more).
     """
-    width = len(out)
+    width, zeros = len(out), np.zeros(len(layout))
     n_tiles = (width // TILE) * (width // TILE + 1) // 2
     lines_per_tile = len(layout) * _LINES // n_tiles + 1
     a0, a1, a2, a3 = buffer[width], buffer[width + 1], buffer[width + 2], buffer[width + 3]
@@ -236,6 +242,8 @@ def add_gram(
         for i in range(0, width, TILE):
             for k in range(TILE):
                 plain, weighted = buffer[i + k], buffer[width + k]
+                if 0 < i + k <= keys.shape[1]:
+                    _widen(_unshifted(layout, zeros, i + k, start, plain[:size]), i + k - 1, keys)
                 _load(layout, shift, i + k, start, plain[:size])
                 for row in range(size):
                     weighted[row] = plain[row] * weights[row]

@@ -28,8 +28,7 @@ class Tally:
 
     @classmethod
     def of(cls, block: Block, n_classes: int, piece: int) -> Self:
-        classes, ones = block.classes, np.ones(len(block))
-        unit = np.array_equal(block.weight, ones)
+        classes, unit = block.classes, bool((block.weight == 1).all())
         narrow = classes.astype(np.int32)
 
         def by_cell(weight: Floats) -> tuple[Floats, ...]:
@@ -38,8 +37,11 @@ class Tally:
                 kernels().add_pair_sums(factor.codes, narrow, floats(weight), table)
             return tables
 
-        counts = by_cell(ones)
-        class_rows = np.bincount(classes, minlength=n_classes)
+        counts = by_cell(block.weight if unit else np.ones(len(block)))
+        if n_classes in (1, 2):  # a sum is far quicker than counting
+            class_rows = np.array([len(block) - (n := classes.sum()), n])[:n_classes]
+        else:
+            class_rows = np.bincount(classes, minlength=n_classes)
         class_weight = class_rows if unit else np.bincount(classes, block.weight, n_classes)
         return cls(
             class_weight.astype(float),
