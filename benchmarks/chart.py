@@ -17,7 +17,8 @@ _PANELS = (
     "clicks-logistic",
     "levels-logistic",
 )
-_COLOURS = {"dlinear": "#1f6fb5", "scan": "#cfd4d9"}
+_COLOURS = {"dlinear": "#1f6fb5", "scan": "#cfd4d9", "by_column": "#cfd4d9"}
+_NAMES = {"scan": "scan, no fit", "by_column": "by column, no fit"}
 _PEER_COLOUR = "#858d95"
 
 
@@ -33,7 +34,7 @@ def write_chart(results: Results, workloads: Mapping[str, Workload], path: Path)
         order = sorted(times, key=times.__getitem__, reverse=True)
         axes = figure.add_subplot(n_rows, 2, place)
         bars = axes.barh(
-            ["decode only" if who == "scan" else label(who) for who in order],
+            [_NAMES.get(who) or label(who) for who in order],
             [times[who] for who in order],
             color=[_COLOURS.get(who, _PEER_COLOUR) for who in order],
         )

@@ -69,7 +69,12 @@ def features(data: Path) -> Iterator[tuple[str, Routes]]:
     for name, (kind, options) in FITS.items():
         yield name, _fitting(kind, {"missing": "drop"} | options, data)
     csv, options = data.with_suffix(".csv"), RETURNS | {"missing": "drop"}
-    yield "Logistic, from CSV", _fitting("logistic", options, csv)
+    from_csv = _fitting("logistic", options, csv)
+    # A process converts a file only once, unless it has changed.
+    yield (
+        "Logistic, from CSV",
+        from_csv._replace(python=lambda o: (csv.touch(), from_csv.python(o))),
+    )
 
     model, saved = dl.LogisticRegression(**options).fit(data), data.with_suffix(".json")
     model.save(saved, overwrite=True)

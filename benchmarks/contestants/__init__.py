@@ -14,9 +14,10 @@ from typing import Any
 
 CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
 # These fit nothing.
-FLOORS = ("scan", "partitions", "blas")
+FLOORS = ("scan", "by_column", "partitions", "blas")
 _LABELS = {
     "hdfe_stream": "hdfe-stream",
+    "by_column": "by column",
     "blas": "BLAS",
     "sklearn": "scikit-learn",
     "dask_ml": "dask-ml",

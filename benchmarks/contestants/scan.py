@@ -1,4 +1,4 @@
-"""The floor of a pass over Parquet: decode the columns, and do nothing with them."""
+"""The yardstick for a pass over Parquet: stream the columns, and do nothing with them."""
 
 from pathlib import Path
 

@@ -18,7 +18,7 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             f"Dense, {family}",
             shelf["dense"],
             family,
-            ("scan", "dlinear", "glum", "sklearn"),
+            ("scan", "by_column", "dlinear", "glum", "sklearn"),
             ("dask_ml", "spark"),
             targets,
         )
