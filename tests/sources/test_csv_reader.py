@@ -5,6 +5,7 @@ import gzip
 import os
 
 import fsspec
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from dlinear.sources.spellings import TEXT_PREFIX
 CLEAN = "y,x,city\nYes,1.5,Zürich\nNo,,Bern\nNo,-3.25,Genève\n"
 TABLE = {"y": ["Yes", "No", "No"], "x": [1.5, None, -3.25], "city": ["Zürich", "Bern", "Genève"]}
 SEMICOLONS = CLEAN.replace(",", ";")
+TWENTY = "".join(f"a,{n},{n / 2}\n" for n in range(1, 21))
 LONG = "a,b\n" + "1,2\n" * 50_000
 
 
@@ -47,6 +49,7 @@ SAME = {
     "mixed line ends": (CLEAN.replace("\n", "\r\n", 2).replace("Bern\n", "Bern\r"), {}),
     "a line of spaces": (CLEAN.replace("\nNo", "\n  \nNo") + "\t\n", {}),
     "spaces around numbers": (CLEAN.replace(",,", ", NA ,").replace("1.5", " 1.5 "), {}),
+    "quotes after tabs": (CLEAN.replace(",Bern", ',\t"Bern"'), {}),
     "quotes after spaces": (CLEAN.replace(",city", ', "city"').replace(",Bern", ', "Bern"'), {}),
     "empty rows": ("\n,,\n" + CLEAN.replace("\nNo", "\n\n,,\nNo") + ",,\n\n", {}),
     "title": ("Survey 2024\n\n" + CLEAN, {}),
@@ -92,6 +95,10 @@ REFUSED = {
     "rounded total": ("x,n\n1.11,a\n2.22,b\n3.34,Total (all)\n1.67,Average\n", "row 3, 'Total"),
     "average": ("x,y,n\n1,9,a\n2,8,b\n3,7,c\n2,8,Average\n", "'Average'"),
     "total without a label": ("x,y,n\n1,9,a\n2,8,b\n3,7,c\n6,24,\n", "totals row"),
+    "sums on top": ("n,x,y\nAll,210,105.0\n" + TWENTY, "row 1 looks like a totals row"),
+    "sums above a note": ("n,x,y\n" + TWENTY + ",210,105\nSource,,\n", "row 21 looks like"),
+    "rounded sums": ("n,x,y\n" + TWENTY + "b,1,0.3\nAll,211,105\n", "the last row looks like"),
+    "separator in late quotes": ('a,b\n1,c\n2, "d, e"\n', "line 3 has a space before"),
     "footer": ("Title\n" + CLEAN + "3 rows\n", "line 6 has 1 field"),
     "total": (CLEAN + "Total,-1.75,\n", "'Total'"),
     "no header": ("1,2.5\n3,4.5\n", "not a header.*`skip`"),
@@ -234,3 +241,11 @@ def test_six_thousand_columns(read):
     wide = read(",".join(f"x{column}" for column in range(6000)) + f"\n{line}" * 30)
     assert len(wide) == 6000
     assert wide["x5999"] == [5999.5] * 30
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_heavy_tails_are_not_taken_for_totals(read, seed):
+    random = np.random.default_rng(seed)
+    x = random.pareto(0.7, 30)
+    rows = pd.DataFrame({"x": x, "y": x * random.lognormal(size=30), "z": random.normal(size=30)})
+    assert read(rows.to_csv(index=False)) == rows.to_dict("list")

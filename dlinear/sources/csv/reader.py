@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 2**21
 # Blocks are joined until each column has this much, which outweighs Python's time for it.
 _BYTES_PER_COLUMN, _MAX_BATCH_BYTES = 2**17, 2**26
+_OPEN_AFTER_SPACE = re.compile(r'[ \t]+"[^"]*')
 _REMEDY = f"Correct or remove such lines. For another layout, pass `separator` or {SKIP}."
 
 
@@ -133,6 +135,11 @@ class Reader:
             line = above + 1
             try:
                 for row in rows:
+                    if len(row) > width and any(map(_OPEN_AFTER_SPACE.fullmatch, row)):
+                        raise DataError(
+                            f"line {line} has a space before an opening quote, so the separator "
+                            "within the quotes splits the field. Save it without such spaces."
+                        )
                     if len(row) != width and "".join(row).strip():
                         raise DataError(
                             f"line {line} has {len(row)} field(s) where the header has {width}. "
@@ -151,9 +158,9 @@ class Reader:
 
 def _field(nulls: pa.Array, text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """A column with its nulls, and the length of each value once it is trimmed."""
-    # Arrow takes no notice of a quote that follows a space, as in `1, "a"`.
-    if (bare := trimmed(text)) is not text and pc.starts_with(text, ' "').true_count:
-        text = pc.replace_substring_regex(text, '^ "([^"]*)" *$', r"\1")
+    # Arrow takes no notice of a quote that follows a space or a tab, as in `1, "a"`.
+    if (bare := trimmed(text)) is not text and pc.starts_with(bare, '"').true_count:
+        text = pc.replace_substring_regex(text, r'^[ \t]+"([^"]*)"[ \t]*$', r"\1")
         bare = trimmed(text)
     lengths = pc.binary_length(bare)
     could_be_null = len(text) and pc.min(lengths).as_py() <= pc.max(pc.binary_length(nulls)).as_py()

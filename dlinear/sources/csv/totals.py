@@ -13,23 +13,27 @@ _LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|sum|average|mean)\b|\btotals?\s*:
 # In the last row, these need no other evidence.
 _PLAIN_LABEL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 # Without a label, so many columns must each add up, from so many values, to rule out chance.
-_MIN_COLUMNS, _MIN_VALUES = 2, 4
+_MIN_COLUMNS, _MIN_VALUES, _MANY_VALUES = 2, 4, 10
 _MAX_SUMMARY_ROWS = 2
-# A spreadsheet adds up its exact values and saves them rounded, so a labelled sum may be a bit off.
-_TOLERANCE, _LABELLED_TOLERANCE = 1e-6, 5e-3
+# A spreadsheet adds up its exact values and saves them rounded, so a sum may be a bit off.
+_EXACT, _ROUNDED = 1e-6, 5e-3
 
 
 class Totals:
     """Sums the columns as the batches go by, to compare the suspects with the other rows.
 
-    Those are the last row, and the first row that has a label such as Total.
+    Those are the first row that has a label such as Total, the last row, and for each column the
+    row with its largest value.
     """
 
     def __init__(self, schema: pa.Schema) -> None:
         types = dict(enumerate(schema.types))
         self._numeric = [i for i, dtype in types.items() if dtype in (pa.int64(), pa.float64())]
         self._n_labels = {i: 0 for i, dtype in types.items() if dtype == pa.string()}
-        self._sums, self._counts = np.zeros((2, len(self._numeric)))
+        self._sums, self._sizes, self._counts = np.zeros((3, len(self._numeric)))
+        # For each column, the largest size so far, and the number and values of its row.
+        self._peaks = np.zeros(len(self._numeric))
+        self._largest: dict[int, tuple[int, Floats]] = {}
         self._n_rows = 0
         # The labelled row's number, its column, the row itself and the sums of the rows above it.
         self._labelled: tuple[int, int, pa.RecordBatch, Floats] | None = None
@@ -44,7 +48,14 @@ class Totals:
                 at = pc.index(is_label, True).as_py()
                 above = self._sums + values[:, :at].sum(axis=1)
                 self._labelled = self._n_rows + at, index, rows[at : at + 1], above
+        sizes = np.abs(values)
+        places, copies = sizes.argmax(axis=1), dict[int, Floats]()
+        for column in np.flatnonzero(sizes.max(axis=1) > self._peaks).tolist():
+            at = int(places[column])
+            self._peaks[column] = sizes[column, at]
+            self._largest[column] = self._n_rows + at, copies.setdefault(at, values[:, at].copy())
         self._sums += values.sum(axis=1)
+        self._sizes += sizes.sum(axis=1)
         self._counts += np.count_nonzero(values, axis=1)
         self._n_rows += len(rows)
         self._last = rows[-1:]
@@ -58,12 +69,22 @@ class Totals:
             label = self._last[index][0].as_py() or ""
             if count == 1 and _PLAIN_LABEL.fullmatch(label):
                 raise _refusal(f"the last row, {label!r},")
-        values = self._values(self._last)[:, 0]
+        if self._holds_sums(self._values(self._last)[:, 0], is_last=True):
+            raise _refusal("the last row")
+        for at, values in dict(self._largest.values()).items():
+            if self._holds_sums(values, is_last=False):
+                raise _refusal(f"row {at + 1}")
+
+    def _holds_sums(self, values: Floats, is_last: bool) -> bool:
+        needed = max(_MIN_COLUMNS, np.count_nonzero(values) / 2)
+        # Among many rows, one that is half of a whole column is no chance, even if it is rounded.
+        is_near = _equal(values, self._sums - values, _ROUNDED) & (self._counts >= _MANY_VALUES)
+        if is_near.sum() >= needed and (is_near & (3 * np.abs(values) > self._sizes)).any():
+            return True
         # A column of text is room for a label in another language, which makes chance less likely.
         is_long = self._counts >= _MIN_VALUES + (not self._n_labels)
-        n_sums = np.count_nonzero(_equal(values, self._sums / 2, _TOLERANCE) & is_long)
-        if n_sums >= max(_MIN_COLUMNS, np.count_nonzero(values) / 2):
-            raise _refusal("the last row")
+        is_long &= is_last | (self._counts >= _MANY_VALUES)
+        return bool((_equal(values, self._sums / 2, _EXACT) & is_long).sum() >= needed)
 
     def _check_labelled(self, at: int, index: int, row: pa.RecordBatch, above: Floats) -> None:
         label, values = row[index][0].as_py(), self._values(row)[:, 0]
@@ -74,7 +95,7 @@ class Totals:
             return
         others = above if at else self._sums - values
         is_mean = label.strip().lower() in ("average", "mean")
-        is_summary = _equal(values, others / max(at, 1) if is_mean else others, _LABELLED_TOLERANCE)
+        is_summary = _equal(values, others / max(at, 1) if is_mean else others, _ROUNDED)
         if is_mean:
             is_summary &= at == self._n_rows - 1 and is_summary.sum() >= _MIN_COLUMNS
         if at != 1 and is_summary.any() and 2 * is_summary.sum() >= np.count_nonzero(values):
