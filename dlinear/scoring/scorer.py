@@ -142,8 +142,9 @@ class Scorer:
         return predictor if block.offset is None else predictor + block.offset[:, None]
 
     def counts(self, scored: Scored) -> Counts:
-        encoded, predictor = scored.encoded, scored.predictor
-        counts = Counts({ROWS: len(predictor), NULLS: int(np.isnan(predictor[:, 0]).sum())})
+        encoded = scored.encoded
+        n_nulls = encoded.n_skipped + int(np.isnan(scored.of_block[:, 0]).sum())
+        counts = Counts({ROWS: len(scored.batch.rows), NULLS: n_nulls})
         for skip, rows in encoded.skips.items():
             counts[Cause(skip.column, skip.cause, is_null=True)] = int(rows.sum())
         for name, rows in self.unseen_rows(scored).items():

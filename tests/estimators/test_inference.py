@@ -270,3 +270,10 @@ def test_models_are_compared_side_by_side(table):
     assert str(comparison).index("Target") < str(comparison).index("Deviance")
     assert "g[b&lt;i&gt;]" in comparison._repr_html_()
     assert json.loads(json.dumps(comparison.to_dict()))["rich"]["tests"]["g"]["df"] == 2
+
+
+def test_rows_without_weight_are_not_reported_as_null_margins(recwarn):
+    rows = pd.DataFrame({"x": [0.0, 1, 2, 3], "y": [1.0, 3, 5, 7.5], "w": [1, 0, 2, 1]})
+    model = dl.LinearRegression(features=["x"]).fit(rows, "y")
+    assert model.margins(rows, sample_weight="w")["estimate"]["x"] == pytest.approx(2.15)
+    assert not recwarn.list
