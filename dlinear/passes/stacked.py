@@ -17,7 +17,7 @@ from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.products import CrossProducts
+from dlinear.stats.blocks.products import CrossProducts, translate
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally
@@ -164,11 +164,7 @@ class Stack:
         )
 
     def _about(self, shift: Floats) -> Self:
-        """As `CrossProducts.translated`: X'WX gains c m' + m c', where m = X'W1 + c 1'W1 / 2."""
-        change, sums = np.pad(self.shift - shift, [(0, 0), (1, 0)]), self.dense[:, 0]
+        offset = np.pad(self.shift - shift, [(0, 0), (1, 0)])
         with np.errstate(over="ignore", invalid="ignore"):
-            factors = np.stack([change, sums + sums[:, :1] * change / 2], axis=1)
-            dense = factors.transpose(0, 2, 1) @ factors[:, ::-1]
-            dense += self.dense
-            by_level = tuple(t + t[:, :, :1] * change[:, None] for t in self.by_level)
+            dense, by_level = translate(self.dense, self.by_level, offset)
         return replace(self, shift=shift, dense=dense, by_level=by_level)

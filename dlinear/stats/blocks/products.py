@@ -82,14 +82,8 @@ class CrossProducts:
         """The cross-products after adding `offset[j]` to every value of dense column `j`."""
         if not offset.any():
             return self
-        factors = np.array([offset, self.dense[0] + self.dense[0, 0] * offset / 2])
-        dense = factors.T @ factors[::-1]
-        dense += self.dense
-        return replace(
-            self,
-            dense=dense,
-            by_level=tuple(table + np.outer(table[:, 0], offset) for table in self.by_level),
-        )
+        dense, by_level = translate(self.dense, self.by_level, offset)
+        return replace(self, dense=dense, by_level=by_level)
 
     def divided(self, weight: float) -> Self:
         divided = (tuple(table / weight for table in tables) for tables in self._of_levels)
@@ -138,3 +132,17 @@ class CrossProducts:
 
     def _edges(self) -> list[int]:
         return np.cumsum([len(self.dense), *map(len, self.by_level)]).tolist()
+
+
+def translate(
+    dense: Floats, by_level: Sequence[Floats], offset: Floats
+) -> tuple[Floats, tuple[Floats, ...]]:
+    """X'WX gains c m' + m c' for an offset c, where m = X'W1 + c 1'W1 / 2.
+
+    Any leading axes stack several such products, each with its own offset.
+    """
+    sums = dense[..., 0, :]
+    factors = np.stack([offset, sums + sums[..., :1] * offset / 2], axis=-2)
+    moved = factors.swapaxes(-1, -2) @ factors[..., ::-1, :]
+    moved += dense
+    return moved, tuple(table + table[..., :1] * offset[..., None, :] for table in by_level)

@@ -11,7 +11,7 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
 from dlinear.stats.groups.keys import added, combined, numbered, united
-from dlinear.stats.summaries.derivatives import predictor_of, rebalanced
+from dlinear.stats.summaries.derivatives import ByRow, rebalanced
 
 FIRST_KEY = int(np.iinfo(np.int64).min)
 
@@ -69,7 +69,7 @@ class ClusterScores:
     ) -> Self:
         """starts: for each way, the lowest key that is wanted; None for no clusters."""
         block, copies = rebalanced(block, balance)
-        _, residual = family.loss_and_residual(block.target, predictor_of(block, coefficients))
+        residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
         residual = residual * (block.weight * copies)[:, None]
         keys = (*block.clusters, combined(block.clusters))
         return cls(

@@ -8,7 +8,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import Matrices, predictor_of
+from dlinear.stats.summaries.derivatives import ByRow, Matrices
 
 # These bound the linear program that the rows go into, and the room that they take.
 _MOST_ROWS, _MOST_CELLS = 5000, 2**22
@@ -33,7 +33,7 @@ class Overlap:
         coefficients: Floats,
         certain: float,
     ) -> Self:
-        _, residual = family.loss_and_residual(block.target, predictor_of(block, coefficients))
+        residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
         doubt, rows, contrasts, slack = family.recession(block.target, residual, certain)
         kept = _least_certain(block, slack)
         doubtful = Matrices.of(block, np.ones(len(block)), doubt)
