@@ -24,7 +24,7 @@ from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
-_FETCHED = 8
+_FETCHED, _FETCHED_IF_SMALL, _FEW_COEFFICIENTS = 8, 16, 256
 # Most fits end within so many passes after the survey.
 _FEW_PASSES = 2
 _SHORT_ROW_BYTES = 256
@@ -87,8 +87,7 @@ class Passes:
         self._n_decoded = 0
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
         self._fan_in = 2 if len(encoding.columns) > _MANY_COLUMNS else 4
-        # Sums by group are large and end up here, so no worker need ever hold them all.
-        self._reduce = partial(reduce_pieces, n_fetched=_FETCHED if encoding.groups else 1)
+        self._encoding = encoding
 
     @property
     def is_recomputed(self) -> bool:
@@ -117,7 +116,7 @@ class Passes:
         return pilot
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
-        return self._run(purpose, reader, partial(self._reduce, self.pieces, reader))
+        return self._run(purpose, reader, partial(self._reduce, self._encoding, reader))
 
     def revisit(
         self, purpose: str, encoding: Encoding, summarise: Callable[[Block], S], n_rows: int
@@ -135,7 +134,7 @@ class Passes:
                 self._kept = keep_pieces(self.pieces, partial(_Kept.of, encoding), label, in_memory)
             if not self._kept:
                 self._n_decoded += 1
-                return self._reduce(self.pieces, reader, label, in_memory, fan_in)
+                return self._reduce(encoding, reader, label, in_memory, fan_in)
             summed = partial(_Kept.summed, summarise=summarise, shift=encoding.shift)
             return reduce_kept(self._kept, summed, label, in_memory, fan_in)
 
@@ -146,6 +145,14 @@ class Passes:
                 f"{counted.n_rows:,}. Seed any random step that makes it, or persist it first."
             )
         return counted.summary
+
+    def _reduce(
+        self, encoding: Encoding, reader: Reader[S | None], label: str, in_memory: bool, fan_in: int
+    ) -> S | None:
+        """The last merges are made here where that is quicker: for small summaries, and for sums by
+        group, which are large and end up here, so that no worker need ever hold them all."""
+        n_fetched = _FETCHED if encoding.groups else _FETCHED_IF_SMALL * _is_small(encoding)
+        return reduce_pieces(self.pieces, reader, label, in_memory, fan_in, n_fetched)
 
     def _run(self, purpose: str, request: object, reduce: Callable[..., S | None]) -> S:
         self.count += 1
@@ -201,6 +208,13 @@ def _summed(
     summarise: Callable[[Block], S], blocks: Iterable[tuple[Block, int]]
 ) -> Counted[S] | None:
     return merged(Counted(summarise(block), len(block), n_skipped) for block, n_skipped in blocks)
+
+
+def _is_small(encoding: Encoding) -> bool:
+    if encoding.levels is None and encoding.categorical:
+        return False
+    n_terms = len(encoding.numeric) + sum(map(len, encoding.levels or ()))
+    return n_terms * max(len(encoding.classes or ()) - 1, 1) <= _FEW_COEFFICIENTS
 
 
 def _row_bytes(n_dense: int, n_factors: int) -> int:

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC_MMAP_THRESHOLD = 2**17
-_KEPT_BYTES = 2**25
+# The most that glibc allows for one array, and room for the few that a block needs at once.
+_KEPT_ARRAY_BYTES, _KEPT_BYTES = 2**25, 2**27
 
 _lock = threading.Lock()
 _n_reading = 0
@@ -39,4 +40,4 @@ def _count(change: int) -> None:
         _n_reading += change
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
-        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES if _n_reading else int(mapped))
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_ARRAY_BYTES if _n_reading else int(mapped))

@@ -21,6 +21,7 @@ from dask.system import CPU_COUNT
 from dlinear.runtime import cluster
 from dlinear.runtime.allocator import reusing_memory
 from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.garbage import collecting_seldom
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.progress import progress_bar
@@ -199,7 +200,7 @@ class _Shared:
         return type(self), (None, self.pickled())
 
     def __call__(self, *arguments: Any) -> Any:
-        with reusing_memory():
+        with reusing_memory(), collecting_seldom():
             return (self._function or _unpickled(self._pickled))(*arguments)
 
 
