@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.stats.arrays import Bools, Codes, Ints
+from dlinear.stats.blocks.columns import kernels
 from dlinear.stats.blocks.texts import TextTable
 
 # None is the level that missing values get under missing="fill".
@@ -246,14 +247,14 @@ class Coder:
             if self._codes[-1] == _NOT_MET:
                 self._codes[-1:] = self._look_up(pa.nulls(1))
             indices = indices.cast(pa.int64()).fill_null(len(dictionary))
-        entries = indices.to_numpy().astype(np.intp, copy=False)
-        if not self._known and (is_new := self._codes[:-1] == _NOT_MET).any():
-            # A category that no row has is no level, and must not count towards any limit.
-            is_used = np.zeros(len(self._codes), bool)
-            is_used[entries] = True
-            if len(new := np.flatnonzero(is_used[:-1] & is_new)):
-                self._codes[new] = self._look_up(dictionary.take(new))
-        return self._codes.take(entries)
+        entries = indices.to_numpy().astype(np.int32, copy=False)
+        codes, is_used = np.empty_like(entries), np.zeros(len(self._codes), bool)
+        kernels().fill_codes(entries, self._codes, codes, is_used)
+        # A category that no row has is no level, and must not count towards any limit.
+        if not self._known and len(new := np.flatnonzero(is_used & (self._codes == _NOT_MET))):
+            self._codes[new] = self._look_up(dictionary.take(new))
+            kernels().fill_codes(entries, self._codes, codes, is_used)
+        return codes
 
     def _turn_to(self, dictionary: pa.Array) -> None:
         """The batches of a row group repeat its dictionary, or add to it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.columns import Columns, floats, kernels
-from dlinear.stats.blocks.factors import Factor, with_levels
+from dlinear.stats.blocks.factors import Crossed, Factor, crossed, with_levels
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
 
@@ -97,7 +97,8 @@ class Block:
     def transpose_times(self, values: Floats) -> Floats:
         """X'V: (n, k) to (columns, k)."""
         values = self._by_row(values)
-        return self._with_level_sums(self.numbers.transpose_times(self._shift, values), values)
+        product = self.numbers.transpose_times(self._shift, values)
+        return np.concatenate([product, *(factor.sums(values) for factor in self.factors)])
 
     def cross_products(self, diagonal: Floats, always_diagonal: bool = False) -> CrossProducts:
         """X'DX. Levels are left out if their products would be too large to hold.
@@ -106,14 +107,16 @@ class Block:
         """
         diagonal = self._by_row(diagonal)
         dense = self.numbers.gram(self._shift, diagonal)
-        return self._with_level_products(dense, diagonal, always_diagonal)
+        return self._with_level_products(dense, self._crossed(), diagonal, always_diagonal)
 
     def both_products(self, diagonal: Floats, values: Floats) -> tuple[CrossProducts, Floats]:
         """X'DX with all its diagonal, and X'V for V of (n, 1), from one reading of the numbers."""
         diagonal, values = self._by_row(diagonal), self._by_row(values)
         dense, product = self.numbers.gram_and_product(self._shift, diagonal, values[:, 0])
-        products = self._with_level_products(dense, diagonal, always_diagonal=True)
-        return products, self._with_level_sums(product[:, None], values)
+        groups = self._crossed()
+        products = self._with_level_products(dense, groups, diagonal, always_diagonal=True)
+        sums = (x for each in groups for x in each.by_level(each.cell.sums(values)))
+        return products, np.concatenate([product[:, None], *sums])
 
     def by_group(self, codes: Codes, n_groups: int, diagonal: Floats) -> Floats:
         """Z'DX, where Z is the indicators of `codes`: (groups, columns)."""
@@ -201,14 +204,15 @@ class Block:
             raise ValueError(f"There are {len(values)} values for {len(self)} rows.")
         return floats(values)
 
-    def _with_level_sums(self, product: Floats, values: Floats) -> Floats:
-        return np.concatenate([product, *(factor.sums(values) for factor in self.factors)])
+    def _crossed(self) -> list[Crossed]:
+        return crossed(list(self.factors), self.numbers.width)
 
     def _with_level_products(
-        self, dense: Floats, diagonal: Floats, always_diagonal: bool
+        self, dense: Floats, groups: list[Crossed], diagonal: Floats, always_diagonal: bool
     ) -> CrossProducts:
         if HessianForm.of(self.n_levels, len(dense)) is not HessianForm.PRODUCTS:
-            return with_levels(dense, self.numbers, self._shift, list(self.factors), diagonal)
+            factors = list(self.factors)
+            return with_levels(dense, self.numbers, self._shift, factors, groups, diagonal)
         wanted = self.factors if always_diagonal else ()
         return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))
 

@@ -44,26 +44,46 @@ class Factor(NamedTuple):
         return sums
 
 
-def with_levels(
-    dense: Floats, numbers: Columns, shift: Floats, factors: Sequence[Factor], diagonal: Floats
-) -> CrossProducts:
-    """X'DX, given its numeric part.
+class Crossed(NamedTuple):
+    """Adjacent factors of few levels, as one factor with a level for each cell.
 
-    Factors of few levels are crossed. The rows are then summed once, by cell, and each factor's
-    sums and each pair's are margins of that small table.
+    The rows are then summed once, by cell, and each factor's sums and each pair's are margins of
+    that small table. margins: by its number, each factor with a row for each cell.
     """
+
+    cell: Factor
+    margins: dict[int, Factor]
+
+    def by_level(self, by_cell: Floats) -> list[Floats]:
+        return [each.sums(by_cell) for each in self.margins.values()] or [by_cell]
+
+
+def crossed(factors: Sequence[Factor], width: int) -> list[Crossed]:
+    """For sums of `width` columns. A factor that stands alone has no margins."""
+    n_rows, groups = len(factors[0].codes) if factors else 0, []
+    for run in _crossable(factors, min(n_rows // _ROWS_PER_CELL, _MOST_SUMS // width)):
+        own = [factors[index] for index in run]
+        margins = _margins(*(each.n_levels for each in own)) if len(own) > 1 else []
+        groups.append(Crossed(_cells(own), dict(zip(run, margins, strict=False))))
+    return groups
+
+
+def with_levels(
+    dense: Floats,
+    numbers: Columns,
+    shift: Floats,
+    factors: Sequence[Factor],
+    groups: Sequence[Crossed],
+    diagonal: Floats,
+) -> CrossProducts:
+    """X'DX, given its numeric part. `groups` are the factors, crossed."""
     by_level, pairs = [], {}
-    most_cells = min(len(diagonal) // _ROWS_PER_CELL, _MOST_SUMS // numbers.width)
-    for run in _crossable(factors, most_cells):
-        cell = _crossed([factors[index] for index in run])
+    for group in groups:
+        cell = group.cell
         table = numbers.by_level(shift, cell.codes, cell.n_levels, cell.scaled(diagonal))
-        if len(run) == 1:
-            by_level.append(table)
-            continue
-        margins = dict(zip(run, _margins(*(factors[i].n_levels for i in run)), strict=True))
-        by_level.extend(margin.sums(table) for margin in margins.values())
-        for a, b in combinations(run, 2):
-            pairs[a, b] = margins[a].pair_sums(margins[b], floats(table[:, 0]))
+        by_level += group.by_level(table)
+        for (a, first), (b, second) in combinations(group.margins.items(), 2):
+            pairs[a, b] = first.pair_sums(second, floats(table[:, 0]))
     return CrossProducts(
         dense,
         tuple(by_level),
@@ -91,7 +111,7 @@ def _crossable(factors: Sequence[Factor], most_cells: int) -> Iterator[range]:
         yield range(start, len(factors))
 
 
-def _crossed(factors: Sequence[Factor]) -> Factor:
+def _cells(factors: Sequence[Factor]) -> Factor:
     """A level for each combination of theirs, in C order."""
     cell = factors[0]
     for factor in factors[1:]:

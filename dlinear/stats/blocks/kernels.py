@@ -12,10 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import float32, float64, int32, int64, intp, uint32, uint64
+from numba import boolean, float32, float64, int32, int64, intp, uint32, uint64
 from numba.extending import intrinsic
 
-from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.compiling import kernel, read
 
 # Rows at a time: eight columns of a strip fit in the L1 cache, and 160 in the L2 cache.
@@ -327,6 +327,15 @@ def raise_to_cells(codes: Codes, classes: Ints, table: Floats, out: Floats) -> N
     """out = max(out, table[codes, classes])."""
     for row in range(len(codes)):
         out[row] = max(out[row], table[uint32(codes[row]), uint32(classes[row])])
+
+
+@kernel(_CODES, _CODES, int32[::1], boolean[::1])
+def fill_codes(entries: Codes, table: Codes, out: Codes, is_used: Bools) -> None:
+    """out = table[entries], marking those entries. One past the end counts as the last."""
+    last = uint32(len(table) - 1)
+    for row in range(len(entries)):
+        entry = min(uint32(entries[row]), last)
+        out[row], is_used[entry] = table[entry], True
 
 
 @kernel(read(int64), int64[::1], int64[::1])
