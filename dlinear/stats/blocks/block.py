@@ -107,14 +107,14 @@ class Block:
         """
         diagonal = self._by_row(diagonal)
         dense = self.numbers.gram(self._shift, diagonal)
-        return self._with_level_products(dense, self._crossed(), diagonal, always_diagonal)
+        return self._with_level_products(dense, diagonal, always_diagonal)
 
     def both_products(self, diagonal: Floats, values: Floats) -> tuple[CrossProducts, Floats]:
         """X'DX with all its diagonal, and X'V for V of (n, 1), from one reading of the numbers."""
         diagonal, values = self._by_row(diagonal), self._by_row(values)
         dense, product = self.numbers.gram_and_product(self._shift, diagonal, values[:, 0])
         groups = self._crossed()
-        products = self._with_level_products(dense, groups, diagonal, always_diagonal=True)
+        products = self._with_level_products(dense, diagonal, always_diagonal=True, groups=groups)
         sums = (x for each in groups for x in each.by_level(each.cell.sums(values)))
         return products, np.concatenate([product[:, None], *sums])
 
@@ -208,10 +208,11 @@ class Block:
         return crossed(list(self.factors), self.numbers.width)
 
     def _with_level_products(
-        self, dense: Floats, groups: list[Crossed], diagonal: Floats, always_diagonal: bool
+        self, dense: Floats, diagonal: Floats, always_diagonal: bool, groups: Sequence[Crossed] = ()
     ) -> CrossProducts:
+        """groups: from `_crossed`, if the caller has them already."""
         if HessianForm.of(self.n_levels, len(dense)) is not HessianForm.PRODUCTS:
-            factors = list(self.factors)
+            factors, groups = list(self.factors), groups or self._crossed()
             return with_levels(dense, self.numbers, self._shift, factors, groups, diagonal)
         wanted = self.factors if always_diagonal else ()
         return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))

@@ -7,7 +7,8 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats, kernels
+from dlinear.stats.blocks.columns import floats
+from dlinear.stats.blocks.factors import Factor
 from dlinear.stats.blocks.relabelling import Relabelling, gather
 
 
@@ -29,13 +30,11 @@ class Tally:
     @classmethod
     def of(cls, block: Block, n_classes: int, piece: int) -> Self:
         classes, unit = block.classes, bool((block.weight == 1).all())
-        narrow = classes.astype(np.int32)
+        of_classes = Factor(classes.astype(np.int32), n_classes)
 
         def by_cell(weight: Floats) -> tuple[Floats, ...]:
-            tables = tuple(np.zeros((size, n_classes)) for size in block.n_levels)
-            for factor, table in zip(block.factors, tables, strict=True):
-                kernels().add_pair_sums(factor.codes, narrow, floats(weight), table)
-            return tables
+            plain = (factor._replace(slope=None) for factor in block.factors)
+            return tuple(factor.pair_sums(of_classes, floats(weight)) for factor in plain)
 
         counts = by_cell(block.weight if unit else np.ones(len(block)))
         if n_classes in (1, 2):  # a sum is far quicker than counting
