@@ -72,6 +72,14 @@ def test_a_job_tests_on_other_rows(
     assert any("overlap" in line for line in attempt.log) == bool(n_overlapping)
 
 
+def test_the_latest_of_half_floats(tmp_path):
+    rows = pd.DataFrame({"when": np.array([0.1, 0.3, 0.2, 0.3], np.float16), "n": range(4)})
+    rows.to_parquet(tmp_path / "rows.parquet")
+    test = Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when").test
+    batches = [batch.rows for piece in test.pieces(["n"]) for batch in piece.read(10)]
+    assert [n for batch in batches for n in batch["n"].to_pylist()] == [1, 3]
+
+
 @pytest.mark.parametrize("latest", ["month", "day", "shop's name", "year(day) * 366 + day(day)"])
 def test_the_latest_rows_of_any_type(tmp_path, sales, latest):
     holdout = Holdout.of_latest(open_files(tmp_path / "sales"), latest)
