@@ -18,7 +18,7 @@ from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
-from dlinear.stats.blocks.columns import kernels
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.summaries.gram import with_target
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
@@ -87,7 +87,9 @@ def _numbered_apart(block: Block, edges: Ints, n_classes: int, piece: int) -> It
     """Each group's rows, with the ids that they would have alone."""
     for rows in map(slice, edges[:-1].tolist(), edges[1:].tolist()):
         own = block.take(rows)
-        kernels().fill_ranks(own.classes, np.full(n_classes or 1, piece << RANK_BITS), own.row_id)
+        code_kernels().fill_ranks(
+            own.classes, np.full(n_classes or 1, piece << RANK_BITS), own.row_id
+        )
         yield own
 
 

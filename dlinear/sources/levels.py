@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.stats.arrays import Bools, Codes, Ints
-from dlinear.stats.blocks.columns import kernels
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.texts import TextTable
 
 # None is the level that missing values get under missing="fill".
@@ -249,11 +249,11 @@ class Coder:
             indices = indices.cast(pa.int64()).fill_null(len(dictionary))
         entries = indices.to_numpy().astype(np.int32, copy=False)
         codes, is_used = np.empty_like(entries), np.zeros(len(self._codes), bool)
-        kernels().fill_codes(entries, self._codes, codes, is_used)
+        code_kernels().look_up(entries, self._codes, codes, is_used)
         # A category that no row has is no level, and must not count towards any limit.
         if not self._known and len(new := np.flatnonzero(is_used & (self._codes == _NOT_MET))):
             self._codes[new] = self._look_up(dictionary.take(new))
-            kernels().fill_codes(entries, self._codes, codes, is_used)
+            code_kernels().look_up(entries, self._codes, codes, is_used)
         return codes
 
     def _turn_to(self, dictionary: pa.Array) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.blocks.columns import kernels
+from dlinear.stats.blocks.compiled import code_kernels
 
 _Bits: TypeAlias = NDArray[np.uint64]
 
@@ -50,7 +50,7 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
 def ranks_within(strata: Ints, seen: Ints) -> Ints:
     """Number the rows of each stratum in order, starting from `seen[stratum]`, which advances."""
     ranks = np.empty(len(strata), np.int64)
-    kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), seen, ranks)
+    code_kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), seen, ranks)
     return ranks
 
 

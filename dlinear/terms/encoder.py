@@ -17,7 +17,8 @@ from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
-from dlinear.stats.blocks.columns import Columns, kernels
+from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.groups import keyed
@@ -270,7 +271,7 @@ class Encoder:
     def _number_rows(self, block: Block) -> None:
         if n_new := max(len(self.class_coder), 1) - len(self._next_ids):
             self._next_ids = np.append(self._next_ids, np.full(n_new, self._piece << RANK_BITS))
-        kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
+        code_kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
 
 
 def _not_finite(numbers: Columns) -> list[int]:

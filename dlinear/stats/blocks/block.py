@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks.columns import Columns, floats, kernels
+from dlinear.stats.blocks.columns import Columns, floats
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.factors import Crossed, Factor, crossed, with_levels
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
@@ -223,7 +224,7 @@ class Block:
         for factor in self.factors:
             effects = floats(coefficients[factor.span])
             if factor.slope is None:
-                kernels().add_effects(factor.codes, effects, product)
+                code_kernels().add_effects(factor.codes, effects, product)
             else:
                 product += factor.scaled(effects.take(factor.codes, axis=0))
         return product

@@ -9,13 +9,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
-from importlib import import_module
 from math import ceil
 from typing import Any, Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.compiled import kernels
 
 # What the kernels read in place.
 TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4"])}
@@ -31,11 +31,6 @@ _CACHE_LINE_CELLS = 8
 _NOTHING = np.empty(0)
 
 _thread = threading.local()
-
-
-@cache
-def kernels() -> Any:
-    return import_module("dlinear.stats.blocks.kernels")
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,7 @@ class Columns:
     @cached_property
     def extremes(self) -> Floats:
         """(2, columns): the least and greatest values. Both are finite only if all values are."""
-        keys = _no_extremes(len(self.arrays))
+        keys = _no_extremes(self.width)
         kernels().widen_extremes(self._layout, self.n_rows, _buffer().ravel(), keys)
         return _from_keys(keys)
 
@@ -133,7 +128,7 @@ class Columns:
     def gram(self, shift: Floats, weight: Floats) -> Floats:
         """D' diag(weight) D."""
         if self.width < _WIDE:
-            return self.gram_and_product(shift, weight, _NOTHING)[0]
+            return self.gram_and_product(shift, weight, weight)[0]
         if not self.n_rows:
             return np.zeros((self.width, self.width))
         if (weight < 0).any():
@@ -153,12 +148,9 @@ class Columns:
             return self.gram(shift, weight), self.transpose_times(shift, vector[:, None])[:, 0]
         padded = width + -width % kernels().TILE
         sums, product = np.zeros((padded, padded)), np.zeros(padded)
-        # A first pass takes no product, and wants the extremes, which here cost next to nothing.
-        finds_extremes = not len(vector) and "extremes" not in vars(self)
-        keys = _no_extremes(len(self.arrays) * finds_extremes)
+        keys = _no_extremes(self.width)
         kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product, keys)
-        if finds_extremes:
-            vars(self)["extremes"] = _from_keys(keys)
+        vars(self)["extremes"] = _from_keys(keys)
         sums = sums[:width, :width]
         return np.where(_lower_triangle(width), sums, sums.T), product[:width]
 
@@ -215,12 +207,12 @@ def _readable(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else float)
 
 
-def _no_extremes(n_columns: int) -> Ints:
-    return np.array([[1], [-1]]).repeat(n_columns, axis=1) * kernels().ALL_BUT_SIGN
+def _no_extremes(width: int) -> Ints:
+    return np.array([[1, -1]]).repeat(width, axis=0) * kernels().ALL_BUT_SIGN
 
 
 def _from_keys(keys: Ints) -> Floats:
-    return (keys ^ ((keys >> 63) & kernels().ALL_BUT_SIGN)).view(float)
+    return (keys ^ ((keys >> 63) & kernels().ALL_BUT_SIGN)).view(float)[1:].T
 
 
 @cache
@@ -229,10 +221,9 @@ def _lower_triangle(width: int) -> np.ndarray:
 
 
 def _buffer() -> Floats:
-    """This thread's scratch. Strips begin on cache lines, and one more line each keeps them from
-    competing for the same cache sets."""
+    """This thread's scratch. Strips begin on cache lines."""
     if not hasattr(_thread, "buffer"):
-        shape = _WIDE + 2 * kernels().TILE, kernels().STRIP + _CACHE_LINE_CELLS
+        shape = _WIDE + 3 * kernels().TILE, kernels().STRIP_CELLS
         cells = np.empty(shape[0] * shape[1] + _CACHE_LINE_CELLS)
         first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE_CELLS
         _thread.buffer = cells[first : first + shape[0] * shape[1]].reshape(shape)

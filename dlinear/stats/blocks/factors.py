@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats
-from dlinear.stats.blocks.columns import Columns, floats, kernels
+from dlinear.stats.blocks.columns import Columns, floats
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.products import CrossProducts
 
 # Factors are crossed while their cells are far fewer than the rows, and their sums fit the cache.
@@ -30,7 +31,7 @@ class Factor(NamedTuple):
     def sums(self, values: Floats) -> Floats:
         """Z'V: (n, k) to (levels, k)."""
         sums = np.zeros((self.n_levels, values.shape[1]))
-        kernels().add_level_sums(self.codes, self.scaled(values), sums)
+        code_kernels().add_level_sums(self.codes, self.scaled(values), sums)
         return sums
 
     def squares(self, diagonal: Floats) -> Floats:
@@ -40,7 +41,9 @@ class Factor(NamedTuple):
     def pair_sums(self, other: "Factor", diagonal: Floats) -> Floats:
         """Z'DZ, with the other's levels across."""
         sums = np.zeros((self.n_levels, other.n_levels))
-        kernels().add_pair_sums(self.codes, other.codes, self.scaled(other.scaled(diagonal)), sums)
+        code_kernels().add_pair_sums(
+            self.codes, other.codes, self.scaled(other.scaled(diagonal)), sums
+        )
         return sums
 
 

@@ -11,12 +11,19 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import boolean, float32, float64, int32, int64, intp, uint32, uint64
-from numba.extending import intrinsic
+from numba import float32, float64, int32, int64, intp, uint32, uint64
 
-from dlinear.stats.arrays import Bools, Codes, Floats, Ints
+from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.compiling import kernel, read
+from dlinear.stats.blocks.intrinsics import (
+    LANES,
+    add_totals,
+    lanes_at,
+    plus_product,
+    pointer,
+    prefetch,
+    zero_lanes,
+)
 
 # Rows at a time: eight columns of a strip fit in the L1 cache, and 160 in the L2 cache.
 STRIP = 256
@@ -27,45 +34,22 @@ TILE = 4
 
 _LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
 _OUT, _OUT_2D = float64[::1], float64[:, ::1]
-_LINE_ROWS = 8  # of float64, in a cache line
-_LINES = STRIP // _LINE_ROWS
+# One more cache line keeps a buffer's strips from competing for the same cache sets.
+STRIP_CELLS = STRIP + 8
+_STRIDE = 8 * STRIP_CELLS
 ALL_BUT_SIGN = 2**63 - 1
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
-@intrinsic
-def _pointer(_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return numba.types.voidptr(address), generate
-
-
-@intrinsic
-def _prefetch(_context: Any, address: Any) -> Any:
-    """Start to bring a line into the cache. It is a hint, so any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = context.get_value_type(numba.types.voidptr), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        to_read, to_keep, as_data = flag(0), flag(3), flag(1)
-        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), to_read, to_keep, as_data])
-
-    return numba.void(address), generate
-
-
 @numba.njit(inline="always")
-def _prefetch_part(layout: Ints, start: int, part: int, n_lines: int) -> None:
-    """Of the strip from row `start` on, taken column by column, the `part`th run of `n_lines`."""
-    for line in range(part * n_lines, min((part + 1) * n_lines, len(layout) * _LINES)):
-        column, row = uint32(line) // _LINES, start + uint32(line) % _LINES * _LINE_ROWS
-        _prefetch(layout[column, 0] + row * (4 if layout[column, 1] & 1 else 8))
+def _floats(address: int, size: int) -> Floats:
+    """Unlike a slice, it has no reference count, which takes as long as a loop over a strip."""
+    return numba.carray(pointer(address), size, float64)
 
 
 @numba.njit(inline="always")
 def _subtract(address: int, dtype: Any, shift: float, out: Floats) -> None:
-    values = numba.carray(_pointer(address), len(out), dtype)
+    values = numba.carray(pointer(address), len(out), dtype)
     for row in range(len(out)):
         out[row] = values[row] - shift
 
@@ -96,7 +80,7 @@ def _unshifted(layout: Ints, zeros: Floats, column: int, start: int, buffer: Flo
         address = layout[column - 1, 0] + 8 * start
     else:
         _load(layout, zeros, column, start, buffer)
-    return numba.carray(_pointer(address), len(buffer), float64)
+    return _floats(address, len(buffer))
 
 
 @kernel(_LAYOUT, _VECTOR, intp, _VECTOR, _OUT_2D)
@@ -122,29 +106,30 @@ def fill_moved(layout: Ints, places: Ints, buffer: Floats, out: Floats) -> None:
                 moved[uint64(own[row])] = values[row]
 
 
-@kernel(_VECTOR, intp, int64[:, ::1])
-def _widen(values: Floats, column: int, keys: Ints) -> None:
-    """Take the values into a column's least and greatest sort key: its bits, with all but the
-    sign flipped if it is negative.
+@numba.njit(inline="always")
+def _widened(low: int, high: int, value: float) -> tuple[int, int]:
+    """The least and greatest sort key, with one more value. A key is the value's bits, with all
+    but the sign flipped if it is negative.
 
     Floats then sort as integers do. Those comparisons vectorise, and put NaN beyond infinity, so a
     column is finite if its extremes are.
     """
-    bits, low, high = values.view(np.int64), keys[0, column], keys[1, column]
-    for row in range(len(bits)):
-        key = bits[row] ^ ((bits[row] >> 63) & ALL_BUT_SIGN)
-        low, high = min(low, key), max(high, key)
-    keys[0, column], keys[1, column] = low, high
+    bits = np.float64(value).view(np.int64)
+    key = bits ^ ((bits >> 63) & ALL_BUT_SIGN)
+    return min(low, key), max(high, key)
 
 
 @kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
 def widen_extremes(layout: Ints, n_rows: int, buffer: Floats, keys: Ints) -> None:
-    """keys: (2, columns), as in `_widen`."""
+    """keys: (columns of D, 2), as in `_widened`."""
     zeros = np.zeros(len(layout))
-    for column in range(len(layout)):
+    for column in range(1, len(layout) + 1):
+        low, high = keys[column]
         for start in range(0, n_rows, RUN):
-            run = buffer[: min(RUN, n_rows - start)]
-            _widen(_unshifted(layout, zeros, column + 1, start, run), column, keys)
+            values = _unshifted(layout, zeros, column, start, buffer[: min(RUN, n_rows - start)])
+            for row in range(len(values)):
+                low, high = _widened(low, high, values[row])
+        keys[column] = low, high
 
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
@@ -199,19 +184,33 @@ def add_transpose_times(
 
 
 @numba.njit(inline="always")
-def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> None:
-    at0, at1, at2, at3 = (
-        uint64(at),
-        uint64(at) + uint64(1),
-        uint64(at) + uint64(2),
-        uint64(at) + uint64(3),
-    )
-    sums[at0], sums[at1], sums[at2], sums[at3] = (
-        sums[at0] + a,
-        sums[at1] + b,
-        sums[at2] + c,
-        sums[at3] + d,
-    )
+def _four_at(address: int) -> Any:
+    first, second = lanes_at(address), lanes_at(address + _STRIDE)
+    return first, second, lanes_at(address + 2 * _STRIDE), lanes_at(address + 3 * _STRIDE)
+
+
+@numba.njit(inline="always")
+def _plus_products(sums: Any, x: Any, ys: Any) -> Any:
+    first, second = plus_product(sums[0], x, ys[0]), plus_product(sums[1], x, ys[1])
+    return first, second, plus_product(sums[2], x, ys[2]), plus_product(sums[3], x, ys[3])
+
+
+@numba.njit(inline="always")
+def _add_tile(left: int, right: int, n_rows: int, out: int, out_stride: int, ahead: int) -> None:
+    """out += A'B, for the four strips from the address `left` on, and the four from `right` on.
+
+    The arithmetic hides the wait for as many rows from the address `ahead` on.
+    """
+    s0 = s1 = s2 = s3 = (zero_lanes(), zero_lanes(), zero_lanes(), zero_lanes())
+    for at in range(0, 8 * n_rows, 8 * LANES):
+        prefetch(ahead + at)
+        (x0, x1, x2, x3), ys = _four_at(left + at), _four_at(right + at)
+        s0, s1 = _plus_products(s0, x0, ys), _plus_products(s1, x1, ys)
+        s2, s3 = _plus_products(s2, x2, ys), _plus_products(s3, x3, ys)
+    add_totals(out, s0)
+    add_totals(out + out_stride, s1)
+    add_totals(out + 2 * out_stride, s2)
+    add_totals(out + 3 * out_stride, s3)
 
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, int64[:, ::1], reorder=True)
@@ -227,48 +226,61 @@ def add_gram(
 ) -> None:
     """out += D' diag(weight) D, in the tiles on and below the diagonal.
 
-    While a strip is in the cache, it also adds D' vector to `product`, and does `widen_extremes`.
-    An empty `vector`, or `keys`, leaves that out.
+    As it loads a strip, it also adds D' vector to `product`, and does `widen_extremes`.
 
-    out, product: padded to whole tiles. buffer: (len(out) + TILE, STRIP or more).
+    out, product: padded to whole tiles. buffer: (len(out) + TILE + 2, STRIP_CELLS).
     """
     width, zeros = len(out), np.zeros(len(layout))
-    n_tiles = (width // TILE) * (width // TILE + 1) // 2
-    lines_per_tile = len(layout) * _LINES // n_tiles + 1
-    a0, a1, a2, a3 = buffer[width], buffer[width + 1], buffer[width + 2], buffer[width + 3]
+    plain, sums = intp(buffer.ctypes.data), intp(out.ctypes.data)
+    weighted, ones = plain + width * _STRIDE, plain + (width + TILE) * _STRIDE
+    ahead = spare = ones + _STRIDE
     for start in range(0, len(weight), STRIP):
-        weights, values = weight[start : start + STRIP], vector[start : start + STRIP]
-        size, tile = len(weights), 0
+        size, tile = min(STRIP, len(weight) - start), 0
+        if start == 0 or size < STRIP:  # tiles read whole registers, and columns past the last
+            buffer[: width + TILE] = 0.0
+            buffer[width + TILE] = 1.0
+        weights = _floats(intp(weight.ctypes.data) + 8 * start, size)
+        values = _floats(intp(vector.ctypes.data) + 8 * start, size)
         for i in range(0, width, TILE):
-            for k in range(TILE):
-                plain, weighted = buffer[i + k], buffer[width + k]
-                if 0 < i + k <= keys.shape[1]:
-                    _widen(_unshifted(layout, zeros, i + k, start, plain[:size]), i + k - 1, keys)
-                _load(layout, shift, i + k, start, plain[:size])
+            for column in range(i, min(i + TILE, len(layout) + 1)):
+                address, centre = ones, 0.0
+                if column:
+                    address, centre = layout[column - 1, 0] + 8 * start, shift[column - 1]
+                    if layout[column - 1, 1]:
+                        address = spare
+                        _load(layout, zeros, column, start, _floats(spare, size))
+                x, shifted = _floats(address, size), _floats(plain + column * _STRIDE, size)
+                scaled = _floats(weighted + (column - i) * _STRIDE, size)
+                total, low, high = 0.0, keys[column, 0], keys[column, 1]
                 for row in range(size):
-                    weighted[row] = plain[row] * weights[row]
-                total = 0.0
-                for row in range(len(values)):
-                    total += plain[row] * values[row]
-                product[i + k] += total
-            for j in range(0, i + 1, TILE):
-                # Each tile's arithmetic hides the wait for a part of the next strip.
-                _prefetch_part(layout, start + STRIP, tile, lines_per_tile)
+                    low, high = _widened(low, high, x[row])
+                    shifted[row] = value = _difference(x[row], centre)
+                    scaled[row] = value * weights[row]
+                    total += value * values[row]
+                product[column] += total
+                keys[column, 0], keys[column, 1] = low, high
+            for j in range(i, -1, -TILE):  # the strips that were just loaded come first
+                if tile < len(layout):
+                    ahead = layout[tile, 0] + (start + STRIP) * (4 if layout[tile, 1] & 1 else 8)
                 tile += 1
-                b0, b1, b2, b3 = buffer[j], buffer[j + 1], buffer[j + 2], buffer[j + 3]
-                s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-                s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
-                for row in range(size):
-                    x0, x1, x2, x3 = a0[row], a1[row], a2[row], a3[row]
-                    y0, y1, y2, y3 = b0[row], b1[row], b2[row], b3[row]
-                    s00, s01, s02, s03 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2, s03 + x0 * y3
-                    s10, s11, s12, s13 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2, s13 + x1 * y3
-                    s20, s21, s22, s23 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2, s23 + x2 * y3
-                    s30, s31, s32, s33 = s30 + x3 * y0, s31 + x3 * y1, s32 + x3 * y2, s33 + x3 * y3
-                _add_four(out[i], j, s00, s01, s02, s03)
-                _add_four(out[i + 1], j, s10, s11, s12, s13)
-                _add_four(out[i + 2], j, s20, s21, s22, s23)
-                _add_four(out[i + 3], j, s30, s31, s32, s33)
+                cell = sums + 8 * (i * width + j)
+                _add_tile(weighted, plain + j * _STRIDE, size, cell, 8 * width, ahead)
+
+
+@numba.njit(inline="always")
+def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> None:
+    at0, at1, at2, at3 = (
+        uint64(at),
+        uint64(at) + uint64(1),
+        uint64(at) + uint64(2),
+        uint64(at) + uint64(3),
+    )
+    sums[at0], sums[at1], sums[at2], sums[at3] = (
+        sums[at0] + a,
+        sums[at1] + b,
+        sums[at2] + c,
+        sums[at3] + d,
+    )
 
 
 @kernel(_LAYOUT, _VECTOR, _CODES, _VECTOR, _OUT_2D, _OUT_2D)
@@ -291,61 +303,6 @@ def add_level_products(
                 _add_four(cells, at, x0[row], x1[row], x2[row], x3[row])
 
 
-@kernel(_CODES, read(float64, 2), _OUT_2D)
-def add_effects(codes: Codes, effects: Floats, out: Floats) -> None:
-    """out += Z effects: (levels, k) to (n, k)."""
-    if out.shape[1] == 1:
-        for row in range(len(codes)):
-            out[row, 0] += effects[uint32(codes[row]), 0]
-        return
-    for row in range(len(codes)):
-        for k in range(out.shape[1]):
-            out[row, k] += effects[uint32(codes[row]), k]
-
-
-@kernel(_CODES, read(float64, 2), _OUT_2D)
-def add_level_sums(codes: Codes, values: Floats, out: Floats) -> None:
-    """out += Z' values: (n, k) to (levels, k)."""
-    if out.shape[1] == 1:
-        for row in range(len(codes)):
-            out[uint32(codes[row]), 0] += values[row, 0]
-        return
-    for row in range(len(codes)):
-        for k in range(out.shape[1]):
-            out[uint32(codes[row]), k] += values[row, k]
-
-
-@kernel(_CODES, _CODES, _VECTOR, _OUT_2D)
-def add_pair_sums(first: Codes, second: Codes, weight: Floats, out: Floats) -> None:
-    """out += Z1' diag(weight) Z2."""
-    for row in range(len(first)):
-        out[uint32(first[row]), uint32(second[row])] += weight[row]
-
-
-@kernel(_CODES, read(int64), read(float64, 2), _OUT)
-def raise_to_cells(codes: Codes, classes: Ints, table: Floats, out: Floats) -> None:
-    """out = max(out, table[codes, classes])."""
-    for row in range(len(codes)):
-        out[row] = max(out[row], table[uint32(codes[row]), uint32(classes[row])])
-
-
-@kernel(_CODES, _CODES, int32[::1], boolean[::1])
-def fill_codes(entries: Codes, table: Codes, out: Codes, is_used: Bools) -> None:
-    """out = table[entries], marking those entries. One past the end counts as the last."""
-    last = uint32(len(table) - 1)
-    for row in range(len(entries)):
-        entry = min(uint32(entries[row]), last)
-        out[row], is_used[entry] = table[entry], True
-
-
-@kernel(read(int64), int64[::1], int64[::1])
-def fill_ranks(strata: Ints, next_ranks: Ints, out: Ints) -> None:
-    """Number the rows of each stratum in order, advancing its entry of `next_ranks`."""
-    for row in range(len(strata)):
-        out[row] = next_ranks[uint32(strata[row])]
-        next_ranks[uint32(strata[row])] += 1
-
-
 @kernel(_LAYOUT, _VECTOR, int32[::1], uint64[:, ::1], int64[::1], _OUT)
 def group_rows(
     layout: Ints, weight: Floats, slots: Codes, keys: np.ndarray, firsts: Ints, out: Floats
@@ -358,7 +315,7 @@ def group_rows(
     `out`; or -1 if there are more than those hold.
     """
     n_groups, width, mask = 0, len(layout), uint64(len(slots) - 1)
-    zeros, strip, digests = np.zeros(width), np.empty((width, STRIP + 8)), np.empty(STRIP, uint64)
+    zeros, strip, digests = np.zeros(width), np.empty((width, STRIP_CELLS)), np.empty(STRIP, uint64)
     bits = strip.view(np.uint64)
     for start in range(0, len(weight), STRIP):
         weights = weight[start : start + STRIP]

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks import columns
+from dlinear.stats.blocks.columns import floats
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.draws import scramble
 
 ABSENT = -1
@@ -61,5 +62,5 @@ def added(tables: Sequence[Floats], places: Sequence[Codes], n_rows: int) -> Flo
     """The sum of tables, each of whose rows goes to its place."""
     total = np.zeros((n_rows, tables[0].shape[1]))
     for table, rows in zip(tables, places, strict=True):
-        columns.kernels().add_level_sums(rows, columns.floats(table), total)
+        code_kernels().add_level_sums(rows, floats(table), total)
     return total

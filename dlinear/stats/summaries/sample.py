@@ -11,7 +11,8 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats, kernels
+from dlinear.stats.blocks.columns import floats
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import uniform
 from dlinear.stats.summaries.tally import Tally
@@ -114,5 +115,5 @@ class Sample:
         for factor, rows in zip(block.factors, tally.cell_rows, strict=True):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
             table = floats(per_cell / np.maximum(rows, 1))
-            kernels().raise_to_cells(factor.codes, classes, table, chance)
+            code_kernels().raise_to_cells(factor.codes, classes, table, chance)
         return chance
