@@ -14,7 +14,7 @@ class Sizes:
     cells_per_factor: int = 400_000
     # These bound a batch's memory, and Python's share of the time.
     max_batch_cells: int = 4_800_000
-    min_batch_rows: int = 2_500
+    min_batch_rows: int = 2**13
     max_batch_rows: int = 2**18
     # The vectors that a family makes of a block stay in the L2 cache.
     max_block_rows: int = 2**16

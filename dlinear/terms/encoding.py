@@ -81,9 +81,9 @@ class Encoding:
         return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
 
     def _rows_in(self, n_cells: int) -> int:
-        return min(
-            max(n_cells // max(len(self.columns), 1), SIZES.min_batch_rows), SIZES.max_batch_rows
-        )
+        width = max(len(self.columns), 1)
+        fewest = min(SIZES.min_batch_rows, SIZES.decoded_bytes // (8 * width))
+        return min(max(n_cells // width, fewest, 1), SIZES.max_batch_rows)
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:

@@ -14,13 +14,15 @@ def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]
     """The batches in order, in runs that can be joined. Only a lone one exceeds the limit."""
     run: list[Batch] = []
     n_rows = n_bytes = 0
-    schema, coded = pa.schema([]), []
+    schema, coded, is_long = pa.schema([]), [], False
     for batch in batches:
         rows = batch.rows
         if is_new := rows.schema != schema:
             schema, coded = rows.schema, _dictionary_columns(rows.schema)
         # If another like it would not fit, its rows are best used while they are in the cache.
-        is_lone = 2 * len(rows) > most_rows or not all(_can_unite(rows.column(i)) for i in coded)
+        was_long, is_long = is_long, 2 * len(rows) > most_rows
+        # The remainder of a long batch is passed on at once, so that readers let go of that.
+        is_lone = is_long or was_long or not all(_can_unite(rows.column(i)) for i in coded)
         if run and (
             is_new or is_lone or n_rows + len(rows) > most_rows or n_bytes > _MAX_RUN_BYTES
         ):

@@ -119,13 +119,19 @@ class Decoder:
             self.parquet.read_row_groups(groups, self.names[at : at + width], self.use_threads)
             for at in range(0, len(self.names), width)
         )
-        batches = _side_by_side(list(slabs)).to_batches(size)
-        if n_rows > size and not is_last:
-            # Its reader holds the last batch while the next rows are decoded. A slice would hold
-            # the whole row group.
-            batches[-1] = pa.concat_batches(batches[-1:])
+        batches = _in_batches(_side_by_side(list(slabs)), size, is_last)
         while batches:
             yield batches.pop(0)
+
+
+def _in_batches(table: pa.Table, size: int, is_last: bool) -> list[pa.RecordBatch]:
+    """A reader holds each batch until it has the next, and a slice holds the whole table. So a
+    large table ends with a copy of one row, and is freed before the next is decoded."""
+    batches = table.to_batches(size)
+    if is_last or table.get_total_buffer_size() <= 8 * SIZES.max_batch_cells:
+        return batches
+    *others, last = batches
+    return [*others, last[:-1], pa.concat_batches([last[-1:]])]
 
 
 def _side_by_side(slabs: list[pa.Table]) -> pa.Table:

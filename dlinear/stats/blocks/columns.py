@@ -4,17 +4,17 @@ Products with one vector, and narrow cross-products, are compiled kernels. The o
 of D for BLAS.
 """
 
-import operator
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property
 from math import ceil
 from typing import Any, Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.blocks.blas import sum_of_squares
 from dlinear.stats.blocks.compiled import kernels
 
 # What the kernels read in place.
@@ -25,8 +25,8 @@ _ITEM_BYTES = np.array([dtype.itemsize for dtype in TYPES])
 _WIDE = 160
 # A strip for BLAS stays in the L2 cache.
 _STRIP_CELLS = 2**16
-# For a cross-product it is long instead, since each one ends with a sum of whole matrices.
-_GRAM_STRIP_CELLS = 2**22
+# For a cross-product it has this many rows, since each one is added to a whole matrix.
+_GRAM_STRIP_ROWS = 768
 _CACHE_LINE_CELLS = 8
 _NOTHING = np.empty(0)
 
@@ -129,15 +129,13 @@ class Columns:
         """D' diag(weight) D."""
         if self.width < _WIDE:
             return self.gram_and_product(shift, weight, weight)[0]
-        if not self.n_rows:
-            return np.zeros((self.width, self.width))
         if (weight < 0).any():
             return self.gram(shift, np.maximum(weight, 0)) - self.gram(
                 shift, np.maximum(-weight, 0)
             )
         # With square roots on both sides, BLAS computes one triangle: half the work.
-        strips = self._strips(shift, _GRAM_STRIP_CELLS, np.sqrt(weight))
-        return reduce(operator.iadd, (strip @ strip.T for _, strip in strips))
+        strips = self._strips(shift, _GRAM_STRIP_ROWS * self.width, np.sqrt(weight))
+        return sum_of_squares((strip for _, strip in strips), self.width)
 
     def gram_and_product(
         self, shift: Floats, weight: Floats, vector: Floats
@@ -151,8 +149,8 @@ class Columns:
         keys = _no_extremes(self.width)
         kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product, keys)
         vars(self)["extremes"] = _from_keys(keys)
-        sums = sums[:width, :width]
-        return np.where(_lower_triangle(width), sums, sums.T), product[:width]
+        kernels().mirror(sums)
+        return np.ascontiguousarray(sums[:width, :width]), product[:width]
 
     def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
         """Z' diag(weight) D, where Z is the indicators of `codes`."""
@@ -166,11 +164,9 @@ class Columns:
         They are the blocks of one large cross-product, which suits BLAS.
         """
         size = len(scales) * self.width
-        sums, step = np.zeros((size, size)), max(_STRIP_CELLS // size, 2 * size)
-        dense = self.dense(shift, np.sqrt(weight)).T
-        for rows in (slice(start, start + step) for start in range(0, self.n_rows, step)):
-            strip = (scales[:, None, rows] * dense[:, rows]).reshape(size, -1)
-            sums += strip @ strip.T
+        dense, step = self.dense(shift, np.sqrt(weight)).T, _GRAM_STRIP_ROWS
+        runs = (slice(start, start + step) for start in range(0, self.n_rows, step))
+        sums = sum_of_squares((scales[:, None, rows] * dense[:, rows] for rows in runs), size)
         return sums.reshape(len(scales), self.width, len(scales), self.width)
 
     def groups(self, weight: Floats, most: int) -> tuple[Ints, Floats] | None:
@@ -213,11 +209,6 @@ def _no_extremes(width: int) -> Ints:
 
 def _from_keys(keys: Ints) -> Floats:
     return (keys ^ ((keys >> 63) & kernels().ALL_BUT_SIGN)).view(float)[1:].T
-
-
-@cache
-def _lower_triangle(width: int) -> np.ndarray:
-    return np.tri(width, dtype=bool)
 
 
 def _buffer() -> Floats:

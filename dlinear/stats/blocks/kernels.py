@@ -267,6 +267,15 @@ def add_gram(
                 _add_tile(weighted, plain + j * _STRIDE, size, cell, 8 * width, ahead)
 
 
+@kernel(float64[:, :])
+def mirror(out: Floats) -> None:
+    """Copy the lower triangle to the upper, in bands whose rows stay in the cache."""
+    for first in range(0, len(out), 16):
+        for row in range(first, len(out)):
+            for column in range(first, min(first + 16, row)):
+                out[column, row] = out[row, column]
+
+
 @numba.njit(inline="always")
 def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> None:
     at0, at1, at2, at3 = (
