@@ -111,7 +111,8 @@ class Sandwich:
         n_absorbed: int = 0,
     ) -> Uncertainty:
         """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
-        overstated: (predictors, predictors), to be taken off the intercepts' covariance.
+        overstated: (predictors, predictors), to be taken off the intercepts' covariance at a
+            dispersion of 1.
         n_absorbed: the degrees of freedom that absorbed effects take.
         """
         coordinates, df = self.coordinates, max(n_observations - root.shape[1] - n_absorbed, 0)
@@ -121,7 +122,7 @@ class Sandwich:
         factor = float(ratio(n_observations, df)) if self.cov_type == "HC1" else 1.0
         unseen, counts, fixed = root[:, :0], dict[str, int](), None
         if self.cov_type == "classical":
-            left = dispersion * right
+            left, factor = right, dispersion  # a matrix times its own transpose is half the work
         elif self.clusters:
             bread = coordinates.unpack(root).swapaxes(0, 1).reshape(coordinates.free.size, -1)
             meat, counts = self.clusters.meat(self._scores, sums, bread)

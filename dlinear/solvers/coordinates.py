@@ -132,7 +132,7 @@ class Coordinates:
     def unshifted(self, coefficients: Floats) -> Floats:
         """(columns, ...): the same predictors, from columns in the data's own units."""
         moved = self._swapped_back(coefficients)
-        moved[0] -= np.tensordot(self.shift, coefficients[self.numeric], axes=1)
+        moved[0] -= np.tensordot(self.shift, coefficients[1 : 1 + len(self.shift)], axes=1)
         return moved
 
     def shifted(self, coefficients: Floats) -> Floats:

@@ -43,7 +43,8 @@ class Factor:
     def inverse_root(self) -> Floats:
         """(columns, rank): L with LL' the inverse of G on the independent columns."""
         inverse = np.zeros((len(self.null), len(self.kept)))
-        inverse[self.kept] = solve_triangular(self.root, np.eye(len(self.kept)))
+        if len(self.kept):
+            inverse[self.kept] = lapack.dtrtri(self.root.T, lower=True)[0].T
         return inverse
 
     @property
@@ -132,9 +133,10 @@ def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
     scaled = matrix / np.outer(scale, scale)
     if scaled.diagonal().max(initial=0.0) <= _GRAM_RESOLUTION:
         return _Pivoted(np.empty((0, len(scale))), np.arange(len(scale)))
-    upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=_GRAM_RESOLUTION)
+    # Transposed, each matrix is in Fortran's order, and is not copied.
+    lower, pivots, rank, _ = lapack.dpstrf(scaled.T, _GRAM_RESOLUTION, lower=True, overwrite_a=True)
     order = pivots.astype(np.int64) - 1
-    return _Pivoted(np.triu(upper[:rank]) * scale[order], order)
+    return _Pivoted(np.triu(lower.T[:rank]) * scale[order], order)
 
 
 def null_space(gram: Floats) -> Floats:
