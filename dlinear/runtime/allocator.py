@@ -14,8 +14,8 @@ from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC_MMAP_THRESHOLD = 2**17
-# The most that glibc allows for one array, and room for the few that a block needs at once.
-_KEPT_ARRAY_BYTES, _KEPT_BYTES = 2**25, 2**27
+# One array, and the few that a block needs at once. Larger ones get huge pages, so few faults.
+_KEPT_ARRAY_BYTES, _KEPT_BYTES = 2**24, 2**27
 
 _lock = threading.Lock()
 _n_reading = 0

@@ -5,7 +5,7 @@ which every batch must fetch from memory again. Decoding one whole column after 
 quicker, so that is done for all the row groups that are small enough.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -46,12 +46,14 @@ class Span:
 class Decoder:
     """Decodes the columns `names` of an open file.
 
-    schema: the file's, as it was opened.
+    parquet: the file, which fetches each column chunk whole. schema: its own, as it was opened.
+    buffered: opens it again to be streamed, so that it fetches a little at a time.
     is_fetched_by_call: whether each call makes requests to a store, so that calls should be few.
     """
 
     parquet: pq.ParquetFile
     schema: pa.Schema
+    buffered: Callable[[], pq.ParquetFile]
     names: list[str]
     use_threads: bool
     is_fetched_by_call: bool
@@ -75,7 +77,7 @@ class Decoder:
             if self.names and (span.is_short or self._fits(span, n_rows)):
                 batches = self._by_column(groups, n_rows, size, is_last and groups is runs[-1])
             else:
-                batches = self.parquet.iter_batches(size, groups, self.names, self.use_threads)
+                batches = self._streamed.iter_batches(size, groups, self.names, self.use_threads)
             for start, batch in _within(span.rows or range(n_rows), batches):
                 yield firsts[groups[0]] + start, batch
 
@@ -98,6 +100,10 @@ class Decoder:
         yield run
 
     @cached_property
+    def _streamed(self) -> pq.ParquetFile:
+        return self.buffered()
+
+    @cached_property
     def _types(self) -> list[pa.DataType]:
         return [self.schema.field(name).type for name in self.names]
 
@@ -115,13 +121,21 @@ class Decoder:
         width = _SLAB_COLUMNS
         if not (self.use_threads or self.is_fetched_by_call):
             width = min(max(_SLAB_CELLS // n_rows, 1), width)
-        slabs = (
+        slabs: Iterator[pa.Table] = (
             self.parquet.read_row_groups(groups, self.names[at : at + width], self.use_threads)
             for at in range(0, len(self.names), width)
         )
+        if n_rows <= _SHORT_GROUP_ROWS and len(self.names) > width:
+            slabs = map(_compacted, slabs)
         batches = _in_batches(_side_by_side(list(slabs)), size, is_last)
         while batches:
             yield batches.pop(0)
+
+
+def _compacted(slab: pa.Table) -> pa.Table:
+    """Arrow gives a short column up to twice the room that it needs. After a copy, the next slab
+    is decoded into that same room, which is still in the cache."""
+    return pa.Table.from_batches([pa.concat_batches([batch]) for batch in slab.to_batches()])
 
 
 def _in_batches(table: pa.Table, size: int, is_last: bool) -> list[pa.RecordBatch]:

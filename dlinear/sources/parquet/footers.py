@@ -85,9 +85,10 @@ def read_footers(listing: Listing) -> list[Footer]:
     (first,), others = read(files[:1]), files[1:]
     n_chunks = max(len(first.layout.types) * len(first.group_rows), 1)
     fewest = min(_MIN_FILES_PER_TASK, ceil(_MIN_CHUNKS_PER_TASK / n_chunks))
-    step = max(fewest, ceil(len(others) / _MAX_TASKS))
-    if len(files) < 2 * step:
+    if len(files) < 2 * fewest:
         return [first, *read(others)]
+    # Each task works out the layout again and sends it back, so one for each thread is best.
+    step = max(fewest, ceil(len(others) / min(cluster.threads_in_all(), _MAX_TASKS)))
     calls = [partial(read, others[start : start + step]) for start in range(0, len(others), step)]
     return [first, *chain.from_iterable(gather_calls(calls, "Reading footers"))]
 

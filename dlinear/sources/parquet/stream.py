@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64, value_type
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
-from dlinear.runtime.storage import RemoteFile, is_local, reading, retried
+from dlinear.runtime.storage import RemoteFile, reading, retried
 from dlinear.sources.levels import check_widening
 from dlinear.sources.parquet.decoding import Decoder, Span
 from dlinear.sources.parquet.files import File, stamp_of
@@ -114,7 +115,11 @@ class ParquetStream:
             with opened(self.filesystem, span.file) as file:
                 self._require_unchanged(span.file)
                 handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
-                parquet = self._open(handle, span)
+                is_by_call = span.is_short and isinstance(handle, RemoteFile)
+                open_file = partial(
+                    pq.ParquetFile, handle, pre_buffer=is_by_call, page_checksum_verification=True
+                )
+                parquet = open_file()
                 schema = parquet.schema_arrow
                 if last != (schema, span.renames):
                     stored = _Stored(schema, span, self.wanted, self.as_text)
@@ -124,14 +129,16 @@ class ParquetStream:
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
                 # Asking again for what is a dictionary already would lose its order.
                 coded = {n for n in coded if _is_plain_text(schema.field(n).type)}
-                if coded := _readable_as_codes(parquet.metadata, span, coded):
-                    parquet = self._open(
-                        handle, span, metadata=parquet.metadata, read_dictionary=coded
-                    )
+                coded = _readable_as_codes(parquet.metadata, span, coded)
+                reopen = partial(
+                    open_file, metadata=parquet.metadata, read_dictionary=coded or None
+                )
+                if coded:
+                    parquet = reopen()
                     schema = parquet.schema_arrow
                 names = dict.fromkeys(n for each in (stored, *tested) for n in each.names.values())
-                is_by_call = self._is_fetched_by_call(handle, span)
-                decoder = Decoder(parquet, schema, list(names), self.use_threads, is_by_call)
+                buffered = partial(reopen, buffer_size=self._buffer_bytes(handle))
+                decoder = Decoder(parquet, schema, buffered, [*names], self.use_threads, is_by_call)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
                     yield Batch(self._as_wanted(rows, first, span, stored, tested), span.file.name)
                 self._require_unchanged(span.file)
@@ -159,25 +166,15 @@ class ParquetStream:
             rows = rows.select(self.wanted.names)
         return rows if keep is None else rows.filter(keep)
 
-    def _is_fetched_by_call(self, handle: object, span: Span) -> bool:
-        return span.is_short and isinstance(handle, RemoteFile)
-
     def _wants_all_of(self, span: Span) -> bool:
         """Whether the file is small, and so little of it is unwanted that one request is best."""
         decoded_bytes = 8 * span.n_rows * len(self.wanted)
         return span.file.n_bytes <= min(_SMALL_FILE_BYTES, 2 * decoded_bytes)
 
-    def _open(self, handle: object, span: Span, **options: object) -> pq.ParquetFile:
-        remote_buffer = max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
-        buffer = _LOCAL_BUFFER if is_local(self.filesystem) else remote_buffer
-        is_fetched = isinstance(handle, pa.BufferReader)
-        return pq.ParquetFile(
-            handle,
-            pre_buffer=self._is_fetched_by_call(handle, span),
-            buffer_size=0 if span.is_short or is_fetched else buffer,
-            page_checksum_verification=True,
-            **options,
-        )
+    def _buffer_bytes(self, handle: object) -> int:
+        if isinstance(handle, RemoteFile):
+            return max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
+        return _LOCAL_BUFFER
 
     def _require_unchanged(self, file: File) -> None:
         if not self.may_change:

@@ -15,6 +15,7 @@ from dlinear.stats.blocks.compiled import kernels
 
 def sum_of_squares(strips: Iterable[Floats], size: int) -> Floats:
     """The sum of S S' over strips S of (size, any)."""
+    # `np.zeros` would fault each page in twice: to be read, and then to be written.
     total, one = np.full((size, size), 0.0), ctypes.byref(ctypes.c_double(1.0))
     for strip in strips:
         strip = np.ascontiguousarray(strip, float).reshape(size, -1)
