@@ -116,9 +116,7 @@ class Sandwich:
         n_absorbed: the degrees of freedom that absorbed effects take.
         """
         coordinates, df = self.coordinates, max(n_observations - root.shape[1] - n_absorbed, 0)
-        right = replace(coordinates, shift=0 * coordinates.shift).unshifted(
-            coordinates.unpack(root)
-        )
+        right = coordinates.swapped_back(coordinates.unpack(root))
         factor = float(ratio(n_observations, df)) if self.cov_type == "HC1" else 1.0
         unseen, counts, fixed = root[:, :0], dict[str, int](), None
         if self.cov_type == "classical":
@@ -140,7 +138,7 @@ class Sandwich:
         centred *= factor
         # L is moved to the data's own units before anything is squared, so that a column's offset
         # costs the intercept's variance no digits.
-        left, right = coordinates.unshifted(left), coordinates.unshifted(right)
+        left[0], right[0] = coordinates.intercept(left), coordinates.intercept(right)
         variances = np.einsum("ijk,ijk->ij", left, right)
         variances[0] -= np.diag(np.atleast_2d(overstated))
         is_known = right.any(axis=-1) & (variances >= 0)

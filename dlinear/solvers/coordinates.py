@@ -131,9 +131,14 @@ class Coordinates:
 
     def unshifted(self, coefficients: Floats) -> Floats:
         """(columns, ...): the same predictors, from columns in the data's own units."""
-        moved = self._swapped_back(coefficients)
-        moved[0] -= np.tensordot(self.shift, coefficients[1 : 1 + len(self.shift)], axes=1)
+        moved = self.swapped_back(coefficients)
+        moved[0] = self.intercept(moved)
         return moved
+
+    def intercept(self, coefficients: Floats) -> Floats:
+        """(columns, ...) to (...): the predictors where the numeric columns are zero."""
+        slopes = coefficients[1 : 1 + len(self.shift)]
+        return coefficients[0] - np.tensordot(self.shift, slopes, axes=1)
 
     def shifted(self, coefficients: Floats) -> Floats:
         """The inverse of `unshifted`."""
@@ -142,7 +147,7 @@ class Coordinates:
     def involved(self, directions: Floats) -> Bools:
         """(columns, predictors): the reported coefficients that move along any of the directions,
         which are (columns, predictors, directions)."""
-        directions = self._swapped_back(directions)
+        directions = self.swapped_back(directions)
         size = np.where(self.spread > 0, self.spread, 1.0)[:, None, None] * np.abs(directions)
         moves = size > _INVOLVED * size.max(axis=(0, 1), initial=0.0)
         cleaned = np.where(moves, directions, 0.0)
@@ -150,7 +155,8 @@ class Coordinates:
         moves[0] = np.abs(self.unshifted(cleaned)[0]) > _INVOLVED * gross
         return np.asarray(moves.any(axis=2))
 
-    def _swapped_back(self, coefficients: Floats) -> Floats:
+    def swapped_back(self, coefficients: Floats) -> Floats:
+        """(columns, ...): a copy, against the references that are reported."""
         moved = coefficients.copy()
         for span, reference in self.swaps:
             moved[0] += moved[reference]

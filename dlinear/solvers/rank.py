@@ -37,7 +37,7 @@ class Factor:
 
     def solve(self, right: Floats) -> Floats:
         solution = np.zeros_like(right)
-        solution[self.kept] = cho_solve((self.root, False), right[self.kept])
+        solution[self.kept] = cho_solve((self.root.T, True), right[self.kept])
         return solution
 
     def inverse_root(self) -> Floats:
@@ -54,8 +54,8 @@ class Factor:
     def extended(self, columns: Ints, above: Floats, pivoted: "_Pivoted", weakest: float) -> Self:
         """Add columns, given their rows of the factor `above` and the factor of what is left."""
         rank, order = len(pivoted.rows), pivoted.order
-        below = np.hstack([np.zeros((rank, len(self.kept))), pivoted.rows])
-        trapezoid = np.vstack([np.hstack([self.root, above[:, order]]), below])
+        zeros = np.zeros((rank, len(self.kept)))
+        trapezoid = np.block([[self.root, above[:, order]], [zeros, pivoted.rows]])
         kept = np.append(self.kept, columns[order[:rank]])
         root, rest = trapezoid[:, : len(kept)], trapezoid[:, len(kept) :]
         null = np.zeros((len(self.null), rest.shape[1]))
@@ -89,7 +89,8 @@ class Factoring:
         self._above = solve_triangular(self.indicators.root, cross, trans="T")
 
     def from_gram(self) -> Factor:
-        left = self._gram[np.ix_(self.numeric, self.numeric)] - self._above.T @ self._above
+        left = self._gram[np.ix_(self.numeric, self.numeric)]
+        left -= self._above.T @ self._above
         return self._completed(_cholesky(left, self._scale[self.numeric]))
 
     def mixing(self) -> Floats:
@@ -130,13 +131,16 @@ class Factoring:
 
 
 def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
-    scaled = matrix / np.outer(scale, scale)
+    scaled = np.outer(scale, scale)
+    np.divide(matrix, scaled, out=scaled)
     if scaled.diagonal().max(initial=0.0) <= _GRAM_RESOLUTION:
         return _Pivoted(np.empty((0, len(scale))), np.arange(len(scale)))
     # Transposed, each matrix is in Fortran's order, and is not copied.
     lower, pivots, rank, _ = lapack.dpstrf(scaled.T, _GRAM_RESOLUTION, lower=True, overwrite_a=True)
-    order = pivots.astype(np.int64) - 1
-    return _Pivoted(np.triu(lower.T[:rank]) * scale[order], order)
+    rows, order = lower.T[:rank], pivots.astype(np.int64) - 1
+    rows *= scale[order]
+    rows[np.tri(*rows.shape, -1, bool)] = 0.0
+    return _Pivoted(rows, order)
 
 
 def null_space(gram: Floats) -> Floats:

@@ -15,13 +15,16 @@ from dlinear.stats.blocks.compiled import kernels
 
 def sum_of_squares(strips: Iterable[Floats], size: int) -> Floats:
     """The sum of S S' over strips S of (size, any)."""
-    # `np.zeros` would fault each page in twice: to be read, and then to be written.
-    total, one = np.full((size, size), 0.0), ctypes.byref(ctypes.c_double(1.0))
+    total, keeps = np.empty((size, size)), False
     for strip in strips:
         strip = np.ascontiguousarray(strip, float).reshape(size, -1)
         n, k = (ctypes.byref(ctypes.c_int(length)) for length in strip.shape)
+        alpha, beta = (ctypes.byref(ctypes.c_double(factor)) for factor in (1, keeps))
         # Fortran sees each matrix transposed, so its lower triangle is the upper one here.
-        _dsyrk()(b"L", b"T", n, k, one, strip.ctypes.data, k, one, total.ctypes.data, n)
+        _dsyrk()(b"L", b"T", n, k, alpha, strip.ctypes.data, k, beta, total.ctypes.data, n)
+        keeps = True
+    if not keeps:
+        return np.zeros((size, size))
     kernels().mirror(total.T)
     return total
 
