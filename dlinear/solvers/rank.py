@@ -139,7 +139,7 @@ def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
     lower, pivots, rank, _ = lapack.dpstrf(scaled.T, _GRAM_RESOLUTION, lower=True, overwrite_a=True)
     rows, order = lower.T[:rank], pivots.astype(np.int64) - 1
     rows *= scale[order]
-    rows[np.tri(*rows.shape, -1, bool)] = 0.0
+    rows[np.tri(rank, len(scale), -1, bool)] = 0.0
     return _Pivoted(rows, order)
 
 

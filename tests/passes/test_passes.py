@@ -184,14 +184,34 @@ def test_whole_columns_and_streamed_ones_give_the_same_rows(sizes, tmp_path, row
         assert [row for b in batches for row in b.to_pylist()] == data.to_dict("records")
 
 
-def test_only_one_decoded_row_group_is_held_at_a_time(monkeypatch, tmp_path):
+@pytest.mark.parametrize("min_batch_rows", [5000, 50_000])
+@pytest.mark.parametrize("use", ["fit", "formula", "subset", "evaluate", "score"])
+def test_a_large_row_group_is_freed_before_the_next_is_decoded(
+    use, min_batch_rows, monkeypatch, sizes, tmp_path
+):
     monkeypatch.setattr("dlinear.sources.parquet.table._MIN_PIECE_CELLS", 2**25)
-    data = pd.DataFrame(np.zeros((150_000, 20))).add_prefix("x")
-    (piece,) = open_files(write(tmp_path, data, row_group_size=50_000)).pieces(list(data))
+    sizes(block_cells=10**5, max_batch_cells=10**5, min_batch_rows=min_batch_rows)
+    data = pd.DataFrame(np.random.default_rng(0).random((150_000, 20))).add_prefix("x")
+    path = write(tmp_path / "data", data, row_group_size=50_000)
+    model, held, decode = dl.LinearRegression().fit(data, "x0"), [], pq.ParquetFile.read_row_groups
+
+    def watched(file, groups, names, use_threads):
+        held.append(pa.total_allocated_bytes() - before)
+        return decode(file, groups, names, use_threads)
+
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", watched)
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in piece.read(5000)]
-    assert len(held) == 30
-    assert max(held) < 1.6 * 50_000 * 20 * 8
+    if use == "evaluate":
+        model.evaluate(path, "x0")
+    elif use == "score":
+        model.predict_to_parquet(path, tmp_path / "scores")
+    else:
+        formula = "x0 ~ log(x1) + " + " + ".join(data.columns[2:]) if use == "formula" else None
+        rows = dl.read_parquet(path).dropna() if use == "subset" else path
+        fitted = dl.LinearRegression(formula=formula).fit(rows, None if formula else "x0")
+        assert fitted.model_.fit.n_rows == len(data)
+    assert len(held) >= 3
+    assert max(held) < 0.3 * 50_000 * 20 * 8
 
 
 def test_a_fit_through_a_cluster_of_processes(monkeypatch, sizes, tmp_path):

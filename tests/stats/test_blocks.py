@@ -21,7 +21,7 @@ def with_slope(block):
 
 
 @pytest.mark.parametrize("n_rows", [0, 5, 1100])
-@pytest.mark.parametrize("n_numeric", [0, 1, 2, 3, 21, 170])
+@pytest.mark.parametrize("n_numeric", [0, 1, 2, 3, 21, 318, 330])
 @pytest.mark.parametrize("n_levels", [(), (1,), (4, 3, 2)])
 def test_products_are_those_of_the_design_matrix(n_rows, n_numeric, n_levels):
     block, random = with_slope(random_block(n_rows, n_numeric, n_levels)), np.random.default_rng(2)
@@ -31,18 +31,33 @@ def test_products_are_those_of_the_design_matrix(n_rows, n_numeric, n_levels):
         assert_allclose(block.times(B), X @ B, atol=1e-10)
         assert_allclose(block.times_repeatably(B), X @ B, atol=1e-10)
         assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
-    for diagonal in (block.weight, block.weight - 0.5):
+    for diagonal in (block.weight, block.weight - 0.5, np.ones(n_rows)):
         assert_allclose(block.cross_products(diagonal).to_matrix(), X.T * diagonal @ X, atol=1e-10)
 
 
 @pytest.mark.parametrize("n_levels", [(4, 3, 2), (2, 90, 3, 5), (300, 2), (1, 1, 7)])
-@pytest.mark.parametrize("n_numeric", [0, 5, 170])
+@pytest.mark.parametrize("n_numeric", [0, 5, 330])
 def test_crossed_factors_give_the_same_products(n_numeric, n_levels):
     block = random_block(2000, n_numeric, n_levels)
     X, values = design_matrix(block), block.weight[::-1, None] - 0.5
     products, gradient = block.both_products(block.weight, values)
     assert_allclose(products.to_matrix(), X.T * block.weight @ X, atol=1e-10)
     assert_allclose(gradient, X.T @ values, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_gram_of_whole_numbers_is_exact_whatever_the_last_one_left_behind(seed):
+    random = np.random.default_rng(seed)
+    n_rows, width = random.integers(1, 800), random.integers(1, 14)
+    Columns.of([np.full(600, np.nan)] * 16, 600).gram(np.zeros(16), np.full(600, 2.0))
+    values, shift = random.integers(-99, 99, (width, n_rows)), random.integers(9, size=width)
+    arrays = [each.astype(random.choice(["f8", "f4", "i8", "i4"])) for each in values]
+    D = np.vstack([np.ones(n_rows), values - shift[:, None]])
+    for weight in (np.ones(n_rows), random.integers(4, size=n_rows).astype(float)):
+        columns = Columns.of(arrays, n_rows)
+        assert_array_equal(columns.gram(1.0 * shift, weight), D * weight @ D.T)
+        assert_array_equal(columns.extremes, [values.min(axis=1), values.max(axis=1)])
+        assert_array_equal(columns.gram_and_product(1.0 * shift, weight, D[1])[1], D @ D[1])
 
 
 def test_rows_survive_being_taken_pickled_and_stacked():

@@ -22,7 +22,7 @@ TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4
 _ITEM_BYTES = np.array([dtype.itemsize for dtype in TYPES])
 
 # From this many columns on, BLAS gains more on a cross-product than its copy costs.
-_WIDE = 160
+_WIDE = 320
 # A strip for BLAS stays in the L2 cache.
 _STRIP_CELLS = 2**16
 # For a cross-product it has this many rows, since each one is added to a whole matrix.
@@ -127,12 +127,13 @@ class Columns:
 
     def gram(self, shift: Floats, weight: Floats) -> Floats:
         """D' diag(weight) D."""
+        if (weight == 1).all():
+            weight = _NOTHING
         if self.width < _WIDE:
-            return self.gram_and_product(shift, weight, weight)[0]
+            return self._narrow_gram(shift, weight, weight)[0]
         if (weight < 0).any():
-            return self.gram(shift, np.maximum(weight, 0)) - self.gram(
-                shift, np.maximum(-weight, 0)
-            )
+            positive, negative = np.maximum(weight, 0), np.maximum(-weight, 0)
+            return self.gram(shift, positive) - self.gram(shift, negative)
         # With square roots on both sides, BLAS computes one triangle: half the work.
         strips = self._strips(shift, _GRAM_STRIP_ROWS * self.width, np.sqrt(weight))
         return sum_of_squares((strip for _, strip in strips), self.width)
@@ -141,15 +142,19 @@ class Columns:
         self, shift: Floats, weight: Floats, vector: Floats
     ) -> tuple[Floats, Floats]:
         """`gram`, and D' vector."""
-        width = self.width
-        if width >= _WIDE:
-            return self.gram(shift, weight), self.transpose_times(shift, vector[:, None])[:, 0]
-        padded = width + -width % kernels().TILE
-        sums, product = np.zeros((padded, padded)), np.zeros(padded)
-        keys = _no_extremes(self.width)
-        kernels().add_gram(self._layout, shift, weight, vector, _buffer(), sums, product, keys)
-        vars(self)["extremes"] = _from_keys(keys)
+        if self.width < _WIDE:
+            return self._narrow_gram(shift, weight, vector)
+        return self.gram(shift, weight), self.transpose_times(shift, vector[:, None])[:, 0]
+
+    def _narrow_gram(self, shift: Floats, weight: Floats, vector: Floats) -> tuple[Floats, Floats]:
+        """It also finds the extremes, which here cost next to nothing."""
+        width, padded = self.width, self.width + -self.width % kernels().TILE
+        sums, product, keys = np.zeros((padded, padded)), np.zeros(padded), _no_extremes(width)
+        kernels().add_gram(
+            self._layout, shift, self.n_rows, weight, vector, _buffer(), sums, product, keys
+        )
         kernels().mirror(sums)
+        vars(self)["extremes"] = _from_keys(keys)
         return np.ascontiguousarray(sums[:width, :width]), product[:width]
 
     def by_level(self, shift: Floats, codes: Codes, n_levels: int, weight: Floats) -> Floats:
@@ -214,7 +219,7 @@ def _from_keys(keys: Ints) -> Floats:
 def _buffer() -> Floats:
     """This thread's scratch. Strips begin on cache lines."""
     if not hasattr(_thread, "buffer"):
-        shape = _WIDE + 3 * kernels().TILE, kernels().STRIP_CELLS
+        shape = _WIDE + 2 * kernels().TILE, kernels().STRIP_CELLS
         cells = np.empty(shape[0] * shape[1] + _CACHE_LINE_CELLS)
         first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE_CELLS
         _thread.buffer = cells[first : first + shape[0] * shape[1]].reshape(shape)

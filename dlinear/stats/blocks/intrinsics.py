@@ -9,8 +9,10 @@ import numba
 from llvmlite import binding, ir
 from numba.extending import intrinsic, models, register_model
 
+_ASKED = numba.config.CPU_FEATURES
+_FEATURES = binding.get_host_cpu_features().flatten() if _ASKED is None else _ASKED
 # The float64 in a register. LLVM makes up four lanes from two registers where those are narrower.
-LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+LANES = 8 if "+avx512f" in _FEATURES.split(",") else 4
 
 _INDEX = ir.IntType(32)
 _REGISTER, _FOUR = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.DoubleType(), 4)

@@ -25,15 +25,17 @@ from dlinear.stats.blocks.intrinsics import (
     zero_lanes,
 )
 
-# Rows at a time: eight columns of a strip fit in the L1 cache, and 160 in the L2 cache.
+# Rows at a time: eight columns of a strip fit in the L1 cache, and 300 in the L2 cache.
 STRIP = 256
 # The same for a product with one vector, where long runs let the processor fetch memory ahead.
 RUN = 8192
-# Columns at a time: the TILE x TILE sums of a cross-product stay in registers.
+# Columns at a time, of a cross-product's TILE x TILE sums.
 TILE = 4
+# The rows of a tile whose sums stay in registers through one sweep.
+_SWEPT = 4 if LANES == 8 else 2
 
 _LAYOUT, _VECTOR, _CODES = read(int64, 2), read(float64), read(int32)
-_OUT, _OUT_2D = float64[::1], float64[:, ::1]
+_OUT, _OUT_2D, _KEYS = float64[::1], float64[:, ::1], int64[:, ::1]
 # One more cache line keeps a buffer's strips from competing for the same cache sets.
 STRIP_CELLS = STRIP + 8
 _STRIDE = 8 * STRIP_CELLS
@@ -115,11 +117,11 @@ def _widened(low: int, high: int, value: float) -> tuple[int, int]:
     column is finite if its extremes are.
     """
     bits = np.float64(value).view(np.int64)
-    key = bits ^ ((bits >> 63) & ALL_BUT_SIGN)
+    key: Any = bits ^ ((bits >> 63) & ALL_BUT_SIGN)
     return min(low, key), max(high, key)
 
 
-@kernel(_LAYOUT, intp, _OUT, int64[:, ::1])
+@kernel(_LAYOUT, intp, _OUT, _KEYS)
 def widen_extremes(layout: Ints, n_rows: int, buffer: Floats, keys: Ints) -> None:
     """keys: (columns of D, 2), as in `_widened`."""
     zeros = np.zeros(len(layout))
@@ -190,7 +192,8 @@ def _four_at(address: int) -> Any:
 
 
 @numba.njit(inline="always")
-def _plus_products(sums: Any, x: Any, ys: Any) -> Any:
+def _plus_products(sums: Any, address: int, ys: Any) -> Any:
+    x = lanes_at(address)
     first, second = plus_product(sums[0], x, ys[0]), plus_product(sums[1], x, ys[1])
     return first, second, plus_product(sums[2], x, ys[2]), plus_product(sums[3], x, ys[3])
 
@@ -201,22 +204,27 @@ def _add_tile(left: int, right: int, n_rows: int, out: int, out_stride: int, ahe
 
     The arithmetic hides the wait for as many rows from the address `ahead` on.
     """
-    s0 = s1 = s2 = s3 = (zero_lanes(), zero_lanes(), zero_lanes(), zero_lanes())
-    for at in range(0, 8 * n_rows, 8 * LANES):
-        prefetch(ahead + at)
-        (x0, x1, x2, x3), ys = _four_at(left + at), _four_at(right + at)
-        s0, s1 = _plus_products(s0, x0, ys), _plus_products(s1, x1, ys)
-        s2, s3 = _plus_products(s2, x2, ys), _plus_products(s3, x3, ys)
-    add_totals(out, s0)
-    add_totals(out + out_stride, s1)
-    add_totals(out + 2 * out_stride, s2)
-    add_totals(out + 3 * out_stride, s3)
+    for first in range(0, TILE, _SWEPT):
+        s0 = s1 = s2 = s3 = (zero_lanes(), zero_lanes(), zero_lanes(), zero_lanes())
+        for at in range(0, 8 * n_rows, 8 * LANES):
+            prefetch(ahead + at)
+            x, ys = left + first * _STRIDE + at, _four_at(right + at)
+            s0, s1 = _plus_products(s0, x, ys), _plus_products(s1, x + _STRIDE, ys)
+            if _SWEPT == 4:
+                s2 = _plus_products(s2, x + 2 * _STRIDE, ys)
+                s3 = _plus_products(s3, x + 3 * _STRIDE, ys)
+        add_totals(out + first * out_stride, s0)
+        add_totals(out + (first + 1) * out_stride, s1)
+        if _SWEPT == 4:
+            add_totals(out + 2 * out_stride, s2)
+            add_totals(out + 3 * out_stride, s3)
 
 
-@kernel(_LAYOUT, _VECTOR, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, int64[:, ::1], reorder=True)
+@kernel(_LAYOUT, _VECTOR, intp, _VECTOR, _VECTOR, _OUT_2D, _OUT_2D, _OUT, _KEYS, reorder=True)
 def add_gram(
     layout: Ints,
     shift: Floats,
+    n_rows: int,
     weight: Floats,
     vector: Floats,
     buffer: Floats,
@@ -227,44 +235,42 @@ def add_gram(
     """out += D' diag(weight) D, in the tiles on and below the diagonal.
 
     As it loads a strip, it also adds D' vector to `product`, and does `widen_extremes`.
+    An empty `weight` stands for ones, and leaves the product out.
 
-    out, product: padded to whole tiles. buffer: (len(out) + TILE + 2, STRIP_CELLS).
+    out, product: padded to whole tiles. buffer: (len(out) + TILE + 1, STRIP_CELLS).
     """
-    width, zeros = len(out), np.zeros(len(layout))
-    plain, sums = intp(buffer.ctypes.data), intp(out.ctypes.data)
-    weighted, ones = plain + width * _STRIDE, plain + (width + TILE) * _STRIDE
-    ahead = spare = ones + _STRIDE
-    for start in range(0, len(weight), STRIP):
-        size, tile = min(STRIP, len(weight) - start), 0
+    width, zeros, is_weighted = len(out), np.zeros(len(layout)), len(weight) > 0
+    n_tiles, sums = width // TILE * (width // TILE + 1) // 2, intp(out.ctypes.data)
+    plain = intp(buffer.ctypes.data)
+    weighted, spare = plain + width * _STRIDE, plain + (width + TILE) * _STRIDE
+    for start in range(0, n_rows, STRIP):
+        size, tile, ahead = min(STRIP, n_rows - start), 0, spare
         if start == 0 or size < STRIP:  # tiles read whole registers, and columns past the last
             buffer[: width + TILE] = 0.0
-            buffer[width + TILE] = 1.0
         weights = _floats(intp(weight.ctypes.data) + 8 * start, size)
         values = _floats(intp(vector.ctypes.data) + 8 * start, size)
         for i in range(0, width, TILE):
             for column in range(i, min(i + TILE, len(layout) + 1)):
-                address, centre = ones, 0.0
-                if column:
-                    address, centre = layout[column - 1, 0] + 8 * start, shift[column - 1]
-                    if layout[column - 1, 1]:
-                        address = spare
-                        _load(layout, zeros, column, start, _floats(spare, size))
-                x, shifted = _floats(address, size), _floats(plain + column * _STRIDE, size)
+                x = _unshifted(layout, zeros, column, start, _floats(spare, size))
+                shifted = _floats(plain + column * _STRIDE, size)
                 scaled = _floats(weighted + (column - i) * _STRIDE, size)
+                centre = shift[column - 1] if column else 0.0
                 total, low, high = 0.0, keys[column, 0], keys[column, 1]
                 for row in range(size):
                     low, high = _widened(low, high, x[row])
                     shifted[row] = value = _difference(x[row], centre)
-                    scaled[row] = value * weights[row]
-                    total += value * values[row]
+                    if is_weighted:
+                        scaled[row] = value * weights[row]
+                        total += value * values[row]
                 product[column] += total
                 keys[column, 0], keys[column, 1] = low, high
+            left = weighted if is_weighted else plain + i * _STRIDE
             for j in range(i, -1, -TILE):  # the strips that were just loaded come first
-                if tile < len(layout):
-                    ahead = layout[tile, 0] + (start + STRIP) * (4 if layout[tile, 1] & 1 else 8)
-                tile += 1
-                cell = sums + 8 * (i * width + j)
-                _add_tile(weighted, plain + j * _STRIDE, size, cell, 8 * width, ahead)
+                if len(layout):  # the tiles share out the next strip's columns
+                    due = uint32(tile * len(layout)) // uint32(n_tiles)
+                    ahead = layout[due, 0] + (start + STRIP) * (4 if layout[due, 1] & 1 else 8)
+                cell, tile = sums + 8 * (i * width + j), tile + 1
+                _add_tile(left, plain + j * _STRIDE, size, cell, 8 * width, ahead)
 
 
 @kernel(float64[:, :])
