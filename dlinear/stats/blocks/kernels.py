@@ -302,17 +302,23 @@ def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> 
 def add_level_products(
     layout: Ints, shift: Floats, codes: Codes, weight: Floats, buffer: Floats, out: Floats
 ) -> None:
-    """out += Z' diag(weight) D. out: padded to whole tiles. buffer: (TILE, STRIP or more)."""
+    """out += Z' diag(weight) D.
+
+    out: padded to whole tiles, which get sums of no use. buffer: (TILE + 1, STRIP_CELLS).
+    """
+    buffer[:TILE] = 0.0
     x0, x1, x2, x3 = buffer[0], buffer[1], buffer[2], buffer[3]
-    cells, width = out.reshape(-1), uint64(out.shape[1])
+    cells, width, zeros = out.reshape(-1), uint64(out.shape[1]), np.zeros(len(layout))
+    spare = intp(buffer.ctypes.data) + TILE * _STRIDE
     for start in range(0, len(codes), STRIP):
         levels, weights = codes[start : start + STRIP], weight[start : start + STRIP]
         for j in range(0, out.shape[1], TILE):
-            for k in range(TILE):
-                values = buffer[k][: len(levels)]
-                _load(layout, shift, j + k, start, values)
+            for column in range(j, min(j + TILE, len(layout) + 1)):
+                scaled = _floats(intp(buffer.ctypes.data) + (column - j) * _STRIDE, len(levels))
+                x = _unshifted(layout, zeros, column, start, _floats(spare, len(levels)))
+                centre = shift[column - 1] if column else 0.0
                 for row in range(len(levels)):
-                    values[row] *= weights[row]
+                    scaled[row] = (x[row] - centre) * weights[row]
             for row in range(len(levels)):
                 at = uint64(uint32(levels[row])) * width + uint64(j)
                 _add_four(cells, at, x0[row], x1[row], x2[row], x3[row])
