@@ -1,5 +1,6 @@
 """Keeping BLAS to one thread where Dask's tasks already fill the cores."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +19,8 @@ def one_blas_thread() -> Iterator[None]:
     global _n_holders
     with _lock:
         if not _n_holders:
-            _limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            pools = _thread_pools("scipy.linalg" in sys.modules)
+            _limit.enter_context(pools.limit(limits=1, user_api="blas"))
         _n_holders += 1
     try:
         yield
@@ -30,5 +32,6 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _thread_pools(_has_scipy: bool) -> ThreadpoolController:
+    """Finding them is slow. SciPy brings a BLAS of its own, and may be imported later."""
     return ThreadpoolController()

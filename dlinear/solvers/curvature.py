@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh, solve_triangular
+from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
 
 from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.objective import Objective, Point
+from dlinear.solvers.rank import inverse_triangle
 from dlinear.stats.arrays import Floats
 
 # A level is flat when its curvature is under this share of that in the model without features.
@@ -101,7 +102,7 @@ class DenseCurvature(Curvature):
         """L, with LL' the inverse Hessian on all but the flat directions."""
         if self.root is None:
             return self.kept
-        return solve_triangular(self.root, np.eye(len(self.root)))
+        return inverse_triangle(self.root)
 
     def step(self, gradient: Floats) -> Floats:
         if self.root is None:

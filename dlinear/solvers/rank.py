@@ -43,8 +43,7 @@ class Factor:
     def inverse_root(self) -> Floats:
         """(columns, rank): L with LL' the inverse of G on the independent columns."""
         inverse = np.zeros((len(self.null), len(self.kept)))
-        if len(self.kept):
-            inverse[self.kept] = lapack.dtrtri(self.root.T, lower=True)[0].T
+        inverse[self.kept] = inverse_triangle(self.root)
         return inverse
 
     @property
@@ -141,6 +140,11 @@ def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
     rows *= scale[order]
     rows[np.tri(rank, len(scale), -1, bool)] = 0.0
     return _Pivoted(rows, order)
+
+
+def inverse_triangle(upper: Floats) -> Floats:
+    """A third of the work of solving for the identity."""
+    return lapack.dtrtri(upper.T, lower=True)[0].T if len(upper) else upper
 
 
 def null_space(gram: Floats) -> Floats:

@@ -45,7 +45,7 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci has
 
 @numba.njit(inline="always")
 def _floats(address: int, size: int) -> Floats:
-    """Unlike a slice, it has no reference count, which takes as long as a loop over a strip."""
+    """Unlike a slice it has no reference count, whose upkeep costs as much as a strip's loop."""
     return numba.carray(pointer(address), size, float64)
 
 
@@ -58,10 +58,10 @@ def _subtract(address: int, dtype: Any, shift: float, out: Floats) -> None:
 
 @kernel(_LAYOUT, _VECTOR, intp, intp, _OUT)
 def _load(layout: Ints, shift: Floats, column: int, start: int, out: Floats) -> None:
-    """A column of D from row `start` on. Columns past the last are zero."""
-    if not 0 < column <= len(layout):
+    """A column of D from row `start` on."""
+    if column == 0:
         for row in range(len(out)):
-            out[row] = column == 0
+            out[row] = 1.0
         return
     address, kind, centre = layout[column - 1, 0], layout[column - 1, 1], shift[column - 1]
     if kind == 0:
