@@ -24,7 +24,6 @@ from dlinear.results.model_file import write_model
 from dlinear.results.outputs import with_interval
 from dlinear.results.summary import Summary
 from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.garbage import collecting_seldom
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
@@ -50,9 +49,8 @@ class Estimator(Uses, Common, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
-        with collecting_seldom():
-            options, inputs = self.checked_options(), self._inputs(X, y, sample_weight)
-            self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
+        options, inputs = self.checked_options(), self._inputs(X, y, sample_weight)
+        self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
         self._training_data = inputs.source.description
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):

@@ -20,7 +20,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import to_float64
-from dlinear.sources.parquet.footers import Footer, opened
+from dlinear.sources.parquet.footers import Footer, columns_in, opened
 from dlinear.sources.parquet.stream import key_value
 from dlinear.sources.schema import Schema
 
@@ -224,7 +224,7 @@ class Statistics:
 
     @cached_property
     def _positions(self) -> dict[str | None, int]:
-        schema = self._metadata.schema
+        schema = columns_in(self._metadata)
         return {schema.column(index).path: index for index in range(len(schema))}
 
 

@@ -77,6 +77,11 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
         ) from None
 
 
+def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """`metadata.schema` would make a reference cycle, and a parsed footer can take 100 MB."""
+    return pq.ParquetSchema(metadata)
+
+
 def read_footers(listing: Listing) -> list[Footer]:
     """In the order of the files. A long list is divided among a cluster's workers."""
     files, read = listing.files, partial(_read_footers, listing.filesystem, listing.declared)

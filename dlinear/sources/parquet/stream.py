@@ -19,7 +19,7 @@ from dlinear.runtime.storage import RemoteFile, reading, retried
 from dlinear.sources.levels import check_widening
 from dlinear.sources.parquet.decoding import Decoder, Span
 from dlinear.sources.parquet.files import File, stamp_of
-from dlinear.sources.parquet.footers import opened
+from dlinear.sources.parquet.footers import columns_in, opened
 from dlinear.sources.parquet.layouts import range_names, range_note
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
@@ -205,7 +205,7 @@ def _is_plain_text(dtype: pa.DataType) -> bool:
 
 def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -> set[str]:
     """Arrow cannot decode the delta encodings into a dictionary."""
-    schema = metadata.schema
+    schema = columns_in(metadata)
     return {
         name
         for index in range(metadata.num_columns if names else 0)
