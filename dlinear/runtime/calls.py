@@ -98,24 +98,39 @@ def identity(client: Any, n_workers: int = 0) -> dict[str, Any]:
 
 
 class PauseWatch:
-    """Dask pauses a worker that is short of memory. If nothing frees any, it never resumes."""
+    """Dask pauses a worker that is short of memory. If nothing frees any, it never resumes, and
+    a lone task that it was given is never handed to another."""
 
     _CHECKS = 10
 
     def __init__(self, client: Any) -> None:
         self._client, self._limit = client, timeout("workers")
-        self._checked = self._last_running = time.monotonic()
+        self._checked = self._last_moving = time.monotonic()
+        self._assigned: object = None
 
     def check(self) -> None:
         now = time.monotonic()
         if now - self._checked < self._limit / self._CHECKS:
             return
         self._checked = now
-        workers = identity(self._client, n_workers=-1)["workers"].values()
-        if {worker["status"] for worker in workers} != {"paused"}:
-            self._last_running = now
-        elif now - self._last_running > self._limit:
+        if not self._is_stalled():
+            self._last_moving = now
+        elif now - self._last_moving > self._limit:
             raise ClusterError(
-                f"Every worker has been paused for lack of memory for {self._limit:g} s. Restart "
-                "them with a higher memory limit, or with fewer threads."
+                f"The pass has waited {self._limit:g} s for workers that are paused for lack of "
+                "memory. Restart them with a higher memory limit, or with fewer threads."
             )
+
+    def _is_stalled(self) -> bool:
+        """Whether some worker is paused, none is at work, and no task has come or gone."""
+        workers = identity(self._client, n_workers=-1)["workers"].values()
+        is_paused = any(worker["status"] == "paused" for worker in workers)
+        if not is_paused or any(map(_is_at_work, workers)):
+            return False
+        processing = ask(self._client, self._client.processing)
+        earlier, self._assigned = self._assigned, {name: set(k) for name, k in processing.items()}
+        return earlier == self._assigned
+
+
+def _is_at_work(worker: dict[str, Any]) -> bool:
+    return bool(worker["metrics"].get("task_counts", {}).get("executing"))

@@ -1,5 +1,6 @@
 """The pass itself: how often data is read, in what pieces, and in how much memory."""
 
+import gc
 import re
 import subprocess
 import sys
@@ -16,8 +17,10 @@ import pytest
 from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
+from tqdm import tqdm
 
 import dlinear as dl
+from dlinear.runtime import cluster
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.runtime.pieces import Piece
@@ -323,6 +326,37 @@ def test_workers_that_are_paused_for_good_end_the_pass(tmp_path):
         )
         with pytest.raises(dl.ClusterError, match="paused for lack of memory"):
             dl.LinearRegression(features=FEATURES).fit(write(tmp_path, mixed(50)), "y")
+
+
+def test_a_task_that_is_stuck_on_one_paused_worker_ends_the_pass():
+    from distributed import Client
+
+    def short_of_memory(dask_worker):
+        dask_worker.memory_manager.memory_limit = 1
+
+    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "n_workers": 2}
+    with (
+        dask.config.set({"dlinear.timeouts.workers": 0.5}),
+        Client(**options, **loopback) as client,
+    ):
+        stuck = min(client.nthreads())
+        client.run(short_of_memory, workers=[stuck])
+        until(lambda: client.run(lambda dask_worker: dask_worker.status.name)[stuck] == "paused")
+        with dask.annotate(workers=[stuck]), pytest.raises(dl.ClusterError, match="paused"):
+            cluster.compute(client, [dask.delayed(int)()], [], tqdm(disable=True))
+
+
+@pytest.mark.parametrize("where", [None, "a > 0"])
+def test_parsed_footers_are_freed_without_the_garbage_collector(where, tmp_path):
+    source = dl.ParquetSource(write(tmp_path, mixed(2000), row_group_size=100), where=where)
+    gc.collect()
+    gc.disable()
+    try:
+        dl.LogisticRegression(features=FEATURES).fit(source, "label")
+        assert not any(type(each) is pq.FileMetaData for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_short_batches_do_not_pile_up_their_dictionaries(tmp_path):
