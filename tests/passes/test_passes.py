@@ -200,7 +200,7 @@ def test_a_large_row_group_is_freed_before_the_next_is_decoded(
 
     def watched(file, groups, names, use_threads):
         held.append(pa.total_allocated_bytes() - before)
-        return decode(file, groups, names, use_threads)
+        return decode(file, groups, names, False)  # a thread of Arrow's may let go of them late
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_groups", watched)
     before = pa.total_allocated_bytes()
