@@ -121,7 +121,7 @@ def _merging(nodes: list[Any], fan_in: int) -> list[Any]:
     name = f"dlinear-merge-{uuid.uuid4().hex}"
     runs = [nodes[start : start + fan_in] for start in range(0, len(nodes), fan_in)]
     return [
-        dask.delayed(_merge)(*run, dask_key_name=(name, index)) if len(run) > 1 else run[0]
+        dask.delayed(_merge_task)(*run, dask_key_name=(name, index)) if len(run) > 1 else run[0]
         for index, run in enumerate(runs)
     ]
 
@@ -213,6 +213,11 @@ def _read_run(reads: Sequence[Callable[..., Any]], *arguments: Any) -> Any:
 
 def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:
     return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+
+
+def _merge_task(*summaries: S | None) -> S | None:
+    with reusing_memory():
+        return _merge(*summaries)
 
 
 def _merge(*summaries: S | None) -> S | None:

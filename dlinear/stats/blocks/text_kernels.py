@@ -5,9 +5,11 @@ from numba import boolean, int64, intp, uint8, uint32, uint64
 
 from dlinear.stats.arrays import Ints
 from dlinear.stats.blocks.compiling import kernel, read
+from dlinear.stats.blocks.intrinsics import prefetch
 
 _FNV_PRIME, _GOLDEN_RATIO = np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+_AHEAD = 16  # texts, whose slots are fetched while this one is looked up
 
 
 @kernel(read(int64), read(uint8), uint64[::1], int64[::1], uint8[::1], intp, boolean, int64[::1])
@@ -35,6 +37,8 @@ def fill_codes(
         out[index] = (digest ^ (digest >> _HALF)) * _GOLDEN_RATIO >> _HALF
     mask = uint64(len(slots) - 1)
     for index in range(len(out)):
+        ahead = uint64(out[min(index + _AHEAD, len(out) - 1)]) & mask
+        prefetch(intp(slots.ctypes.data) + 8 * intp(ahead))
         digest, start = uint64(out[index]), offsets[index]
         size, slot, place = offsets[index + 1] - start, digest & mask, -1
         while slots[slot] and place < 0:
