@@ -59,7 +59,7 @@ def look_up(entries: Codes, table: Codes, out: Codes, is_used: Bools) -> None:
 @kernel(read(int64), int64[::1], int64[::1])
 def fill_ranks(strata: Ints, next_ranks: Ints, out: Ints) -> None:
     """Number the rows of each stratum in order, advancing its entry of `next_ranks`."""
-    if len(next_ranks) in (1, 2):  # counting in registers is five times as quick
+    if len(next_ranks) in (1, 2):  # in registers, no row waits for the last one's store
         first, second = next_ranks[0], next_ranks[-1]
         for row in range(len(strata)):
             out[row] = second if strata[row] else first

@@ -5,14 +5,13 @@ product", 2005). X is taken unshifted here, since shifting it would round it.
 """
 
 from collections.abc import Iterator
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.columns import floats
+from dlinear.stats.blocks.compiled import compensated_kernels
 
 
 def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]:
@@ -21,7 +20,9 @@ def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]
     if block.offset is not None:
         high, low = exact_sum(np.array([high, low]), np.array([-block.offset, low]))
     for values, codes, span in _groups(block):
-        _kernels().subtract_products(values, codes, floats(coefficients[span]), high, low)
+        compensated_kernels().subtract_products(
+            values, codes, floats(coefficients[span]), high, low
+        )
     rounded = high + low
     return rounded, low - (rounded - high)
 
@@ -30,13 +31,15 @@ def exact_gradient(block: Block, high: Floats, low: Floats) -> Floats:
     """X'W(high + low), as (2, columns)."""
     sums, weight = np.zeros((2, block.n_columns)), floats(block.weight)
     for values, codes, span in _groups(block):
-        _kernels().add_products(values, codes, weight, high, low, sums[0, span], sums[1, span])
+        compensated_kernels().add_products(
+            values, codes, weight, high, low, sums[0, span], sums[1, span]
+        )
     return sums
 
 
 def exact_sum(a: Floats, b: Floats) -> Floats:
     """Of two values that are each (2, ...)."""
-    high, error = _kernels().two_sum.py_func(a[0], b[0])
+    high, error = compensated_kernels().two_sum.py_func(a[0], b[0])
     return np.array([high, error + a[1] + b[1]])
 
 
@@ -47,7 +50,3 @@ def _groups(block: Block) -> Iterator[tuple[Floats, Codes, slice]]:
         yield floats(values), first, slice(column, column + 1)
     for factor in block.factors:
         yield factor.scaled(ones), factor.codes, factor.span
-
-
-def _kernels() -> Any:
-    return import_module("dlinear.stats.blocks.compensated_kernels")

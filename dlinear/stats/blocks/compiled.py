@@ -1,4 +1,4 @@
-"""The modules of kernels, each imported on first use, for the reason given in `compiling`."""
+"""This package's modules of kernels, each imported on first use, as `compiling` explains."""
 
 from functools import cache
 from importlib import import_module
@@ -13,3 +13,13 @@ def kernels() -> Any:
 @cache
 def code_kernels() -> Any:
     return import_module("dlinear.stats.blocks.code_kernels")
+
+
+@cache
+def text_kernels() -> Any:
+    return import_module("dlinear.stats.blocks.text_kernels")
+
+
+@cache
+def compensated_kernels() -> Any:
+    return import_module("dlinear.stats.blocks.compensated_kernels")

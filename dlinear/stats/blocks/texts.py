@@ -1,10 +1,9 @@
 """Numbering texts. Arrow would hash all the known ones again for each search, and more slowly."""
 
-from importlib import import_module
-
 import numpy as np
 
 from dlinear.stats.arrays import Ints
+from dlinear.stats.blocks.compiled import text_kernels
 
 
 class TextTable:
@@ -38,8 +37,7 @@ class TextTable:
         return self._codes(offsets, text, adds=False)
 
     def _codes(self, offsets: Ints, text: np.ndarray, adds: bool) -> Ints:
-        fill_codes = import_module("dlinear.stats.blocks.text_kernels").fill_codes
         codes = np.empty(len(offsets) - 1, np.int64)
         own = self._slots, self._offsets, self._text, self._count
-        self._count = fill_codes(offsets, text, *own, adds, codes)
+        self._count = text_kernels().fill_codes(offsets, text, *own, adds, codes)
         return codes
