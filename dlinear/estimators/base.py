@@ -89,7 +89,10 @@ class Estimator(Uses, Common, BaseEstimator):
         interval: str | None = None,
         level: float = DEFAULT_LEVEL,
     ) -> Any:
-        """A Dask DataFrame of the kept columns, `prediction` and a two-class `probability`.
+        """A Dask DataFrame of the kept columns, `prediction` and a classifier's probabilities.
+
+        Two classes give `probability`, that of the positive one. More give `probability[CLASS]`
+        for each.
 
         An `interval` adds `lower` and `upper`, at this `level`. It is "confidence", for the mean or
         the probability; or in a linear model "prediction", for the row's own target.

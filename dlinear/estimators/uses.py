@@ -136,8 +136,8 @@ class Uses:
 
         Returns
         -------
-        A dict with `prediction` and, for two classes, `probability`. They are None where
-        `predict_frame` has a null.
+        A dict with the columns of `predict_frame`: `prediction`, and a classifier's probabilities.
+        They are None where `predict_frame` has a null.
 
         Examples
         --------

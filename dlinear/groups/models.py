@@ -182,7 +182,7 @@ class GroupModels(Mapping[Any, Estimator]):
         scorers = {
             key: with_interval(model, interval, level) for key, model in self._models().items()
         }
-        return GroupScorer(self.by, scorers, must_know=self.example.unseen == "error")
+        return GroupScorer.of(self.by, scorers, must_know=self.example.unseen == "error")
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
         source = open_source(X)

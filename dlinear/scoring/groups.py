@@ -3,20 +3,42 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.errors import DataError
+from dlinear.errors import DataError, OptionError
 from dlinear.passes.by_group import joined_column
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
-from dlinear.scoring.scorer import Scorer
+from dlinear.scoring.scorer import Outputs, Scored, Scorer, probability_name
 from dlinear.sizes import SIZES
 from dlinear.sources.groups import Grouper, Key, read_slices
+from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
+
+
+@dataclass(frozen=True)
+class _AmongClasses(Outputs):
+    """A probability for each of all the groups' classes. It is 0 for one that the model lacks."""
+
+    labels: tuple[Level, ...]
+
+    def schema(self, scorer: Scorer) -> pa.Schema:
+        probabilities = dict.fromkeys(map(probability_name, self.labels), pa.float64())
+        return pa.schema({"prediction": pa.array(self.labels).type} | probabilities)
+
+    def columns(self, scorer: Scorer, scored: Scored) -> dict[str, pa.Array]:
+        assert scorer.classes is not None
+        predictor = scored.predictor
+        own = dict(zip(scorer.classes.tolist(), scorer.probabilities(predictor).T, strict=True))
+        null, zeros = np.isnan(predictor[:, 0]), np.zeros(len(predictor))
+        return scorer.to_arrow(predictor, with_probabilities=False) | {
+            probability_name(label): pa.array(own.get(label, zeros), mask=null)
+            for label in self.labels
+        }
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,20 @@ class GroupScorer:
     scorers: Mapping[Key, Scorer]
     must_know: bool
 
+    @classmethod
+    def of(cls, by: tuple[str, ...], scorers: Mapping[Key, Scorer], must_know: bool) -> Self:
+        """All groups give the same columns, even if they have different classes."""
+        classes = {tuple(s.classes.tolist()) for s in scorers.values() if s.classes is not None}
+        if len(classes) > 1:
+            if any(scorer.outputs != Outputs() for scorer in scorers.values()):
+                raise OptionError(
+                    "`interval` applies to two classes, and the groups have more between them. "
+                    "Leave it out."
+                )
+            outputs = _AmongClasses(in_order({label for each in classes for label in each}))
+            scorers = {key: replace(scorer, outputs=outputs) for key, scorer in scorers.items()}
+        return cls(by, scorers, must_know)
+
     @cached_property
     def features(self) -> list[str]:
         return list(
@@ -35,12 +71,7 @@ class GroupScorer:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """A probability, and its bounds, are there only if all groups have the same classes."""
-        classes = (scorer.classes for scorer in self.scorers.values())
-        labels = {tuple(each.tolist()) for each in classes if each is not None}
-        if len(labels) <= 1:
-            return self._first.schema
-        return pa.schema({"prediction": pa.array([x for each in labels for x in each]).type})
+        return self._first.schema
 
     @property
     def coded_columns(self) -> Collection[str]:

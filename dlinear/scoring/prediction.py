@@ -1,6 +1,7 @@
 """Predictions in the shape of their input: NumPy for memory, Dask for everything lazy."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from dlinear.runtime import cluster
 from dlinear.runtime.execution import leaf_tasks
 from dlinear.runtime.pieces import Read
 from dlinear.scoring.counts import Counts, report
-from dlinear.scoring.scorer import Output, Scorer, TableScorer
+from dlinear.scoring.scorer import Output, PredictionOnly, Scorer, TableScorer
 from dlinear.sources.source import Derived, Source
 
 
@@ -26,7 +27,7 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     if source.is_array:
         return _predict_array(source, columns, scorer, output)
     if output == "prediction":
-        return predict_frame(source, scorer, keep=())["prediction"]
+        return predict_frame(source, replace(scorer, outputs=PredictionOnly()), ())["prediction"]
     frame = source.to_dask([], Derived(columns, partial(_numbers, scorer, output)))
     if scorer.classes is None or len(frame.columns) == 1:
         return frame[frame.columns[0]].rename(output)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.special import expit, softmax
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
+from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
@@ -80,6 +81,17 @@ class Outputs:
 
 
 @dataclass(frozen=True)
+class PredictionOnly(Outputs):
+    """Without the probabilities, which take a column for each class."""
+
+    def schema(self, scorer: "Scorer") -> pa.Schema:
+        return pa.schema([super().schema(scorer).field("prediction")])
+
+    def columns(self, scorer: "Scorer", scored: Scored) -> dict[str, pa.Array]:
+        return scorer.to_arrow(scored.predictor, with_probabilities=False)
+
+
+@dataclass(frozen=True)
 class Scorer:
     """coefficients: (design columns, k), in the data's own units.
     classes: None for a regression.
@@ -101,6 +113,15 @@ class Scorer:
     @property
     def is_binary(self) -> bool:
         return self.classes is not None and len(self.classes) == 2
+
+    @cached_property
+    def probability_names(self) -> list[str]:
+        """One column for two classes, that of the positive one. For more, one for each class."""
+        if self.classes is None:
+            return []
+        if self.is_binary:
+            return ["probability"]
+        return list(map(probability_name, self.classes.tolist()))
 
     @property
     def no_rows(self) -> Floats:
@@ -196,10 +217,10 @@ class Scorer:
         # Beside a NaN, integers would become floats. Beside None, each label stays what it is.
         return np.where(null, np.array(np.nan if labels.dtype.kind == "f" else None), labels)
 
-    def to_arrow(self, predictor: Floats) -> dict[str, pa.Array]:
-        """The `prediction` column and, for two classes, the `probability` of the positive one."""
+    def to_arrow(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, pa.Array]:
+        """The `prediction` column, and then those of `probability_names`."""
         null = np.isnan(predictor[:, 0])
-        values = self._values(predictor)
+        values = self._values(predictor, with_probabilities)
         columns = {name: pa.array(column, mask=null) for name, column in values.items()}
         if self.classes is not None:
             columns["prediction"] = pa.array(self.classes).take(columns["prediction"])
@@ -214,12 +235,15 @@ class Scorer:
             row["prediction"] = self.classes.item(row["prediction"])
         return row
 
-    def _values(self, predictor: Floats) -> dict[str, np.ndarray]:
+    def _values(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, np.ndarray]:
         """A predicted class is still a code."""
         if self.classes is None:
             return {"prediction": self.link.mean(predictor[:, 0])}
-        probability = {"probability": expit(predictor[:, 0])} if self.is_binary else {}
-        return {"prediction": self.class_codes(predictor), **probability}
+        values: dict[str, np.ndarray] = {"prediction": self.class_codes(predictor)}
+        if with_probabilities:
+            shares = expit(predictor) if self.is_binary else self.probabilities(predictor)
+            values.update(zip(self.probability_names, shares.T, strict=True))
+        return values
 
     def scored_batches(
         self, keep: Sequence[str], read: Read, counts: Counts | None
@@ -227,6 +251,10 @@ class Scorer:
         for scored in self.scored(read, counts):
             kept = {name: scored.batch.rows.column(name) for name in keep}
             yield pa.record_batch(kept | self.outputs.columns(self, scored))
+
+
+def probability_name(label: Level) -> str:
+    return f"probability[{level_name(label)}]"
 
 
 def check_kept(keep: Sequence[str], outputs: Iterable[str]) -> None:

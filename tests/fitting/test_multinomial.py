@@ -17,7 +17,7 @@ def test_counts_by_hand(solver):
     model = dl.LogisticRegression(solver=solver).fit(data, "y")
     assert_allclose(model.predict_proba(data)[[0, -1]], [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5]])
     assert model.predict(data)[[0, -1]].tolist() == ["a", "c"]
-    assert model.predict_frame(data).columns.tolist() == ["prediction"]
+    assert model.predict_frame(data).columns[1:].tolist() == [f"probability[{k}]" for k in "abc"]
     assert model.summary().table.loc[("c", "x"), "estimate"] == pytest.approx(np.log(4))
 
 

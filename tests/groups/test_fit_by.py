@@ -195,11 +195,10 @@ def test_a_saved_result_scores_and_evaluates_each_row_by_its_own_model(
     assert_allclose(evaluation.segments.loc["west"], list(west.values()), atol=1e-4)
 
 
-def test_groups_with_different_classes_have_no_common_probability():
+def test_groups_with_different_classes_have_no_common_metrics():
     rows = ROWS[(ROWS.shop != "west") | (ROWS.kind > 0)]
     models = dl.fit_by(dl.LogisticRegression(features=["c"]), rows, "kind", by="shop")
     assert models.table.loc["west"].index.tolist() == [(2, "Intercept"), (2, "c")]
-    assert list(models.predict_frame(rows).compute()) == ["prediction"]
     evaluation = models.evaluate(rows, "kind")
     assert evaluation.metrics == {"n_rows": len(rows), "n_skipped": 0}
     assert "different classes" in repr(evaluation)
