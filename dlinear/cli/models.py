@@ -1,6 +1,5 @@
 """Commands that use a saved model."""
 
-from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
@@ -98,7 +97,9 @@ def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
     target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
-    sample_weight: arg.Weight = None,
+    sample_weight: Annotated[
+        str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
+    ] = None,
     by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
@@ -114,27 +115,20 @@ def evaluate(
     Example:
       dlinear evaluate model.json loans/ --by region --report report.html
     """
+    from dlinear.evaluation.weights import weighting_note
+
     support.check_outputs(overwrite, data, report=report)
     estimator, fitted = _load(model, scoring, of_one_model=by and "--by")
     segments = {} if by is None else {"by": by}
     with support.connected(scheduler):
         table = support.open_data(data, csv, where)
-        weight = _weight(sample_weight, fitted.weight, table.schema.types)
         trained_on = None if fitted.terms.response else fitted.target
-        evaluation = estimator.evaluate(table, target or trained_on, weight, **segments)
+        evaluation = estimator.evaluate(table, target or trained_on, sample_weight, **segments)
     if report:
         evaluation.save_report(report, overwrite=overwrite)
+    if as_json and (note := weighting_note(fitted, evaluation.weight)):
+        tell(note)
     _print(evaluation, as_json)
-
-
-def _weight(flag: str | None, in_training: str | None, columns: Collection[str]) -> str | None:
-    if flag is not None or in_training is None:
-        return flag or None
-    if in_training in columns:
-        tell(f"Rows are weighted by {in_training!r}, as in training.")
-        return in_training
-    tell(f"Rows are not weighted: the data lacks {in_training!r}, the weights in training.")
-    return None
 
 
 def _load(path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None) -> tuple[Any, Any]:

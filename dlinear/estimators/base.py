@@ -15,6 +15,7 @@ from dlinear.estimators.parameters import Common, SearchedAlpha
 from dlinear.estimators.uses import Uses, as_list
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate, segment_expression
+from dlinear.evaluation.weights import tell_weighting, weights_for
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
@@ -131,8 +132,11 @@ class Estimator(Uses, Common, BaseEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y
             As in `fit`.
+        sample_weight
+            As in `fit`. None takes the model's own weight column, if `X` has it. "" weights all
+            rows alike. The result's `weight` says which was used.
         by
             A column of `X`, or an expression such as "month(pickup)". The result's `segments`
             then has the metrics for each of its values.
@@ -141,12 +145,9 @@ class Estimator(Uses, Common, BaseEstimator):
         --------
         >>> model.evaluate("test/", "late", by="origin").segments
         """
-        terms, source = self._fitted.terms, self._open(X)
+        source = self._open(X)
         segmenting = [] if by is None else columns_of([segment_expression(by, source.schema)])
-        columns = [*terms.all_columns, *segmenting]
-        inputs = open_inputs(source, y, sample_weight, columns, terms.target)
-        if _has_text(getattr(self, "classes_", ())):
-            inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
+        inputs = self._measured(source, y, sample_weight, segmenting)
         evaluation = evaluate(self._model(), inputs, by)
         evaluation.training_data = self._training_data
         evaluation.footprint = inputs.source.footprint | self._trained_on
@@ -203,11 +204,15 @@ class Estimator(Uses, Common, BaseEstimator):
         return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
     def _score(self, metric: str, X: Any, y: Any, sample_weight: Any) -> float:
-        metrics = self.evaluate(X, y, sample_weight).metrics
+        evaluation = self.evaluate(X, y, sample_weight)
+        # On arrays, which have no weight column, scikit-learn's searches call this many times.
+        if sample_weight is None and evaluation.weight is not None:
+            tell_weighting(evaluation.model, evaluation.weight)
+        metrics = evaluation.metrics
         if n_skipped := metrics["n_skipped"]:
             warnings.warn(
                 f"The score leaves out {n_skipped:,} of {metrics['n_rows'] + n_skipped:,} rows, "
-                "for a missing value or a level not met in training.",
+                f"for a missing value or a level {evaluation.model.unseen_cause}.",
                 stacklevel=3,
             )
         return metrics[metric]
@@ -229,6 +234,14 @@ class Estimator(Uses, Common, BaseEstimator):
             named = None if options.features is None else [*options.features, *others]
             inputs = open_inputs(open_source(X, options.features), y, sample_weight, named)
         return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
+
+    def _measured(self, source: Source, y: Any, sample_weight: Any, by: Sequence[str]) -> Inputs:
+        """To evaluate on."""
+        terms, weights = self._fitted.terms, weights_for(self._fitted, source.schema, sample_weight)
+        inputs = open_inputs(source, y, weights, [*terms.all_columns, *by], terms.target)
+        if _has_text(getattr(self, "classes_", ())):
+            return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
+        return inputs
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
         features = list(self.feature_names_in_)

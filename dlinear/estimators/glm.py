@@ -21,7 +21,7 @@ class _Glm(Distribution, Regressor):
         return distribution.theta
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """D-squared: the share of the deviance that is explained."""
+        """D-squared: the share of the deviance explained. The arguments are `evaluate`'s."""
         return self._score("d2", X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:

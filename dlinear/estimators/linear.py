@@ -35,7 +35,7 @@ class _Linear(Regressor):
     options_type = LinearOptions
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R-squared."""
+        """R-squared. The arguments are `evaluate`'s."""
         return self._score("r2", X, y, sample_weight)
 
 

@@ -67,7 +67,7 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
         return self._predict(X, "decision")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy. For rare classes, `evaluate` says far more."""
+        """Accuracy. For rare classes, `evaluate` says far more from the same arguments."""
         return self._score("accuracy", X, y, sample_weight)
 
     def _model(self) -> Model:

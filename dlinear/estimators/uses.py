@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dlinear.errors import OptionError
+from dlinear.evaluation.weights import tell_weighting, weights_for
 from dlinear.results.combinations import lacks_error, stored_covariance
 from dlinear.results.comparison import Comparison
 from dlinear.results.hypotheses import Hypotheses, WaldTest
@@ -85,7 +86,8 @@ class Uses:
         columns
             The raw columns whose effects are wanted. None is all.
         sample_weight
-            The name of a column of weights for the average.
+            The name of a column of weights for the average. None takes the model's own, if `X` has
+            it, and says so on standard error. "" weights all rows alike.
 
         Returns
         -------
@@ -100,7 +102,11 @@ class Uses:
         if not isinstance(sample_weight, str | None):
             raise OptionError("`sample_weight` must be the name of a column here.")
         chosen = None if columns is None else as_list(columns)
-        return margins(self._model(), self._open(X), chosen, sample_weight)
+        model, source = self._model(), self._open(X)
+        weight = weights_for(model, source.schema, sample_weight)
+        if sample_weight is None:
+            tell_weighting(model, weight)
+        return margins(model, source, chosen, weight)
 
     def explain(self, X: Any, keep: Sequence[str] = ()) -> Any:
         """Each feature's part of the linear predictor, measured from its mean in training.

@@ -11,9 +11,10 @@ import pandas as pd
 
 from dlinear.errors import OptionError
 from dlinear.evaluation.tallies import Tallies
+from dlinear.evaluation.weights import weighting_note
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, json_number, number, printable, rounded
-from dlinear.runtime.execution import S
+from dlinear.runtime.execution import S, merged
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import REPORT_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
@@ -42,15 +43,21 @@ class Evaluation(ABC, Generic[S]):
     # Which rows were measured, and which the model was fitted on, if that is known.
     data: str | None = None
     training_data: str | None = None
-    weight: str | None = None
     # What a reviewer must know about how the rows were chosen.
     cautions: Sequence[str] = ()
-    # The metrics that a table of segments has room for.
+    # The columns that a table of segments has room for. Those that it lacks are left out.
     headline: tuple[str, ...]
 
     def __init__(self, model: Model, tallies: Tallies) -> None:
         self.model, self.tallies = model, tallies
         self._summary: S = tallies.whole.summary
+
+    @classmethod
+    def metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
+        """Of all their rows, each scored by its own model. They must have the same bins."""
+        total = merged(each.tallies for each in evaluations)
+        assert total
+        return cls(evaluations[0].model, total).metrics
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -65,8 +72,18 @@ class Evaluation(ABC, Generic[S]):
         return None if self.tallies.by is None else self._segments[list(self.metrics)]
 
     @property
+    def weight(self) -> str | None:
+        """The name of the weights that the figures use, or None."""
+        return self.tallies.weight
+
+    @property
     def warnings(self) -> list[str]:
         return []
+
+    @property
+    def notes(self) -> list[str]:
+        """How to read the figures."""
+        return list(filter(None, [weighting_note(self.model, self.weight)]))
 
     @abstractmethod
     def plot(self) -> "Figure": ...
@@ -110,7 +127,7 @@ class Evaluation(ABC, Generic[S]):
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, in which undefined is null."""
         content: dict[str, Any] = {name: json_number(x) for name, x in self.metrics.items()}
-        content["warnings"] = self.warnings
+        content |= {"weight": self.weight, "warnings": self.warnings, "notes": self.notes}
         if (segments := self.segments) is not None:
             content |= {"by": self.tallies.by, "segments": {"value": self._levels}}
             content["segments"] |= json_columns(segments)
@@ -118,12 +135,11 @@ class Evaluation(ABC, Generic[S]):
 
     def section(self) -> Section:
         metrics = Table([], [[name, number(value)] for name, value in self.metrics.items()])
-        tables, notes = [metrics, *self.tables()], []
+        tables, notes = [metrics, *self.tables()], self.notes
         if n_skipped := self.tallies.whole.n_skipped:
             other = ", no exposure" if self.model.terms.exposure else ""
-            notes.append(
-                f"Rows skipped for a missing value{other} or an unseen level: {n_skipped:,}."
-            )
+            level = f"a level {self.model.unseen_cause}"
+            notes.append(f"Rows skipped for a missing value{other} or {level}: {n_skipped:,}.")
         if segments := self.segment_table():
             tables.append(replace(segments, rows=segments.rows[:_MOST_SEGMENTS_PRINTED]))
             if (hidden := len(segments.rows) - _MOST_SEGMENTS_PRINTED) > 0:
@@ -134,7 +150,7 @@ class Evaluation(ABC, Generic[S]):
         if self.tallies.by is None:
             return None
         counts = ["n_rows", "n_skipped"] if self.tallies.whole.n_skipped else ["n_rows"]
-        table = self._segments[[*counts, *self._means(), *self.headline]]
+        table = self._segments.filter([*counts, "actual", "predicted", *self.headline])
         return as_table(table.set_axis(list(map(level_name, self._levels))), self.tallies.by)
 
     def tables(self) -> list[Table]:

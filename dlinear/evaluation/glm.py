@@ -1,35 +1,63 @@
 """How a generalised linear model does: deviance explained, lift by decile, and the Lorenz curve."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from dlinear.evaluation.base import Chapter, Evaluation, as_table, json_columns, pooled
 from dlinear.evaluation.regression import mean_values
-from dlinear.results.rendering import Table
+from dlinear.results.rendering import Table, printable
 from dlinear.stats.curves import ratio
+from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.summaries.glm_sums import GlmOutcomes, rate_unit
+from dlinear.stats.summaries.null_deviance import least_null_deviance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DECILES = 10
-# What is left of the null deviance under this share of it is rounding: the target is constant.
-_ROUNDING = 1e-12
 
 
 class GlmEvaluation(Evaluation[GlmOutcomes]):
     """Rows are ranked by their predicted rate: the mean for a unit of exposure, if there is one."""
 
-    headline = ("mean_deviance", "d2", "gini", "rmse")
+    headline = ("mean_deviance", "d2", "gini", "rmse", "exposure")
+
+    @classmethod
+    def metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
+        return super().metrics_together(evaluations) | {"d2": _deviance_explained(evaluations)}
+
+    @property
+    def family(self) -> ExponentialFamily:
+        assert self.model.distribution
+        return self.model.distribution.build()
+
+    @property
+    def rate(self) -> str | None:
+        """The unit of `actual` and `predicted`, such as "claims per unit of years".
+
+        None for a model without an exposure, where they are means of the target.
+        """
+        terms = self.model.terms
+        if self.model.link.name != "log" or not terms.has_offset:
+            return None
+        factors = [terms.exposure, terms.offset and f"exp({terms.offset.name})"]
+        return f"{self.model.target} per unit of {' * '.join(filter(None, factors))}"
+
+    @property
+    def notes(self) -> list[str]:
+        if self.rate is None:
+            return super().notes
+        return [*super().notes, f"Actual and predicted are rates: {printable(self.rate)}."]
 
     @property
     def deciles(self) -> pd.DataFrame:
         """The `predicted` and `actual` rates, in ten groups of about equal `exposure`, rising."""
         rates, distribution = self._summary.rates, self.model.distribution
         assert distribution
-        unit = rate_unit(distribution.build(), distribution.null_intercept)
+        unit = rate_unit(self.family, distribution.null_intercept)
         expected = rates.negatives * unit * np.sinh((rates.lowest + rates.highest) / 2)
         exposure, expected, actual = pooled(
             np.array([rates.negatives, expected, rates.positives]), _DECILES
@@ -68,32 +96,27 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         return [Chapter("Calibration", caption, self.tables()[0])]
 
     def _means(self) -> dict[str, float]:
-        return mean_values(self._summary.residuals)
+        means = mean_values(self._summary.residuals)
+        if self.rate is None:
+            return means
+        weight, exposure = self._summary.residuals.weight, self._summary.rates.negatives.sum()
+        rates = {name: mean * weight / exposure for name, mean in means.items()}
+        return rates | {"exposure": exposure}
 
     def _measures(self) -> dict[str, Any]:
-        residuals, deviance, lorenz = self._summary.residuals, self._summary.sums[0], self.lorenz
+        residuals, lorenz = self._summary.residuals, self.lorenz
         return {
-            "mean_deviance": deviance / residuals.weight,
-            "d2": 1 - ratio(deviance, self._null_deviance()),
+            "mean_deviance": self._summary.deviance / residuals.weight,
+            "d2": _deviance_explained([self]),
             "gini": 1 - 2 * np.trapezoid(lorenz["target"], lorenz["exposure"]),
             "rmse": np.sqrt(residuals.bins[3].sum() / residuals.weight),
             "mae": residuals.absolute / residuals.weight,
+            **(self._means() if self.rate else {}),
         }
 
-    def _null_deviance(self) -> float:
-        """Of the model without features, with its intercept moved to suit these rows.
 
-        Deviance is a Bregman divergence: sum(w d(y, m)) = sum(w d(y, mean)) + sum(w) d(mean, m).
-        With a log link and a power variance, that also holds for y / m under weights m**2 / V(m).
-        """
-        assert self.model.distribution
-        family = self.model.distribution.build()
-        _, deviance, total, information, pull = self._summary.sums
-        if family.link.name != "log" and self.model.terms.has_offset:
-            return float(deviance)
-        null = np.array([total / self._summary.residuals.weight])
-        gain = (
-            family.unit_deviance(null * pull / information, null) * family.variance(null) / null**2
-        )
-        left = float(deviance - information * gain[0])
-        return left if left > _ROUNDING * deviance else 0.0
+def _deviance_explained(evaluations: Sequence[GlmEvaluation]) -> float:
+    """Against the one model without features that suits all their rows best."""
+    outcomes: list[GlmOutcomes] = [each.tallies.whole.summary for each in evaluations]
+    nulls = [(each.family, own.null) for each, own in zip(evaluations, outcomes, strict=True)]
+    return float(1 - ratio(sum(own.deviance for own in outcomes), least_null_deviance(nulls)))

@@ -55,6 +55,10 @@ def class_outcomes(scorer: Scorer, rows: Scored) -> ClassOutcomes:
 
 
 def glm_outcomes(
-    family: ExponentialFamily, null_intercept: float, scale: tuple[float, float], rows: Scored
+    family: ExponentialFamily,
+    null_intercept: float,
+    scale: tuple[float, float],
+    unit: float,
+    rows: Scored,
 ) -> GlmOutcomes:
-    return GlmOutcomes.of(*rows, family, null_intercept, scale)
+    return GlmOutcomes.of(*rows, family, null_intercept, scale, unit)

@@ -22,12 +22,16 @@ from dlinear.scoring.scorer import Scorer
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
+from dlinear.stats.summaries.glm_sums import rate_unit
 from dlinear.terms.computed import with_column
 from dlinear.terms.roles import check_columns
 from dlinear.terms.variables import Numeric
 
 
-def evaluate(model: Model, inputs: Inputs, by: str | None = None) -> Evaluation[Any]:
+def evaluate(
+    model: Model, inputs: Inputs, by: str | None = None, binned_like: Model | None = None
+) -> Evaluation[Any]:
+    """binned_like: the model whose bins of predictions to use, so that several's sums add up."""
     scorer, family = model.scorer(), model.distribution.build() if model.distribution else None
     encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
     source = inputs.source
@@ -35,7 +39,7 @@ def evaluate(model: Model, inputs: Inputs, by: str | None = None) -> Evaluation[
         source = with_segments(source, by, used=[*model.terms.all_columns, *encoding.columns])
     source = replace(scorer.derivation, with_response=True).of(source)
     check_columns(source.schema, encoding)
-    measure, kind = _suited_to(model, scorer)
+    measure, kind = _suited_to(model, scorer, binned_like or model)
     numbers = [each for each in model.terms.variables if isinstance(each, Numeric)]
     ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
     read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
@@ -43,11 +47,11 @@ def evaluate(model: Model, inputs: Inputs, by: str | None = None) -> Evaluation[
     tallies = Passes(source, read).run("evaluating", tallier)
     if not tallies.whole.n_rows:
         raise DataError(
-            f"No row of {inputs.source.name} can be scored: each has a missing value, a level not "
-            "met in training, or a weight of zero. Check that it is the right data."
+            f"No row of {inputs.source.name} can be scored: each has a missing value, a level "
+            f"{model.unseen_cause}, or a weight of zero. Check that it is the right data."
         )
     evaluation = kind(model, tallies)
-    evaluation.data, evaluation.weight = inputs.source.description, inputs.weight
+    evaluation.data = inputs.source.description
     return evaluation
 
 
@@ -77,12 +81,17 @@ def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source
     return source
 
 
-def _suited_to(model: Model, scorer: Scorer) -> tuple[measures.Measure, type[Evaluation[Any]]]:
+def _suited_to(
+    model: Model, scorer: Scorer, binned_like: Model
+) -> tuple[measures.Measure, type[Evaluation[Any]]]:
     """What to sum over the rows, and what reads those sums."""
     if classes := model.classes:
         kind = ClassEvaluation if classes.positive is None else BinaryEvaluation
         return partial(measures.class_outcomes, scorer), kind
-    if distribution := model.distribution:
-        family, null = distribution.build(), distribution.null_intercept
-        return partial(measures.glm_outcomes, family, null, model.fit.scale), GlmEvaluation
-    return partial(measures.residuals, model.fit.scale), RegressionEvaluation
+    scale = binned_like.fit.scale
+    if (own := model.distribution) and (shared := binned_like.distribution):
+        family = own.build()
+        unit = rate_unit(family, shared.null_intercept)
+        measure = partial(measures.glm_outcomes, family, own.null_intercept, scale, unit)
+        return measure, GlmEvaluation
+    return partial(measures.residuals, scale), RegressionEvaluation

@@ -6,6 +6,7 @@ from dlinear import __version__
 from dlinear.evaluation.base import Chapter, Evaluation
 from dlinear.evaluation.drawings import FRAME, drawn
 from dlinear.evaluation.effects import effects_of
+from dlinear.evaluation.glm import GlmEvaluation
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
 from dlinear.results.model import Classes, Model
 from dlinear.results.plots import data_url, plot_search
@@ -68,7 +69,8 @@ def _facts(title: str, evaluation: Evaluation[Any], training: Evaluation[Any] | 
         "Weights in the fit": model.weight,
         "Measured on": f"{_count(whole.n_rows, 'row')}{_of(evaluation.data)}; "
         f"{whole.n_skipped:,} skipped",
-        "Weights in the metrics": evaluation.weight,
+        "Weights in the metrics": evaluation.weight or (model.weight and "none"),
+        "Actual and predicted": evaluation.rate if isinstance(evaluation, GlmEvaluation) else None,
         "Version": f"Fitted by dlinear {model.library_version or 'of an unrecorded version'}; "
         f"reported by {__version__}",
     }
@@ -100,7 +102,7 @@ def _segments(evaluation: Evaluation[Any]) -> list[Chapter]:
         return []
     caption = f"The metrics for each value of {table.header[0]}."
     if "actual" in table.header:
-        caption += " Where the actual and predicted means differ, the model is biased."
+        caption += " Where the actual and predicted values differ, the model is biased."
     return [Chapter("Segments", caption, table)]
 
 

@@ -14,6 +14,9 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Coder, Level
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.glm_sums import GlmOutcomes
+from dlinear.stats.summaries.null_deviance import NullDeviance
+from dlinear.stats.summaries.outcomes import ClassOutcomes
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
@@ -52,9 +55,16 @@ class Tally:
         return type(self)(summary, self.n_rows + other.n_rows, self.n_skipped + other.n_skipped)
 
     def coarsened(self, n_bins: int) -> Self:
-        parts = vars(self.summary).items() if self.summary else ()
-        bins = {name: part.within(n_bins) for name, part in parts if isinstance(part, ScoreBins)}
-        return replace(self, summary=replace(self.summary, **bins)) if bins else self
+        return replace(self, summary=_coarsened(self.summary, n_bins))
+
+
+def _coarsened(summary: Any, n_bins: int) -> Any:
+    """With at most this many bins in each `ScoreBins` that it holds."""
+    if isinstance(summary, ScoreBins):
+        return summary.within(n_bins)
+    if isinstance(summary, ClassOutcomes | GlmOutcomes | NullDeviance):
+        return replace(summary, **{k: _coarsened(v, n_bins) for k, v in vars(summary).items()})
+    return summary
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Tallies:
     """segments: by each value of the column `by`, and empty without one.
     order: the categories of `by`, if it is ordered.
     histograms: (numeric variables, bins), the rows in equal steps of each one's training range.
+    weight: the column of weights in the sums.
     """
 
     whole: Tally
@@ -69,6 +80,7 @@ class Tallies:
     segments: dict[Level, Tally]
     order: tuple[Level, ...]
     histograms: Ints
+    weight: str | None
 
     def merge(self, other: Self) -> Self:
         segments = dict(self.segments)
@@ -77,7 +89,8 @@ class Tallies:
         _check_count(self.by, len(segments))
         segments = {k: v.coarsened(_SEGMENT_BINS // len(segments)) for k, v in segments.items()}
         whole, order = self.whole.merge(other.whole), max(self.order, other.order, key=len)
-        return type(self)(whole, self.by, segments, order, self.histograms + other.histograms)
+        histograms = self.histograms + other.histograms
+        return type(self)(whole, self.by, segments, order, histograms, self.weight)
 
 
 class _Part(NamedTuple):
@@ -133,7 +146,8 @@ class Tallier:
                 if len(own) or n:
                     segments[level] = Tally.of(self.measure, rows.take(own), n)
         whole = Tally.of(self.measure, rows, len(skipped))
-        return Tallies(whole, self.by, segments, coder.order, np.sum(histograms, axis=0))
+        counts = np.sum(histograms, axis=0)
+        return Tallies(whole, self.by, segments, coder.order, counts, self.encoding.weight)
 
 
 def _histograms(block: Block, low: Floats, high: Floats) -> Ints:

@@ -29,7 +29,7 @@ from dlinear.scoring.prediction import predict_frame
 from dlinear.scoring.scored_files import write_predictions
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, in_key_order, with_keys_like
-from dlinear.sources.inputs import Inputs, open_inputs, open_source
+from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.levels import canonical
 from dlinear.sources.source import Source
 
@@ -147,15 +147,15 @@ class GroupModels(Mapping[Any, Estimator]):
         return write_predictions(source, scorer, keep, output)
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> GroupEvaluation:
-        """Metrics for all the rows together and for each group, from one pass."""
-        models, first = self._models(), self.example.model_
-        columns = [*first.terms.all_columns, *self.by]
-        inputs = open_inputs(self._open(X), y, sample_weight, columns, first.terms.target)
-        if first.classes and any(isinstance(label, str) for label in first.classes.labels):
-            inputs = replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
-        passes = SharedPasses(inputs.source, self.by, len(columns))
+        """Metrics for all the rows together and for each group, from one pass.
+
+        The arguments are those of an estimator's `evaluate`.
+        """
+        inputs = self.example._measured(self._open(X), y, sample_weight, self.by)
+        first = self.example.model_
+        passes = SharedPasses(inputs.source, self.by, len(first.terms.all_columns) + len(self.by))
         found = passes.for_each(
-            {key: partial(_evaluate, _binned_like(first, m), inputs) for key, m in models.items()}
+            {key: partial(_evaluate, model, first, inputs) for key, model in self._models().items()}
         )
         found = {key: each for key, each in found.items() if passes.group_rows.get(key)}
         failed = {key: each.reason for key, each in found.items() if isinstance(each, Failure)}
@@ -196,14 +196,5 @@ def _plain(key: Key) -> Any:
     return key if len(key) > 1 else key[0]
 
 
-def _evaluate(model: Model, inputs: Inputs, rows: Source) -> Evaluation[Any]:
-    return evaluate(model, replace(inputs, source=rows))
-
-
-def _binned_like(other: Model, model: Model) -> Model:
-    """Predictions are summed in bins, which must be the same for the groups' sums to add up."""
-    changes: dict[str, Any] = {"fit": model.fit.model_copy(update={"scale": other.fit.scale})}
-    if model.distribution and other.distribution:
-        intercept = {"null_intercept": other.distribution.null_intercept}
-        changes["distribution"] = model.distribution.model_copy(update=intercept)
-    return model.model_copy(update=changes)
+def _evaluate(model: Model, binned_like: Model, inputs: Inputs, rows: Source) -> Evaluation[Any]:
+    return evaluate(model, replace(inputs, source=rows), binned_like=binned_like)

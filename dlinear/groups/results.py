@@ -13,7 +13,6 @@ from dlinear.results.model import Model
 from dlinear.results.model_file import model_of, read_json
 from dlinear.results.rendering import Section, Table, json_number, number, printable, render
 from dlinear.results.summary import Summary
-from dlinear.runtime.execution import merged
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import REPORT_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions, redact
@@ -103,6 +102,8 @@ class GroupEvaluation(_Shown):
         Of all the rows together. Those of a group without a model count in `n_skipped`.
     segments
         The metrics of each group, as a DataFrame.
+    weight
+        The name of the weights that they use, or None.
     """
 
     footprint = Footprint()  # the data, which a report must not touch
@@ -116,20 +117,19 @@ class GroupEvaluation(_Shown):
     ) -> None:
         self.title, self.cautions = "Evaluation", list[str]()
         self._summary, self._each, self._failed = summary, each, failed
-        self._n_unscored = n_unscored
+        self._n_unscored, self._first = n_unscored, next(iter(each.values()))
+        self.weight = self._first.weight
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        first, *_ = every = list(self._each.values())
+        every = list(self._each.values())
         counts = {
             "n_rows": sum(each.tallies.whole.n_rows for each in every),
             "n_skipped": sum(each.tallies.whole.n_skipped for each in every) + self._n_unscored,
         }
         if not self._are_alike:
             return dict(counts)
-        total = merged(each.tallies for each in every)
-        assert total
-        return type(first)(first.model, total).metrics | counts
+        return self._first.metrics_together(every) | counts
 
     @cached_property
     def segments(self) -> pd.DataFrame:
@@ -146,14 +146,16 @@ class GroupEvaluation(_Shown):
         segments = {"value": list(map(list, self._each))} | json_columns(self.segments)
         metrics = {name: json_number(value) for name, value in self.metrics.items()}
         return metrics | {
+            "weight": self.weight,
             "warnings": self.warnings,
+            "notes": self._first.notes,
             "by": list(self._summary.by),
             "segments": segments,
         }
 
     def section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
-        headline = next(iter(self._each.values())).headline
-        segments = self.segments.iloc[:most].filter(["n_rows", *headline])
+        shown = ["n_rows", "actual", "predicted", *self._first.headline]
+        segments = self.segments.iloc[:most].filter(shown)
         rows = [
             [name_of(key), *map(number, row.values())]
             for key, row in zip(self._each, segments.to_dict("records"), strict=False)
@@ -165,7 +167,7 @@ class GroupEvaluation(_Shown):
         notes = [f"Rows skipped because their group has no model to use: {self._n_unscored:,}."]
         cut = ["All the groups are in `segments`, and in the JSON output."]
         notes = notes * bool(self._n_unscored) + cut * (len(rows) < len(self._each))
-        return Section(self.title, self.warnings, tables, notes)
+        return Section(self.title, self.warnings, tables, [*self._first.notes, *notes])
 
     def save_report(
         self,

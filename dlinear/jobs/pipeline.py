@@ -147,7 +147,7 @@ class Pipeline:
     def evaluate(self, by: str | None = None) -> Any:
         """On the test rows; without a split, on the training rows."""
         rows, segments = self.test or self.train, {} if by is None else {"by": by}
-        evaluation = self.fitted.evaluate(rows, self.target, self.weight, **segments)
+        evaluation = self.fitted.evaluate(rows, self.target, **segments)
         evaluation.title = "Held-out rows" if self.test else "Training rows"
         if self.holdout:
             evaluation.title, evaluation.cautions = self.holdout.title, self.warnings
@@ -161,7 +161,7 @@ class Pipeline:
         """
         if self.test is None or self.estimator.reuse is not None:
             return None
-        return self.fitted.evaluate(self.train, self.target, self.weight)
+        return self.fitted.evaluate(self.train, self.target)
 
     def metrics(self, evaluation: Evaluation[Any] | GroupEvaluation) -> dict[str, Any]:
         """For JSON."""

@@ -55,6 +55,7 @@ def metrics_as_text(folder: JobFolder) -> str:
     metrics = json.loads(folder.read(METRICS) or b"")
     title = "Held-out rows" if metrics.pop("held_out") else "Training rows"
     title = "Test rows" if metrics.get("n_overlapping") else title
-    metrics.pop("positive", None)  # a label, even if it is a number
+    for name in ("positive", "weight"):  # names, even if they are a number or null
+        metrics.pop(name, None)
     rows = [[name, number(x)] for name, x in metrics.items() if isinstance(x, int | float | None)]
-    return str(Section(title, metrics["warnings"], [Table([], rows)], []))
+    return str(Section(title, metrics["warnings"], [Table([], rows)], metrics.get("notes", [])))

@@ -36,8 +36,9 @@ def margins(
     has_errors &= model.effects is None
     scorer = model.scorer()
     scorer = replace(scorer, encoding=replace(scorer.encoding, weight=weight))
-    read = scorer.columns_to_read(source.schema, keep=())
-    read = list(dict.fromkeys([*read, *filter(None, [weight])]))
+    weights = [] if weight is None else [weight]
+    source.schema.require(weights)
+    read = list(dict.fromkeys([*scorer.columns_to_read(source.schema, keep=()), *weights]))
     chosen = _chosen(_own_inputs(model, source, absorbed), columns)
     pieces = source.pieces(read, list(model.terms.coded_columns))
     reader = MarginReader(scorer, model.link, chosen, has_errors)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 from dlinear.expressions.kinds import zone_in
 from dlinear.results.covariance import Covariance
 from dlinear.results.effects import Effects
+from dlinear.scoring.counts import UNSEEN_CAUSE
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
@@ -191,6 +192,14 @@ class Model(Record):
         """(terms, predictors)."""
         return np.array(self.estimates.values).T
 
+    @property
+    def unseen_cause(self) -> str:
+        """Why a level has no estimate. The model does not list the absorbed ones it dropped."""
+        if not (self.effects and self.fit.n_dropped):
+            return UNSEEN_CAUSE
+        zeros = " or for having only zero targets" if self.distribution else ""
+        return f"that is new, or that the fit dropped as a singleton{zeros}"
+
     def expanded(self) -> Self:
         """For scoring: the same predictions, with any absorbed effects as categorical features."""
         if self.effects is None:
@@ -205,7 +214,10 @@ class Model(Record):
 
     def scorer(self) -> Scorer:
         if self.effects:
-            return self.expanded().scorer()
+            expanded = self.expanded()
+            absorbed = expanded.terms.factors.keys() - self.terms.factors.keys()
+            causes = dict.fromkeys(sorted(absorbed), self.unseen_cause)
+            return replace(expanded.scorer(), unseen_causes=causes)
         classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
         if unseen == "auto":
             # A penalised effect with no rows to move it is exactly zero. Otherwise there is none.

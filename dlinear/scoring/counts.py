@@ -7,18 +7,15 @@ from dlinear.runtime.journal import current_journal
 
 ROWS, NULLS = "rows", "nulls"
 _MAX_SHOWN = 12
-_CAUSES = {
-    "missing": "a missing value in {!r}",
-    "unseen": "a level of {!r} not met in training",
-    "group": "no model for the group by {!r}",
-}
+UNSEEN_CAUSE = "not met in training"
 
 
 class Cause(NamedTuple):
-    """kind: "missing", "unseen" or "group". is_null: whether it made the prediction null."""
+    """reason: what the rows have, such as "a missing value in 'x'".
+    is_null: whether it made the prediction null.
+    """
 
-    column: str
-    kind: str
+    reason: str
     is_null: bool
 
 
@@ -44,7 +41,7 @@ def report(counts: Counts) -> None:
 
 def _listed(counts: Counts, is_null: bool) -> str:
     parts = [
-        f"{n:,} {'row has' if n == 1 else 'rows have'} {_CAUSES[cause.kind].format(cause.column)}"
+        f"{n:,} {'row has' if n == 1 else 'rows have'} {cause.reason}"
         for cause, n in counts.most_common()
         if isinstance(cause, Cause) and cause.is_null == is_null and n
     ]

@@ -117,6 +117,7 @@ class GroupScorer:
                 f"There is no model for the group {key if len(key) > 1 else key[0]!r} in "
                 f'{batch.origin}. Set unseen="null" to give its rows null predictions.'
             )
-        n_rows, cause = len(batch.rows), Cause(", ".join(self.by), "group", is_null=True)
+        n_rows = len(batch.rows)
+        cause = Cause(f"no model for the group by {', '.join(self.by)!r}", is_null=True)
         counts.update({ROWS: n_rows, NULLS: n_rows, cause: n_rows})
         return [dict.fromkeys(self.schema.names, pa.nulls(n_rows))]

@@ -1,8 +1,8 @@
 """Applying coefficients to rows. This is all of a model that a worker needs."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
+from dlinear.scoring.counts import NULLS, ROWS, UNSEEN_CAUSE, Cause, Counts
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
@@ -20,7 +20,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
-from dlinear.terms.encoder import Encoded, Encoder
+from dlinear.terms.encoder import Encoded, Encoder, Skip
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.roles import check_columns
 
@@ -98,6 +98,7 @@ class Scorer:
     positive, threshold: for two classes.
     leaning: for more classes, what is added to each one's predictor to choose the label.
     link: for a regression.
+    unseen_causes: why a level has no coefficient, for the factors where it need not be new.
     """
 
     derivation: Derivation
@@ -109,6 +110,7 @@ class Scorer:
     leaning: Floats | float = 0.0
     link: Link = LINKS["identity"]
     outputs: Outputs = Outputs()
+    unseen_causes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_binary(self) -> bool:
@@ -166,16 +168,18 @@ class Scorer:
         encoded = scored.encoded
         n_nulls = encoded.n_skipped + int(np.isnan(scored.of_block[:, 0]).sum())
         counts = Counts({ROWS: len(scored.batch.rows), NULLS: n_nulls})
-        for skip, rows in encoded.skips.items():
-            counts[Cause(skip.column, skip.cause, is_null=True)] = int(rows.sum())
-        for name, rows in self.unseen_rows(scored).items():
-            counts[Cause(name, "unseen", is_null=False)] = int(rows.sum())
-        # A slope's codes are those of another column, which has the same counts.
-        for cause in [
-            c for c in counts if isinstance(c, Cause) and c.column in self.encoding.slopes
-        ]:
-            del counts[cause]
+        unseen = {Skip(name, "unseen"): rows for name, rows in self.unseen_rows(scored).items()}
+        for skips, is_null in [(encoded.skips, True), (unseen, False)]:
+            for skip, rows in skips.items():
+                # A slope's codes are those of another column, which has the same counts.
+                if skip.column not in self.encoding.slopes:
+                    counts[Cause(self._reason(skip), is_null)] = int(rows.sum())
         return counts
+
+    def _reason(self, skip: Skip) -> str:
+        if skip.cause == "missing":
+            return f"a missing value in {skip.column!r}"
+        return f"a level of {skip.column!r} {self.unseen_causes.get(skip.column, UNSEEN_CAUSE)}"
 
     def unseen_rows(self, scored: Scored) -> dict[str, Bools]:
         """By factor, the block's rows that are scored although their level is not known."""

@@ -51,3 +51,17 @@ def test_a_search_with_a_rare_level_picks_the_best_candidate():
     with pytest.warns(dl.PredictionWarning):
         search.fit(data[["a", "g"]], data["a"] / 10 + data["y"])
     assert search.best_params_ == {"alpha": 1e-2}
+
+
+def test_a_dropped_singleton_is_not_called_new():
+    rows = pd.DataFrame({"x": [0.0, 1, 2, 4, 3], "firm": list("aabbc"), "y": [1.0, 3, 2, 7, 5]})
+    model = dl.LinearRegression(formula="y ~ x | firm").fit(rows)
+    cause = "that is new, or that the fit dropped as a singleton"
+    assert reported(model.predict, rows) == [
+        f"1 of 5 predictions is null: 1 row has a level of 'firm' {cause}."
+    ]
+    assert cause in repr(model.evaluate(rows))
+    with pytest.warns(UserWarning, match=cause):
+        model.score(rows)
+    (message,) = reported(model.fit(rows[:4]).predict, rows)
+    assert message.endswith("a level of 'firm' not met in training.")

@@ -9,6 +9,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.summaries.derivatives import Matrices, predictor_of
+from dlinear.stats.summaries.null_deviance import NullDeviance
 from dlinear.stats.summaries.outcomes import Residuals
 from dlinear.stats.summaries.scores import ScoreBins
 
@@ -85,13 +86,12 @@ class GlmOutcomes:
     """How a model's means compare with the truth.
 
     rates: by predicted rate, the exposure (as `negatives`) and the target (as `positives`).
-    sums: the model's deviance; then, for the means m of the training data's model without
-    features, its deviance and the weighted sums of m, of m**2 / V(m) and of y m / V(m).
     """
 
     residuals: Residuals
     rates: ScoreBins
-    sums: Floats
+    deviance: float
+    null: NullDeviance
 
     @classmethod
     def of(
@@ -103,31 +103,30 @@ class GlmOutcomes:
         family: ExponentialFamily,
         null_intercept: float,
         scale: tuple[float, float],
+        unit: float,
     ) -> Self:
-        """bare, offset: (n, 1), which add up to the linear predictor.
+        """bare, offset: (n, 1), which add up to the linear predictor. unit: see `rate_unit`.
 
         Under a log link, the offset is an exposure and the rate is per unit of it.
         """
-        predictors = bare + offset, null_intercept + offset
-        mean, null = (family.mean(each)[:, 0] for each in predictors)
-        deviances = [2 * w @ family.loss_and_residual(y, each)[0] for each in predictors]
-        pull = w * null / family.variance(null)
+        predictor = bare + offset
+        mean = family.mean(predictor)[:, 0]
         rate, exposure = mean, w
         if family.link.name == "log":
             rate, exposure = family.mean(bare)[:, 0], w * np.exp(offset[:, 0])
         return cls(
             Residuals.of(y, mean, w, *scale),
-            ScoreBins.of_sums(
-                np.arcsinh(rate / rate_unit(family, null_intercept)), exposure, w * y
-            ),
-            np.array([*deviances, w @ null, pull @ null, pull @ y]),
+            ScoreBins.of_sums(np.arcsinh(rate / unit), exposure, w * y),
+            2 * float(w @ family.loss_and_residual(y, predictor)[0]),
+            NullDeviance.of(y, w, offset, family, null_intercept),
         )
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.residuals.merge(other.residuals),
             self.rates.merge(other.rates),
-            self.sums + other.sums,
+            self.deviance + other.deviance,
+            self.null.merge(other.null),
         )
 
 

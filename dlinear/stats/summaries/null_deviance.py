@@ -1,0 +1,90 @@
+"""The deviance of the best model without features, for the very rows that are measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.families.distributions import PowerVariance
+from dlinear.stats.summaries.scores import ScoreBins
+
+# What is left of the deviance under this share of it is rounding: the target is constant.
+_ROUNDING = 1e-12
+# The search for the intercept starts with a step of this share of the largest predictor.
+_FIRST_STEP = 0.01
+
+
+@dataclass(frozen=True)
+class NullDeviance:
+    """Enough to give the deviance of the predictors b + offset, for any intercept b.
+
+    The deviance is a Bregman divergence: for rows with one mean m and the mean target t,
+    sum(w d(y, m)) = sum(w d(y, t)) + sum(w) d(t, m). So rows with the same offset act as one row.
+    Under a log link and a power variance all rows do, as y / m with the weights w m**2 / V(m).
+
+    deviance: at `intercept`, which is that of the model without features in training.
+    by_offset: for each offset, the weight (as `negatives`) and the weighted target (`positives`).
+    """
+
+    intercept: float
+    deviance: float
+    by_offset: ScoreBins
+
+    @classmethod
+    def of(
+        cls, y: Floats, w: Floats, offset: Floats, family: ExponentialFamily, intercept: float
+    ) -> Self:
+        """offset: (n, 1)."""
+        predictor = intercept + offset
+        deviance = 2 * float(w @ family.loss_and_residual(y, predictor)[0])
+        if isinstance(family, PowerVariance) and family.link.name == "log":
+            mean = family.mean(predictor)[:, 0]
+            pull = w * mean / family.variance(mean)
+            rows = np.array([[-intercept], [pull @ mean], [pull @ y]])
+        elif offset.any():
+            rows = np.array([offset[:, 0], w, w * y])
+        else:
+            rows = np.array([[0.0], [w.sum()], [w @ y]])
+        return cls(intercept, deviance, ScoreBins.of_sums(*rows))
+
+    def merge(self, other: Self) -> Self:
+        by_offset = self.by_offset.merge(other.by_offset)
+        return type(self)(self.intercept, self.deviance + other.deviance, by_offset)
+
+    @property
+    def offsets(self) -> Floats:
+        return (self.by_offset.lowest + self.by_offset.highest) / 2
+
+    def between_offsets(self, family: ExponentialFamily, intercept: float) -> float:
+        """The part of the deviance that depends on the intercept."""
+        weight, total = self.by_offset.negatives, self.by_offset.positives
+        # Rounding can take a mean of targets just outside their range.
+        target = np.clip(total / weight, family.support.low, family.support.high)
+        loss, _ = family.loss_and_residual(target, intercept + self.offsets[:, None])
+        return 2 * float(weight @ loss)
+
+
+def least_null_deviance(parts: Sequence[tuple[ExponentialFamily, NullDeviance]]) -> float:
+    """With one intercept for all the parts. Each has its own family, since thetas may differ."""
+    deviance = sum(part.deviance for _, part in parts)
+    left = deviance - sum(part.between_offsets(family, part.intercept) for family, part in parts)
+    if sum(len(part.offsets) for _, part in parts) > 1:  # a single row can be fitted exactly
+        left += _least_between_offsets(parts)
+    return left if left > _ROUNDING * deviance else 0.0
+
+
+def _least_between_offsets(parts: Sequence[tuple[ExponentialFamily, NullDeviance]]) -> float:
+    from scipy.optimize import minimize_scalar
+
+    def at(intercept: float) -> float:
+        return sum(part.between_offsets(family, intercept) for family, part in parts)
+
+    intercepts = [part.intercept for _, part in parts]
+    start = min(min(intercepts), max(intercepts), key=at)
+    largest = max(abs(part.intercept) + np.abs(part.offsets).max() for _, part in parts)
+    step = _FIRST_STEP * (largest or 1.0)
+    with np.errstate(invalid="ignore", over="ignore"):  # outside the means' range, `at` is inf
+        return float(minimize_scalar(lambda n_steps: at(start + n_steps * step)).fun)
