@@ -235,10 +235,12 @@ class Estimator(Uses, Common, BaseEstimator):
             inputs = open_inputs(open_source(X, options.features), y, sample_weight, named)
         return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
 
-    def _measured(self, source: Source, y: Any, sample_weight: Any, by: Sequence[str]) -> Inputs:
-        """To evaluate on."""
+    def _measured(
+        self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
+    ) -> Inputs:
+        """To evaluate on. others: the columns that are read besides this model's own."""
         terms, weights = self._fitted.terms, weights_for(self._fitted, source.schema, sample_weight)
-        inputs = open_inputs(source, y, weights, [*terms.all_columns, *by], terms.target)
+        inputs = open_inputs(source, y, weights, [*terms.all_columns, *others], terms.target)
         if _has_text(getattr(self, "classes_", ())):
             return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
         return inputs

@@ -101,7 +101,7 @@ class GroupModels(Mapping[Any, Estimator]):
 
     @property
     def example(self) -> Estimator:
-        """The first group's estimator. All have its options, columns and target."""
+        """The first group's estimator. All have its options and target."""
         return next(iter(self._estimators.values()))
 
     @cached_property
@@ -151,9 +151,11 @@ class GroupModels(Mapping[Any, Estimator]):
 
         The arguments are those of an estimator's `evaluate`.
         """
-        inputs = self.example._measured(self._open(X), y, sample_weight, self.by)
+        used = (name for each in self._distinct for name in each.model_.terms.all_columns)
+        columns = list(dict.fromkeys([*used, *self.by]))
+        inputs = self.example._measured(self._open(X), y, sample_weight, columns)
         first = self.example.model_
-        passes = SharedPasses(inputs.source, self.by, len(first.terms.all_columns) + len(self.by))
+        passes = SharedPasses(inputs.source, self.by, len(columns))
         found = passes.for_each(
             {key: partial(_evaluate, model, first, inputs) for key, model in self._models().items()}
         )
@@ -175,6 +177,12 @@ class GroupModels(Mapping[Any, Estimator]):
         output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
         write_groups(self.by, {**self._models(), **self._failed}, self.n_passes_, output)
 
+    @cached_property
+    def _distinct(self) -> list[Estimator]:
+        """One for each set of columns, since a group leaves out those in which it has one level."""
+        estimators = reversed(self._estimators.values())
+        return list({each.model_.terms.columns: each for each in estimators}.values())
+
     def _models(self) -> dict[Key, Model]:
         return {key: estimator._model() for key, estimator in self._estimators.items()}
 
@@ -189,7 +197,10 @@ class GroupModels(Mapping[Any, Estimator]):
         if isinstance(source, DaskTable):
             source.inspect(self.by)
         source = with_keys_like(source, self.by, self._estimators)
-        return self.example._open(source, [n for n in as_list(keep) if n not in self.by])
+        used = set(self.by).union(*(each.model_.terms.columns for each in self._distinct))
+        for each in self._distinct:
+            source = each._open(source, [name for name in as_list(keep) if name not in used])
+        return source
 
 
 def _plain(key: Key) -> Any:

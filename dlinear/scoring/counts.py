@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from dlinear.errors import PredictionWarning
 from dlinear.runtime.journal import current_journal
 
 ROWS, NULLS = "rows", "nulls"
@@ -37,6 +38,17 @@ def report(counts: Counts) -> None:
         )
     if sentences:
         current_journal().warn(" ".join(sentences))
+
+
+def report_if_all_null(counts: Counts) -> None:
+    """From a task of lazy scoring. The text has no counts, so that Python shows it only once."""
+    if not 0 < counts[NULLS] == counts[ROWS]:
+        return
+    from distributed import warn  # on a worker, it warns in the client's process
+
+    causes = [each for each, _ in counts.most_common() if isinstance(each, Cause) and each.is_null]
+    why = "".join(f" Rows have {each.reason}." for each in causes[:1])
+    warn(f"All the predictions of a partition are null.{why}", PredictionWarning)
 
 
 def _listed(counts: Counts, is_null: bool) -> str:

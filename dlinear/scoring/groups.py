@@ -65,9 +65,8 @@ class GroupScorer:
 
     @cached_property
     def features(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self._first.derivation.terms.columns, *self._first.outputs.needs])
-        )
+        columns = (name for each in self._distinct for name in each.derivation.terms.columns)
+        return list(dict.fromkeys([*columns, *self._first.outputs.needs]))
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -75,12 +74,13 @@ class GroupScorer:
 
     @property
     def coded_columns(self) -> Collection[str]:
-        return {*self.by, *self._first.coded_columns}
+        return set(self.by).union(*(each.coded_columns for each in self._distinct))
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         schema.require(self.by)
         # The rows with gaps may all be in groups that have no model.
-        columns = self._first.columns_to_read(replace(schema, gaps={}), keep)
+        schema = replace(schema, gaps={})
+        columns = [name for each in self._distinct for name in each.columns_to_read(schema, keep)]
         return list(dict.fromkeys([*columns, *self.by]))
 
     def scored_batches(
@@ -107,6 +107,12 @@ class GroupScorer:
     @property
     def _first(self) -> Scorer:
         return next(iter(self.scorers.values()))
+
+    @cached_property
+    def _distinct(self) -> list[Scorer]:
+        """One for each set of columns, since a group leaves out those in which it has one level."""
+        scorers = reversed(list(self.scorers.values()))
+        return list({each.derivation.terms.columns: each for each in scorers}.values())
 
     def _scored(self, key: Key, batch: Batch, counts: Counts) -> Iterable[Any]:
         if scorer := self.scorers.get(key):

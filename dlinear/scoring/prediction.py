@@ -11,7 +11,7 @@ import pyarrow as pa
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import leaf_tasks
 from dlinear.runtime.pieces import Read
-from dlinear.scoring.counts import Counts, report
+from dlinear.scoring.counts import Counts, report, report_if_all_null
 from dlinear.scoring.scorer import Output, PredictionOnly, Scorer, TableScorer
 from dlinear.sources.source import Derived, Source
 
@@ -46,7 +46,12 @@ def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> A
 
 
 def _scores(scorer: TableScorer, counts: Counts | None, read: Read) -> pa.Table:
-    batches = list(scorer.scored_batches((), read, counts))
+    own = Counts()
+    batches = list(scorer.scored_batches((), read, own))
+    if counts is None:
+        report_if_all_null(own)
+    else:
+        counts.update(own)
     return pa.Table.from_batches(batches, scorer.schema)
 
 
@@ -71,4 +76,7 @@ def _predict_array(source: Source, columns: Sequence[str], scorer: Scorer, outpu
 
 
 def _predict_chunk(scorer: Scorer, output: Output, read: Read, piece: int) -> np.ndarray:
-    return scorer.to_numpy(output, scorer.all_predictors(read))
+    counts = Counts()
+    predictors = scorer.all_predictors(read, counts)
+    report_if_all_null(counts)
+    return scorer.to_numpy(output, predictors)
