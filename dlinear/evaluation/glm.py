@@ -43,7 +43,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         terms = self.model.terms
         if self.model.link.name != "log" or not terms.has_offset:
             return None
-        factors = [terms.exposure, terms.offset and f"exp({terms.offset.name})"]
+        factors = [terms.exposure, f"exp({terms.offset.name})" if terms.offset else None]
         return f"{self.model.target} per unit of {' * '.join(filter(None, factors))}"
 
     @property
