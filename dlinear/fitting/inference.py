@@ -106,11 +106,13 @@ class Sandwich:
         root: Floats,
         sums: Mapping[str, Any],
         n_observations: float,
-        dispersion: float = 1.0,
+        dispersion: float,
+        deviance: float,
         overstated: Floats | float = 0.0,
         n_absorbed: int = 0,
     ) -> Uncertainty:
         """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
+        deviance: gives the scale of the residuals, which a dispersion that is fixed at 1 does not.
         overstated: (predictors, predictors), to be taken off the intercepts' covariance at a
             dispersion of 1.
         n_absorbed: the degrees of freedom that absorbed effects take.
@@ -154,7 +156,7 @@ class Sandwich:
             clusters=counts,
         )
         if self.clusters:
-            classical = dispersion * np.einsum("ijk,ijk->ij", right, right)
+            classical = deviance / n_observations * np.einsum("ijk,ijk->ij", right, right)
             return uncertainty.without(np.abs(variances) < _NO_VARIANCE * classical, _NO_SCORE)
         return uncertainty.without(coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL)
 

@@ -10,6 +10,7 @@ import numpy as np
 from dlinear.fitting.clusters import Clusters
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import Options
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner, Refresh, gradient_descent, lbfgs
 from dlinear.solvers.matrix_free import BlockPreconditioner
@@ -46,6 +47,14 @@ def summarise_together(design: Design, shift: Floats, wanted: Summarisers) -> Ma
 def clusters_of(design: Design, shift: Floats) -> Clusters | None:
     columns = design.encoding.cluster
     return Clusters(columns, partial(summarise_together, design, shift)) if columns else None
+
+
+def reach_of(design: Design, coordinates: Coordinates) -> Floats:
+    """(columns,): how far from its shift each column goes."""
+    reach, extremes = coordinates.spread.copy(), design.survey.extremes
+    reach[coordinates.numeric] = np.abs(extremes - coordinates.shift).max(axis=0)
+    sizes = np.append(0.0, np.abs(extremes).max(axis=0))
+    return np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
 
 
 def on_all_rows(

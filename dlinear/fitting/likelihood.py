@@ -15,6 +15,7 @@ from dlinear.fitting.iterating import (
     elimination_of,
     on_all_rows,
     on_sample,
+    reach_of,
     weighted_sample,
 )
 from dlinear.fitting.options import FIRST_ORDER, Options
@@ -94,11 +95,7 @@ class Likelihood:
             check_many_terms(design, options)
         if k > 1:
             coordinates = coordinates.for_classes(k, penalised=options.alpha > 0)
-        assert design.survey.extremes is not None
-        reach = coordinates.spread.copy()
-        reach[coordinates.numeric] = np.abs(design.survey.extremes - coordinates.shift).max(axis=0)
-        sizes = np.append(0.0, np.abs(design.survey.extremes).max(axis=0))
-        reach = np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
+        reach = reach_of(design, coordinates)
         self.objective = Objective(coordinates, response.baseline, options.penalty, reach, gram)
         self._exact = on_all_rows(design, self.objective, response.balance, companion)
         # Distinct rows are a sample with no error. Only a companion still needs a pass.

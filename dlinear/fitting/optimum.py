@@ -116,8 +116,9 @@ class Optimum:
         coordinates = self._objective.coordinates
         curvature = self._finite_part(self.point.hessian if information is None else information)
         root = curvature.inverse_root / np.sqrt(self.point.weight)
+        deviance = 2 * self.point.loss * self.point.weight
         uncertainty = self._sandwich.uncertainty(
-            root, self.sums, n_observations, dispersion, overstated
+            root, self.sums, n_observations, dispersion, deviance, overstated
         )
         flat = coordinates.involved(coordinates.unpack(curvature.flat))
         return uncertainty.without(flat, _UNDETERMINED)

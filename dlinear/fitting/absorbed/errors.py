@@ -53,11 +53,13 @@ class Errors:
     def df_resid(self) -> int:
         return max(self._panel.n_rows - len(self._within.factor.kept) - self._panel.rank(), 0)
 
-    def uncertainty(self, dispersion: float) -> Uncertainty:
+    def uncertainty(self, dispersion: float, deviance: float) -> Uncertainty:
         if not self._within.converged:
             return Uncertainty.absent(inference.UNCONVERGED)
         if not self.df_resid:
             return Uncertainty.absent(inference.NO_FREEDOM)
         root = self._within.factor.inverse_root()[self.sandwich.coordinates.used]
         n_rows, n_absorbed = self._panel.n_rows, self._panel.rank(self._nested)
-        return self.sandwich.uncertainty(root, self.sums, n_rows, dispersion, n_absorbed=n_absorbed)
+        return self.sandwich.uncertainty(
+            root, self.sums, n_rows, dispersion, deviance, n_absorbed=n_absorbed
+        )

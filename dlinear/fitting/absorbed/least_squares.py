@@ -29,5 +29,5 @@ def fit_least_squares(design: Design, options: Options) -> Estimates:
     }
     gram = panel.sums.gram
     scale = float(gram.mean[-1]), float(max(total - residual, 0.0) / gram.weight) ** 0.5
-    estimates = within.estimates(solution, errors.uncertainty(variance), statistics)
+    estimates = within.estimates(solution, errors.uncertainty(variance, residual), statistics)
     return replace(estimates, scale=scale)

@@ -13,7 +13,7 @@ from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, reach_of, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.options import GlmOptions
 from dlinear.results.model import Distribution
@@ -55,7 +55,7 @@ def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
     means = [each.totals[:, 0] / each.weights for each in panel.sums.effects]
     first = partial(WorkingSums.at_start, levels=panel.levels, family=family, level_means=means)
     start = panel.summarise("starting values", first)
-    near = plain.projection[:, np.append(plain.independent.used[plain.coordinates.used], True)]
+    near = plain.warm_start(plain.independent)
     found = _maximise(Within.of_sums(panel, start.sums.total(), plain.independent, near), options)
 
     no_slopes = np.zeros((len(plain.slopes), 1))
@@ -69,7 +69,7 @@ def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
     statistics = {"deviance": deviance, "null_deviance": start.null.deviance}
     rank, weight = panel.n_rows - errors.df_resid, panel.sums.gram.weight
     statistics |= likelihood_statistics(panel.n_rows, weight, family, sums, deviance, rank, 0)
-    uncertainty = errors.uncertainty(statistics["dispersion"])
+    uncertainty = errors.uncertainty(statistics["dispersion"], deviance)
     if not found.converged:
         uncertainty = Uncertainty.absent(inference.UNCONVERGED)
     estimates = plain.estimates(found.solution, uncertainty, statistics)
@@ -91,7 +91,10 @@ def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
 
 def _maximise(step: Within, options: GlmOptions) -> _Maximum:
     """Newton's method from `step`, which is the first. One that raises the loss is halved."""
-    panel, coordinates, spread = step.panel, step.coordinates, step.coordinates.spread
+    panel, coordinates, per_level = step.panel, step.coordinates, np.ones(len(step.projection))
+    # How far a change of 1 in each coefficient moves a typical row's predictor, and any row's.
+    spread = np.append(coordinates.spread, per_level)
+    reach = np.append(reach_of(panel.design, panel.design.coordinates(penalised=False)), per_level)
     lightest = min(each.totals.min() for each in panel.sums.effects)
     total, limit = panel.sums.effects[0].totals.sum(), options.max_iter or NEWTON_ITERATIONS
     summarise = partial(WorkingSums.of, levels=panel.levels, family=options.distribution)
@@ -105,16 +108,16 @@ def _maximise(step: Within, options: GlmOptions) -> _Maximum:
             move = move / 2
             continue
         solution, loss = solution + move, working.loss
-        near = step.projection * np.append(np.ones(coordinates.n_free), 0.0)
+        near = step.warm_start(coordinates)
         following = Within.of_sums(panel, working.sums.total(), coordinates, near)
         # Terms can become dependent only as the rows that told them apart lose all their weight.
         is_regular = len(following.factor.kept) == coordinates.n_free
         if is_regular:
             step, move = following, following.solution
-        sizes = np.abs(move) * np.append(spread, np.ones(len(step.projection)))
-        if is_regular and sizes.max() <= _TOLERANCE_FACTOR * options.tol:
+        if is_regular and (np.abs(move) * spread).max() <= _TOLERANCE_FACTOR * options.tol:
             return _Maximum(solution + move, step, loss, iteration, step.converged)
+        sizes = np.abs(move) * reach
         if not is_regular or (gain <= _VANISHED * lightest and sizes.max() > 1 / np.e):
-            separated = sizes[: len(spread)] > _STILL_MOVING
+            separated = sizes[: len(step.slopes)] > _STILL_MOVING
             return _Maximum(solution, step, loss, iteration, step.converged, separated)
     return _Maximum(solution, step, loss, limit, False)

@@ -90,6 +90,15 @@ class Within:
         left[np.ix_(is_wanted, is_wanted)] -= explained
         return cls(panel, coordinates, projection, left, products.diagonal(), base, converged)
 
+    def warm_start(self, coordinates: Coordinates) -> Floats:
+        """For `of_sums` with other weights and another target, on some of these columns.
+
+        The target starts from zero. Another target's effects can be in other units, and cancelling
+        them would leave their rounding behind.
+        """
+        kept = self.projection[:, :-1][:, coordinates.used[self.coordinates.used]]
+        return np.column_stack([kept, np.zeros(len(kept))])
+
     @property
     def explained(self) -> Bools:
         is_gone = self.products.diagonal() <= _EXPLAINED * self.squares

@@ -10,7 +10,7 @@ from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.likelihood import Likelihood, Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
-from dlinear.fitting.models.null_model import NullModel
+from dlinear.fitting.models.null_model import NullModel, offsets_of
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
@@ -55,7 +55,7 @@ class Classification(Problem[LogisticOptions]):
         return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
 
     def likelihood_response(self) -> Response:
-        return ClassMix(self.design, self.options).response
+        return self._response(ClassMix(self.design, self.options))
 
     def validator(self) -> Validator:
         if self.design.survey.tally.class_rows.min() < 2:
@@ -65,6 +65,12 @@ class Classification(Problem[LogisticOptions]):
             )
         return PassValidator(self.design, self.likelihood_response(), self.options)
 
+    def _response(self, mix: ClassMix) -> Response:
+        """The start allows for the offset, unless it is an earlier fit's answer."""
+        response, baseline = mix.response, mix.response.baseline
+        offset = 0.0 if self.design.start else offsets_of(self.design).mean
+        return replace(response, baseline=replace(baseline, intercept=baseline.intercept - offset))
+
     def _null_loss(self, mix: ClassMix) -> float:
         if not self.design.terms.has_offset:
             return mix.response.baseline.loss
@@ -72,7 +78,7 @@ class Classification(Problem[LogisticOptions]):
 
     def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
         cov_type = _cov_type(mix, options)
-        likelihood = Likelihood(self.design, mix.response, options)
+        likelihood = Likelihood(self.design, self._response(mix), options)
         solution = likelihood.maximise(start)
         also = {}
         if options.threshold in TUNED_RULES:

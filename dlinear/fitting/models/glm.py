@@ -37,7 +37,8 @@ _ROUNDING = 1e-12
 _THETA_ROUNDS = 30
 # Theta may keep two digits fewer than `tol` gives the coefficients, which hardly depend on it.
 _THETA_TOLERANCE = 100
-# The ridge under which theta is estimated for a search. It only keeps the coefficients finite.
+# The ridge under which theta is estimated for a search, relative to the loss's curvature. It only
+# keeps the coefficients finite.
 _LIGHT_RIDGE = 1e-6
 _NO_OVERDISPERSION = (
     "The counts vary no more than Poisson counts do, so theta has no finite estimate and the fit "
@@ -113,8 +114,9 @@ class Glm(Problem[GlmOptions]):
         """Losses under different thetas cannot be compared, so one serves the whole search."""
         family = self.options.distribution
         if self.options.estimates_theta:
-            light = self.options.model_copy(update={"alpha": _LIGHT_RIDGE, "l1_ratio": 0.0})
-            family = self._with_theta(light, None)[0]
+            alpha = _LIGHT_RIDGE * _baseline(self.design, family).curvature
+            light = {"alpha": alpha, "l1_ratio": 0.0, "standardize": True}
+            family = self._with_theta(self.options.model_copy(update=light), None)[0]
         return PassValidator(
             self.design, Response(_null_model(self.design, family).baseline), self.options
         )

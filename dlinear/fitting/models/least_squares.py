@@ -223,7 +223,8 @@ def _uncertainty(
     sandwich = Sandwich(coordinates, Gaussian(), shifted, cov_type, clusters=clusters)
     sums = summarise_together(design, coordinates.shift, sandwich.summarisers())
     root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
-    return sandwich.uncertainty(root, sums, n_rows, solved.mean_square * weight / (n_rows - rank))
+    deviance = solved.mean_square * weight
+    return sandwich.uncertainty(root, sums, n_rows, deviance / (n_rows - rank), deviance)
 
 
 def _statistics(

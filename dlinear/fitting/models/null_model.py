@@ -17,6 +17,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.offsets import OffsetSums
 from dlinear.stats.summaries.together import Summarisers
 
 _PURPOSE = "null deviance"
@@ -46,13 +47,17 @@ class NullModel:
             )
             return self._objective.point(request.position, sums)
 
-        if sample and sample.offset is not None:
-            start = start - np.average(sample.offset, weights=sample.weight)
-        point = drive(newton(self._objective, start, _LIMITS), evaluate).point
-        if not np.isfinite(point.loss):
+        # The start allows for the offset, whatever its units. Where a mean can leave its range,
+        # only the offset's least or greatest value may be safe to allow for.
+        offsets = offsets_of(design)
+        for offset in (offsets.mean, offsets.low, offsets.high):
+            point = drive(newton(self._objective, start - offset, _LIMITS), evaluate).point
+            if np.isfinite(point.loss):
+                break
+        else:
             raise DataError(
-                "With this offset, the link gives means outside the family's range. Use the log "
-                "link."
+                "With this offset, the link gives means outside the family's range. Use the "
+                "family's default link."
             )
         self.baseline = replace(
             rough,
@@ -96,6 +101,15 @@ class NullModel:
 
     def _summariser(self, intercept: Floats, with_hessian: bool = True) -> partial[Derivatives]:
         return partial(_without_features, self._family, intercept, with_hessian)
+
+
+def offsets_of(design: Design) -> OffsetSums:
+    """From the sample. Without one, it takes a pass."""
+    if not design.terms.has_offset:
+        return OffsetSums(weight=1.0, total=0.0, low=0.0, high=0.0)
+    shift = design.gram.shift[:-1]
+    sample = sample_rows(design, shift)
+    return OffsetSums.of(sample) if sample else design.summarise("offsets", shift, OffsetSums.of)
 
 
 def _without_features(

@@ -254,5 +254,7 @@ def _log_gamma(values: Floats) -> Floats:
 
 
 def _are_whole(values: Floats) -> bool:
-    """To R's tolerance, which lets a proportion be rounded to a few digits."""
-    return bool((np.abs(values - np.rint(values)) <= 1e-3).all())
+    """To R's tolerance, which lets a proportion be rounded to a few digits. An amount in small
+    units is not a count of zero."""
+    nearest = np.rint(values)
+    return bool((np.abs(values - nearest) <= 1e-3 * (nearest != 0)).all())
