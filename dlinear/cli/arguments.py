@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Data = Annotated[str, Argument(help="A Parquet file, folder, glob or URL, or a CSV file.")]
+Data = Annotated[str, Argument(help="A file, folder, glob or URL of Parquet or CSV.")]
 ModelFile = Annotated[str, Argument(help="A model file, from `fit --out` or `save`.")]
 Scheduler = Annotated[
     str | None,
@@ -49,7 +49,16 @@ class CsvFlags(Flags):
     decimal: Annotated[str | None, _csv("The decimal mark, if it is a comma.")] = None
     encoding: Annotated[str | None, _csv("The encoding, if it is not UTF-8.")] = None
     skip: Annotated[int | None, _csv("The number of lines above the header.")] = None
-    nulls: Annotated[list[str] | None, _csv("A spelling of null. Can repeat.", "--null")] = None
+    column_names: Annotated[str | None, _csv("A,B,... for files that have no header.")] = None
+    nulls: Annotated[
+        list[str] | None,
+        _csv("A further spelling of null. Can repeat. With '', only those given.", "--null"),
+    ] = None
+    date_format: Annotated[str | None, _csv("For dates that are not ISO, as %d/%m/%Y.")] = None
+    time_zone: Annotated[str | None, _csv("The zone of times that end in an offset.")] = None
+    keep_totals: Annotated[
+        bool | None, _csv("Take a row that looks like totals for data.", "--keep-totals")
+    ] = None
 
 
 @dataclass(frozen=True)

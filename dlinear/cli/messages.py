@@ -41,5 +41,7 @@ def _as_flag(name: str, value: str | None) -> str | None:
         literal = ast.literal_eval(value)
     except (SyntaxError, ValueError):
         return f"{option.opts[0]} {value}"
+    if option.multiple and isinstance(literal, list):
+        return " ".join(f"{option.opts[0]} {shlex.quote(str(each))}" for each in literal)
     text = ",".join(map(str, literal)) if isinstance(literal, list) else str(literal)
     return f"{option.opts[0]} {shlex.quote(text)}"

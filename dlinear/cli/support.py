@@ -1,8 +1,7 @@
 """From flags to the objects that commands work with, and from results to the terminal."""
 
 import json
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,26 +26,25 @@ def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
     return [part if part in columns else part.strip() for part in parts]
 
 
-def csv_source(path: str, flags: CsvFlags, where: str | None) -> "CsvSource":
+def csv_source(paths: Sequence[str], flags: CsvFlags, where: str | None) -> "CsvSource":
     from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.csv.fields import with_usual_nulls
 
     options = flags.given()
     if flags.separator:
         options["separator"] = flags.separator.replace(r"\t", "\t")
-    options["nulls"] = [*CsvSource.nulls, *(flags.nulls or ())]
-    return CsvSource(path, **options, where=where)
+    options["column_names"] = names(flags.column_names)
+    options["nulls"] = with_usual_nulls(flags.nulls or ())
+    return CsvSource(paths if paths[1:] else paths[0], **options, where=where)
 
 
 def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":
-    from dlinear.sources.csv.conversion import is_csv
     from dlinear.sources.inputs import open_files
     from dlinear.sources.parquet.table import ParquetSource
 
-    if not flags.given():
-        return open_files(ParquetSource(path, where=where))
-    if not is_csv(path) and (os.path.isdir(path) or path.endswith((".parquet", "/"))):
-        raise OptionError("The CSV options do not apply to Parquet. Leave them out.")
-    return open_files(csv_source(path, flags, where))
+    if flags.given():
+        return open_files(csv_source([path], flags, where))
+    return open_files(ParquetSource(path, where=where))
 
 
 def check_outputs(

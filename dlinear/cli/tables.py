@@ -7,30 +7,27 @@ from typer import Argument, Option
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.messages import tell
-from dlinear.errors import OptionError
 
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 
 
 @arg.with_flag_groups
 def convert(
-    file: Annotated[str, Argument(help="A CSV or TSV file, which may be gzipped.")],
+    files: Annotated[list[str], Argument(help="CSV or TSV files, folders or globs: one table.")],
     folder: Folder,
     where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     *,
     csv: arg.CsvFlags,
 ) -> None:
-    """Turn a CSV file of any size into Parquet.
+    """Turn CSV of any size into Parquet.
 
     Example:
       dlinear convert loans.csv.gz loans/
     """
     from dlinear.sources.writing import convert_csv
 
-    if file.endswith(".parquet"):
-        raise OptionError(f"{file} is Parquet already. Every command can read it as it is.")
-    source = support.csv_source(file, csv, where)
+    source = support.csv_source(files, csv, where)
     tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
 
 

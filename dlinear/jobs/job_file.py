@@ -20,7 +20,9 @@ from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.csv.conversion import CsvSource, is_csv
+from dlinear.sources.csv.conversion import CsvSource, holds_csv, is_csv, refuse_parquet
+from dlinear.sources.csv.fields import with_usual_nulls
+from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.table import ParquetSource
 from dlinear.sources.parquet.where import parse_where
 
@@ -34,13 +36,17 @@ _Paths = Annotated[
 
 
 class CsvOptions(Checked):
-    """nulls: spellings of null besides the usual ones."""
+    """nulls: spellings of null besides the usual ones, or all of them if one is empty."""
 
     separator: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
     skip: int | None = None
     nulls: tuple[str, ...] = ()
+    column_names: tuple[str, ...] | None = None
+    date_format: str | None = None
+    time_zone: str | None = None
+    keep_totals: bool = False
 
 
 class Input(Checked):
@@ -52,13 +58,7 @@ class Input(Checked):
 
     @model_validator(mode="after")
     def _check_csv(self) -> Self:
-        if self.is_csv and len(self.path) > 1:
-            raise ValueError(
-                "CSV is read one file at a time. Turn each into Parquet with `dlinear convert`"
-            )
-        if self.csv and self.path[0].endswith((".parquet", "/")):
-            raise ValueError("The CSV options do not apply to Parquet. Leave them out")
-        if self.is_csv:
+        if self.csv:
             try:
                 self.csv_source()
             except OptionError as error:
@@ -69,13 +69,24 @@ class Input(Checked):
     def is_csv(self) -> bool:
         return self.csv is not None or any(map(is_csv, self.path))
 
+    def reads_csv(self, listing: Listing) -> bool:
+        """Given the files that its paths mean."""
+        if self.csv is None:
+            return holds_csv(listing)
+        refuse_parquet(listing)
+        return True
+
     def parquet_source(self) -> ParquetSource:
         return ParquetSource(self.path, self.filters, self.storage_options, self.where)
 
     def csv_source(self) -> CsvSource:
         layout = (self.csv or CsvOptions()).model_dump()
-        layout["nulls"] = (*CsvSource.nulls, *layout["nulls"])
-        return CsvSource(self.path[0], **layout, storage_options=self.storage_options)
+        layout["nulls"] = with_usual_nulls(layout["nulls"])
+        return CsvSource(
+            self.path if self.path[1:] else self.path[0],
+            **layout,
+            storage_options=self.storage_options,
+        )
 
 
 class Data(Input):
@@ -220,10 +231,11 @@ def naming_job_keys() -> Iterator[None]:
 
 
 def _as_key(name: str, value: str | None) -> str | None:
-    if name in CsvOptions.model_fields:
-        return f"`csv.{name}`" if value is None else f"csv.{name}={value}"
     is_boolean = value in ("True", "False") and name != "overwrite"
-    return f"{name}={value}".lower() if is_boolean else None
+    given = f"{name}={value}".lower() if is_boolean else f"{name}={value}"
+    if name in CsvOptions.model_fields:
+        return f"`csv.{name}`" if value is None else f"csv.{given}"
+    return given if is_boolean else None
 
 
 @contextmanager

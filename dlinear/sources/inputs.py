@@ -18,7 +18,6 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.storage import redact
 from dlinear.sources import streams
 from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable
@@ -28,6 +27,7 @@ from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_f
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
+from dlinear.sources.parquet.files import Listing, list_files
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
@@ -125,27 +125,24 @@ def open_files(data: Any) -> ParquetTable:
                 "To set those in a ParquetSource, give it the table's path."
             )
         return open_lake_table(data.path, data)
-    if not isinstance(data, ParquetSource | conversion.CsvSource):
-        data = ParquetSource(data)
-    if isinstance(data, ParquetSource) and any(map(conversion.is_csv, data.urls)):
-        if len(data.urls) > 1:
-            raise DataError(
-                "CSV is read one file at a time. Turn each into Parquet with `dlinear convert`, "
-                "and pass those folders."
-            )
-        text = conversion.CsvSource(
-            data.urls[0], storage_options=data.storage_options, where=data.where
-        )
-        return _open_csv(text, data.filters)
+    if isinstance(data, conversion.CsvSource):
+        return _open_csv(data, conversion.list_csv(data), None)
     if not isinstance(data, ParquetSource):
-        return _open_csv(data, None)
-    return ParquetTable(data, listing=list_data(data.urls, data.storage_options))
+        data = ParquetSource(data)
+    list_paths = list_files if any(map(conversion.is_csv, data.urls)) else list_data
+    listing = list_paths(data.urls, data.storage_options)
+    if conversion.holds_csv(listing):
+        text = conversion.CsvSource(
+            data.urls, storage_options=data.storage_options, where=data.where
+        )
+        return _open_csv(text, listing, data.filters)
+    return ParquetTable(data, listing=listing)
 
 
-def _open_csv(source: conversion.CsvSource, filters: Any) -> ParquetTable:
-    copy = ParquetSource(conversion.staged(source), filters, where=source.where)
-    table = ParquetTable(copy, shown_as=redact(source.path), n_reads=conversion.READS)
-    table.footprint |= Footprint.of_urls(source.path)
+def _open_csv(source: conversion.CsvSource, listing: Listing, filters: Any) -> ParquetTable:
+    copy = ParquetSource(conversion.staged(source, listing), filters, where=source.where)
+    table = ParquetTable(copy, shown_as=conversion.name_of(source), n_reads=conversion.READS)
+    table.footprint |= Footprint.of_listing(listing.asked, (file.path for file in listing.files))
     return table
 
 

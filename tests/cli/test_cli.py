@@ -135,7 +135,7 @@ def test_a_fit_that_has_not_converged_exits_with_an_error(run):
     [
         ("fit linear nowhere --target y", "No data files match nowhere"),
         ("fit linear nowhere.csv --target y", "nowhere.csv"),
-        ("fit linear a/*.csv --target y", "one file at a time"),
+        ("fit linear a/*.csv --target y", "No data files match a/*.csv"),
         ("fit linear a --target y --out=", "path is empty"),
         ("evaluate m.json a --report=", "path is empty"),
         ("predict m.json a --out=", "path is empty"),

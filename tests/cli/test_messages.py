@@ -31,6 +31,7 @@ def test_no_flag_is_named_outside_the_command_line():
         ("Use overwrite=True or standardize=False.", "Use --overwrite or --no-standardize."),
         ('Pass separator=";" (skip=N).', "Pass --separator ';' (--skip N)."),
         ("alphas=[0.1, 1] is short.", "--alphas 0.1,1 is short."),
+        ('Set nulls=["", "?"].', "Set --null '' --null '?'."),
         ("The fit's `tol` isn't met.", "The fit's --tol isn't met."),
         ("Give `keep` to `predict`.", None),  # not flags of this command
         ("Column 'x `tol`' holds 'a cv=3' in runs/alpha=1/ and in cv=2/a.", None),

@@ -25,7 +25,7 @@ DATA = {"path": "data", "target": "label"}
         ({"data": DATA | {"weights": "a"}}, "[data] There is no option 'weights'"),
         ({"data": DATA | {"path": []}}, "[data] path=[] is not valid"),
         ({"data": DATA | {"path": "absent"}}, "No data files match"),
-        ({"data": DATA | {"path": ["a.csv", "b.csv"]}}, "one file at a time"),
+        ({"data": DATA | {"csv": {"date_format": "%d"}}}, "needs a year and a month"),
         ({"data": DATA | {"target": "lable"}}, "Did you mean 'label'?"),
         ({"data": DATA | {"filters": [["a", "~", 1]]}}, "filters cannot be applied"),
         ({"data": DATA | {"csv": {"seperator": ";"}}}, "[data.csv] There is no option 'seperator'"),

@@ -37,12 +37,20 @@ def read(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("dlinear.sources.csv.reader._BLOCK_BYTES", 2**15)
+    monkeypatch.setattr("dlinear.sources.csv.file._BLOCK_BYTES", 2**15)
 
 
 SAME = {
     "clean": (CLEAN, {}),
     "semicolons": (SEMICOLONS, {}),
+    "Hive": (
+        CLEAN.partition("\n")[2].replace(",,", ",\\N,").replace(",", "\x01"),
+        {"column_names": list(TABLE)},
+    ),
+    "all quoted": (
+        '"y","x","city"\n"Yes","1.5","Zürich"\n"No","NA","Bern"\n"No","-3.25","Genève"',
+        {},
+    ),
     "tabs": (CLEAN.replace(",", "\t"), {}),
     "byte-order mark": ("\ufeff" + CLEAN, {}),
     "crlf": (CLEAN.replace("\n", "\r\n"), {}),
@@ -99,12 +107,17 @@ REFUSED = {
     "sums above a note": ("n,x,y\n" + TWENTY + ",210,105\nSource,,\n", "row 21 looks like"),
     "rounded sums": ("n,x,y\n" + TWENTY + "b,1,0.3\nAll,211,105\n", "the last row looks like"),
     "separator in late quotes": ('a,b\n1,c\n2, "d, e"\n', "line 3 has a space before"),
+    "escaped quotes": ('a,b\n1,c\n2,"5\\" disk"\n', "line 3 .*backslash.*Spark"),
+    "one sum under a label": (
+        "n,x,y,z\n" + TWENTY.replace("\n", ",1\n") + "Total,210,5,1",
+        "'Total'",
+    ),
     "footer": ("Title\n" + CLEAN + "3 rows\n", "line 6 has 1 field"),
     "total": (CLEAN + "Total,-1.75,\n", "'Total'"),
-    "no header": ("1,2.5\n3,4.5\n", "not a header.*`skip`"),
+    "no header": ("1,2.5\n3,4.5\n", "not a header.*`column_names`.*`skip`"),
     "unnamed column": ("a,,c\n1,2,3\n", "column 2 has values but no name"),
     "duplicate names": ("a,b,a\n1,2,3\n", "'a' 2 times"),
-    "empty": ("", "no rows"),
+    "blank": ("\n\n", "no rows"),
     "header only": ("a,b\n", "no rows"),
 }
 
@@ -178,7 +191,7 @@ def test_staged_copy_is_reused_until_something_changes(tmp_path):
 
 def test_urls_are_read_and_their_credentials_stay_out_of_messages():
     url = "memory://user:secret@host/a.csv.gz"
-    with pytest.raises(FileNotFoundError) as missing:
+    with pytest.raises(DataError, match="No data files") as missing:
         table(url)
     fs = fsspec.filesystem("memory")
     fs.pipe(url, gzip.compress(CLEAN.encode()))
@@ -192,7 +205,20 @@ def test_urls_are_read_and_their_credentials_stay_out_of_messages():
 
 @pytest.mark.parametrize(
     "options",
-    [{"separator": ";;"}, {"decimal": "x"}, {"skip": -1}, {"nulls": "NA"}, {"encoding": "nope"}],
+    [
+        {"separator": ";;"},
+        {"decimal": "x"},
+        {"skip": -1},
+        {"nulls": "NA"},
+        {"encoding": "nope"},
+        {"column_names": "ab"},
+        {"column_names": ["a", "a"]},
+        {"time_zone": "Mars"},
+        *(
+            {"date_format": form}
+            for form in ("", "dd/mm/yyyy", "%d/%m", "%F %Z", "%F %I", "%d/%b/%Y %M")
+        ),
+    ],
 )
 def test_wrong_options_are_refused(options):
     with pytest.raises(OptionError, match=next(iter(options))):
@@ -230,6 +256,24 @@ def test_rows_that_only_resemble_totals_are_data(read):
     assert read("kind,y\nSum,1\nMin,2\nSum,3\n", "b.csv")["y"] == [1, 2, 3]
     assert len(read("sex,n\n" + "M,1\nF,2\nTotal,3\n" * 3, "c.csv")["n"]) == 9
     assert len(read("firm,x,y\nBP,1,5\nEni,2,6\nTotal,7,7\nShell,4,8\n", "d.csv")["x"]) == 4
+
+
+def test_a_last_firm_can_be_called_total(read):
+    assert read("firm,x,y\nBP,1,5\nEni,2,6\nShell,4,8\nTotal,6,7\n")["firm"][-1] == "Total"
+
+
+@pytest.mark.parametrize("n_doses", [12, 30, 45])
+def test_doses_that_double_are_data(read, n_doses):
+    doses = 0.1 * 2.0 ** np.arange(n_doses)
+    rows = pd.DataFrame({"dose": doses, "y": 3 * doses + 0.01, "drug": "a"})
+    assert read(rows.to_csv(index=False)) == rows.to_dict("list")
+
+
+def test_a_row_that_looks_like_totals_can_be_kept(read):
+    text = "firm,x\nBP,1\nEni,2\nTotal,3\n"
+    with pytest.raises(DataError, match="keep_totals=True"):
+        read(text)
+    assert read(text, keep_totals=True)["x"] == [1, 2, 3]
 
 
 def test_a_field_can_hold_lines_and_quotes(read):

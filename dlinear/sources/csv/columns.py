@@ -1,61 +1,85 @@
 """The type of a CSV column, which is the first that holds every one of its values."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
+from dlinear.sources.csv.date_format import DateFormat
+from dlinear.sources.csv.fields import trimmed
+from dlinear.sources.csv.times import FormattedTimes, Times
 from dlinear.sources.spellings import Loss, Spelling
 
-# Dates and times are ISO 8601 alone: 01/02/2024 is ambiguous, and stays text.
-_TYPES = (
-    pa.int64(),
-    pa.float64(),
-    pa.bool_(),
-    pa.date32(),
-    pa.timestamp("us"),
-    pa.timestamp("us", "UTC"),
-    pa.timestamp("ns"),
-    pa.string(),
-)
+if TYPE_CHECKING:
+    from dlinear.sources.csv.conversion import CsvSource
+
+_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.string())
 _NUMBERS = _TYPES[:2]
-_WIDER = {pa.int64(): [pa.float64()], pa.date32(): [pa.timestamp("us")]}
+_WIDER = {pa.int64(): [pa.float64()]}
 # Arrow would read the codes 007 and 0x1F as numbers.
 _CODE = r"^0[0-9xX]"
 _ANY_NUMBER = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?$"
 _COMMA_NUMBER = r"^[-+]?[\d.]*,\d+([eE][-+]?\d+)?$"
 # Bounds the distinct values that are remembered for a column. Past it, they are no set of labels.
 _FEW_VALUES = 1000
+# A column with this share of dates is meant as dates. With day and month exchanged, 12 in 31 are.
+_SHARE_OF_DATES = 0.25
 
 
 @dataclass
 class Column:
     """What is known of one column from the batches so far.
 
-    candidates: the types that hold all of its values.
+    formatted, iso: the column as times, by `date_format` and in ISO 8601, while it may be those.
+    candidates: the other types that hold all of its values.
     distinct: its values as written, while they are few.
+    nulls: the spellings that are missing values in it, if it is text.
     """
 
     name: str
     decimal: str
+    formatted: FormattedTimes | None
+    iso: Times | None
     candidates: tuple[pa.DataType, ...] = _TYPES
     spelling: Spelling = field(default_factory=Spelling)
     distinct: pa.Array | None = field(default_factory=lambda: pa.array([], pa.string()))
+    nulls: set[str] = field(default_factory=set)
     has_values: bool = False
     is_whole: bool = True
 
+    @classmethod
+    def of(cls, name: str, source: "CsvSource") -> Self:
+        zone, form = source.time_zone, source.date_format
+        formatted = None if form is None else FormattedTimes(zone, form=DateFormat(form))
+        return cls(name, source.decimal, formatted, Times(zone))
+
+    @property
+    def times(self) -> Times | None:
+        return next((each for each in (self.formatted, self.iso) if each and each.dtype), None)
+
     @property
     def dtype(self) -> pa.DataType:
+        if times := self.times:
+            return times.dtype
         is_too_long = self.is_whole and self.candidates[0] == pa.float64()  # for int64
         return pa.string() if is_too_long or not self.has_values else self.candidates[0]
 
+    @property
+    def lost_offsets(self) -> list[str]:
+        return times.lost_offsets if (times := self.times) else []
+
     def add(self, text: pa.Array) -> None:
-        if self.candidates[0] == pa.string() or text.null_count == len(text):
+        is_text = self.candidates[0] == pa.string() and not (self.formatted or self.iso)
+        if is_text or text.null_count == len(text):
             return
         self.has_values = True
         text = trimmed(text.drop_null())
+        if self.formatted and not self.formatted.add(text):
+            self.formatted = None
+        if self.iso and not self.iso.add(text):
+            self.iso = None
         plain = self._plain(text)
         self.candidates = _holding(self.candidates, plain)
         if self.candidates[0] in _NUMBERS:
@@ -69,6 +93,8 @@ class Column:
     def values(self, text: pa.Array) -> pa.Array:
         if self.dtype == pa.string():
             return text
+        if times := self.times:
+            return times.values(trimmed(text))
         return _cast(self._plain(trimmed(text)), self.dtype)
 
     def text_to_keep(self, always: bool) -> tuple[Loss | None, bool]:
@@ -83,7 +109,9 @@ class Column:
             return loss, True
         if self.distinct is None:
             return (loss if self.dtype == pa.int64() else None), False
-        if self.values(self.distinct).cast(pa.string()).equals(self.distinct):
+        # A timestamp is cast to a spelling of Arrow's own.
+        is_plain = not pa.types.is_timestamp(self.dtype)
+        if is_plain and self.values(self.distinct).cast(pa.string()).equals(self.distinct):
             return loss, False
         return (loss, True) if always else (None, False)
 
@@ -94,15 +122,21 @@ class Column:
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
 
-def trimmed(text: pa.Array) -> pa.Array:
-    """The array itself if it is all visible ASCII, as numbers are. That is far quicker to see."""
-    is_visible = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
-    return text if is_visible else pc.utf8_trim_whitespace(text)
-
-
-def bytes_of(text: pa.Array) -> np.ndarray:
-    """Those of all its values, and perhaps more."""
-    return np.frombuffer(text.buffers()[2] or b"", np.uint8)
+def check_date_format(columns: list[Column], form: str) -> None:
+    """Refuse a format that some dates do not fit, or that reads nothing."""
+    for column in columns:
+        times = column.formatted if column.dtype == pa.string() else None
+        if times and times.n_dates >= _SHARE_OF_DATES * times.n_values:
+            raise DataError(
+                f"column {column.name!r} holds {times.misfit!r:.60}, which is no date of the form "
+                f"{form!r}. Correct the value or `date_format`, or add the value to `nulls`."
+            )
+    # Rows to score may share the option, and have their dates empty or in ISO 8601.
+    if all(column.has_values and not column.times for column in columns):
+        raise DataError(
+            f"no column holds dates of the form {form!r}. Correct `date_format`, or leave it out. "
+            "A year of four digits is %Y, and one of two is %y."
+        )
 
 
 def check_decimal_mark(columns: list[Column], texts: list[pa.Array], separator: str) -> None:

@@ -1,4 +1,4 @@
-"""Turning a CSV or TSV file of any size into a folder of Parquet."""
+"""Turning CSV or TSV files of any size into a folder of Parquet."""
 
 from __future__ import annotations
 
@@ -9,26 +9,23 @@ import os
 import re
 import shutil
 import tempfile
+import zoneinfo
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-import fsspec
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
+from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.output.drafts import scratch_folder
-from dlinear.runtime.storage import (
-    RemoteFile,
-    StorageError,
-    explained,
-    filling,
-    is_passing,
-    retried,
-)
-from dlinear.sources.csv.reader import Reader, is_gzip, open_bytes
+from dlinear.runtime.storage import Path, RemoteFile, filling, is_local, reaching
+from dlinear.sources.csv.date_format import DateFormat
+from dlinear.sources.csv.fields import USUAL_NULLS
+from dlinear.sources.csv.file import CsvFile, is_gzip, naming_the_file, open_bytes
+from dlinear.sources.csv.reader import Reader
+from dlinear.sources.parquet.files import File, Listing, list_files
 from dlinear.sources.row_groups import ahead, open_writer, row_groups
 
 READS = 2  # once for the types, once for the values
@@ -39,12 +36,12 @@ _staged: dict[tuple[str, ...], str] = {}
 
 @dataclass(frozen=True)
 class CsvSource:
-    """One CSV or TSV file with a header line, gzipped if its name ends in ``.gz``.
+    """CSV or TSV files, read as one table. One whose name ends in ``.gz`` is gzipped.
 
     Parameters
     ----------
     path
-        A local file or an fsspec URL. It is never a pattern.
+        A file, folder, glob or fsspec URL, or a list of them.
     separator
         The character between fields. Detected by default.
     decimal
@@ -53,8 +50,18 @@ class CsvSource:
         Any encoding that Python knows.
     skip
         The number of lines above the header. Detected by default.
+    column_names
+        The names of the columns, for files that have no header.
     nulls
-        The spellings of a missing value. An empty field is always one.
+        The spellings of a missing value. An empty field is always one. In a column of text, the
+        default spellings hold only without quotes, so ``"NA"`` is text.
+    date_format
+        The form of dates that are not ISO 8601, in strptime's terms, such as ``"%d/%m/%Y"``.
+    time_zone
+        The zone of times that end in an offset, such as ``"America/New_York"``. By default it is
+        that offset, if the column has only one.
+    keep_totals
+        Whether a row that looks like the totals of the others is data. By default it is refused.
     storage_options
         Passed to the fsspec file system.
     where
@@ -66,13 +73,17 @@ class CsvSource:
     >>> dl.LinearRegression().fit(sales, "Umsatz")  # doctest: +SKIP
     """
 
-    path: str | os.PathLike[str]
+    path: Path | Sequence[Path]
     _: KW_ONLY
     separator: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
     skip: int | None = None
-    nulls: Sequence[str] = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+    column_names: Sequence[str] | None = None
+    nulls: Sequence[str] = USUAL_NULLS
+    date_format: str | None = None
+    time_zone: str | None = None
+    keep_totals: bool = False
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     where: str | None = None
 
@@ -85,10 +96,26 @@ class CsvSource:
             raise OptionError(f"skip must be 0 or more, not {self.skip}.")
         if isinstance(self.nulls, str):
             raise OptionError(f"nulls must be a list, such as [{self.nulls!r}].")
+        if (names := self.column_names) is not None and (
+            isinstance(names, str) or not 0 < len(names) == len(set(names) - {""})
+        ):
+            raise OptionError(f"`column_names` must be a list of distinct names, not {names!r}.")
+        if self.date_format is not None:
+            DateFormat(self.date_format)
+        if self.time_zone is not None and self.time_zone not in zoneinfo.available_timezones():
+            raise OptionError(
+                f"`time_zone` {self.time_zone!r} is not known. Give a name such as 'Europe/Paris'."
+            )
         try:
             "a".encode(self.encoding)
         except LookupError:
             raise OptionError(f"encoding {self.encoding!r} is not known.") from None
+
+    @property
+    def urls(self) -> list[str]:
+        """The paths, as a list."""
+        paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
+        return [os.fspath(path) for path in paths]
 
 
 def is_csv(path: str) -> bool:
@@ -96,102 +123,98 @@ def is_csv(path: str) -> bool:
     return _public_name(path).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
-def convert(source: CsvSource, directory: str, keeps_text: bool = False) -> int:
+def holds_csv(listing: Listing) -> bool:
+    """Whether the files are all named as CSV."""
+    return listing.declared is None and all(is_csv(file.path) for file in listing.files)
+
+
+def refuse_parquet(listing: Listing) -> None:
+    for file in listing.files:
+        if file.is_logged or file.name.lower().endswith(".parquet"):
+            raise OptionError(
+                f"{file.name} is Parquet already, and the CSV options do not apply to Parquet. "
+                "Every command can read it as it is."
+            )
+
+
+def list_csv(source: CsvSource) -> Listing:
+    with reaching(next(iter(source.urls), ""), "read", source.storage_options):
+        listing = list_files(source.urls, source.storage_options)
+    refuse_parquet(listing)
+    return listing
+
+
+def name_of(source: CsvSource) -> str:
+    return _public_name(source.urls[0]) + " and others" * (len(source.urls) > 1)
+
+
+def convert(
+    source: CsvSource, directory: str, keeps_text: bool = False, listing: Listing | None = None
+) -> int:
     """Write the rows, in order, as Parquet into an empty local folder. Return their number.
 
     keeps_text: store the text of every column that could be a set of labels, beside its values.
     Otherwise it is stored only where the values cannot stand for it, as with 3.1 beside 3.10.
     """
+    listing = listing or list_csv(source)
     # Everything is made in a scratch folder, so that a failure leaves no partial table.
     with tempfile.TemporaryDirectory(prefix="_", dir=directory) as scratch:
-        with _naming_the_file(source):
-            reader = Reader(source, _local_utf8(source, scratch), keeps_text)
-            rows = _write(reader.batches(), scratch)
+        files = list(_local_files(source, listing, scratch))
+        rows = _write(Reader(source, files, keeps_text).batches(), scratch) if files else 0
+        if not rows:
+            raise DataError(f"{name_of(source)}: there are no rows of data below a header.")
         for part in glob.glob("*.parquet", root_dir=scratch):
             os.rename(os.path.join(scratch, part), os.path.join(directory, part))
     return rows
 
 
-def staged(source: CsvSource) -> str:
-    """Return a temporary Parquet copy, which is reused until the file or an option changes."""
-    with _reaching(source) as (fs, path):
-        fs.invalidate_cache()
-        key = (
-            repr(replace(source, where=None)),
-            repr(source.storage_options),
-            repr(retried(fs.info, path)),
-        )
+def staged(source: CsvSource, listing: Listing | None = None) -> str:
+    """Return a temporary Parquet copy, which is reused until a file or an option changes."""
+    listing = listing or list_csv(source)
+    key = (repr(replace(source, where=None)), repr(source.storage_options), repr(listing.files))
     if key not in _staged or not os.path.isdir(_staged[key]):
         folder = scratch_folder()
         with filling(folder):
-            convert(source, folder, keeps_text=True)
+            convert(source, folder, keeps_text=True, listing=listing)
         _staged[key] = folder
     return _staged[key]
 
 
-def _public_name(path: str | os.PathLike[str]) -> str:
+def _public_name(url: str) -> str:
     """The path without the parts of a URL that can hold credentials."""
-    name = os.fspath(path)
-    return re.sub(r"(?<=://)[^?]*@|\?.*", "", name) if "://" in name else name
+    return re.sub(r"(?<=://)[^?]*@|\?.*", "", url) if "://" in url else url
 
 
-@contextmanager
-def _reaching(source: CsvSource) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
-    """Find the file. A file system's errors can quote credentials, so only their type is shown."""
-    try:
-        yield fsspec.url_to_fs(os.fspath(source.path), **(source.storage_options or {}))
-    except (ImportError, StorageError):
-        raise  # these name the cause and the remedy
-    except FileNotFoundError:
-        name = _public_name(source.path)
-        advice = " CSV is read one file at a time, so convert the files to Parquet first."
-        raise FileNotFoundError(f"{name}: no such file.{advice * glob.has_magic(name)}") from None
-    except Exception as error:
-        name = _public_name(source.path)
-        if is_passing(error):
-            raise explained(error, name, "read", source.storage_options) from None
-        raise OSError(f"{name}: cannot be read ({type(error).__name__}).") from None
+def _local_files(source: CsvSource, listing: Listing, scratch: str) -> Iterator[CsvFile]:
+    as_given = dict(zip(listing.asked, source.urls, strict=True))
+    for number, listed in enumerate(listing.files):
+        file = replace(listed, name=_public_name(as_given.get(listed.path, listed.name)))
+        copy = os.path.join(scratch, str(number))
+        keys = {name: text for name, text in file.keys.items() if name not in listing.outer_keys}
+        with naming_the_file(file.name):
+            path = _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
+            path = _in_utf8(path, source.encoding, f"{copy}.utf-8")
+            if opened := CsvFile.of(path, file.name, keys, source):
+                yield opened
 
 
-@contextmanager
-def _naming_the_file(source: CsvSource) -> Iterator[None]:
-    name = _public_name(source.path)
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from None
-    except UnicodeError:
-        raise DataError(
-            f'{name}: the text is in another encoding. Name it, as in encoding="cp1252" for '
-            'Western Windows text, or "latin-1" or "utf-16".'
-        ) from None
-    except OSError as error:
-        # Arrow's decompressor raises a plain OSError, and a disk's has a number.
-        if error.errno or not is_gzip(name) or str(error).startswith(name):
-            raise
-        raise DataError(
-            f"{name}: the gzip data is truncated or damaged. Copy or compress the file again."
-        ) from None
-
-
-def _local_utf8(source: CsvSource, scratch: str) -> str:
+def _local(filesystem: AbstractFileSystem, file: File, copy: str) -> str:
     """The file itself, or else a copy, since it is read more than once."""
-    with _reaching(source) as (fs, path):
-        if isinstance(fs, LocalFileSystem):
-            open(path, "rb").close()  # a plainer error than Arrow's
-        else:
-            copy = os.path.join(
-                scratch, "copy.gz" if is_gzip(_public_name(source.path)) else "copy"
-            )
-            remote = RemoteFile(fs, path, _public_name(source.path))
-            with remote, filling(scratch), open(copy, "wb") as local:
-                shutil.copyfileobj(remote, local, 8 << 20)
-            path = copy
-    if codecs.lookup(source.encoding).name in ("utf-8", "utf-8-sig"):
+    if is_local(filesystem):
+        with reaching(file.name, "read"):
+            open(file.path, "rb").close()  # a plainer error than Arrow's
+        return file.path
+    remote = RemoteFile(filesystem, file.path, file.name)
+    with remote, filling(os.path.dirname(copy)), open(copy, "wb") as local:
+        shutil.copyfileobj(remote, local, 8 << 20)
+    return copy
+
+
+def _in_utf8(path: str, encoding: str, copy: str) -> str:
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return path
-    copy = os.path.join(scratch, "utf-8")
     with (
-        io.TextIOWrapper(open_bytes(path), source.encoding, newline="") as text,
+        io.TextIOWrapper(open_bytes(path), encoding, newline="") as text,
         open(copy, "w", encoding="utf-8", newline="") as out,
     ):
         shutil.copyfileobj(text, out)
@@ -209,6 +232,4 @@ def _write(batches: Iterator[pa.RecordBatch], directory: str) -> int:
                 open_part.enter_context(writer)
             writer.write_table(group, row_group_size=len(group))
             rows += len(group)
-    if not rows:
-        raise DataError("there are no rows of data below a header.")
     return rows

@@ -11,8 +11,9 @@ from dlinear.errors import DataError
 
 HEAD_LINES = 200
 SKIP = "`skip`, the number of lines above the header"
+NO_HEADER = "If there is no header, pass `column_names`."
 # Where several split the lines equally well, the first wins: a comma may be a decimal mark.
-_SEPARATORS = "\t;|,"
+_SEPARATORS = "\x01\t;|,"  # Hive's is the first
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -23,10 +24,13 @@ class Layout:
     separator: str
     names: Sequence[str]
     n_lines: int
+    has_rows: bool
 
 
-def layout_of(lines: Sequence[str], separator: str | None, skip: int | None) -> Layout:
-    """`lines` are the first ones after `skip`."""
+def layout_of(
+    lines: Sequence[str], separator: str | None, skip: int | None, names: Sequence[str] | None
+) -> Layout | None:
+    """`lines` are the first ones after `skip`. None if they are all that there is, and blank."""
     if any("\0" in line for line in lines[:1]):
         raise UnicodeError  # UTF-16 without a byte-order mark is valid UTF-8
     splits = {each: _rows(lines, each) for each in separator or _SEPARATORS}
@@ -35,13 +39,18 @@ def layout_of(lines: Sequence[str], separator: str | None, skip: int | None) -> 
     rows = splits[separator]
     if len(rows) < 2 and sum(map(len, lines)) > csv.field_size_limit():
         raise DataError("a field near the top is too long, or a quote is never closed.")
-    if len(rows) < 2:
-        raise DataError("there are no rows of data below a header.")
+    is_longer = len(lines) == HEAD_LINES
+    if not rows and is_longer:
+        raise DataError(f"the first {HEAD_LINES} lines are blank. Pass {SKIP}.")
+    if not rows:
+        return None
+    if names is not None:
+        return Layout(separator, names, skip or 0, has_rows=True)
     line = _header_line(rows) if skip is None else min(rows)
     for name, count in Counter(filter(None, rows[line])).items():
         if count > 1:
             raise DataError(f"the header names {name!r} {count} times. Give each its own name.")
-    return Layout(separator, rows[line], line + (skip or 0))
+    return Layout(separator, rows[line], line + (skip or 0), is_longer or line < max(rows))
 
 
 def _rows(lines: Sequence[str], separator: str) -> dict[int, list[str]]:
@@ -84,7 +93,7 @@ def _header_line(rows: dict[int, list[str]]) -> int:
     if number:
         raise DataError(
             f"line {line} holds the number {number}, so it looks like data and not a header. "
-            f"Add a header that names every column, or confirm one with {SKIP}."
+            f"{NO_HEADER} If that line is one, confirm it with {SKIP}."
         )
     return line
 

@@ -1,6 +1,7 @@
 """Finding a row of totals, which would pass for an extreme observation."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -10,27 +11,30 @@ from dlinear.errors import DataError
 from dlinear.stats.arrays import Floats
 
 _LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|sum|average|mean)\b|\btotals?\s*:?\s*$"
-# In the last row, these need no other evidence.
+# In the last row, one column of sums is evidence enough for these. A firm may be called Total.
 _PLAIN_LABEL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 # Without a label, so many columns must each add up, from so many values, to rule out chance.
 _MIN_COLUMNS, _MIN_VALUES, _MANY_VALUES = 2, 4, 10
 _MAX_SUMMARY_ROWS = 2
 # A spreadsheet adds up its exact values and saves them rounded, so a sum may be a bit off.
 _EXACT, _ROUNDED = 1e-6, 5e-3
+# The last of 1, 2, 4, ... is the sum of the others too. Their squares add up to a third of its own.
+_DOUBLING_SQUARES, _DOUBLING_TOLERANCE = 1 / 3, 0.05
 
 
 class Totals:
     """Sums the columns as the batches go by, to compare the suspects with the other rows.
 
     Those are the first row that has a label such as Total, the last row, and for each column the
-    row with its largest value.
+    row with its largest value. `names` are the columns to look at.
     """
 
-    def __init__(self, schema: pa.Schema) -> None:
-        types = dict(enumerate(schema.types))
+    def __init__(self, schema: pa.Schema, names: Collection[str]) -> None:
+        wanted = set(names)
+        types = {index: each.type for index, each in enumerate(schema) if each.name in wanted}
         self._numeric = [i for i, dtype in types.items() if dtype in (pa.int64(), pa.float64())]
         self._n_labels = {i: 0 for i, dtype in types.items() if dtype == pa.string()}
-        self._sums, self._sizes, self._counts = np.zeros((3, len(self._numeric)))
+        self._sums, self._sizes, self._squares, self._counts = np.zeros((4, len(self._numeric)))
         # For each column, the largest size so far, and the number and values of its row.
         self._peaks = np.zeros(len(self._numeric))
         self._largest: dict[int, tuple[int, Floats]] = {}
@@ -56,6 +60,7 @@ class Totals:
             self._largest[column] = self._n_rows + at, copies.setdefault(at, values[:, at].copy())
         self._sums += values.sum(axis=1)
         self._sizes += sizes.sum(axis=1)
+        self._squares += np.einsum("ij,ij->i", values, values)
         self._counts += np.count_nonzero(values, axis=1)
         self._n_rows += len(rows)
         self._last = rows[-1:]
@@ -65,11 +70,13 @@ class Totals:
             return
         if self._labelled:
             self._check_labelled(*self._labelled)
+        last = self._values(self._last)[:, 0]
+        is_sum = _equal(last, self._sums - last, _ROUNDED) & (self._counts >= _MIN_VALUES)
         for index, count in self._n_labels.items():
             label = self._last[index][0].as_py() or ""
-            if count == 1 and _PLAIN_LABEL.fullmatch(label):
+            if count == 1 and _PLAIN_LABEL.fullmatch(label) and is_sum.any():
                 raise _refusal(f"the last row, {label!r},")
-        if self._holds_sums(self._values(self._last)[:, 0], is_last=True):
+        if self._holds_sums(last, is_last=True):
             raise _refusal("the last row")
         for at, values in dict(self._largest.values()).items():
             if self._holds_sums(values, is_last=False):
@@ -77,8 +84,13 @@ class Totals:
 
     def _holds_sums(self, values: Floats, is_last: bool) -> bool:
         needed = max(_MIN_COLUMNS, np.count_nonzero(values) / 2)
+        squares = values**2
+        excess = np.abs(self._squares - (1 + _DOUBLING_SQUARES) * squares)
+        is_doubling = (excess < _DOUBLING_TOLERANCE * squares) & (self._counts >= _MANY_VALUES)
         # Among many rows, one that is half of a whole column is no chance, even if it is rounded.
         is_near = _equal(values, self._sums - values, _ROUNDED) & (self._counts >= _MANY_VALUES)
+        if is_near.any() and is_doubling[is_near].all():
+            return False
         if is_near.sum() >= needed and (is_near & (3 * np.abs(values) > self._sizes)).any():
             return True
         # A column of text is room for a label in another language, which makes chance less likely.
@@ -114,4 +126,6 @@ def _equal(values: Floats, expected: Floats, tolerance: float) -> np.ndarray:
 
 
 def _refusal(row: str) -> DataError:
-    return DataError(f"{row} looks like a totals row. Remove it.")
+    return DataError(
+        f"{row} looks like a totals row. Remove it, or if it is data, pass keep_totals=True."
+    )

@@ -1,0 +1,82 @@
+"""The fields of a CSV file as text, and which of them are missing values.
+
+R writes a missing value as NA and Namibia as "NA". So in a column of text, the usual spellings of a
+null hold only without quotes. Only Arrow's parser sees the quotes, so it makes those nulls.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+USUAL_NULLS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+
+
+def with_usual_nulls(spellings: Sequence[str]) -> tuple[str, ...]:
+    """The `nulls` of a command or a job. They are the whole list if they include the empty one."""
+    return tuple(spellings) if "" in spellings else (*USUAL_NULLS, *spellings)
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Some fields of one column.
+
+    text: with a null for each that is missing.
+    bare: without the spaces around them, and with no nulls but the parser's.
+    """
+
+    text: pa.Array
+    bare: pa.Array
+
+    @property
+    def lengths(self) -> pa.Array:
+        """Zero only where nothing is written."""
+        return pc.binary_length(self.bare).fill_null(1)
+
+    def spellings_of_nulls(self) -> Counter[str]:
+        return _counts(self.bare.filter(self.text.is_null())) if self.text.null_count else Counter()
+
+    def count(self, values: Sequence[str]) -> Counter[str]:
+        """How often each of these is a value."""
+        return _counts(self.text.filter(pc.is_in(self.text, pa.array(values, pa.string()))))
+
+
+class Nulls:
+    """unquoted: the spellings that are text when they are quoted, which are for the parser."""
+
+    def __init__(self, spellings: Sequence[str]) -> None:
+        self._spellings = pa.array(["", *spellings], pa.string())
+        self._longest = pc.max(pc.binary_length(self._spellings)).as_py()
+        self.unquoted = [each for each in spellings if each and each in USUAL_NULLS]
+
+    def fields(self, text: pa.Array, keeps_quoted: bool = False) -> Fields:
+        """keeps_quoted: it is a column of text, in which the parser made `unquoted` null."""
+        # Arrow takes no notice of a quote that follows a space or a tab, as in `1, "a"`.
+        if (bare := trimmed(text)) is not text and pc.starts_with(bare, '"').true_count:
+            text = pc.replace_substring_regex(text, r'^[ \t]+"([^"]*)"[ \t]*$', r"\1")
+            bare = trimmed(text)
+        if (pc.min(pc.binary_length(bare)).as_py() or 0) > self._longest:
+            return Fields(text, bare)
+        is_null = pc.is_in(bare, self._spellings)
+        if keeps_quoted and is_null.true_count:
+            is_null = pc.and_not(is_null, pc.is_in(text, pa.array(self.unquoted, pa.string())))
+        return Fields(pc.if_else(is_null, None, text) if is_null.true_count else text, bare)
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """The array itself if it is all visible ASCII, as numbers are. That is far quicker to see."""
+    is_visible = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
+    return text if is_visible else pc.utf8_trim_whitespace(text)
+
+
+def bytes_of(text: pa.Array) -> np.ndarray:
+    """Those of all its values, and perhaps more."""
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)
+
+
+def _counts(text: pa.Array) -> Counter[str]:
+    values, counts = pc.value_counts(text).flatten()
+    return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))

@@ -1,0 +1,174 @@
+"""CSV columns of dates or times, for every year from 1 to 9999."""
+
+import re
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.sources.csv.date_format import DateFormat
+
+# The lengths of 2024-01-31 and of 2024-01-31 09:00:00.000000.
+_DATE, _MICROSECONDS = 10, 26
+_OFFSET = re.compile(r" ?(?:Z|UTC|([-+])([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d))?)?)")
+_NANOSECOND_YEARS = range(1678, 2262)
+
+
+@dataclass
+class Times:
+    """What is known of a column from the batches so far, if it is read as ISO 8601.
+
+    zone: the one that the user named, for times that have an offset.
+    offsets: in seconds east of UTC, with None for a time that has none.
+    year_digits: how many a year has. R and pandas write the year 1 with one.
+    """
+
+    zone: str | None
+    offsets: set[int | None] = field(default_factory=set)
+    year_digits: set[int] = field(default_factory=set)
+    has_clock: bool = False
+    has_nanoseconds: bool = False
+    fits_nanoseconds: bool = True
+
+    def add(self, text: pa.Array) -> bool:
+        """Whether these values are times too, and have an offset if and only if the others do."""
+        try:
+            _Parts.of(text[:1])  # a failing cast is slow, and most fail at once
+            parts = _Parts.of(text)
+        except ValueError:
+            return False
+        self.offsets.update(pc.unique(parts.offsets).to_pylist())
+        self.year_digits.update(parts.year_digits)
+        self.has_clock |= parts.has_clock
+        self.has_nanoseconds |= parts.nanoseconds is not None
+        years = pc.min_max(pc.year(parts.clocks)).as_py().values()
+        self.fits_nanoseconds &= all(year in _NANOSECOND_YEARS for year in years)
+        return None not in self.offsets or len(self.offsets) == 1
+
+    @property
+    def dtype(self) -> pa.DataType | None:
+        """None if the years may lack their century, as that of 24-01-31 does."""
+        digits = self.year_digits
+        if digits.isdisjoint([3, 4]) or (2 in digits and digits.isdisjoint([1, 3])):
+            return None
+        if not self.has_clock:
+            return pa.date32()
+        unit = "ns" if self.has_nanoseconds and self.fits_nanoseconds else "us"
+        if None in self.offsets:
+            return pa.timestamp(unit)
+        is_utc = self.lost_offsets or self.offsets == {0}
+        return pa.timestamp(unit, self.zone or ("UTC" if is_utc else self._offset_names[0]))
+
+    @property
+    def lost_offsets(self) -> list[str]:
+        """All of them, unless the column has a zone. One offset in whole minutes is a zone."""
+        is_zone = len(self.offsets) == 1 and not any(each and each % 60 for each in self.offsets)
+        return [] if self.zone or is_zone else self._offset_names
+
+    @property
+    def _offset_names(self) -> list[str]:
+        return [_offset_name(each) for each in sorted(o for o in self.offsets if o is not None)]
+
+    def values(self, text: pa.Array) -> pa.Array:
+        parts, dtype = _Parts.of(text), self.dtype
+        times = pc.subtract(parts.clocks, parts.offsets.fill_null(0).cast(pa.duration("s")))
+        if parts.nanoseconds is not None and self.fits_nanoseconds:
+            times = pc.add(times, parts.nanoseconds.cast(pa.duration("ns")))
+        return times.cast(dtype)
+
+
+@dataclass
+class FormattedTimes(Times):
+    """A column that is read by `date_format`. misfit: its first value that is no such date."""
+
+    form: DateFormat = field(kw_only=True)
+    n_values: int = 0
+    n_dates: int = 0
+    misfit: str | None = None
+
+    def add(self, text: pa.Array) -> bool:
+        """Whether any value so far has been such a date."""
+        iso = self.form.to_iso(text)
+        if iso.null_count < len(iso) and not super().add(iso.drop_null()):
+            iso = pa.nulls(len(iso))
+        if iso.null_count and self.misfit is None:
+            self.misfit = text.filter(iso.is_null())[0].as_py()
+        self.n_values += len(iso)
+        self.n_dates += len(iso) - iso.null_count
+        return self.n_dates > 0
+
+    @property
+    def dtype(self) -> pa.DataType | None:
+        return super().dtype if self.misfit is None else None
+
+    def values(self, text: pa.Array) -> pa.Array:
+        return super().values(self.form.to_iso(text))
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Times, taken apart. Arrow's cast drops the offset, and overflows in nanoseconds.
+
+    clocks: as written, to the microsecond.
+    nanoseconds: the further digits, or None if those are all zero.
+    """
+
+    clocks: pa.Array
+    nanoseconds: pa.Array | None
+    offsets: pa.Array
+    year_digits: set[int]
+    has_clock: bool
+
+    @classmethod
+    def of(cls, text: pa.Array) -> "_Parts":
+        """Raises ValueError for text that is no time."""
+        text, year_digits = _with_whole_years(text)
+        text, offsets = _without_offsets(text)
+        longest, nanoseconds = pc.max(pc.binary_length(text)).as_py() or 0, None
+        if longest > _MICROSECONDS:
+            further = pc.utf8_slice_codeunits(text, _MICROSECONDS, _MICROSECONDS + 3)
+            further = pc.ascii_rpad(further, 3, "0").cast(pa.int64())
+            nanoseconds = further if pc.max(further).as_py() else None
+            text = pc.utf8_slice_codeunits(text, 0, _MICROSECONDS)
+        clocks = text.cast(pa.timestamp("us"))
+        return cls(clocks, nanoseconds, offsets, year_digits, longest > _DATE)
+
+
+def _with_whole_years(text: pa.Array) -> tuple[pa.Array, set[int]]:
+    digits = pc.find_substring(text, "-")
+    counts = set(pc.unique(digits).drop_null().to_pylist())
+    if not counts <= {1, 2, 3, 4}:
+        raise ValueError("not a date")
+    if counts != {4}:
+        zeros = pc.binary_repeat("0", pc.subtract(4, digits))
+        text = pc.binary_join_element_wise(zeros, text, "")
+    return text, counts
+
+
+def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The text up to each offset, and the offsets in seconds. No pattern runs over the rows."""
+    after_date = pc.utf8_slice_codeunits(text, _DATE + 1)
+    endings = pc.ascii_ltrim(after_date, "0123456789:.").dictionary_encode()
+    written = endings.dictionary.to_pylist()
+    offsets = pa.array(map(_seconds_east, written), pa.int64()).take(endings.indices)
+    lengths, whole = pc.binary_length(endings.dictionary).take(endings.indices), text
+    for length in set(map(len, written)) - {0}:
+        text = pc.if_else(
+            pc.equal(lengths, length), pc.utf8_slice_codeunits(whole, 0, -length), text
+        )
+    return text, offsets
+
+
+def _seconds_east(offset: str) -> int | None:
+    if not offset:
+        return None
+    if not (match := _OFFSET.fullmatch(offset)):
+        raise ValueError("not an offset")
+    sign, hours, minutes, seconds = match.groups("0")
+    return (-1 if sign == "-" else 1) * (3600 * int(hours) + 60 * int(minutes) + int(seconds))
+
+
+def _offset_name(seconds_east: int) -> str:
+    minutes, seconds = divmod(abs(seconds_east), 60)
+    name = f"{'-' if seconds_east < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
+    return f"{name}:{seconds:02}" if seconds else name
