@@ -25,7 +25,7 @@ from dlinear.solvers.objective import Baseline, Objective, Point
 from dlinear.stats.arrays import Floats
 from dlinear.stats.curves import ratio
 from dlinear.stats.families.distributions import NegativeBinomial
-from dlinear.stats.families.exponential import ExponentialFamily, Support, Totals
+from dlinear.stats.families.exponential import ExponentialFamily, Totals
 from dlinear.stats.summaries.glm_sums import GlmSums
 from dlinear.stats.summaries.together import Summarisers
 
@@ -45,9 +45,8 @@ _NO_OVERDISPERSION = (
     "is a Poisson model's."
 )
 _AT_THE_EDGE = (
-    "The fit has not converged: under link='identity' every row's mean must stay above 0. Where "
-    "targets are zero, as for a level with no claims, the best fit can lie on that edge. Use the "
-    "log link."
+    "The fit has not converged: under link={link!r} no row's mean may reach {edges}. Where targets "
+    "are {edges}, the best fit can lie on that edge. Use the {default} link."
 )
 
 
@@ -64,10 +63,12 @@ class Glm(Problem[GlmOptions]):
         )
         solution = likelihood.maximise(start)
         objective, point = likelihood.objective, solution.point
+        default = type(family).link.name
         if not np.isfinite(point.loss):
+            cause = "With this offset" if design.fit_intercept else "Without an intercept"
             raise DataError(
-                f"Without an intercept, link={family.link.name!r} gives means outside the range of "
-                f"the {family.name} family. Fit an intercept, or use the log link."
+                f"{cause}, link={family.link.name!r} gives means outside the range of the "
+                f"{family.name} family. Use the {default} link."
             )
         has_rank = not options.alpha and objective.gram is not None
         sums, information = companion.at(objective, point) if has_rank else (None, None)
@@ -96,9 +97,14 @@ class Glm(Problem[GlmOptions]):
         if np.isnan(dispersion):
             uncertainty = Uncertainty.absent(inference.NO_FREEDOM)
         estimates = optimum.estimates(uncertainty, statistics)
-        has_edge = family.link.name == "identity" and family.support == Support(0)
-        if has_edge and not (solution.converged or options.max_iter):
-            estimates = replace(estimates, failure=_AT_THE_EDGE)
+        if (
+            family.edges
+            and family.support.has_ends
+            and not (solution.converged or options.max_iter)
+        ):
+            edges = " or ".join(f"{edge:g}" for edge in family.edges)
+            message = _AT_THE_EDGE.format(link=family.link.name, edges=edges, default=default)
+            estimates = replace(estimates, failure=message)
         return replace(
             estimates,
             failure=estimates.failure or failure,
@@ -237,5 +243,6 @@ def _baseline(design: Design, family: ExponentialFamily) -> Baseline:
     if family.link.name == "identity" and family.support.low < 0:
         unit = variance**0.5 or unit or 1.0
     is_binary = family.support.high == 1 and variance >= (1 - _ROUNDING) * mean[0] * (1 - mean[0])
+    is_separable = bool(is_binary) and not family.edges
     curvature = float(family.information(intercept[:, None])[0])
-    return Baseline(family, intercept, np.inf, curvature, unit, is_separable=bool(is_binary))
+    return Baseline(family, intercept, np.inf, curvature, unit, is_separable=is_separable)

@@ -183,7 +183,7 @@ class Binomial(ExponentialFamily):
     link: ProbabilityLink = _LOGIT
 
     name, support, canonical_link, has_dispersion = "binomial", Support(0, 1), "logit", False
-    suitable_links = convex_links = ("logit", "probit", "cloglog")
+    suitable_links = convex_links = ("logit", "probit", "cloglog", "log", "identity")
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
@@ -192,6 +192,8 @@ class Binomial(ExponentialFamily):
         return 2 * self.loss_and_residual(target, self.link.predictor(mean)[:, None])[0]
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
+        if self._passes_an_edge(predictor):
+            return np.full(len(target), np.inf), np.zeros_like(predictor)
         success, failure, density = self.link.logarithms(predictor[:, 0])
         rest = 1 - target
         loss = _x_log_y(target, target) + _x_log_y(rest, rest) - target * success - rest * failure
@@ -199,12 +201,16 @@ class Binomial(ExponentialFamily):
         return loss, residual[:, None]
 
     def information(self, predictor: Floats) -> Floats:
+        if self._passes_an_edge(predictor):
+            return np.zeros(len(predictor))
         success, failure, density = self.link.logarithms(predictor[:, 0])
         return np.exp(2 * density - success - failure)
 
     def curvature(
         self, target: np.ndarray, predictor: Floats, residual: Floats
     ) -> Iterable[Floats]:
+        if self._passes_an_edge(predictor):
+            return [np.zeros(len(predictor))]
         success, failure, density = self.link.logarithms(predictor[:, 0])
         a, b = np.exp(density - success), np.exp(density - failure)
         bend = self.link.bend(predictor[:, 0])
@@ -221,6 +227,9 @@ class Binomial(ExponentialFamily):
 
     def is_count(self, target: Floats, weight: Floats) -> bool:
         return _are_whole(weight * target) and _are_whole(weight)
+
+    def _passes_an_edge(self, predictor: Floats) -> bool:
+        return bool(self.edges) and not self._is_in_range(self._mean(predictor))
 
 
 def family_named(name: str, link: str | None, **shapes: float | None) -> ExponentialFamily:

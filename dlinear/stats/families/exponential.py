@@ -120,7 +120,13 @@ class ExponentialFamily(Family):
 
     @property
     def converges_quadratically(self) -> bool:
-        return self.link.is_logarithmic and self.link.name in self.convex_links
+        return self.link.is_logarithmic and self.link.name in self.convex_links and not self.edges
+
+    @property
+    def edges(self) -> list[float]:
+        """The ends of the mean's range that a finite predictor can reach, and pass."""
+        low, high = self.link.means
+        return [end for end in (self.support.low, self.support.high) if low < end < high]
 
     @property
     def curvature_is_information(self) -> bool:
@@ -190,7 +196,8 @@ class ExponentialFamily(Family):
         return bend - slope * self.variance_slope(mean)
 
     def _is_in_range(self, mean: Floats) -> bool:
-        return self.link.is_logarithmic or bool(self.support.inside(mean).all())
+        is_safe = self.link.is_logarithmic and not self.edges
+        return is_safe or bool(self.support.inside(mean).all())
 
     def _mean(self, predictor: Floats) -> Floats:
         mean = self.link.mean(predictor[:, 0])
@@ -204,4 +211,5 @@ class ExponentialFamily(Family):
     def side(self, target: np.ndarray) -> Floats:
         if not self.has_sides:
             return super().side(target)
-        return 1.0 * (target >= self.support.high) - (target <= max(self.support.low, 0.0))
+        low, high = self.link.means
+        return 1.0 * (target >= high) - (target <= low)

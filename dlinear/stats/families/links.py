@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import inf
 from typing import ClassVar
 
 import numpy as np
@@ -13,12 +14,13 @@ LARGEST_EXPONENT = 230.0
 
 
 class Link(ABC):
-    """is_logarithmic: whether the predictor has no units, and reaches the edge of the mean's range
-    only at infinity.
+    """is_logarithmic: whether the predictor has no units.
+    means: the ends of the range that the mean covers, which no finite predictor reaches.
     """
 
     name: ClassVar[str]
     is_logarithmic: ClassVar[bool] = True
+    means: ClassVar[tuple[float, float]] = (-inf, inf)
 
     @abstractmethod
     def predictor(self, mean: Floats) -> Floats: ...
@@ -31,9 +33,32 @@ class Link(ABC):
         """m'(e), and m''(e) / m'(e)."""
 
 
+class ProbabilityLink(Link):
+    """Its mean F(e) can be a probability. It works in logarithms, since 1 - F(e) rounds to 0 in
+    the tail."""
+
+    means = (0.0, 1.0)
+
+    @abstractmethod
+    def logarithms(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
+        """log F, log(1 - F) and log F'."""
+
+    @abstractmethod
+    def bend(self, predictor: Floats) -> Floats | float:
+        """F'' / F'."""
+
+    def mean(self, predictor: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):  # a row that cannot be scored is NaN
+            return np.exp(self.logarithms(predictor)[0])
+
+    def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
+        return np.exp(self.logarithms(predictor)[2]), self.bend(predictor)
+
+
 @dataclass(frozen=True)
-class Identity(Link):
+class Identity(ProbabilityLink):
     name, is_logarithmic = "identity", False
+    means = (-inf, inf)
 
     def predictor(self, mean: Floats) -> Floats:
         return mean
@@ -43,6 +68,12 @@ class Identity(Link):
 
     def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
         return np.ones_like(mean), 0.0
+
+    def logarithms(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
+        return np.log(predictor), np.log1p(-predictor), np.zeros_like(predictor)
+
+    def bend(self, predictor: Floats) -> float:
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -63,10 +94,10 @@ class Inverse(Link):
 
 
 @dataclass(frozen=True)
-class Log(Link):
+class Log(ProbabilityLink):
     """m = exp(e)."""
 
-    name = "log"
+    name, means = "log", (0.0, inf)
 
     def predictor(self, mean: Floats) -> Floats:
         return np.log(mean)
@@ -77,24 +108,11 @@ class Log(Link):
     def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
         return mean, 1.0
 
-
-class ProbabilityLink(Link):
-    """A distribution function F. It works in logarithms, since 1 - F(e) rounds to 0 in the tail."""
-
-    @abstractmethod
     def logarithms(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
-        """log F, log(1 - F) and log F'."""
+        return predictor, np.log(-np.expm1(predictor)), predictor
 
-    @abstractmethod
-    def bend(self, predictor: Floats) -> Floats:
-        """F'' / F'."""
-
-    def mean(self, predictor: Floats) -> Floats:
-        with np.errstate(invalid="ignore"):  # a row that cannot be scored is NaN
-            return np.exp(self.logarithms(predictor)[0])
-
-    def derivatives(self, predictor: Floats, mean: Floats) -> tuple[Floats, Floats | float]:
-        return np.exp(self.logarithms(predictor)[2]), self.bend(predictor)
+    def bend(self, predictor: Floats) -> float:
+        return 1.0
 
 
 @dataclass(frozen=True)
