@@ -23,6 +23,7 @@ class Encoding:
     slopes: for some categorical columns, the column that multiplies their indicators.
     cluster: the columns that name clusters. absorbed: for each effect, the columns it combines.
     is_finite: whether an earlier pass found the numeric columns so, and they need no check.
+    unseen_causes: why a level has no coefficient, for the columns in which it need not be new.
     """
 
     numeric: tuple[str, ...]
@@ -43,6 +44,7 @@ class Encoding:
     cluster: tuple[str, ...] = ()
     absorbed: tuple[tuple[str, ...], ...] = ()
     is_finite: bool = False
+    unseen_causes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def groups(self) -> list[str]:
