@@ -14,6 +14,7 @@ from dlinear.results.model import Flag
 from dlinear.solvers.curvature import DenseCurvature
 from dlinear.solvers.objective import Solution
 from dlinear.solvers.rank import least_penalised
+from dlinear.solvers.ties import reported_positions
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.overlap import Overlap
 from dlinear.stats.summaries.together import Summarisers
@@ -149,12 +150,12 @@ class Optimum:
 
     def _in_own_units(self) -> Floats:
         coordinates, options = self._objective.coordinates, self._likelihood.options
+        (position,) = reported_positions([(self._objective, self.point)])
         coefficients = least_penalised(
-            coordinates.unshifted(coordinates.unpack(self.point.position)),
+            coordinates.unshifted(coordinates.unpack(position)),
             coordinates.unshifted(self._likelihood.null),
             coordinates.penalty_scale(options.standardize),
         )
-        coefficients = self._likelihood.design.sparsest(coefficients, options.penalty)
         if coefficients.shape[1] > 1:
             # As in scikit-learn, what no penalty pins down sums to zero over the classes.
             loose = coefficients[:1] if options.alpha else coefficients

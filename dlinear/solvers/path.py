@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.least_squares import NormalEquations
+from dlinear.solvers.ties import break_ties
 from dlinear.stats.arrays import Bools, Floats
 
 # X'X is held as a sparse matrix if it has this many columns, and nearly all its entries lie in
@@ -32,6 +33,17 @@ def penalised_path(equations: NormalEquations, penalty: Penalty, alphas: Sequenc
         start = path[-1] if path else np.zeros(len(xy))
         path.append(minimise_lasso(hessian, hessian @ start - xy, alpha * l1, start))
     return coordinates.unpack(np.array(path).T)[:, 0].T
+
+
+def reported_path(equations: NormalEquations, penalty: Penalty, alphas: Sequence[float]) -> Floats:
+    """`penalised_path`, with the lasso's ties broken."""
+    path, coordinates = penalised_path(equations, penalty, alphas), equations.coordinates
+    if penalty.l1_ratio == 1:
+        free, xx = coordinates.used, equations.xx
+        l1 = np.outer(alphas, coordinates.penalty_scale(penalty.standardize)[free])
+        gradients = (path @ xx - equations.xy)[:, free]
+        path[:, free] = break_ties(coordinates.pack_matrix(xx), l1, path[:, free], gradients)
+    return path
 
 
 def _is_bordered(is_filled: Bools) -> bool:

@@ -31,7 +31,7 @@ from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
 from dlinear.solvers.objective import Baseline, Objective, Solution, drive
-from dlinear.solvers.path import penalised_path
+from dlinear.solvers.path import reported_path
 from dlinear.solvers.rank import Factor, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.curves import ratio
@@ -68,10 +68,7 @@ class LeastSquares(Problem[Options]):
 def _fit(design: Design, options: Options) -> Estimates:
     coordinates = design.coordinates(penalised=options.alpha > 0)
     solved = _solve(design, coordinates, options)
-    factor, coefficients = (
-        solved.factor,
-        design.sparsest(solved.coefficients[:, None], options.penalty),
-    )
+    factor, coefficients = solved.factor, solved.coefficients[:, None]
     flags: dict[Flag, Bools] = {"constant": coordinates.constant[:, None]}
     if factor is not None:
         scale = coordinates.penalty_scale(options.standardize)
@@ -120,7 +117,7 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
         return _with_many_terms(design, coordinates, options)
     equations = NormalEquations(design.gram, coordinates)
     if options.alpha and options.l1_ratio:
-        shifted = penalised_path(equations, options.penalty, [options.alpha])[0]
+        shifted = reported_path(equations, options.penalty, [options.alpha])[0]
         coefficients = equations.in_own_units(shifted)
         return _Solved(coefficients, equations.mean_square(shifted), None, "normal")
     ridge = Ridge(equations, options.penalty)

@@ -9,7 +9,7 @@ from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one
 from dlinear.solvers.least_squares import NormalEquations
-from dlinear.solvers.path import penalised_path
+from dlinear.solvers.path import penalised_path, reported_path
 from dlinear.stats.arrays import Floats
 
 
@@ -36,6 +36,4 @@ class GramValidator(Validator):
             xx, xy, yy = held_out.about(centre).split()
             path = penalised_path(training, penalty, alphas)
             losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
-        return Validation(
-            np.array(losses), penalised_path(self._whole, penalty, alphas)[:, :, None]
-        )
+        return Validation(np.array(losses), reported_path(self._whole, penalty, alphas)[:, :, None])

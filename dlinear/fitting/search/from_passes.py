@@ -19,6 +19,7 @@ from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
+from dlinear.solvers.ties import reported_positions
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import Bernoulli
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
@@ -130,7 +131,8 @@ class PassValidator(Validator):
             self._advance(waiting, is_first=not n_rounds)
 
         solutions = [candidate.solution for candidate in candidates if candidate.solution]
-        positions = [solution.point.position for solution in solutions[:: n_folds + 1]]
+        points = [solution.point for solution in solutions[:: n_folds + 1]]
+        positions = list(reported_positions(list(zip(map(self._at, alphas), points, strict=True))))
         losses = np.array([[candidate.held_loss for candidate in row[1:]] for row in grid]).T
         failure = None
         if unfinished := sum(not solution.converged for solution in solutions):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
@@ -65,7 +64,7 @@ def search(design: Design, options: Options, validator: Validator) -> Found:
         )
     alphas = _grid(options, validator)
     validation = validator.validate(alphas)
-    record = _record(design, options, validator.coordinates, alphas, validation)
+    record = _record(design, validator.coordinates, alphas, validation)
     best = int(np.argmin(record.mean_loss))
     # A fit without a penalty has reference levels, and so other coordinates.
     start = validation.starts[best] if validation.starts and alphas[best] else None
@@ -114,15 +113,12 @@ def _grid(options: Options, validator: Validator) -> list[float]:
 
 def _record(
     design: Design,
-    options: Options,
     coordinates: Coordinates,
     alphas: Sequence[float],
     validation: Validation,
 ) -> Search:
     losses, path = validation.losses, validation.path
     _, names, columns = describe(design, penalised=True)
-    penalties = [replace(options.penalty, alpha=alpha) for alpha in alphas]
-    path = np.array(list(map(design.sparsest, path, penalties)))
     effects = (path * coordinates.spread[:, None])[:, columns[1:]]
     # Of a term's coefficients for several classes, the plot follows the one that ends largest.
     strongest = effects[:, np.arange(effects.shape[1]), np.abs(effects[-1]).argmax(axis=1)]
