@@ -217,7 +217,8 @@ class Model(Record):
             expanded = self.expanded()
             absorbed = expanded.terms.factors.keys() - self.terms.factors.keys()
             causes = dict.fromkeys(sorted(absorbed), self.unseen_cause)
-            return replace(expanded.scorer(), unseen_causes=causes)
+            scorer = expanded.scorer()
+            return replace(scorer, encoding=replace(scorer.encoding, unseen_causes=causes))
         classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
         if unseen == "auto":
             # A penalised effect with no rows to move it is exactly zero. Otherwise there is none.

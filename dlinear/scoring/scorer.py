@@ -1,8 +1,8 @@
 """Applying coefficients to rows. This is all of a model that a worker needs."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -98,7 +98,6 @@ class Scorer:
     positive, threshold: for two classes.
     leaning: for more classes, what is added to each one's predictor to choose the label.
     link: for a regression.
-    unseen_causes: why a level has no coefficient, for the factors where it need not be new.
     """
 
     derivation: Derivation
@@ -110,7 +109,6 @@ class Scorer:
     leaning: Floats | float = 0.0
     link: Link = LINKS["identity"]
     outputs: Outputs = Outputs()
-    unseen_causes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_binary(self) -> bool:
@@ -179,7 +177,8 @@ class Scorer:
     def _reason(self, skip: Skip) -> str:
         if skip.cause == "missing":
             return f"a missing value in {skip.column!r}"
-        return f"a level of {skip.column!r} {self.unseen_causes.get(skip.column, UNSEEN_CAUSE)}"
+        cause = self.encoding.unseen_causes.get(skip.column, UNSEEN_CAUSE)
+        return f"a level of {skip.column!r} {cause}"
 
     def unseen_rows(self, scored: Scored) -> dict[str, Bools]:
         """By factor, the block's rows that are scored although their level is not known."""

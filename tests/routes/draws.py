@@ -81,7 +81,7 @@ class Drawer:
         self.options["missing"] = self.pick(["error", "drop", "fill"])
         train, test, others = (
             self._table(n_rows, shift)
-            for n_rows, shift in [(N_TRAINING_ROWS, 0), (N_TEST_ROWS, 0.1), (1000, -0.7)]
+            for n_rows, shift in [(N_TRAINING_ROWS, 0), (N_TEST_ROWS, 0.1), (1500, -0.4)]
         )
         test.loc[:9, "g"] = "new"
         if self.chance(0.3):  # then some levels and classes are first met in a later piece
