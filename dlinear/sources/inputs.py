@@ -181,9 +181,7 @@ def open_inputs(
             vector = Vector(_unused(role, [*source.schema.types, *names.values()]), role, column)
             own = _own_name(values)
             if own and own not in (*(features or ()), *names.values()):
-                vector = (
-                    _named(vector, own, source) if features is None else replace(vector, name=own)
-                )
+                vector = _named(vector, own, source, has_features=features is not None)
             names[role] = vector.name
             vectors.append(vector)
     source = _with_vectors(source, vectors)
@@ -246,20 +244,23 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _named(vector: Vector, name: str, source: Source) -> Vector:
-    """Where all of X's columns are features, a series hides its namesake only if it is a copy."""
-    if name not in source.schema.default_columns:
+def _named(vector: Vector, name: str, source: Source, has_features: bool) -> Vector:
+    """The vector under its own name, unless that would pass it off as another column of X.
+
+    Where all of X's columns are features, a series hides its namesake only if it is a copy.
+    """
+    if has_features or name not in source.schema.default_columns:
+        # Evaluations look the weights up by name, and 1 / X["v"] is still named "v".
+        is_looked_up = vector.role == "sample_weight" and name in source.schema.types
+        if is_looked_up and not _is_copy(vector, name, source):
+            return vector
         return replace(vector, name=name)
     if vector.role == "sample_weight":
         raise DataError(
             f"The weights are named like the column {name!r}, which may or may not be meant as "
             f"a feature. Pass sample_weight={name!r} if it is not, or list the `features`."
         )
-    if isinstance(source, DaskTable) and vector.is_dask_series:
-        column = select(source.frame, [name])[name]
-        if tokenize(column.simplify().expr) == tokenize(vector.values.simplify().expr):
-            return replace(vector, name=name)
-    if repeats_column(_with_vectors(source, [vector]), name, vector.name):
+    if _is_copy(vector, name, source):
         return replace(vector, name=name)
     warnings.warn(
         f"y is named like the column {name!r} of X but has other values, so that column is a "
@@ -267,3 +268,11 @@ def _named(vector: Vector, name: str, source: Source) -> Vector:
         stacklevel=4,
     )
     return vector
+
+
+def _is_copy(vector: Vector, name: str, source: Source) -> bool:
+    if isinstance(source, DaskTable) and vector.is_dask_series:
+        column = select(source.frame, [name])[name]
+        if tokenize(column.simplify().expr) == tokenize(vector.values.simplify().expr):
+            return True
+    return repeats_column(_with_vectors(source, [vector]), name, vector.name)
