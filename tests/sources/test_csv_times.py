@@ -137,6 +137,19 @@ def test_a_format_that_reads_nothing_is_refused(read, written, form):
         read([written], date_format=form)
 
 
+def test_a_number_that_is_no_date_is_named(read):
+    with pytest.raises(dl.DataError, match="holds '20240231'"):
+        read([20240131, 20240231], date_format="%Y%m%d")
+
+
+@pytest.mark.parametrize(("form", "written"), [(None, "2024-01-03"), ("%d/%m/%Y", "3/1/2024")])
+def test_a_file_whose_dates_are_all_missing_takes_the_others_type(tmp_path, form, written):
+    for name, value in {"a.csv": "", "b.csv": written}.items():
+        (tmp_path / name).write_text(f"t,x\n{value},1\n")
+    rows = pq.read_table(staged(dl.CsvSource(tmp_path, date_format=form)))
+    assert rows["t"].to_pylist() == [None, date(2024, 1, 3)]
+
+
 def test_a_format_leaves_other_columns_as_they_are(tmp_path):
     (tmp_path / "a.csv").write_text("day,id,iso\n20240103,20240103,2024-01-03\n20240104,7,\n")
     rows = pq.read_table(staged(dl.CsvSource(tmp_path / "a.csv", date_format="%Y%m%d")))

@@ -124,15 +124,18 @@ class Column:
 
 def check_date_format(columns: list[Column], form: str) -> None:
     """Refuse a format that some dates do not fit, or that reads nothing."""
+    has_times = any(column.times for column in columns)
     for column in columns:
-        times = column.formatted if column.dtype == pa.string() else None
+        # Beside a column of dates, ids may pass for 20240131 by chance.
+        is_other = column.times or (has_times and column.dtype in _NUMBERS)
+        times = None if is_other else column.formatted
         if times and times.n_dates >= _SHARE_OF_DATES * times.n_values:
             raise DataError(
                 f"column {column.name!r} holds {times.misfit!r:.60}, which is no date of the form "
                 f"{form!r}. Correct the value or `date_format`, or add the value to `nulls`."
             )
     # Rows to score may share the option, and have their dates empty or in ISO 8601.
-    if all(column.has_values and not column.times for column in columns):
+    if not has_times and all(column.has_values for column in columns):
         raise DataError(
             f"no column holds dates of the form {form!r}. Correct `date_format`, or leave it out. "
             "A year of four digits is %Y, and one of two is %y."

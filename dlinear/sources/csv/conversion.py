@@ -26,6 +26,7 @@ from dlinear.sources.csv.fields import USUAL_NULLS
 from dlinear.sources.csv.file import CsvFile, is_gzip, naming_the_file, open_bytes
 from dlinear.sources.csv.reader import Reader
 from dlinear.sources.parquet.files import File, Listing, list_files
+from dlinear.sources.parquet.table import ParquetSource
 from dlinear.sources.row_groups import ahead, open_writer, row_groups
 
 READS = 2  # once for the types, once for the values
@@ -114,8 +115,7 @@ class CsvSource:
     @property
     def urls(self) -> list[str]:
         """The paths, as a list."""
-        paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
-        return [os.fspath(path) for path in paths]
+        return ParquetSource(self.path).urls
 
 
 def is_csv(path: str) -> bool:
