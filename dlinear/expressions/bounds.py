@@ -1,19 +1,25 @@
 """Which groups of rows a condition rules out, from what is known of them without reading any."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from dlinear.expressions.comparisons import MIRRORED
 from dlinear.expressions.evaluation import condition
+from dlinear.expressions.kinds import Kind, kind_of
+from dlinear.expressions.texts import as_bytes
+from dlinear.expressions.times import has_offset, parse_date
 from dlinear.expressions.tree import COMPARISONS, Call, Column, Constant, Expression, columns_of
 from dlinear.stats.arrays import Bools
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 # Bounds the time spent on each file. A longer list rules nothing out.
 _MAX_MEMBERS = 100
+# The start of a text, as far as no other character is normalised to it: the Kelvin sign becomes K.
+_STEM = re.compile(rb"[^K;`\x80-\xff]*")
 
 
 class Known(NamedTuple):
@@ -43,7 +49,7 @@ def may_be(outcome: bool, test: Expression, known: Known) -> Bools:
             tests = tuple(Call("==", (column, member)) for member in members)
             return may_be(outcome, Call("or", tests) if len(tests) > 1 else tests[0], known)
         case Call(function, (Constant() as value, Column() as column)) if function in COMPARISONS:
-            return may_be(outcome, Call(_MIRRORED.get(function, function), (column, value)), known)
+            return may_be(outcome, Call(MIRRORED[function], (column, value)), known)
         case Call(function, (Column() as column, Constant() as value)) if function in COMPARISONS:
             return _may_hold(function if outcome else _OPPOSITE[function], column, value, known)
     return np.ones(known.n_groups, bool)
@@ -57,6 +63,36 @@ def _may_hold(function: str, column: Column, value: Constant, known: Known) -> B
         return found.fill_null(True).to_numpy(zero_copy_only=False)
 
     low, high = known.bounds(column.column)
+    if kind_of(low.type) is Kind.TEXT and isinstance(value.value, str):
+        lows, highs = (each.cast(pa.large_binary()).to_pylist() for each in (low, high))
+        if not parse_date(value.value) or has_offset(value.value):
+            return np.array(
+                [function != "==" or _may_equal(*p, value) for p in zip(lows, highs, strict=True)]
+            )
+        low, high = _whole_days(lows, highs)
     if function == "==":
         return holds(low, "<=") & holds(high, ">=")
     return holds(low, function) | holds(high, function)
+
+
+def _may_equal(low: bytes | None, high: bytes | None, value: Constant) -> bool:
+    """Bounds are of text as it is stored. Unless a text starts with a blank, as it may if the
+    bounds allow one, it starts as its normal form does."""
+    if not (low and high and low[0] > ord(" ") and high[:1].isascii()):
+        return True
+    stem = _STEM.findall(as_bytes(str(value.value)))[0]
+    return bool(low[: len(stem)] <= stem <= high[: len(stem)])
+
+
+def _whole_days(lows: list[bytes | None], highs: list[bytes | None]) -> tuple[pa.Array, pa.Array]:
+    """Times in ISO 8601 sort as their days do, but within a day the spelling counts too."""
+    days = [
+        [(end or b"")[:10].decode(errors="replace") for end in pair]
+        for pair in zip(lows, highs, strict=True)
+    ]
+    ends = [
+        (a, f"{b} 23:59:59.999999") if parse_date(a) and parse_date(b) else (None, None)
+        for a, b in days
+    ]
+    first, last = (pa.array(each, pa.string()) for each in zip(*ends, strict=True))
+    return first, last

@@ -1,13 +1,17 @@
 """The kinds of values that dlinear tells apart, whatever their Arrow types."""
 
 import re
+from decimal import Decimal
 from enum import StrEnum
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-_FLOAT_DIGITS = 15
+# A float64 tells apart all decimals of this many digits, and all integers up to this.
+FLOAT_DIGITS, EXACT_IN_FLOAT64 = 15, 2**53
+# Integers below this are exact as constants. It is the limit of most engines' decimals.
+LONGEST_INTEGER = 10**38
 
 
 class Kind(StrEnum):
@@ -44,13 +48,42 @@ def to_float64(array: pa.Array) -> pa.Array:
     dtype = value_type(array.type)
     if not types.is_decimal(dtype):
         return array.cast(pa.float64(), safe=False)
-    if dtype.precision > _FLOAT_DIGITS:
+    if dtype.precision > FLOAT_DIGITS:
         return array.cast(pa.string()).cast(pa.float64())
     power = 10.0**dtype.scale
     return pc.divide(pc.round(pc.multiply(array.cast(pa.float64()), power)), power)
 
 
+def as_written(floats: pa.Array) -> pa.Array:
+    """Each as the shortest decimal that gives it, so a float32 0.1 is not 0.10000000149."""
+    if types.is_float16(floats.type):
+        shortest = floats.to_numpy(zero_copy_only=False).astype(str).astype(float)
+        return pa.array(shortest, from_pandas=True)
+    return floats.cast(pa.string()).cast(pa.float64())
+
+
+def is_narrow_float(dtype: pa.DataType) -> bool:
+    return types.is_float16(dtype) or types.is_float32(dtype)
+
+
+def exact_number(value: float | Decimal) -> int | float:
+    """A whole number exactly, and any other as its nearest float."""
+    return int(value) if value == int(value) else float(value)
+
+
+def type_named(name: str) -> pa.DataType:
+    """The type that Arrow prints so. For an unknown name, float64."""
+    if found := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
+        return pa.timestamp(found[1], found[2])
+    if found := re.fullmatch(r"decimal\d+\((\d+), (-?\d+)\)", name):
+        return pa.decimal256(int(found[1]), int(found[2]))
+    if name.startswith(("fixed_size_binary", "extension<arrow.uuid")):
+        return pa.binary() if name.startswith("fixed") else pa.string()
+    try:
+        return pa.type_for_alias(name)
+    except ValueError:
+        return pa.float64()
+
+
 def zone_in(type_name: str) -> str | None:
-    """The time zone in the name of an Arrow type, such as `timestamp[us, tz=UTC]`."""
-    found = re.fullmatch(r"timestamp\[\w+, tz=(.+)\]", type_name)
-    return found[1] if found else None
+    return getattr(type_named(type_name), "tz", None)

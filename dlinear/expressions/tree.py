@@ -34,7 +34,8 @@ class Constant:
 class Call:
     """A function or an operator. An operator with many arguments is applied from the left.
 
-    After its first argument, "in" has the constants to look for, and "cut" its rising edges.
+    After its first argument, "in" has the constants to look for, and "cut" its rising edges
+    and then, if they are not the usual ones, the labels of its bins.
     """
 
     function: str
@@ -69,6 +70,13 @@ def walk(expression: Expression) -> Iterator[Expression]:
 def columns_of(expressions: Iterable[Expression]) -> list[str]:
     nodes = (node for expression in expressions for node in walk(expression))
     return list(dict.fromkeys(node.column for node in nodes if isinstance(node, Column)))
+
+
+def compared_columns(expressions: Iterable[Expression]) -> list[str]:
+    """Those whose own values are compared, looked up in a list, or put in bins."""
+    calls = (node for each in expressions for node in walk(each) if isinstance(node, Call))
+    tests = (call for call in calls if call.function in (*COMPARISONS, "in", "cut", "qcut"))
+    return columns_of(side for test in tests for side in test.arguments if isinstance(side, Column))
 
 
 def learnt_calls(expression: Expression) -> list[Call]:

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dlinear.errors import DataError
+from dlinear.expressions.bins import shortened
+from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.tree import (
     LEARNT,
     Call,
@@ -14,11 +16,13 @@ from dlinear.expressions.tree import (
     Constant,
     Expression,
     columns_of,
+    compared_columns,
     learnt_calls,
     rewritten,
 )
 from dlinear.formulas.profiles import LevelCounts, Profiler, Question
 from dlinear.passes.passes import Passes
+from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.terms.bases import Polynomial, Spline
@@ -119,7 +123,9 @@ def learn(
     answers = dict(zip(asked, _ask(tuple(asked.values()), source, weight, missing), strict=True))
 
     def plain(call: Call) -> Expression:
-        return _learnt(call, asked[call].name, answers[call]) if call.function in LEARNT else call
+        if call.function not in LEARNT:
+            return call
+        return _learnt(call, asked[call].name, answers[call], source.schema)
 
     def learnt(each: Any) -> Any:
         return each and replace(each, expression=rewritten(each.expression, plain))
@@ -138,7 +144,9 @@ def _ask(
     questions: tuple[Question, ...], source: Source, weight: str | None, missing: str
 ) -> tuple[Any, ...]:
     columns = columns_of(question.expression for question in questions)
-    coded = [q.expression.column for q in questions if isinstance(q.expression, Column)]
+    plain = (q.expression for q in questions if q.about != "moments")
+    coded = [each.column for each in plain if isinstance(each, Column)]
+    coded += compared_columns(question.expression for question in questions)
     reading = Encoding(tuple(columns), tuple(coded), None, weight, classify=False, missing=missing)
     profiler = Profiler(questions, weight, missing)
     profiler.answers([source.schema.no_rows(reading.columns)])  # refuses the wrong types at once
@@ -152,7 +160,7 @@ def _ask(
     return answers
 
 
-def _learnt(call: Call, name: str, answer: Any) -> Expression:
+def _learnt(call: Call, name: str, answer: Any, schema: Schema) -> Expression:
     """scale becomes arithmetic, and qcut becomes cut."""
     x = call.arguments[0]
     if call.function == "scale":
@@ -167,7 +175,8 @@ def _learnt(call: Call, name: str, answer: Any) -> Expression:
     edges = np.unique(answer.at(np.arange(1, n_bins) / n_bins))
     # An edge at the greatest value would leave the last bin without rows.
     edges = edges[edges < answer.high] if edges[0] < answer.high else answer.values[-2:-1]
-    return Call("cut", (x, *map(Constant, edges.tolist())))
+    dtype = evaluate(x, schema.no_rows(columns_of([x]))).type
+    return Call("cut", (x, *map(Constant, shortened(edges.tolist(), answer.values, dtype))))
 
 
 def _constant(name: str) -> DataError:

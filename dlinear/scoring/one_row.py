@@ -19,7 +19,7 @@ from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
-_LARGEST_SINGLE = float(np.finfo(np.float32).max)
+_NARROW = {str(pa.float32()): np.float32, str(pa.float16()): np.float16}
 
 
 class RowScorer:
@@ -29,7 +29,7 @@ class RowScorer:
     """
 
     def __init__(self, scorer: Scorer, types: Mapping[str, str]) -> None:
-        self._singles = {name for name, dtype in types.items() if dtype == str(pa.float32())}
+        self._narrow = {name: _NARROW[each] for name, each in types.items() if each in _NARROW}
         self._scorer, self._columns = scorer, scorer.derivation.terms.columns
         self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)
@@ -64,8 +64,10 @@ class RowScorer:
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 return pa.array([Decimal(value)])
             # Python widens a float32 0.1 to 0.10000000149, which is another level, and above 0.1.
-            if name in self._singles and _is_single(value):
-                return pa.array([value], pa.float32())
+            if name in self._narrow and _holds(self._narrow[name], value):
+                return pa.array(np.array([value], self._narrow[name]))
+            if isinstance(value, pd.Timestamp | pd.Timedelta):  # Arrow would drop nanoseconds
+                return pa.array(pd.array([value]))
             return pa.array([value], _TYPES.get(type(value)))
         except (pa.ArrowException, OverflowError, ValueError):
             raise DataError(
@@ -77,10 +79,10 @@ class RowScorer:
         return schema.to_arrow(self._scorer.columns_to_read(schema, keep=()))
 
 
-def _is_single(value: Any) -> bool:
-    """Whether it is a float that a float32 holds exactly."""
+def _holds(dtype: type[np.floating], value: Any) -> bool:
+    """Whether it is a float that this type holds exactly."""
     return (
         isinstance(value, float)
-        and abs(value) <= _LARGEST_SINGLE
-        and float(np.float32(value)) == value
+        and abs(value) <= float(np.finfo(dtype).max)
+        and float(dtype(value)) == value
     )

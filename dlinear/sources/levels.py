@@ -2,20 +2,21 @@
 
 import json
 import math
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from itertools import compress, count, repeat
 from typing import Any, Self, TypeAlias
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, as_written, exact_number, is_narrow_float, kind_of
+from dlinear.expressions.texts import UUID_TYPE, normalised, uuid_texts
+from dlinear.expressions.times import TimeIndex, as_texts
 from dlinear.stats.arrays import Bools, Codes, Ints
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.texts import TextTable
@@ -25,11 +26,9 @@ Level: TypeAlias = bool | int | float | str | None
 
 MISSING, UNSEEN = -1, -2
 _NOT_MET = -3
-_PADDING = "\0"  # fixed-width exports end in it
 # Starts the key of a level that is not text. No text level starts so.
 _NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
-_UUID = pa.uuid()
 _BOOLEANS = pa.array([False, True])
 # Integers from zero to below this are their own indices, which saves hashing them.
 _SMALL_INTEGER = 2**10
@@ -42,11 +41,7 @@ class Respelt(str):
     given: str
 
     def __new__(cls, given: str) -> Self:
-        return super().__new__(cls, _tidied(given))
-
-
-def _tidied(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip().strip(_PADDING).strip())
+        return super().__new__(cls, normalised(given))
 
 
 def canonical(value: Any) -> Level:
@@ -54,11 +49,9 @@ def canonical(value: Any) -> Level:
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, str):
-        return value if _tidied(value) == value else Respelt(value)
+        return value if normalised(value) == value else Respelt(value)
     if isinstance(value, float | Decimal):
-        if math.isnan(value):
-            return None
-        return int(value) if value == int(value) else float(value)
+        return None if math.isnan(value) else exact_number(value)
     return value if value is None or isinstance(value, int) else str(value)
 
 
@@ -189,6 +182,23 @@ class KnownLevels:
     def codes(self) -> dict[Level, int]:
         return dict(zip(self.levels, count()))
 
+    def match(self, level: Level, is_time: bool = False) -> Level:
+        """The known level that is the same time in another spelling or zone, or else this one.
+
+        is_time: whether it is known to be one. Otherwise only a date is taken for a time.
+        """
+        if not isinstance(level, str) or level in self.codes:
+            return level
+        return self._times.find(level, is_time) or level
+
+    @cached_property
+    def has_times(self) -> bool:
+        return bool(self._times)
+
+    @cached_property
+    def _times(self) -> TimeIndex:
+        return TimeIndex(level for level in self.levels if isinstance(level, str))
+
     def search(self, values: pa.Array) -> Ints:
         """The code of each value that is a level as it stands, and `_NOT_MET` for the others."""
         if values.null_count or (keys := _keys(values)) is None:
@@ -209,14 +219,19 @@ class KnownLevels:
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `known` levels, it numbers them as they come.
+    Given no `known` levels, it numbers them as they come. It then spells them as the levels in
+    `like` are spelt, if it is given those.
     """
 
     def __init__(
-        self, column: str, known: KnownLevels | None, missing_is_level: bool = False
+        self,
+        column: str,
+        known: KnownLevels | None,
+        missing_is_level: bool = False,
+        like: KnownLevels | None = None,
     ) -> None:
         self._column = column
-        self._known = known
+        self._known, self._like = known, known or like
         self._missing_is_level = missing_is_level
         self._met = Levels.of(())
         self.order: tuple[Level, ...] = ()  # the categories of an ordered column
@@ -237,12 +252,12 @@ class Coder:
             value = array[0].as_py()
             if isinstance(value, str | int) and (code := self._known.codes.get(value)) is not None:
                 return np.array([code], np.int32)
-        if array.type == _UUID:
-            array = _as_text(array)
+        if array.type == UUID_TYPE:
+            array = uuid_texts(array)
         dictionary, indices = _dictionary_and_indices(array)
         self._turn_to(dictionary)
         if getattr(array.type, "ordered", False) and len(dictionary) > len(self.order):
-            self.order = tuple(map(self._canonical, _as_written(dictionary).to_pylist()))
+            self.order = tuple(self._levels_of(dictionary))
         if indices.null_count:
             if self._codes[-1] == _NOT_MET:
                 self._codes[-1:] = self._look_up(pa.nulls(1))
@@ -269,27 +284,26 @@ class Coder:
         self._dictionary, self._codes = dictionary, codes
 
     def _look_up(self, values: pa.Array) -> Ints:
-        values = _as_written(values)
         if self._known is None:
             return self._number(values)
         # Most values are levels as they stand, and those are found without a line of Python.
-        codes = self._known.search(values)
+        codes = self._known.search(_as_levels(values))
         if not self._missing_is_level and values.null_count:
             codes[values.is_null().to_numpy(zero_copy_only=False)] = MISSING
         if len(others := np.flatnonzero(codes == _NOT_MET)):
             known = self._known.codes
             codes[others] = [
                 known.get(level, UNSEEN) if self._is_level(level) else MISSING
-                for level in map(self._canonical, values.take(others).to_pylist())
+                for level in self._levels_of(values.take(others))
             ]
         return codes
 
     def _number(self, values: pa.Array) -> Ints:
-        keys = None if values.null_count else _keys(values)
+        keys = None if values.null_count or self._like else _keys(values)
         if keys is not None and (values.type not in _TEXT_TYPES or _is_plain(keys)):
             self._met, codes = self._met.extended(keys, {})
             return codes
-        levels = list(map(self._canonical, values.to_pylist()))
+        levels = self._levels_of(values)
         codes, is_level = (
             np.full(len(levels), MISSING),
             np.fromiter(map(self._is_level, levels), bool),
@@ -297,6 +311,19 @@ class Coder:
         packed = Levels.of(list(compress(levels, is_level)))
         self._met, codes[is_level] = self._met.extended(packed.keys, packed.spellings)
         return codes
+
+    def _levels_of(self, values: pa.Array) -> list[Level]:
+        levels = list(map(self._canonical, _as_levels(values).to_pylist()))
+        if self._like is None:
+            return levels
+        if is_narrow_float(values.type):  # in training, it may have been widened
+            known, widened = self._like.codes, values.cast(pa.float64()).to_pylist()
+            return [
+                b if a not in known and b in known else a
+                for a, b in zip(levels, widened, strict=True)
+            ]
+        is_time = kind_of(values.type) is Kind.TIME
+        return [self._like.match(level, is_time) for level in levels]
 
     def _is_level(self, level: Level) -> bool:
         return level is not None or self._missing_is_level
@@ -320,7 +347,8 @@ def _dictionary_and_indices(array: pa.Array) -> tuple[pa.Array, pa.Array]:
         if values.min() >= 0 and (size := int(values.max()) + 1) <= min(len(array), _SMALL_INTEGER):
             return pa.array(np.arange(size).astype(values.dtype)), array
     if pa.types.is_float16(array.type):
-        array = array.cast(pa.float64())
+        bits = pc.dictionary_encode(array.view(pa.uint16()))
+        return bits.dictionary.view(array.type), bits.indices
     if not pa.types.is_dictionary(array.type):
         array = pc.dictionary_encode(array)
     return array.dictionary, array.indices
@@ -356,28 +384,8 @@ def _is_plain(texts: pa.Array) -> bool:
     return bool(text.min() >= ord(" ") and text.max() <= ord("~") and ends.min() > ord(" "))
 
 
-def _as_text(uuids: pa.Array) -> pa.DictionaryArray:
-    coded = pc.dictionary_encode(uuids.storage)
-    texts = [str(UUID(bytes=each)) for each in coded.dictionary.to_pylist()]
-    return pa.DictionaryArray.from_arrays(coded.indices, pa.array(texts, pa.string()))
-
-
-def check_widening(values: pa.Array, widened: pa.Array, name: str, origin: str) -> None:
-    """Refuse levels that float64 would merge, as with long ids, or split, as with a float32 0.1."""
-    if values.type == pa.float32():
-        is_changed = pc.greater(pc.abs(pc.subtract(_as_written(values), widened)), 0)
-    elif pa.types.is_floating(values.type):
-        return
-    else:
-        is_changed = pc.greater_equal(pc.abs(widened), 2.0**53)
-    if len(changed := values.filter(is_changed)):
-        raise DataError(
-            f"Column {name!r} holds {_as_written(changed)[0].as_py()} ({values.type}) in {origin}. "
-            "Other files give it another type, in which levels could be merged or split. Give it "
-            "one type."
-        )
-
-
-def _as_written(values: pa.Array) -> pa.Array:
-    """A float32 0.1 is the level 0.1, and not 0.10000000149."""
-    return values.cast(pa.string()).cast(pa.float64()) if values.type == pa.float32() else values
+def _as_levels(values: pa.Array) -> pa.Array:
+    """A narrow float is the number that it was written as, and a time is its text."""
+    if is_narrow_float(values.type):
+        return as_written(values)
+    return as_texts(values) if kind_of(values.type) is Kind.TIME else values

@@ -1,5 +1,6 @@
 """One set of column types for a whole source."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from pyarrow import types
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, value_type
-from dlinear.expressions.tree import Call, Column, Expression, walk
+from dlinear.expressions.times import has_offset
+from dlinear.expressions.tree import DATE_PARTS, Call, Column, Constant, Expression, walk
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -46,6 +48,8 @@ def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
             signed = any(map(types.is_signed_integer, distinct))
             return pa.decimal128(20, 0) if signed else pa.uint64()
         return pa.int64()
+    if any(map(types.is_timestamp, distinct)):  # a date is its midnight
+        distinct = {pa.timestamp("s") if types.is_date(dtype) else dtype for dtype in distinct}
     try:
         schemas = [pa.schema([("column", dtype)]) for dtype in distinct]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -60,6 +64,8 @@ class Schema:
     conflicts: why a column cannot be read. It is an error only if the column is used.
     gaps: where a column is known to lack values, without reading any.
     ordered: categories that have an order of their own.
+    null_spellings: by column of text from a CSV file, the spellings that were read as missing.
+    offsets: by column of timestamps that were written with several offsets from UTC, those.
     """
 
     types: Mapping[str, pa.DataType]
@@ -68,6 +74,8 @@ class Schema:
     conflicts: Mapping[str, str] = field(default_factory=dict)
     gaps: Mapping[str, str] = field(default_factory=dict)
     ordered: frozenset[str] = frozenset()
+    null_spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    offsets: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def default_columns(self) -> list[str]:
@@ -98,16 +106,41 @@ class Schema:
                 raise DataError(f"There is no column {name!r}. {self._suggest(name)}")
 
     def check_comparisons(self, expression: Expression) -> None:
+        """Refuse what the values alone would answer wrongly, since more is known of a column."""
+        for call in (node for node in walk(expression) if isinstance(node, Call)):
+            constants = (each.value for each in call.arguments if isinstance(each, Constant))
+            texts = [value for value in constants if isinstance(value, str)]
+            for name in (each.column for each in call.arguments if isinstance(each, Column)):
+                if call.function in ("<", "<=", ">", ">="):
+                    self._require_unordered(name, call.function)
+                self.require_not_read_as_null(name, texts)
+                if call.function in DATE_PARTS or not all(map(has_offset, texts)):
+                    self._require_one_offset(name)
+
+    def require_not_read_as_null(self, name: str, texts: Iterable[object]) -> None:
+        spellings = self.null_spellings.get(name, frozenset())
+        for text in spellings.intersection(texts) if spellings else ():
+            raise DataError(
+                f"Column {name!r} holds {text} without quotes, which was read as missing, but "
+                f"{text!r} is also asked for as text. If it is text, read the CSV file with "
+                f"nulls={json.dumps(['', *sorted(spellings - {text})])}. If not, use isnull()."
+            )
+
+    def _require_unordered(self, name: str, operator: str) -> None:
         """Text compares by its spelling, which would put an ordered "high" below "low"."""
-        for node in walk(expression):
-            if isinstance(node, Call) and node.function in ("<", "<=", ">", ">="):
-                names = (side.column for side in node.arguments if isinstance(side, Column))
-                for name in filter(self.ordered.__contains__, names):
-                    if self.kind(name) is Kind.TEXT:
-                        raise DataError(
-                            f"Column {name!r} has ordered categories, which {node.function!r} "
-                            "would compare by their spelling. List the levels, with in [...]."
-                        )
+        if name in self.ordered and self.kind(name) is Kind.TEXT:
+            raise DataError(
+                f"Column {name!r} has ordered categories, which {operator!r} would compare by "
+                "their spelling. List the levels, with in [...]."
+            )
+
+    def _require_one_offset(self, name: str) -> None:
+        if name in self.offsets:
+            offsets = listing(sorted(self.offsets[name]), 4)
+            raise DataError(
+                f"Column {name!r} was written with several offsets, {offsets}, so its clock is not "
+                'known. Name its zone when the CSV file is read, as in time_zone="Europe/Paris".'
+            )
 
     def _suggest(self, name: str) -> str:
         folded = {column.casefold().strip(): column for column in self.types}

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache
-from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 from sqlglot import exp
 
+from dlinear.expressions.kinds import is_narrow_float
 from dlinear.expressions.tree import Column, Expression
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level
 from dlinear.sql.building import Builder, Sql, call, case, cast, integer, is_null
-from dlinear.sql.expressions import Translator
+from dlinear.sql.expressions import Translator, rounded
 from dlinear.stats.arrays import Floats
 from dlinear.terms.bases import Polynomial, Spline
 from dlinear.terms.terms import Feature
@@ -55,7 +56,7 @@ class Design:
             return call(
                 "COALESCE", self._translator.number(expression), sql.double(variable.mean or 0)
             )
-        if isinstance(expression, Column) and self._translator.sort(expression) == "double":
+        if isinstance(expression, Column) and self._translator.type_of(expression) == pa.float64():
             return cast(sql.column(expression.column), "DOUBLE")  # a NaN is caught in the sum
         return self._translator.number(expression)
 
@@ -124,17 +125,13 @@ class Design:
         unseen = by_level.pop(POOL, unseen) if variable.is_pooled else unseen
         missing = by_level.pop(None, unseen)
         level = self._level(variable.name)
-        is_text = _is_text(variable)
         branches = [
             (spelling, result)
             for each, result in by_level.items()
-            for spelling in self._spellings(each, variable.expression, is_text)
+            for spelling in self._spellings(each, variable.expression)
         ]
-        if (
-            not is_text
-            and unseen
-            and self._translator.sort(variable.expression) in ("single", "double")
-        ):
+        is_float = pa.types.is_floating(self._translator.type_of(variable.expression))
+        if unseen and is_float and not _is_text(variable):
             infinities = (
                 cast(exp.Literal.string(f"{sign}Infinity"), "DOUBLE") for sign in ("", "-")
             )
@@ -145,43 +142,31 @@ class Design:
             found if missing is unseen else case([(is_null(level), missing or exp.Null())], found)
         )
 
-    def _spellings(self, level: Level, of: Expression, is_text: bool) -> list[Sql]:
-        dialect = self._sql.dialect
-        if self._translator.sort(of) == "date":
-            return [self._translator.moment(str(level), of)]
-        if not is_text:
-            return [
-                integer(level) if isinstance(level, int) else self._sql.double(float(level or 0))
-            ]
-        composed = str(level)
-        texts = dict.fromkeys([composed, composed if dialect.nfc else normalize("NFD", composed)])
-        return list(map(dialect.text, texts))
+    def _spellings(self, level: Level, of: Expression) -> list[Sql]:
+        """The values that are this level."""
+        translator, dtype = self._translator, self._translator.type_of(of)
+        if isinstance(level, str):
+            is_time = pa.types.is_temporal(dtype)
+            return (
+                [translator.times.level(level, dtype)] if is_time else translator.spellings(level)
+            )
+        assert level is not None
+        # An engine without float32 has either the float's own value or the one that was written.
+        values = dict.fromkeys(
+            [level, *([rounded(level, dtype)] if is_narrow_float(dtype) else [])]
+        )
+        return [translator.constant(value, dtype) for value in values]
 
     def _new_level(self, name: str) -> Sql:
         """The row's value as `canonical` makes it."""
         sql, variable, translator = self._sql, self._terms.named[name], self._translator
         assert isinstance(variable, Categorical)
-        expression, dialect = variable.expression, sql.dialect
-        sort = translator.sort(expression)
-        if sort == "date":  # engines write times in their own ways, and in the session's zone
-            return sql.named(translator.instant(expression))
-        if isinstance(expression, Column) and _is_text(variable):
-            text = cast(sql.column(expression.column), "TEXT")
-            trimmed = dialect.fill(dialect.stripped, x=text, blanks=exp.Var(this=dialect.blanks))
-            return sql.named(dialect.fill(dialect.nfc or ":x", x=trimmed))
-        if isinstance(expression, Column) and sort == "single":  # a float32 0.1 is the level 0.1
-            written = cast(cast(sql.column(expression.column), "TEXT"), "DOUBLE")
-            return sql.named(sql.without_nan(written))
-        if isinstance(expression, Column) and sort == "double" and _has_long_integers(variable):
-            return sql.named(sql.without_nan(sql.column(expression.column)))  # as in a decimal id
-        value = translator.value(expression)
-        return sql.named(cast(value, "INT") if sort == "boolean" else value)
+        expression = variable.expression
+        if _is_text(variable) and not pa.types.is_temporal(translator.type_of(expression)):
+            return sql.named(translator.text(expression))
+        numbers = [level for level in variable.own_levels if isinstance(level, int | float)]
+        return sql.named(translator.comparable(expression, numbers))
 
 
 def _is_text(variable: Categorical) -> bool:
     return any(isinstance(level, str) for level in variable.own_levels)
-
-
-def _has_long_integers(variable: Categorical) -> bool:
-    """Whether a cast to double could take one level for another."""
-    return any(isinstance(level, int) and abs(level) >= 2**53 for level in variable.own_levels)

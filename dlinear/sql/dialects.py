@@ -1,5 +1,6 @@
 """What SQL engines do differently, beyond the spelling that sqlglot knows."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -8,9 +9,9 @@ import sqlglot
 from sqlglot import exp
 
 from dlinear.errors import DataError, OptionError
+from dlinear.expressions.texts import BLANKS
 
-# What `canonical` strips from a level: whatever Python counts as white space, and NUL.
-_BLANKS = [code for code in range(0x3001) if chr(code).isspace()]
+_BLANKS = [ord(blank) for blank in BLANKS if blank != "\0"]  # PostgreSQL has no NUL
 
 
 def _escaped(codes: list[int], escape: str) -> str:
@@ -24,6 +25,9 @@ class Dialect:
     weekday: Monday is 0.
     wall_clock: an instant as the time in :zone, whatever the session's own zone.
     naive: the type of a timestamp without a zone.
+    nanoseconds: that type with nanoseconds, if the engine has one.
+    duration: the interval of the text :x, which is such as '1.5 seconds'. None if it has none.
+    matched: the part of :x that matches :pattern, or null.
     stripped, blanks: a level without the blanks at its ends, and the literal for :blanks.
     nfc: None if the engine cannot normalise Unicode.
     by_code_point: text that sorts as Python's does.
@@ -31,6 +35,7 @@ class Dialect:
     merges_subqueries: whether it writes a subquery's expressions out again wherever they are used.
     ignores_case: whether "x" and "X" are one name, even in quotes.
     not_in_names: what no quoting lets a name hold.
+    has_brackets: whether a name can be like probability[a].
     """
 
     name: str
@@ -38,6 +43,9 @@ class Dialect:
     wall_clock: str
     naive: str
     blanks: str
+    nanoseconds: str | None = None
+    duration: str | None = None
+    matched: str = "REGEXP_SUBSTR(:x, :pattern)"
     stripped: str = "TRIM(:x, :blanks)"
     nfc: str | None = None
     by_code_point: str = ":x"
@@ -45,6 +53,7 @@ class Dialect:
     merges_subqueries: bool = False
     ignores_case: bool = True
     not_in_names: tuple[str, ...] = ("\0",)
+    has_brackets: bool = True
 
     def fill(self, template: str, **arguments: exp.Expr) -> exp.Expr:
         def filled(node: exp.Expr) -> exp.Expr:
@@ -57,14 +66,20 @@ class Dialect:
             raise DataError(f"{self.name} cannot have the name {name!r}. Rename it.")
         return exp.Identifier(this=name, quoted=True)
 
+    def made_name(self, name: str) -> str:
+        """That of a column that the query makes: probability[a], or else probability_a."""
+        is_allowed = self.has_brackets and not any(part in name for part in self.not_in_names)
+        return name if is_allowed else re.sub(r"\W", "_", name.removesuffix("]"))
+
     def check_distinct(self, names: Iterable[str]) -> None:
         """An engine that ignores case would read one of the columns for both."""
         met: dict[str, str] = {}
-        for name in names if self.ignores_case else ():
-            if (first := met.setdefault(name.lower(), name)) != name:
+        for name in names:
+            if (key := name.lower() if self.ignores_case else name) in met:
                 raise DataError(
-                    f"{self.name} takes {first!r} and {name!r} for one name. Rename one."
+                    f"{self.name} takes {met[key]!r} and {name!r} for one name. Rename one."
                 )
+            met[key] = name
 
     def text(self, value: str) -> exp.Expr:
         if "\0" in value:
@@ -94,6 +109,9 @@ DIALECTS = {
             weekday=_ISO_WEEKDAY,
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
+            nanoseconds="TIMESTAMP_NS",
+            duration="CAST(:x AS INTERVAL)",
+            matched="NULLIF(REGEXP_EXTRACT(:x, :pattern), '')",
             blanks=f"'^{_BLANK_CLASS}+|{_BLANK_CLASS}+$'",
             stripped="REGEXP_REPLACE(:x, :blanks, '', 'g')",  # far quicker than its TRIM
             nfc="NFC_NORMALIZE(:x)",
@@ -103,6 +121,8 @@ DIALECTS = {
             weekday=_ISO_WEEKDAY,
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
+            duration="CAST(:x AS INTERVAL)",
+            matched="SUBSTRING(:x FROM :pattern)",
             blanks="U&'" + _escaped(_BLANKS, "\\") + "'",
             stripped="BTRIM(:x, :blanks)",
             nfc="NORMALIZE(:x)",
@@ -118,6 +138,7 @@ DIALECTS = {
             "CAST('1970-01-01' AS TIMESTAMP_NTZ) + UNIX_MICROS(:x) * INTERVAL '0.000001' SECOND)",
             naive="TIMESTAMP_NTZ",
             blanks=_WITH_ESCAPES,
+            matched="NULLIF(REGEXP_EXTRACT(:x, :pattern, 0), '')",
             stripped="TRIM(:blanks FROM :x)",
             not_in_names=("\0", "${"),
         ),
@@ -129,12 +150,14 @@ DIALECTS = {
             blanks=_WITH_ESCAPES,
             nfc="NORMALIZE(:x)",
             not_in_names=("\0", ".", "`", "\\", "\n", "\r"),
+            has_brackets=False,
         ),
         Dialect(
             "snowflake",
             weekday="(DAYOFWEEKISO(:x) - 1)",
             wall_clock="CAST(CONVERT_TIMEZONE(:zone, :x) AS TIMESTAMP_NTZ)",
             naive="TIMESTAMP_NTZ",
+            nanoseconds="TIMESTAMP_NTZ",
             blanks=_WITH_ESCAPES,
             casts_literals=True,
             ignores_case=False,

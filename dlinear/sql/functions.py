@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -68,6 +68,14 @@ def clip(sql: Builder, x: Sql, low: Sql, high: Sql) -> Sql:
     x, low, high = map(sql.named, (x, low, high))
     is_known = sql.apply("and", *(sql.apply("==", each, each) for each in (x, low, high)))
     return sql.only_if(is_known, call("LEAST", call("GREATEST", x, low), high))
+
+
+def softmax(sql: Builder, predictors: Sequence[Sql]) -> list[Sql]:
+    """The greatest predictor is taken off each, so that no exponential overflows."""
+    greatest = sql.named(call("GREATEST", *predictors))
+    odds = [sql.named(exp(sql, sql.apply("-", each, greatest))) for each in predictors]
+    total = sql.named(sql.total(odds))
+    return [sql.apply("/", each, total) for each in odds]
 
 
 def _bounded(sql: Builder, x: Sql, bound: float) -> Sql:

@@ -44,17 +44,23 @@ def to_sql(
 def _outputs(scorer: Scorer, sql: Builder, translator: Translator) -> dict[str, Sql]:
     terms, design = scorer.derivation.terms, Design(scorer, sql, translator)
     offsets = [translator.number(terms.offset.expression)] if terms.offset else []
-    leaning = np.broadcast_to(scorer.leaning, scorer.coefficients.shape[1])
     predictors = [
-        sql.named(sql.finite(sql.apply("+", design.predictor(b), *offsets, *filter(None, [lean]))))
-        for b, lean in zip(scorer.coefficients.T, leaning, strict=True)
+        sql.named(sql.finite(sql.apply("+", design.predictor(b), *offsets)))
+        for b in scorer.coefficients.T
     ]
     if scorer.classes is None:
         return {"prediction": _mean(scorer, sql, translator, predictors[0])}
     labels = [_label(sql, label) for label in scorer.classes.tolist()]
     if not scorer.is_binary:
-        greatest = call("GREATEST", *predictors)
-        return {"prediction": case(zip(predictors, labels, strict=True), of=greatest)}
+        leaning = np.broadcast_to(scorer.leaning, len(predictors))
+        scores = [
+            sql.named(sql.apply("+", *each)) for each in zip(predictors, leaning, strict=True)
+        ]
+        label = case(zip(scores, labels, strict=True), of=call("GREATEST", *scores))
+        names = list(map(sql.dialect.made_name, scorer.probability_names))
+        sql.dialect.check_distinct(names)
+        shares = zip(names, functions.softmax(sql, predictors), strict=True)
+        return {"prediction": label, **dict(shares)}
     probability = sql.named(functions.MEANS["logit"](sql, predictors[0]))
     sides = {">": labels[scorer.positive], "<=": labels[1 - scorer.positive]}
     label = case((sql.apply(side, probability, scorer.threshold), x) for side, x in sides.items())

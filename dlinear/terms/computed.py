@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import value_type
-from dlinear.expressions.tree import Expression, columns_of
+from dlinear.expressions.tree import Expression, columns_of, compared_columns
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.summary_file import token
 from dlinear.sources.schema import Schema
@@ -60,7 +60,8 @@ def with_types_of(columns: Mapping[str, pa.Array], schema: Schema) -> Schema:
 
 
 def with_column(source: Source, name: str, expression: Expression) -> Source:
-    return Computed(source, columns_of([expression]), (), partial(partial, _one, name, expression))
+    start = partial(partial, _one, name, expression)
+    return Computed(source, columns_of([expression]), compared_columns([expression]), start)
 
 
 def extended(batch: Batch, compute: Compute, columns: Iterable[str]) -> Batch:

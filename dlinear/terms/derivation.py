@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from dlinear.expressions.evaluation import as_numbers, evaluate
 from dlinear.expressions.kinds import kind_of
-from dlinear.expressions.tree import Column, columns_of
+from dlinear.expressions.times import in_zone
+from dlinear.expressions.tree import Column, columns_of, compared_columns
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Codes, Floats
@@ -77,21 +78,25 @@ class Derivation:
             if slope is not None or terms.is_keyed(feature)
         }
 
+    @cached_property
+    def coded_columns(self) -> list[str]:
+        """The raw columns that are levels or are compared, for a source's `as_codes`."""
+        compared = compared_columns(each.expression for each in self._expressions)
+        return list(dict.fromkeys([*self.terms.coded_columns, *compared]))
+
     def of(self, source: Source) -> Source:
         """The source with the block's columns. Refuses whatever its types show to be wrong."""
         if not self.is_needed:
             return source
         needs = columns_of(each.expression for each in self._expressions)
-        return Computed(source, needs, list(self.terms.coded_columns), self.start)
+        return Computed(source, needs, self.coded_columns, self.start)
 
     def in_training_zones(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """The same instants. Delta Lake, Iceberg and DuckDB give them in a zone of their own."""
         for name, zone in self.zones.items():
             index = rows.schema.get_field_index(name)
-            if index >= 0 and getattr(dtype := rows.schema.field(index).type, "tz", None):
-                rows = rows.set_column(
-                    index, name, rows[index].cast(pa.timestamp(dtype.unit, zone))
-                )
+            if index >= 0:
+                rows = rows.set_column(index, name, in_zone(rows[index], zone))
         return rows
 
     def start(self) -> "Deriver":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.sources.levels import Level, Levels, canonical, in_order, level_name
+from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
@@ -103,7 +103,7 @@ def listed(levels: Sequence[Level], order: Sequence[Level]) -> tuple[Level, ...]
 
 
 def _position_of_reference(variable: Categorical, levels: Sequence[Level]) -> int:
-    wanted = canonical(variable.reference)
+    wanted = KnownLevels(levels).match(canonical(variable.reference))
     for position, level in enumerate(levels):
         if level == wanted or level_name(level) == str(wanted):
             return position

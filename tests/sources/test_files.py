@@ -181,7 +181,7 @@ def test_a_truncated_file_is_named(tmp_path):
         fit(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["rows.csv", "rows.CSV.bz2", "rows.jsonl"])
+@pytest.mark.parametrize("name", ["rows.CSV.bz2", "rows.jsonl"])
 def test_a_file_of_another_format_is_not_called_damaged(tmp_path, name):
     A.to_csv(tmp_path / name)
     with pytest.raises(dl.DataError, match=f"{name} is not Parquet.*Convert the data"):

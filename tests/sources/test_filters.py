@@ -44,10 +44,14 @@ COMPARISONS = {
 }
 
 
+def is_missing(value):
+    return value is None or value != value
+
+
 def holds(value, name, given):
     if name in COMPARISONS:
-        return value is not None and COMPARISONS[name](value, given)
-    found = any(value == each or (value != value and each != each) for each in given)
+        return not (is_missing(value) or is_missing(given)) and COMPARISONS[name](value, given)
+    found = any(value == each or (is_missing(value) and is_missing(each)) for each in given)
     return found == (name == "in")
 
 

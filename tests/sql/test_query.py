@@ -142,7 +142,7 @@ def test_the_other_dialects_parse_with_their_text_intact(dialect):
     for name in ["dates", "filled", "probit", "multinomial"]:
         text = cases.fitted(name)[0].to_sql("shop.new rows", dialect)
         (query,) = sqlglot.parse(text, dialect)
-        assert query.named_selects == ["prediction"]
+        assert query.named_selects[0] == "prediction"
         assert [(each.db, each.name) for each in query.find_all(exp.Table)] == [
             ("shop", "new rows")
         ]

@@ -88,7 +88,7 @@ def _columns(table: DeltaTable) -> pa.Schema:
         if field.name in metadata.partition_columns:
             return column(field, [])  # its values are those in the log
         if mode == "none":
-            return column(field, [field.name])
+            return column(field, [field.name], any_case=True)  # as all of Delta Lake's names are
         note = notes[field.name]
         number = note["delta.columnMapping.id"] if mode == "id" else None
         return column(field, [note["delta.columnMapping.physicalName"]], number)

@@ -12,14 +12,18 @@ from fsspec.core import strip_protocol
 from dlinear.errors import DataError
 from dlinear.runtime.storage import redact
 from dlinear.sources.parquet.files import File
-from dlinear.sources.parquet.layouts import FIELD_ID, STORED_NAMES
+from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
 
 
-def column(field: pa.Field, stored_names: Sequence[str], field_id: object = None) -> pa.Field:
+def column(
+    field: pa.Field, stored_names: Sequence[str], field_id: object = None, any_case: bool = False
+) -> pa.Field:
     """A column of the table, which a file holds under its id, or else under one of these names."""
     notes = {STORED_NAMES: json.dumps(list(stored_names))}
     if field_id is not None:
         notes[FIELD_ID] = str(field_id)
+    if any_case:
+        notes[ANY_CASE] = "true"
     return pa.field(field.name, field.type, metadata=notes)
 
 

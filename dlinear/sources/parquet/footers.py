@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.expressions.times import unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
 from dlinear.runtime.storage import RemoteFile, StorageError, is_local, redact
@@ -33,12 +34,15 @@ _OTHER_FORMAT = re.compile(
 
 @dataclass(frozen=True)
 class Footer:
-    """nulls: for each flat column that may hold nulls, how many, or None if it is not recorded."""
+    """nulls: for each flat column that may hold nulls, how many, or None if it is not recorded.
+    far_dated: the columns that may hold times which nanoseconds cannot count, such as 9999-12-31.
+    """
 
     file: File
     layout: Layout
     group_rows: tuple[int, ...]
     nulls: Mapping[str, int | None]
+    far_dated: frozenset[str]
 
     @property
     def n_rows(self) -> int:
@@ -67,14 +71,34 @@ def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         if _OTHER_FORMAT.search(file.path):
             raise DataError(
-                f"{file.name} is not Parquet. Of other files, only CSV is read: one, named by "
-                "itself, and plain or gzipped. Convert the data to Parquet. If this file is no "
-                "part of it, give a glob such as *.parquet."
+                f"{file.name} is not Parquet. A table is all Parquet, or all CSV that is plain or "
+                "gzipped. Convert the data to Parquet. If this file is no part of it, give a glob "
+                "such as *.parquet."
+            ) from None
+        if (
+            isinstance(error, pa.ArrowNotImplementedError)
+            or "not yet implemented" in str(error).lower()
+        ):
+            raise DataError(
+                f"{file.name} uses a part of Parquet that pyarrow {pa.__version__} cannot read "
+                f"({redact(str(error)).strip()}). Upgrade pyarrow, or write it again without that."
             ) from None
         raise DataError(
             f"{file.name} is damaged, truncated or not Parquet ({redact(str(error)).strip()}). "
-            "Write it again, or move it out of the data."
+            "Write it again, or move it out of the data. If it is CSV, name its `separator`."
         ) from None
+
+
+def open_parquet(handle: Any, **options: Any) -> pq.ParquetFile:
+    """Spark's INT96 timestamps have microseconds. Read as nanoseconds, 9999 would become 1816."""
+    return pq.ParquetFile(
+        handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
+    )
+
+
+def int96_columns(metadata: pq.FileMetaData) -> list[str]:
+    columns = map(columns_in(metadata).column, range(metadata.num_columns))
+    return [column.path for column in columns if column.physical_type == "INT96"]
 
 
 def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
@@ -115,7 +139,7 @@ def _read_footer(
     file: File,
 ) -> Footer:
     with opened(filesystem, file) as handle:
-        parquet = pq.ParquetFile(handle)
+        parquet = open_parquet(handle)
         metadata, schema = parquet.metadata, parquet.schema_arrow
     # Thousands of files usually share one layout, which is then worked out and held once.
     signature = schema.serialize().to_pybytes()
@@ -131,7 +155,22 @@ def _read_footer(
     if layout.renames:
         stored = {name: layout.renames.get(name, name) for name in layout.types}
         nulls = {name: nulls[each] for name, each in stored.items() if each in nulls}
-    return Footer(file, layout, rows, nulls)
+    return Footer(file, layout, rows, nulls, frozenset(_far_dated(metadata, layout)))
+
+
+def _far_dated(metadata: pq.FileMetaData, layout: Layout) -> Iterator[str]:
+    for index in range(metadata.num_columns if layout.dated else 0):
+        if (name := columns_in(metadata).column(index).path) in layout.dated:
+            most = 2**63 // unit_of(layout.types[name])
+            chunks = (metadata.row_group(g).column(index) for g in range(metadata.num_row_groups))
+            if not all(_is_within(chunk.statistics, most) for chunk in chunks):
+                yield name
+
+
+def _is_within(statistics: pq.Statistics | None, most: int) -> bool:
+    if statistics is None or not statistics.has_min_max or statistics.physical_type == "INT96":
+        return statistics is not None and statistics.num_values == 0
+    return -most < statistics.min_raw and statistics.max_raw < most
 
 
 def _count_nulls(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, int | None]:

@@ -8,11 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX, Loss
+from dlinear.expressions.times import is_dated, unit_of
+from dlinear.sources.spellings import LOSS_KEY, NULLS_KEY, OFFSETS_KEY, TEXT_PREFIX, Loss
 
 FIELD_ID = b"PARQUET:field_id"
 # A JSON list of the names under which the files of a table may hold a column.
 STORED_NAMES = b"dlinear.stored_names"
+# Present if those names may be in any case.
+ANY_CASE = b"dlinear.any_case"
 _PANDAS_RANGES = ("pandas.period", "pandas.interval")
 
 
@@ -24,6 +27,7 @@ class Layout:
     numbering: the name and values of an index that pandas noted as a range instead.
     renames: the stored name of each column that has another, or None if its name is another's.
     losses: the columns that were read from text, which is still known.
+    null_spellings, offsets: as for `Schema`.
     """
 
     fields: tuple[tuple[str, pa.DataType], ...]
@@ -33,10 +37,17 @@ class Layout:
     renames: Mapping[str, str | None]
     losses: Mapping[str, Loss]
     ordered: frozenset[str]
+    null_spellings: Mapping[str, frozenset[str]]
+    offsets: Mapping[str, frozenset[str]]
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
         return dict(self.fields)
+
+    @cached_property
+    def dated(self) -> frozenset[str]:
+        """The dates and timestamps whose unit is coarser than a nanosecond."""
+        return frozenset(n for n, dtype in self.fields if is_dated(dtype) and unit_of(dtype) > 1)
 
 
 def layout_of(
@@ -69,9 +80,11 @@ def layout_of(
         for column in pandas.get("columns", ())
         if (column.get("metadata") or {}).get("ordered")
     }
-    return Layout(
-        fields, frozenset(dictionaries | ranges), index, numbering, renames, losses, ordered
+    coded, notes = (
+        frozenset(dictionaries | ranges),
+        (_lists(schema, k) for k in (NULLS_KEY, OFFSETS_KEY)),
     )
+    return Layout(fields, coded, index, numbering, renames, losses, ordered, *notes)
 
 
 def numbering_of(schema: pa.Schema) -> tuple[str, range] | None:
@@ -116,6 +129,7 @@ def range_names(array: pa.Array, note: Mapping[str, Any]) -> pa.Array:
 def _matched(schema: pa.Schema, declared: pa.Schema) -> tuple[pa.Schema, dict[str, str | None]]:
     """A file's fields under the table's names, matched by field id where both have one."""
     by_name = {field.name: field for field in schema}
+    by_folded_name = {field.name.casefold(): field for field in schema}
     by_id = {number: field for field in schema if (number := _note(field, FIELD_ID))}
     fields, renames = [], {}
     for column in declared:
@@ -124,11 +138,19 @@ def _matched(schema: pa.Schema, declared: pa.Schema) -> tuple[pa.Schema, dict[st
         else:
             names = json.loads(_note(column, STORED_NAMES))
             field = next((by_name[name] for name in names if name in by_name), None)
+            if field is None and names and _note(column, ANY_CASE):
+                field = by_folded_name.get(names[0].casefold())
         if field is not None:
             fields.append(pa.field(column.name, field.type))
         if field is not by_name.get(column.name):
             renames[column.name] = None if field is None else field.name
     return pa.schema(fields), renames
+
+
+def _lists(schema: pa.Schema, key: bytes) -> dict[str, frozenset[str]]:
+    return {
+        field.name: frozenset(json.loads(note)) for field in schema if (note := _note(field, key))
+    }
 
 
 def _note(field: pa.Field, key: bytes) -> str:

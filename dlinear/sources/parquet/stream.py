@@ -1,9 +1,9 @@
 """Streaming row groups on a worker, in memory that does not depend on their size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,27 +12,40 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.expressions.kinds import Kind, kind_of, to_float64, value_type
+from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import RemoteFile, reading, retried
-from dlinear.sources.levels import check_widening
+from dlinear.sources.parquet.calendars import LegacyCalendar
 from dlinear.sources.parquet.decoding import Decoder, Span
 from dlinear.sources.parquet.files import File, stamp_of
-from dlinear.sources.parquet.footers import columns_in, opened
+from dlinear.sources.parquet.footers import Footer, columns_in, open_parquet, opened
 from dlinear.sources.parquet.layouts import range_names, range_note
+from dlinear.sources.parquet.widening import widened
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
-
-if TYPE_CHECKING:
-    from dlinear.sources.parquet.filters import Filter
-    from dlinear.sources.parquet.where import Where
 
 # Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
 _LOCAL_BUFFER = 2**16
 _REMOTE_BUFFERS_IN_ALL = 2**26
 # Bounds the files that are fetched whole.
 _SMALL_FILE_BYTES = 2**22
+
+
+class RowFilter(Protocol):
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the columns that it tests."""
+
+    @property
+    def as_text(self) -> frozenset[str]:
+        """Those that it tests as they were written."""
+
+    def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
+        """Which rows are kept, given the columns of `schema`. A null drops the row."""
+
+    def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
+        """The row groups whose hive keys and statistics do not rule out a match."""
 
 
 class _Stored:
@@ -59,7 +72,7 @@ class _Stored:
             for field in wanted
         )
 
-    def arrays(self, rows: pa.RecordBatch, span: Span, as_codes: frozenset[str]) -> list[pa.Array]:
+    def arrays(self, rows: pa.RecordBatch, span: Span, compared: Container[str]) -> list[pa.Array]:
         """The wanted columns, in the wanted types."""
         stored = dict(zip(rows.schema.names, rows.columns, strict=True))
         arrays = []
@@ -72,12 +85,8 @@ class _Stored:
                 array = pa.nulls(len(array), field.type)
             elif note := self.ranges.get(field.name):
                 array = range_names(array, note).cast(field.type)
-            elif field.type == pa.float64():
-                given, array = array, to_float64(array)
-                if field.name in as_codes:
-                    check_widening(given, array, field.name, span.file.name)
-            elif field.name not in as_codes or value_type(array.type) == array.type:
-                array = array.cast(field.type)
+            else:
+                array = widened(array, field, field.name in compared, span.file.name)
             arrays.append(array)
         return arrays
 
@@ -86,7 +95,7 @@ class _Stored:
 class ParquetStream:
     """Reads spans as batches of the `wanted` schema, whatever each file holds.
 
-    as_codes: columns that are used as levels. Text among them may come as dictionaries.
+    as_codes: columns that are used as levels or compared. Text among them may come as dictionaries.
     as_text: columns that were read from text, and are wanted as that text.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
     may_change: whether a file could be replaced while it is read.
@@ -97,7 +106,7 @@ class ParquetStream:
     wanted: pa.Schema
     as_codes: frozenset[str]
     as_text: frozenset[str]
-    filters: tuple["Filter | Where", ...]
+    filters: tuple[RowFilter, ...]
     use_threads: bool
     may_change: bool
     origin: Footprint
@@ -116,9 +125,7 @@ class ParquetStream:
                 self._require_unchanged(span.file)
                 handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
                 is_by_call = span.is_short and isinstance(handle, RemoteFile)
-                open_file = partial(
-                    pq.ParquetFile, handle, pre_buffer=is_by_call, page_checksum_verification=True
-                )
+                open_file = partial(open_parquet, handle, pre_buffer=is_by_call)
                 parquet = open_file()
                 schema = parquet.schema_arrow
                 if last != (schema, span.renames):
@@ -139,7 +146,9 @@ class ParquetStream:
                 names = dict.fromkeys(n for each in (stored, *tested) for n in each.names.values())
                 buffered = partial(reopen, buffer_size=self._buffer_bytes(handle))
                 decoder = Decoder(parquet, schema, buffered, [*names], self.use_threads, is_by_call)
+                calendar = LegacyCalendar.of(parquet.metadata, span.file.name)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
+                    rows = calendar.rebased_batch(rows) if calendar else rows
                     yield Batch(self._as_wanted(rows, first, span, stored, tested), span.file.name)
                 self._require_unchanged(span.file)
 
@@ -158,7 +167,7 @@ class ParquetStream:
             rows = rows.append_column(name, pa.array(numbers))
         keep = _live(span.file.deleted, first, len(rows)) if span.file.deleted else None
         for test, columns in zip(self.filters, tested, strict=True):
-            matches = test.mask(columns.arrays(rows, span, frozenset()))
+            matches = test.mask(columns.arrays(rows, span, test.schema.names))
             keep = matches if keep is None else pc.and_(keep, matches)
         if not stored.conforms:
             rows = batch_of(stored.arrays(rows, span, self.as_codes), self.wanted.names, len(rows))
@@ -187,6 +196,13 @@ class ParquetStream:
                 f"{file.name} changed after it was first read. Let its writer finish, then start "
                 "again from the path."
             )
+
+
+def key_columns(footer: Footer, schema: pa.Schema) -> pa.RecordBatch:
+    """One row of those columns that the file does not store, and so has one value in."""
+    fields = [field for field in schema if field.name not in footer.layout.types]
+    values = [pa.repeat(key_value(footer.file, field), 1) for field in fields]
+    return batch_of(values, [field.name for field in fields], 1)
 
 
 def key_value(file: File, field: pa.Field) -> pa.Scalar:

@@ -20,13 +20,13 @@ from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, is_local, redact
 from dlinear.sources.parquet.decoding import Span
 from dlinear.sources.parquet.files import File, Listing, list_files
-from dlinear.sources.parquet.filters import Filter
+from dlinear.sources.parquet.filters import filter_of
 from dlinear.sources.parquet.footers import Footer, read_footers
 from dlinear.sources.parquet.layouts import Layout
 from dlinear.sources.parquet.stamps import stamp_of_rows
-from dlinear.sources.parquet.stream import ParquetStream
+from dlinear.sources.parquet.stream import ParquetStream, RowFilter
 from dlinear.sources.parquet.unification import unify
-from dlinear.sources.parquet.where import Where
+from dlinear.sources.parquet.where import Where, parse_where
 from dlinear.sources.row_order import misaligned
 from dlinear.sources.source import Source
 from dlinear.sources.spellings import Loss
@@ -115,11 +115,11 @@ class ParquetTable(Source):
         self._as_text: frozenset[str] = frozenset()
         self._is_stamped = self._is_cut_by_file = False
         self._has_log = listing.declared is not None
-        self._filters: tuple[Filter | Where, ...] = ()
+        self._filters: tuple[RowFilter, ...] = ()
         if source.filters is not None:
-            self._filters += (Filter.of(source.filters, self.schema, self._losses),)
+            self._filters += (filter_of(source.filters, self.schema, self._losses),)
         if source.where is not None:
-            self._filters += (Where.of(source.where, self.schema, self._losses),)
+            self._filters += (self._condition(source.where),)
         self._drops_rows = bool(self._filters) or any(file.deleted for file in listing.files)
         if self._drops_rows:
             # The rows with gaps may be the very ones that are dropped.
@@ -149,7 +149,7 @@ class ParquetTable(Source):
 
     def where(self, condition: str) -> Self:
         """Those of its rows that meet a further condition, from the same state of the files."""
-        table = self._narrowed([Where.of(condition, self.schema, self._losses)], self.footers)
+        table = self._narrowed([self._condition(condition)], self.footers)
         table.selection = f"({self.selection}) and ({condition})" if self.selection else condition
         return table
 
@@ -177,7 +177,10 @@ class ParquetTable(Source):
         table._is_stamped, table._is_cut_by_file = True, by_file
         return table
 
-    def _narrowed(self, tests: Sequence[Filter | Where], footers: list[Footer]) -> Self:
+    def _condition(self, text: str) -> Where:
+        return Where.of(parse_where(text, self.schema), self.schema, self._losses)
+
+    def _narrowed(self, tests: Sequence[RowFilter], footers: list[Footer]) -> Self:
         table = copy(self)
         table._filters, table.footers = (*self._filters, *tests), footers
         if tests:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -55,6 +55,8 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
     types = {}
     for name, files in examples.items():
         types[name] = widest(files)
+        if _is_in_nanoseconds(types[name]) and any(name in f.far_dated for f in footers):
+            types[name] = pa.timestamp("us", types[name].tz)
         if types[name] is None:
             types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
     if listing.declared is not None:
@@ -68,7 +70,21 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
     index = {name for layout in layouts for name in layout.index}
     extras = frozenset(index | listing.outer_keys.intersection(only_in_paths))
     ordered = frozenset(name for layout in layouts for name in layout.ordered)
-    return Schema(types, frozenset(dictionaries), extras, conflicts, gaps, ordered), losses
+    null_spellings = _united(layout.null_spellings for layout in layouts)
+    offsets = _united(layout.offsets for layout in layouts)
+    coded = frozenset(dictionaries)
+    return Schema(types, coded, extras, conflicts, gaps, ordered, null_spellings, offsets), losses
+
+
+def _is_in_nanoseconds(dtype: pa.DataType | None) -> bool:
+    return dtype is not None and pa.types.is_timestamp(dtype) and dtype.unit == "ns"
+
+
+def _united(parts: Iterable[Mapping[str, frozenset[str]]]) -> dict[str, frozenset[str]]:
+    united: dict[str, frozenset[str]] = {}
+    for name, values in (each for part in parts for each in part.items()):
+        united[name] = united.get(name, values) | values
+    return united
 
 
 def _distinct(footers: Sequence[Footer]) -> list[Footer]:

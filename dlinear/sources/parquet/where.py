@@ -1,4 +1,4 @@
-"""A `where` condition on Parquet: the rows that meet it, and the row groups that cannot."""
+"""A condition on Parquet: the rows that meet it, and the row groups that cannot."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,10 @@ from dlinear.expressions.bounds import Known, may_be
 from dlinear.expressions.evaluation import condition
 from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import Call, Column, Constant, Expression, columns_of, walk
-from dlinear.sources.parquet.filters import Statistics
 from dlinear.sources.parquet.footers import Footer
-from dlinear.sources.parquet.stream import key_value
+from dlinear.sources.parquet.statistics import Statistics
+from dlinear.sources.parquet.stream import key_columns
 from dlinear.sources.schema import Schema
-from dlinear.sources.source import batch_of
 
 
 def parse_where(text: object, schema: Schema | None = None) -> Expression:
@@ -34,47 +33,39 @@ def parse_where(text: object, schema: Schema | None = None) -> Expression:
 
 @dataclass(frozen=True)
 class Where:
-    """schema: the columns that it tests. as_text: those that it tests as they were written."""
+    """The `RowFilter` of an expression."""
 
     test: Expression
     schema: pa.Schema
     as_text: frozenset[str]
 
     @classmethod
-    def of(cls, text: str, schema: Schema, written: Collection[str] = ()) -> Self:
+    def of(cls, test: Expression, schema: Schema, written: Collection[str]) -> Self:
         """written: columns that were parsed from text, with which text can still be compared."""
-        test = parse_where(text, schema)
+        schema.require(names := columns_of([test]))
         schema.check_comparisons(test)
         as_text = frozenset(
             name
             for name in _beside_text(test)
             if name in written and schema.kind(name) is Kind.NUMBER
         )
-        names = columns_of([test])
         tested = pa.schema((n, pa.string() if n in as_text else schema.types[n]) for n in names)
         where = cls(test, tested, as_text)
         where.mask([pa.nulls(0, field.type) for field in tested])  # refuses the wrong types at once
         return where
 
     def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
-        """Which rows are kept, given the columns of `schema`. A null drops the row."""
         return condition(self.test, pa.record_batch(list(arrays), self.schema.names), "`where`")
 
     def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
-        """The row groups whose hive keys and statistics do not rule out a match."""
-        groups, statistics = range(len(footer.group_rows)), Statistics(filesystem, footer)
+        n_groups, statistics = len(footer.group_rows), Statistics(filesystem, footer)
 
         @cache
         def bounds(name: str) -> tuple[pa.Array, pa.Array]:
-            field, is_usable = self.schema.field(name), name not in self.as_text
-            unknown = pa.nulls(2, field.type)
-            pairs = (statistics.bounds(field, group) if is_usable else None for group in groups)
-            both = pa.concat_arrays([unknown if pair is None else pair for pair in pairs])
-            return both[::2], both[1::2]
+            unknown = pa.nulls(n_groups, (field := self.schema.field(name)).type)
+            return (unknown, unknown) if name in self.as_text else statistics.bounds(field)
 
-        keys = [field for field in self.schema if field.name not in footer.layout.types]
-        values = [pa.repeat(key_value(footer.file, field), 1) for field in keys]
-        known = Known(len(groups), batch_of(values, [field.name for field in keys], 1), bounds)
+        known = Known(n_groups, key_columns(footer, self.schema), bounds)
         return np.flatnonzero(may_be(True, self.test, known)).tolist()
 
 

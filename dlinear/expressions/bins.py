@@ -1,0 +1,70 @@
+"""The bins of `cut`, whose labels are true of every value in them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from dlinear.expressions.comparisons import bracket, count_below
+from dlinear.expressions.kinds import LONGEST_INTEGER, Kind
+from dlinear.expressions.operands import Operand
+from dlinear.expressions.tree import Call, Value
+from dlinear.stats.arrays import Floats
+
+# The numbers of significant digits that an edge can be written with. The last is always exact.
+DIGITS = range(6, 18)
+
+
+def cut(call: Call, operand: Operand, *_: Operand) -> pa.Array:
+    edges, labels = bins_of(call)
+    if operand.kind is Kind.NUMBER:
+        bins = count_below(operand, edges)
+    else:
+        bins = np.zeros_like(operand.floats("cut()"))  # which refuses all but nulls
+    codes = pa.array(bins.astype(np.int32), mask=operand.is_missing)
+    return pa.DictionaryArray.from_arrays(codes, labels, ordered=True, safe=False)
+
+
+def bins_of(call: Call) -> tuple[list[float], pa.Array]:
+    """The edges and the labels. A call from an earlier model file lists its labels itself."""
+    return _bins(tuple(call.constants))
+
+
+def shortened(edges: Sequence[float], values: Floats, dtype: pa.DataType) -> list[float]:
+    """Each edge with as few digits as leave the rising `values`, of this type, in their bins."""
+    stored = np.dtype(dtype.to_pandas_dtype() if pa.types.is_floating(dtype) else float)
+
+    def short(edge: float) -> float:
+        n_below = values.searchsorted(edge, side="right")
+        for digits in DIGITS:
+            rounded = float(_written(edge, digits))
+            if values.searchsorted(bracket(rounded, stored).low, side="right") == n_below:
+                return rounded
+        return float(values[n_below - 1])  # the type has nothing between this and the next
+
+    return sorted(set(map(short, edges)))
+
+
+def labels_between(edges: Sequence[str]) -> list[str]:
+    closed = [f"({low}, {high}]" for low, high in pairwise(["-inf", *edges])]
+    return [*closed, f"({edges[-1]}, inf)"]
+
+
+def _written(edge: float, digits: int) -> str:
+    """A long integer is written out, since the integers beside it are compared with it exactly."""
+    is_long_integer = 1e6 <= abs(edge) < LONGEST_INTEGER and edge == int(edge)
+    return str(int(edge)) if is_long_integer else f"{edge:.{digits}g}"
+
+
+@lru_cache(maxsize=256)
+def _bins(constants: tuple[Value, ...]) -> tuple[list[float], pa.Array]:
+    edges: list[float] = [each for each in constants if not isinstance(each, str)]
+    labels = [each for each in constants if isinstance(each, str)]
+    return edges, pa.array(labels or labels_between(list(map(_in_full, edges))))
+
+
+def _in_full(edge: float) -> str:
+    texts = (_written(edge, digits) for digits in DIGITS)
+    return next(text for text in texts if float(text) == float(edge))

@@ -1,0 +1,241 @@
+"""The one definition of equal and less, which comparisons, lists, bins and filters share.
+
+- Whole numbers are exact, whatever their types. A constant beside a float is rounded as that float
+  was, so a float32 0.1 equals 0.1. A decimal that is not whole is its nearest float64.
+- Text is compared in the form that makes it a level, by code point.
+- Times are exact, whatever their units. Beside a date or a timestamp, text is read as one.
+- A comparison with a null or a NaN is missing.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.errors import DataError
+from dlinear.expressions import times
+from dlinear.expressions.kinds import EXACT_IN_FLOAT64, Kind, exact_number, to_float64
+from dlinear.expressions.operands import Operand, is_day_or_month_first
+from dlinear.expressions.texts import as_bytes, normalised_bytes
+from dlinear.expressions.tree import Constant
+from dlinear.stats.arrays import Bools
+
+MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_NO_TIME = np.iinfo(np.int64).min
+_OF_TEXT = {
+    "==": pc.equal,
+    "!=": pc.not_equal,
+    "<": pc.less,
+    "<=": pc.less_equal,
+    ">": pc.greater,
+    ">=": pc.greater_equal,
+}
+
+
+class Bracket(NamedTuple):
+    """A value, as the nearest ones below and above it that a column can hold. Among integers, 2.5
+    lies between 2 and 3. If the column can hold the value itself, both are that."""
+
+    low: Any
+    high: Any
+
+
+_OF_NUMBERS: dict[str, Callable[[np.ndarray, Bracket], Bools]] = {
+    "==": lambda x, other: (x == other.low) & (other.low == other.high),
+    "!=": lambda x, other: (x != other.low) | (other.low != other.high),
+    "<": lambda x, other: x < other.high,
+    "<=": lambda x, other: x <= other.low,
+    ">": lambda x, other: x > other.low,
+    ">=": lambda x, other: x >= other.high,
+}
+
+
+def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
+    """`left` has a value for each row."""
+    if isinstance(left.expression, Constant) and not right.is_constant:
+        left, right = right, Operand(left.expression.value, left.expression)
+        operator = MIRRORED[operator]
+    elif left.kind is Kind.TEXT and right.kind is Kind.TIME:
+        left, right, operator = right, left, MIRRORED[operator]
+    if Kind.EMPTY in (left.kind, right.kind) or (right.is_constant and _is_nan(right.values)):
+        return pa.nulls(len(left.values), pa.bool_())
+    is_equality = operator in ("==", "!=")
+    if _are_texts(left, right):
+        if not is_equality and is_day_or_month_first(right.values):
+            raise _not_a_date(right.values, left)
+        other = _bytes([right])[0] if right.is_constant else normalised_bytes(right.values)
+        return _OF_TEXT[operator](normalised_bytes(left.values), other)
+    if right.is_constant:
+        (values, (other,)), is_missing = (
+            _with_constants(left, [right], is_equality),
+            left.is_missing,
+        )
+    else:
+        (values, other), is_missing = _with_column(left, right), left.is_missing | right.is_missing
+    return pa.array(_OF_NUMBERS[operator](values, other), pa.bool_(), mask=is_missing)
+
+
+def is_among(operand: Operand, choices: Sequence[Operand]) -> pa.Array:
+    """Whether it equals any of these constants."""
+    if operand.kind is Kind.EMPTY:
+        return pa.nulls(len(operand.values), pa.bool_())
+    alike: dict[tuple[bool, bool], list[Operand]] = {}
+    for choice in choices:
+        alike.setdefault((_are_texts(operand, choice), times.has_offset(choice.values)), []).append(
+            choice
+        )
+    found = reduce(np.logical_or, (_is_among(operand, each) for each in alike.values()))
+    return pa.array(found, mask=operand.is_missing)
+
+
+def count_below(operand: Operand, edges: Sequence[float]) -> np.ndarray:
+    """For each number, how many of the rising edges it is greater than."""
+    values = _numbers(operand.values)
+    lows = [bracket(edge, values.dtype).low for edge in edges]
+    if values.dtype.kind in "iu":
+        limits = np.iinfo(values.dtype)
+        held = np.array([low for low in lows if limits.min <= low <= limits.max], values.dtype)
+        return held.searchsorted(values) + sum(low < limits.min for low in lows)
+    return np.array(lows, object if values.dtype == object else float).searchsorted(values)
+
+
+def bracket(number: float, dtype: np.dtype) -> Bracket:
+    if dtype.kind in "iu" and abs(number) < math.inf:
+        return Bracket(math.floor(number), math.ceil(number))
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            rounded = dtype.type(number)
+        number = rounded if np.isfinite(rounded) else np.float64(number)
+    return Bracket(number, number)
+
+
+def constant_time(text: str, dtype: pa.DataType, other: object = "a column") -> int:
+    """In nanoseconds, as the `other` side counts them. Without an offset, it is in its zone."""
+    if not times.is_dated(dtype):
+        if (duration := times.parse_duration(text)) is None:
+            raise DataError(f"Cannot compare {other}, with {text!r:.60}. Write it as '18:30:00'.")
+        return duration
+    if (moment := times.parse_moment(text)) is None:
+        raise _not_a_date(text, other)
+    if zone := times.zone_of(dtype):
+        return moment.in_zone(zone)
+    if moment.offset is not None:
+        raise DataError(f"{text!r} has a time zone, unlike {other}. Leave the zone out.")
+    return moment.clock
+
+
+def _is_among(operand: Operand, choices: Sequence[Operand]) -> Bools:
+    if _are_texts(operand, choices[0]):
+        found = pc.is_in(normalised_bytes(operand.values), _bytes(choices))
+        return found.to_numpy(zero_copy_only=False)
+    values, brackets = _with_constants(operand, choices, is_equality=True)
+    wanted = [low for low, high in brackets if low == high]
+    if values.dtype.kind in "iu":
+        limits = np.iinfo(values.dtype)
+        return np.isin(
+            values, np.array([x for x in wanted if limits.min <= x <= limits.max], values.dtype)
+        )
+    return np.isin(values, np.array(wanted, object if values.dtype == object else float))
+
+
+def _with_constants(
+    operand: Operand, constants: Sequence[Operand], is_equality: bool
+) -> tuple[np.ndarray, list[Bracket]]:
+    """Numbers or times, and the constants in their terms."""
+    wanted = Kind.NUMBER if operand.kind is Kind.NUMBER else Kind.TEXT
+    for constant in constants:
+        if constant.kind is not wanted or operand.kind is Kind.NESTED:
+            raise _cannot_compare(operand, constant)
+    if operand.kind is Kind.NUMBER:
+        values = _numbers(operand.values)
+        return values, [bracket(each.values, values.dtype) for each in constants]
+    if is_parsed := operand.kind is Kind.TEXT:
+        operand = operand._replace(
+            values=operand.times(times.has_offset(constants[0].values), is_equality)
+        )
+    values, unit = times.ticks(operand.values), times.unit_of(operand.values.type)
+    counts = [constant_time(each.values, operand.values.type, operand) for each in constants]
+    if is_parsed:  # to the microsecond, and with words that equal no time
+        values = np.where(operand.is_missing, _NO_TIME, values)
+        counts = [count - count % unit for count in counts]
+    return values, [Bracket(count // unit, -(-count // unit)) for count in counts]
+
+
+def _with_column(left: Operand, right: Operand) -> tuple[np.ndarray, Bracket]:
+    if left.kind is right.kind is Kind.NUMBER:
+        x, y = _numbers(left.values), _numbers(right.values)
+        # NumPy would compare long integers with floats as floats.
+        if (x.dtype.kind == "f") != (y.dtype.kind == "f") and (_is_long(x) or _is_long(y)):
+            x, y = x.astype(object), y.astype(object)
+        return x, Bracket(y, y)
+    if left.kind is not Kind.TIME or right.kind not in (Kind.TIME, Kind.TEXT):
+        raise _cannot_compare(left, right)
+    a = left.values
+    b = right.values if right.kind is Kind.TIME else right.times(bool(times.zone_of(a.type)))
+    if _sort_of_time(a.type) != _sort_of_time(b.type):
+        raise DataError(
+            f"Cannot compare {left}, with {right}, since one is {a.type} and the other {b.type}. "
+            "Give them one type."
+        )
+    x, y = times.ticks(a), times.ticks(b)
+    unit, other_unit = times.unit_of(a.type), times.unit_of(b.type)
+    if unit >= other_unit:
+        low, rest = np.divmod(y, unit // other_unit)
+        return x, Bracket(low, low + (rest > 0))
+    # The finer unit could overflow. Doubled, the coarser has room for what lies between two counts.
+    low, rest = np.divmod(x, other_unit // unit)
+    return 2 * low + (rest > 0), Bracket(2 * y, 2 * y)
+
+
+def _numbers(values: pa.Array) -> np.ndarray:
+    """In their own type. Decimals that neither int64 nor float64 can hold are Python's numbers."""
+    if pa.types.is_floating(values.type):
+        return values.to_numpy(zero_copy_only=False)
+    if pa.types.is_integer(values.type):
+        return values.fill_null(0).to_numpy()
+    with suppress(pa.ArrowInvalid):
+        return _numbers(values.cast(pa.int64()))
+    if not _is_long(floats := _numbers(to_float64(values))):
+        return floats
+    return np.array([exact_number(each or 0) for each in values.to_pylist()], object)
+
+
+def _is_long(numbers: np.ndarray) -> bool:
+    if numbers.dtype == object or numbers.itemsize < 8:
+        return False
+    return bool(((numbers >= EXACT_IN_FLOAT64) | (numbers <= -EXACT_IN_FLOAT64)).any())
+
+
+def _sort_of_time(dtype: pa.DataType) -> tuple[bool, ...]:
+    return times.is_dated(dtype), bool(times.zone_of(dtype)), pa.types.is_duration(dtype)
+
+
+def _are_texts(left: Operand, right: Operand) -> bool:
+    """Whether they are compared as text, which they are not if the second is a date."""
+    return left.kind is right.kind is Kind.TEXT and not times.parse_date(right.values)
+
+
+def _is_nan(value: object) -> bool:
+    return value != value
+
+
+def _bytes(constants: Sequence[Operand]) -> pa.Array:
+    return pa.array([as_bytes(each.values) for each in constants], pa.large_binary())
+
+
+def _not_a_date(text: str, other: object) -> DataError:
+    return DataError(
+        f"{text!r:.60} is compared with {other}, but is not a date. Write it as "
+        "'2024-01-31' or '2024-01-31 18:30'."
+    )
+
+
+def _cannot_compare(left: Operand, right: Operand) -> DataError:
+    return DataError(
+        f"Cannot compare {left}, with {right}. Put text and dates in quotes, and numbers without."
+    )

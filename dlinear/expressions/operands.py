@@ -1,0 +1,87 @@
+"""An argument of a function: its values on a batch, and how a message names it."""
+
+import re
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, kind_of, to_float64
+from dlinear.expressions.times import parse_texts
+from dlinear.expressions.tree import Column, Constant, Expression, columns_of
+from dlinear.stats.arrays import Bools, Floats
+
+# A date in another format, such as '3/1/2024', '2024/01/03', '3 Jan 2024' or '20240103'.
+_OTHER_FORMAT = r"^\D*(\d\d?\D+\d|\d{4}[/. ]\d|\d{8})"
+
+
+class Operand(NamedTuple):
+    """values: an Arrow array that is no dictionary, or the Python value of a constant."""
+
+    values: Any
+    expression: Expression
+
+    @property
+    def is_constant(self) -> bool:
+        return not isinstance(self.values, pa.Array)
+
+    @property
+    def kind(self) -> Kind:
+        if self.is_constant:
+            return Kind.TEXT if isinstance(self.values, str) else Kind.NUMBER
+        return kind_of(self.values.type)
+
+    @property
+    def is_missing(self) -> Bools:
+        return pc.is_null(self.values, nan_is_null=True).to_numpy(zero_copy_only=False)
+
+    def __str__(self) -> str:
+        if isinstance(self.expression, Constant):
+            return f"the {'text' if self.kind is Kind.TEXT else 'number'} {self.values!r:.60}"
+        if isinstance(self.expression, Column):
+            return f"column {self.expression.column!r}, which holds {self.kind}"
+        names = ", ".join(map(repr, columns_of([self.expression])))
+        return f"{self.kind} made from {names or 'constants':.200}"
+
+    def floats(self, user: str) -> Floats | float:
+        """With NaN for missing values. `user` is what needs them, for messages."""
+        if self.kind not in (Kind.NUMBER, Kind.EMPTY):
+            is_time = self.kind is Kind.TIME
+            advice = (
+                "Take a part of it, as with hour(...)." if is_time else "Convert it to numbers."
+            )
+            raise DataError(f"{user} needs numbers, but is given {self}. {advice}")
+        if self.is_constant:
+            return float(self.values)
+        values = self.values if pa.types.is_integer(self.values.type) else to_float64(self.values)
+        return values.to_numpy(zero_copy_only=False).astype(float, copy=False)
+
+    def times(self, as_instants: bool = False, allows_words: bool = False) -> pa.Array:
+        """Text as the timestamps that it spells in ISO 8601. Any other is refused.
+
+        as_instants: whether its offsets count. Otherwise it is the time as it was written.
+        allows_words: whether text such as 'unknown', which is no date at all, gives a null.
+        """
+        parsed = parse_texts(self.values)
+        times = pc.struct_field(parsed, "instant" if as_instants else "clock")
+        others = self.values.filter(times.is_null()).drop_null().cast(pa.large_string())
+        if allows_words:
+            others = others.filter(pc.match_substring_regex(others, _OTHER_FORMAT))
+        if not len(others):
+            return times
+        text, (name, *_) = others[0].as_py(), columns_of([self.expression]) or ["a constant"]
+        if as_instants and pc.struct_field(parse_texts(others[:1]), "clock")[0].is_valid:
+            raise DataError(
+                f"Column {name!r} holds {text!r:.60}, which has no time zone, unlike what it is "
+                "compared with. Leave that zone out."
+            )
+        raise DataError(
+            f"Column {name!r} is used as dates, but holds the text {text!r:.60}, which is not ISO "
+            "8601, as '2024-01-31' is. For a CSV file, set `date_format`, such as '%d/%m/%Y'. "
+            "Otherwise convert the column."
+        )
+
+
+def is_day_or_month_first(value: object) -> bool:
+    return isinstance(value, str) and bool(re.match(r"\d\d?([-/.])\d\d?\1\d{4}\b", value))
