@@ -1,11 +1,13 @@
 """From text to expressions. Nothing is ever run as Python: only the functions here exist."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 from dlinear.errors import DataError
+from dlinear.expressions import lacking
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
     DATE_PARTS,
@@ -30,25 +32,25 @@ _ROW_FUNCTIONS: dict[str, Sequence[str]] = {
 }
 FORMULA_FUNCTIONS: dict[str, Sequence[str]] = {
     "C": ("x", "*", "ref", "min_count", "max_levels"),
-    "poly": ("x", "degree"),
+    "poly": ("x", "degree", "*", "raw"),
     "bs": ("x", "*", "df", "knots", "degree"),
     "ns": ("x", "*", "df", "knots"),
     "offset": ("x",),
 }
 _FUNCTIONS = _ROW_FUNCTIONS | FORMULA_FUNCTIONS
-# What R, patsy and SQL call them.
+# R's names for functions that mean the same here.
+_ALIASES = {
+    **dict.fromkeys(["factor", "as.factor", "relevel"], "C"),
+    **{f"splines::{name}": name for name in ("bs", "ns")},
+    "is.na": "isnull",
+}
+# What R, patsy and SQL call functions that are only like these.
 _ELSEWHERE = {
-    **dict.fromkeys(["factor", "as.factor"], "C"),
-    **dict.fromkeys(["is.na", "isna"], "isnull"),
+    "isna": "isnull",
     **dict.fromkeys(["standardize", "center"], "scale"),
-    "cr": "ns",
+    **dict.fromkeys(["cr", "rcs"], "ns"),
     "ln": "log",
     **dict.fromkeys(["pmin", "pmax"], "clip"),
-}
-_INSTEAD = {
-    "c": "Write a list as [1, 2].",
-    "cbind": "Make the proportion the target, with the number of trials as its weight.",
-    **dict.fromkeys(["relevel", "Treatment"], 'Choose a reference with C(g, ref="b").'),
 }
 
 # Raises a DataError unless there are columns of these names.
@@ -59,6 +61,12 @@ def parse_expression(text: str, parameter: str, require: Require | None = None) 
     """An expression that needs nothing but its own row. `parameter` is for messages."""
     syntax = Syntax(text, parameter, "expression")
     return Reader(syntax, require, may_learn=False).expression(syntax.root.children[0])
+
+
+def function_of(node: Node) -> str:
+    """The function that a node calls, by its name here. Empty if the node is no call."""
+    name = str(node.children[0]) if node.data == "call" else ""
+    return _ALIASES.get(name, name)
 
 
 class Reader:
@@ -97,15 +105,18 @@ class Reader:
                 return self._chain(node)
             case "signed":
                 return self._signed(parts[0], self.expression(parts[1]))
+            case "range":
+                raise self._syntax.error(node, lacking.RANGE)
         raise self._syntax.error(node, "A list cannot come here.")
 
     def arguments(self, node: Node) -> tuple[str, dict[str, Node]]:
         """The function of a call, and what was given for each of its parameters."""
-        function, *given = node.children
-        function = str(function)
+        function, given = function_of(node), node.children[1:]
+        if function in lacking.FUNCTIONS:
+            raise self._syntax.error(node, lacking.FUNCTIONS[function])
         if function not in _FUNCTIONS:
-            near = _ELSEWHERE.get(function, function.rpartition(".")[2])
-            advice = _INSTEAD.get(function) or suggestion(near, _FUNCTIONS)
+            near = _ELSEWHERE.get(function, re.split("[.:]", function)[-1])
+            advice = suggestion(near, _FUNCTIONS)
             raise self._syntax.error(node, f"There is no function {function!r:.60}. {advice}")
         signature = _FUNCTIONS[function]
         names = [name for name in signature if name != "*"]
@@ -161,6 +172,8 @@ class Reader:
 
     def _constants(self, node: Node) -> list[Value]:
         if node.data != "list" or not node.children:
+            if node.data in ("call", "range"):
+                self.expression(node)  # which names c() and 1:3
             raise self._syntax.error(node, "A list of one or more values is needed, as in [1, 2].")
         return list(map(self.constant, node.children))
 

@@ -8,24 +8,35 @@ from typing import TypeAlias
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from dlinear.errors import OptionError
+from dlinear.expressions import lacking
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 _SHOWN_EITHER_SIDE = 40
 
 _GRAMMAR = r"""
-formula: [disjunction] "~" features [BAR features]
+formula: [disjunction] "~" features (BAR features)* instruments?
 ?features: ADD? crossing (ADD crossing)*
-?crossing: interaction (MULTIPLY interaction)*
+?crossing: nesting (MULTIPLY nesting)*
+?nesting: interaction ("%in%" interaction)*
 ?interaction: order (":" order)*
-?order: variable (_POWER NUMBER)?
+?order: variable (_POWER variable)*
 ?variable: column | call | NUMBER -> number | DOT -> others | "(" features ")" -> group
+         | random_effects | varying_slopes
+         | "(" features instruments ")" -> group | "[" features instruments "]" -> group
+
+// These are parsed only to be refused by name.
+instruments: "~" features
+random_effects: "(" features BAR BAR? features ")"
+varying_slopes: column "[" (disjunction | list) ("," (disjunction | list))* "]"
+range: disjunction ":" disjunction
 
 expression: disjunction
 ?disjunction: conjunction ("or" conjunction)*
 ?conjunction: negation ("and" negation)*
 ?negation: comparison | "not" negation -> negated
-?comparison: sum (COMPARE sum)* | sum "in" list -> among | sum "not" "in" list -> not_among
+?comparison: sum (COMPARE sum)* | sum "in" (list | call) -> among
+           | sum "not" "in" (list | call) -> not_among
 ?sum: product (ADD product)*
 ?product: signed (MULTIPLY signed)*
 ?signed: power | ADD signed
@@ -35,10 +46,11 @@ expression: disjunction
 
 column: NAME | QUOTED_NAME
 call: NAME "(" (argument ("," argument)*)? ")"
-?argument: disjunction | list | NAME "=" (disjunction | list) -> keyword
+?argument: value | NAME "=" value -> keyword
+?value: disjunction | list | range
 list: "[" (disjunction ("," disjunction)* ","?)? "]"
 
-NAME: /[^\W\d][\w.]*/
+NAME: /[^\W\d][\w.]*(?:::[\w.]+)?/
 QUOTED_NAME: /`(?:[^`]|``)*`/
 TEXT: /'(?:[^']|'')*'|"(?:[^"]|"")*"/
 NUMBER: /(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?/
@@ -52,6 +64,10 @@ DOT: "."
 """
 
 _HINTS = {
+    **lacking.SIGNS,
+    **dict.fromkeys(
+        ["and", "or", "not", "in"], "Write it in lower case, and in a formula inside I(...)."
+    ),
     "=": "Compare with ==.",
     "&": "Write 'and'.",
     "|": "Write 'or'.",
@@ -90,6 +106,9 @@ class Syntax:
             level = [child for node in level for child in node.children if isinstance(child, Tree)]
         if level:
             raise self.too_deep(level[0])
+        for node in self.root.iter_subtrees_topdown() if start == "formula" else ():
+            if node.data in lacking.RULES:
+                raise self.error(node, lacking.RULES[node.data])
 
     def written(self, node: Node) -> str:
         return self._text[node.meta.start_pos : node.meta.end_pos]
@@ -116,7 +135,7 @@ class Syntax:
             return self.error(len(self._text), "It ends too soon. Finish it, or close a bracket.")
         place = error.pos_in_stream or 0
         found = self._text[place] if token is None else str(token)
-        hint = _HINTS.get(found[0], _OTHER_HINT)
+        hint = _HINTS.get(found.lower()) or _HINTS.get(found[0], _OTHER_HINT)
         return self.error(place, f"{found!r:.40} cannot come here. {hint}")
 
 

@@ -8,12 +8,22 @@ from math import prod
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+from lark import Token
 
 from dlinear.errors import DataError, OptionError
+from dlinear.expressions import lacking
 from dlinear.expressions.kinds import Kind
-from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader
+from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader, function_of
 from dlinear.expressions.syntax import Node, Syntax
-from dlinear.expressions.tree import COMPARISONS, Call, Column, Expression, columns_of
+from dlinear.expressions.tree import (
+    COMPARISONS,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Value,
+    columns_of,
+)
 from dlinear.formulas.learning import Plan, PolynomialPlan, PoolingPlan, SplinePlan
 from dlinear.sources.schema import Schema
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
@@ -80,8 +90,10 @@ class _FormulaReader:
         self._n_products = 0
 
     def read(self) -> Formula:
-        left, right, _, effects = self._syntax.root.children
-        absorbed = () if effects is None else tuple(self._absorbed(effects))
+        left, right, *after_bars = self._syntax.root.children
+        if further := after_bars[2:]:
+            raise self._syntax.error(further[0], lacking.FURTHER_PARTS)
+        absorbed = tuple(self._absorbed(after_bars[1])) if after_bars else ()
         self._reserved.update(*absorbed)
         response = None if left is None else Named(*self._named(left))
         if response:
@@ -122,16 +134,23 @@ class _FormulaReader:
         return isinstance(expression, Call) and expression.function in _TESTS
 
     def _absorbed(self, node: Node) -> Iterator[tuple[str, ...]]:
-        message = "Only columns can follow |, alone or combined, as in | firm + state:year."
+        """As in fixest, | 0 is no effect."""
         for effect in node.children if node.data == "features" else [node]:
-            if effect == "+":
-                continue
-            is_combined = isinstance(effect, Node) and effect.data == "interaction"
-            parts: list[Any] = effect.children if is_combined else [effect]
-            for part in parts:
-                if not (isinstance(part, Node) and part.data == "column"):
-                    raise self._syntax.error(part, message)
-            yield tuple(self._named(part)[0] for part in parts)
+            if effect != "+" and getattr(effect, "children", None) != ["0"]:
+                yield tuple(self._combined(effect))
+
+    def _combined(self, node: Node | Token) -> Iterator[str]:
+        """The columns of one effect, which are joined by : or by ^."""
+        if isinstance(node, Node):
+            if node.data == "call":
+                function, given = self._reader.arguments(node)
+                node = given["x"] if function == "C" and len(given) == 1 else node
+            if node.data == "column":
+                return iter([self._named(node)[0]])
+            if node.data in ("interaction", "order"):
+                return chain.from_iterable(map(self._combined, node.children))
+        message = "Only columns can follow |, alone or combined, as in | firm + state:year."
+        raise self._syntax.error(node, message)
 
     def _require(self, names: Sequence[str]) -> None:
         """A column that cannot be read may still be named, to take it away from a dot."""
@@ -148,11 +167,18 @@ class _FormulaReader:
             case "crossing":
                 found = self._features(parts[0])
                 for sign, part in zip(parts[1::2], parts[2::2], strict=True):
-                    if sign == "/":
-                        message = "To divide, write I(a / b). For b within a, write a + a:b."
-                        raise self._syntax.error(sign, message)
                     other = self._features(part)
-                    found = self._united(node, found, other, self._products(node, found, other))
+                    if sign == "/":
+                        self._check_not_division(sign, found, other)
+                        products = self._products(node, _all_in_one(found), other)
+                        found = self._united(node, found, products)
+                    else:
+                        found = self._united(node, found, other, self._products(node, found, other))
+                return found
+            case "nesting":
+                found = self._features(parts[0])
+                for part in parts[1:]:
+                    found = self._products(node, found, _all_in_one(self._features(part)))
                 return found
             case "interaction":
                 found = self._features(parts[0])
@@ -173,8 +199,17 @@ class _FormulaReader:
                 message = "A number can only be the 0 or 1 of the intercept. Put arithmetic in I()."
                 raise self._syntax.error(node, message)
             case _:
-                names = [self._add(node, *self._variable(node))]
+                names = [self._add(node, *each) for each in self._variables_of(node)]
         return {frozenset([name]): (name,) for name in names}
+
+    def _check_not_division(self, sign: Token, outer: _Features, inner: _Features) -> None:
+        """R takes a number within a number for a + a:b, which is hardly ever what was meant."""
+        variables = [self._variables[name] for name in chain(*outer, *inner)]
+        if self._schema and not any(
+            isinstance(each, Categorical) or self._is_boolean(each.expression) for each in variables
+        ):
+            message = "To divide, write I(a / b). For b within the levels of a, write C(a)/b."
+            raise self._syntax.error(sign, message)
 
     def _sum(self, node: Node, is_outermost: bool) -> _Features:
         found: _Features = {}
@@ -197,14 +232,16 @@ class _FormulaReader:
         return found
 
     def _to_order(self, node: Node) -> _Features:
-        base, digits = node.children
+        base, order, *more = node.children
+        if more or order.data != "number":
+            message = "Here ^ takes a number, as in (a + b)^2. To combine columns, write a:b."
+            raise self._syntax.error(order, message)
         if base.data in ("column", "call"):
             message = "Here ^ makes interactions, as in (a + b)^2. For a power, write I(x^2)."
             raise self._syntax.error(node, message)
-        if not (str(digits).isdigit() and float(str(digits)) >= 1):
-            raise self._syntax.error(digits, "A whole number from 1 up is needed here.")
+        highest = self._reader.whole_number(order, 1)
         found = first = self._features(base)
-        for _ in range(int(min(float(str(digits)), len(first))) - 1):
+        for _ in range(min(highest, len(first)) - 1):
             found = self._united(node, found, self._products(node, found, first))
         return found
 
@@ -265,39 +302,65 @@ class _FormulaReader:
                 return Categorical(name, expression, is_declared=column in self._declared)
         return Numeric(name, expression)
 
-    def _variable(self, node: Node) -> tuple[Variable, Plan | None]:
-        if node.data != "call" or node.children[0] not in FORMULA_FUNCTIONS:
-            return self._plain(*self._named(node)), None
+    def _variables_of(self, node: Node) -> list[tuple[Variable, Plan | None]]:
+        """One, or the powers of a raw polynomial."""
+        if function_of(node) not in FORMULA_FUNCTIONS:
+            return [(self._plain(*self._named(node)), None)]
         reader, name = self._reader, self._syntax.written(node)
         function, given = reader.arguments(node)
         if function == "offset":
             raise self._syntax.error(node, "An offset can only be added, on its own.")
         if function == "C":
-            return self._category(name, given)
+            return [self._category(node, given)]
         variable = Numeric(name, reader.unlearnt(given["x"]))
         degree = reader.whole_number(given["degree"], 1, MAX_DEGREE) if "degree" in given else 3
-        if function == "poly":
-            return variable, PolynomialPlan(degree)
+        if function != "poly":
+            return [(variable, self._spline(node, given, degree))]
+        if not ("raw" in given and self._is_true(given["raw"])):
+            return [(variable, PolynomialPlan(degree))]
+        x = variable.expression
+        powers = [x, *(Call("**", (x, Constant(k))) for k in range(2, degree + 1))]
+        return [(Numeric(f"{name}[{k}]", power), None) for k, power in enumerate(powers, 1)]
+
+    def _is_true(self, node: Node) -> bool:
+        if (written := self._syntax.written(node)) in ("T", "F"):
+            return written == "T"
+        return bool(self._reader.whole_number(node, 0, 1))
+
+    def _spline(self, node: Node, given: Mapping[str, Node], degree: int) -> SplinePlan:
+        reader, function = self._reader, function_of(node)
         if ("df" in given) == ("knots" in given):
             raise self._syntax.error(node, f"{function}() needs either df or knots, but not both.")
         is_natural = function == "ns"
         if "knots" in given:
-            knots = reader.rising_numbers(given["knots"], MAX_KNOTS)
-            return variable, SplinePlan(degree, knots, is_natural)
+            if function_of(knots := given["knots"]) == "c":
+                knots = Node("list", knots.children[1:], knots.meta)
+            return SplinePlan(degree, reader.rising_numbers(knots, MAX_KNOTS), is_natural)
         least = 1 if is_natural else degree
         df = reader.whole_number(given["df"], least, least + MAX_KNOTS)
-        return variable, SplinePlan(degree, df - least, is_natural)
+        return SplinePlan(degree, df - least, is_natural)
 
-    def _category(self, name: str, given: Mapping[str, Node]) -> tuple[Variable, Plan | None]:
-        reader = self._reader
+    def _category(self, node: Node, given: Mapping[str, Node]) -> tuple[Variable, Plan | None]:
+        reader, name = self._reader, self._syntax.written(node)
+        if function_of(given["x"]) == "C":  # as in relevel(factor(g), ref="b")
+            given = {**reader.arguments(given["x"])[1], **{k: given[k] for k in given if k != "x"}}
         label, expression = self._named(given["x"])
-        reference = reader.constant(given["ref"]) if "ref" in given else None
+        reference = self._reference(node, given["ref"]) if "ref" in given else None
         variable = Categorical(name, expression, label, is_declared=True, reference=reference)
         limits = {k: reader.whole_number(given[k], 1) for k in given if k not in ("x", "ref")}
         if not limits:
             return variable, None
         reader.unlearnt(given["x"])
         return variable, PoolingPlan(limits.get("min_count", 1), limits.get("max_levels"))
+
+    def _reference(self, call: Node, node: Node) -> Value:
+        if node.data == "column":  # as in C(g, Sum)
+            raise self._syntax.error(node, lacking.CONTRASTS)
+        reference = self._reader.constant(node)
+        if call.children[0] == "relevel" and not isinstance(reference, str):
+            message = "In R's relevel(), a number is a position. Put the level itself in quotes."
+            raise self._syntax.error(node, message)
+        return reference
 
     def _add(self, node: Node, variable: Variable, plan: Plan | None = None) -> str:
         """Its name. Two ways to write one variable, such as g and C(g), share the first name."""
@@ -312,3 +375,9 @@ class _FormulaReader:
             if plan:
                 self._plans[variable.name] = plan
         return self._names[meaning, plan]
+
+
+def _all_in_one(features: _Features) -> _Features:
+    """The interaction of all their variables, which is what R nests others within."""
+    names = tuple(dict.fromkeys(chain(*features.values())))
+    return {frozenset(names): names}
