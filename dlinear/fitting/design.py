@@ -11,6 +11,7 @@ from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import Answer
+from dlinear.fitting.single_levels import left_out_of, without_columns
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.pilot import Pilot
@@ -50,6 +51,7 @@ class Design:
 
     terms: with their levels. Which levels are references depends on the penalty: `terms_under`.
     start: an earlier fit's answer.
+    left_out: columns that the blocks have, but the model has not.
     """
 
     terms: Terms
@@ -59,6 +61,7 @@ class Design:
     fit_intercept: bool
     pilot: Pilot | None = None
     start: Pilot | None = None
+    left_out: tuple[str, ...] = ()
 
     @cached_property
     def gram(self) -> Gram:
@@ -95,7 +98,17 @@ class Design:
 
     def terms_under(self, penalised: bool) -> Terms:
         """The terms that have coefficients. Under a penalty, every level has one."""
-        return with_references(self.terms, self.fit_intercept, penalised)
+        kept = without_columns(self.terms, self.left_out)
+        kept = with_references(kept, self.fit_intercept, penalised)
+        if not self.left_out:
+            return kept
+        # A feature that is left out keeps its design columns, all of which are references.
+        own = {feature.variables: feature for feature in kept.features}
+        features = (
+            own.get(each.variables) or replace(each, references=tuple(range(len(each.rows))))
+            for each in self.terms.features
+        )
+        return replace(self.terms, features=tuple(features))
 
     def coordinates(self, penalised: bool, gram: Gram | None = None) -> Coordinates:
         """`gram` is of some of the rows, if they are to have a scaling of their own."""
@@ -212,7 +225,9 @@ def survey(
         design = replace(design, survey=again, passes=passes)
     elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
-    return replace(design, start=start)
+    single = {name for name, each in design.terms.coded_columns.items() if len(each.levels) == 1}
+    left_out = left_out_of(design.terms, single, options, source.schema, target, weight)
+    return replace(design, start=start, left_out=left_out)
 
 
 def _design(

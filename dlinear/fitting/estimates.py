@@ -12,6 +12,7 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.options import Options
+from dlinear.fitting.single_levels import notes_on, without_columns
 from dlinear.results.covariance import Covariance
 from dlinear.results.effects import Effects
 from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
@@ -81,8 +82,11 @@ def check_term_names(design: Design, options: Options) -> None:
 def assemble(
     design: Design, options: Options, estimates: Estimates, search: Search | None = None
 ) -> Model:
-    terms = design.terms_under(options.alpha > 0)
-    coefficients = _on_terms(estimates, terms.placement(), _column_means(design))
+    surveyed = design.terms_under(options.alpha > 0)
+    terms, placement = without_columns(surveyed, design.left_out), surveyed.placement()
+    runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
+    placement = placement._replace(features=[runs[f.variables] for f in terms.features])
+    coefficients = _on_terms(estimates, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
@@ -114,7 +118,7 @@ def assemble(
             statistics={name: json_number(value) for name, value in estimates.statistics.items()},
             scale=estimates.scale,
             warnings=(*warnings, *estimates.warnings),
-            notes=(*estimates.uncertainty.notes, *estimates.notes),
+            notes=(*notes_on(design.left_out), *estimates.uncertainty.notes, *estimates.notes),
         ),
         parameters=options.model_dump(mode="json", exclude=searched),
         terms=terms,
