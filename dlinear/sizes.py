@@ -37,6 +37,8 @@ class Sizes:
     memory_piece_cells: int = 2**22
     # A task sorts this many values by group at a time: 128 MB of float64.
     group_load_cells: int = 2**24
+    # Groups are solved together while they need no more than this: 1 GB of float64.
+    group_solving_cells: int = 2**27
     # With more pieces, a pass sends its reader to the cluster once, and not with each task.
     many_pieces: int = 4096
 

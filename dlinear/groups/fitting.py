@@ -15,6 +15,7 @@ from dlinear.estimators.uses import as_list
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
+from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import name_of
 from dlinear.passes.by_group import Failure
@@ -71,7 +72,8 @@ def fit_by(
     if inputs.target in names:
         raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")
     terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
-    passes = SharedPasses(inputs.source, names, len(terms.all_columns) + 1)
+    n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
+    passes = SharedPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
     outcomes = {
         key: outcome.reason if isinstance(outcome, Failure) else outcome
         for key, outcome in passes.for_all(partial(_fit_group, inputs, options)).items()
@@ -99,6 +101,14 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
             "longer to read than the rows. Leave out one of them."
         )
     return options
+
+
+def _n_fits(options: Options) -> int:
+    """A likelihood's search fits every alpha at once, on each fold and on all the rows."""
+    if not options.cv or options.is_quadratic:
+        return 1
+    alphas = options.alphas or PassValidator.grid_size
+    return (options.cv + 1) * (alphas if isinstance(alphas, int) else len(alphas))
 
 
 def _fit_group(inputs: Inputs, options: Options, rows: Source) -> Model:

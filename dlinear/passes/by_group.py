@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError, OptionError
 from dlinear.passes import shared_blocks
+from dlinear.passes.group_memory import bounded
 from dlinear.passes.stacked import Stack
 from dlinear.runtime.execution import Reader, merged
 from dlinear.runtime.pieces import Batch, Read
@@ -20,8 +21,12 @@ from dlinear.sizes import SIZES
 from dlinear.sources.groups import Grouper, Key, check_group_count
 from dlinear.sources.schema import widest
 from dlinear.terms.encoding import Encoding
+from dlinear.terms.limits import MAX_GROUPS
 
 T = TypeVar("T")
+
+# Groups share a block only while a formula makes it no larger than so many loads.
+_LOADS_IN_A_BLOCK = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class ByGroup:
-    """Each group's summary and number of rows. There may be no more than `most` groups.
+    """Each group's summary and number of rows.
 
     n_rows: of all the groups, also those that asked for nothing.
     stack: holds the sums of the rows that `parts` leave out.
@@ -50,21 +55,24 @@ class ByGroup:
     group_rows: Mapping[Key, int]
     n_rows: int
     by: tuple[str, ...]
-    most: int
     stack: Stack | None = None
 
     def merge(self, other: Self) -> Self:
-        parts, stack = _added(self.parts, other.parts), self.stack or other.stack
+        parts, stack = self._added(self.parts, other.parts), self.stack or other.stack
         if self.stack and other.stack and self.stack.can_merge(other.stack):
             stack = self.stack.merge(other.stack)
         elif self.stack and other.stack:
-            parts = _added(parts, other.stack.surveys())
+            parts = self._added(parts, other.stack.surveys())
         rows = dict(Counter(self.group_rows) + Counter(other.group_rows))
-        check_group_count(self.by, len(rows), self.most)
-        return type(self)(parts, rows, self.n_rows + other.n_rows, self.by, self.most, stack)
+        check_group_count(self.by, len(rows), MAX_GROUPS)
+        return type(self)(parts, rows, self.n_rows + other.n_rows, self.by, stack)
 
     def summaries(self) -> dict[Key, Any]:
-        return _added(self.parts, self.stack.surveys() if self.stack else {})
+        return self._added(self.parts, self.stack.surveys() if self.stack else {})
+
+    def _added(self, own: Mapping[Key, Any], others: Mapping[Key, Any]) -> dict[Key, Any]:
+        keys = {**own, **others}
+        return bounded(self.by, ((key, _both(own.get(key), others.get(key))) for key in keys))
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,6 @@ class GroupReader:
     common: Encoding | None
     load_rows: int
     n_pieces: int
-    most: int
     origin: str
 
     def __call__(self, read: Read, piece: int) -> ByGroup | None:
@@ -100,7 +107,7 @@ class GroupReader:
         for rows, _ in batches:
             numbers.append(grouper.numbers(rows))
             if self.default:
-                check_group_count(self.by, len(grouper), self.most)
+                check_group_count(self.by, len(grouper), MAX_GROUPS)
             for name, chunks in held.items():
                 chunks.append(rows.column(name))
             if (n_rows := n_rows + len(rows)) >= self.load_rows:
@@ -119,20 +126,21 @@ class GroupReader:
     ) -> ByGroup:
         requests = [self.default or self.requests[key] for key in runs]
         parts: dict[Key, Any] | Stack | None = None
-        if self.common and len(rows) < len(runs) * self.common.block_rows:
+        if self.common and _can_share(self.common, len(rows), len(runs)):
             with suppress(DataError):  # it is told apart below, for the group that it concerns
                 (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
                 readers = [request.reader for request in requests]
                 parts = shared_blocks.summaries(self.common, batch, runs, readers, piece)
         if parts is None:
-            parts = {
-                key: attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece)
+            each = (
+                (key, attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece))
                 for (key, run), (read, reader) in zip(runs.items(), requests, strict=True)
-            }
+            )
+            parts = bounded(self.by, each)
         group_rows = {key: run.stop - run.start for key, run in runs.items()}
         if isinstance(parts, Stack):
-            return ByGroup({}, group_rows, n_rows, self.by, self.most, parts)
-        return ByGroup(parts, group_rows, n_rows, self.by, self.most)
+            return ByGroup({}, group_rows, n_rows, self.by, parts)
+        return ByGroup(parts, group_rows, n_rows, self.by)
 
 
 def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
@@ -142,9 +150,10 @@ def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
         return Failure(str(error))
 
 
-def _added(own: Mapping[Key, Any], others: Mapping[Key, Any]) -> dict[Key, Any]:
-    both = {key: _both(own[key], part) if key in own else part for key, part in others.items()}
-    return {**own, **both}
+def _can_share(encoding: Encoding, n_rows: int, n_groups: int) -> bool:
+    """Whether one block for all the groups saves time, and is not too large."""
+    is_small = n_rows * len(encoding.columns) <= _LOADS_IN_A_BLOCK * SIZES.group_load_cells
+    return is_small and n_rows < n_groups * encoding.block_rows
 
 
 def _both(a: Any, b: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from dlinear.errors import DataError
 from dlinear.passes import shared_blocks
 from dlinear.passes.by_group import Failure, GroupReader, Request, attempt
+from dlinear.passes.group_memory import Turns, bounded
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.runtime.garbage import collecting_seldom
@@ -22,10 +23,6 @@ from dlinear.sources.source import Source
 
 T = TypeVar("T")
 
-MAX_GROUPS = 10_000
-# Bounds the Gram matrices of all the groups at 512 MB.
-_MAX_GRAM_CELLS = 2**26
-
 
 class _Waiting(NamedTuple):
     purpose: str
@@ -34,15 +31,23 @@ class _Waiting(NamedTuple):
 
 
 class SharedPasses:
-    """n_columns: how many the work reads, which sets the size of a load and the limit on groups.
+    """n_columns: how many the work reads, which sets the size of a load.
+    is_penalised, n_fits: of each group's fit, as `Cost` takes them.
     count: the passes so far. n_rows, group_rows: as the last of them found them.
     """
 
-    def __init__(self, table: Source, by: Sequence[str], n_columns: int) -> None:
+    def __init__(
+        self,
+        table: Source,
+        by: Sequence[str],
+        n_columns: int,
+        is_penalised: bool = False,
+        n_fits: int = 1,
+    ) -> None:
         table.schema.require(by)
         self._table, self._by, self.count = table, tuple(by), table.n_reads
         self._load_rows = max(SIZES.group_load_cells // (n_columns + len(by)), 1)
-        self._most = min(MAX_GROUPS, _MAX_GRAM_CELLS // (n_columns + 1) ** 2)
+        self._is_penalised, self._n_fits = is_penalised, n_fits
         self._rows = GroupRows(table, by, _wait)
         self.n_rows, self.group_rows = 0, dict[Key, int]()
 
@@ -66,7 +71,20 @@ class SharedPasses:
         self, work: Mapping[Key, Callable[[Source], T]], first: dict[Key, Any] | None = None
     ) -> dict[Key, T | Failure]:
         """Each group's own work. `first` has their first summaries, if those are made already."""
-        coroutines, states = {}, {}
+        coroutines: dict[Key, Any] = {}
+        states: dict[Key, Any] = {}
+        queued: dict[Key, Any] = {}  # the summaries of the groups that wait for their turn
+        turns = Turns(self._n_fits)
+
+        def resume(key: Key, summary: Any) -> None:
+            current_journal().keep_going()
+            if not turns.admits(key, summary):
+                queued[key] = summary
+                return
+            states[key] = coroutines[key].switch(summary)
+            if not coroutines[key]:
+                turns.end(key)
+
         try:
             with one_blas_thread(), collecting_seldom():
                 for key, each in work.items():
@@ -74,12 +92,13 @@ class SharedPasses:
                     coroutines[key] = _coroutine(partial(attempt, each, self._rows))
                     states[key] = coroutines[key].switch()
                     if first and coroutines[key]:
-                        states[key] = coroutines[key].switch(first.pop(key))
-                while waiting := {key: states[key] for key, each in coroutines.items() if each}:
+                        resume(key, first.pop(key))
+                while waiting := {k: states[k] for k in work if coroutines[k] and k not in queued}:
                     found = self._pass(waiting, None)
                     for key in waiting:
-                        current_journal().keep_going()
-                        states[key] = coroutines[key].switch(found.pop(key, None))
+                        resume(key, found.pop(key, None))
+                    for key in list(queued):
+                        resume(key, queued.pop(key))
         finally:
             for unfinished in filter(None, coroutines.values()):
                 unfinished.throw()
@@ -106,7 +125,6 @@ class SharedPasses:
             else None,
             self._load_rows,
             len(pieces),
-            self._most,
             self._table.name,
         )
         self.count += 1
@@ -116,7 +134,7 @@ class SharedPasses:
         if found is None:
             return {}
         self.n_rows, self.group_rows = found.n_rows, dict(found.group_rows)
-        return found.summaries()
+        return bounded(self._by, found.summaries().items(), self._is_penalised)
 
 
 def _coroutine(run: Callable[[], Any]) -> Any:

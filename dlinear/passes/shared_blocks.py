@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dlinear.passes.group_memory import can_hold
 from dlinear.passes.passes import BlockReader, Counted
 from dlinear.passes.stacked import MOST_LEVELS, Stack, can_stack
 from dlinear.passes.survey import Surveyor
@@ -20,6 +21,7 @@ from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.summaries.gram import with_target
+from dlinear.terms.cost import Cost
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
@@ -55,6 +57,9 @@ def summaries(
     encoder = Encoder(encoding, piece)
     whole = encoder.encode(batch)
     if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > MOST_LEVELS:
+        return None
+    cost = Cost(len(encoding.numeric), whole.block.n_levels, len(encoder.class_coder) or 1)
+    if isinstance(readers[0], Surveyor) and not can_hold(len(runs), cost, readers[0].n_folds):
         return None
     edges = np.array([0, *(run.stop for run in runs.values())])
     skipped = np.any([np.zeros(len(batch.rows), bool), *whole.skips.values()], axis=0)

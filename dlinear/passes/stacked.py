@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from dlinear.passes.group_memory import can_hold
 from dlinear.passes.survey import Survey, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.sources.groups import Key
@@ -21,6 +22,7 @@ from dlinear.stats.blocks.products import CrossProducts, translate
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally
+from dlinear.terms.cost import Cost
 
 # Each group pays for the levels of all, which are many where each group has its own.
 MOST_LEVELS = 200
@@ -91,8 +93,9 @@ class Stack:
         )
 
     def can_merge(self, other: Self) -> bool:
-        both = self.vocabulary.union(other.vocabulary)[0]
-        return sum(map(len, both.levels.values())) <= MOST_LEVELS
+        n_levels = list(map(len, self.vocabulary.union(other.vocabulary)[0].levels.values()))
+        cost = Cost(self.low.shape[1], n_levels)
+        return sum(n_levels) <= MOST_LEVELS and can_hold(len({*self.keys, *other.keys}), cost)
 
     def merge(self, other: Self) -> Self:
         keys = tuple(dict.fromkeys([*self.keys, *other.keys]))

@@ -24,6 +24,7 @@ from dlinear.stats.summaries.sample import Sample
 from dlinear.stats.summaries.sampling_weights import by_curvature, by_leverage, by_size, by_surprise
 from dlinear.stats.summaries.tally import Tally
 from dlinear.terms.checks import check_fold_count
+from dlinear.terms.cost import Cost
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
@@ -70,6 +71,20 @@ class Survey:
     @property
     def is_dense(self) -> bool:
         return self.form is HessianForm.DENSE
+
+    @cached_property
+    def cost(self) -> Cost:
+        """Of a fit, which has only the levels and classes of the rows that count."""
+        n_levels = [int(rows.any(axis=1).sum()) for rows in self.tally.cell_rows]
+        return Cost(self.extremes.shape[1], n_levels, int(np.count_nonzero(self.tally.class_rows)))
+
+    @property
+    def n_cells(self) -> int:
+        """About how many numbers it holds, beside any rows."""
+        n_levels = list(map(len, self.vocabulary.levels.values()))
+        cost = Cost(self.extremes.shape[1], n_levels, len(self.vocabulary.classes))
+        n_effects = sum(map(len, self.effects.levels)) if self.effects else 0
+        return cost.survey(len(self.grams)) + n_effects * cost.n_coefficients
 
     @property
     def mixed_levels(self) -> list[Bools]:

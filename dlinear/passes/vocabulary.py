@@ -9,7 +9,7 @@ import numpy as np
 from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Ints
 from dlinear.stats.blocks.relabelling import Relabelling, old_codes_of
-from dlinear.terms.checks import check_class_count, check_level_count
+from dlinear.terms.checks import check_class_count, check_coefficient_count, check_level_count
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,10 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         check_class_count(self.target, self.classes)
-        for name, levels in self.levels.items():
-            check_level_count(name, len(levels))
+        n_levels = {name: len(levels) for name, levels in self.levels.items()}
+        for name, count in n_levels.items():
+            check_level_count(name, count)
+        check_coefficient_count(n_levels, len(self.classes))
 
     def is_same(self, other: Self) -> bool:
         return self.classes == other.classes and all(

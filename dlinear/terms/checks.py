@@ -1,7 +1,6 @@
 """Guards against columns that would fit without complaint, but not as the user meant them."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,15 +9,15 @@ from dlinear.errors import DataError, OptionError
 from dlinear.sources.levels import Level, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Ints
-from dlinear.terms.limits import MAX_CLASSES, MAX_LEVELS
+from dlinear.terms.cost import Cost
+from dlinear.terms.limits import MAX_CLASSES, MAX_FOLD_CELLS, MAX_LEVEL_COEFFICIENTS, MAX_LEVELS
 
 # Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
 _NUMBER = (
     "^[-+\u2212(]?[$€£]? ?(\\p{Nd}[\\p{Nd},.' \xa0]*|[.,]\\p{Nd}+)([eE][-+]?\\p{Nd}+)? ?[%€)]?$"
 )
 _MANY_LEVELS = 100
-# A search holds a Gram matrix for each fold: at most so many numbers, or the usual folds.
-_MAX_FOLD_CELLS, _USUAL_FOLDS = 2**23, 10
+_USUAL_FOLDS = 10
 _DECLARE = "If its values really are categories, name it in `categorical`."
 
 
@@ -44,11 +43,32 @@ def check_class_count(name: str, classes: Sequence[Level]) -> None:
         )
 
 
+def check_coefficient_count(n_levels: Mapping[str, int], n_classes: int) -> None:
+    """n_levels: by factor, as many as have been met."""
+    cost = Cost(0, list(n_levels.values()), n_classes)
+    if sum(cost.n_levels) * cost.n_predictors > MAX_LEVEL_COEFFICIENTS:
+        classes = f" for each of {n_classes} classes" * (cost.n_predictors > 1)
+        raise DataError(
+            f"The model is too large: so far it has {sum(cost.n_levels):,} levels, each with a "
+            f"coefficient{classes}. The limit is {MAX_LEVEL_COEFFICIENTS:,} such coefficients. "
+            + pooling_advice(n_levels)
+        )
+
+
+def pooling_advice(n_levels: Mapping[str, int]) -> str:
+    """For a model that is too large. Empty unless some factor has many levels."""
+    if (most := max(n_levels.values(), default=0)) <= _MANY_LEVELS:
+        return ""
+    return (
+        f"{max(n_levels, key=n_levels.__getitem__)!r} has {most:,} levels or more: leave it out, "
+        f"or pool its rare levels in a formula, as in C(column, max_levels={_MANY_LEVELS})."
+    )
+
+
 def check_fold_count(n_folds: int, n_numeric: int, n_levels: Sequence[int] = ()) -> None:
     if n_folds <= _USUAL_FOLDS:
         return
-    n_dense, n_pairs = n_numeric + 2, sum(a * b for a, b in combinations(n_levels, 2))
-    most = _MAX_FOLD_CELLS // (n_dense * (n_dense + sum(n_levels)) + n_pairs)
+    most = MAX_FOLD_CELLS // Cost(n_numeric, n_levels).gram
     if n_folds > most:
         levels = f" and {sum(n_levels):,} levels or more" * bool(n_levels)
         raise OptionError(
