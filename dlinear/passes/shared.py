@@ -14,7 +14,6 @@ from dlinear.passes.by_group import Failure, GroupReader, Request, attempt
 from dlinear.passes.group_memory import Turns, bounded
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import reduce_pieces
-from dlinear.runtime.garbage import collecting_seldom
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sizes import SIZES
@@ -86,7 +85,7 @@ class SharedPasses:
                 turns.end(key)
 
         try:
-            with one_blas_thread(), collecting_seldom():
+            with one_blas_thread():
                 for key, each in work.items():
                     current_journal().keep_going()
                     coroutines[key] = _coroutine(partial(attempt, each, self._rows))
