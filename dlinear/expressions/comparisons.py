@@ -58,7 +58,8 @@ _OF_NUMBERS: dict[str, Callable[[np.ndarray, Bracket], Bools]] = {
 def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
     """`left` has a value for each row."""
     if isinstance(left.expression, Constant) and not right.is_constant:
-        left, right = right, Operand(left.expression.value, left.expression)
+        constant = Operand(left.expression.value, left.expression)
+        left, right = right, constant
         operator = MIRRORED[operator]
     elif left.kind is Kind.TEXT and right.kind is Kind.TIME:
         left, right, operator = right, left, MIRRORED[operator]

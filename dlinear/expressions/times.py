@@ -66,9 +66,6 @@ class TimeIndex:
             for key in keys:
                 self._texts.setdefault(key, text)
 
-    def __len__(self) -> int:
-        return len(self._texts)
-
     def find(self, text: str, may_be_duration: bool) -> str | None:
         get = self._texts.get
         if (moment := parse_date(text)) is None:
@@ -106,6 +103,10 @@ def parse_duration(text: str) -> int | None:
     days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:4])
     whole = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     return whole * SECOND + int((found[5] or "").ljust(9, "0"))
+
+
+def spells_a_time(value: object) -> bool:
+    return isinstance(value, str) and (parse_date(value), parse_duration(value)) != (None, None)
 
 
 def is_dated(dtype: pa.DataType) -> bool:

@@ -19,7 +19,10 @@ from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
-_NARROW = {str(pa.float32()): np.float32, str(pa.float16()): np.float16}
+_NARROW: dict[str, type[np.floating]] = {
+    str(pa.float32()): np.float32,
+    str(pa.float16()): np.float16,
+}
 
 
 class RowScorer:

@@ -1,18 +1,19 @@
 """Groups of rows: those that have the same values in some columns."""
 
-import re
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
+from dlinear.expressions.texts import UUID_TYPE
+from dlinear.expressions.times import spells_a_time
 from dlinear.runtime.pieces import Batch, Piece
-from dlinear.sources.levels import Coder, Level, in_order
+from dlinear.sources.levels import Coder, KnownLevels, Level, canonical, check_same_kind, in_order
 from dlinear.sources.schema import listing
 from dlinear.sources.source import Reducer, Source
 from dlinear.stats.arrays import Ints
@@ -21,11 +22,33 @@ from dlinear.stats.arrays import Ints
 Key: TypeAlias = tuple[Level, ...]
 
 
-class Grouper:
-    """Numbers the groups of one piece as it meets them. `keys` has the key of each number."""
+class KnownKeys:
+    """The keys of fitted groups. A time finds its own in any spelling or zone."""
 
-    def __init__(self, by: Sequence[str]) -> None:
-        self._coders = {name: Coder(name, None, missing_is_level=True) for name in by}
+    def __init__(self, keys: Iterable[Key]) -> None:
+        self.columns = [KnownLevels(list(dict.fromkeys(each))) for each in zip(*keys, strict=True)]
+
+    def match(self, values: Sequence[Any]) -> Key:
+        """The key that these Python values mean, whether or not it is known."""
+        plain = (each.item() if isinstance(each, np.number | np.bool_) else each for each in values)
+        levels = tuple(map(canonical, plain))
+        if len(levels) != len(self.columns):
+            return levels
+        pairs = zip(self.columns, levels, values, strict=True)
+        return tuple(
+            known.match(level, not isinstance(given, str)) for known, level, given in pairs
+        )
+
+
+class Grouper:
+    """Numbers the groups of one piece as it meets them. `keys` has the key of each number.
+
+    like: keys whose spelling is to be taken, as those of training are.
+    """
+
+    def __init__(self, by: Sequence[str], like: Iterable[Key] = ()) -> None:
+        known = dict(zip(by, KnownKeys(like).columns, strict=False))
+        self._coders = {n: Coder(n, None, missing_is_level=True, like=known.get(n)) for n in by}
         self._numbers: dict[tuple[int, ...], int] = {}
 
     @property
@@ -104,22 +127,13 @@ def with_keys_like(source: Source, by: Sequence[str], keys: Collection[Key]) -> 
     """The source, with `by` read as it was for these keys. Otherwise no row would find its own."""
     source.schema.require(by)
     for name, levels in zip(by, zip(*keys, strict=True), strict=True):
-        known = [level for level in levels if level is not None]
-        texts = [level for level in known if isinstance(level, str)]
-        if texts and not (source.schema.kind(name) is Kind.TIME and all(map(_is_time, texts))):
+        texts = [level for level in levels if isinstance(level, str)]
+        if texts and not (source.schema.kind(name) is Kind.TIME and all(map(spells_a_time, texts))):
             source = source.as_written(text=[name])
-        kind = source.schema.kind(name)
-        if known and len(texts) == {Kind.TEXT: 0, Kind.NUMBER: len(known)}.get(kind):
-            raise DataError(
-                f"Column {name!r} holds {kind}, but the groups have keys such as {known[0]!r:.60}. "
-                "Give it the same type as in training."
-            )
+        source.schema.require_not_read_as_null(name, texts)
+        kind = Kind.TEXT if source.schema.types[name] == UUID_TYPE else source.schema.kind(name)
+        check_same_kind(name, kind, levels)
     return source
-
-
-def _is_time(text: str) -> bool:
-    """Whether it is the key that a time gets once parsed, however a CSV file spells it."""
-    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6,9})?(\+00:00)?", text))
 
 
 def in_key_order(keys: Collection[Key]) -> list[Key]:

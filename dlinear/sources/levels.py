@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, as_written, exact_number, is_narrow_float, kind_of
 from dlinear.expressions.texts import UUID_TYPE, normalised, uuid_texts
-from dlinear.expressions.times import TimeIndex, as_texts
+from dlinear.expressions.times import TimeIndex, as_texts, spells_a_time
 from dlinear.stats.arrays import Bools, Codes, Ints
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.texts import TextTable
@@ -192,10 +192,6 @@ class KnownLevels:
         return self._times.find(level, is_time) or level
 
     @cached_property
-    def has_times(self) -> bool:
-        return bool(self._times)
-
-    @cached_property
     def _times(self) -> TimeIndex:
         return TimeIndex(level for level in self.levels if isinstance(level, str))
 
@@ -336,6 +332,18 @@ class Coder:
                 f"Column {self._column!r} holds {value!r:.60}, which is neither UTF-8 text nor a "
                 "finite number. Correct it, or leave the column out."
             ) from None
+
+
+def check_same_kind(name: str, kind: Kind, levels: Sequence[Level]) -> None:
+    """Otherwise every row would pass for an unseen level."""
+    present = [level for level in levels if level is not None]
+    kinds = {Kind.TEXT if isinstance(level, str) else Kind.NUMBER for level in present}
+    is_time = kind is Kind.TIME and any(map(spells_a_time, present))
+    if kinds and kind is not Kind.EMPTY and kind not in kinds and not is_time:
+        raise DataError(
+            f"Column {name!r} holds {kind}, but in training it held {kinds.pop()}, such as "
+            f"{present[0]!r:.60}. Give it the same type."
+        )
 
 
 def _dictionary_and_indices(array: pa.Array) -> tuple[pa.Array, pa.Array]:

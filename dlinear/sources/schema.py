@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -90,6 +90,10 @@ class Schema:
     def _kinds(self) -> dict[str, Kind]:
         """The fit of each of many groups asks again."""
         return {}
+
+    def coded_beside(self, as_codes: Iterable[str], kept: Container[str]) -> list[str]:
+        """Without the text that is also copied to an output, which must keep its type."""
+        return [name for name in as_codes if name not in kept or self.kind(name) is Kind.NUMBER]
 
     def to_arrow(self, names: Iterable[str]) -> pa.Schema:
         return pa.schema([(name, self.types[name]) for name in names])

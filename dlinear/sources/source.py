@@ -25,10 +25,14 @@ Reducer: TypeAlias = Callable[[str, Sequence[Piece], Any, Callable[[], Any]], An
 
 
 class Derived(NamedTuple):
-    """Further columns. `compute` reads the columns in `needs`, and gives a row for each row."""
+    """Further columns. `compute` reads the columns in `needs`, and gives a row for each row.
+
+    as_codes: those of them that it uses as levels or compares.
+    """
 
     needs: Sequence[str]
     compute: Callable[[Read], pa.Table]
+    as_codes: Collection[str] = ()
 
 
 class Source(ABC):
@@ -52,7 +56,8 @@ class Source(ABC):
 
     @abstractmethod
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
-        """Pieces of these columns. Text in `as_codes` may come as Arrow dictionaries.
+        """Pieces of these columns. Those in `as_codes` are used as levels or compared, so no
+        widening may change what they equal. Text among them may come as Arrow dictionaries.
 
         Each piece holds the same rows whatever the columns.
         """

@@ -39,8 +39,9 @@ def to_dask(
     schema.require(columns)
     kept = list(dict.fromkeys([*columns, index]))
     needs = [name for name in derived.needs if name not in kept] if derived else []
+    as_codes = schema.coded_beside(derived.as_codes, kept) if derived else []
     width = max(len({*kept, *needs} - {ROW_NUMBER}), 1)
-    pieces = list(chain(*source.partitions([*kept, *needs], needs, width)))
+    pieces = list(chain(*source.partitions([*kept, *needs], as_codes, width)))
     empty = pa.schema([(name, schema.types.get(name, pa.int64())) for name in kept]).empty_table()
     dtypes = {name: _pandas_type(source, name) for name in kept}
     added = derived.compute(lambda _: iter(())).schema if derived else pa.schema([])

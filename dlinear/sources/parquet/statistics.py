@@ -29,7 +29,7 @@ class Statistics:
     def _pair(self, field: pa.Field, group: int) -> pa.Array | None:
         layout, origin = self.footer.layout, self.footer.file.name
         name, stored = layout.renames.get(field.name, field.name), layout.types[field.name]
-        if name not in self._positions or pa.types.is_time(stored):
+        if name is None or name not in self._positions or pa.types.is_time(stored):
             return None
         statistics = self._metadata.row_group(group).column(self._positions[name]).statistics
         if statistics is None or not statistics.has_min_max:
@@ -52,6 +52,6 @@ class Statistics:
         return LegacyCalendar.of(self._metadata, self.footer.file.name)
 
     @cached_property
-    def _positions(self) -> dict[str | None, int]:
+    def _positions(self) -> dict[str, int]:
         schema = columns_in(self._metadata)
         return {schema.column(index).path: index for index in range(len(schema))}

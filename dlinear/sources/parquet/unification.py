@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from dlinear.expressions.kinds import kind_of
+from dlinear.expressions.times import zone_of
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.schema import Schema, widest
@@ -56,7 +57,7 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
     for name, files in examples.items():
         types[name] = widest(files)
         if _is_in_nanoseconds(types[name]) and any(name in f.far_dated for f in footers):
-            types[name] = pa.timestamp("us", types[name].tz)
+            types[name] = pa.timestamp("us", zone_of(types[name]))
         if types[name] is None:
             types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
     if listing.declared is not None:
