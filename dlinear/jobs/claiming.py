@@ -32,10 +32,10 @@ class Claim:
         if last and last.converged is None and last.snapshots not in ({}, self.tables.snapshots):
             # An unfinished job goes on with the tables as they were, if they can still be read.
             with suppress(DataError):
-                if (earlier := Tables(job, last.snapshots)).identity == last.identity:
+                if (earlier := Tables(job, last.snapshots)).are_those_of(last):
                     earlier.check(opened_by_worker=False)
                     self.tables = earlier
-        self._same = last if last and last.identity in self.tables.aliases else None
+        self._same = last if last and self.tables.are_those_of(last) else None
         results = {*RESULT_FILES, SCORES}.intersection(folder.names_in(""))
         if results and not self._same and not overwrite:
             origin = "from other data or options" if last else "that no job wrote"

@@ -44,7 +44,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     table = tables.open(data)
     tables.check_columns()
     # For CSV, the identity knows the text but not the files that it was turned into.
-    checkpoints = Checkpoints(lease, [tables.identity, [f.file.stamp for f in table.footers]])
+    checkpoints = Checkpoints(lease, [tables.identity, [f.file.identity for f in table.footers]])
     checkpoints.discard_others()
     with journalling(checkpoints):
         split = tables.holdout() or job.split

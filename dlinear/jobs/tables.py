@@ -1,15 +1,17 @@
 """The tables that a job reads, and what tells one job from another."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from dlinear.evaluation.measuring import with_segments
+from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import Input, Job
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.storage import UNFINISHED, reaching, redact
+from dlinear.runtime.storage import UNFINISHED, is_local, reaching, redact
 from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
 from dlinear.sources.lake.tables import list_data
@@ -19,7 +21,6 @@ from dlinear.sources.writing import convert_csv
 
 class Tables:
     """identity: equal for jobs with the same options and the same files, wherever they run.
-    aliases: the identities under which this job may have been recorded.
     snapshots: by path, the state of each Delta Lake or Iceberg table. By default, its latest.
     """
 
@@ -46,13 +47,26 @@ class Tables:
             {"unseen"} if options.unseen == "null" else set()
         )
         settings = [*map(_settings, (job.data, job.split)), _settings(options, names)]
-        files = [self._stamps(source) for source in job.inputs]
+        files = [[(f.name, f.stamp) for f in self._listings[s.path].files] for s in job.inputs]
         in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
         newer: list[object] = [_settings(job.test)] if job.test else []
         newer += [job.evaluate.by] if job.evaluate.by else []
         newer += [job.groups] if job.groups else []
-        self.identity = token([in_version_0_1, options.unseen, *newer])
-        self.aliases = {self.identity} if newer else {self.identity, in_version_0_1}
+        by_stamps = token([in_version_0_1, options.unseen, *newer])
+        self.identity = token([by_stamps, *map(self._identities, job.inputs)])
+        self._older_identities = {by_stamps} if newer else {by_stamps, in_version_0_1}
+
+    def are_those_of(self, attempt: Attempt) -> bool:
+        """Whether the attempt had the same options and the same files."""
+        if attempt.identity not in self._older_identities:
+            return attempt.identity == self.identity
+        # Earlier releases recorded no `ctime`, which must then be from before the attempt.
+        return all(
+            os.path.exists(file.path) and os.path.getctime(file.path) < attempt.started
+            for listing in self._listings.values()
+            if is_local(listing.filesystem)
+            for file in listing.files
+        )
 
     def check(self, opened_by_worker: bool) -> None:
         """Refuse what would fail later, as far as that takes no pass over the data."""
@@ -72,7 +86,7 @@ class Tables:
         options = job.estimator().checked_options()
         terms = options.terms(schema, target, weight).terms
         if job.test:
-            needed = [*terms.all_columns, *job.groups, target, weight]
+            needed = [*terms.all_columns, *job.groups, target]
             self.open(job.test).schema.require(filter(None, needed))
         if job.evaluate.by:
             with_segments(self.open(job.test or job.data), job.evaluate.by)
@@ -98,7 +112,7 @@ class Tables:
         return Holdout.of(table, self.open(test))
 
     def open(self, source: Input) -> ParquetTable:
-        key = token([self._stamps(source), _settings(source, set(Input.model_fields))])
+        key = token([self._identities(source), _settings(source, set(Input.model_fields))])
         if key not in self._opened:
             if source.is_csv:
                 self._opened[key] = self._open_csv(source)
@@ -112,7 +126,7 @@ class Tables:
     def _open_csv(self, source: Input) -> ParquetTable:
         """The Parquet copy is kept in the job's folder, where workers and a resumed job find it."""
         folder = self._job.folder
-        name = f"{STAGED}/{token([self._stamps(source), _settings(source.csv)])}"
+        name = f"{STAGED}/{token([self._identities(source), _settings(source.csv)])}"
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
             folder.remove(name)
@@ -122,8 +136,8 @@ class Tables:
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options, source.where)
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 
-    def _stamps(self, source: Input) -> list[tuple[str, str]]:
-        return [(file.name, file.stamp) for file in self._listings[source.path].files]
+    def _identities(self, source: Input) -> list[tuple[str, str]]:
+        return [(file.name, file.identity) for file in self._listings[source.path].files]
 
     def _check_outputs(self, inputs: Footprint) -> None:
         folder = self._job.folder

@@ -20,6 +20,7 @@ from fsspec.utils import glob_translate
 
 from dlinear.errors import DataError
 from dlinear.runtime.footprint import is_hidden
+from dlinear.runtime.revisions import revision_of
 from dlinear.runtime.storage import (
     UNFINISHED,
     explained,
@@ -38,11 +39,10 @@ _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 @dataclass(frozen=True)
 class File:
-    """stamp: changes when the file's rows do.
+    """stamp: what each read checks, to notice a writer. Any worker's copy of the file has the same.
     keys: values of columns that it does not store, such as the hive keys on its path, as text.
     deleted: the rows that its table has deleted, as one bit for each, from `numpy.packbits`.
-    placed: when a local file was put there. A copy can keep an earlier file's size and modification
-        time, but not this. It is no part of `stamp`, since new permissions or links change it too.
+    placed: the store's revision of it. New permissions or links can change this, but not `stamp`.
     is_logged: whether a table's log lists it.
     """
 
@@ -52,8 +52,13 @@ class File:
     keys: Mapping[str, Any]
     name: str  # for messages
     deleted: bytes = b""
-    placed: float | None = None
+    placed: str = ""
     is_logged: bool = False
+
+    @property
+    def identity(self) -> str:
+        """Work that is kept, by a job or by `reuse`, holds for as long as this stays the same."""
+        return f"{self.stamp}:{self.placed}"
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def list_files(
         roots.append(root)
         for name in sorted(found, key=_natural_order):
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
-            placed = info["created"] if is_local(filesystem) else None
+            placed = revision_of(filesystem, name, info)
             shown = shown_as or redact(name)
             files[name] = File(name, info["size"], stamp_of(info), keys, shown, placed=placed)
             by_inode[info.get("ino")].add(name)
