@@ -24,7 +24,7 @@ from dlinear.runtime.summary_file import decode, encode, token
 
 _FORMAT, _VERSION = "dlinear-reuse", 1
 _MARKER = "dlinear-reuse.json"
-_MARKER_FILE = FileKind("marker", ".json", b"")  # known by its name, however damaged
+_MARKER_FILE = FileKind("marker", b"")  # known by its name, however damaged
 # Summaries come to this process in rounds of about so many bytes, once their size is known.
 _ROUND_BYTES = 2**26
 
@@ -40,7 +40,7 @@ class ReuseFolder:
         self._url, self._options, self._prefix = url, options, token(model)[:16]
         marker = FileOutput(_MARKER_FILE, posixpath.join(url, _MARKER), True, options, inputs)
         marker.name = redact(url)
-        marker.check_inputs("where `reuse` keeps its summaries")
+        marker.check_place("where `reuse` keeps its summaries")
         self._filesystem, self._path = storage.locate(url, options)
         if not self._has_marker():
             marker.write(json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n")

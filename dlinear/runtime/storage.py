@@ -205,6 +205,15 @@ def entries_in(filesystem: AbstractFileSystem, folder: str) -> dict[str, dict[st
     return {}
 
 
+def names_in(filesystem: AbstractFileSystem, folder: str) -> list[str]:
+    """The names of `entries_in`. A disk gives them much sooner without their details."""
+    if not is_local(filesystem):
+        return list(entries_in(filesystem, folder))
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)
+    return []
+
+
 def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | None:
     """None if nothing is there. fsspec's `exists` and `isfile` say that after any error, too."""
     filesystem.invalidate_cache()

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from dlinear.errors import OptionError
 from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import TRUTH
+from dlinear.runtime.output.parts import TRUTH, FolderKind
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.runtime.storage import Path
 from dlinear.sources.writing import write_folder
@@ -76,7 +76,7 @@ def generate(
     write_folder(
         [Piece(partial(population.batches, *file)) for file in enumerate(lengths)],
         partial(_rows, max(_BATCH_CELLS // n_columns, 1)),
-        FolderOutput(url, overwrite),
+        FolderOutput(url, overwrite, kind=FolderKind.GENERATED),
         "Generating",
         notes={TRUTH: truth},
     )

@@ -17,7 +17,7 @@ from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.drafts import scratch_folder
 from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import part_name
+from dlinear.runtime.output.parts import KIND_KEY, FolderKind, part_name
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.storage import (
     Path,
@@ -49,7 +49,7 @@ def write_folder(
     filesystem = output.filesystem
     with output.staged() as draft:
         cluster.require_writable(filesystem, draft.path, output.name)
-        writer = _PartWriter(make_batches, filesystem, draft.path, output.name)
+        writer = _PartWriter(make_batches, filesystem, draft.path, output.name, output.kind)
         written = gather_pieces(pieces, writer, label)
         if not any(n_rows for n_rows, _ in written):
             raise DataError("There are no rows to write. Check the path and the filters.")
@@ -70,7 +70,9 @@ def convert_csv(
     keeps_text: bool = False,
 ) -> int:
     """Turn the file into a folder of Parquet, on this machine, and return the number of rows."""
-    output = FolderOutput(url, overwrite, options, Footprint.of_urls(source.path))
+    output = FolderOutput(
+        url, overwrite, options, Footprint.of_urls(source.path), FolderKind.CONVERTED
+    )
     if source.where is not None:
         output.check()
         # A column's type is known only once all of it is read, so rows are chosen from a copy.
@@ -105,6 +107,7 @@ class _PartWriter:
     filesystem: AbstractFileSystem
     folder: str
     shown_as: str
+    kind: FolderKind
 
     def __call__(self, read: Read, piece: int) -> tuple[int, Counter[Any]]:
         try:
@@ -123,6 +126,7 @@ class _PartWriter:
             return 0, counts
         n_rows = 0
         with self.filesystem.open(path, "wb") as file, open_writer(file, group.schema) as writer:
+            writer.add_key_value_metadata({KIND_KEY: self.kind.value})
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))
                 n_rows += len(group)

@@ -21,13 +21,13 @@ import dlinear as dl
 from dlinear.runtime.output import drafts
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import part_name
+from dlinear.runtime.output.parts import FolderKind, part_name
 from dlinear.runtime.storage import locate
 from dlinear.sources.row_groups import open_writer
 from tests.clusters import contents, dlinear, write_job
 from tests.tables import B, L, write
 
-RELEASED = Path(__file__).parents[1] / "fixtures" / "output-v0.1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LINEAR = {"kind": "linear"}
 
 
@@ -56,7 +56,7 @@ def place(request, tmp_path, store):
 
 def put(url, values, overwrite=False, meanwhile=lambda: None):
     """A folder with a part for each value."""
-    output = FolderOutput(url, overwrite)
+    output = FolderOutput(url, overwrite, kind=FolderKind.CONVERTED)
     with output.staged() as draft:
         for number, value in enumerate(values):
             table, name = pa.table({"v": [value]}), part_name(number)
@@ -159,11 +159,36 @@ def test_a_users_parts_are_not_replaced(place, checksums):
     assert get(f"{place}/out") == [1]
 
 
+@pytest.mark.parametrize("version", ["v0.1", "v1", "v2"])
 @pytest.mark.parametrize("kind", ["predicted", "converted", "generated"])
-def test_output_of_the_first_release_is_replaced(kind):
-    shutil.copytree(RELEASED / kind, "out")
-    put("out", [1], overwrite=True)
-    assert os.listdir("out") == ["part-00000.parquet"]
+def test_a_folder_is_replaced_only_by_its_own_kind(model, tmp_path, version, kind):
+    model.save("m.json")
+    L.to_csv("l.csv", index=False)
+    commands = {
+        "predicted": ["predict", "m.json", "l.csv", "--out", "out"],
+        "converted": ["convert", "l.csv", "out"],
+        "generated": ["generate", "out", "--rows", 9, "--columns", 2],
+    }
+    own = commands.pop(kind)
+    before = contents(shutil.copytree(FIXTURES / f"output-{version}" / kind, tmp_path / "out"))
+    for command in commands.values():
+        assert "not even --overwrite replaces with" in dlinear(*command, "--overwrite").err
+    assert contents(tmp_path / "out") == before
+    for _ in range(2):
+        assert dlinear(*own, "--overwrite").code == 0
+    assert contents(tmp_path / "out") != before
+
+
+@pytest.mark.parametrize("flags", [[], ["--where", "x > 0"]])
+def test_a_converted_table_is_not_taken_for_scores(model, tmp_path, flags):
+    L.assign(prediction=[1, 0, 0, 0]).to_csv("l.csv", index=False)
+    assert dlinear("convert", "l.csv", "out/scores", *flags).code == 0
+    before = contents(tmp_path / "out" / "scores")
+    with pytest.raises(FileExistsError, match="holds converted data"):
+        model.predict_to_parquet(L, "out/scores", overwrite=True)
+    job = write_job(tmp_path, None, data={"path": "l.csv", "target": "y"}, model=LINEAR, split=None)
+    assert dlinear("run", job, "--overwrite").code == 0
+    assert contents(tmp_path / "out" / "scores") == before
 
 
 def test_a_file_is_replaced_only_by_its_own_kind(model, tmp_path):
@@ -182,23 +207,29 @@ def test_a_file_is_replaced_only_by_its_own_kind(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("name", "content"),
     [
-        ("model.json", '{"learner": {}}'),
-        ("metrics.json", "\ufeff [0.9]"),
-        ("report.html", "<!doctype html><title>Sales</title>"),
+        ("model.json", b'{"learner": {}}'),
+        ("model.json", b'// settings\n{"rate": 1}'),
+        ("model.json", '{"rate": 1}'.encode("utf-16")),
+        ("model.json", b'Its "format": "dlinear-model" tells what it is.'),
+        ("model.json", b'{"about": {"format": "dlinear-model"}}'),
+        ("metrics.json", "\ufeff [0.9]".encode()),
+        ("metrics.json", b'{"n_rows": 5, "auc": 0.9}'),
+        ("report.html", b"<!doctype html><title>A model of sales</title>"),
+        ("report.html", b'{% extends "base.html" %}'),
     ],
 )
-def test_another_programs_document_is_not_replaced(model, tmp_path, name, text):
+def test_another_programs_document_is_not_replaced(model, tmp_path, name, content):
     (theirs := tmp_path / "out" / name).parent.mkdir()
-    theirs.write_text(text)
+    theirs.write_bytes(content)
     for save in (model.save, model.evaluate(L, "y").save_report):
         with pytest.raises(FileExistsError, match="did not write"):
             save(theirs, overwrite=True)
     data = {"path": str(write(tmp_path / "data", L)), "target": "y"}
     job = write_job(tmp_path, None, data=data, model=LINEAR, split=None)
     assert "did not write" in dlinear("run", job, "--overwrite").err
-    assert theirs.read_text() == text
+    assert theirs.read_bytes() == content
 
 
 def test_a_job_keeps_a_users_folder_named_scores(tmp_path):

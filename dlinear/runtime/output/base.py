@@ -9,6 +9,8 @@ from pathlib import PurePath
 
 from dlinear.errors import OptionError
 from dlinear.runtime.footprint import Footprint
+from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.output.surroundings import table_around
 from dlinear.runtime.storage import (
     Path,
     StorageError,
@@ -40,6 +42,7 @@ class Output(ABC):
     """
 
     _IS_INPUT = "is an input"
+    kind: FolderKind | None = None  # if it is a folder of Parquet
 
     def __init__(
         self,
@@ -60,15 +63,29 @@ class Output(ABC):
 
     def check(self) -> None:
         """Raise if the output cannot be written. Call it before long work; writing checks again."""
-        self.check_inputs()
+        self.check_place()
         with self._reaching():
             self._check_existing()
             if self._is_local:
                 _require_writable(self._draft_folder())
 
+    def check_place(self, role: str = "") -> None:
+        """Raise if the output would touch an input, or join any table. `role` tells what the output
+        is for, where the user did not name it."""
+        self.check_inputs(role)
+        # A table's readers follow its links, so both spellings count.
+        for path in dict.fromkeys([self.path, posixpath.normpath(self._given)]):
+            with self._reaching():
+                found = table_around(self.filesystem, path, self.kind)
+            if found:
+                raise OptionError(
+                    f"{self._called(role)} lies inside {redact(found[0])}, {found[1]}, and would "
+                    "be taken for a part of it. Choose a place outside that folder."
+                )
+
     def check_inputs(self, role: str = "") -> None:
-        """`role` tells what the output is for, where the user did not name it."""
-        name = f"{self.name}, {role}," if role else self.name
+        """The part of `check_place` that lists no folder."""
+        name = self._called(role)
         is_searched = self._inputs.would_find(self._sample_file())
         if self._inputs.lies_in(self._given) or (is_searched and self.filesystem.isfile(self.path)):
             raise OptionError(
@@ -84,6 +101,9 @@ class Output(ABC):
     @abstractmethod
     def _check_existing(self) -> object:
         """Raise unless whatever is there may be replaced."""
+
+    def _called(self, role: str) -> str:
+        return f"{self.name}, {role}," if role else self.name
 
     def _sample_file(self) -> str:
         return self._given

@@ -19,7 +19,7 @@ import psutil  # type: ignore[import-untyped]
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dlinear.runtime.storage import entries_in, is_local, is_storage_error, remove_tree
+from dlinear.runtime.storage import is_local, is_storage_error, names_in, remove_tree
 
 # .OUTPUT.MACHINE-PROCESS-RANDOM.draft; version 0.1 wrote no machine or process.
 _DRAFT = re.compile(r"\.(?P<of>.*)\.(?:(?P<host>\w{8})-(?P<pid>\d+)-)?[0-9a-f]{12}\.draft")
@@ -85,8 +85,7 @@ def remove_abandoned(
     from_anywhere: those of other machines too. If one is still being written, its run will fail.
     """
     try:
-        local = is_local(filesystem)
-        for name in os.listdir(folder) if local else entries_in(filesystem, folder):
+        for name in names_in(filesystem, folder):
             match = _DRAFT.fullmatch(name)
             if not match or match["of"] != output[:_MAX_STEM]:
                 continue

@@ -15,26 +15,22 @@ from dlinear.runtime.storage import Path, StorageOptions, details_of, is_local, 
 
 # Bounds what is read of an existing file, to see what it is.
 _HEAD_BYTES = 512
-# How JSON with some content begins, or HTML.
-_DOCUMENT = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[|<)')
 
 
 class FileKind(NamedTuple):
-    """mark: a pattern that dlinear's own files of this kind have near their start."""
+    """start: a pattern for how every release has begun its files of this kind."""
 
     name: str
-    suffix: str
-    mark: bytes
-
-    def includes(self, path: str, head: bytes) -> bool:
-        """The suffix is enough for a placeholder, but not for another program's document."""
-        is_placeholder = path.lower().endswith(self.suffix) and not _DOCUMENT.match(head)
-        return is_placeholder or bool(re.search(self.mark, head))
+    start: bytes
 
 
-MODEL_FILE = FileKind("model", ".json", b'"dlinear-(model|groups)"')
-METRICS_FILE = FileKind("file of metrics", ".json", b'"n_rows"')
-REPORT_FILE = FileKind("report", ".html", b"<title>A model of ")
+MODEL_FILE = FileKind("model", rb'\{\s*"format":\s*"dlinear-(model|groups)"')
+METRICS_FILE = FileKind("file of metrics", rb'\{\s*"n_rows":\s*\d+,\s*"n_skipped":')
+REPORT_FILE = FileKind(
+    "report",
+    rb'<!doctype html>\s<html lang="en">\s<head>\s(<meta [^>]*>\s)*'
+    rb"""<meta [^>]*"default-src 'none';[^>]*>\s<title>A model of """,
+)
 
 
 class FileOutput(Output):
@@ -49,7 +45,7 @@ class FileOutput(Output):
         inputs: Footprint | None = None,
     ) -> None:
         super().__init__(url, overwrite, options, inputs)
-        self._kind = kind
+        self._file_kind = kind
 
     def write(self, content: bytes) -> None:
         self.check()
@@ -67,13 +63,13 @@ class FileOutput(Output):
         if details["type"] != "file":
             raise self._foreign("is a folder or a device")
         if details["size"] and not self._is_of_its_kind():
-            raise self._foreign(f"is some other file than a {self._kind.name}")
+            raise self._foreign(f"is some other file than a {self._file_kind.name}")
         if not self._overwrite:
             raise self._exists()
 
     def _is_of_its_kind(self) -> bool:
         head = retried(self.filesystem.cat_file, self.path, 0, _HEAD_BYTES)
-        return self._kind.includes(self.path, head)
+        return bool(re.match(self._file_kind.start, head))
 
 
 def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:

@@ -13,14 +13,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.output.base import Occupied, Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
 from dlinear.runtime.output.file import create_file, replace_file
-from dlinear.runtime.output.parts import is_own, part_name
+from dlinear.runtime.output.parts import FolderKind, kind_of, part_name
 from dlinear.runtime.storage import (
     UNFINISHED,
+    Path,
     StorageError,
+    StorageOptions,
     details_of,
     entries_in,
     filling,
@@ -46,9 +49,21 @@ class Draft:
 
 
 class FolderOutput(Output):
-    """A folder that replaces only an empty one, or one of files that dlinear wrote."""
+    """A folder that replaces only an empty one, or dlinear's own output of the same kind."""
 
     _IS_INPUT = "holds the input"
+    kind: FolderKind
+
+    def __init__(
+        self,
+        url: Path,
+        overwrite: bool = False,
+        options: StorageOptions = None,
+        inputs: Footprint | None = None,
+        kind: FolderKind = FolderKind.SCORES,
+    ) -> None:
+        super().__init__(url, overwrite, options, inputs)
+        self.kind = kind
 
     @contextmanager
     def staged(self) -> Iterator[Draft]:
@@ -74,11 +89,11 @@ class FolderOutput(Output):
         remove_abandoned(self.filesystem, home, self._stem, from_anywhere=True)
 
     def remove_own_files(self) -> None:
-        """Remove the files that dlinear wrote, and the folder too if that leaves it empty."""
+        """Remove dlinear's files of this kind, and the folder too if that leaves it empty."""
         remove_abandoned(self.filesystem, self._parent, self._stem, from_anywhere=True)
         with self._reaching(), draft_in(self.filesystem, self._parent, self._stem) as path:
-            entries = self._entries()
-            if own := entries.keys() - self._foreign_among(entries):
+            kinds = self._kinds(self._entries())
+            if own := {name for name, kind in kinds.items() if kind == self.kind}:
                 self._lock(path)
                 self._exchange(own, Draft(path))
         if own and self._is_local:
@@ -106,8 +121,14 @@ class FolderOutput(Output):
         if details and details["type"] != "directory" and (self._is_local or details["size"]):
             raise self._foreign("is a file")
         entries = self._entries()
-        if foreign := self._foreign_among(entries):
+        kinds = self._kinds(entries)
+        if foreign := entries.keys() - kinds.keys():
             raise self._foreign(f"holds {min(foreign)!r}")
+        if others := set(kinds.values()) - {self.kind}:
+            raise Occupied(
+                f"{self.name} holds {min(others)}, which not even overwrite=True replaces with "
+                f"{self.kind}. Choose another name."
+            )
         if entries and not self._overwrite:
             raise self._exists()
         return set(entries)
@@ -116,13 +137,14 @@ class FolderOutput(Output):
         entries = entries_in(self.filesystem, self.path)
         return {name: each for name, each in entries.items() if not is_draft(name)}
 
-    def _foreign_among(self, entries: dict[str, dict]) -> set[str]:
+    def _kinds(self, entries: dict[str, dict]) -> dict[str, str]:
+        """By name, the kind of each file that dlinear wrote."""
         files = [
             n for n, each in entries.items() if each["type"] == "file" and not each.get("islink")
         ]
-        verdicts = for_each(partial(is_own, self.filesystem), map(self._inside, files))
-        own = {name for name, yes in zip(files, verdicts, strict=True) if yes or name in _MARKERS}
-        return entries.keys() - own
+        kinds = for_each(partial(kind_of, self.filesystem), map(self._inside, files))
+        markers = dict.fromkeys(set(files).intersection(_MARKERS), self.kind)
+        return {name: kind for name, kind in zip(files, kinds, strict=True) if kind} | markers
 
     def _finish(self, draft: Draft, old: set[str]) -> None:
         if lost := set(draft.names) - entries_in(self.filesystem, draft.path).keys():

@@ -11,27 +11,8 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.storage import redact
+from dlinear.runtime.table_logs import LIST_ITS_FILES, LOG_FOLDERS, table_shown_by
 
-_LIST = "Pass the list of its current files, or export it to plain Parquet."
-# For each engine: how a path inside its table's folder starts, and how to read the table.
-_ENGINES = {
-    "a Delta Lake": (r"_delta_log(/|$)", "Pass that folder alone, and filter it."),
-    "an Iceberg": (
-        r"metadata/[^/]*\.metadata\.json(\.gz)?$",
-        "Pass the table from its pyiceberg catalog, or its current metadata file.",
-    ),
-    "a Hudi": (r"\.hoodie(/|$|_partition_metadata)", _LIST),
-    "a Paimon": (r"snapshot/(snapshot-\d+|LATEST)$|schema/schema-\d+$", _LIST),
-    "a Spark streaming": (r"_spark_metadata(/|$)", _LIST),
-    "a Hive ACID": (
-        r"(base_\d{7}|(delete_)?delta_\d{7}_\d{7})(_v?\d+)*(/|$)|_(orc_acid_version|metadata_acid)$",
-        _LIST,
-    ),
-    "a Lance": (r"_versions/[^/]*\.manifest$", _LIST),
-    "a DuckLake": (r"ducklake-[-0-9a-f]{36}(-delete)?\.parquet$", _LIST),
-}
-_ANY_LOG = re.compile("|".join(f"/(?:{pattern})" for pattern, _ in _ENGINES.values()))
-LOG_FOLDERS = ("_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot")
 # Hive keys, and the other folders that engines put between a table's log and its data files.
 _INNER_FOLDER = re.compile(r".+=.*|data|bucket-\d+|[0-9A-Za-z]{2}|[01]{4}|[01]{8}")
 _DATABRICKS_MARKER = re.compile(r"_(started|committed)_(\w+)")
@@ -40,18 +21,10 @@ _DATABRICKS_MARKER = re.compile(r"_(started|committed)_(\w+)")
 def refuse_tables(filesystem: AbstractFileSystem, root: str, paths: Iterable[str]) -> None:
     """Refuse a read that starts at `root` and meets these paths, if any belongs to a table."""
     for path in chain(paths, _logs_around(filesystem, root)):
-        _refuse_log(path)
-
-
-def _refuse_log(path: str) -> None:
-    if not (found := _ANY_LOG.search(path)):
-        return
-    table, inside = path[: found.start()], path[found.start() + 1 :]
-    for engine, (pattern, remedy) in _ENGINES.items():
-        if re.match(pattern, inside):
+        if table := table_shown_by(path):
             raise DataError(
-                f"{redact(table)} is {engine} table, whose folder also holds deleted or "
-                f"uncommitted rows. {remedy}"
+                f"{redact(table.folder)} is {table.engine} table, whose folder also holds deleted "
+                f"or uncommitted rows. {table.remedy}"
             )
 
 
@@ -60,7 +33,7 @@ def _logs_around(filesystem: AbstractFileSystem, folder: str) -> Iterator[str]:
     while True:
         for name in LOG_FOLDERS:
             if filesystem.isdir(log := f"{folder}/{name}"):
-                is_proof = _ANY_LOG.match(f"/{name}")
+                is_proof = table_shown_by(f"/{name}")
                 yield from [f"{log}/"] if is_proof else filesystem.ls(log, detail=False)
         folder, name = posixpath.split(folder)
         if not folder.strip("/") or not _INNER_FOLDER.fullmatch(name):
@@ -91,7 +64,7 @@ def uncommitted(
         if name not in removed and jobs.isdisjoint(re.findall(r"tid-(\d+)", name)):
             raise DataError(
                 f"{redact(folder)} has Databricks' commit files, and none of them accounts for "
-                f"{name}, which may be stale. {_LIST}"
+                f"{name}, which may be stale. {LIST_ITS_FILES}"
             )
         stale.add(path)
     return stale
@@ -109,5 +82,7 @@ def _commits(
             added.update(commit["added"])
             removed.update(commit.get("removed", ()))
         except (ValueError, KeyError, TypeError):
-            raise DataError(f"The commit file {redact(path)} cannot be read. {_LIST}") from None
+            raise DataError(
+                f"The commit file {redact(path)} cannot be read. {LIST_ITS_FILES}"
+            ) from None
     return {marker[2] for marker in markers}, added, removed

@@ -30,7 +30,8 @@ from dlinear.runtime.storage import (
     redact,
     retried,
 )
-from dlinear.sources.parquet.commit_logs import LOG_FOLDERS, refuse_tables, uncommitted
+from dlinear.runtime.table_logs import LOG_FOLDERS
+from dlinear.sources.parquet.commit_logs import refuse_tables, uncommitted
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")

@@ -1,0 +1,132 @@
+"""Whether a place for output lies inside a table, whose readers would take the output for rows.
+
+A table with a log is known by its log. A plain one is known by its names, since a project's folder
+holds Parquet too: `part-0.parquet` and `month=1/` are a table's, and `train.parquet` is not.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from fsspec import AbstractFileSystem
+
+from dlinear.runtime.footprint import is_hidden
+from dlinear.runtime.output.parts import kind_of
+from dlinear.runtime.storage import UNFINISHED, names_in
+from dlinear.runtime.table_logs import LOG_FOLDERS, table_shown_by
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_DATA = (*_PARQUET, ".csv", ".csv.gz", ".orc", ".avro")
+_HIVE_KEY = re.compile(r"[^=]+=.*")
+# How engines name a table's files: Spark, Dask and Arrow; DuckDB and Snowflake; Redshift; Hive and
+# Impala; Polars and BigQuery; Trino and Athena; and any that uses a random id.
+_PART = re.compile(
+    r"(part[-._]\d|data_\d{1,3}[._]|\d+_part_\d|\d{6}_\d|0\d{7}|\d{8}_\d{6}_\d{5}_"
+    r"|.*[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}).*"
+)
+_SUMMARY_FILES = {"_SUCCESS", "_metadata", "_common_metadata"}
+# Hidden, but Delta Lake reads it.
+_CHANGE_FEED = "_change_data"
+# Bounds the search of a hive tree for a file of rows.
+_MAX_PARTITIONS, _MAX_DEPTH = 3, 8
+
+
+def table_around(
+    filesystem: AbstractFileSystem, path: str, kind: str | None
+) -> tuple[str, str] | None:
+    """The folder of a table that an output at this path would join, and what table it is.
+
+    kind: that of a folder of Parquet, which may be one more partition of output of that kind.
+    """
+    if table := table_shown_by(path):
+        return table.folder, f"{table.engine} table"
+    for folder in map(str, PurePosixPath(path).parents):
+        below = PurePosixPath(path).relative_to(folder).parts
+        if not folder.strip("/.") or is_hidden(set(below) - {_CHANGE_FEED}):
+            break
+        names = _names(filesystem, folder)
+        if engine := _engine(filesystem, folder, names):
+            return folder, f"{engine} table"
+        if is_hidden(below):
+            break
+        is_partition = kind and all(map(_HIVE_KEY.fullmatch, below))
+        if len(below) == 1 or not _HIVE_KEY.fullmatch(below[0]):
+            names.discard(below[0])  # earlier output neither makes a table nor unmakes one
+        parts = _parts(filesystem, folder, names)
+        if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
+            return folder, f"a table that holds {posixpath.relpath(parts[0], folder)}"
+    return None
+
+
+def _engine(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> str | None:
+    logs = names.intersection(LOG_FOLDERS)
+    paths = [*names, *(f"{log}/{n}" for log in logs for n in _log_names(filesystem, folder, log))]
+    tables = (table_shown_by(f"/{path}") for path in sorted(paths))
+    return next((table.engine for table in tables if table), None)
+
+
+def _log_names(filesystem: AbstractFileSystem, folder: str, log: str) -> Collection[str]:
+    """A log can be long, and is listed only where its own name proves nothing."""
+    return () if table_shown_by(f"/{log}") else _names(filesystem, f"{folder}/{log}")
+
+
+def _parts(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> list[str]:
+    """Some of the files of the plain table that the folder is. Empty if it is none."""
+    visible = _visible(names)
+    parquet = [name for name in visible if name.endswith(_PARQUET)]
+    is_marked = folder.endswith(_PARQUET) or not names.isdisjoint(_SUMMARY_FILES)
+    if parquet and (is_marked or (parquet == visible and _is_series(parquet))):
+        return [f"{folder}/{parquet[0]}"]
+    parts = list(filter(_is_part, visible))
+    partitions = list(filter(_HIVE_KEY.fullmatch, visible))
+    # A stray part among other things makes no table, and a manifest beside parts unmakes none.
+    if len(parts) + len(partitions) < len(set(visible) - {*parts, *partitions, *parquet}):
+        return []
+    return [f"{folder}/{name}" for name in parts[:1]] + [
+        file
+        for name in partitions[:_MAX_PARTITIONS]
+        for file in _first_file(filesystem, f"{folder}/{name}", _MAX_DEPTH)
+    ]
+
+
+def _first_file(filesystem: AbstractFileSystem, partition: str, depth: int) -> Iterator[str]:
+    """Nothing for a folder such as `alpha=0.1/` that holds a model or other results."""
+    if UNFINISHED in (every := _names(filesystem, partition)):
+        return  # its files are being exchanged
+    names = _visible(every)
+    if names and all(name.endswith(_PARQUET) or _is_part(name) for name in names):
+        yield f"{partition}/{names[0]}"
+    elif part := next(filter(_is_part, names), None):
+        yield f"{partition}/{part}"
+    elif depth and (inner := next(filter(_HIVE_KEY.fullmatch, names), None)):
+        yield from _first_file(filesystem, f"{partition}/{inner}", depth - 1)
+
+
+def _are_of_kind(
+    filesystem: AbstractFileSystem, folder: str, files: list[str], kind: str | None
+) -> bool:
+    """Whether they are all in partitions, and are dlinear's output of this kind."""
+    return all(posixpath.dirname(f) != folder and kind_of(filesystem, f) == kind for f in files)
+
+
+def _is_part(name: str) -> bool:
+    is_hives = re.fullmatch(r"\d{6}_\d+|\d{8}_\d{6}_\d{5}_[^.]*", name)
+    return bool(is_hives or (name.endswith(_DATA) and _PART.fullmatch(name)))
+
+
+def _is_series(names: list[str]) -> bool:
+    """Whether they differ only in their numbers, as a file for each month does."""
+    stems = {re.sub(r"\d+", "0", name) for name in names}
+    return len(stems) == 1 and (len(names) > 1 or bool(re.match(r"[-\d_]+\.", names[0])))
+
+
+def _visible(names: set[str]) -> list[str]:
+    return sorted(name for name in names if not is_hidden([name]) and not name.endswith(".md"))
+
+
+def _names(filesystem: AbstractFileSystem, folder: str) -> set[str]:
+    with suppress(PermissionError):  # one may write below a folder that one cannot list
+        return set(names_in(filesystem, folder))
+    return set()
