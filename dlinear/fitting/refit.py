@@ -11,6 +11,7 @@ from dlinear.passes.reuse import ReuseFolder
 from dlinear.passes.survey import Surveyor
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import StorageOptions
+from dlinear.runtime.summary_file import token
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.parquet.table import ParquetTable
 from dlinear.sources.source import Source, Wrapper
@@ -59,13 +60,15 @@ class Refit:
         return self._is_by_file and self._options.takes_a_pilot and self._options.missing != "fill"
 
     def keep(self, answer: Answer) -> None:
-        self._answers.put(self._model, answer)
-        self._answers.keep_only([self._model])
+        self._answers.put(self._about, answer)
+        self._answers.keep_only([self._about])
 
     def _open(self, url: str) -> None:
         inputs, options, source = self.inputs, self._options, self.inputs.source
         settings = options.model_dump_json(exclude=_OF_THE_SOLVER)
-        self._model = model = [type(options).__name__, settings, inputs.target, inputs.weight]
+        model = [type(options).__name__, settings, inputs.target, inputs.weight]
+        # The options give only the family's name, and a user's may have been defined again.
+        self._about = token([model, options.distribution])
         self._surveys, self._answers = (
             ReuseFolder(url, _storage_options(source, url), [model, kind], source.footprint)
             for kind in ("surveys", "answer")
@@ -74,7 +77,7 @@ class Refit:
             self.notes = (_SEARCHED if options.cv else _ABSORBED,)
             return
         if not options.is_quadratic:
-            self.last, self.keeps_answers = self._answers.get(model), True
+            self.last, self.keeps_answers = self._answers.get(self._about), True
         if isinstance(source, ParquetTable) and (options.is_quadratic or options.takes_a_pilot):
             # A row's fold follows from its piece, so a search cuts the table as a fresh fit does.
             table = source.stamped(by_file=not options.cv)
@@ -97,7 +100,7 @@ class Refit:
         if not all(piece.stamp for piece in pieces):
             return compute()
         return self._surveys.reduce(
-            pieces, reader, label, about=self._model, is_positional=reader.n_folds > 1
+            pieces, reader, label, about=self._about, is_positional=reader.n_folds > 1
         )
 
 

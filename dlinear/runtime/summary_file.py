@@ -13,6 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from dlinear.runtime.definitions import digest_of_definition
+from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
+
 _DAMAGE = (AttributeError, EOFError, ImportError, KeyError, TypeError, zipfile.BadZipFile)
 _SEQUENCES = {"list": list, "tuple": tuple}
 
@@ -56,7 +59,11 @@ def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, type | FunctionType):
         return ["named", _name(value)]
     if (names := _field_names(value)) is not None:
-        return ["record", _name(type(value)), {n: inner(getattr(value, n)) for n in names}]
+        values = {name: inner(getattr(value, name)) for name in names}
+        if isinstance(value, ExponentialFamily) and not value.__module__.startswith("dlinear."):
+            # A user's family can be defined again under the same name, so its code counts too.
+            return ["family", value.name, digest_of_definition(type(value)), values]
+        return ["record", _name(type(value)), values]
     if type(value) in _SEQUENCES.values():
         return [type(value).__name__, *map(inner, value)]
     if isinstance(value, Mapping):
@@ -92,6 +99,8 @@ def _build(outline: Any, archive: Mapping[str, np.ndarray]) -> Any:
             return np.array(inner(items), dtype=object)
         case ["record", name, values]:
             return _record_type(name)(**{field: inner(each) for field, each in values.items()})
+        case ["family", name, _, values]:
+            return FAMILIES[name](**{field: inner(each) for field, each in values.items()})
         case ["dict", *pairs]:
             return {inner(key): inner(each) for key, each in pairs}
         case [kind, *items]:
