@@ -18,7 +18,6 @@ from dlinear.cli import fitting, jobs, messages, models, tables
 from dlinear.cli.help import Command
 from dlinear.cli.messages import tell
 from dlinear.errors import ClusterError, DataError, OptionError
-from dlinear.runtime.garbage import collecting_seldom
 
 app = typer.Typer(
     add_completion=False,
@@ -88,7 +87,7 @@ def main() -> None:
     # The libraries' objects are never garbage, and searching them on exit would take a while.
     atexit.register(gc.freeze)
     try:
-        with warnings.catch_warnings(), _cleaning_up_on_signals(), collecting_seldom():
+        with warnings.catch_warnings(), _cleaning_up_on_signals():
             warnings.showwarning = _show_warning
             app(prog_name="dlinear")
     except Exception as error:

@@ -3,6 +3,9 @@
 Dask's nanny sets MALLOC_TRIM_THRESHOLD_, under which glibc hands every array above 128 kB back to
 the kernel. A pass makes such arrays for each block, and faulting their pages in again would take
 longer than the arithmetic. The worker's own settings return as soon as no piece is being read.
+
+No other process is touched. A nanny sets the variable in its parent too, where glibc has not read
+it, and a call of `mallopt` there would end glibc's own adjustment of its thresholds for good.
 """
 
 import ctypes
@@ -11,6 +14,8 @@ import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from dlinear.runtime.cluster import current_worker
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC_MMAP_THRESHOLD = 2**17
@@ -23,6 +28,9 @@ _n_reading = 0
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
+    if (worker := current_worker()) is None or worker.nanny is None:
+        yield
+        return
     _count(+1)
     try:
         yield

@@ -13,6 +13,7 @@ import logging
 import os
 import pickle
 import sys
+import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -122,6 +123,8 @@ class Provision(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         adopt(self._files, worker.local_directory)
+        if threading.current_thread() is not threading.main_thread():
+            return  # the worker lives in its user's process, where each pass sets its own limit
         # Tasks already fill the cores. A nanny sees to this, but not every worker has one.
         if worker.nanny is None or any(os.environ.get(name) != "1" for name in _BLAS_THREADS):
             from threadpoolctl import ThreadpoolController
@@ -132,7 +135,7 @@ class Provision(WorkerPlugin):
                 self._limits = blas.limit(limits=1)
 
     def teardown(self, worker: Any) -> None:
-        # The worker may be living in its user's own process.
+        # An asynchronous program runs its workers on the main thread, and outlives them.
         if self._limits:
             self._limits.restore_original_limits()
 

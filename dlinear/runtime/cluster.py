@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from dlinear.errors import ClusterError
 from dlinear.runtime import calls
 from dlinear.runtime.journal import current_journal
+from dlinear.runtime.settings import dask_settings
 from dlinear.runtime.storage import is_local, reaching, redact, remove, retried
 from dlinear.runtime.timeouts import timeout
 
@@ -50,9 +51,30 @@ def current_client() -> Any:
     from dask.base import get_scheduler
     from distributed import Client
 
-    with _connecting:
-        owner = getattr(get_scheduler(), "__self__", None)
+    try:
+        with _connecting:
+            owner = getattr(get_scheduler(), "__self__", None)
+    except RuntimeError:
+        with suppress(ValueError):  # there is no client
+            if Client.current().asynchronous:
+                raise ClusterError(
+                    "The Dask client is asynchronous, and waiting for it here would block its "
+                    "event loop. Make the call in a thread, as in `await asyncio.to_thread("
+                    "model.fit, X, y)`, or use a Client that is not asynchronous."
+                ) from None
+        raise
     return owner if isinstance(owner, Client) else None
+
+
+def current_worker() -> Any:
+    """The worker whose task this is, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import get_worker
+
+    with suppress(ValueError):
+        return get_worker()
+    return None
 
 
 def prepare() -> Any:
@@ -131,11 +153,9 @@ def memory_in_all() -> int:
 
 def _leave_thread_pool() -> bool:
     """Whether this is a worker's task. One that waits in a thread of the pool can block a pass."""
-    from distributed import get_worker, secede
+    from distributed import secede
 
-    try:
-        get_worker()
-    except ValueError:
+    if current_worker() is None:
         return False
     with suppress(AttributeError, KeyError):  # it has left already
         secede()
@@ -157,7 +177,7 @@ def compute(client: Any, roots: Sequence[Any], leaves: Sequence[Any], bar: Any) 
     # A future of a leaf would keep its summary in memory, so progress follows empty markers.
     watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
     # Dask would advise scattering a large reader, but what is scattered cannot be computed again.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+    with dask_settings({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         started = client.compute([*roots, *map(dask.delayed(bool), watched)], priority=priority)
     results, marks = started[: len(roots)], started[len(roots) :]
     # Waiting and fetching are one call, since a result can be lost between the two.

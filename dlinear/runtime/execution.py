@@ -1,8 +1,8 @@
 """Running one pass: a summary of each piece, then a fixed binary tree of merges.
 
 The tree depends only on the pieces, so the result is the same to the last bit whichever workers
-run it, and however many of them fail. Where a merge is made is free: in a task that reads two
-pieces, in a task of its own, or in this process.
+run it, and however many of them fail, if their processors and libraries are alike. Where a merge
+is made is free: in a task that reads two pieces, in a task of its own, or in this process.
 """
 
 import operator
@@ -14,6 +14,7 @@ from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
+import cloudpickle  # type: ignore[import-untyped]
 import dask
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
@@ -21,7 +22,6 @@ from dask.system import CPU_COUNT
 from dlinear.runtime import cluster
 from dlinear.runtime.allocator import reusing_memory
 from dlinear.runtime.blas import one_blas_thread
-from dlinear.runtime.garbage import collecting_seldom
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.progress import progress_bar
@@ -193,14 +193,15 @@ class _Shared:
         self._function, self._pickled = function, pickled
 
     def pickled(self) -> bytes:
-        self._pickled = self._pickled or pickle.dumps(self._function)
+        # By value where it must be, as for a family that a notebook defines.
+        self._pickled = self._pickled or cloudpickle.dumps(self._function)
         return self._pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (None, self.pickled())
 
     def __call__(self, *arguments: Any) -> Any:
-        with reusing_memory(), collecting_seldom():
+        with reusing_memory():
             return (self._function or _unpickled(self._pickled))(*arguments)
 
 
@@ -230,7 +231,8 @@ def _merge(*summaries: S | None) -> S | None:
 def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: bool) -> list[Any]:
     # Rows that are in this process already are summed sooner than they could be sent.
     client = None if in_memory else cluster.prepare()
-    with progress_bar(label, len(leaves)) as bar:
+    # A cluster's workers may be threads of this process too.
+    with one_blas_thread(), progress_bar(label, len(leaves)) as bar:
         if client is not None:
             return cluster.compute(client, roots, leaves, bar)
         keys = {leaf.key for leaf in leaves}
@@ -247,6 +249,6 @@ def _compute_here(roots: list[Any], after_task: Callable[..., None], in_memory: 
     scheduler = "threads" if in_memory else None
     pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
     threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
-    with one_blas_thread(), pool:
+    with pool:
         options = {"pool": pool} if threaded else {}
         return list(dask.compute(*roots, scheduler=scheduler, callbacks=callbacks, **options))

@@ -25,7 +25,7 @@ OF_A_PASS = {
         "threadpoolctl",
         "tqdm",
     )
-}
+} | {"approx_chol": "approx-chol"}
 OF_A_JOB = {name: name for name in ("greenlet", "jinja2", "lark", "matplotlib", "pydantic")} | {
     "sklearn": "scikit-learn"
 }

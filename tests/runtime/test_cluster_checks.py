@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_info
 
 import dlinear as dl
 from dlinear.runtime.compatibility import own_digest, own_files
+from dlinear.stats.families.exponential import FAMILIES
 from tests.clusters import (
     FEATURES,
     PACKAGE,
@@ -31,6 +32,8 @@ from tests.clusters import (
     write_job,
     write_rows,
 )
+from tests.runtime import test_own_families as own
+from tests.tables import estimates, write
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +142,28 @@ def test_a_worker_that_joins_without_the_dependencies_is_refused(stock, client, 
         fit(data)
     assert stock.is_intact()
     stock.kill_worker(joiner)
+
+
+def test_a_worker_without_approx_chol_is_refused_before_a_job_starts(stock, client, data, tmp_path):
+    client.run(lambda: sys.modules.update(approx_chol=None))
+    refusal = dlinear("submit", write_job(tmp_path, data), "--scheduler", stock.address)
+    client.run(lambda: sys.modules.pop("approx_chol"))
+    assert "missing on the worker" in refusal.err
+    assert ": approx-chol." in refusal.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_notebooks_family_travels_with_the_tasks(client, tmp_path, sizes, monkeypatch):
+    sizes(sample_rows=150)
+    monkeypatch.setitem(FAMILIES, "own", None)  # to be removed afterwards
+    data = write(tmp_path / "data", own.ROWS[:900], own.ROWS[900:])
+    model = dl.GLM(family="own", features=["b", "c"], reuse=tmp_path / "kept")
+    for power in (3, 4):
+        own.define(own.CELL.replace("POWER = 3", f"POWER = {power}").replace("@cache", ""))
+        first = model.fit(data, "y").n_passes_
+        assert model.fit(data, "y").n_passes_ < first
+        np.testing.assert_allclose(estimates(model), own.expected(power), rtol=1e-5)
+    assert model.score(data, "y") == pytest.approx(model.score(own.ROWS, "y"))
 
 
 def test_fits_inside_tasks_do_not_starve_their_own_passes(client, data, expected):
