@@ -71,12 +71,12 @@ class Tables:
     def check(self, opened_by_worker: bool) -> None:
         """Refuse what would fail later, as far as that takes no pass over the data."""
         for source in self._job.inputs:
-            if not source.is_csv:
+            if not self._is_csv(source):
                 self.open(source)
             elif opened_by_worker:
                 listing = self._listings[source.path]
                 cluster.require_readable(listing.filesystem, listing.files)
-        if not any(source.is_csv for source in self._job.inputs):
+        if not any(self._is_csv(source) for source in self._job.inputs):
             self.check_columns()
 
     def check_columns(self) -> None:
@@ -114,7 +114,7 @@ class Tables:
     def open(self, source: Input) -> ParquetTable:
         key = token([self._identities(source), _settings(source, set(Input.model_fields))])
         if key not in self._opened:
-            if source.is_csv:
+            if self._is_csv(source):
                 self._opened[key] = self._open_csv(source)
             else:
                 with reaching(source.path[0], "read", source.storage_options):
@@ -135,6 +135,9 @@ class Tables:
             )
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options, source.where)
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
+
+    def _is_csv(self, source: Input) -> bool:
+        return source.reads_csv(self._listings[source.path])
 
     def _identities(self, source: Input) -> list[tuple[str, str]]:
         return [(file.name, file.identity) for file in self._listings[source.path].files]

@@ -5,10 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
@@ -33,6 +35,7 @@ from dlinear.sizes import SIZES
 from dlinear.sources.csv import conversion
 from dlinear.sources.inputs import open_files
 from dlinear.sources.row_groups import open_writer, row_groups
+from dlinear.sources.spellings import LOSS_KEY
 
 # Makes the rows to write from a piece. It may count what it likes in the counter.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
@@ -69,9 +72,9 @@ def convert_csv(
     options: StorageOptions = None,
     keeps_text: bool = False,
 ) -> int:
-    """Turn the file into a folder of Parquet, on this machine, and return the number of rows."""
+    """Turn the files into a folder of Parquet, on this machine, and return the number of rows."""
     output = FolderOutput(
-        url, overwrite, options, Footprint.of_urls(source.path), FolderKind.CONVERTED
+        url, overwrite, options, Footprint.of_urls(*source.urls), FolderKind.CONVERTED
     )
     if source.where is not None:
         output.check()
@@ -79,7 +82,8 @@ def convert_csv(
         table = open_files(source)
         columns = table.schema.default_columns
         pieces = table.as_written(levels=columns).pieces(columns)
-        return write_folder(pieces, _as_they_are, output, "Converting")["rows"]
+        stored = pq.read_schema(table.footers[0].file.path)
+        return write_folder(pieces, partial(_with_notes, stored), output, "Converting")["rows"]
     with output.staged() as draft:
         if is_local(output.filesystem):
             n_rows = conversion.convert(source, draft.path, keeps_text)
@@ -95,10 +99,13 @@ def convert_csv(
         return n_rows
 
 
-def _as_they_are(read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
+def _with_notes(stored: pa.Schema, read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
+    """The rows, with what the CSV reader noted of each column, but for text that is left behind."""
+    notes = {f.name: {k: v for k, v in (f.metadata or {}).items() if k != LOSS_KEY} for f in stored}
     for batch in read(SIZES.max_block_rows):
         counts["rows"] += len(batch.rows)
-        yield batch.rows
+        schema = pa.schema([field.with_metadata(notes[field.name]) for field in batch.rows.schema])
+        yield pa.record_batch(batch.rows.columns, schema)
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,9 @@ def list_files(
                 raise
             raise DataError(f"Cannot read {redact(url)}: {redact(str(error))}") from None
         if not found:
-            raise DataError(f"No data files match {redact(url)}. Check the path.")
+            raise DataError(
+                f"No data files match {redact(url)}, or they are empty. Check the path."
+            )
         roots.append(root)
         for name in sorted(found, key=_natural_order):
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
