@@ -35,7 +35,7 @@ def csv_source(paths: Sequence[str], flags: CsvFlags, where: str | None) -> "Csv
         options["separator"] = flags.separator.replace(r"\t", "\t")
     options["column_names"] = names(flags.column_names)
     options["nulls"] = with_usual_nulls(flags.nulls or ())
-    return CsvSource(paths if paths[1:] else paths[0], **options, where=where)
+    return CsvSource(paths, **options, where=where)
 
 
 def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":

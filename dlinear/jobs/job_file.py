@@ -20,7 +20,7 @@ from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.csv.conversion import CsvSource, holds_csv, is_csv, refuse_parquet
+from dlinear.sources.csv.conversion import CsvSource, holds_csv, refuse_parquet
 from dlinear.sources.csv.fields import with_usual_nulls
 from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.table import ParquetSource
@@ -65,10 +65,6 @@ class Input(Checked):
                 raise ValueError(str(error).removesuffix(".")) from None
         return self
 
-    @property
-    def is_csv(self) -> bool:
-        return self.csv is not None or any(map(is_csv, self.path))
-
     def reads_csv(self, listing: Listing) -> bool:
         """Given the files that its paths mean."""
         if self.csv is None:
@@ -83,7 +79,7 @@ class Input(Checked):
         layout = (self.csv or CsvOptions()).model_dump()
         layout["nulls"] = with_usual_nulls(layout["nulls"])
         return CsvSource(
-            self.path if self.path[1:] else self.path[0],
+            self.path,
             **layout,
             storage_options=self.storage_options,
         )
