@@ -154,3 +154,11 @@ def test_a_format_leaves_other_columns_as_they_are(tmp_path):
     (tmp_path / "a.csv").write_text("day,id,iso\n20240103,20240103,2024-01-03\n20240104,7,\n")
     rows = pq.read_table(staged(dl.CsvSource(tmp_path / "a.csv", date_format="%Y%m%d")))
     assert rows.schema.types[:3] == [pa.date32(), pa.int64(), pa.date32()]
+
+
+def test_several_offsets_can_be_compared_as_instants_but_have_no_hour(tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"t,y\n{NEW_YORK[0]},1\n{NEW_YORK[1]},2\n")
+    chosen = dl.CsvSource(path, where="t == '2024-07-01 13:00:00Z'")
+    assert dl.read_parquet(chosen)["y"].compute().tolist() == [2]
+    with pytest.raises(dl.DataError, match=r"several offsets.*time_zone"):
+        dl.LinearRegression(formula="y ~ hour(t)").fit(path)
