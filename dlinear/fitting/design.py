@@ -9,6 +9,7 @@ import numpy as np
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
+from dlinear.fitting.nesting import Nest, nests_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import Answer
 from dlinear.fitting.single_levels import left_out_of, without_columns
@@ -26,6 +27,7 @@ from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.checks import check_case, check_fold_count
 from dlinear.terms.contrasts import with_references
@@ -113,16 +115,33 @@ class Design:
     def coordinates(self, penalised: bool, gram: Gram | None = None) -> Coordinates:
         """`gram` is of some of the rows, if they are to have a scaling of their own."""
         placement = self.terms_under(penalised).placement()
-        is_no_term = np.ones(placement.n_columns, dtype=bool)
-        is_no_term[placement.columns] = False
+        is_fitted = np.zeros(placement.n_columns, dtype=bool)
+        is_fitted[placement.columns] = True
+        for nest in () if penalised else self._nests:
+            is_fitted = nest.by_cells(is_fitted)
         slopes = np.zeros(placement.n_columns, np.int64)
         for name, (_, slope) in self.terms.factors.items():
             slopes[placement.spans[name]] = placement.spans[slope].start if slope else 0
         coordinates = Coordinates.of(gram or self.gram, slopes, self.fit_intercept)
-        coordinates = coordinates.without(is_no_term)
+        coordinates = coordinates.without(~is_fitted)
         if penalised:
             return coordinates
         return coordinates.rebased(self._whole_factors())
+
+    def recoded(self, coefficients: Floats, penalised: bool) -> Floats:
+        """(columns, predictors): from the columns that `coordinates` leave free, to the terms."""
+        for nest in () if penalised else self._nests:
+            coefficients = nest.recoded(coefficients)
+        return coefficients
+
+    @cached_property
+    def _nests(self) -> list[Nest]:
+        """The coding of the terms matters only to solvers that go by gradients."""
+        if self.survey.form is not HessianForm.PRODUCTS:
+            return []
+        terms = self.terms_under(penalised=False)
+        kept = without_columns(terms, self.left_out)
+        return list(nests_of(kept, terms.placement().spans, self.fit_intercept))
 
     def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
         """For each factor without a slope, its columns, and the weights of its mixed levels."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,9 @@ def assemble(
     terms, placement = without_columns(surveyed, design.left_out), surveyed.placement()
     runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
-    coefficients = _on_terms(estimates, placement, _column_means(design))
+    values = design.recoded(estimates.coefficients, options.alpha > 0)
+    recoded = replace(estimates, coefficients=values)
+    coefficients = _on_terms(recoded, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
