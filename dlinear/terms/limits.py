@@ -11,6 +11,6 @@ MAX_GROUPS = 10_000
 
 # The limits on products of those sizes. A cell is one float64, as `Cost` counts them.
 MAX_LEVEL_COEFFICIENTS = 5_000_000  # the levels of all factors, times the classes if over two
-MAX_SLOPE_CELLS = 2**24  # the sums by level that relate each level's slopes to each other
+MAX_SLOPE_CELLS = 16_000_000  # the sums by level that relate each level's slopes to each other
 MAX_FOLD_CELLS = 2**23  # the Gram matrices of more than the usual folds
 MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups

@@ -1,0 +1,97 @@
+"""The pass that relates each level's slopes, for a design with too many levels for a matrix."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.fitting.design import Design
+from dlinear.solvers.level_slopes import LevelSlopes
+from dlinear.solvers.objective import Objective
+from dlinear.sources.schema import listing
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.summaries.level_moments import LevelMoments
+from dlinear.terms.checks import pooling_advice
+from dlinear.terms.limits import MAX_SLOPE_CELLS
+from dlinear.terms.terms import Feature, Terms
+
+# With so many rows for each slope, the columns within a level are about as related as overall.
+_AMPLE_ROWS = 20
+
+
+class _Sloped(NamedTuple):
+    """A category, or a combination of them, that has slopes.
+
+    feature: one that has its levels. slopes: by factor, the number that multiplies those.
+    """
+
+    name: str
+    feature: Feature
+    slopes: dict[str, str]
+
+
+def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
+    """One for each category that has slopes, as far as memory allows."""
+    terms, is_penalised = design.terms, objective.penalty.alpha > 0
+    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design, is_penalised))):
+        return []
+    places = {name: index for index, name in enumerate(terms.factors)}
+    sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
+    summarise = partial(LevelMoments.of, sets=sets)
+    tables = design.summarise("slopes by level", objective.coordinates.shift, summarise).tables
+    spans, found = terms.placement().spans, []
+    for sloped, table in zip(chosen, tables, strict=True):
+        found.append(_placed(sloped, table / design.gram.weight, spans))
+        if not is_penalised:
+            _check_determined(terms, sloped, found[-1], objective.coordinates.used)
+    return found
+
+
+def _with_slopes(terms: Terms) -> list[_Sloped]:
+    by_category: dict[str, dict[str, str]] = defaultdict(dict)
+    features = {}
+    for factor, (feature, slope) in terms.factors.items():
+        if slope:
+            name = ":".join(each.name for each in terms.categories(feature))
+            by_category[name][factor], features[name] = slope, feature
+    return [_Sloped(name, features[name], slopes) for name, slopes in by_category.items()]
+
+
+def _affordable(design: Design, is_penalised: bool) -> Iterator[_Sloped]:
+    """Gradients alone must do for the others, which takes a penalty or ample rows."""
+    room = MAX_SLOPE_CELLS
+    for sloped in _with_slopes(design.terms):
+        n_levels, n_slopes = design.terms.n_cells(sloped.feature), len(sloped.slopes)
+        if (n_cells := n_levels * (1 + n_slopes) ** 2) <= room:
+            room -= n_cells
+            yield sloped
+        elif not is_penalised and design.n_rows < _AMPLE_ROWS * n_levels * n_slopes:
+            raise DataError(
+                f"The model is too large to fit without a penalty: {sloped.name!r} has {n_slopes} "
+                f"slopes for each level, and under {_AMPLE_ROWS} rows for each slope. Levels times "
+                f"(slopes + 1) squared may then add up to {MAX_SLOPE_CELLS:,}. Set alpha above 0, "
+                f"or use fewer slopes. {pooling_advice({sloped.name: n_levels})}".strip()
+            )
+
+
+def _placed(sloped: _Sloped, moments: Floats, spans: dict[str, slice]) -> LevelSlopes:
+    factors = sloped.name, *sloped.slopes
+    starts = np.array([spans[name].start if name in spans else 0 for name in factors])
+    columns = (starts + np.arange(len(moments))[:, None]) * (starts > 0)
+    numbers = np.array([0, *(spans[name].start for name in sloped.slopes.values())])
+    return LevelSlopes(moments, numbers, columns)
+
+
+def _check_determined(terms: Terms, sloped: _Sloped, slopes: LevelSlopes, is_free: Bools) -> None:
+    """No number of passes would settle such a level's slopes, which would be huge."""
+    is_weak = slopes.nearly_dependent(is_free, np.array(sloped.feature.rows))
+    if is_weak.any():
+        levels = np.array(terms.cell_names(sloped.feature))[is_weak].tolist()
+        raise DataError(
+            "The rows of some levels are too few or too alike to determine their slopes: "
+            f"{listing(levels, 3)}. Set alpha above 0, or use fewer slopes. If a number is far "
+            "from zero, as a timestamp is, centre it."
+        )

@@ -1,0 +1,113 @@
+"""Solving with a category that has slopes of its own, as in x * C(a), level by level.
+
+A level's intercept and slopes are related to each other, closely so if it has few rows, and to no
+other level's. So their part of X'DX is block diagonal, with a small block for each level.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
+
+# In a matrix with a unit diagonal, a smaller eigenvalue has too few digits to divide by.
+_WEAK = 1e-11
+
+
+@dataclass(frozen=True)
+class LevelSlopes:
+    """moments: (levels, r, r), each level's Z'DZ for a unit of weight, where Z = [1, slopes].
+    numbers: (r,), the design column of the intercept, and of each slope's own number.
+    columns: (levels, r), the design columns of the levels. Zero where they have no intercepts.
+    """
+
+    moments: Floats
+    numbers: Ints
+    columns: Ints
+
+    def scaled(self, curvature: Floats | float) -> Self:
+        """By one curvature, or by one for each level."""
+        return replace(self, moments=self.moments * np.reshape(curvature, (-1, 1, 1)))
+
+    def matching(self, diagonal: Floats) -> Self:
+        """With each level scaled to about the `diagonal` of a Hessian on all the columns."""
+        squares = self.moments.diagonal(axis1=1, axis2=2)
+        is_known = (self.columns > 0) & (squares > 0)
+        ratios = np.divide(diagonal[self.columns], squares, np.zeros(squares.shape), where=is_known)
+        return self.scaled(ratios.sum(axis=1) / np.maximum(is_known.sum(axis=1), 1))
+
+    def nearly_dependent(self, is_free: Bools, n_rows: Ints) -> Bools:
+        """The levels whose free columns are too close to solve for, though not exactly dependent.
+
+        is_free: (columns,). n_rows: (levels,), each of which adds to the rounding of a sum.
+        """
+        squares = self.moments.diagonal(axis1=1, axis2=2) * self.among(is_free)
+        values = np.linalg.eigvalsh(_equilibrated(self.moments, squares)[0])
+        rounding = EPSILON * (n_rows[:, None] + 2 * len(self.numbers))
+        return np.asarray(((rounding < values) & (values <= _WEAK)).any(axis=1))
+
+    def among(self, chosen: Bools) -> Bools:
+        """(columns,) to (levels, r)."""
+        return chosen[self.columns] & (self.columns > 0)
+
+
+class LevelSolver:
+    """Inverts the Hessian on the levels' columns, once those are made orthogonal to the `numbers`.
+
+    With B the blocks, N the numbers' Hessian and H the border between them, that Hessian is
+    B - H inv(N) H'. By Woodbury, its inverse is inv(B) + inv(B) H inv(S) H' inv(B), where
+    S = N - H' inv(B) H.
+
+    ridge: (columns,), added to the diagonal.
+    """
+
+    def __init__(self, slopes: LevelSlopes, coordinates: Coordinates, ridge: Floats) -> None:
+        moments, numbers, columns = slopes.moments, slopes.numbers, slopes.columns
+        self._numbers, self._is_free = numbers, slopes.among(coordinates.used)
+        self._columns, identity = columns, np.eye(len(numbers))
+
+        blocks = moments + ridge[columns][:, :, None] * identity
+        blocks *= self._is_free[:, :, None] & self._is_free[:, None, :]
+        self._root = _inverse_root(blocks, blocks.diagonal(axis1=1, axis2=2))
+
+        # The numbers' own columns are shifted, but those that multiply a level are not.
+        shifting = identity.copy()
+        shifting[0, 1:] = -coordinates.shift[numbers[1:] - 1]
+        shifting *= coordinates.used[numbers]
+        self._border = moments @ shifting
+        own = shifting.T @ self._border.sum(axis=0) + np.diag(ridge[numbers] * shifting.diagonal())
+        self._own_root = _inverse_root(own, own.diagonal())
+        explained = (self._root.swapaxes(1, 2) @ self._border).reshape(-1, len(numbers))
+        self._schur_root = _inverse_root(own - explained.T @ explained, own.diagonal())
+
+    def add_step(self, gradient: Floats, step: Floats) -> None:
+        """Both are (columns,). The step gains the levels' part, and the numbers make up for it."""
+        common = _solve(self._own_root, gradient[self._numbers])
+        alone = _solve(self._root, gradient[self._columns] - self._border @ common)
+        shared = _solve(self._schur_root, np.tensordot(alone, self._border))
+        levels = alone + _solve(self._root, self._border @ shared)
+        step[self._columns[self._is_free]] += levels[self._is_free]
+        step[self._numbers] -= _solve(self._own_root, np.tensordot(levels, self._border))
+
+
+def _inverse_root(matrices: Floats, sizes: Floats) -> Floats:
+    """(..., r, r): L, with LL' the inverse. sizes: (..., r), of their diagonals; 0 for no column.
+
+    A direction without curvature is given that of `sizes`, so that its steps do not magnify noise.
+    """
+    scaled, scale = _equilibrated(matrices, sizes)
+    values, vectors = np.linalg.eigh(scaled)
+    vectors *= scale[..., :, None]
+    vectors /= np.sqrt(np.where(values > _WEAK, values, 1.0))[..., None, :]
+    return vectors
+
+
+def _equilibrated(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    scale = np.divide(1, np.sqrt(sizes), np.zeros(sizes.shape), where=sizes > 0)
+    return matrices * scale[..., :, None] * scale[..., None, :], scale
+
+
+def _solve(root: Floats, right: Floats) -> Floats:
+    return np.einsum("...ij,...j->...i", root, np.einsum("...ij,...i->...j", root, right))
