@@ -14,14 +14,14 @@ from dlinear.stats.groups.cluster_scores import FIRST_KEY, ClusterScores
 from dlinear.stats.summaries.together import Summarisers
 
 _SCORES = "clustered errors"
-# With two columns, rows that share both would be counted twice, and are taken off once.
+# With two ways, rows that share both would be counted twice, and are taken off once.
 _SIGNS = (1, 1, -1)
 # An eigenvalue is negative, and not rounding, beyond this share of the largest.
 _ROUNDING = 1e-10
 
 
 class Meat(NamedTuple):
-    """counts: by column, the number of clusters."""
+    """counts: by way, the number of clusters."""
 
     matrix: Floats
     counts: dict[str, int]
@@ -29,14 +29,16 @@ class Meat(NamedTuple):
 
 @dataclass(frozen=True)
 class Clusters:
-    """summarise: makes a further pass, for clusters that memory could not hold in the first."""
+    """ways: for each way of clustering, the columns that it combines.
+    summarise: makes a further pass, for clusters that memory could not hold in the first.
+    """
 
-    columns: Sequence[str]
+    ways: Sequence[Sequence[str]]
     summarise: Callable[[Summarisers], Mapping[str, Any]]
 
     def summarisers(self, scores: partial, starts: Sequence[int | None] = ()) -> Summarisers:
         """`scores` is `ClusterScores.of`, with the model's own arguments."""
-        starts = starts or [FIRST_KEY] * (2 * len(self.columns) - 1)
+        starts = starts or [FIRST_KEY] * (2 * len(self.ways) - 1)
         most = max(SIZES.cluster_cells // (scores.keywords["coefficients"].size + 1), 1)
         return {_SCORES: partial(scores, starts=tuple(starts), most=most)}
 
@@ -52,7 +54,7 @@ class Clusters:
                 counts[way] += len(whitened)
                 starts[way] = part.rest
             if all(start is None for start in starts):
-                return Meat(matrix, dict(zip(self.columns, counts, strict=False)))
+                return Meat(matrix, dict(zip(map(":".join, self.ways), counts, strict=False)))
             sums = self.summarise(self.summarisers(scores, starts))
 
 

@@ -20,7 +20,7 @@ from dlinear.passes.survey import Survey, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.execution import S
 from dlinear.sizes import SIZES
-from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
@@ -39,8 +39,6 @@ from dlinear.terms.terms import Terms
 
 # Outside this range a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
-# Two values are equally near to their own mean, and rounding must not choose between them.
-_TIE = 1e-6
 # Rows count as repeating if a pilot's distinct ones are under this share of a sample's rows.
 _FEW_DISTINCT = 1 / 8
 # The share of a sample's rows that a pilot is fitted to.
@@ -152,29 +150,6 @@ class Design:
             if name not in self.encoding.slopes:
                 yield span, cells.sum(axis=1) * is_mixed
 
-    def sparsest(self, coefficients: Floats, penalty: Penalty) -> Floats:
-        """Of the lasso's equally good optima (columns, predictors), one that is always the same.
-
-        An amount can move between a term's classes, or between the intercept and a column's levels,
-        without changing a probability. With an even number of those, the penalty ties too.
-        """
-        if not (penalty.alpha and penalty.l1_ratio == 1):
-            return coefficients
-        coefficients = coefficients.copy()
-        if coefficients.shape[1] > 1:
-            coefficients[1:] -= _middle(coefficients[1:].T)[:, None]
-        for span in self._movable_levels:
-            amount = _middle(coefficients[span])
-            coefficients[span] -= amount
-            coefficients[0] += amount
-        return coefficients
-
-    @cached_property
-    def _movable_levels(self) -> list[slice]:
-        """The factors whose columns are all terms under a penalty, and add up to the intercept."""
-        free = self.coordinates(penalised=True).used
-        return [span for span, _ in self._whole_factors() if free[0] and free[span].all()]
-
     @cached_property
     def level_shares(self) -> list[Floats]:
         return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
@@ -195,7 +170,7 @@ def survey(
     chosen = options.terms(source.schema, target, weight)
     terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
     roles = {"target": target, "weight": weight, "classify": options.classifies}
-    groups = {"cluster": options.cluster, "absorbed": chosen.absorbed}
+    groups = {"cluster": chosen.clusters, "absorbed": chosen.absorbed}
     encoding = terms.encoding(
         **roles, **groups, missing=options.missing, family=options.distribution
     )
@@ -323,7 +298,7 @@ def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
         is_filled = encoding.missing == "fill" and name not in (
             encoding.target,
             encoding.weight,
-            *encoding.cluster,
+            *encoding.cluster_columns,
         )
         if schema.kind(name) is Kind.EMPTY and not is_filled:
             raise DataError(f"Column {name!r} holds only nulls. Leave it out, or fill it.")
@@ -350,9 +325,3 @@ def _reason_to_repeat(survey: Survey, surveyor: Surveyor) -> str | None:
     if surveyor.most_distinct and survey.is_dense and not survey.distinct:
         return "surveying for a sample, since the rows do not repeat"
     return None
-
-
-def _middle(values: Floats) -> Floats:
-    """For each column, whichever of its two middle values lies nearer to its mean."""
-    low, high = np.sort(values, axis=0)[[(len(values) - 1) // 2, len(values) // 2]]
-    return np.where(2 * values.mean(axis=0) <= low + high + _TIE * (high - low), low, high)

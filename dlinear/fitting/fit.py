@@ -15,6 +15,7 @@ from dlinear.fitting.models.glm import Glm
 from dlinear.fitting.models.least_squares import LeastSquares
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions, Options
+from dlinear.fitting.references import with_needed_references
 from dlinear.fitting.refit import Answer, Refit
 from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
@@ -70,6 +71,7 @@ def _fit(inputs: Inputs, options: Options, last: Answer | None) -> tuple[Design,
     design = survey(inputs, options, fit_pilot, last)
     check_term_names(design, options)
     with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
+        design = with_needed_references(design, options)
         if options.absorbs:
             estimates = fit_absorbed(design, options)
             return design, estimates, assemble(design, options, estimates)

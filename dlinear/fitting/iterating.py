@@ -45,8 +45,8 @@ def summarise_together(design: Design, shift: Floats, wanted: Summarisers) -> Ma
 
 
 def clusters_of(design: Design, shift: Floats) -> Clusters | None:
-    columns = design.encoding.cluster
-    return Clusters(columns, partial(summarise_together, design, shift)) if columns else None
+    ways = design.encoding.cluster
+    return Clusters(ways, partial(summarise_together, design, shift)) if ways else None
 
 
 def reach_of(design: Design, coordinates: Coordinates) -> Floats:

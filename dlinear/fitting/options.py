@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from dlinear.errors import OptionError
-from dlinear.formulas.choice import Offsets, choose_terms
+from dlinear.formulas.choice import Offsets, check_clusters, choose_terms, groupings_in
 from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.runtime.storage import redact
 from dlinear.solvers.coordinates import Penalty
@@ -139,10 +139,11 @@ class Options(Checked):
 
     @property
     def group_columns(self) -> list[str]:
-        """All that `cluster` and the absorbed effects may name. A colon may be part of a name."""
+        """All that `cluster` and the absorbed effects may name. A name may hold any sign."""
         absorbed = self.outline.absorbed if self.outline else ()
-        parts = (each.split(":") for each in self.absorb)
-        return list(dict.fromkeys(chain(self.cluster, self.absorb, *parts, *absorbed)))
+        names = (*self.cluster, *self.absorb)
+        parts = chain.from_iterable(map(groupings_in, names))
+        return list(dict.fromkeys(chain(names, *parts, *absorbed)))
 
     @field_validator("fit_intercept")
     @classmethod
@@ -200,8 +201,7 @@ class Options(Checked):
 
     @model_validator(mode="after")
     def _check_cluster(self) -> Self:
-        if len(set(self.cluster)) < len(self.cluster) or len(self.cluster) > 2:
-            raise ValueError("`cluster` takes one column, or two different ones")
+        check_clusters([(name,) for name in self.cluster])
         if self.cluster and self.cov_type != "auto":
             raise ValueError(
                 f"cov_type={self.cov_type!r} takes the rows to be independent, so it cannot go "

@@ -1,11 +1,12 @@
 """The terms that a fit is asked for, by a formula or by a list of columns."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from dlinear.errors import DataError
+from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import Call, Column
 from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.sources.schema import Schema, choose_features
@@ -36,15 +37,17 @@ def choose_terms(
     absorb: Sequence[str] = (),
 ) -> Formula:
     """From the schema alone. A list of columns is the formula that adds them up."""
-    absorbed = effects_in(absorb, schema)
-    taken = [*filter(None, offsets), *cluster, *chain(*absorbed)]
+    absorbed, clusters = effects_in(absorb, schema), tuple(effects_in(cluster, schema))
+    check_clusters(clusters)
+    taken = [*filter(None, offsets), *chain(*clusters, *absorbed)]
     schema.require(taken)
     schema = replace(schema, extras=schema.extras.union(taken))
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
         coded = split_by_kind(schema, features, categorical)[1]
         terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets, schema)
-        return _with_effects(Formula(terms, {}, None, False), absorbed, schema, target)
+        chosen = Formula(terms, {}, None, False, clusters=clusters)
+        return _with_effects(chosen, absorbed, schema, target)
     schema.require(categorical)
     chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
     schema.require(chosen.terms.all_columns)
@@ -60,13 +63,27 @@ def choose_terms(
     target = terms.target or target
     if target in terms.named or any(each.expression == expression for each in terms.variables):
         raise DataError(f"The target {target!r} is also on the right side. Leave it out there.")
-    chosen = replace(chosen, terms=_with_offsets(terms, offsets, schema))
+    chosen = replace(chosen, terms=_with_offsets(terms, offsets, schema), clusters=clusters)
     return _with_effects(chosen, absorbed, schema, target)
 
 
-def effects_in(absorb: Sequence[str], schema: Schema) -> list[tuple[str, ...]]:
-    """The columns that each effect combines. A colon may be part of a name."""
-    return [(each,) if each in schema.types else tuple(each.split(":")) for each in absorb]
+def effects_in(names: Sequence[str], schema: Schema) -> list[tuple[str, ...]]:
+    """The columns of each grouping in `absorb` or `cluster`. A name may hold any sign itself."""
+    return [own for n in names for own in ([(n,)] if n in schema.types else groupings_in(n))]
+
+
+def groupings_in(text: str) -> list[tuple[str, ...]]:
+    """Of "state:year", or of fixest's "~firm + state^year"."""
+    added = text.strip().removeprefix("~").split("+")
+    return [tuple(dict.fromkeys(map(str.strip, re.split("[:^]", each)))) for each in added]
+
+
+def check_clusters(clusters: Sequence[Sequence[str]]) -> None:
+    if len(clusters) > 2 or len(set(map(frozenset, clusters))) < len(clusters):
+        raise OptionError(
+            "`cluster` takes one column, or two different ones. Each may also be a combination, "
+            "such as 'state:year'."
+        )
 
 
 def _with_effects(

@@ -44,6 +44,7 @@ class Formula:
     intercept: None if the formula has neither 0 nor 1.
     takes_others: whether it has a dot, for every other column.
     absorbed: for each effect after the bar, the columns that it combines.
+    clusters: the same for each way in which the errors are clustered.
     """
 
     terms: Terms
@@ -51,6 +52,7 @@ class Formula:
     intercept: bool | None
     takes_others: bool
     absorbed: tuple[tuple[str, ...], ...] = ()
+    clusters: tuple[tuple[str, ...], ...] = ()
 
 
 def parse_formula(

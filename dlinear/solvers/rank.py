@@ -154,6 +154,25 @@ def null_space(gram: Floats) -> Floats:
     return Factor.empty(len(gram)).extended(columns, gram[:0], _cholesky(gram, scale), 1.0).null
 
 
+def unexplained(gram: Floats, scale: Floats, given: Ints, columns: Ints) -> Floats:
+    """The cross-products of what the `given` columns leave of `columns`, in units of `scale`."""
+    pivoted = _cholesky(gram[np.ix_(given, given)], scale[given])
+    kept = given[pivoted.order[: len(pivoted.rows)]]
+    above = solve_triangular(pivoted.rows[:, : len(kept)], gram[np.ix_(kept, columns)], trans="T")
+    left = gram[np.ix_(columns, columns)] - above.T @ above
+    return left / np.outer(scale[columns], scale[columns])
+
+
+def spanned_by_earlier(gram: Floats, resolution: float) -> Bools:
+    """The columns of which those before them leave a square of no more than `resolution`."""
+    root = np.zeros_like(gram)
+    for j in range(len(gram)):
+        left = gram[j, j:] - root[:j, j] @ root[:j, j:]
+        if left[0] > resolution:
+            root[j, j:] = left / np.sqrt(left[0])
+    return root.diagonal() == 0
+
+
 def least_penalised(coefficients: Floats, null: Floats, scale: Floats) -> Floats:
     """Of all coefficients (columns, ...) with these predictions, those of least scaled norm.
 

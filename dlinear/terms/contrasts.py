@@ -14,7 +14,10 @@ from dlinear.terms.terms import Feature, Terms
 
 
 def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms:
-    """Under a penalty, a category has a baseline only if the user asked for one."""
+    """Under a penalty, a category has a baseline only if the user asked for one.
+
+    Cells that are references already stay so.
+    """
     earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
     if fit_intercept:
         earlier[frozenset()].add(frozenset())
@@ -28,7 +31,8 @@ def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms
         categories = frozenset(feature.variables) - numbers
         shared = {categories & other for other in earlier[numbers]}
         widest = [one for one in shared if not any(one < other for other in shared)]
-        features.append(replace(feature, references=_spanned(terms, feature, widest, penalised)))
+        references = sorted({*feature.references, *_spanned(terms, feature, widest, penalised)})
+        features.append(replace(feature, references=tuple(references)))
         earlier[numbers].add(categories)
     return terms if tuple(features) == terms.features else replace(terms, features=tuple(features))
 

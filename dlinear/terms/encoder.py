@@ -19,6 +19,7 @@ from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import Columns
 from dlinear.stats.blocks.compiled import code_kernels
+from dlinear.stats.groups.keys import combined
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.groups import keyed
@@ -213,7 +214,7 @@ class Encoder:
         """A block's `clusters` and `groups`. Like a weight, a cluster is never filled in."""
         encoding, keys = self._encoding, {}
         for name in encoding.groups:
-            can_fill = name not in encoding.cluster
+            can_fill = name not in encoding.cluster_columns
             fills = can_fill and encoding.missing == "fill"
             keys[name], is_missing, labels = keyed(name, batch.rows.column(name), fills)
             if is_missing is not None:
@@ -224,7 +225,8 @@ class Encoder:
             np.array([keys[name] for name in own]) if len(own) > 1 else keys[own[0]][None]
             for own in encoding.absorbed
         )
-        return tuple(keys[name] for name in encoding.cluster), tuple(effects)
+        clusters = (combined([keys[name] for name in own]) for own in encoding.cluster)
+        return tuple(clusters), tuple(effects)
 
     def _target(self, batch: Batch, skips: Skips) -> np.ndarray:
         name = self._encoding.target

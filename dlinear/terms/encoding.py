@@ -21,7 +21,7 @@ class Encoding:
     offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
     family: one whose range a numeric target must be in.
     slopes: for some categorical columns, the column that multiplies their indicators.
-    cluster: the columns that name clusters. absorbed: for each effect, the columns it combines.
+    cluster, absorbed: for each way of clustering and for each effect, the columns it combines.
     is_finite: whether an earlier pass found the numeric columns so, and they need no check.
     unseen_causes: why a level has no coefficient, for the columns in which it need not be new.
     """
@@ -41,15 +41,19 @@ class Encoding:
     exposure: str | None = None
     family: ExponentialFamily | None = None
     slopes: Mapping[str, str] = field(default_factory=dict)
-    cluster: tuple[str, ...] = ()
+    cluster: tuple[tuple[str, ...], ...] = ()
     absorbed: tuple[tuple[str, ...], ...] = ()
     is_finite: bool = False
     unseen_causes: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def cluster_columns(self) -> set[str]:
+        return set(chain(*self.cluster))
+
+    @property
     def groups(self) -> list[str]:
         """The columns whose values become keys."""
-        return list(dict.fromkeys(chain(self.cluster, *self.absorbed)))
+        return list(dict.fromkeys(chain(*self.cluster, *self.absorbed)))
 
     @property
     def columns(self) -> list[str]:

@@ -63,7 +63,9 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
             )
         if encoding.missing == "error" and name in schema.gaps:
             raise missing_values(
-                name, schema.gaps[name], can_fill=is_feature and name not in encoding.cluster
+                name,
+                schema.gaps[name],
+                can_fill=is_feature and name not in encoding.cluster_columns,
             )
     for name, levels in known.items():
         if schema.kind(name) is not Kind.TIME:

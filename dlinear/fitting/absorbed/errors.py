@@ -25,23 +25,23 @@ class Errors:
         self, within: Within, solution: Floats, family: Family, cov_type: str, also: Summarisers
     ) -> None:
         self._within, self._panel = within, within.panel
-        absorbed, cluster = (
-            self._panel.design.encoding.absorbed,
-            self._panel.design.encoding.cluster,
-        )
+        encoding = self._panel.design.encoding
+        absorbed, ways = list(map(set, encoding.absorbed)), list(map(set, encoding.cluster))
         summarise = partial(self._panel.summarise_within, within.mixing(solution))
-        clusters = Clusters(cluster, summarise) if cluster else None
+        clusters = Clusters(encoding.cluster, summarise) if ways else None
         no_slopes = np.zeros((len(within.slopes), 1))  # the pass has the predictor as its offset
         self.sandwich = Sandwich(within.independent, family, no_slopes, cov_type, clusters=clusters)
 
-        self._nested = {f for f, columns in enumerate(absorbed) if set(columns) & set(cluster)}
-        for g in (absorbed.index((column,)) for column in cluster if (column,) in absorbed):
+        self._nested = {
+            f for f, columns in enumerate(absorbed) if any(map(columns.issuperset, ways))
+        }
+        for g in (absorbed.index(columns) for columns in ways if columns in absorbed):
             self._nested.update(self._panel.nested_in(g))
         checks = {
             f"{f} in {way}": partial(Nesting.of, effect=f, way=way)
             for f in sorted(set(range(len(absorbed))) - self._nested)
-            for way, column in enumerate(cluster)
-            if (column,) not in absorbed
+            for way, columns in enumerate(ways)
+            if columns not in absorbed
         }
         nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
         self.sums: Mapping[str, Any] = summarise({**self.sandwich.summarisers(), **also, **nesting})

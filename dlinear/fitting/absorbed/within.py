@@ -51,6 +51,12 @@ class Within:
     @classmethod
     def of(cls, panel: Panel) -> Self:
         """With the rows' own weights and target, exact even where the effects leave little."""
+        within = cls.by_subtraction(panel)
+        return within if within._is_accurate else within._summed_directly()
+
+    @classmethod
+    def by_subtraction(cls, panel: Panel) -> Self:
+        """With the rows' own weights and target, and no further pass."""
         design = panel.design
         coordinates = design.coordinates(penalised=False)
         is_term = np.zeros(len(coordinates.spread), bool)
@@ -62,8 +68,7 @@ class Within:
             (is_term & ~coordinates.constant)[:, None],
             np.zeros(len(is_term), np.int64),
         )
-        within = cls.of_sums(panel, panel.sums, as_numbers)
-        return within if within._is_accurate else within._summed_directly()
+        return cls.of_sums(panel, panel.sums, as_numbers)
 
     @classmethod
     def of_sums(

@@ -1,0 +1,78 @@
+"""References that only the data shows an interaction to need.
+
+In the event study `treated:C(t, ref=2) | unit + t`, the periods' terms add up to `treated`, which
+the units' effects span. The formula does not say so, and `terms/contrasts.py` keeps every period.
+Here a cell at a baseline loses its terms if the other terms span them, which changes no prediction.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dlinear.fitting.absorbed.panel import Panel
+from dlinear.fitting.absorbed.within import Within
+from dlinear.fitting.design import Design
+from dlinear.fitting.options import Options
+from dlinear.solvers.rank import spanned_by_earlier, unexplained
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.terms.terms import Feature, Terms
+
+# A column is spanned if the others leave no more than this share of its squares.
+_SPANNED = 1e-11
+# A slope of which other features leave less, as with a large offset, is too inexact to judge.
+_TOO_LITTLE_LEFT = 1e-8
+
+
+def with_needed_references(design: Design, options: Options) -> Design:
+    """For interactions that have a `ref`, and for all of them beside absorbed effects."""
+    if options.alpha or options.cv or not design.survey.is_dense:
+        return design
+    terms = design.terms_under(penalised=False)
+    candidates = {
+        index: cells
+        for index, feature in enumerate(terms.features)
+        if len(feature.variables) > 1
+        and (options.absorbs or any(v.reference is not None for v in terms.categories(feature)))
+        and len(cells := _baseline_cells(terms, feature))
+    }
+    if not candidates:
+        return design
+    (gram, scale), placement = _cross_products(design), terms.placement()
+    in_use = placement.columns[scale[placement.columns] > 0]
+    features = list(design.terms.features)
+    for index, cells in reversed(candidates.items()):
+        starts = [placement.spans[name].start for name in terms.factors_of(features[index])]
+        columns = np.add.outer(cells, starts)  # (cells, numbers)
+        is_judged = np.isin(columns, in_use).all(axis=1)
+        if terms.numbers(features[index]):
+            others = np.setdiff1d(in_use, placement.columns[placement.features[index]])
+            left = unexplained(gram, scale, others, columns[is_judged].ravel()).diagonal()
+            is_judged[is_judged] = (left > _TOO_LITTLE_LEFT).reshape(-1, len(starts)).all(axis=1)
+        cells, columns = cells[is_judged], columns[is_judged]
+        left = unexplained(gram, scale, np.setdiff1d(in_use, columns), columns.ravel())
+        is_spanned = spanned_by_earlier(left, _SPANNED).reshape(columns.shape).all(axis=1)
+        in_use = np.setdiff1d(in_use, columns[is_spanned])
+        features[index] = replace(features[index], references=tuple(cells[is_spanned].tolist()))
+    return replace(design, terms=replace(design.terms, features=tuple(features)))
+
+
+def _baseline_cells(terms: Terms, feature: Feature) -> Ints:
+    """Those that have terms and some level at its baseline. The most such levels come last."""
+    baselines = np.array([variable.baseline for variable in terms.categories(feature)])
+    counts = (terms.cells(feature) == baselines[:, None]).sum(axis=0)
+    counts[list(feature.references)] = 0
+    order = np.argsort(counts, kind="stable")
+    return order[counts[order] > 0]
+
+
+def _cross_products(design: Design) -> tuple[Floats, Floats]:
+    """Of what any absorbed effects leave of the design columns; and each column's own norm, which
+    is zero if it is not fitted."""
+    if effects := design.survey.effects:
+        within = Within.by_subtraction(Panel(design, effects.total()))
+        return within.products[:-1, :-1], np.sqrt(within.squares[:-1])
+    coordinates = design.coordinates(penalised=False)
+    gram = design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
+    scale = np.sqrt(gram.diagonal()) * ~coordinates.constant
+    scale[0] *= design.fit_intercept
+    return gram, scale
