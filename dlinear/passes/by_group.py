@@ -81,6 +81,7 @@ class GroupReader:
 
     default: the request of every group. Without one, a group that has none of its own is skipped.
     common: an encoding that serves all the requests, if there is one.
+    known: the keys of the fitted groups, whose spelling of a time is taken.
     """
 
     by: tuple[str, ...]
@@ -91,9 +92,11 @@ class GroupReader:
     load_rows: int
     n_pieces: int
     origin: str
+    known: tuple[Key, ...] = ()
 
     def __call__(self, read: Read, piece: int) -> ByGroup | None:
-        grouper, batches = Grouper(self.by), read(min(self.load_rows, SIZES.max_batch_rows))
+        grouper = Grouper(self.by, like=self.known)
+        batches = read(min(self.load_rows, SIZES.max_batch_rows))
         loads = iter(partial(self._next_load, batches, grouper), None)
         return merged(
             self._summaries(rows, runs, n_rows, piece + index * self.n_pieces)

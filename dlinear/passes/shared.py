@@ -73,7 +73,7 @@ class SharedPasses:
         coroutines: dict[Key, Any] = {}
         states: dict[Key, Any] = {}
         queued: dict[Key, Any] = {}  # the summaries of the groups that wait for their turn
-        turns = Turns(self._n_fits)
+        turns, is_new = Turns(self._n_fits), first is not None
 
         def resume(key: Key, summary: Any) -> None:
             current_journal().keep_going()
@@ -93,7 +93,7 @@ class SharedPasses:
                     if first and coroutines[key]:
                         resume(key, first.pop(key))
                 while waiting := {k: states[k] for k in work if coroutines[k] and k not in queued}:
-                    found = self._pass(waiting, None)
+                    found = self._pass(waiting, None, () if is_new else tuple(work))
                     for key in waiting:
                         resume(key, found.pop(key, None))
                     for key in list(queued):
@@ -103,7 +103,9 @@ class SharedPasses:
                 unfinished.throw()
         return states
 
-    def _pass(self, waiting: Mapping[Key, _Waiting], default: _Waiting | None) -> dict[Key, Any]:
+    def _pass(
+        self, waiting: Mapping[Key, _Waiting], default: _Waiting | None, known: tuple[Key, ...] = ()
+    ) -> dict[Key, Any]:
         every = [*waiting.values(), *filter(None, [default])]
         wanted = list(dict.fromkeys(each.wanted for each in every))
         columns = tuple(dict.fromkeys(name for each in wanted for name in each.columns))
@@ -125,6 +127,7 @@ class SharedPasses:
             self._load_rows,
             len(pieces),
             self._table.name,
+            known,
         )
         self.count += 1
         label = f"Pass {self.count}: {every[0].purpose}, by group"

@@ -204,9 +204,10 @@ class Encoder:
                 elif self._encoding.unseen == "null" and unseen.any():
                     skips[Skip(name, "unseen")] = unseen
                 elif unseen.any():
+                    cause = self._encoding.unseen_causes.get(name, "not met in training")
                     raise DataError(
                         f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, "
-                        'a level not met in training. Set unseen="null" or unseen="reference".'
+                        f'a level {cause}. Set unseen="null" or unseen="reference".'
                     )
             yield codes
 

@@ -63,5 +63,7 @@ def test_a_dropped_singleton_is_not_called_new():
     assert cause in repr(model.evaluate(rows))
     with pytest.warns(UserWarning, match=cause):
         model.score(rows)
+    with pytest.raises(dl.DataError, match=cause):
+        dl.LinearRegression(formula="y ~ x | firm", unseen="error").fit(rows).predict(rows)
     (message,) = reported(model.fit(rows[:4]).predict, rows)
     assert message.endswith("a level of 'firm' not met in training.")
