@@ -123,9 +123,11 @@ class Glm(Problem[GlmOptions]):
             alpha = _LIGHT_RIDGE * _baseline(self.design, family).curvature
             light = {"alpha": alpha, "l1_ratio": 0.0, "standardize": True}
             family = self._with_theta(self.options.model_copy(update=light), None)[0]
-        return PassValidator(
-            self.design, Response(_null_model(self.design, family).baseline), self.options
-        )
+        null = _null_model(self.design, family)
+        # An automatic grid starts from the model without features, and must not vary with a sample.
+        is_automatic = not isinstance(self.options.alphas, tuple)
+        baseline = null.exact_baseline() if is_automatic else null.baseline
+        return PassValidator(self.design, Response(baseline), self.options)
 
     def _with_theta(
         self, options: GlmOptions, start: Floats | None

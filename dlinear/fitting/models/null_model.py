@@ -59,12 +59,8 @@ class NullModel:
                 "With this offset, the link gives means outside the family's range. Use the "
                 "family's default link."
             )
-        self.baseline = replace(
-            rough,
-            intercept=point.position - rough.offset,
-            loss=point.loss,
-            curvature=float(point.diagonal[0]),
-        )
+        self._rough = rough
+        self.baseline = self._baseline_at(point)
         is_exact = not sample or design.is_in_hand or design.survey.distinct
         self._found = point if is_exact else None
         # Without an offset, the start is the optimum already.
@@ -92,6 +88,19 @@ class NullModel:
         while self._found is None:
             self.receive(summarise_together(self._design, self._shift, self.summarisers()))
         return self._found
+
+    def exact_baseline(self) -> Baseline:
+        """Of all the rows. With an offset, it may take passes."""
+        if not self._design.terms.has_offset:
+            return replace(self._rough, loss=self.baseline.loss)
+        # A solver's last step is taken without a pass, so its curvature is from before that.
+        position = self.optimum().position
+        sums = self._design.summarise(_PURPOSE, self._shift, self._summariser(position))
+        return self._baseline_at(self._objective.point(position, sums))
+
+    def _baseline_at(self, point: Point) -> Baseline:
+        intercept, curvature = point.position - self._rough.offset, float(point.diagonal[0])
+        return replace(self._rough, intercept=intercept, loss=point.loss, curvature=curvature)
 
     def deviance(self) -> float:
         """As in R, a model without an intercept is compared with the offset alone."""

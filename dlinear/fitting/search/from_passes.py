@@ -72,7 +72,8 @@ class _Candidate:
     def turn_to_newton(self, limits: Limits) -> None:
         assert self.best
         # Newton's error is the square of its last step, and the held-out loss is from before that.
-        tol = limits.tol**2 if self.objective.family.converges_quadratically else limits.tol
+        squared = max(limits.tol**2, float(np.finfo(float).eps))
+        tol = squared if self.objective.family.converges_quadratically else limits.tol
         self.solver = newton(self.objective, self.best.position, limits._replace(tol=tol))
         self.request = next(self.solver)
 
