@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from dlinear.errors import DataError
@@ -28,9 +27,8 @@ from dlinear.scoring.groups import GroupScorer
 from dlinear.scoring.prediction import predict_frame
 from dlinear.scoring.scored_files import write_predictions
 from dlinear.sources.frames.tables import DaskTable
-from dlinear.sources.groups import Key, in_key_order, with_keys_like
+from dlinear.sources.groups import Key, KnownKeys, in_key_order, with_keys_like
 from dlinear.sources.inputs import Inputs, open_source
-from dlinear.sources.levels import canonical
 from dlinear.sources.source import Source
 
 
@@ -75,8 +73,7 @@ class GroupModels(Mapping[Any, Estimator]):
                 outcome._trained_on = self._trained_on
 
     def __getitem__(self, key: Any) -> Estimator:
-        parts = key if isinstance(key, tuple) else (key,)
-        own = tuple(canonical(p.item() if isinstance(p, np.generic) else p) for p in parts)
+        own = self._known.match(key if isinstance(key, tuple) else (key,))
         if own in self._failed:
             raise KeyError(f"The group {key!r} has no model. {self._failed[own]}")
         if own not in self._estimators:
@@ -176,6 +173,10 @@ class GroupModels(Mapping[Any, Estimator]):
         """Write all the models, and the reasons for the failures, as JSON for `dlinear.load`."""
         output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
         write_groups(self.by, {**self._models(), **self._failed}, self.n_passes_, output)
+
+    @cached_property
+    def _known(self) -> KnownKeys:
+        return KnownKeys([*self._estimators, *self._failed])
 
     @cached_property
     def _distinct(self) -> list[Estimator]:

@@ -40,7 +40,7 @@ def margins(
     source.schema.require(weights)
     read = list(dict.fromkeys([*scorer.columns_to_read(source.schema, keep=()), *weights]))
     chosen = _chosen(_own_inputs(model, source, absorbed), columns)
-    pieces = source.pieces(read, list(model.terms.coded_columns))
+    pieces = source.pieces(read, list(scorer.coded_columns))
     reader = MarginReader(scorer, model.link, chosen, has_errors)
     sums = reduce_pieces(pieces, reader, "Margins", source.in_memory, _FAN_IN)
     if sums is None or not sums.weight.any():

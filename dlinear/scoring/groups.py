@@ -86,7 +86,7 @@ class GroupScorer:
     def scored_batches(
         self, keep: Sequence[str], read: Read, counts: Counts | None
     ) -> Iterator[pa.RecordBatch]:
-        grouper, counts = Grouper(self.by), Counts() if counts is None else counts
+        grouper, counts = Grouper(self.by, self.scorers), Counts() if counts is None else counts
         n_rows = SIZES.group_load_cells // (len(self.features) + len(self.by) + len(keep))
         for rows, origin in read(max(n_rows, 1)):
             order, runs = grouper.runs(grouper.numbers(rows))

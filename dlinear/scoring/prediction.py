@@ -28,7 +28,8 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
         return _predict_array(source, columns, scorer, output)
     if output == "prediction":
         return predict_frame(source, replace(scorer, outputs=PredictionOnly()), ())["prediction"]
-    frame = source.to_dask([], Derived(columns, partial(_numbers, scorer, output)))
+    numbers = Derived(columns, partial(_numbers, scorer, output), scorer.coded_columns)
+    frame = source.to_dask([], numbers)
     if scorer.classes is None or len(frame.columns) == 1:
         return frame[frame.columns[0]].rename(output)
     return frame.rename(columns=dict(zip(frame.columns, scorer.classes.tolist(), strict=True)))
@@ -40,7 +41,8 @@ def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> A
     # Rows that are in memory are scored at once, and so they can be counted.
     counts = Counts() if source.in_memory else None
     needs = scorer.columns_to_read(source.schema, keep=())
-    frame = source.to_dask(keep, Derived(needs, partial(_scores, scorer, counts)))
+    scores = Derived(needs, partial(_scores, scorer, counts), scorer.coded_columns)
+    frame = source.to_dask(keep, scores)
     report(counts or Counts())
     return frame
 

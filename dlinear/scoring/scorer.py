@@ -133,7 +133,7 @@ class Scorer:
 
     @property
     def coded_columns(self) -> Collection[str]:
-        return self.derivation.terms.coded_columns
+        return self.derivation.coded_columns
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         columns = self.derivation.terms.columns
