@@ -36,6 +36,7 @@ PROJECTS = [
     ["data/part-0.parquet", "lake/_delta_log/00000000000000000000.json"],
     ["part-0.parquet", "fit.py", "notes.txt"],
     ["alpha=1/model.json", "alpha=1/scores/part-00000.parquet"],
+    ["2024-01.parquet/part-00000.parquet", "2024-02.parquet/part-00000.parquet"],
     ["metadata/columns.json", "2024-01-01/part-00000.parquet"],
 ]
 

@@ -54,7 +54,8 @@ def table_around(
         is_partition = kind and all(map(_HIVE_KEY.fullmatch, below))
         if len(below) == 1 or not _HIVE_KEY.fullmatch(below[0]):
             names.discard(below[0])  # earlier output neither makes a table nor unmakes one
-        parts = _parts(filesystem, folder, names)
+        # A name such as `2024-01.parquet` may be the folder of a table of its own.
+        parts = list(filter(filesystem.isfile, _parts(filesystem, folder, names)))
         if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
             return folder, f"a table that holds {posixpath.relpath(parts[0], folder)}"
     return None
