@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dlinear.evaluation.measuring import with_segments
+from dlinear.expressions.tree import columns_of
+from dlinear.fitting.single_levels import left_out_of, without_columns
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.holdout import Holdout
@@ -16,6 +18,7 @@ from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.parquet.where import parse_where
 from dlinear.sources.writing import convert_csv
 
 
@@ -85,6 +88,10 @@ class Tables:
         schema.require(filter(None, [target, weight, *job.groups]))
         options = job.estimator().checked_options()
         terms = options.terms(schema, target, weight).terms
+        if job.data.where:  # it may leave a column with one level, which the model will not need
+            tested = columns_of([parse_where(job.data.where)])
+            left_out = left_out_of(terms, tested, options, schema, target, weight)
+            terms = without_columns(terms, left_out)
         if job.test:
             needed = [*terms.all_columns, *job.groups, target]
             self.open(job.test).schema.require(filter(None, needed))

@@ -96,7 +96,7 @@ def test_the_command_line_and_a_job_leave_it_out(data):
     dlinear("predict", "m.json", "data", "--where", "split == 'test'", "--out", "scored")
     assert_allclose(pd.read_parquet("scored")["prediction"], EXPECTED)
 
-    write(data.parent / "new", TEST)
+    write(data.parent / "new", TEST[["x", "g"]])
     sections = {"data": {"path": "data", "target": "y", "where": train}, "score": {"path": "new"}}
     job = write_job(data.parent, data, model={"kind": "linear"}, split=None, **sections)
     run_job(read_job(job))
