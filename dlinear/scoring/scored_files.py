@@ -14,7 +14,7 @@ def write_predictions(
     source: Source, scorer: TableScorer, keep: Sequence[str], output: FolderOutput
 ) -> int:
     columns = scorer.columns_to_read(source.schema, keep)
-    as_codes = [name for name in scorer.coded_columns if name not in keep]
+    as_codes = source.schema.coded_beside(scorer.coded_columns, keep)
     pieces = source.pieces(columns, as_codes)
     counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
     report(counts)
