@@ -108,6 +108,13 @@ def test_no_kind_of_output_joins_another_table(model, tmp_path, inside):
     assert not os.path.exists(out)
 
 
+def test_a_reuse_folder_that_a_table_has_grown_around_is_refused(tmp_path):
+    model = dl.LinearRegression(reuse="sales/kept").fit(L, "y")
+    write(tmp_path / "sales", L)
+    with pytest.raises(ValueError, match=r"a table that holds part-0\.parquet"):
+        model.fit(L, "y")
+
+
 def test_scores_can_be_partitions_of_a_table_of_scores_and_of_no_other(model, tmp_path):
     for day in (1, 2, 2):
         model.predict_to_parquet(L, f"scores/year=2024/day={day}", overwrite=True)

@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.runtime.footprint import is_hidden
 from dlinear.runtime.output.parts import kind_of
-from dlinear.runtime.storage import UNFINISHED, names_in
+from dlinear.runtime.storage import UNFINISHED, details_of, names_in
 from dlinear.runtime.table_logs import LOG_FOLDERS, table_shown_by
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -54,8 +54,7 @@ def table_around(
         is_partition = kind and all(map(_HIVE_KEY.fullmatch, below))
         if len(below) == 1 or not _HIVE_KEY.fullmatch(below[0]):
             names.discard(below[0])  # earlier output neither makes a table nor unmakes one
-        # A name such as `2024-01.parquet` may be the folder of a table of its own.
-        parts = list(filter(filesystem.isfile, _parts(filesystem, folder, names)))
+        parts = [part for part in _parts(filesystem, folder, names) if _is_file(filesystem, part)]
         if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
             return folder, f"a table that holds {posixpath.relpath(parts[0], folder)}"
     return None
@@ -110,6 +109,12 @@ def _are_of_kind(
 ) -> bool:
     """Whether they are all in partitions, and are dlinear's output of this kind."""
     return all(posixpath.dirname(f) != folder and kind_of(filesystem, f) == kind for f in files)
+
+
+def _is_file(filesystem: AbstractFileSystem, path: str) -> bool:
+    """A name such as `2024-01.parquet` may be the folder of a table of its own."""
+    details = details_of(filesystem, path)
+    return details is not None and details["type"] != "directory"
 
 
 def _is_part(name: str) -> bool:
