@@ -1,8 +1,9 @@
 """The bins of `cut`, whose labels are true of every value in them."""
 
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pyarrow as pa
@@ -37,14 +38,21 @@ def shortened(edges: Sequence[float], values: Floats, dtype: pa.DataType) -> lis
     stored = np.dtype(dtype.to_pandas_dtype() if pa.types.is_floating(dtype) else float)
 
     def short(edge: float) -> float:
+        if edge == int(edge):
+            return edge
         n_below = values.searchsorted(edge, side="right")
-        for digits in DIGITS:
-            rounded = float(_written(edge, digits))
+        # An edge that lies on a value can only move up.
+        for digits, rounding in product(DIGITS, (ROUND_HALF_EVEN, ROUND_CEILING)):
+            rounded = float(Context(digits, rounding).create_decimal(repr(edge)))
             if values.searchsorted(bracket(rounded, stored).low, side="right") == n_below:
                 return rounded
         return float(values[n_below - 1])  # the type has nothing between this and the next
 
     return sorted(set(map(short, edges)))
+
+
+def labels_of(edges: Sequence[float]) -> list[str]:
+    return labels_between(list(map(_in_full, edges)))
 
 
 def labels_between(edges: Sequence[str]) -> list[str]:
@@ -62,7 +70,7 @@ def _written(edge: float, digits: int) -> str:
 def _bins(constants: tuple[Value, ...]) -> tuple[list[float], pa.Array]:
     edges: list[float] = [each for each in constants if not isinstance(each, str)]
     labels = [each for each in constants if isinstance(each, str)]
-    return edges, pa.array(labels or labels_between(list(map(_in_full, edges))))
+    return edges, pa.array(labels or labels_of(edges))
 
 
 def _in_full(edge: float) -> str:

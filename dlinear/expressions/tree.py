@@ -50,6 +50,9 @@ class Call:
             is_listing and len(self.constants) < count - 1
         ):
             raise ValueError(f"{self.function!r} has the wrong arguments")
+        n_labels = sum(isinstance(value, str) for value in self.constants)
+        if self.function == "cut" and n_labels and 2 * n_labels != count:
+            raise ValueError("'cut' must have a label for each bin")
 
     @property
     def constants(self) -> list[Value]:

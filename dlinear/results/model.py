@@ -139,7 +139,7 @@ class Model(Record):
     """
 
     format: Literal["dlinear-model"] = "dlinear-model"
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     library_version: str | None = None
     target: str
     weight: str | None

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dlinear.errors import DataError
+from dlinear.results.migrations import migrated
 from dlinear.results.model import Model
 from dlinear.runtime.output.file import FileOutput
 from dlinear.runtime.storage import (
@@ -57,9 +58,7 @@ def model_of(content: dict[str, Any], name: str) -> Model:
         raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
     check_version(content, name, _VERSION)
     with damage_reported(name):
-        return Model.model_validate(
-            _from_version_1(content) if content["version"] == 1 else content
-        )
+        return Model.model_validate(migrated(content))
 
 
 def check_version(content: dict[str, Any], name: str, newest: int) -> None:
@@ -81,38 +80,3 @@ def damage_reported(name: str) -> Iterator[None]:
     except (LookupError, TypeError, ValueError) as error:
         cause = repr(error)
     raise DataError(f"{name} is damaged ({cause:.200}). Save it again.")
-
-
-def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had only plain columns as features, and a record for each term."""
-    new: dict[str, Any] = old | {"version": 2}
-    if old["classes"] is None:
-        new["fit"] = old["fit"] | {"df_tests": old["fit"]["statistics"].get("df_resid")}
-    columns, terms = new.pop("features"), old["terms"]
-    variables, features = [], []
-    for column in columns:
-        name, reference = column["name"], column["reference"]
-        variable = {"name": name, "expression": {"column": name}}
-        if column["levels"] is None:
-            variable |= {"kind": "numeric", "mean": column["mean"]}
-        else:
-            variable |= {"kind": "categorical", "levels": column["levels"]}
-            variable["baseline"] = reference or 0
-        variables.append(variable)
-        features.append(
-            {"variables": [name], "references": [] if reference is None else [reference]}
-        )
-    names = [column["name"] for column in columns]
-    new["terms"] = {"columns": names, "variables": variables, "features": features}
-
-    flags: dict[str, list[tuple[int, int]]] = {}
-    for position, term in enumerate(terms):
-        for predictor, flag in enumerate(term["flags"]):
-            if flag:
-                flags.setdefault(flag, []).append((predictor, position))
-    values, std_errors = (
-        list(zip(*(term[key] for term in terms), strict=True))
-        for key in ("coefficients", "std_errors")
-    )
-    new["estimates"] = {"values": values, "std_errors": std_errors, "flags": flags}
-    return new

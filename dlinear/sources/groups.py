@@ -130,7 +130,6 @@ def with_keys_like(source: Source, by: Sequence[str], keys: Collection[Key]) -> 
         texts = [level for level in levels if isinstance(level, str)]
         if texts and not (source.schema.kind(name) is Kind.TIME and all(map(spells_a_time, texts))):
             source = source.as_written(text=[name])
-        source.schema.require_not_read_as_null(name, texts)
         kind = Kind.TEXT if source.schema.types[name] == UUID_TYPE else source.schema.kind(name)
         check_same_kind(name, kind, levels)
     return source

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -13,7 +13,15 @@ from pyarrow import types
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, value_type
 from dlinear.expressions.times import has_offset
-from dlinear.expressions.tree import DATE_PARTS, Call, Column, Constant, Expression, walk
+from dlinear.expressions.tree import (
+    DATE_PARTS,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    columns_of,
+    walk,
+)
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -111,19 +119,26 @@ class Schema:
 
     def check_comparisons(self, expression: Expression) -> None:
         """Refuse what the values alone would answer wrongly, since more is known of a column."""
-        for call in (node for node in walk(expression) if isinstance(node, Call)):
-            constants = (each.value for each in call.arguments if isinstance(each, Constant))
-            texts = [value for value in constants if isinstance(value, str)]
-            for name in (each.column for each in call.arguments if isinstance(each, Column)):
-                if call.function in ("<", "<=", ">", ">="):
-                    self._require_unordered(name, call.function)
-                self.require_not_read_as_null(name, texts)
-                if call.function in DATE_PARTS or not all(map(has_offset, texts)):
-                    self._require_one_offset(name)
+        for function, name, texts in _uses(expression):
+            if function in ("<", "<=", ">", ">="):
+                self._require_unordered(name, function)
+            self._require_not_read_as_null(name, texts)
+        self.check_clocks(expression)
 
-    def require_not_read_as_null(self, name: str, texts: Iterable[object]) -> None:
+    def check_clocks(self, expression: Expression, zoned: Container[str] = ()) -> None:
+        """zoned: columns whose zone is known by other means."""
+        for function, name, texts in _uses(expression):
+            needs_clock = function in DATE_PARTS or not all(map(has_offset, texts))
+            if needs_clock and name in self.offsets and name not in zoned:
+                offsets = listing(sorted(self.offsets[name]), 4)
+                raise DataError(
+                    f"Column {name!r} was written with several offsets, {offsets}, so its clock is "
+                    'not known. Name its zone when it is read, as in time_zone="Europe/Paris".'
+                )
+
+    def _require_not_read_as_null(self, name: str, texts: Iterable[str]) -> None:
         spellings = self.null_spellings.get(name, frozenset())
-        for text in spellings.intersection(texts) if spellings else ():
+        for text in spellings.intersection(texts):
             raise DataError(
                 f"Column {name!r} holds {text} without quotes, which was read as missing, but "
                 f"{text!r} is also asked for as text. If it is text, read the CSV file with "
@@ -138,19 +153,20 @@ class Schema:
                 "their spelling. List the levels, with in [...]."
             )
 
-    def _require_one_offset(self, name: str) -> None:
-        if name in self.offsets:
-            offsets = listing(sorted(self.offsets[name]), 4)
-            raise DataError(
-                f"Column {name!r} was written with several offsets, {offsets}, so its clock is not "
-                'known. Name its zone when the CSV file is read, as in time_zone="Europe/Paris".'
-            )
-
     def _suggest(self, name: str) -> str:
         folded = {column.casefold().strip(): column for column in self.types}
         if near := get_close_matches(str(name).casefold().strip(), folded, n=1):
             return f"Did you mean {folded[near[0]]!r}?"
         return f"The columns are {listing(self.types)}."
+
+
+def _uses(expression: Expression) -> Iterator[tuple[str, str, list[str]]]:
+    """Each function that is given a column, with that column and the texts beside it."""
+    for call in (node for node in walk(expression) if isinstance(node, Call)):
+        constants = (each.value for each in call.arguments if isinstance(each, Constant))
+        texts = [value for value in constants if isinstance(value, str)]
+        for name in columns_of(each for each in call.arguments if isinstance(each, Column)):
+            yield call.function, name, texts
 
 
 def choose_features(

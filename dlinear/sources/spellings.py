@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 # its metadata. Where a cast does not give that text, it is stored under this prefix.
 LOSS_KEY = b"dlinear.loss"
 TEXT_PREFIX = "__text__"
-# A column of text has under this key a JSON list of the spellings, such as NA, that it held and
-# that were read as missing. The empty field is not listed, and an empty list is not stored.
+# A column of text has under this key a JSON list of the spellings, such as NA, that were read as
+# missing and that it never has in quotes. The empty field is not listed, nor an empty list stored.
 NULLS_KEY = b"dlinear.nulls"
 # Times that were written with several offsets are stored in UTC, with a JSON list of the offsets
 # under this key. They are the right instants, but their hours and days are not those written.

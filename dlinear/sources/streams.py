@@ -17,6 +17,7 @@ from dlinear.runtime.output.drafts import scratch_folder
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.storage import filling
 from dlinear.sources.arrow import described, usable_batch
+from dlinear.sources.parquet.footers import int96_columns
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.source import Source
@@ -85,11 +86,32 @@ def open_dataset(dataset: Any) -> Source:
     """A dataset of files is read where it lies. Arrow lists no fragments for a filtered one."""
     try:
         if hasattr(dataset, "files"):
+            dataset = _with_int96_in_microseconds(dataset)
             return DatasetTable(dataset, list(dataset.get_fragments()))
     except ValueError:
         pass
     reader = dataset.scanner(**_scan_options(dataset)).to_reader()
     return spool_stream(reader, getattr(dataset, "files", ()))
+
+
+def _with_int96_in_microseconds(dataset: Any) -> Any:
+    """As `open_parquet` reads them. Like its schema, this goes by the dataset's first file."""
+    import pyarrow.dataset as ds
+
+    fragments = list(dataset.get_fragments())
+    is_parquet = fragments and isinstance(dataset.format, ds.ParquetFileFormat)
+    if not (is_parquet and (names := int96_columns(fragments[0].metadata))):
+        return dataset
+    parquet = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+    fragments = [
+        parquet.make_fragment(
+            each.path, each.filesystem, each.partition_expression, [g.id for g in each.row_groups]
+        )
+        for each in fragments
+    ]
+    fields = (f.with_type(pa.timestamp("us")) if f.name in names else f for f in dataset.schema)
+    schema = pa.schema(fields, dataset.schema.metadata)
+    return ds.FileSystemDataset(fragments, schema, parquet, dataset.filesystem)
 
 
 class DatasetTable(Source):

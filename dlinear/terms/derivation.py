@@ -13,6 +13,7 @@ from dlinear.expressions.kinds import kind_of
 from dlinear.expressions.times import in_zone
 from dlinear.expressions.tree import Column, columns_of, compared_columns
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Codes, Floats
 from dlinear.terms.computed import Computed
@@ -88,8 +89,13 @@ class Derivation:
         """The source with the block's columns. Refuses whatever its types show to be wrong."""
         if not self.is_needed:
             return source
+        self.check_clocks(source.schema)
         needs = columns_of(each.expression for each in self._expressions)
         return Computed(source, needs, self.coded_columns, self.start)
+
+    def check_clocks(self, schema: Schema) -> None:
+        for each in self.computed if schema.offsets else ():
+            schema.check_clocks(each.expression, zoned=self.zones)
 
     def in_training_zones(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """The same instants. Delta Lake, Iceberg and DuckDB give them in a zone of their own."""

@@ -23,12 +23,12 @@ def loaded(content, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["linear", "logistic", "multinomial-search"])
-def test_version_1_is_migrated_whole_and_saved_as_version_2(name, tmp_path):
+def test_version_1_is_migrated_whole_and_saved_as_version_3(name, tmp_path):
     old = stored(f"model-v1/{name}.json")
     old["terms"][-1]["flags"][-1] = "constant"
     loaded(old, tmp_path).save(tmp_path / "new.json")
     new = json.loads((tmp_path / "new.json").read_text())
-    assert new["version"] == 2
+    assert new["version"] == 3
     for key in old.keys() - {"version", "features", "terms"}:
         kept = new[key]
         assert (kept | old[key] if isinstance(kept, dict) else old[key]) == kept
@@ -54,6 +54,17 @@ def test_a_stored_model_keeps_its_means_types_and_covariance():
     assert_allclose(model.explain(row).compute(), [[26 / 3, -4, -3.5, 0]], atol=1e-12)
     assert model.wald_test("x").statistic == pytest.approx(67.5)
     assert 'CAST("flag" AS INT)' in model.to_sql("t", "postgres")
+
+
+@pytest.mark.parametrize("name", ["model-v2/bins.json", "model-v3/bins.json"])
+def test_stored_bins_keep_their_rows_and_labels(name, tmp_path):
+    """Version 2 put a float32 0.3 above the edge 0.3, and rounded the labels."""
+    model = dl.load(FIXTURES / name)
+    assert model.terms_ == ["cut(dose, [0.3])[(0.3, inf)]", "cut(x, [0.33333334])[(0.333333, inf)]"]
+    rows = pd.DataFrame({"dose": np.float32([0.1, 0.3, 0.1]), "x": [1 / 3, 1 / 3, 2 / 3]})
+    assert_allclose(model.predict(rows), [0, 2 / 3, 10], atol=1e-12)
+    model.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == stored("model-v3/bins.json")
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_spelling_of_the_users_own_holds_in_quotes_too(path):
 
 
 def test_namibia_is_selected_fitted_and_kept(path, tmp_path):
-    path.write_text(FROM_R.replace("NA,5,9\n", ""))
+    path.write_text(FROM_R)
     chosen = dl.CsvSource(path, where="c in ['NA', 'FR']")
     model = dl.LinearRegression(features=["c"]).fit(chosen, "y")
     assert_allclose([model.intercept_, *model.coef_], [3.5, -2])
@@ -63,8 +63,8 @@ def test_namibia_is_selected_fitted_and_kept(path, tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--where", "y > 0"]])
 def test_convert_keeps_namibia_and_notes_the_null(path, tmp_path, flags):
-    path.write_text(FROM_R.replace(",6,", ",6.10,"))
+    path.write_text(FROM_R.replace(",6,", ",6.10,").replace("\nNA,", "\nNULL,"))
     assert dlinear("convert", path, tmp_path / "out", *flags).code == 0
     rows = pq.read_table(tmp_path / "out")
     assert rows["c"].to_pylist() == ["NA", "US", "FR", "NA", None, "FR"]
-    assert noted(rows) == {"c": ["NA"]}
+    assert noted(rows) == {"c": ["NULL"]}

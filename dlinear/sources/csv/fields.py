@@ -4,7 +4,6 @@ R writes a missing value as NA and Namibia as "NA". So in a column of text, the 
 null hold only without quotes. Only Arrow's parser sees the quotes, so it makes those nulls.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,12 +35,12 @@ class Fields:
         """Zero only where nothing is written."""
         return pc.binary_length(self.bare).fill_null(1)
 
-    def spellings_of_nulls(self) -> Counter[str]:
-        return _counts(self.bare.filter(self.text.is_null())) if self.text.null_count else Counter()
+    def spellings_of_nulls(self) -> set[str]:
+        return _distinct(self.bare.filter(self.text.is_null())) if self.text.null_count else set()
 
-    def count(self, values: Sequence[str]) -> Counter[str]:
-        """How often each of these is a value."""
-        return _counts(self.text.filter(pc.is_in(self.text, pa.array(values, pa.string()))))
+    def among(self, values: Sequence[str]) -> set[str]:
+        """Those of these that are values."""
+        return _distinct(self.text.filter(pc.is_in(self.text, pa.array(values, pa.string()))))
 
 
 class Nulls:
@@ -77,6 +76,5 @@ def bytes_of(text: pa.Array) -> np.ndarray:
     return np.frombuffer(text.buffers()[2] or b"", np.uint8)
 
 
-def _counts(text: pa.Array) -> Counter[str]:
-    values, counts = pc.value_counts(text).flatten()
-    return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+def _distinct(text: pa.Array) -> set[str]:
+    return set(text.unique().to_pylist())

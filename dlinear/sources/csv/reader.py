@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import reduce
@@ -63,15 +63,15 @@ class Reader:
 
     def _columns(self, pool: Executor) -> list[Column]:
         columns = [Column.of(name, self._source) for name in self._names]
-        nulls: dict[str, Counter[str]] = defaultdict(Counter)
+        nulls: dict[str, set[str]] = defaultdict(set)
         for file in self._files:
             with naming_the_file(file.name):
                 is_doubtful = False
                 for number, (texts, fields) in enumerate(self._texts(pool, file, None)):
                     list(pool.map(Column.add, columns, texts))
                     spellings = pool.map(Fields.spellings_of_nulls, fields.values())
-                    for name, counts in zip(fields, spellings, strict=True):
-                        nulls[name].update(counts)
+                    for name, each in zip(fields, spellings, strict=True):
+                        nulls[name].update(each)
                     pairs = zip(columns, texts, strict=True)
                     prose = (text for column, text in pairs if column.dtype == pa.string())
                     is_doubtful = is_doubtful or any(map(may_be_misquoted, prose))
@@ -84,20 +84,20 @@ class Reader:
         self._note_nulls([each for each in columns if each.dtype == pa.string()], nulls)
         return columns
 
-    def _note_nulls(self, columns: list[Column], met: dict[str, Counter[str]]) -> None:
-        """Tell each column of text which spellings are missing in it: those met, less the quoted.
+    def _note_nulls(self, columns: list[Column], met: dict[str, set[str]]) -> None:
+        """Tell each column of text which spellings may have been text: those that it never quotes.
 
         The parser shows either what a field spells or whether it is quoted, so the columns that
         hold such a spelling are parsed once more.
         """
         unquoted = self._nulls.unquoted
-        names = [each.name for each in columns if any(met[each.name][s] for s in unquoted)]
+        names = [each.name for each in columns if met[each.name].intersection(unquoted)]
         for file in self._files if names else ():
             for block in file.blocks(unquoted, names):
                 for name, text in zip(names, block.columns, strict=True):
-                    met[name] -= self._nulls.fields(text, keeps_quoted=True).count(unquoted)
+                    met[name] -= self._nulls.fields(text, keeps_quoted=True).among(unquoted)
         for column in columns:
-            column.nulls = met[column.name].keys() - {""}
+            column.nulls = met[column.name] - {""}
 
     def _texts(
         self, pool: Executor, file: CsvFile, prose: set[str] | None

@@ -17,6 +17,7 @@ from dask.dataframe.utils import clear_known_categories
 
 from dlinear.expressions.kinds import Kind
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
+from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
 from dlinear.sources.schema import ROW_NUMBER
 
@@ -67,7 +68,7 @@ def to_dask(
 
 def from_pandas(frame: pd.DataFrame) -> dd.DataFrame:
     """One partition, with the rows in their order. Dask has no MultiIndex, so that is flattened."""
-    with dask.config.set(KEEP_OBJECTS):
+    with dask_settings(KEEP_OBJECTS):
         return dd.from_pandas(frame.set_axis(frame.index.to_flat_index()), 1, sort=False)
 
 

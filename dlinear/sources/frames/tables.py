@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.runtime.pieces import Batch, Piece
+from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import pandas_type, schema_of, select, to_arrow, to_pandas
 from dlinear.sources.row_order import require_same_index, require_same_shuffles
 from dlinear.sources.schema import ROW_NUMBER, Schema
@@ -87,7 +88,7 @@ class DaskTable(Source):
         ]
         same_edges = self.frame.known_divisions and len(parts) == self.frame.npartitions
         divisions = self.frame.divisions if same_edges else None
-        with dask.config.set(KEEP_OBJECTS):
+        with dask_settings(KEEP_OBJECTS):
             return dd.from_delayed(parts, _empty_like(self.frame), divisions, verify_meta=False)
 
 
@@ -97,7 +98,7 @@ def pinned_partitions(collection: Any) -> list[Any]:
     Left alone, Dask fuses Parquet partitions according to the columns selected, so that two
     selections from one frame no longer line up.
     """
-    with dask.config.set({"optimization.tune.active": False}):
+    with dask_settings({"optimization.tune.active": False}):
         return collection.to_delayed()
 
 

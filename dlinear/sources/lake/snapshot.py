@@ -4,12 +4,14 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
 from fsspec.core import strip_protocol
 
 from dlinear.errors import DataError
+from dlinear.runtime.revisions import local_revision
 from dlinear.runtime.storage import redact
 from dlinear.sources.parquet.files import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
@@ -37,7 +39,9 @@ def data_file(
     """Its bytes never change, but the log can delete its rows or give its columns new meanings."""
     meaning = hashlib.sha256(f"{columns_digest}{keys}".encode() + deleted).hexdigest()[:32]
     path = strip_protocol(url)
-    return File(path, n_bytes, f"{n_bytes}:{meaning}", keys, redact(path), deleted, is_logged=True)
+    placed = local_revision(path) if urlsplit(url).scheme in ("", "file") else ""
+    stamp = f"{n_bytes}:{meaning}"
+    return File(path, n_bytes, stamp, keys, redact(path), deleted, placed, is_logged=True)
 
 
 def packed(is_deleted: np.ndarray) -> bytes:

@@ -19,8 +19,7 @@ def stamp_of_rows(
     parts = [
         (
             span.file.path,
-            span.file.stamp,
-            span.file.placed,
+            span.file.identity,
             repr(span.rows),
             span.row_groups,
             list(_filters(stream, span, layouts[span.file.path])),
