@@ -1,6 +1,6 @@
 """What iterative fits of every family share: their passes, their limits and their failures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ from dlinear.fitting.options import Options
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import Preconditioner, Refresh, gradient_descent, lbfgs
+from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
@@ -146,10 +147,12 @@ def elimination_of(design: Design, objective: Objective) -> Elimination | None:
     return elimination if elimination.is_usable else None
 
 
-def block_preconditioner(design: Design, objective: Objective) -> Preconditioner:
+def block_preconditioner(
+    design: Design, objective: Objective, slopes: Sequence[LevelSlopes]
+) -> Preconditioner:
     about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
     dense = about.products.dense[:-1, :-1] / about.weight
-    return BlockPreconditioner.typical(objective, dense, design.level_shares)
+    return BlockPreconditioner.typical(objective, dense, design.level_shares, slopes)
 
 
 def failure_of(solution: Solution, solver: str) -> str | None:

@@ -18,6 +18,7 @@ from dlinear.fitting.iterating import (
     reach_of,
     weighted_sample,
 )
+from dlinear.fitting.level_slopes import level_slopes
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.pilot import corrected, from_survey_at, pilot_coefficients
 from dlinear.fitting.weights import check_rank_is_not_from_weights
@@ -184,9 +185,10 @@ class Likelihood:
         objective, last = self.objective, self._last_answer()
         start = objective.null_model if last is None else last
         if objective.gram is None:
-            precondition = block_preconditioner(self.design, objective)
+            slopes = level_slopes(self.design, objective)
+            precondition = block_preconditioner(self.design, objective, slopes)
             is_single = objective.family.n_predictors == 1
-            refresh = partial(BlockPreconditioner.at, objective) if is_single else None
+            refresh = partial(BlockPreconditioner.at, objective, slopes) if is_single else None
             solver = descent(objective, start, precondition, self.options, refresh)
             return drive(solver, self._exact)
         curvature = DenseCurvature.of(objective, objective.metric, np.zeros(len(start)))

@@ -27,6 +27,8 @@ _Pair: TypeAlias = tuple[Floats, Floats]
 _HISTORY = 20
 # A step that moves a predictor by more than this changes the curvature enough to measure it again.
 _LONG_STEP = 0.2
+# Past this effect on a predictor, a coefficient's tolerance grows with it, as its rounding does.
+_LARGE_EFFECT = 20.0
 # The least share of a quasi-Newton step that is taken to remain as its error.
 _FASTEST_RATE = 0.01
 
@@ -45,7 +47,9 @@ def lbfgs(
     for iteration in range(1, limits.max_iter + 1):
         step = -_two_loop(here.gradient, pairs, length, precondition)
         # A short step length must not pass for convergence.
-        if (size := objective.typical_effect(step)) <= limits.tol * min(length, 1.0):
+        size = objective.typical_effect(step)
+        scale = np.maximum(np.abs(here.position) * objective.typical_effects / _LARGE_EFFECT, 1.0)
+        if objective.typical_effect(step / scale) <= limits.tol * min(length, 1.0):
             return Solution(replace(here, position=here.position + step), True, iteration)
         is_stale = refresh is not None and size > _LONG_STEP
         found = yield from line_search(objective, here, step, with_hessian=is_stale)

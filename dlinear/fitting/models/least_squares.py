@@ -20,6 +20,7 @@ from dlinear.fitting.iterating import (
     on_all_rows,
     summarise_together,
 )
+from dlinear.fitting.level_slopes import level_slopes
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.search.from_grams import GramValidator
@@ -159,7 +160,8 @@ def _with_many_terms(design: Design, coordinates: Coordinates, options: Options)
     objective = _objective(design, coordinates, options)
     elimination = elimination_of(design, objective)
     if elimination is None:
-        return _iterate(design, objective, block_preconditioner(design, objective), options)
+        precondition = block_preconditioner(design, objective, level_slopes(design, objective))
+        return _iterate(design, objective, precondition, options)
     exact = _eliminate(design, objective, elimination) if options.solver == "auto" else None
     return exact or _iterate(design, objective, elimination, options)
 
