@@ -20,6 +20,10 @@ FURTHER_PARTS = (
 )
 RANGE = "Ranges such as 1:3 are not supported. Write a list as [1, 2, 3]."
 CONTRASTS = 'Only treatment contrasts are supported. Choose a reference with C(g, ref="b").'
+LEVELS = (
+    "factor()'s levels, labels and ordered are not supported. Choose a reference with "
+    'C(g, ref="b").'
+)
 _MACROS = "fixest's macros, .[x] and ..x, are not supported. Write the columns out."
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.expressions import lacking
+from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
     DATE_PARTS,
@@ -130,6 +131,8 @@ class Reader:
             place = value
             if value.data == "keyword":
                 name, value = str(value.children[0]), value.children[1]
+            if function == "C" and name in ("levels", "labels", "ordered"):
+                raise self._syntax.error(place, lacking.LEVELS)
             if name not in names:
                 message = f"{function}() has no parameter {name!r:.60}. {suggestion(name, names)}"
                 raise self._syntax.error(place, message)
@@ -154,8 +157,13 @@ class Reader:
         return int(value)
 
     def rising_numbers(self, node: Node, most: int) -> tuple[float, ...]:
+        """As floats, but for integers that a float could not hold."""
         values = self._constants(node)
-        numbers = tuple(float(value) for value in values if not isinstance(value, str))
+        numbers = tuple(
+            float(value) if abs(value) < EXACT_IN_FLOAT64 else value
+            for value in values
+            if not isinstance(value, str)
+        )
         if len(numbers) < len(values) or any(a >= b for a, b in pairwise(numbers)):
             raise self._syntax.error(node, "These must be numbers, each above the one before.")
         if len(numbers) > most:
@@ -191,7 +199,9 @@ class Reader:
         digits = str(node.children[0])
         if not math.isfinite(value := float(digits)):
             raise self._syntax.error(node, "This number is too large.")
-        return int(digits.lstrip("0") or 0) if digits.isdigit() and value < 2**65 else value
+        return (
+            int(digits.lstrip("0") or 0) if digits.isdigit() and value <= LONGEST_INTEGER else value
+        )
 
     def _signed(self, sign: str, operand: Expression) -> Expression:
         if sign == "+":

@@ -337,7 +337,8 @@ class _FormulaReader:
         if "knots" in given:
             if function_of(knots := given["knots"]) == "c":
                 knots = Node("list", knots.children[1:], knots.meta)
-            return SplinePlan(degree, reader.rising_numbers(knots, MAX_KNOTS), is_natural)
+            inner = tuple(map(float, reader.rising_numbers(knots, MAX_KNOTS)))
+            return SplinePlan(degree, inner, is_natural)
         least = 1 if is_natural else degree
         df = reader.whole_number(given["df"], least, least + MAX_KNOTS)
         return SplinePlan(degree, df - least, is_natural)

@@ -1,17 +1,14 @@
 """Which columns are features, and of what kind. Refuses all that the schema alone shows wrong."""
 
-import re
 from collections.abc import Sequence
-
-import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
+from dlinear.expressions.texts import UUID_TYPE
+from dlinear.sources.levels import check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
-
-_UUID = pa.uuid()
 
 
 def split_by_kind(
@@ -42,13 +39,12 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
 
     def kind_in_use(name: str) -> Kind:
         """As a level, a UUID is its text."""
-        return Kind.TEXT if name in coded and schema.types[name] == _UUID else schema.kind(name)
+        return Kind.TEXT if name in coded and schema.types[name] == UUID_TYPE else schema.kind(name)
 
     for name in encoding.columns:
         kind = kind_in_use(name)
         is_feature = name not in (encoding.target, encoding.weight)
-        is_group = name in coded and name not in (*encoding.categorical, encoding.target)
-        is_level = is_group or _are_dates(known.get(name, ()))
+        is_level = name in coded and name != encoding.target
         if kind is Kind.NESTED or (kind is Kind.TIME and not is_level):
             advice = ", or leave it out with `features`" if is_feature else ""
             raise DataError(
@@ -68,20 +64,4 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
                 can_fill=is_feature and name not in encoding.cluster_columns,
             )
     for name, levels in known.items():
-        if schema.kind(name) is not Kind.TIME:
-            check_same_kind(name, kind_in_use(name), levels)
-
-
-def _are_dates(levels: Sequence[object]) -> bool:
-    """An absorbed column of dates or times has their text as its levels."""
-    return bool(levels and re.match(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d", str(levels[0])))
-
-
-def check_same_kind(name: str, kind: Kind, levels: Sequence[object]) -> None:
-    """Otherwise every row would pass for an unseen level."""
-    kinds = {Kind.TEXT if isinstance(x, str) else Kind.NUMBER for x in levels if x is not None}
-    if kinds and kind is not Kind.EMPTY and kind not in kinds:
-        raise DataError(
-            f"Column {name!r} holds {kind}, but in training it held {kinds.pop()}, such as "
-            f"{levels[0]!r}. Give it the same type."
-        )
+        check_same_kind(name, kind_in_use(name), levels)

@@ -87,6 +87,7 @@ def test_fixest_combines_effects_with_a_caret(effects):
         ("y ~ g##h", "Stata"),
         ("y ~ g^h", "write a:b"),
         ("y ~ C(g, Sum)", "Only treatment contrasts"),
+        ("y ~ factor(g, levels=c('q', 'p'))", r"factor\(\)'s levels"),
         ("y ~ relevel(g, ref=2)", "a number is a position"),
         ("y ~ cut(a, 1:3)", "Ranges such as"),
         ("y ~ I(g %in% c('p', 'q'))", r"R's %in%.*x in \[1, 2\]"),
