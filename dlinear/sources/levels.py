@@ -342,7 +342,7 @@ def check_same_kind(name: str, kind: Kind, levels: Sequence[Level]) -> None:
     if kinds and kind is not Kind.EMPTY and kind not in kinds and not is_time:
         raise DataError(
             f"Column {name!r} holds {kind}, but in training it held {kinds.pop()}, such as "
-            f"{present[0]!r:.60}. Give it the same type."
+            f"{present[0]!r:.60}. Give it the same type as in training."
         )
 
 
