@@ -310,5 +310,5 @@ def test_keys_of_another_type_than_in_training_are_refused():
     numbers = pd.DataFrame({"key": [1, 2] * 3, "x": range(6), "y": [0, 1, 3, 2, 5, 9]})
     text = numbers.astype({"key": str})
     for train, new in [(numbers, text), (text, numbers)]:
-        with pytest.raises(dl.DataError, match="same type as in training"):
+        with pytest.raises(dl.DataError, match="Give it the same type"):
             dl.fit_by(dl.LinearRegression(), train, "y", by="key").predict_frame(new)

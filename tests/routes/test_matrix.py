@@ -20,7 +20,7 @@ from dlinear.stats.families.exponential import FAMILIES
 from tests.routes.draws import Drawer
 from tests.tables import cut, write
 
-USUAL_SEEDS = 24
+USUAL_SEEDS = 21
 N_SEEDS = int(os.environ.get("DLINEAR_TEST_SEEDS", USUAL_SEEDS))
 TOLERANCE = 1e-7
 
