@@ -121,7 +121,7 @@ class Estimator(Uses, Common, BaseEstimator):
         from dlinear.scoring.scored_files import write_predictions
 
         scorer, source = with_interval(self._model(), interval, level), self._open(X, keep)
-        inputs = source.footprint | Footprint(self._trained_on.files)
+        inputs = source.footprint | self._trained_on
         output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, as_list(keep), output)
 

@@ -139,7 +139,7 @@ class GroupModels(Mapping[Any, Estimator]):
     ) -> int:
         """Stream what `predict_frame` holds to a folder, and return the number of rows."""
         source, scorer, keep = self._open(X, keep), self._scorer(interval, level), as_list(keep)
-        inputs = source.footprint | Footprint(self._trained_on.files)
+        inputs = source.footprint | self._trained_on
         output = FolderOutput(path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, keep, output)
 

@@ -154,3 +154,13 @@ def test_an_instant_is_read_in_the_zone_of_training(zone):
     assert model.predict_one({"t": moved["t"][5]})["prediction"] == pytest.approx(25)
     assert model.score(moved) == pytest.approx(1)
     assert model.margins(moved)["estimate"].iloc[0] == pytest.approx(2 * t.dt.hour.mean())
+
+
+def test_scores_stay_out_of_the_training_folder(tmp_path):
+    rows = mixed(50)
+    for name in ("north", "south"):
+        rows.to_parquet(tmp_path / f"{name}.parquet")
+    estimator = dl.LinearRegression(formula="y ~ a")
+    for model in (dl.fit_by(estimator, tmp_path, by="g"), estimator.fit(tmp_path)):
+        with pytest.raises(ValueError, match="lies inside the input"):
+            model.predict_to_parquet(rows, tmp_path / "scores")
