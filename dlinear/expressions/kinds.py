@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from dlinear.expressions.texts import UUID_TYPE
+
 # A float64 tells apart all decimals of this many digits, and all integers up to this.
 FLOAT_DIGITS, EXACT_IN_FLOAT64 = 15, 2**53
 # Integers below this are exact as constants. It is the limit of most engines' decimals.
@@ -35,6 +37,11 @@ def kind_of(dtype: pa.DataType) -> Kind:
     if types.is_nested(dtype):
         return Kind.NESTED
     return Kind.NUMBER if types.is_boolean(dtype) or types.is_decimal(dtype) else Kind.TEXT
+
+
+def level_kind(dtype: pa.DataType) -> Kind:
+    """As a level or a key, a UUID is its text."""
+    return Kind.TEXT if dtype == UUID_TYPE else kind_of(dtype)
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:

@@ -21,10 +21,9 @@ _UNITS = {"s": SECOND, "ms": 10**6, "us": MICROSECOND, "ns": 1}
 _DATE_UNITS = {pa.date32(): 86_400 * SECOND, pa.date64(): 10**6}
 _EPOCH = datetime(1970, 1, 1)
 
-DATE = r"\d{4}-\d\d-\d\d"
-# As far as every SQL engine reads it.
-CLOCK = DATE + r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
-_TIMESTAMP = rf"^(?P<clock>{CLOCK})\d{{0,3}} ?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d){{0,2}}|)$"
+_DATE = r"\d{4}-\d\d-\d\d"
+_CLOCK = _DATE + r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
+_TIMESTAMP = rf"^(?P<clock>{_CLOCK})\d{{0,3}} ?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d){{0,2}}|)$"
 _NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 # As Python and pandas write a time of day or a duration.
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d)(?:\.(\d{1,9}))?)?")
@@ -88,7 +87,7 @@ def parse_moment(text: str) -> Moment | None:
 
 def parse_date(value: object) -> Moment | None:
     """As `parse_moment`, for a value that need not be a time: '20240131' may well be a code."""
-    return parse_moment(value) if isinstance(value, str) and re.match(DATE, value) else None
+    return parse_moment(value) if isinstance(value, str) and re.match(_DATE, value) else None
 
 
 def has_offset(value: object) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.expressions.evaluation import numbers
-from dlinear.expressions.kinds import Kind, kind_of
+from dlinear.expressions.evaluation import evaluate, numbers
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.tree import Column, Expression
 from dlinear.runtime.execution import merged
 from dlinear.runtime.pieces import Read
@@ -18,8 +18,6 @@ from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Ints
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.terms.checks import check_level_count
-from dlinear.terms.derivation import values_of
-from dlinear.terms.variables import Categorical
 
 
 class Question(NamedTuple):
@@ -103,14 +101,14 @@ class _Numbers:
 
 class _Levels:
     def __init__(self, question: Question, missing: str) -> None:
-        self._variable = Categorical(question.name, question.expression)
+        self._question = question
         self._coder = Coder(question.name, None, missing_is_level=missing == "fill")
         self._rows = np.zeros(0, np.int64)
 
     def add(self, rows: pa.RecordBatch) -> None:
-        name, values = self._variable.name, values_of(self._variable, rows)
-        if (kind := kind_of(values.type)) in (Kind.TIME, Kind.NESTED):
-            raise DataError(f"{name!r} is given {kind}, which cannot be levels. Take a part.")
+        name, values = self._question.name, evaluate(self._question.expression, rows)
+        if level_kind(values.type) is Kind.NESTED:
+            raise DataError(f"{name!r} is given {Kind.NESTED}, which cannot be levels.")
         codes = self._coder.codes(values)
         check_level_count(name, len(self._coder))
         counts = np.bincount(codes[codes >= 0], minlength=len(self._coder))
@@ -120,4 +118,4 @@ class _Levels:
     def answer(self) -> LevelCounts | None:
         if not self._rows.any():
             return None
-        return LevelCounts(self._variable.name, self._coder.levels, self._rows, self._coder.order)
+        return LevelCounts(self._question.name, self._coder.levels, self._rows, self._coder.order)

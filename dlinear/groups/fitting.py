@@ -12,7 +12,7 @@ from sklearn.base import clone
 from dlinear.errors import DataError, FitWarning, OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.uses import as_list
-from dlinear.expressions.kinds import Kind
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import PassValidator
@@ -66,7 +66,7 @@ def fit_by(
         source.inspect(names)
     source.schema.require(names)
     for name in names:
-        if source.schema.kind(name) is Kind.NESTED:
+        if level_kind(source.schema.types[name]) is Kind.NESTED:
             raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `by`.")
     inputs = estimator._inputs(source.as_written(levels=names), y, sample_weight)
     if inputs.target in names:

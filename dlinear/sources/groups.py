@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.expressions.kinds import Kind
-from dlinear.expressions.texts import UUID_TYPE
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.times import spells_a_time
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.sources.levels import Coder, KnownLevels, Level, canonical, check_same_kind, in_order
@@ -130,8 +129,7 @@ def with_keys_like(source: Source, by: Sequence[str], keys: Collection[Key]) -> 
         texts = [level for level in levels if isinstance(level, str)]
         if texts and not (source.schema.kind(name) is Kind.TIME and all(map(spells_a_time, texts))):
             source = source.as_written(text=[name])
-        kind = Kind.TEXT if source.schema.types[name] == UUID_TYPE else source.schema.kind(name)
-        check_same_kind(name, kind, levels)
+        check_same_kind(name, level_kind(source.schema.types[name]), levels)
     return source
 
 

@@ -27,6 +27,7 @@ class Dialect:
     naive: the type of a timestamp without a zone.
     nanoseconds: that type with nanoseconds, if the engine has one.
     duration: the interval of the text :x, which is such as '1.5 seconds'. None if it has none.
+    decoded: the text of bytes in UTF-8.
     matched: the part of :x that matches :pattern, or null.
     stripped, blanks: a level without the blanks at its ends, and the literal for :blanks.
     nfc: None if the engine cannot normalise Unicode.
@@ -45,6 +46,7 @@ class Dialect:
     blanks: str
     nanoseconds: str | None = None
     duration: str | None = None
+    decoded: str = "CAST(:x AS STRING)"
     matched: str = "REGEXP_SUBSTR(:x, :pattern)"
     stripped: str = "TRIM(:x, :blanks)"
     nfc: str | None = None
@@ -111,6 +113,7 @@ DIALECTS = {
             naive="TIMESTAMP",
             nanoseconds="TIMESTAMP_NS",
             duration="CAST(:x AS INTERVAL)",
+            decoded="DECODE(:x)",
             matched="NULLIF(REGEXP_EXTRACT(:x, :pattern), '')",
             blanks=f"'^{_BLANK_CLASS}+|{_BLANK_CLASS}+$'",
             stripped="REGEXP_REPLACE(:x, :blanks, '', 'g')",  # far quicker than its TRIM
@@ -122,6 +125,7 @@ DIALECTS = {
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
             duration="CAST(:x AS INTERVAL)",
+            decoded="CONVERT_FROM(:x, 'UTF8')",
             matched="SUBSTRING(:x FROM :pattern)",
             blanks="U&'" + _escaped(_BLANKS, "\\") + "'",
             stripped="BTRIM(:x, :blanks)",
@@ -158,6 +162,7 @@ DIALECTS = {
             wall_clock="CAST(CONVERT_TIMEZONE(:zone, :x) AS TIMESTAMP_NTZ)",
             naive="TIMESTAMP_NTZ",
             nanoseconds="TIMESTAMP_NTZ",
+            decoded="TO_VARCHAR(:x, 'UTF-8')",
             blanks=_WITH_ESCAPES,
             casts_literals=True,
             ignores_case=False,

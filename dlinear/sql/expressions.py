@@ -82,7 +82,9 @@ class Translator:
         """In its normal form, as far as the engine can make that."""
         if not isinstance(expression, Column):
             return self.value(expression)
-        dialect, text = self._sql.dialect, cast(self._sql.column(expression.column), "TEXT")
+        dialect, column = self._sql.dialect, self._sql.column(expression.column)
+        is_binary = self.type_of(expression) in (pa.binary(), pa.large_binary())
+        text = dialect.fill(dialect.decoded, x=column) if is_binary else cast(column, "TEXT")
         trimmed = dialect.fill(dialect.stripped, x=text, blanks=exp.Var(this=dialect.blanks))
         return dialect.fill(dialect.nfc or ":x", x=trimmed)
 

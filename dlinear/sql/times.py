@@ -8,7 +8,6 @@ from sqlglot import exp
 from dlinear.errors import DataError
 from dlinear.expressions.comparisons import constant_time
 from dlinear.expressions.times import (
-    CLOCK,
     MICROSECOND,
     SECOND,
     is_dated,
@@ -26,6 +25,8 @@ _LINKED_ZONES = {
     "EET": "Europe/Athens",
     "WET": "Europe/Lisbon",
 }
+# Engines disagree about escapes and groups in a pattern.
+_DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # The years 1 to 9999, and those that nanoseconds can count. Engines keep the last for infinity.
 _YEARS = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - MICROSECOND
 _IN_NANOSECONDS = -9_223_286_400 * SECOND, 2**63 - 2
@@ -71,12 +72,8 @@ class Times:
 
     def parsed(self, text: Sql, as_instant: bool) -> tuple[Sql, pa.DataType]:
         """ISO 8601 text as a timestamp and its type: the instant, or else the time as written."""
-        # Not every engine has \d or groups that do not capture.
-        pattern = f"^({CLOCK}{'.*' if as_instant else ''})".replace(r"\d", "[0-9]")
-        pattern = pattern.replace("(?:", "(").replace(r"\.", "[.]")
-        found = self._dialect.fill(
-            self._dialect.matched, x=text, pattern=exp.Literal.string(pattern)
-        )
+        pattern = exp.Literal.string(_DATE + (".*" if as_instant else "[T ]?[0-9:.]*"))
+        found = self._dialect.fill(self._dialect.matched, x=text, pattern=pattern)
         dtype = pa.timestamp("us", "UTC" if as_instant else None)
         return cast(found, "TIMESTAMPTZ") if as_instant else found, dtype
 

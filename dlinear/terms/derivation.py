@@ -9,15 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.expressions.evaluation import as_numbers, evaluate
-from dlinear.expressions.kinds import kind_of
+from dlinear.expressions.kinds import level_kind
 from dlinear.expressions.times import in_zone
 from dlinear.expressions.tree import Column, columns_of, compared_columns
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Codes, Floats
 from dlinear.terms.computed import Computed
-from dlinear.terms.roles import check_same_kind
 from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Categorical, Named, Numeric, keys_of
 
@@ -129,7 +128,7 @@ class Deriver:
         if not self._derivation.is_needed:
             return {}
         rows = self._derivation.in_training_zones(rows)
-        made = {each.name: values_of(each, rows) for each in self._derivation.computed}
+        made = {each.name: evaluate(each.expression, rows) for each in self._derivation.computed}
         own = {
             name: made[name] if name in made else rows.column(name) for name in self._terms.named
         }
@@ -182,7 +181,7 @@ class _Keyer:
 
     def codes(self, values: pa.Array) -> Codes:
         if self._variable.is_pooled and not len(values):
-            check_same_kind(self._variable.name, kind_of(values.type), self._variable.own_levels)
+            check_same_kind(self._variable.name, level_kind(values.type), self._variable.own_levels)
         codes = self._coder.codes(values)
         if self._pool is not None:
             codes[codes == UNSEEN] = self._pool
@@ -204,10 +203,3 @@ def _parts(variable: Numeric, own: pa.Array) -> list[Floats]:
         x = np.where(is_known, x, variable.mean or 0.0)
     with np.errstate(over="ignore", invalid="ignore"):
         return variable.basis.columns(x) if variable.basis else [x]
-
-
-def values_of(named: Named, rows: pa.RecordBatch) -> pa.Array:
-    values = evaluate(named.expression, rows)
-    if isinstance(named, Categorical) and pa.types.is_date(values.type):
-        return values.cast(pa.string())
-    return values

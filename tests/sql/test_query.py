@@ -1,7 +1,9 @@
 """The exported query gives what `predict_frame` does, on real engines."""
 
 import os
+from datetime import time, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,7 @@ def postgres():
         "large_string": "text",
     }
     types |= {"bool": "bool", "date32[day]": "date", "timestamp[us]": "timestamp"}
+    types |= {"binary": "bytea", "time64[us]": "time", "duration[us]": "interval"}
 
     def run(query, rows):
         columns = SQL(",").join(
@@ -120,6 +123,47 @@ def test_an_absorbed_timestamp_is_matched_as_an_instant(zone, engine):
     rows = pa.table({"t": pa.array(times, pa.timestamp("us", zone)), "y": [1.0, 3, 5, 7, 9, 11]})
     model = dl.LinearRegression(formula="y ~ 1 | t").fit(rows)
     assert_allclose(run(model.to_sql(TABLE, dialect), rows).prediction, [2, 2, 6, 6, 10, 10])
+
+
+@pytest.mark.parametrize("zone", ["CET", "EET", "WET", "MET", "EST", "Etc/GMT+5"])
+def test_a_zone_keeps_its_summer_time(zone, engine):
+    dialect, run = engine
+    t = pd.date_range("2024-01-01", periods=200, freq="77777min", tz="UTC", unit="us")
+    hours = [each.astimezone(ZoneInfo(zone)).hour for each in t.to_pydatetime()]
+    rows = pa.table({"t": pa.array(t).cast(pa.timestamp("us", zone)), "y": hours})
+    model = dl.LinearRegression(formula="y ~ hour(t)").fit(rows)
+    assert_allclose(run(model.to_sql(TABLE, dialect), rows).prediction, hours, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("values", "right"),
+    [
+        (["2024-01-05", "2024-01-05 00:00:00", "2024-01-05T00:00:01.5"], "I(v <= '2024-01-05')"),
+        (["2024-01-05T09:00+09:00", "2024-01-05 09:30Z", "2024-01-05 10:00Z"], "hour(v)"),
+        (["2024-01-05T09:00+09:00", "2024-01-05 00:00:00Z", "?"], "I(v == '2024-01-05T00:00Z')"),
+        (["2024-01-05", "open", "shut"], "I(v in ['2024-01-05 00:00', 'open'])"),
+        (["\u00e9", " e\u0301", "f"], "I(v == '\u00e9 ')"),
+        (["\u00e9".encode(), " e\u0301".encode(), b"f"], "v"),
+        ([time(1, 0, 0, 500), time(1, 0, 0, 500), time(1)], "C(v)"),
+        ([timedelta(days=-2), timedelta(hours=1), timedelta(days=2)], "I(v < '1 day, 0:00:00')"),
+    ],
+)
+def test_text_and_times_are_compared_as_in_python(values, right, engine):
+    dialect, run = engine
+    rows = pa.table({"v": values, "y": [1.0, 3, 10]})
+    model = dl.LinearRegression(formula=f"y ~ {right}").fit(rows)
+    assert_allclose(run(model.to_sql(TABLE, dialect), rows).prediction, [2, 2, 10])
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_a_float32_level_is_matched_where_there_are_only_doubles(dialect, duckdb):
+    doses = pa.array([0.1, 0.1, 0.7], pa.float32())
+    model = dl.LinearRegression(formula="y ~ C(dose)").fit(
+        pa.table({"dose": doses, "y": [1, 3, 9]})
+    )
+    (query,) = sqlglot.transpile(model.to_sql(TABLE, dialect), dialect, "duckdb")
+    for loaded in (doses.cast(pa.float64()), [0.1, 0.1, 0.7]):
+        assert_allclose(duckdb(query, pa.table({"dose": loaded})).prediction, [2, 2, 9])
 
 
 def test_names_that_an_engine_takes_for_one_are_refused():
