@@ -43,7 +43,7 @@ def with_needed_references(design: Design, options: Options) -> Design:
     for index, cells in reversed(candidates.items()):
         starts = [placement.spans[name].start for name in terms.factors_of(features[index])]
         columns = np.add.outer(cells, starts)  # (cells, numbers)
-        is_judged = np.isin(columns, in_use).all(axis=1)
+        is_judged = np.asarray(np.isin(columns, in_use).all(axis=1))
         if terms.numbers(features[index]):
             others = np.setdiff1d(in_use, placement.columns[placement.features[index]])
             left = unexplained(gram, scale, others, columns[is_judged].ravel()).diagonal()

@@ -57,3 +57,15 @@ def test_a_search_counts_the_same_terms_by_every_route():
     streamed = model.fit(partitioned(data.sort_values("y"), [300])).path_.n_nonzero.tolist()
     assert model.fit(data).path_.n_nonzero.tolist() == streamed
     assert max(streamed) == 5
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"), [(dl.LinearRegressionCV, "y"), (dl.LogisticRegressionCV, "label")]
+)
+def test_held_out_losses_are_the_same_where_a_fold_lacks_levels(kind, target, sizes):
+    data = table(1).assign(firm=np.arange(600) % 11)
+    formula = f"{target} ~ b + C(firm)"
+    model = kind(formula=formula, cluster="firm", l1_ratio=1, alphas=[1e-3, 1e-4], cv=3, tol=1e-10)
+    whole = model.fit(data).path_
+    sizes(sample_rows=400)
+    assert_allclose(model.fit(partitioned(data.sort_values("y"), [250])).path_, whole, rtol=1e-6)

@@ -7,7 +7,7 @@ import numpy as np
 from dlinear.fitting.design import Design
 from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.options import Options
-from dlinear.fitting.search.search import Validation, Validator, all_but_one
+from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.solvers.least_squares import NormalEquations
 from dlinear.solvers.path import penalised_path, reported_path
 from dlinear.stats.arrays import Floats
@@ -34,6 +34,7 @@ class GramValidator(Validator):
             training = NormalEquations(gram, design.coordinates(True, gram))
             centre = np.append(training.coordinates.shift, training.target_shift)
             xx, xy, yy = held_out.about(centre).split()
-            path = penalised_path(training, penalty, alphas)
+            ties_matter = lacks_a_column(training.xx, self.coordinates)
+            path = (reported_path if ties_matter else penalised_path)(training, penalty, alphas)
             losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
         return Validation(np.array(losses), reported_path(self._whole, penalty, alphas)[:, :, None])

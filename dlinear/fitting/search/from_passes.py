@@ -12,7 +12,7 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample, summarise_together
 from dlinear.fitting.likelihood import SAMPLE_LIMITS, Likelihood, Response
 from dlinear.fitting.options import Options
-from dlinear.fitting.search.search import Validation, Validator, all_but_one
+from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
@@ -91,6 +91,8 @@ class PassValidator(Validator):
         means = whole.gram[0] * self.coordinates.numeric * options.fit_intercept
         self.curvatures = whole.baseline.curvature * (whole.gram.diagonal() - means**2)
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
+        self._can_tie = options.l1_ratio == 1
+        self._partial_grams: dict[int, Floats] = {}  # of the folds in which the lasso's ties matter
         self._limits = Limits(
             options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS
         )
@@ -130,10 +132,10 @@ class PassValidator(Validator):
             for candidate in waiting if n_rounds == _QUASI_NEWTON_ROUNDS else ():
                 candidate.turn_to_newton(self._limits)
             self._advance(waiting, is_first=not n_rounds)
+        self._rescore_ties(candidates)
 
         solutions = [candidate.solution for candidate in candidates if candidate.solution]
-        points = [solution.point for solution in solutions[:: n_folds + 1]]
-        positions = list(reported_positions(list(zip(map(self._at, alphas), points, strict=True))))
+        positions = list(self._reported([row[0] for row in grid], self._whole.gram))
         losses = np.array([[candidate.held_loss for candidate in row[1:]] for row in grid]).T
         failure = None
         if unfinished := sum(not solution.converged for solution in solutions):
@@ -143,6 +145,40 @@ class PassValidator(Validator):
             )
         path = np.array(list(map(self.coordinates.unpack, positions)))
         return Validation(losses[~np.isnan(losses[:, 0])], path, positions, failure)
+
+    def _reported(self, candidates: Sequence[_Candidate], gram: Floats | None) -> Floats:
+        """Their optima, with the lasso's ties broken, and zeros for what is within its error."""
+        optima = [
+            (replace(c.objective, gram=gram), c.solution.point) for c in candidates if c.solution
+        ]
+        positions = reported_positions(optima)
+        is_noise = np.abs(positions) * self._whole.typical_effects <= self._limits.tol
+        return np.where(is_noise & (self._whole.l1 > 0), 0.0, positions)
+
+    def _rescore_ties(self, candidates: Sequence[_Candidate]) -> None:
+        """One more pass, if breaking a tie moves a fold's predictions for rows that it lacks."""
+        moved = []
+        for fold, gram in self._partial_grams.items():
+            own = [each for each in candidates if each.held_out == fold]
+            for each, position in zip(own, self._reported(own, gram), strict=True):
+                assert each.solution
+                move = position - each.solution.point.position
+                if self._whole.typical_effect(move) > self._limits.tol:
+                    each.request = Request(position)
+                    moved.append(each)
+        if not moved:
+            return
+        sums = self._sums_at_requests(f"scoring {len(moved)} models", moved, self._folds)
+        for index, each in enumerate(moved):
+            each.held_loss = sums.mean_held_loss(index, np.zeros(self.coordinates.free.shape))
+
+    def _sums_at_requests(
+        self, purpose: str, models: Sequence[_Candidate], folds: Folds
+    ) -> FoldSums:
+        coefficients = [each.objective.coefficients(each.request.position) for each in models]
+        summarise = self._summariser(models, np.stack(coefficients, axis=1), np.arange(len(models)))
+        wanted = {purpose: partial(summarise, folds=folds)}
+        return summarise_together(self._design, self.coordinates.shift, wanted)[purpose]
 
     def _at(self, alpha: float) -> Objective:
         whole = self._whole
@@ -163,11 +199,8 @@ class PassValidator(Validator):
         A sample's optimum is further from theirs than they are from each other, and this pass has
         one model for each alpha where a later one has one for each fold too.
         """
-        coefficients = [each.objective.coefficients(each.request.position) for each in wholes]
         purpose = f"approaching {len(wholes)} models"
-        summarise = self._summariser(wholes, np.stack(coefficients, axis=1), np.arange(len(wholes)))
-        wanted = {purpose: partial(summarise, folds=replace(self._folds, count=1))}
-        sums = summarise_together(self._design, self.coordinates.shift, wanted)[purpose]
+        sums = self._sums_at_requests(purpose, wholes, replace(self._folds, count=1))
         for index, each in enumerate(wholes):
             objective, position = each.objective, each.request.position
             gradient = objective.point(position, sums.training(index)).gradient
@@ -207,7 +240,7 @@ class PassValidator(Validator):
         purpose = f"cross-validating {len(waiting)} models"
         wanted: dict[str, partial] = {purpose: self._summariser(waiting, distinct, points.ravel())}
         if is_first:
-            wanted["scaling"] = partial(FoldGrams.of, folds=self._folds)
+            wanted["scaling"] = partial(FoldGrams.of, folds=self._folds, with_levels=self._can_tie)
         sums = summarise_together(self._design, self.coordinates.shift, wanted)
         if is_first:
             self._rescale(waiting, sums["scaling"].grams)
@@ -227,6 +260,10 @@ class PassValidator(Validator):
         whole, by_fold = self.coordinates, {}
         for fold, (_, gram) in all_but_one(grams).items():
             own = self._design.coordinates(True, gram)
+            if self._can_tie:
+                training = gram.about(np.append(whole.shift, 0.0)).split()[0]
+                if lacks_a_column(training, whole):
+                    self._partial_grams[fold] = training
             by_fold[fold] = replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
         for candidate in candidates:
             coordinates = by_fold.get(candidate.held_out, whole)

@@ -20,6 +20,7 @@ from dlinear.stats.summaries.gram import Gram
 _LASSO_RANGE = 1e-4
 # Relative to the loss's own curvature: from shrinking almost all the way to hardly at all.
 _RIDGE_RANGE = (1e2, 1e-6)
+_ROUNDING = 1e-9
 _PLOTTED_TERMS = 10
 
 
@@ -85,6 +86,12 @@ def all_but_one(grams: Sequence[Gram]) -> dict[int, tuple[Gram, Gram]]:
     return dict(zip(filled, zip(own, others, strict=True), strict=True))
 
 
+def lacks_a_column(training: Floats, coordinates: Coordinates) -> bool:
+    """Whether a fold's X'WX shows a level with no training rows. The lasso's ties then decide
+    that level's predictions, and so the held-out loss."""
+    return not training.diagonal()[coordinates.used].all()
+
+
 def _grid(options: Options, validator: Validator) -> list[float]:
     """Falling."""
     coordinates, curvatures = validator.coordinates, validator.curvatures
@@ -103,8 +110,8 @@ def _grid(options: Options, validator: Validator) -> list[float]:
         pulls = np.abs(validator.null_gradient()[penalised]).max(axis=1) / scale[penalised]
         if not pulls.any():
             return [1.0]
-        # At the top, every coefficient has just reached zero.
-        top = pulls.max() / options.l1_ratio
+        # At the top, every coefficient has just reached zero, by a margin for rounding.
+        top = (1 + _ROUNDING) * pulls.max() / options.l1_ratio
         bottom = _LASSO_RANGE * (pulls * np.sqrt(softest / stiffness)).max()
     else:
         top, bottom = _RIDGE_RANGE[0] * stiffness.max(), _RIDGE_RANGE[1] * softest

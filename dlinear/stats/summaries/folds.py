@@ -49,14 +49,16 @@ class Folds:
 
 @dataclass(frozen=True)
 class FoldGrams:
-    """For each fold, the Gram matrix of its numeric columns."""
+    """For each fold, the Gram matrix of its numeric columns, and of its levels if asked."""
 
     grams: tuple[Gram, ...]
 
     @classmethod
-    def of(cls, block: Block, folds: Folds) -> Self:
-        numeric = with_target(replace(block, codes=(), n_levels=(), slopes=()))
-        return cls(tuple(map(Gram.of, numeric.split(folds.of(block), folds.count))))
+    def of(cls, block: Block, folds: Folds, with_levels: bool) -> Self:
+        rows = with_target(
+            block if with_levels else replace(block, codes=(), n_levels=(), slopes=())
+        )
+        return cls(tuple(map(Gram.of, rows.split(folds.of(block), folds.count))))
 
     def merge(self, other: Self) -> Self:
         return type(self)(tuple(map(Gram.merge, self.grams, other.grams)))
