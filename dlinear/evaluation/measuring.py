@@ -14,7 +14,7 @@ from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.glm import GlmEvaluation
 from dlinear.evaluation.regression import RegressionEvaluation
 from dlinear.evaluation.tallies import Tallier
-from dlinear.expressions.kinds import Kind
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.tree import Column, Expression
 from dlinear.passes.passes import Passes
 from dlinear.results.model import Model
@@ -76,7 +76,7 @@ def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source
         source = with_column(source, by, expression)
     elif by not in used:
         source = source.as_written(levels=[by])
-    if source.schema.kind(by) is Kind.NESTED:
+    if level_kind(source.schema.types[by]) is Kind.NESTED:
         raise DataError(f"Column {by!r} holds {Kind.NESTED}, which cannot be segments.")
     return source
 

@@ -137,6 +137,7 @@ class Scorer:
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         columns = self.derivation.terms.columns
+        self.derivation.check_clocks(schema)
         made = self.derivation.start()(schema.no_rows(columns))
         check_columns(with_types_of(made, schema), self.encoding)
         schema.require([*self.outputs.needs, *keep])

@@ -162,3 +162,7 @@ def test_mixed_offsets_in_csv_are_instants_without_a_clock(tmp_path):
             n_rows(path, where)
     source = dl.CsvSource(path, time_zone="America/New_York", where="hour(t) == 9")
     assert len(dl.read_parquet(source)) == 2
+    model = dl.LinearRegression(formula="y ~ hour(t)")
+    model.fit(pd.DataFrame({"t": pd.to_datetime([0, 3600], unit="s"), "y": [0, 1]}))
+    with pytest.raises(dl.DataError, match="several offsets"):
+        model.predict(path)
