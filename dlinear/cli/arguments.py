@@ -91,7 +91,7 @@ class ModelFlags(ScoringFlags):
     random_state: Annotated[int | None, _model("Seeds every random choice.")] = None
     cov_type: Annotated[str | None, _model("auto, classical, HC0 or HC1.")] = None
     reuse: Annotated[str | None, _model("A folder that makes the next fit quicker.")] = None
-    cluster: Annotated[str | None, _model("A or A,B: columns to cluster the errors by.")] = None
+    cluster: Annotated[str | None, _model("A, A,B or A:B: what to cluster the errors by.")] = None
     absorb: Annotated[str | None, _model("A,B:C,...: effects to absorb, as after |.")] = None
     positive: Annotated[str | None, _classes("The positive class. Default: the last.")] = None
     balance: Annotated[str | None, _classes("undersample, oversample or weights.")] = None

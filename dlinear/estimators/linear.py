@@ -81,6 +81,7 @@ class LinearRegression(GivenAlpha, _Linear):
     cluster
         One or two columns whose rows may be correlated. The errors are then clustered, for one
         pass more, and cross-validation keeps each cluster of the first column in one fold.
+        Either can be a combination, such as "state:year".
     absorb
         Columns, or combinations such as "state:year", that get an effect for each level but no
         terms. In a formula they follow ``|``. Their values are in `effects_`.

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from dlinear.errors import DataError
-from dlinear.expressions.kinds import Kind
-from dlinear.expressions.texts import UUID_TYPE
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sources.levels import check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.terms.encoding import Encoding, missing_values
@@ -38,8 +37,7 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
     known = dict(zip(encoding.categorical, encoding.levels or (), strict=False))
 
     def kind_in_use(name: str) -> Kind:
-        """As a level, a UUID is its text."""
-        return Kind.TEXT if name in coded and schema.types[name] == UUID_TYPE else schema.kind(name)
+        return level_kind(schema.types[name]) if name in coded else schema.kind(name)
 
     for name in encoding.columns:
         kind = kind_in_use(name)

@@ -36,15 +36,25 @@ def test_a_uuid_is_its_text(tmp_path):
     )
 
 
-@pytest.mark.parametrize("use", [{"cluster": "id"}, {"absorb": "id"}, {"categorical": ["id"]}])
-@pytest.mark.parametrize(
-    "ids",
-    [pa.array([2**60 + k // 2 for k in range(6)]), pa.array([0.1, 0.2, 0.3] * 2, pa.float32())],
-)
-def test_ids_that_another_files_floats_would_change_are_refused(ids, use, tmp_path):
-    write(tmp_path, ids, ids.cast(pa.string()).cast(pa.float64()))
-    with pytest.raises(dl.DataError, match=r"'id' holds .*0\.parquet.*merged or split"):
+USES = [{"cluster": "id"}, {"absorb": "id"}, {"categorical": ["id"]}]
+
+
+@pytest.mark.parametrize("use", USES)
+def test_ids_that_another_files_floats_would_merge_are_refused(use, tmp_path):
+    ids = pa.array([2**60 + k // 2 for k in range(6)])
+    write(tmp_path, ids, ids.cast(pa.float64(), safe=False))
+    with pytest.raises(dl.DataError, match=r"'id' holds .*0\.parquet.*could be merged"):
         dl.LinearRegression(**use).fit(tmp_path, "y")
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_float32_id_is_the_same_as_another_files_float64(use, tmp_path):
+    ids, tables = [0.1, 0.2, 0.3] * 2, []
+    for dtype in ("f4", "f8"):
+        (folder := tmp_path / dtype).mkdir()
+        write(folder, pa.array(ids, dtype), pa.array(ids))
+        tables.append(dl.LinearRegression(**use).fit(folder, "y").summary().table)
+    assert tables[0].equals(tables[1])
 
 
 def test_ids_that_floats_hold_may_differ_in_type(tmp_path):
