@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from dlinear.errors import DataError
 from dlinear.expressions import times
 from dlinear.expressions.kinds import EXACT_IN_FLOAT64, Kind, exact_number, to_float64
-from dlinear.expressions.operands import Operand, is_day_or_month_first
+from dlinear.expressions.operands import Operand
 from dlinear.expressions.texts import as_bytes, normalised_bytes
 from dlinear.expressions.tree import Constant
 from dlinear.stats.arrays import Bools
@@ -67,8 +67,7 @@ def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
         return pa.nulls(len(left.values), pa.bool_())
     is_equality = operator in ("==", "!=")
     if _are_texts(left, right):
-        if not is_equality and is_day_or_month_first(right.values):
-            raise _not_a_date(right.values, left)
+        left.require_spelt_like(right, needs_order=not is_equality)
         other = _bytes([right])[0] if right.is_constant else normalised_bytes(right.values)
         return _OF_TEXT[operator](normalised_bytes(left.values), other)
     if right.is_constant:
@@ -122,7 +121,10 @@ def constant_time(text: str, dtype: pa.DataType, other: object = "a column") -> 
             raise DataError(f"Cannot compare {other}, with {text!r:.60}. Write it as '18:30:00'.")
         return duration
     if (moment := times.parse_moment(text)) is None:
-        raise _not_a_date(text, other)
+        raise DataError(
+            f"{text!r:.60} is compared with {other}, but is not a date. Write it as '2024-01-31' "
+            "or '2024-01-31 18:30'."
+        )
     if zone := times.zone_of(dtype):
         return moment.in_zone(zone)
     if moment.offset is not None:
@@ -132,6 +134,7 @@ def constant_time(text: str, dtype: pa.DataType, other: object = "a column") -> 
 
 def _is_among(operand: Operand, choices: Sequence[Operand]) -> Bools:
     if _are_texts(operand, choices[0]):
+        operand.require_spelt_like(choices[0], needs_order=False)
         found = pc.is_in(normalised_bytes(operand.values), _bytes(choices))
         return found.to_numpy(zero_copy_only=False)
     values, brackets = _with_constants(operand, choices, is_equality=True)
@@ -227,13 +230,6 @@ def _is_nan(value: object) -> bool:
 
 def _bytes(constants: Sequence[Operand]) -> pa.Array:
     return pa.array([as_bytes(each.values) for each in constants], pa.large_binary())
-
-
-def _not_a_date(text: str, other: object) -> DataError:
-    return DataError(
-        f"{text!r:.60} is compared with {other}, but is not a date. Write it as "
-        "'2024-01-31' or '2024-01-31 18:30'."
-    )
 
 
 def _cannot_compare(left: Operand, right: Operand) -> DataError:

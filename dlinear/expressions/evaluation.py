@@ -113,7 +113,7 @@ def _date_part(function: Callable[..., pa.Array], call: Call, operand: Operand) 
     if operand.kind is Kind.EMPTY:
         return pa.nulls(len(values), pa.int64())
     if operand.kind is Kind.TEXT:
-        return function(operand.times())
+        return function(operand.clock())
     if not (is_dated(values.type) or (pa.types.is_time(values.type) and call.function == "hour")):
         raise DataError(
             f"{_title(call)} needs dates or timestamps, but is given {operand}. Convert it."

@@ -1,6 +1,5 @@
 """An argument of a function: its values on a batch, and how a message names it."""
 
-import re
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -8,12 +7,16 @@ import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
+from dlinear.expressions.texts import as_bytes, from_bytes
 from dlinear.expressions.times import parse_texts
 from dlinear.expressions.tree import Column, Constant, Expression, columns_of
 from dlinear.stats.arrays import Bools, Floats
 
 # A date in another format, such as '3/1/2024', '2024/01/03', '3 Jan 2024' or '20240103'.
 _OTHER_FORMAT = r"^\D*(\d\d?\D+\d|\d{4}[/. ]\d|\d{8})"
+# Text whose spelling is not in the order of time: '3/1/2024', '1-Mar-24' or '10 days'.
+_UNORDERED = r"^(\d\d?[-/. ](\d\d?[-/.]\d{4}|[A-Za-z]{3,9}[-/. ]\d\d)|\d\d?/\d\d?/\d\d|\d+ days?\b)"
+_TIME_OF_DAY = r"^\d\d?:\d\d(:\d\d(\.\d+)?)?$"
 
 
 class Operand(NamedTuple):
@@ -70,7 +73,7 @@ class Operand(NamedTuple):
             others = others.filter(pc.match_substring_regex(others, _OTHER_FORMAT))
         if not len(others):
             return times
-        text, (name, *_) = others[0].as_py(), columns_of([self.expression]) or ["a constant"]
+        text, name = others[0].as_py(), self._name
         if as_instants and pc.struct_field(parse_texts(others[:1]), "clock")[0].is_valid:
             raise DataError(
                 f"Column {name!r} holds {text!r:.60}, which has no time zone, unlike what it is "
@@ -82,6 +85,42 @@ class Operand(NamedTuple):
             "Otherwise convert the column."
         )
 
+    def clock(self) -> pa.Array:
+        """Text as `times`, if it has no offset or that of UTC. Text carries no zone that a model
+        could keep, so with other offsets one instant would have several hours."""
+        clock, instants = self.times(), pc.struct_field(parse_texts(self.values), "instant")
+        for text in self.values.filter(pc.not_equal(clock, instants.cast(clock.type))):
+            raise DataError(
+                f"Column {self._name!r} holds the text {text.as_py()!r:.60}, which has an offset "
+                "but no zone. To take its parts, convert it to timestamps."
+            )
+        return clock
 
-def is_day_or_month_first(value: object) -> bool:
-    return isinstance(value, str) and bool(re.match(r"\d\d?([-/.])\d\d?\1\d{4}\b", value))
+    def require_spelt_like(self, other: "Operand", needs_order: bool) -> None:
+        """Refuse texts that are times, and that would be compared wrongly by their spelling."""
+        for side in (self, other) if needs_order else ():
+            for text in side._matching(_UNORDERED)[:1]:
+                raise DataError(
+                    f"{text!r:.60} is not a date in ISO 8601, as '2024-01-31' is, and would be "
+                    "ordered by its spelling. For dates in a CSV file, set `date_format`. "
+                    f"Otherwise convert the column {self._name!r}."
+                )
+        for constant in other._matching(_TIME_OF_DAY) if other.is_constant else ():
+            for text in self._matching(_TIME_OF_DAY):
+                is_alike = text.count(":") == constant.count(":")
+                if not is_alike or (needs_order and text.index(":") != constant.index(":")):
+                    raise DataError(
+                        f"Column {self._name!r} holds times of day as text, such as {text!r}, "
+                        f"which is not spelt like {constant!r}. Give both as many digits, or "
+                        "convert the column."
+                    )
+
+    @property
+    def _name(self) -> str:
+        return next(iter(columns_of([self.expression])), "")
+
+    def _matching(self, pattern: str) -> list[str]:
+        """Its distinct texts that match."""
+        texts = pa.array([as_bytes(self.values)]) if self.is_constant else self.values.unique()
+        found = texts.filter(pc.match_substring_regex(texts.cast(pa.large_binary()), pattern))
+        return [from_bytes(each) for each in found.cast(pa.large_binary()).to_pylist()]

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.expressions import lacking
-from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER
+from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER, exact_number
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
     DATE_PARTS,
@@ -199,9 +200,8 @@ class Reader:
         digits = str(node.children[0])
         if not math.isfinite(value := float(digits)):
             raise self._syntax.error(node, "This number is too large.")
-        return (
-            int(digits.lstrip("0") or 0) if digits.isdigit() and value <= LONGEST_INTEGER else value
-        )
+        is_exact = digits.isdigit() or value >= EXACT_IN_FLOAT64  # as 9007199254740993.0 must be
+        return exact_number(Decimal(digits)) if is_exact and value <= LONGEST_INTEGER else value
 
     def _signed(self, sign: str, operand: Expression) -> Expression:
         if sign == "+":

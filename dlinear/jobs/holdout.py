@@ -14,6 +14,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.expressions.parsing import parse_expression
+from dlinear.expressions.times import as_texts, parse_date
 from dlinear.expressions.tree import Expression, columns_of
 from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.pieces import Read
@@ -105,24 +106,28 @@ def _greatest(expression: Expression, read: Read, piece: int) -> list[Any]:
     """Of each batch that has a value."""
     columns = (evaluate(expression, batch.rows) for batch in read(SIZES.max_batch_rows))
     plain = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns)
-    plain = (to_float64(c) if pa.types.is_float16(c.type) else c for c in plain)
-    values = (
-        _latest_of(column.unique().drop_null().to_pylist())
-        if kind_of(column.type) is Kind.TEXT
-        else pc.max(column).as_py()
-        for column in plain
-    )
+    values = map(_greatest_in, plain)
     return [value for value in values if value is not None and value == value]
 
 
+def _greatest_in(column: pa.Array) -> Any:
+    if kind_of(column.type) is Kind.TEXT:
+        return _latest_of(column.unique().drop_null().to_pylist())
+    if kind_of(column.type) is Kind.TIME:
+        return as_texts(pa.repeat(pc.max(column), 1))[0].as_py()
+    return pc.max(to_float64(column) if pa.types.is_float16(column.type) else column).as_py()
+
+
 def _latest_of(values: Sequence[Any]) -> Any:
-    """Text goes by the numbers in it, since the alphabet puts "9" after "10" and "Sep" after "Dec".
+    """Text that is not ISO 8601 goes by the numbers in it, since the alphabet puts "9" after "10".
 
     That is the order of time only if all are spelt alike, with one number or with the year first.
     """
     if not values or not isinstance(values[0], str | bytes):
         return max(values, default=None)
     texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values]
+    if all(moments := list(map(parse_date, texts))):
+        return max(zip((m.clock - (m.offset or 0) for m in moments if m), texts, strict=True))[1]
     spelling = _DIGITS.split(texts[0])
     for text in texts:
         numbers = _DIGITS.findall(text)

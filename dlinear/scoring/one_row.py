@@ -71,8 +71,10 @@ class RowScorer:
                 return pa.array(np.array([value], self._narrow[name]))
             if isinstance(value, pd.Timestamp | pd.Timedelta):  # Arrow would drop nanoseconds
                 return pa.array(pd.array([value]))
+            if isinstance(value, np.datetime64):
+                return pa.array(np.array([value]))
             return pa.array([value], _TYPES.get(type(value)))
-        except (pa.ArrowException, OverflowError, ValueError):
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
             raise DataError(
                 f"The row's {name!r} is {value!r:.60}, which is not a number, text or a date."
             ) from None

@@ -29,8 +29,7 @@ class KnownKeys:
 
     def match(self, values: Sequence[Any]) -> Key:
         """The key that these Python values mean, whether or not it is known."""
-        plain = (each.item() if isinstance(each, np.number | np.bool_) else each for each in values)
-        levels = tuple(map(canonical, plain))
+        levels = tuple(map(_as_level, values))
         if len(levels) != len(self.columns):
             return levels
         pairs = zip(self.columns, levels, values, strict=True)
@@ -114,6 +113,12 @@ class GroupRows(Source):
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         wanted = Wanted(tuple(dict.fromkeys(columns)), frozenset(as_codes))
         return [Piece(partial(read_slices, wanted.columns), (wanted,))]
+
+
+def _as_level(value: Any) -> Level:
+    if isinstance(value, np.floating):
+        return canonical(float(str(value)))  # a float32 0.1 is the level 0.1
+    return canonical(value.item() if isinstance(value, np.integer | np.bool_) else value)
 
 
 def read_slices(columns: Sequence[str], batch_rows: int, given: Batch) -> Iterator[Batch]:

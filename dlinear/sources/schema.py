@@ -133,7 +133,8 @@ class Schema:
                 offsets = listing(sorted(self.offsets[name]), 4)
                 raise DataError(
                     f"Column {name!r} was written with several offsets, {offsets}, so its clock is "
-                    'not known. Name its zone when it is read, as in time_zone="Europe/Paris".'
+                    "not known. Read or convert the CSV file again, with a zone such as "
+                    'time_zone="Europe/Paris".'
                 )
 
     def _require_not_read_as_null(self, name: str, texts: Iterable[str]) -> None:
@@ -141,8 +142,8 @@ class Schema:
         for text in spellings.intersection(texts):
             raise DataError(
                 f"Column {name!r} holds {text} without quotes, which was read as missing, but "
-                f"{text!r} is also asked for as text. If it is text, read the CSV file with "
-                f"nulls={json.dumps(['', *sorted(spellings - {text})])}. If not, use isnull()."
+                f"{text!r} is also asked for as text. If it is text, read or convert the CSV file "
+                f"with nulls={json.dumps(['', *sorted(spellings - {text})])}. If not, use isnull()."
             )
 
     def _require_unordered(self, name: str, operator: str) -> None:

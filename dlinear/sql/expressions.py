@@ -169,7 +169,9 @@ class Translator:
         is_text, alike = self._is_text(side), dict[tuple[bool, bool], list[Value]]()
         for choice in choices:
             is_date = is_text and parse_date(choice) is not None
-            alike.setdefault((is_date, is_date and has_offset(choice)), []).append(choice)
+            # An engine would compare a whole list as doubles, if one of it were a double.
+            is_long = not isinstance(choice, str) and _is_long_integer(choice)
+            alike.setdefault((is_date, is_long or has_offset(choice)), []).append(choice)
         tests = []
         for (is_date, _), constants in alike.items():
             value, spellings = self._with_constants(side, constants)

@@ -85,6 +85,24 @@ def test_nan_is_missing_to_filters_and_to_where(tmp_path):
 def test_long_decimal_ids_stay_apart(tmp_path):
     ids = pa.array([Decimal(10**19 + k) for k in range(12)] * 10, pa.decimal128(38, 0))
     assert n_rows(write(tmp_path, {"id": ids}), where="id == 10000000000000000003") == 10
+    assert n_rows(tmp_path, where="id > 10000000000000000003.00") == 80
+
+
+@pytest.mark.parametrize("keys", [("1e-05", "2.5"), ("1", "1000000000000000000")])
+def test_hive_keys_are_numbers_as_engines_write_them(keys, tmp_path):
+    for key in keys:
+        write(tmp_path / f"t={key}", {"y": [float(key)]})
+    assert dl.read_parquet(dl.ParquetSource(tmp_path, where="t > 1")).compute().y.tolist() == [
+        float(keys[1])
+    ]
+
+
+def test_numpys_own_values_find_their_level_and_their_group():
+    rows = pd.concat([DOSES] * 2).assign(day=np.array([0, 0, 1, 1] * 2, "M8[D]"))
+    models = dl.fit_by(dl.LinearRegression(formula="y ~ 1"), rows, by="dose")
+    assert models[np.float32(0.7)].intercept_ == 1
+    model = dl.LinearRegression(formula="y ~ C(day)").fit(rows)
+    assert model.predict_one({"day": np.datetime64("1970-01-02")})["prediction"] == pytest.approx(1)
 
 
 def test_columns_of_unlike_numbers_are_compared_exactly():

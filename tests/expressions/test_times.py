@@ -66,7 +66,7 @@ def test_times_in_unlike_units_are_compared_exactly():
 def test_text_in_iso_8601_is_a_time_beside_one():
     t = ["2024-01-05", "2024-01-05 00:00:00", "2024-01-05T09:30+09:00", None]
     assert values("t <= '2024-01-05'", t=t) == [True, True, False, None]
-    assert values("hour(t)", t=t) == [0, 0, 9, None]
+    assert values("hour(t)", t=[*t[:2], "2024-01-05T09:30Z", None]) == [0, 0, 9, None]
     assert values("t == '2024-01-05T00:30Z'", t=t[2:]) == [True, None]
     assert values("t in ['2024-01-05', 'open']", t=[*t, "open", "shut"]) == [
         *(True, True, False, None, True, False)
@@ -81,6 +81,23 @@ def test_dates_in_other_formats_are_never_compared_by_their_spelling(text, use):
         values(use, t=["2024-01-01", text])
 
 
-def test_a_constant_with_the_day_or_month_first_has_no_order():
-    with pytest.raises(DataError, match="is not a date"):
-        values("t < '3/2/2024'", t=["12/1/2023"])
+@pytest.mark.parametrize(
+    ("use", "text", "message"),
+    [
+        ("t < '3/2/2024'", "12/1/2023", "ordered by its spelling"),
+        ("t > '2-Feb-24'", "1-Mar-24", "ordered by its spelling"),
+        ("t < t", "9/1/2024", "ordered by its spelling"),
+        ("t > '3 days, 0:00:00'", "10 days", "ordered by its spelling"),
+        ("t == '18:30'", "18:30:00", "not spelt like"),
+        ("t in ['18:30']", "18:30:00", "not spelt like"),
+        ("t < '12:00:00'", "8:30:00", "not spelt like"),
+        ("hour(t)", "2024-01-05T09:30+09:00", "an offset but no zone"),
+    ],
+)
+def test_times_in_text_are_refused_where_their_spelling_would_decide(use, text, message):
+    with pytest.raises(DataError, match=message):
+        values(use, t=[text])
+
+
+def test_times_of_day_that_are_spelt_alike_are_compared():
+    assert values("t < '12:00:00'", t=["08:30:00", "18:30:00"]) == [True, False]

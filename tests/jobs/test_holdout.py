@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -14,6 +15,7 @@ from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.runner import run_job
 from dlinear.sources.inputs import open_files
+from tests.tables import write
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +95,19 @@ def test_the_latest_text_and_decimals_go_by_their_numbers(tmp_path, spell):
     rows.to_parquet(tmp_path / "rows.parquet")
     holdout = Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
     assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1.0]
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        ["2024-11-03T01:50:00-04:00", "2024-11-03T01:10:00-05:00"],
+        ["2024-01-01 00:00:00.25", "2024-01-01 00:00:00.5"],
+        pa.array([0, 253_402_300_799], pa.timestamp("s", "Europe/Paris")),
+    ],
+)
+def test_the_latest_time_is_the_latest_instant(tmp_path, when):
+    holdout = Holdout.of_latest(open_files(write(tmp_path, {"when": when, "x": [0, 1]})), "when")
+    assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1]
 
 
 @pytest.mark.parametrize(

@@ -293,3 +293,13 @@ def test_heavy_tails_are_not_taken_for_totals(read, seed):
     x = random.pareto(0.7, 30)
     rows = pd.DataFrame({"x": x, "y": x * random.lognormal(size=30), "z": random.normal(size=30)})
     assert read(rows.to_csv(index=False)) == rows.to_dict("list")
+
+
+def test_a_quote_in_hives_own_format_is_text(read):
+    rows = read('a\x01x\n"big\x011\nplain\x012\n12"\x013\n', separator="\x01")
+    assert rows == {"a": ['"big', "plain", '12"'], "x": [1, 2, 3]}
+
+
+def test_rs_row_names_without_a_header_are_named_as_the_cause(read):
+    with pytest.raises(DataError, match=r"row\.names=FALSE"):
+        read('"g"\t"x"\n"1"\t"a"\t0.5\n"2"\t"b"\t1.5\n')

@@ -64,6 +64,7 @@ class CsvFile:
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=layout.separator,
+            quote_char='"' if layout.has_quotes else False,
             newlines_in_values=True,
             invalid_row_handler=self._skip_if_blank,
         )
@@ -93,7 +94,10 @@ class CsvFile:
         width, above = len(self.layout.names), self.layout.n_lines
         with _lines(self.path) as lines:
             rows = csv.reader(
-                islice(lines, above, None), delimiter=self.layout.separator, strict=True
+                islice(lines, above, None),
+                delimiter=self.layout.separator,
+                quoting=csv.QUOTE_MINIMAL if self.layout.has_quotes else csv.QUOTE_NONE,
+                strict=True,
             )
             line = above + 1
             try:

@@ -13,7 +13,8 @@ HEAD_LINES = 200
 SKIP = "`skip`, the number of lines above the header"
 NO_HEADER = "If there is no header, pass `column_names`."
 # Where several split the lines equally well, the first wins: a comma may be a decimal mark.
-_SEPARATORS = "\x01\t;|,"  # Hive's is the first
+_HIVE = "\x01"
+_SEPARATORS = f"{_HIVE}\t;|,"
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -25,6 +26,11 @@ class Layout:
     names: Sequence[str]
     n_lines: int
     has_rows: bool
+
+    @property
+    def has_quotes(self) -> bool:
+        """Hive quotes nothing, so a quote in its files is text."""
+        return self.separator != _HIVE
 
 
 def layout_of(
@@ -85,6 +91,11 @@ def _header_line(rows: dict[int, list[str]]) -> int:
     is_doubtful = any(any(row[1:]) for row in titles) and (
         number or not _first_number(list(rows.values()))
     )
+    if is_doubtful and list(map(len, titles)) == [width - 1]:
+        raise DataError(
+            f"line {line} has one field more than the line above it. If that is R's header, write "
+            f"the file again with row.names=FALSE. If it is a title, pass skip={line - 1}."
+        )
     if is_doubtful or _first_number(titles):
         raise DataError(
             f"line {line} differs in its fields from the lines above it, which may be data. "

@@ -13,6 +13,9 @@ from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.schema import Schema, widest
 from dlinear.sources.spellings import Loss, Spelling
 
+# With neither a point nor a sign, as in 12E3, an exponent is more likely a part of a code.
+_FLOAT_KEY = re.compile(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?")
+
 
 def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str, Loss]]:
     """Match columns by name over all files, and widen their types.
@@ -122,9 +125,9 @@ def _key_type(texts: Sequence[str]) -> pa.DataType:
     """Numbers or booleans, unless that would merge keys that differ, such as 01 and 1."""
     if all(text.lower() in ("true", "false") for text in texts):
         return pa.bool_() if texts else pa.null()
-    if all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts):
+    if all(re.fullmatch(r"-?[0-9]{1,19}", text) and abs(int(text)) < 2**63 for text in texts):
         return pa.int64() if len(set(map(int, texts))) == len(texts) else pa.string()
-    if all(re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?)?", text) for text in texts):
+    if all(_FLOAT_KEY.fullmatch(text) for text in texts):
         return pa.float64() if len(set(map(float, texts))) == len(texts) else pa.string()
     return pa.string()
 
