@@ -153,7 +153,7 @@ async def try_storage(
         try:
             filesystem = pickle.loads(pickled_filesystem)
             for path in to_read:
-                filesystem.cat_file(path, 0, 1)
+                filesystem.cat_file(path, start=0, end=1)
             if folder_to_write:
                 path = f"{folder_to_write}/.probe-{uuid.uuid4().hex}"
                 filesystem.pipe_file(path, b"probe")
