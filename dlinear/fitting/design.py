@@ -12,7 +12,8 @@ from dlinear.expressions.kinds import Kind
 from dlinear.fitting.nesting import Nest, nests_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import Answer
-from dlinear.fitting.single_levels import left_out_of, without_columns
+from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
+from dlinear.formulas.formula import Formula
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.pilot import Pilot
@@ -51,7 +52,7 @@ class Design:
 
     terms: with their levels. Which levels are references depends on the penalty: `terms_under`.
     start: an earlier fit's answer.
-    left_out: columns that the blocks have, but the model has not.
+    left_out: columns that the model lacks. The blocks have those that drop no rows.
     """
 
     terms: Terms
@@ -163,12 +164,36 @@ def survey(
 ) -> Design:
     """The first pass over the data, after one for the terms if they have something to learn.
 
-    It is repeated only if `_reason_to_repeat` has one. `fit_pilot` first gets a few rows,
-    unless the `last` fit's answer can take the pilot's place.
+    It is repeated only if `_reason_to_repeat` has one, or a column that is left out dropped rows.
+    `fit_pilot` first gets a few rows, unless the `last` fit's answer can take the pilot's place.
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
     chosen = options.terms(source.schema, target, weight)
     terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
+    unread: tuple[str, ...] = ()
+    while True:
+        design = _survey(inputs, options, replace(chosen, terms=terms), n_passes, fit_pilot, last)
+        single = {name for name, v in design.terms.coded_columns.items() if len(v.levels) == 1}
+        left_out = left_out_of(design.terms, single, options, source.schema, target, weight)
+        if not (left_out and design.survey.n_dropped):
+            break
+        design.passes.count += 1
+        if not (dropping := dropping_rows(left_out, source, weight)):
+            break
+        terms, unread = without_columns(terms, dropping), (*unread, *dropping)
+        n_passes = design.passes.count - source.n_reads
+    return replace(design, left_out=(*unread, *left_out))
+
+
+def _survey(
+    inputs: Inputs,
+    options: Options,
+    chosen: Formula,
+    n_passes: int,
+    fit_pilot: Callable[[Design], Pilot | None] | None,
+    last: Answer | None,
+) -> Design:
+    source, target, weight, terms = inputs.source, inputs.target, inputs.weight, chosen.terms
     roles = {"target": target, "weight": weight, "classify": options.classifies}
     groups = {"cluster": chosen.clusters, "absorbed": chosen.absorbed}
     encoding = terms.encoding(
@@ -219,9 +244,7 @@ def survey(
         design = replace(design, survey=again, passes=passes)
     elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
-    single = {name for name, each in design.terms.coded_columns.items() if len(each.levels) == 1}
-    left_out = left_out_of(design.terms, single, options, source.schema, target, weight)
-    return replace(design, start=start, left_out=left_out)
+    return replace(design, start=start)
 
 
 def _design(

@@ -120,7 +120,7 @@ def learn(
             asked.setdefault(call, Question(each.name, call.arguments[0], about))
     if not asked:
         return terms, 0
-    answers = dict(zip(asked, _ask(tuple(asked.values()), source, weight, missing), strict=True))
+    answers = dict(zip(asked, ask(tuple(asked.values()), source, weight, missing), strict=True))
 
     def plain(call: Call) -> Expression:
         if call.function not in LEARNT:
@@ -140,9 +140,10 @@ def learn(
     return replace(terms, variables=variables, response=response, offset=offset), 1
 
 
-def _ask(
+def ask(
     questions: tuple[Question, ...], source: Source, weight: str | None, missing: str
 ) -> tuple[Any, ...]:
+    """An answer to each question, from one pass over the columns that they use."""
     columns = columns_of(question.expression for question in questions)
     plain = (q.expression for q in questions if q.about != "moments")
     coded = [each.column for each in plain if isinstance(each, Column)]

@@ -69,6 +69,43 @@ def test_the_model_is_that_of_the_table_without_the_column(estimator):
     pd.testing.assert_frame_equal(model.explain(TEST).compute(), parts)
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_its_nulls_drop_no_rows(grouped):
+    """Where `flag` is known, `kind` has one level too."""
+    rows = ROWS[["x", "y"]].assign(flag=np.where(ROWS["y"] > 0, "yes", None), one="a", by=1)
+    rows["kind"] = np.where((rows["y"] == 0) & (rows.index % 2 == 0), "q", "p")
+    rows.loc[:4, "x"] = rows.loc[5:6, "kind"] = None
+    model = dl.LinearRegression(missing="drop")
+    if grouped:
+        model = dl.fit_by(model, rows, "y", by="by")[1]
+    else:
+        model.fit(rows.drop(columns="by"), "y")
+    expected = smf.ols("y ~ x + kind", rows).fit().params
+    assert (model.n_rows_, model.n_dropped_) == (293, 7)
+    assert_allclose([model.intercept_, *model.coef_], expected[["Intercept", "x", "kind[T.q]"]])
+    assert "left out: 'flag', 'one'" in str(model.summary())
+
+
+@pytest.mark.parametrize(
+    ("options", "formula"),
+    [
+        ({"fit_intercept": False}, "y ~ x"),
+        ({"formula": "y ~ 0 + ."}, "y ~ x"),
+        ({"formula": "y ~ (. - x) * log(x + 9)"}, "y ~ np.log(x + 9)"),
+        ({"formula": "y ~ . + .:log(x + 9)"}, "y ~ x + np.log(x + 9) + x:np.log(x + 9)"),
+    ],
+    ids=str,
+)
+def test_a_column_that_supplies_a_constant_or_a_slope_stays(options, formula):
+    rows, target = TRAIN[["split", "x", "y"]].assign(one="a"), None if "formula" in options else "y"
+    expected = smf.ols(formula, rows).fit().fittedvalues
+    estimator = dl.LinearRegression(**options)
+    groups = dl.fit_by(estimator, rows.assign(by=1), target, by="by")
+    for model in (groups[1], estimator.fit(rows, target)):
+        assert_allclose(model.predict(rows), expected)
+        assert "one" not in model.feature_names_in_
+
+
 def test_the_intercept_may_be_all_that_is_left():
     model = dl.LinearRegression().fit(TRAIN[["split", "y"]], "y")
     assert_allclose(model.predict(TEST), np.full(60, TRAIN["y"].mean()))
