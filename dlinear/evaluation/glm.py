@@ -8,10 +8,11 @@ import pandas as pd
 
 from dlinear.evaluation.base import Chapter, Evaluation, as_table, json_columns, pooled
 from dlinear.evaluation.regression import mean_values
+from dlinear.results.model import Model
 from dlinear.results.rendering import Table, printable
 from dlinear.stats.curves import ratio
 from dlinear.stats.families import ExponentialFamily
-from dlinear.stats.summaries.glm_sums import GlmOutcomes, rate_unit
+from dlinear.stats.summaries.glm_sums import GlmOutcomes
 from dlinear.stats.summaries.null_deviance import least_null_deviance
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         None for a model without an exposure, where they are means of the target.
         """
         terms = self.model.terms
-        if self.model.link.name != "log" or not terms.has_offset:
+        if not has_exposure(self.model):
             return None
         factors = [terms.exposure, f"exp({terms.offset.name})" if terms.offset else None]
         return f"{self.model.target} per unit of {' * '.join(filter(None, factors))}"
@@ -55,10 +56,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
     @property
     def deciles(self) -> pd.DataFrame:
         """The `predicted` and `actual` rates, in ten groups of about equal `exposure`, rising."""
-        rates, distribution = self._summary.rates, self.model.distribution
-        assert distribution
-        unit = rate_unit(self.family, distribution.null_intercept)
-        expected = rates.negatives * unit * np.sinh((rates.lowest + rates.highest) / 2)
+        rates, expected = self._summary.rates, self._summary.expected.positives
         exposure, expected, actual = pooled(
             np.array([rates.negatives, expected, rates.positives]), _DECILES
         )
@@ -113,6 +111,12 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
             "mae": residuals.absolute / residuals.weight,
             **(self._means() if self.rate else {}),
         }
+
+
+def has_exposure(model: Model) -> bool:
+    """Under the log and cloglog links, exp(offset) multiplies a rate, just as an exposure does."""
+    terms = model.terms
+    return bool(terms.exposure or (terms.offset and model.link.name in ("log", "cloglog")))
 
 
 def _deviance_explained(evaluations: Sequence[GlmEvaluation]) -> float:

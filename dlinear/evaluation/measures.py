@@ -44,7 +44,8 @@ Measure: TypeAlias = Callable[[Scored], Any]
 
 
 def residuals(scale: tuple[float, float], rows: Scored) -> Residuals:
-    return Residuals.of(rows.target, rows.predictor[:, 0], rows.weight, *scale)
+    predicted, offset = rows.predictor[:, 0], rows.offset[:, 0]
+    return Residuals.of(rows.target, predicted, rows.weight, *scale, offset)
 
 
 def class_outcomes(scorer: Scorer, rows: Scored) -> ClassOutcomes:
@@ -58,7 +59,7 @@ def glm_outcomes(
     family: ExponentialFamily,
     null_intercept: float,
     scale: tuple[float, float],
-    unit: float,
+    has_exposure: bool,
     rows: Scored,
 ) -> GlmOutcomes:
-    return GlmOutcomes.of(*rows, family, null_intercept, scale, unit)
+    return GlmOutcomes.of(*rows, family, null_intercept, scale, has_exposure)

@@ -11,7 +11,7 @@ from dlinear.errors import DataError, OptionError
 from dlinear.evaluation import measures
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
-from dlinear.evaluation.glm import GlmEvaluation
+from dlinear.evaluation.glm import GlmEvaluation, has_exposure
 from dlinear.evaluation.regression import RegressionEvaluation
 from dlinear.evaluation.tallies import Tallier
 from dlinear.expressions.kinds import Kind, level_kind
@@ -22,7 +22,6 @@ from dlinear.scoring.scorer import Scorer
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
-from dlinear.stats.summaries.glm_sums import rate_unit
 from dlinear.terms.computed import with_column
 from dlinear.terms.roles import check_columns
 from dlinear.terms.variables import Numeric
@@ -89,9 +88,8 @@ def _suited_to(
         kind = ClassEvaluation if classes.positive is None else BinaryEvaluation
         return partial(measures.class_outcomes, scorer), kind
     scale = binned_like.fit.scale
-    if (own := model.distribution) and (shared := binned_like.distribution):
-        family = own.build()
-        unit = rate_unit(family, shared.null_intercept)
-        measure = partial(measures.glm_outcomes, family, own.null_intercept, scale, unit)
+    if own := model.distribution:
+        settings = own.build(), own.null_intercept, scale, has_exposure(model)
+        measure = partial(measures.glm_outcomes, *settings)
         return measure, GlmEvaluation
     return partial(measures.residuals, scale), RegressionEvaluation

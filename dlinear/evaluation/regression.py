@@ -60,4 +60,5 @@ class RegressionEvaluation(Evaluation[Residuals]):
 
 
 def mean_values(residuals: Residuals) -> dict[str, float]:
-    return {"actual": residuals.mean, "predicted": residuals.bins[1].sum() / residuals.weight}
+    sums = {"actual": residuals.total, "predicted": residuals.bins[1].sum()}
+    return {name: each / residuals.weight for name, each in sums.items()}

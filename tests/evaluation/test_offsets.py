@@ -74,3 +74,33 @@ def test_actual_and_predicted_are_rates_in_every_table(tmp_path, monkeypatch):
         evaluation.save_report(tmp_path / "report.html", overwrite=True)
         for text in (repr(evaluation), (tmp_path / "report.html").read_text()):
             assert "claims per unit of years" in text
+
+
+@pytest.mark.parametrize("link", ["log", "cloglog", "logit", "probit"])
+def test_rows_are_ranked_for_a_unit_of_exposure(link):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": random.normal(size=600), "e": random.uniform(0.05, 3, 600)})
+    rows["y"] = 1 * (random.random(600) < 1 - np.exp(-0.1 * rows.e))
+    model = dl.GLM(family="binomial", link=link, formula="y ~ x", exposure="e").fit(rows)
+    evaluation = model.evaluate(partitioned(rows, [200]))
+    ranked = rows.assign(mean=model.predict(rows)).iloc[np.argsort(model.predict(rows.assign(e=1)))]
+    exposure, target = (np.append(0, ranked[n].cumsum()) / ranked[n].sum() for n in ("e", "y"))
+    assert evaluation.metrics["gini"] == pytest.approx(1 - 2 * np.trapezoid(target, exposure))
+    first = evaluation.deciles.iloc[0]
+    own = ranked[ranked.e.cumsum() < first.exposure + 1e-9].sum()
+    assert_allclose(first, [own["mean"] / own.e, own.y / own.e, own.e])
+
+
+@pytest.mark.parametrize("name", ["binomial", "gaussian"])
+def test_an_offset_alone_has_no_gini(name):
+    rows = drawn(name, 0)
+    model = dl.GLM(family=name, formula="y ~ 1", offset="o").fit(rows)
+    assert model.evaluate(rows).metrics["gini"] == pytest.approx(0, abs=1e-12)
+
+
+def test_r2_does_not_credit_the_offset():
+    rows = drawn("gaussian", 0).eval("y = y + 30 * o").eval("o = 30 * o")
+    expected = sm.WLS(rows.y - rows.o, sm.add_constant(rows.x), rows.w).fit().rsquared
+    model = dl.LinearRegression(formula="y ~ x + offset(o)").fit(rows, sample_weight="w")
+    assert model.score(partitioned(rows, [100])) == pytest.approx(expected)
+    assert model.summary().statistics["r_squared"] == pytest.approx(expected)

@@ -85,11 +85,13 @@ class ThetaScore:
 class GlmOutcomes:
     """How a model's means compare with the truth.
 
-    rates: by predicted rate, the exposure (as `negatives`) and the target (as `positives`).
+    rates: in rising order of the predicted rate, the exposure (as `negatives`) and the target (as
+    `positives`). expected: in the same bins, the weight and the predictions.
     """
 
     residuals: Residuals
     rates: ScoreBins
+    expected: ScoreBins
     deviance: float
     null: NullDeviance
 
@@ -103,20 +105,21 @@ class GlmOutcomes:
         family: ExponentialFamily,
         null_intercept: float,
         scale: tuple[float, float],
-        unit: float,
+        has_exposure: bool,
     ) -> Self:
-        """bare, offset: (n, 1), which add up to the linear predictor. unit: see `rate_unit`.
+        """bare, offset: (n, 1), which add up to the linear predictor.
 
-        Under a log link, the offset is an exposure and the rate is per unit of it.
+        Rows are ranked without the offset. has_exposure: whether exp(offset) is an exposure.
         """
         predictor = bare + offset
         mean = family.mean(predictor)[:, 0]
-        rate, exposure = mean, w
-        if family.link.name == "log":
-            rate, exposure = family.mean(bare)[:, 0], w * np.exp(offset[:, 0])
+        rank = bare[:, 0] * (-1 if family.link.name == "inverse" else 1)
+        exposure = w * np.exp(offset[:, 0]) if has_exposure else w
+        order = np.argsort(rank)  # once for both sets of bins
         return cls(
             Residuals.of(y, mean, w, *scale),
-            ScoreBins.of_sums(np.arcsinh(rate / unit), exposure, w * y),
+            ScoreBins.of_sums(rank[order], exposure[order], (w * y)[order]),
+            ScoreBins.of_sums(rank[order], w[order], (w * mean)[order]),
             2 * float(w @ family.loss_and_residual(y, predictor)[0]),
             NullDeviance.of(y, w, offset, family, null_intercept),
         )
@@ -125,11 +128,7 @@ class GlmOutcomes:
         return type(self)(
             self.residuals.merge(other.residuals),
             self.rates.merge(other.rates),
+            self.expected.merge(other.expected),
             self.deviance + other.deviance,
             self.null.merge(other.null),
         )
-
-
-def rate_unit(family: ExponentialFamily, null_intercept: float) -> float:
-    """Rates are binned by arcsinh(rate / unit), which is a log scale for all but the least."""
-    return 1e-6 * (abs(family.mean(np.array([[null_intercept]])).item()) or 1.0)

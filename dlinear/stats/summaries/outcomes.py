@@ -74,11 +74,13 @@ def _calibration(target: Ints, predictor: Floats, weight: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Residuals:
-    """mean, scatter: of the target; scatter is its weighted sum of squares about the mean.
+    """total: the weighted sum of the target.
+    mean, scatter: of the target less the offset; its weighted sum of squares about the mean.
     bins: (4, bins): weighted sums of 1, prediction, residual and its square, by prediction.
     """
 
     weight: float
+    total: float
     mean: float
     scatter: float
     absolute: float
@@ -86,19 +88,26 @@ class Residuals:
 
     @classmethod
     def of(
-        cls, target: Floats, predicted: Floats, weight: Floats, centre: float, spread: float
+        cls,
+        target: Floats,
+        predicted: Floats,
+        weight: Floats,
+        centre: float,
+        spread: float,
+        offset: Floats | float = 0.0,
     ) -> Self:
         """Bins are finest within `spread` of `centre`, and widen to take in any prediction."""
-        total = float(weight.sum())
+        size, net = float(weight.sum()), target - offset
         # Averaging differences from one value keeps a constant target's scatter at exactly zero.
-        mean = float(target[0] + weight @ (target - target[0]) / total) if total else 0.0
+        mean = float(net[0] + weight @ (net - net[0]) / size) if size else 0.0
         residual = target - predicted
         place = np.arctan((predicted - centre) / (spread or 1.0)) / np.pi + 0.5
         index = np.minimum((place * _RESIDUAL_BINS).astype(np.int64), _RESIDUAL_BINS - 1)
         values = (1.0, predicted, residual, residual**2)
         bins = np.array([np.bincount(index, weight * v, _RESIDUAL_BINS) for v in values], float)
-        scatter = float(weight @ (target - mean) ** 2)
-        return cls(total, mean, scatter, float(weight @ np.abs(residual)), bins)
+        scatter = float(weight @ (net - mean) ** 2)
+        absolute = float(weight @ np.abs(residual))
+        return cls(size, float(weight @ target), mean, scatter, absolute, bins)
 
     def merge(self, other: Self) -> Self:
         if not self.weight:
@@ -107,6 +116,7 @@ class Residuals:
         gap, share = other.mean - self.mean, other.weight / weight
         return type(self)(
             weight,
+            self.total + other.total,
             self.mean + gap * share,
             self.scatter + other.scatter + gap**2 * self.weight * share,
             self.absolute + other.absolute,
