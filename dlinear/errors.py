@@ -41,7 +41,7 @@ class FitWarning(UserWarning):
 
 
 class PredictionWarning(UserWarning):
-    """Some predictions are null, or met a level that was not seen in training."""
+    """Some predictions are null, met a level unseen in training, or are out of range."""
 
 
 class ConvergenceWarning(FitWarning):

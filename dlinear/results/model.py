@@ -14,7 +14,7 @@ from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families.distributions import family_named
-from dlinear.stats.families.exponential import ExponentialFamily
+from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms
@@ -239,7 +239,10 @@ class Model(Record):
             self.terms, self.missing, takes_baseline=takes_baseline, zones=zones
         )
         if classes is None:
-            return Scorer(derivation, encoding, coefficients, link=self.link)
+            own = self.distribution  # scoring does not need a user's family to be defined
+            family = own.build() if own and own.family in FAMILIES else None
+            support = family.support if family and family.edges else None
+            return Scorer(derivation, encoding, coefficients, link=self.link, support=support)
         labels = np.array(classes.labels)
         if classes.positive is not None and classes.threshold_value is not None:
             return Scorer(

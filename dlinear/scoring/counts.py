@@ -1,4 +1,4 @@
-"""How many predictions are null or met an unseen level, by cause and column."""
+"""How many predictions are null, met an unseen level, or are out of range."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dlinear.errors import PredictionWarning
 from dlinear.runtime.journal import current_journal
 
-ROWS, NULLS = "rows", "nulls"
+ROWS, NULLS, OUT_OF_RANGE = "rows", "nulls", "out of range"
 _MAX_SHOWN = 12
 UNSEEN_CAUSE = "not met in training"
 
@@ -20,7 +20,7 @@ class Cause(NamedTuple):
     is_null: bool
 
 
-# Rows by `Cause`, of which a row may have several; and all the `ROWS` and `NULLS`.
+# Rows by `Cause`, of which a row may have several; and all the `ROWS`, `NULLS` and `OUT_OF_RANGE`.
 Counts = Counter[Cause | str]
 
 
@@ -35,6 +35,12 @@ def report(counts: Counts) -> None:
         sentences.append(
             f"Some of the {counts[ROWS]:,} rows were scored with no effect for an unseen level: "
             f"{causes}."
+        )
+    if n_outside := counts[OUT_OF_RANGE]:
+        sentences.append(
+            f"{n_outside:,} of {counts[ROWS]:,} predictions {'is' if n_outside == 1 else 'are'} "
+            "outside the family's range, as a probability above 1 or a negative count is. The "
+            "family's default link keeps predictions in range."
         )
     if sentences:
         current_journal().warn(" ".join(sentences))

@@ -48,7 +48,8 @@ class RowScorer:
             score = scorer.start()
         scored = score(batch)
         self._idle.append(score)
-        if scored.encoded.skips or any(map(np.any, scorer.unseen_rows(scored).values())):
+        has_unseen = any(map(np.any, scorer.unseen_rows(scored).values()))
+        if scored.encoded.skips or has_unseen or scorer.n_out_of_range(scored):
             report(scorer.counts(scored))
         return scorer.to_dict(scored.predictor)
 

@@ -12,11 +12,12 @@ from scipy.special import expit, softmax
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.scoring.counts import NULLS, ROWS, UNSEEN_CAUSE, Cause, Counts
+from dlinear.scoring.counts import NULLS, OUT_OF_RANGE, ROWS, UNSEEN_CAUSE, Cause, Counts
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.families.exponential import Support
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
@@ -98,6 +99,7 @@ class Scorer:
     positive, threshold: for two classes.
     leaning: for more classes, what is added to each one's predictor to choose the label.
     link: for a regression.
+    support: the range of a GLM's target, if its link can give means outside that.
     """
 
     derivation: Derivation
@@ -108,6 +110,7 @@ class Scorer:
     threshold: float = 0.5
     leaning: Floats | float = 0.0
     link: Link = LINKS["identity"]
+    support: Support | None = None
     outputs: Outputs = Outputs()
 
     @property
@@ -167,6 +170,8 @@ class Scorer:
         encoded = scored.encoded
         n_nulls = encoded.n_skipped + int(np.isnan(scored.of_block[:, 0]).sum())
         counts = Counts({ROWS: len(scored.batch.rows), NULLS: n_nulls})
+        if n_outside := self.n_out_of_range(scored):
+            counts[OUT_OF_RANGE] = n_outside
         unseen = {Skip(name, "unseen"): rows for name, rows in self.unseen_rows(scored).items()}
         for skips, is_null in [(encoded.skips, True), (unseen, False)]:
             for skip, rows in skips.items():
@@ -174,6 +179,11 @@ class Scorer:
                 if skip.column not in self.encoding.slopes:
                     counts[Cause(self._reason(skip), is_null)] = int(rows.sum())
         return counts
+
+    def n_out_of_range(self, scored: Scored) -> int:
+        if self.support is None:
+            return 0
+        return int(self.support.excludes(self.link.mean(scored.of_block[:, 0])).sum())
 
     def _reason(self, skip: Skip) -> str:
         if skip.cause == "missing":

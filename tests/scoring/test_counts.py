@@ -67,3 +67,30 @@ def test_a_dropped_singleton_is_not_called_new():
         dl.LinearRegression(formula="y ~ x | firm", unseen="error").fit(rows).predict(rows)
     (message,) = reported(model.fit(rows[:4]).predict, rows)
     assert message.endswith("a level of 'firm' not met in training.")
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "n_outside"),
+    [
+        ("binomial", "log", 1),
+        ("binomial", "identity", 2),
+        ("poisson", "identity", 1),
+        ("gamma", "inverse", 1),
+    ],
+)
+def test_predictions_outside_the_range_are_kept_and_counted(tmp_path, family, link, n_outside):
+    rows = pd.DataFrame({"x": [0.0, 0, 1, 1], "y": [0.1, 0.3, 0.3, 0.5], "g": "a"})
+    new = pd.DataFrame({"x": [0.5, 30, -30], "g": "a"})
+    model = dl.GLM(family=family, link=link, formula="y ~ x").fit(rows)
+    expected = {
+        "log": 0.2 * 2**new.x,
+        "identity": 0.2 + 0.2 * new.x,
+        "inverse": 1 / (5 - 2.5 * new.x),
+    }
+    with pytest.warns(dl.PredictionWarning, match=f"{n_outside} of 3 .* outside the family's"):
+        assert_allclose(model.predict(new), expected[link], rtol=1e-5)
+    messages = reported(model.predict, new)
+    assert reported(model.predict_to_parquet, new, tmp_path / "out") == messages
+    assert reported(dl.fit_by(model, rows, by="g").predict_frame, new) == messages
+    assert sum(len(reported(model.predict_one, {"x": x})) for x in new.x) == n_outside
+    assert reported(model.predict, rows) == []
