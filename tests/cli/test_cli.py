@@ -154,7 +154,7 @@ def test_a_fit_that_has_not_converged_exits_with_an_error(run):
         ("show a", "not a whole dlinear model"),
         ("show absent.json", "absent.json"),
         ("generate a --rows 10 --columns 2", "--overwrite"),
-        ("generate . --rows 10 --columns 2 --overwrite", "dlinear did not write"),
+        ("generate . --rows 10 --columns 2 --overwrite", "so not even --overwrite replaces it"),
         ("generate new --rows 0 --columns 2", "at least one row"),
     ],
 )

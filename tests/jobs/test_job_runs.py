@@ -206,7 +206,7 @@ def test_files_that_no_job_wrote_are_kept(data, tmp_path, out):
     job = write_job(tmp_path, data)
     assert "--overwrite" in dlinear("run", job).err
     assert (out / "model.json").read_text() == "mine"
-    assert "did not write" in dlinear("run", job, "--overwrite").err
+    assert "so not even --overwrite replaces it" in dlinear("run", job, "--overwrite").err
     dl.LinearRegression(features=["a"]).fit(rows(9), "y").save(out / "other.json")
     (out / "other.json").replace(out / "model.json")
     assert dlinear("run", job, "--overwrite").code == 0

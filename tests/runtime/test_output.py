@@ -154,7 +154,7 @@ def test_a_users_parts_are_not_replaced(place, checksums):
         rewritten = pq.read_table(file)
     with fsspec.open(f"{place}/out/part-00000.parquet", "wb") as file:
         pq.write_table(rewritten, file, write_page_checksum=checksums)
-    with pytest.raises(FileExistsError, match="did not write"):
+    with pytest.raises(FileExistsError, match="not one of dlinear's parts"):
         put(f"{place}/out", [2], overwrite=True)
     assert get(f"{place}/out") == [1]
 
@@ -196,13 +196,13 @@ def test_a_file_is_replaced_only_by_its_own_kind(model, tmp_path):
     os.mkfifo("pipe.json")
     os.mkdir("folder.json")
     for name in ("rows.csv", "pipe.json", "folder.json"):
-        with pytest.raises(FileExistsError, match="did not write"):
+        with pytest.raises(FileExistsError, match=r"not a (file|model that dlinear wrote)"):
             model.save(name, overwrite=True)
-    with pytest.raises(FileExistsError, match="did not write"):
+    with pytest.raises(FileExistsError, match="is a file and not a folder"):
         put("rows.csv", [1], overwrite=True)
     for _ in range(2):
         model.save("model", overwrite=True)
-    with pytest.raises(FileExistsError, match="other file than a report"):
+    with pytest.raises(FileExistsError, match="is not a report that dlinear wrote, so"):
         model.evaluate(L, "y").save_report("model", overwrite=True)
 
 
@@ -224,11 +224,11 @@ def test_another_programs_document_is_not_replaced(model, tmp_path, name, conten
     (theirs := tmp_path / "out" / name).parent.mkdir()
     theirs.write_bytes(content)
     for save in (model.save, model.evaluate(L, "y").save_report):
-        with pytest.raises(FileExistsError, match="did not write"):
+        with pytest.raises(FileExistsError, match="that dlinear wrote"):
             save(theirs, overwrite=True)
     data = {"path": str(write(tmp_path / "data", L)), "target": "y"}
     job = write_job(tmp_path, None, data=data, model=LINEAR, split=None)
-    assert "did not write" in dlinear("run", job, "--overwrite").err
+    assert "that dlinear wrote" in dlinear("run", job, "--overwrite").err
     assert theirs.read_bytes() == content
 
 
@@ -236,7 +236,7 @@ def test_a_job_keeps_a_users_folder_named_scores(tmp_path):
     data = {"path": str(write(tmp_path / "data", L)), "target": "y"}
     before = contents(write(tmp_path / "out" / "scores", L))
     job = write_job(tmp_path, None, data=data, model=LINEAR, split=None, score={})
-    assert "did not write" in dlinear("run", job, "--overwrite").err
+    assert "not one of dlinear's parts" in dlinear("run", job, "--overwrite").err
     write_job(tmp_path, None, data=data, model=LINEAR, split=None)
     assert dlinear("run", job, "--overwrite").code == 0
     assert contents(tmp_path / "out" / "scores") == before

@@ -24,6 +24,8 @@ TABLES = [
     ["trips_2024-01.parquet", "trips_2024-02.parquet", "README.md"],
     ["north.parquet", "_SUCCESS"],
     ["year=2024/month=1/rows.parquet"],
+    ["2023/part-0.parquet", "2024/part-0.parquet"],
+    ["2024/01/part-0.parquet"],
     ["_delta_log/00000000000000000000.json", "notes.txt"],
     ["metadata/00001-a.metadata.json", "data/rows.parquet"],
 ]
@@ -31,6 +33,11 @@ PROJECTS = [
     ["train.parquet"],
     ["train.parquet", "test.parquet"],
     ["sales_2024.parquet"],
+    ["2024.parquet"],
+    ["data_1.parquet", "fit.py"],
+    ["part-0.parquet", "fit.py"],
+    ["2023/train.parquet", "2024/train.parquet"],
+    ["2023/part-0.parquet", "2024/part-0.parquet", "fit.py"],
     ["data_2024.parquet", "fit.py"],
     ["trips_2024-01.parquet", "trips_2024-02.parquet", "fit.ipynb"],
     ["data/part-0.parquet", "lake/_delta_log/00000000000000000000.json"],
@@ -123,3 +130,11 @@ def test_scores_can_be_partitions_of_a_table_of_scores_and_of_no_other(model, tm
     for path in ("sales/day=2", "scores/latest", "scores/year=2024/day=1/again=1"):
         with pytest.raises(ValueError, match="lies inside"):
             model.predict_to_parquet(L, path)
+
+
+def test_each_day_can_have_a_plain_folder_of_scores(model):
+    for day in ("2024/01/01", "2024/01/02", "2024/02/01", "2024/01/02"):
+        model.predict_to_parquet(L, f"scores/{day}", overwrite=True)
+    assert len(pd.read_parquet("scores")) == 3 * len(L)
+    with pytest.raises(FileExistsError, match="holds '2024', which is a folder, so not even"):
+        model.predict_to_parquet(L, "scores", overwrite=True)

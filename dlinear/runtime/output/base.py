@@ -119,10 +119,9 @@ class Output(ABC):
             f"{self.name} already exists. Choose another name, or replace it with overwrite=True."
         )
 
-    def _foreign(self, what: str) -> Occupied:
+    def _irreplaceable(self, what: str) -> Occupied:
         return Occupied(
-            f"{self.name} {what}, which dlinear did not write, so not even overwrite=True replaces "
-            "it. Choose another name."
+            f"{self.name} {what}, so not even overwrite=True replaces it. Choose another name."
         )
 
 

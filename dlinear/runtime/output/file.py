@@ -61,9 +61,9 @@ class FileOutput(Output):
         if (details := details_of(self.filesystem, self.path)) is None:
             return
         if details["type"] != "file":
-            raise self._foreign("is a folder or a device")
+            raise self._irreplaceable("is a folder or a device and not a file")
         if details["size"] and not self._is_of_its_kind():
-            raise self._foreign(f"is some other file than a {self._file_kind.name}")
+            raise self._irreplaceable(f"is not a {self._file_kind.name} that dlinear wrote")
         if not self._overwrite:
             raise self._exists()
 

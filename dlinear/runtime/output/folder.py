@@ -119,11 +119,15 @@ class FolderOutput(Output):
         details = details_of(self.filesystem, self.path)
         # Some tools mark a folder on a store with an empty object.
         if details and details["type"] != "directory" and (self._is_local or details["size"]):
-            raise self._foreign("is a file")
+            raise self._irreplaceable("is a file and not a folder")
         entries = self._entries()
         kinds = self._kinds(entries)
         if foreign := entries.keys() - kinds.keys():
-            raise self._foreign(f"holds {min(foreign)!r}")
+            name = min(foreign)
+            what = (
+                "a folder" if entries[name]["type"] == "directory" else "not one of dlinear's parts"
+            )
+            raise self._irreplaceable(f"holds {name!r}, which is {what}")
         if others := set(kinds.values()) - {self.kind}:
             raise Occupied(
                 f"{self.name} holds {min(others)}, which not even overwrite=True replaces with "

@@ -19,17 +19,19 @@ from dlinear.runtime.table_logs import LOG_FOLDERS, table_shown_by
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _DATA = (*_PARQUET, ".csv", ".csv.gz", ".orc", ".avro")
-_HIVE_KEY = re.compile(r"[^=]+=.*")
+_CODE = (".py", ".ipynb", ".R", ".sql", ".toml")
+# A partition's folder has a hive key, or is a plain number or date.
+_PARTITION = re.compile(r"[^=]+=.*|\d[-\d_]*")
 # How engines name a table's files: Spark, Dask and Arrow; DuckDB and Snowflake; Redshift; Hive and
 # Impala; Polars and BigQuery; Trino and Athena; and any that uses a random id.
 _PART = re.compile(
-    r"(part[-._]\d|data_\d{1,3}[._]|\d+_part_\d|\d{6}_\d|0\d{7}|\d{8}_\d{6}_\d{5}_"
+    r"(part[-._]\d|data_0[._]|\d+_part_\d|\d{6}_\d|0\d{7}|0\.|\d{8}_\d{6}_\d{5}_"
     r"|.*[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}).*"
 )
 _SUMMARY_FILES = {"_SUCCESS", "_metadata", "_common_metadata"}
 # Hidden, but Delta Lake reads it.
 _CHANGE_FEED = "_change_data"
-# Bounds the search of a hive tree for a file of rows.
+# Bounds the search of a tree of partitions for a file of rows.
 _MAX_PARTITIONS, _MAX_DEPTH = 3, 8
 
 
@@ -51,8 +53,8 @@ def table_around(
             return folder, f"{engine} table"
         if is_hidden(below):
             break
-        is_partition = kind and all(map(_HIVE_KEY.fullmatch, below))
-        if len(below) == 1 or not _HIVE_KEY.fullmatch(below[0]):
+        is_partition = kind and all(map(_PARTITION.fullmatch, below))
+        if len(below) == 1 or "=" not in below[0]:
             names.discard(below[0])  # earlier output neither makes a table nor unmakes one
         parts = [part for part in _parts(filesystem, folder, names) if _is_file(filesystem, part)]
         if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
@@ -80,9 +82,12 @@ def _parts(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> list
     if parquet and (is_marked or (parquet == visible and _is_series(parquet))):
         return [f"{folder}/{parquet[0]}"]
     parts = list(filter(_is_part, visible))
-    partitions = list(filter(_HIVE_KEY.fullmatch, visible))
-    # A stray part among other things makes no table, and a manifest beside parts unmakes none.
-    if len(parts) + len(partitions) < len(set(visible) - {*parts, *partitions, *parquet}):
+    # A project has numbered folders too, so those count only where there is nothing else.
+    is_plain = all(map(_PARTITION.fullmatch, visible))
+    partitions = [name for name in visible if is_plain or "=" in name[1:]]
+    others = set(visible) - {*parts, *partitions, *parquet}
+    # A stray part beside code or other things makes no table, and a manifest unmakes none.
+    if len(parts) + len(partitions) < len(others) + any(name.endswith(_CODE) for name in others):
         return []
     return [f"{folder}/{name}" for name in parts[:1]] + [
         file
@@ -95,12 +100,12 @@ def _first_file(filesystem: AbstractFileSystem, partition: str, depth: int) -> I
     """Nothing for a folder such as `alpha=0.1/` that holds a model or other results."""
     if UNFINISHED in (every := _names(filesystem, partition)):
         return  # its files are being exchanged
-    names = _visible(every)
-    if names and all(name.endswith(_PARQUET) or _is_part(name) for name in names):
-        yield f"{partition}/{names[0]}"
-    elif part := next(filter(_is_part, names), None):
+    names, is_hive = _visible(every), "=" in posixpath.basename(partition)
+    if part := next(filter(_is_part, names), None):
         yield f"{partition}/{part}"
-    elif depth and (inner := next(filter(_HIVE_KEY.fullmatch, names), None)):
+    elif is_hive and names and all(name.endswith(_PARQUET) for name in names):
+        yield f"{partition}/{names[0]}"
+    elif depth and (inner := next(filter(_PARTITION.fullmatch, names), None)):
         yield from _first_file(filesystem, f"{partition}/{inner}", depth - 1)
 
 
@@ -124,8 +129,7 @@ def _is_part(name: str) -> bool:
 
 def _is_series(names: list[str]) -> bool:
     """Whether they differ only in their numbers, as a file for each month does."""
-    stems = {re.sub(r"\d+", "0", name) for name in names}
-    return len(stems) == 1 and (len(names) > 1 or bool(re.match(r"[-\d_]+\.", names[0])))
+    return len(names) > 1 and len({re.sub(r"\d+", "0", name) for name in names}) == 1
 
 
 def _visible(names: set[str]) -> list[str]:
