@@ -69,6 +69,7 @@ def test_a_model_is_fitted_saved_and_scored_on_s3(bucket, options, local_data):
     model.save(f"{bucket}/model.json", storage_options=options)
     with pytest.raises(FileExistsError):
         model.save(f"{bucket}/model.json", storage_options=options)
+    model.save(f"{bucket}/model.json", overwrite=True, storage_options=options)
     loaded = dl.load(f"{bucket}/model.json", options)
     loaded.predict_to_parquet(source, f"{bucket}/scores", storage_options=options)
     scores = pd.read_parquet(f"{bucket}/scores", storage_options=options)

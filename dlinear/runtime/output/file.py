@@ -68,7 +68,7 @@ class FileOutput(Output):
             raise self._exists()
 
     def _is_of_its_kind(self) -> bool:
-        head = retried(self.filesystem.cat_file, self.path, 0, _HEAD_BYTES)
+        head = retried(self.filesystem.cat_file, self.path, start=0, end=_HEAD_BYTES)
         return bool(re.match(self._file_kind.start, head))
 
 
