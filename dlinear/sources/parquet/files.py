@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 from pathlib import PurePosixPath
@@ -45,6 +45,7 @@ class File:
     deleted: the rows that its table has deleted, as one bit for each, from `numpy.packbits`.
     placed: the store's revision of it. New permissions or links can change this, but not `stamp`.
     is_logged: whether a table's log lists it.
+    etag: the store's own ETag, as its listing gave it, for conditional requests.
     """
 
     path: str
@@ -55,6 +56,7 @@ class File:
     deleted: bytes = b""
     placed: str = ""
     is_logged: bool = False
+    etag: str = ""
 
     @property
     def identity(self) -> str:
@@ -70,6 +72,8 @@ class Listing:
     asked: the paths as they were given, without their protocol.
     declared: the columns that a table's log states. The files of such a table never change.
     snapshot: which state of that table this is.
+    bounds: for a column, each file's least and greatest value, as that log states them. A value
+        is null where it is not known, and the answer is None if none is.
     """
 
     filesystem: AbstractFileSystem
@@ -78,6 +82,7 @@ class Listing:
     asked: list[str]
     declared: pa.Schema | None = None
     snapshot: str | None = None
+    bounds: Callable[[str], tuple[pa.Array, pa.Array] | None] | None = None
 
 
 def list_files(
@@ -111,7 +116,10 @@ def list_files(
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
             placed = revision_of(filesystem, name, info)
             shown = shown_as or redact(name)
-            files[name] = File(name, info["size"], stamp_of(info), keys, shown, placed=placed)
+            etag = info.get("ETag") or info.get("etag") or ""
+            files[name] = File(
+                name, info["size"], stamp_of(info), keys, shown, placed=placed, etag=etag
+            )
             by_inode[info.get("ino")].add(name)
     if is_local(filesystem):
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
