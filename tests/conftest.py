@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import dlinear
 from dlinear.sizes import SIZES
+from tests.stores import bucket, running_store, store  # noqa: F401  (fixtures)
 from workflows.flights import read_flights, write_flights
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
