@@ -23,7 +23,7 @@ _STEM = re.compile(rb"[^K;`\x80-\xff]*")
 
 
 class Known(NamedTuple):
-    """constants: one row, of the columns that have the same value in all the groups.
+    """constants: the columns that have one value in a group: a row for each, or one for them all.
     bounds: for any other column, each group's least and greatest value; null where not known.
     """
 
@@ -38,7 +38,8 @@ def may_be(outcome: bool, test: Expression, known: Known) -> Bools:
     Bounds are tested by the same code as rows, so the two cannot disagree.
     """
     if set(columns_of([test])) <= set(known.constants.schema.names):
-        return np.full(known.n_groups, condition(test, known.constants, "")[0].as_py() is outcome)
+        found = condition(test, known.constants, "").fill_null(not outcome)
+        return np.broadcast_to(found.to_numpy(zero_copy_only=False) == outcome, known.n_groups)
     match test:
         case Call("not", (inner,)):
             return may_be(not outcome, inner, known)

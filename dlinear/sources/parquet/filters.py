@@ -15,20 +15,31 @@ import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.expressions.bounds import Known
 from dlinear.expressions.kinds import exact_number
 from dlinear.expressions.texts import from_bytes
 from dlinear.expressions.times import MICROSECOND, duration_text
 from dlinear.expressions.tree import COMPARISONS, Call, Column, Constant, Expression, Value
 from dlinear.sources.parquet.footers import Footer
-from dlinear.sources.parquet.stream import RowFilter, key_columns
-from dlinear.sources.parquet.where import Where
+from dlinear.sources.parquet.stream import key_columns
+from dlinear.sources.parquet.where import Where, parse_where
 from dlinear.sources.schema import Schema
+from dlinear.stats.arrays import Bools
 
 _FORM = "Write them as [(column, operator, value), ...], with values of the column's type."
 
 
-def filter_of(filters: Any, schema: Schema, written: Collection[str]) -> RowFilter:
+def row_filters(
+    filters: Any, where: str | None, schema: Schema, written: Collection[str]
+) -> "tuple[Where | ArrowFilter, ...]":
     """written: columns that were parsed from text, with which text can still be compared."""
+    tests = () if filters is None else (filter_of(filters, schema, written),)
+    if where is None:
+        return tests
+    return (*tests, Where.of(parse_where(where, schema), schema, written))
+
+
+def filter_of(filters: Any, schema: Schema, written: Collection[str]) -> "Where | ArrowFilter":
     try:
         if isinstance(filters, pc.Expression):
             whole = schema.to_arrow(name for name in schema.types if name not in schema.conflicts)
@@ -60,14 +71,16 @@ class ArrowFilter:
             raise DataError(f"The filters cannot be applied: {error}. Use `where`.") from None
         return kept.column(0).combine_chunks()
 
-    def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
+    def may_match(self, known: Known) -> Bools:
         """Only hive keys rule files out. Arrow's own pruning skips row groups that do match, such
         as one of zeros under `isin`."""
-        keys = key_columns(footer, self.schema)
-        is_ruled_out = (
-            keys.num_columns == len(self.schema) and not self.mask(keys.columns).true_count
-        )
-        return () if is_ruled_out else range(len(footer.group_rows))
+        if known.constants.num_columns < len(self.schema):
+            return np.ones(known.n_groups, bool)
+        return self.mask(known.constants.columns).fill_null(False).to_numpy(zero_copy_only=False)
+
+    def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
+        known = Known(1, key_columns(footer, self.schema), lambda _: (pa.nulls(1), pa.nulls(1)))
+        return range(len(footer.group_rows)) if self.may_match(known)[0] else ()
 
 
 def _expression(filters: Any) -> Expression:

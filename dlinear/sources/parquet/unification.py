@@ -20,8 +20,11 @@ _FLOAT_KEY = re.compile(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]
 def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str, Loss]]:
     """Match columns by name over all files, and widen their types.
 
+    `footers` may be those of only some files. Hive keys take their types from the others too.
     Also returns the columns that were read from text, with what their values lose of it.
     """
+    empty = {footer.file.path for footer in footers if not footer.n_rows}
+    listed = [file for file in listing.files if file.path not in empty] or listing.files
     footers = [footer for footer in footers if footer.n_rows] or footers
     distinct = _distinct(footers)
     examples: dict[str, dict[pa.DataType, File]] = defaultdict(dict)
@@ -31,8 +34,8 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
         names = Counter(name for name, _ in footer.layout.fields)
         for name, dtype in footer.layout.fields:
             # Writers give a column of nothing but nulls whatever type they like.
-            empty = footer.nulls.get(name) == footer.n_rows
-            examples[name].setdefault(pa.null() if empty else dtype, footer.file)
+            is_null = footer.nulls.get(name) == footer.n_rows
+            examples[name].setdefault(pa.null() if is_null else dtype, footer.file)
             if names[name] > 1:
                 conflicts[name] = f"{footer.file.name} has two columns {name!r}. Rename one."
             if footer.nulls.get(name):
@@ -44,12 +47,12 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
     for name, loss in (each for layout in layouts for each in layout.losses.items()):
         losses[name] = losses.get(name, loss) | loss
 
-    keys = dict.fromkeys(name for footer in footers for name in footer.file.keys)
+    keys = dict.fromkeys(name for file in listed for name in file.keys)
     only_in_paths = [name for name in keys if name not in examples and listing.declared is None]
     for name in only_in_paths:
-        texts = [text for text in {f.file.keys.get(name) for f in footers} if text is not None]
+        texts = [text for text in {file.keys.get(name) for file in listed} if text is not None]
         dtype = _key_type(texts)
-        examples[name][dtype] = footers[0].file
+        examples[name][dtype] = listed[0]
         losses[name] = Spelling.of(pa.array(texts, pa.string()), dtype).loss
         if any(re.match(r"-?0[0-9]", text) for text in texts) and dtype != pa.string():
             # A key such as 01 is a code. It can be filtered as a number, but it has no slope.

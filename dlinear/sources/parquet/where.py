@@ -18,6 +18,7 @@ from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.parquet.statistics import Statistics
 from dlinear.sources.parquet.stream import key_columns
 from dlinear.sources.schema import Schema
+from dlinear.stats.arrays import Bools
 
 
 def parse_where(text: object, schema: Schema | None = None) -> Expression:
@@ -57,6 +58,9 @@ class Where:
     def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
         return condition(self.test, pa.record_batch(list(arrays), self.schema.names), "`where`")
 
+    def may_match(self, known: Known) -> Bools:
+        return may_be(True, self.test, known)
+
     def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
         n_groups, statistics = len(footer.group_rows), Statistics(filesystem, footer)
 
@@ -66,7 +70,7 @@ class Where:
             return (unknown, unknown) if name in self.as_text else statistics.bounds(field)
 
         known = Known(n_groups, key_columns(footer, self.schema), bounds)
-        return np.flatnonzero(may_be(True, self.test, known)).tolist()
+        return np.flatnonzero(self.may_match(known)).tolist()
 
 
 def _beside_text(test: Expression) -> Iterator[str]:
