@@ -80,9 +80,9 @@ class Operand(NamedTuple):
                 "compared with. Leave that zone out."
             )
         raise DataError(
-            f"Column {name!r} is used as dates, but holds the text {text!r:.60}, which is not ISO "
-            "8601, as '2024-01-31' is. For a CSV file, set `date_format`, such as '%d/%m/%Y'. "
-            "Otherwise convert the column."
+            f"The expression needs dates, but column {name!r} holds the text {text!r:.60}, which "
+            "is not ISO 8601, as '2024-01-31' is. For a CSV file, set `date_format`, such as "
+            "'%d/%m/%Y'. Otherwise convert the column."
         )
 
     def clock(self) -> pa.Array:

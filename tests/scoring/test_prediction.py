@@ -134,7 +134,7 @@ def test_stored_models_of_version_1_open():
     [
         (lambda text: text[:200], "not a whole dlinear model"),
         (lambda text: "[]", "not a whole dlinear model"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade dlinear"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade dlinear"),
         (lambda text: json.dumps(json.loads(text) | {"terms": []}), "do not match the features"),
     ],
 )

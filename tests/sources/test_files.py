@@ -378,7 +378,7 @@ def test_predictions_are_not_written_where_they_would_be_taken_for_data(tmp_path
     with pytest.raises(ValueError, match="lies inside the input"):
         model.predict_to_parquet(tmp_path, tmp_path / "scores")
     assert model.predict_to_parquet(tmp_path, tmp_path / "_scores") == len(A)
-    with pytest.raises(ValueError, match="a table that holds part-0"):
+    with pytest.raises(ValueError, match="lies inside"):
         model.predict_to_parquet(tmp_path / "part-0.parquet", tmp_path / "scores")
 
 

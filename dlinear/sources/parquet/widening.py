@@ -37,6 +37,6 @@ def _to_float64(values: pa.Array, name: str, origin: str) -> pa.Array:
         for value in values.filter(pc.greater_equal(pc.abs(floats), float(EXACT_IN_FLOAT64))):
             raise DataError(
                 f"Column {name!r} holds {value.as_py()} ({values.type}) in {origin}. Other files "
-                "give it another type, in which different values could be merged. Give it one type."
+                "give it another type, in which values could be merged or split. Give it one type."
             )
     return floats
