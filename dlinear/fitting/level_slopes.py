@@ -9,11 +9,12 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
-from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.summaries.level_moments import LevelMoments
+from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.level_moments import LevelMoments, Moments
 from dlinear.terms.checks import pooling_advice
 from dlinear.terms.limits import MAX_SLOPE_CELLS
 from dlinear.terms.terms import Feature, Terms
@@ -41,12 +42,12 @@ def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
     places = {name: index for index, name in enumerate(terms.factors)}
     sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
     summarise = partial(LevelMoments.of, sets=sets)
-    tables = design.summarise("slopes by level", objective.coordinates.shift, summarise).tables
+    parts = design.summarise("slopes by level", objective.coordinates.shift, summarise).parts
     spans, found = terms.placement().spans, []
-    for sloped, table in zip(chosen, tables, strict=True):
-        found.append(_placed(sloped, table / design.gram.weight, spans))
+    for sloped, moments in zip(chosen, parts, strict=True):
+        found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))
         if not is_penalised:
-            _check_determined(terms, sloped, found[-1], objective.coordinates.used)
+            _check_determined(terms, sloped, found[-1], moments, objective.coordinates)
     return found
 
 
@@ -85,13 +86,16 @@ def _placed(sloped: _Sloped, moments: Floats, spans: dict[str, slice]) -> LevelS
     return LevelSlopes(moments, numbers, columns)
 
 
-def _check_determined(terms: Terms, sloped: _Sloped, slopes: LevelSlopes, is_free: Bools) -> None:
-    """No number of passes would settle such a level's slopes, which would be huge."""
-    is_weak = slopes.nearly_dependent(is_free, np.array(sloped.feature.rows))
+def _check_determined(
+    terms: Terms, sloped: _Sloped, slopes: LevelSlopes, exact: Moments, coordinates: Coordinates
+) -> None:
+    """No number of passes would settle such a level's slopes."""
+    is_weak = slopes.nearly_dependent(exact, coordinates, np.array(sloped.feature.rows))
     if is_weak.any():
         levels = np.array(terms.cell_names(sloped.feature))[is_weak].tolist()
         raise DataError(
-            "The rows of some levels are too few or too alike to determine their slopes: "
-            f"{listing(levels, 3)}. Set alpha above 0, or use fewer slopes. If a number is far "
-            "from zero, as a timestamp is, centre it."
+            "The rows of some levels are too alike to determine their slopes: "
+            f"{listing(levels, 3)}. Measure {listing(sloped.slopes.values())} from each level's "
+            "own mean or first value, as with the time since a session began. If that is so "
+            "already, use fewer slopes."
         )

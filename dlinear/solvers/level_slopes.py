@@ -11,9 +11,11 @@ import numpy as np
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
+from dlinear.stats.summaries.level_moments import Moments
 
 # In a matrix with a unit diagonal, a smaller eigenvalue has too few digits to divide by.
 _WEAK = 1e-11
+_ROUNDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,29 @@ class LevelSlopes:
         ratios = np.divide(diagonal[self.columns], squares, np.zeros(squares.shape), where=is_known)
         return self.scaled(ratios.sum(axis=1) / np.maximum(is_known.sum(axis=1), 1))
 
-    def nearly_dependent(self, is_free: Bools, n_rows: Ints) -> Bools:
-        """The levels whose free columns are too close to solve for, though not exactly dependent.
+    def nearly_dependent(self, exact: Moments, coordinates: Coordinates, n_rows: Ints) -> Bools:
+        """The levels whose columns are independent, but too close together to solve for.
 
-        is_free: (columns,). n_rows: (levels,), each of which adds to the rounding of a sum.
+        exact: the same moments, with all their digits.
+        n_rows: (levels,), each of which adds to the rounding of a sum.
         """
-        squares = self.moments.diagonal(axis1=1, axis2=2) * self.among(is_free)
-        values = np.linalg.eigvalsh(_equilibrated(self.moments, squares)[0])
+        is_own, is_shared = self.among(coordinates.used), coordinates.used[self.numbers]
+        # A reference level is fitted by the numbers' own columns, which are shifted, and is
+        # solved for beside all the other levels' rows.
+        is_reference = ~is_own & is_shared & (self.columns > 0)
+        is_fitted = is_own | is_reference
+        shift = np.append(0.0, coordinates.shift)[self.numbers]
+        seen = exact.about(shift * (is_reference & is_fitted[:, :1]))
+        sizes = seen.diagonal(axis1=1, axis2=2)
+        totals = exact.about(shift).diagonal(axis1=1, axis2=2).sum(axis=0)
+        n_solved = _rank(seen, np.where(is_reference, totals, sizes) * is_fitted, _WEAK)
+        # Only a level with an intercept spans the same about any origin.
+        whole = exact.about(exact.origins * is_fitted[:, :1])
         rounding = EPSILON * (n_rows[:, None] + 2 * len(self.numbers))
-        return np.asarray(((rounding < values) & (values <= _WEAK)).any(axis=1))
+        squares = whole.diagonal(axis1=1, axis2=2)
+        # Variation that is no more than the rounding of the values is none.
+        varies = squares > whole[:, 0, :1] * (_ROUNDINGS * EPSILON * exact.origins) ** 2
+        return n_solved < _rank(whole, squares * (is_fitted & varies), rounding)
 
     def among(self, chosen: Bools) -> Bools:
         """(columns,) to (levels, r)."""
@@ -102,6 +118,10 @@ def _inverse_root(matrices: Floats, sizes: Floats) -> Floats:
     vectors *= scale[..., :, None]
     vectors /= np.sqrt(np.where(values > _WEAK, values, 1.0))[..., None, :]
     return vectors
+
+
+def _rank(matrices: Floats, sizes: Floats, least: Floats | float) -> Ints:
+    return np.sum(np.linalg.eigvalsh(_equilibrated(matrices, sizes)[0]) > least, axis=-1)
 
 
 def _equilibrated(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:

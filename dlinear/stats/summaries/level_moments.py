@@ -10,28 +10,54 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.columns import Columns
 from dlinear.stats.blocks.factors import Factor
+from dlinear.stats.blocks.products import translate
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Taken about one of each level's own rows, so that the level's offset costs no digits.
+
+    origins: (levels, r), that row's Z = [1, slopes], with 0 for the 1.
+    table: (levels, r, r), each level's (Z - origin)'W(Z - origin).
+    """
+
+    origins: Floats
+    table: Floats
+
+    @classmethod
+    def of(cls, factors: Sequence[Factor], weight: Floats) -> Self:
+        """The factors have the same codes, and each a slope."""
+        codes, n_levels, *_ = factors[0]
+        origins, slopes = np.zeros((n_levels, 1 + len(factors))), []
+        for origin, factor in zip(origins.T[1:], factors, strict=True):
+            origin[codes] = factor.slope
+            slopes.append(factor.slope - origin[codes])
+        columns, no_shift = Columns.of(slopes, len(weight)), np.zeros(len(slopes))
+        table = np.empty((n_levels, columns.width, columns.width))
+        for row, values in enumerate([np.ones(len(weight)), *slopes]):
+            table[:, row] = columns.by_level(no_shift, codes, n_levels, weight * values)
+        return cls(origins, table)
+
+    def about(self, origins: Floats | float) -> Floats:
+        return translate(self.table, (), self.origins - origins)[0]
+
+    def merge(self, other: Self) -> Self:
+        is_heavier = self.table[:, 0, :1] >= other.table[:, 0, :1]
+        origins = np.where(is_heavier, self.origins, other.origins)
+        return type(self)(origins, self.about(origins) + other.about(origins))
 
 
 @dataclass(frozen=True)
 class LevelMoments:
-    """tables: for each set of factors, (levels, r, r): each level's Z'WZ, for Z = [1, slopes]."""
+    """parts: one for each set of factors."""
 
-    tables: tuple[Floats, ...]
+    parts: tuple[Moments, ...]
 
     @classmethod
     def of(cls, block: Block, sets: Sequence[Sequence[int]]) -> Self:
-        """The factors of a set, given by number, have the same codes and each a slope."""
+        """The factors of a set are given by number."""
         factors = list(block.factors)
-        return cls(tuple(_moments([factors[i] for i in each], block.weight) for each in sets))
+        return cls(tuple(Moments.of([factors[i] for i in each], block.weight) for each in sets))
 
     def merge(self, other: Self) -> Self:
-        return type(self)(tuple(map(np.add, self.tables, other.tables)))
-
-
-def _moments(factors: Sequence[Factor], weight: Floats) -> Floats:
-    slopes = [each.slope for each in factors if each.slope is not None]
-    columns, (codes, n_levels, *_) = Columns.of(slopes, len(weight)), factors[0]
-    table = np.empty((n_levels, columns.width, columns.width))
-    for row, values in enumerate([np.ones(len(weight)), *slopes]):
-        table[:, row] = columns.by_level(np.zeros(len(slopes)), codes, n_levels, weight * values)
-    return table
+        return type(self)(tuple(map(Moments.merge, self.parts, other.parts)))
