@@ -116,7 +116,7 @@ class Design:
         placement = self.terms_under(penalised).placement()
         is_fitted = np.zeros(placement.n_columns, dtype=bool)
         is_fitted[placement.columns] = True
-        for nest in () if penalised else self._nests:
+        for nest in () if penalised else self.nests:
             is_fitted = nest.by_cells(is_fitted)
         slopes = np.zeros(placement.n_columns, np.int64)
         for name, (_, slope) in self.terms.factors.items():
@@ -129,12 +129,12 @@ class Design:
 
     def recoded(self, coefficients: Floats, penalised: bool) -> Floats:
         """(columns, predictors): from the columns that `coordinates` leave free, to the terms."""
-        for nest in () if penalised else self._nests:
+        for nest in () if penalised else self.nests:
             coefficients = nest.recoded(coefficients)
         return coefficients
 
     @cached_property
-    def _nests(self) -> list[Nest]:
+    def nests(self) -> list[Nest]:
         """The coding of the terms matters only to solvers that go by gradients."""
         if self.survey.form is not HessianForm.PRODUCTS:
             return []

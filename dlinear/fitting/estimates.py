@@ -19,6 +19,7 @@ from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag
 from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.terms.contrasts import unused_references
 from dlinear.terms.terms import Placement, Terms
 
 _FLAGGED: dict[Flag, str] = {
@@ -36,6 +37,15 @@ _FLAGGED: dict[Flag, str] = {
         "the other terms are at their limits."
     ),
 }
+_ARBITRARY = (
+    "These terms are linearly dependent, so the data does not determine their separate effects: "
+    "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique, or list the "
+    "columns of many levels in `absorb`."
+)
+_UNUSED_REFERENCE = (
+    "The `ref` of {} has no effect: the model needs a term for every level. To compare the levels "
+    "with it, add what they share: the intercept, or the rest of the interaction."
+)
 _AT_AN_EDGE = (
     "These terms separate rows whose targets are all at the edge of their range, such as zero "
     "counts, so no finite estimate exists: {}. The means and the other terms are at their limits."
@@ -47,6 +57,7 @@ class Estimates:
     """coefficients, and each of flags: (design columns, predictors), in the data's own units.
     failure: why the fit did not converge; None if it did.
     n_left_out: rows that were surveyed, and then dropped.
+    undetermined: (design columns, 1), dependent terms whose coefficients follow no rule.
     """
 
     coefficients: Floats
@@ -63,6 +74,7 @@ class Estimates:
     scale: tuple[float, float] = (0.0, 1.0)
     effects: Effects | None = None
     n_left_out: int = 0
+    undetermined: Bools | None = None
 
 
 def describe(design: Design, penalised: bool) -> tuple[Terms, list[str], Ints]:
@@ -87,15 +99,21 @@ def assemble(
     runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
     values = design.recoded(estimates.coefficients, options.alpha > 0)
-    recoded = replace(estimates, coefficients=values)
+    flags, messages = dict(estimates.flags), dict(_FLAGGED)
+    if estimates.undetermined is not None and estimates.undetermined.any():
+        flags["dependent"] = flags["dependent"] | estimates.undetermined
+        messages["dependent"] = _ARBITRARY
+    recoded = replace(estimates, coefficients=values, flags=flags)
     coefficients = _on_terms(recoded, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
         names, flagged = terms.names(), sorted({term for _, term in places})
-        message = _AT_AN_EDGE if flag == "separated" and not estimates.classes else _FLAGGED[flag]
+        message = _AT_AN_EDGE if flag == "separated" and not estimates.classes else messages[flag]
         if flag == "separated" and not estimates.effects:  # which allow no penalty
             message += " Set alpha above 0 for finite coefficients."
         warnings.append(message.format(listing(names[term] for term in flagged)))
+    if unused := unused_references(terms):
+        warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         library_version=__version__,
@@ -119,7 +137,7 @@ def assemble(
             clusters=estimates.uncertainty.clusters,
             statistics={name: json_number(value) for name, value in estimates.statistics.items()},
             scale=estimates.scale,
-            warnings=(*warnings, *estimates.warnings),
+            warnings=(*warnings, *estimates.warnings, *estimates.uncertainty.warnings),
             notes=(*notes_on(design.left_out), *estimates.uncertainty.notes, *estimates.notes),
         ),
         parameters=options.model_dump(mode="json", exclude=searched),

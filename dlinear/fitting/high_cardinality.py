@@ -10,10 +10,6 @@ from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 
-UNCHECKED_RANK = (
-    "With this many terms, dependence and separation among them may go unnoticed. Where there is "
-    "some, the predictions still hold, and alpha above 0 makes the coefficients unique and finite."
-)
 _ROUNDING = 1e-12
 
 

@@ -32,7 +32,8 @@ _NO_RESIDUAL = (
 _NO_SCORE = "their residuals add up to zero within every cluster"
 _REPAIRED = (
     "The two-way clustered covariance had negative eigenvalues, which were set to zero. That is "
-    "usual with few clusters, and makes the errors a little larger."
+    "usual with few clusters, and makes the errors larger, by an amount that depends on the "
+    "features' units. Clustering by the column with fewer clusters alone needs no repair."
 )
 # A clustered variance under this share of the classical one is rounding.
 _NO_VARIANCE = 1e-14
@@ -52,6 +53,7 @@ class Uncertainty:
     std_errors: Floats | None
     cov_type: str | None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     centred: Floats | None = None
     centre: Floats | None = None
     df: float | None = None
@@ -149,7 +151,7 @@ class Sandwich:
         uncertainty = Uncertainty(
             np.sqrt(np.where(is_known, factor * variances, np.nan)),
             self.cov_type,
-            () if fixed is None else (_REPAIRED,),
+            warnings=() if fixed is None else (_REPAIRED,),
             centred=centred,
             centre=centre,
             df=df if self.family.has_dispersion else None,

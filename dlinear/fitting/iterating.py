@@ -23,7 +23,7 @@ from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.together import Summarisers, Together
 
 NEWTON_ITERATIONS = 100
-_FIRST_ORDER_ITERATIONS = 1000
+FIRST_ORDER_ITERATIONS = 1000
 # With fewer rows for each coefficient, a fit to the sample misleads more than it helps.
 _SAMPLE_ROWS_PER_COEFFICIENT = 20
 
@@ -132,7 +132,7 @@ def descent(
     refresh: Refresh | None = None,
 ) -> Solver[Solution]:
     solver = gradient_descent if options.solver == "gradient_descent" else lbfgs
-    limits = Limits(options.tol, options.max_iter or _FIRST_ORDER_ITERATIONS)
+    limits = Limits(options.tol, options.max_iter or FIRST_ORDER_ITERATIONS)
     return solver(objective, start, limits, precondition, refresh)
 
 

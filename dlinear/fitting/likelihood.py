@@ -1,10 +1,11 @@
 """Maximising the likelihood of any family, by each of the solvers."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from dlinear.fitting.dependence import independent
 from dlinear.fitting.design import Design
 from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.iterating import (
@@ -24,6 +25,7 @@ from dlinear.fitting.pilot import corrected, from_survey_at, pilot_coefficients
 from dlinear.fitting.weights import check_rank_is_not_from_weights
 from dlinear.passes.pilot import Pilot
 from dlinear.solvers.curvature import DenseCurvature
+from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Solution, drive
@@ -94,6 +96,8 @@ class Likelihood:
                 coordinates, self.null = coordinates.without(factor.left_out), factor.null
         else:
             check_many_terms(design, options)
+            if not options.alpha:
+                coordinates, self.null = independent(design, coordinates)
         if k > 1:
             coordinates = coordinates.for_classes(k, penalised=options.alpha > 0)
         reach = reach_of(design, coordinates)
@@ -107,6 +111,10 @@ class Likelihood:
             self.solver = "newton"
         elif options.solver == "auto":
             self.solver = "elimination" if elimination_of(design, self.objective) else "lbfgs"
+
+    @cached_property
+    def slopes(self) -> list[LevelSlopes]:
+        return level_slopes(self.design, self.objective)
 
     def curvature(self, point: Point) -> DenseCurvature:
         assert point.hessian is not None
@@ -185,7 +193,7 @@ class Likelihood:
         objective, last = self.objective, self._last_answer()
         start = objective.null_model if last is None else last
         if objective.gram is None:
-            slopes = level_slopes(self.design, objective)
+            slopes = self.slopes
             precondition = block_preconditioner(self.design, objective, slopes)
             is_single = objective.family.n_predictors == 1
             refresh = partial(BlockPreconditioner.at, objective, slopes) if is_single else None

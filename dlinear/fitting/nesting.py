@@ -39,16 +39,26 @@ class Nest(NamedTuple):
 
     def recoded(self, coefficients: Floats) -> Floats:
         """(columns, predictors): the same predictors, with the references' part in the margins."""
-        margin, cell = np.nonzero(self.margins >= 0)
-        entries = np.ones(len(cell)), (cell, self.margins[margin, cell])
-        spread = csr_array(entries, (len(self.cells), len(coefficients)))
-        coefficients = coefficients.copy()
+        spread, coefficients = self._spread(len(coefficients)), coefficients.copy()
         for own in coefficients.T:
             wanted = own[self.cells[self.references]]
             moved = lsqr(spread[self.references], wanted, atol=0, btol=0, conlim=0)[0]
             own += moved
             own[self.cells] -= spread @ moved
         return coefficients
+
+    def cancelling(self, amounts: Floats) -> Floats:
+        """(columns, 1): the margins' `amounts`, and coefficients of the cells that cancel them."""
+        is_margin = np.isin(np.arange(len(amounts)), self.margins)
+        coefficients = amounts * is_margin[:, None]
+        coefficients[self.cells] = -(self._spread(len(amounts)) @ amounts)
+        return coefficients
+
+    def _spread(self, n_columns: int) -> csr_array:
+        """(cells, columns): the margins' terms that each cell has."""
+        margin, cell = np.nonzero(self.margins >= 0)
+        entries = np.ones(len(cell)), (cell, self.margins[margin, cell])
+        return csr_array(entries, (len(self.cells), n_columns))
 
 
 def nests_of(terms: Terms, spans: Mapping[str, slice], has_intercept: bool) -> Iterator[Nest]:

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from dlinear.fitting import inference
+from dlinear.fitting.dependence import undetermined_at
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.high_cardinality import UNCHECKED_RANK
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import clusters_of, failure_of, summarise_together
 from dlinear.fitting.likelihood import Likelihood
@@ -62,6 +62,7 @@ class Optimum:
         is_dense = not objective.penalty.alpha and self.point.hessian is not None
         self._curvature = likelihood.curvature(self.point) if is_dense else None
         self._is_perfect = objective.is_perfect(self.point)
+        self._certain = _CERTAIN * baseline.curvature * baseline.unit
 
         wanted = dict(also)
         if self._curvature and solution.converged:
@@ -71,7 +72,7 @@ class Optimum:
                 Overlap.of,
                 family=objective.family,
                 coefficients=self.coefficients,
-                certain=_CERTAIN * baseline.curvature * baseline.unit,
+                certain=self._certain,
             )
         self.sums = summarise_together(likelihood.design, objective.coordinates.shift, wanted)
         self.separated: Floats = np.empty((len(self.point.position), 0))
@@ -125,7 +126,6 @@ class Optimum:
         return uncertainty.without(flat, _UNDETERMINED)
 
     def estimates(self, uncertainty: Uncertainty, statistics: dict[str, float]) -> Estimates:
-        is_unchecked = self._objective.gram is None and not self._objective.penalty.alpha
         return Estimates(
             self._in_own_units(),
             self._flags(),
@@ -134,7 +134,17 @@ class Optimum:
             self._likelihood.solver,
             self._solution.n_iterations,
             self.failure,
-            notes=(UNCHECKED_RANK,) * is_unchecked,
+            undetermined=self._undetermined(),
+        )
+
+    def _undetermined(self) -> Bools | None:
+        """None where a penalty, a matrix or a failure leaves nothing to look for."""
+        likelihood, objective = self._likelihood, self._objective
+        has_matrix = objective.gram is not None or likelihood.solver == "elimination"
+        if objective.penalty.alpha or has_matrix or self.failure:
+            return None
+        return undetermined_at(
+            likelihood.design, objective, likelihood.slopes, self.coefficients, self._certain
         )
 
     def _finite_part(self, hessian: Floats | None) -> DenseCurvature:

@@ -3,6 +3,7 @@
 In the event study `treated:C(t, ref=2) | unit + t`, the periods' terms add up to `treated`, which
 the units' effects span. The formula does not say so, and `terms/contrasts.py` keeps every period.
 Here a cell at a baseline loses its terms if the other terms span them, which changes no prediction.
+Beside absorbed effects, a `ref` that only interactions have loses its terms in any case.
 """
 
 from dataclasses import replace
@@ -11,10 +12,12 @@ import numpy as np
 
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.absorbed.within import Within
+from dlinear.fitting.dependence import eliminated
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import Options
 from dlinear.solvers.rank import spanned_by_earlier, unexplained
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.terms.contrasts import without_named_references
 from dlinear.terms.terms import Feature, Terms
 
 # A column is spanned if the others leave no more than this share of its squares.
@@ -25,8 +28,12 @@ _TOO_LITTLE_LEFT = 1e-8
 
 def with_needed_references(design: Design, options: Options) -> Design:
     """For interactions that have a `ref`, and for all of them beside absorbed effects."""
-    if options.alpha or options.cv or not design.survey.is_dense:
+    if options.alpha or options.cv or not design.gram.products.by_level:
         return design
+    if options.absorbs:
+        if not design.survey.is_dense:
+            return design
+        design = replace(design, terms=without_named_references(design.terms))
     terms = design.terms_under(penalised=False)
     candidates = {
         index: cells
@@ -37,8 +44,12 @@ def with_needed_references(design: Design, options: Options) -> Design:
     }
     if not candidates:
         return design
-    (gram, scale), placement = _cross_products(design), terms.placement()
-    in_use = placement.columns[scale[placement.columns] > 0]
+    (held, gram, scale), placement = _cross_products(design), terms.placement()
+    in_use = np.intersect1d(placement.columns, held[scale > 0])
+
+    def left_by(given: Ints, columns: Ints) -> Floats:
+        return unexplained(gram, scale, held.searchsorted(given), held.searchsorted(columns))
+
     features = list(design.terms.features)
     for index, cells in reversed(candidates.items()):
         starts = [placement.spans[name].start for name in terms.factors_of(features[index])]
@@ -46,13 +57,14 @@ def with_needed_references(design: Design, options: Options) -> Design:
         is_judged = np.asarray(np.isin(columns, in_use).all(axis=1))
         if terms.numbers(features[index]):
             others = np.setdiff1d(in_use, placement.columns[placement.features[index]])
-            left = unexplained(gram, scale, others, columns[is_judged].ravel()).diagonal()
+            left = left_by(others, columns[is_judged].ravel()).diagonal()
             is_judged[is_judged] = (left > _TOO_LITTLE_LEFT).reshape(-1, len(starts)).all(axis=1)
         cells, columns = cells[is_judged], columns[is_judged]
-        left = unexplained(gram, scale, np.setdiff1d(in_use, columns), columns.ravel())
+        left = left_by(np.setdiff1d(in_use, columns), columns.ravel())
         is_spanned = spanned_by_earlier(left, _SPANNED).reshape(columns.shape).all(axis=1)
         in_use = np.setdiff1d(in_use, columns[is_spanned])
-        features[index] = replace(features[index], references=tuple(cells[is_spanned].tolist()))
+        references = sorted({*features[index].references, *cells[is_spanned].tolist()})
+        features[index] = replace(features[index], references=tuple(references))
     return replace(design, terms=replace(design.terms, features=tuple(features)))
 
 
@@ -65,14 +77,24 @@ def _baseline_cells(terms: Terms, feature: Feature) -> Ints:
     return order[counts[order] > 0]
 
 
-def _cross_products(design: Design) -> tuple[Floats, Floats]:
-    """Of what any absorbed effects leave of the design columns; and each column's own norm, which
-    is zero if it is not fitted."""
+def _cross_products(design: Design) -> tuple[Ints, Floats, Floats]:
+    """Some design columns, in order; the products of what any absorbed effects or eliminated levels
+    leave of them; and each one's own norm, which is zero if it is not fitted."""
     if effects := design.survey.effects:
         within = Within.by_subtraction(Panel(design, effects.total()))
-        return within.products[:-1, :-1], np.sqrt(within.squares[:-1])
+        scale = np.sqrt(within.squares[:-1])
+        return np.arange(len(scale)), within.products[:-1, :-1], scale
     coordinates = design.coordinates(penalised=False)
+    if not design.survey.is_dense:
+        columns = design.terms_under(penalised=False).placement().columns
+        is_term = np.isin(
+            np.arange(len(coordinates.used)), columns[int(not design.fit_intercept) :]
+        )
+        coordinates = replace(coordinates, free=(is_term & ~coordinates.constant)[:, None])
+        elimination = eliminated(design, coordinates)
+        assert elimination
+        return elimination.others, elimination.reduced, elimination.norms
     gram = design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
     scale = np.sqrt(gram.diagonal()) * ~coordinates.constant
     scale[0] *= design.fit_intercept
-    return gram, scale
+    return np.arange(len(scale)), gram, scale

@@ -147,11 +147,15 @@ def inverse_triangle(upper: Floats) -> Floats:
     return lapack.dtrtri(upper.T, lower=True)[0].T if len(upper) else upper
 
 
+def factor_of(gram: Floats, scale: Floats) -> Factor:
+    """`scale` is the norm of each column, against which what is left of it is judged."""
+    columns = np.arange(len(gram))
+    return Factor.empty(len(gram)).extended(columns, gram[:0], _cholesky(gram, scale), 1.0)
+
+
 def null_space(gram: Floats) -> Floats:
     """(columns, directions) d with gram @ d = 0, in echelon form."""
-    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    columns = np.arange(len(gram))
-    return Factor.empty(len(gram)).extended(columns, gram[:0], _cholesky(gram, scale), 1.0).null
+    return factor_of(gram, np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))).null
 
 
 def unexplained(gram: Floats, scale: Floats, given: Ints, columns: Ints) -> Floats:

@@ -37,6 +37,34 @@ def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms
     return terms if tuple(features) == terms.features else replace(terms, features=tuple(features))
 
 
+def without_named_references(terms: Terms) -> Terms:
+    """As in fixest's i(): a category that is only in interactions has no terms at its `ref`."""
+    alone = {feature.name for feature in terms.features if len(feature.variables) == 1}
+    features = []
+    for feature in terms.features:
+        references = set(feature.references)
+        for row, variable in enumerate(terms.categories(feature)):
+            if variable.reference is not None and variable.name not in alone:
+                is_named = terms.cells(feature)[row] == variable.baseline
+                references.update(np.flatnonzero(is_named).tolist())
+        features.append(replace(feature, references=tuple(sorted(references))))
+    return replace(terms, features=tuple(features))
+
+
+def unused_references(terms: Terms) -> list[str]:
+    """The categories whose `ref` level lacks terms no more often than their other levels do."""
+    is_used: dict[str, bool] = defaultdict(bool)
+    for feature in terms.features:
+        for row, variable in enumerate(terms.categories(feature)):
+            if variable.reference is not None:
+                is_named = terms.cells(feature)[row] == variable.baseline
+                n_named, n_references = is_named.sum(), len(feature.references)
+                n_both = is_named[list(feature.references)].sum()
+                is_favoured = n_both * len(is_named) > n_named * n_references
+                is_used[variable.name] |= bool(is_favoured or n_both == n_named)
+    return [name for name, used in is_used.items() if not used]
+
+
 def _spanned(
     terms: Terms, feature: Feature, shared: list[frozenset[str]], penalised: bool
 ) -> tuple[int, ...]:

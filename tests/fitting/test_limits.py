@@ -68,14 +68,15 @@ def test_a_level_whose_slope_is_all_but_undetermined_is_refused(no_matrix):
     data = table(100, a=10)
     data["x"] = data["x"].mask(data["a"] == 7, 1 + 1e-6 * data["z"])
     model = dl.LinearRegression(formula="y ~ x * C(a)")
-    with pytest.raises(dl.DataError, match=r"too few or too alike.*'a\[7\]'. Set alpha"):
+    with pytest.raises(dl.DataError, match=r"too alike.*'a\[7\]'. Measure 'x' from"):
         model.fit(data)
     assert model.set_params(alpha=1e-6).fit(data).converged_
 
 
 def test_two_large_factors_crossed_give_the_means_of_their_cells():
     data = table(40_000, a=5000, b=5)
-    model = dl.LinearRegression(formula="y ~ C(a) * C(b)").fit(data)
+    with pytest.warns(dl.FitWarning, match="dependent"):  # some cells of the baselines are empty
+        model = dl.LinearRegression(formula="y ~ C(a) * C(b)").fit(data)
     assert model.n_passes_ <= 8
     assert_allclose(model.predict(data), data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-7)
 
@@ -99,6 +100,7 @@ def test_two_large_factors_crossed_give_the_means_of_their_cells():
     ],
 )
 @pytest.mark.parametrize("has_gaps", [False, True], ids=["all cells", "some cells"])
+@pytest.mark.filterwarnings("ignore:These terms are linearly dependent")
 def test_slopes_and_cells_are_those_of_a_dense_fit(request, formula, has_gaps):
     data = table(900, a=5, b=3, c=2)
     if has_gaps:  # among them, cells of the baselines
@@ -106,10 +108,12 @@ def test_slopes_and_cells_are_those_of_a_dense_fit(request, formula, has_gaps):
     reference = smf.wls(f"y ~ {formula.replace('^', '**')}", data, weights=data["w"])
     expected = np.linalg.lstsq(reference.wexog, reference.wendog, rcond=1e-10)[0]
     model = dl.LinearRegression(formula=f"y ~ {formula}")
-    dense = None if has_gaps else estimates(model.fit(data, sample_weight="w"))
+    flagged = model.fit(data, sample_weight="w").summary().flagged
+    dense = None if has_gaps else estimates(model)
     request.getfixturevalue("no_matrix")
     model.fit(data, sample_weight="w")
     assert model.model_.fit.solver == "lbfgs"
+    assert model.summary().flagged == flagged
     assert_allclose(model.predict(data), reference.exog @ expected, atol=1e-6)
     if dense is not None:
         assert_allclose(estimates(model), dense, atol=1e-6)

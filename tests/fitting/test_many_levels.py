@@ -79,7 +79,8 @@ def test_unpenalised_log_odds_are_each_levels_own():
 def test_terms_that_depend_on_the_levels_still_give_exact_predictions(shops):
     number = shops["shop"].str[1:].astype(int)
     data = shops.assign(area=np.sqrt(number), region="r" + (number % 3).astype(str))
-    model = dl.LinearRegression(features=["area", "region", "shop"]).fit(data, "y")
+    with pytest.warns(dl.FitWarning, match="linearly dependent.*'area'"):
+        model = dl.LinearRegression(features=["area", "region", "shop"]).fit(data, "y")
     assert_allclose(model.predict(data), data.groupby("shop")["y"].transform("mean"), atol=1e-5)
 
 

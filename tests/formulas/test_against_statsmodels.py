@@ -75,6 +75,7 @@ def stored(frame, random, folder):
     return partitioned(frame, edges) if way == "dask" else frame
 
 
+@pytest.mark.filterwarnings("ignore:The `ref` of")
 @pytest.mark.parametrize("seed", range(40))
 def test_least_squares(seed, tmp_path, streaming):
     random = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""From a seed, a model, its options and tables that it can be fitted to without a warning."""
+"""From a seed, a model, its options and tables that determine all its terms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -91,6 +91,7 @@ def assert_close(found, expected, route):
 
 
 @pytest.mark.parametrize("seed", range(N_SEEDS))
+@pytest.mark.filterwarnings("ignore:.*The two-way clustered covariance")
 def test_every_route_gives_the_same_model_and_metrics(seed, tmp_path, request, monkeypatch):
     monkeypatch.setattr("dlinear.evaluation.report.report_page", lambda *evaluations: "")
     draw = Drawer(seed).draw()

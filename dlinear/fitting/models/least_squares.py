@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import fdtrc
 
 from dlinear.fitting import inference
+from dlinear.fitting.dependence import independent, undetermined
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.high_cardinality import UNCHECKED_RANK, check_many_terms
+from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import (
     block_preconditioner,
@@ -49,13 +50,18 @@ _NEARLY_PERFECT = 1e-9
 
 @dataclass(frozen=True)
 class _Solved:
-    """coefficients: (columns,), in the data's own units. factor: None if there was no need."""
+    """coefficients: (columns,), in the data's own units. factor: None if there was no need.
+    null: without a factor, (columns, directions) that leave every prediction unchanged.
+    undetermined: (columns, 1), dependent terms whose directions are not known.
+    """
 
     coefficients: Floats
     mean_square: float
     factor: Factor | None
     solver: str
     iterated: Solution | None = None
+    null: Floats | None = None
+    undetermined: Bools | None = None
 
 
 class LeastSquares(Problem[Options]):
@@ -71,12 +77,13 @@ def _fit(design: Design, options: Options) -> Estimates:
     solved = _solve(design, coordinates, options)
     factor, coefficients = solved.factor, solved.coefficients[:, None]
     flags: dict[Flag, Bools] = {"constant": coordinates.constant[:, None]}
-    if factor is not None:
+    if (null := factor.null if factor else solved.null) is not None:
         scale = coordinates.penalty_scale(options.standardize)
-        coefficients = least_penalised(coefficients, coordinates.unshifted(factor.null), scale)
+        coefficients = least_penalised(coefficients, coordinates.unshifted(null), scale)
         if not options.alpha:
-            check_rank_is_not_from_weights(design, coordinates, factor)
-            flags["dependent"] = coordinates.involved(factor.null[:, None])
+            flags["dependent"] = coordinates.involved(null[:, None])
+    if factor and not options.alpha:
+        check_rank_is_not_from_weights(design, coordinates, factor)
 
     gram = design.gram
     mean, variance = float(gram.mean[-1]), float(gram.variance[-1])
@@ -108,7 +115,7 @@ def _fit(design: Design, options: Options) -> Estimates:
         n_iterations=solved.iterated.n_iterations if solved.iterated else 1,
         failure=failure,
         warnings=tuple(warnings),
-        notes=() if factor or options.alpha else (UNCHECKED_RANK,),
+        undetermined=solved.undetermined,
         scale=(mean, max(variance - solved.mean_square, 0.0) ** 0.5),
     )
 
@@ -157,13 +164,20 @@ def _with_gradients(
 
 def _with_many_terms(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
     check_many_terms(design, options)
+    null = None
+    if not options.alpha:
+        coordinates, null = independent(design, coordinates)
     objective = _objective(design, coordinates, options)
     elimination = elimination_of(design, objective)
     if elimination is None:
-        precondition = block_preconditioner(design, objective, level_slopes(design, objective))
-        return _iterate(design, objective, precondition, options)
+        slopes = level_slopes(design, objective)
+        precondition = block_preconditioner(design, objective, slopes)
+        solved = replace(_iterate(design, objective, precondition, options), null=null)
+        if options.alpha or not (solved.iterated and solved.iterated.converged):
+            return solved
+        return replace(solved, undetermined=undetermined(design, coordinates, slopes))
     exact = _eliminate(design, objective, elimination) if options.solver == "auto" else None
-    return exact or _iterate(design, objective, elimination, options)
+    return replace(exact or _iterate(design, objective, elimination, options), null=null)
 
 
 def _objective(design: Design, coordinates: Coordinates, options: Options) -> Objective:

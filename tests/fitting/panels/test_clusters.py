@@ -118,7 +118,9 @@ def test_with_a_cluster_for_each_row_drawn_errors_are_the_robust_ones(panel, bal
 
 
 def test_an_indefinite_matrix_is_repaired_and_reported(panel):
-    model = dl.LinearRegression(formula="y ~ x1 + C(year)", cluster=["firm", "year"]).fit(panel)
+    model = dl.LinearRegression(formula="y ~ x1 + C(year)", cluster=["firm", "year"])
+    with pytest.warns(dl.FitWarning, match="negative eigenvalues.*units"):
+        model.fit(panel)
     design = np.column_stack(
         [sm.add_constant(panel["x1"]), pd.get_dummies(panel["year"]).iloc[:, 1:]]
     )

@@ -56,6 +56,25 @@ def test_a_poisson_event_study_predicts_after_saving(tmp_path):
     assert_allclose(dl.load(tmp_path / "model.json").predict(DATA), expected.mu)
 
 
+def test_a_reference_holds_beside_effects_where_treatment_varies_within_a_unit():
+    data = DATA.assign(treated=DATA.treated.mask(DATA.index == 199, 1))
+    data["d4"] = data.treated * (data.t == 4)
+    model = dl.LinearRegression(formula="y ~ treated:C(t, ref=2) | unit + t").fit(data)
+    expected = smf.ols("y ~ d0 + d1 + d3 + d4 + C(unit) + C(t)", data).fit()
+    assert_allclose(model.coef_, expected.params[-4:])
+    assert_allclose(model.summary().table.std_error, expected.bse[-4:])
+
+
+@pytest.mark.parametrize("right", ["x:C(t, ref=2)", "0 + C(t, ref=2)"])
+def test_a_reference_without_effect_is_reported(right):
+    with pytest.warns(dl.FitWarning, match=r"`ref` of 'C\(t, ref=2\)' has no effect"):
+        model = dl.LinearRegression(formula=f"y ~ {right}").fit(DATA)
+    assert_allclose(
+        model.coef_, smf.ols(f"y ~ {right.replace(', ref=2', '')}", DATA).fit().params[-5:]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The `ref` of")
 @pytest.mark.parametrize("right", ["x:C(t, ref=2)", "C(t, ref=2) + C(t, ref=2):I(x + 1e7)"])
 def test_a_reference_never_takes_a_slope_that_the_fit_needs(right):
     model = dl.LinearRegression(formula=f"y ~ {right}").fit(DATA)

@@ -1,0 +1,123 @@
+"""Dependent and separated terms in a design with too many levels for a matrix of all the terms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+
+import numpy as np
+
+from dlinear.errors import DataError
+from dlinear.fitting.design import Design
+from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS, block_preconditioner
+from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.first_order import lbfgs
+from dlinear.solvers.level_slopes import LevelSlopes
+from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
+from dlinear.sources.schema import listing
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Family, Gaussian
+from dlinear.stats.summaries.derivatives import ByRow, Derivatives
+
+_LIMITS = Limits(tol=1e-9, max_iter=FIRST_ORDER_ITERATIONS)
+# Of an effect that starts at about 1, more than this is no error of the solver's.
+_LEFT_OVER = 1e-5
+
+
+def eliminated(design: Design, coordinates: Coordinates) -> Elimination | None:
+    """Of X'WX, without a penalty. None where the first pass kept too little for it."""
+    if not design.gram.products.by_level:
+        return None
+    about = design.gram.about(np.append(coordinates.shift, 0.0))
+    products = about.products.divided(about.weight).peeled()[0]
+    return Elimination(coordinates, products, np.zeros(coordinates.n_free))
+
+
+def independent(design: Design, coordinates: Coordinates) -> tuple[Coordinates, Floats]:
+    """The coordinates less the columns that elimination shows the others to span; and
+    (columns, directions) that leave every prediction unchanged."""
+    elimination = eliminated(design, coordinates)
+    if elimination is None or elimination.is_usable:
+        return coordinates, np.empty((len(coordinates.used), 0))
+    left_out, null = elimination.dependence()
+    return coordinates.without(left_out), null
+
+
+def undetermined(
+    design: Design,
+    coordinates: Coordinates,
+    slopes: Sequence[LevelSlopes],
+    weigh: Callable[[Block], Floats] | None = None,
+) -> Bools:
+    """(columns, 1): the terms whose coefficients gradients leave to depend on the start.
+
+    Least squares of a target of zeros takes a random start to zero, except along X's null space.
+    `weigh` gives the rows other weights than their own.
+    """
+    baseline, penalty = Baseline(Gaussian(), np.zeros(1), 0.5, 1.0), Penalty(0.0, 0.0, True)
+    objective = Objective(coordinates, baseline, penalty, coordinates.spread, gram=None)
+
+    def evaluate(request: Request) -> Point:
+        summarise = partial(
+            _against_zero, coefficients=coordinates.unpack(request.position), weigh=weigh
+        )
+        sums = design.summarise("dependent terms", coordinates.shift, summarise)
+        return objective.point(request.position, sums)
+
+    effects, random = objective.typical_effects, np.random.default_rng(0)
+    start = random.standard_normal(len(effects)) / effects
+    precondition = block_preconditioner(design, objective, slopes)
+    solution = drive(lbfgs(objective, start, _LIMITS, precondition), evaluate)
+    if not solution.converged:
+        raise DataError(
+            "The terms are too nearly dependent to be told apart among so many levels. Set alpha "
+            "above 0, or list the columns of many levels in `absorb`."
+        )
+    null = coordinates.unshifted(coordinates.unpack(solution.point.position))
+    # Cells that are fitted in place of their margins hide any dependence among those terms.
+    for nest in design.nests:
+        amounts = random.standard_normal(null.shape) / coordinates.spread[nest.cells[0]]
+        null += nest.cancelling(amounts)
+    null = coordinates.shifted(design.recoded(null, penalised=False))
+    null[np.abs(null) * coordinates.spread[:, None] < _LEFT_OVER] = 0.0
+    return coordinates.involved(null[:, :, None])
+
+
+def undetermined_at(
+    design: Design,
+    objective: Objective,
+    slopes: Sequence[LevelSlopes],
+    coefficients: Floats,
+    certain: float,
+) -> Bools:
+    """`undetermined`, for a likelihood. Its gradient also vanishes along a separated direction, so
+    terms are refused that rest only on rows whose residuals are under `certain`."""
+    coordinates = replace(objective.coordinates, free=objective.coordinates.used[:, None])
+    weigh = partial(_in_doubt, family=objective.family, coefficients=coefficients, certain=certain)
+    if not (loose := undetermined(design, coordinates, slopes, weigh)).any():
+        return loose
+    dependent, terms = undetermined(design, coordinates, slopes), design.terms_under(False)
+    if (is_separated := (loose & ~dependent)[terms.placement().columns, 0]).any():
+        raise DataError(
+            "These terms separate rows that are predicted with all but certainty, so the data "
+            f"gives them no finite estimate: {listing(compress(terms.names(), is_separated))}. "
+            "Set alpha above 0."
+        )
+    return dependent
+
+
+def _in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
+    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
+    weight = block.weight.copy()
+    weight[family.recession(block.target, residual, certain)[1]] = 0.0
+    return weight
+
+
+def _against_zero(
+    block: Block, coefficients: Floats, weigh: Callable[[Block], Floats] | None
+) -> Derivatives:
+    weight = weigh(block) if weigh else block.weight
+    block = replace(block, target=np.zeros(len(block)), weight=weight, offset=None)
+    return Derivatives.of(block, Gaussian(), coefficients, with_hessian=False)
