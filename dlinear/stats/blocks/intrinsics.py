@@ -1,7 +1,6 @@
 """What kernels need of the processor and numba lacks: addresses, prefetching and vector registers.
 
 numba vectorises a loop of sums by itself, but then adds up each register's lanes separately.
-Its cache does not notice a change to this file, so touch the kernels that use it after one.
 """
 
 from typing import Any
