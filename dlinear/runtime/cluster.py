@@ -90,7 +90,9 @@ def prepare() -> Any:
 def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
     if not (client := prepare()) or not files:
         return
-    names = {file.path: file.name for file in (files[0], files[-1])}
+    # A worker's disk may hold a part of the files, but all see the same store.
+    tried = (files[0], files[-1]) if is_local(filesystem) else files[:1]
+    names = {file.path: file.name for file in tried}
     if failure := _try_storage(client, filesystem, list(names), None):
         place, path, cause = failure
         name = names.get(path, files[0].name)

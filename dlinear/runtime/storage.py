@@ -35,9 +35,14 @@ _OUT_OF_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
 _PASSING = ("EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETUNREACH", "EREMOTEIO", "ESTALE")
 # These packages raise errors that are no OSError, as for a reset or for missing credentials.
 _STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs")
+# Clients that give no HTTP status word it in their messages: gcsfs, Arrow and object_store.
+_REFUSALS = {
+    403: re.compile(r"^Forbidden|40[13] (Forbidden|Unauthorized)|ACCESS_DENIED"),
+    301: re.compile(r"301 Moved|PermanentRedirect|HTTP status 301|redirect without LOCATION"),
+}
 _RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 # Bounds the requests that one process has open to a store.
-_PARALLEL_REQUESTS = 32
+PARALLEL_REQUESTS = 32
 
 
 class StorageError(OSError):
@@ -83,6 +88,8 @@ def is_passing(error: Exception) -> bool:
     """Whether the same request might succeed a moment later."""
     if isinstance(error, ConnectionError | TimeoutError):
         return True
+    if _refusal(error):
+        return False
     if isinstance(error, OSError):
         is_bare = type(error) is OSError and error.errno is None
         return is_bare or errno.errorcode.get(error.errno or 0) in _PASSING
@@ -90,6 +97,19 @@ def is_passing(error: Exception) -> bool:
     if isinstance(status, int) and 400 <= status < 500:
         return status in (408, 429)
     return is_storage_error(error) and not re.search("Credential|Param", type(error).__name__)
+
+
+def _refusal(error: BaseException) -> int | None:
+    """403 if a store denies access, and 301 if it says that the bucket is elsewhere."""
+    if not is_storage_error(error):
+        return None
+    for each in (error, error.__cause__):
+        reply = getattr(each, "response", None)  # botocore's, which s3fs gives as the cause
+        facts = reply.get("ResponseMetadata", {}) if isinstance(reply, dict) else {}
+        status = facts.get("HTTPStatusCode") or getattr(each, "status", None)
+        if (status := status or getattr(each, "status_code", None)) in (301, 401, 403):
+            return 301 if status == 301 else 403
+    return next((status for status, text in _REFUSALS.items() if text.search(str(error))), None)
 
 
 def retried(call: Callable[..., T], *args: Any, **options: Any) -> T:
@@ -117,6 +137,11 @@ def explained(error: Exception, url: Path, action: str, options: StorageOptions 
         cause = "a file is in the way"
     elif getattr(error, "errno", None) in _OUT_OF_ROOM:
         advice = "Make room there, or choose another place."
+    elif (refusal := _refusal(error)) == 301:
+        cause = "the store says that the bucket is in another region"
+        advice = "Give its region or endpoint in `storage_options`."
+    elif refusal:
+        cause = f"the store denies access ({cause})"
     elif is_passing(error):
         cause = f"the store keeps failing ({cause})"
         advice = "Check that it can be reached, and try again later."
@@ -224,7 +249,7 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | No
 
 def for_each(call: Callable[[str], T], paths: Iterable[str]) -> list[T]:
     """One request for each path: many at a time, and each retried."""
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return list(pool.map(lambda path: retried(call, path), paths))
 
 

@@ -289,7 +289,7 @@ def watch_every_change(monkeypatch, look):
     for owner, name in calls:
         call = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, call=call, **k: look() or call(*a, **k))
-    monkeypatch.setattr("dlinear.runtime.storage._PARALLEL_REQUESTS", 1)
+    monkeypatch.setattr("dlinear.runtime.storage.PARALLEL_REQUESTS", 1)
 
 
 @pytest.mark.parametrize("is_mount", [False, True])

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 import zoneinfo
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
@@ -32,6 +33,8 @@ from dlinear.sources.row_groups import ahead, open_writer, row_groups
 READS = 2  # once for the types, once for the values
 
 _GROUPS_PER_FILE = 8
+# Each holds 8 MB at a time.
+_PARALLEL_DOWNLOADS = 16
 _staged: dict[tuple[str, ...], str] = {}
 
 
@@ -187,14 +190,20 @@ def _public_name(url: str) -> str:
 
 def _local_files(source: CsvSource, listing: Listing, scratch: str) -> Iterator[CsvFile]:
     as_given = dict(zip(listing.asked, source.urls, strict=True))
-    for number, listed in enumerate(listing.files):
-        file = replace(listed, name=_public_name(as_given.get(listed.path, listed.name)))
-        copy = os.path.join(scratch, str(number))
+    files = [replace(f, name=_public_name(as_given.get(f.path, f.name))) for f in listing.files]
+    copies = [os.path.join(scratch, str(number)) for number in range(len(files))]
+
+    def fetched(file: File, copy: str) -> str:
+        with naming_the_file(file.name):
+            return _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
+
+    with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+        paths = list(pool.map(fetched, files, copies))
+    for file, path, copy in zip(files, paths, copies, strict=True):
         keys = {name: text for name, text in file.keys.items() if name not in listing.outer_keys}
         with naming_the_file(file.name):
-            path = _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
-            path = _in_utf8(path, source.encoding, f"{copy}.utf-8")
-            if opened := CsvFile.of(path, file.name, keys, source):
+            text = _in_utf8(path, source.encoding, f"{copy}.utf-8")
+            if opened := CsvFile.of(text, file.name, keys, source):
                 yield opened
 
 

@@ -4,45 +4,64 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.storage import redact
 from dlinear.runtime.table_logs import LIST_ITS_FILES, LOG_FOLDERS, table_shown_by
+from dlinear.sources.parquet.lookups import Lookups
 
 # Hive keys, and the other folders that engines put between a table's log and its data files.
 _INNER_FOLDER = re.compile(r".+=.*|data|bucket-\d+|[0-9A-Za-z]{2}|[01]{4}|[01]{8}")
 _DATABRICKS_MARKER = re.compile(r"_(started|committed)_(\w+)")
 
 
-def refuse_tables(filesystem: AbstractFileSystem, root: str, paths: Iterable[str]) -> None:
-    """Refuse a read that starts at `root` and meets these paths, if any belongs to a table."""
-    for path in chain(paths, _logs_around(filesystem, root)):
+class HasLog(DataError):
+    """The files are those of a table with a commit log, and cannot be read without it."""
+
+
+def refuse_tables(paths: Iterable[str]) -> None:
+    """Refuse a read that meets these paths, if any belongs to a table."""
+    for path in paths:
         if table := table_shown_by(path):
-            raise DataError(
+            raise HasLog(
                 f"{redact(table.folder)} is {table.engine} table, whose folder also holds deleted "
                 f"or uncommitted rows. {table.remedy}"
             )
 
 
-def _logs_around(filesystem: AbstractFileSystem, folder: str) -> Iterator[str]:
-    """A partition's folder, or a glob, leaves the table's log out of the listing."""
+def refuse_logs(lookups: Lookups, places: Sequence[str]) -> None:
+    """Refuse a read if a table's log is at one of these places."""
+    for log in lookups.folders_among(places):
+        is_proof = table_shown_by(f"/{posixpath.basename(log)}")
+        refuse_tables([f"{log}/"] if is_proof else lookups.names_in(log))
+
+
+def possible_logs(folder: str) -> list[str]:
+    """Where the log would be, if the folder were a table or one of its partitions."""
+    folder = folder.rstrip("/")
+    return [
+        f"{table}/{name}" for table in (folder, *_outer_folders(folder)) for name in LOG_FOLDERS
+    ]
+
+
+def likely_logs(folder: str) -> list[str]:
+    """Those to look for while the folder is being listed: the ones that its listing cannot show,
+    and Delta Lake's, which lies among all the data files."""
+    return [f"{folder.rstrip('/')}/_delta_log", *possible_logs(folder)[len(LOG_FOLDERS) :]]
+
+
+def _outer_folders(folder: str) -> Iterator[str]:
     while True:
-        for name in LOG_FOLDERS:
-            if filesystem.isdir(log := f"{folder}/{name}"):
-                is_proof = table_shown_by(f"/{name}")
-                yield from [f"{log}/"] if is_proof else filesystem.ls(log, detail=False)
         folder, name = posixpath.split(folder)
         if not folder.strip("/") or not _INNER_FOLDER.fullmatch(name):
             return
+        yield folder
 
 
-def uncommitted(
-    filesystem: AbstractFileSystem, files: Collection[str], paths: Iterable[str]
-) -> set[str]:
+def uncommitted(lookups: Lookups, files: Collection[str], paths: Iterable[str]) -> set[str]:
     """The files that Databricks' markers, which are among `paths`, rule out.
 
     A job writes `_started_<id>` in each folder, then files named `*-tid-<id>-*`, and at last
@@ -52,7 +71,9 @@ def uncommitted(
     for folder, name in map(posixpath.split, paths):
         if marker := _DATABRICKS_MARKER.fullmatch(name):
             markers[folder].append(marker)
-    logs = {folder: _commits(filesystem, folder, found) for folder, found in markers.items()}
+    for folder, found in markers.items():
+        lookups.start(_content, _commit_files(folder, found))
+    logs = {folder: _commits(lookups, folder, found) for folder, found in markers.items()}
     stale = set()
     for path in files:
         folder, name = posixpath.split(path)
@@ -70,15 +91,23 @@ def uncommitted(
     return stale
 
 
+def _commit_files(folder: str, markers: list[re.Match[str]]) -> list[str]:
+    return [f"{folder}/{marker[0]}" for marker in markers if marker[1] == "committed"]
+
+
+def _content(filesystem: AbstractFileSystem, path: str) -> bytes:
+    return filesystem.cat_file(path)
+
+
 def _commits(
-    filesystem: AbstractFileSystem, folder: str, markers: list[re.Match[str]]
+    lookups: Lookups, folder: str, markers: list[re.Match[str]]
 ) -> tuple[set[str], set[str], set[str]]:
     """The ids of a folder's jobs, and the names of the files that they added and removed."""
     added: set[str] = set()
     removed: set[str] = set()
-    for path in (f"{folder}/{marker[0]}" for marker in markers if marker[1] == "committed"):
+    for path in _commit_files(folder, markers):
         try:
-            commit = json.loads(filesystem.cat_file(path))
+            commit = json.loads(lookups.ask(_content, path))
             added.update(commit["added"])
             removed.update(commit.get("removed", ()))
         except (ValueError, KeyError, TypeError):

@@ -24,14 +24,23 @@ from dlinear.runtime.revisions import revision_of
 from dlinear.runtime.storage import (
     UNFINISHED,
     explained,
+    for_each,
     is_local,
     is_passing,
+    is_storage_error,
     locate,
     redact,
     retried,
 )
 from dlinear.runtime.table_logs import LOG_FOLDERS
-from dlinear.sources.parquet.commit_logs import refuse_tables, uncommitted
+from dlinear.sources.parquet.commit_logs import (
+    likely_logs,
+    possible_logs,
+    refuse_logs,
+    refuse_tables,
+    uncommitted,
+)
+from dlinear.sources.parquet.lookups import Lookups, entries, is_folder, strictly, tree
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
@@ -95,23 +104,20 @@ def list_files(
     if any(other != filesystem for other, _ in located):
         raise DataError("The paths are on different kinds of storage. Give paths on one kind.")
     filesystem.invalidate_cache()
+    asked = [path for _, path in located]
+    with Lookups(filesystem, asked[0]) as lookups:
+        if len(asked) == 1:
+            lookups.expect_folder(asked[0])
+            lookups.start(is_folder, [] if has_magic(asked[0]) else likely_logs(asked[0]))
+        paths = dict(zip(urls, asked, strict=True))
+
+        def expand(url: str) -> tuple[str, dict[str, Any]]:
+            return _expand_or_explain(lookups, url, paths[url], storage_options)
+
+        expanded = list(map(expand, urls)) if is_local(filesystem) else for_each(expand, urls)
     files: dict[str, File] = {}
     by_inode: dict[object, set[str]] = defaultdict(set)
-    roots = []
-    for url, (_, path) in zip(urls, located, strict=True):
-        try:
-            root, found = retried(_expand, filesystem, path)
-        except Exception as error:
-            if is_passing(error):
-                raise explained(error, url, "read", storage_options) from None
-            if not isinstance(error, OSError):
-                raise
-            raise DataError(f"Cannot read {redact(url)}: {redact(str(error))}") from None
-        if not found:
-            raise DataError(
-                f"No data files match {redact(url)}, or they are empty. Check the path."
-            )
-        roots.append(root)
+    for _, found in expanded:
         for name in sorted(found, key=_natural_order):
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
             placed = revision_of(filesystem, name, info)
@@ -123,8 +129,8 @@ def list_files(
             by_inode[info.get("ino")].add(name)
     if is_local(filesystem):
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
-    outer_keys = frozenset(_hive_keys(_shared(roots)))
-    return Listing(filesystem, list(files.values()), outer_keys, [path for _, path in located])
+    outer_keys = frozenset(_hive_keys(_shared(root for root, _ in expanded)))
+    return Listing(filesystem, list(files.values()), outer_keys, asked)
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:
@@ -133,35 +139,63 @@ def stamp_of(info: Mapping[str, Any]) -> str:
     return f"{info['size']}:{version}".replace('"', "")
 
 
-def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, Any]]:
+def _expand_or_explain(
+    lookups: Lookups, url: str, path: str, options: Mapping[str, Any] | None
+) -> tuple[str, dict[str, Any]]:
+    try:
+        root, found = _expand(lookups, path)
+    except Exception as error:
+        if is_passing(error):
+            raise explained(error, url, "read", options) from None
+        if not is_storage_error(error):
+            raise
+        place = getattr(error, "filename", None) or url  # a disk names the subfolder
+        raise DataError(str(explained(error, place, "read", options))) from None
+    if not found:
+        raise DataError(f"No data files match {redact(url)}, or they are empty. Check the path.")
+    return root, found
+
+
+def _expand(lookups: Lookups, path: str) -> tuple[str, dict[str, Any]]:
     """The folder that a path starts from, and the details of the data files that it means."""
-    is_file = filesystem.isfile(path)
     # Some tools mark a folder on an object store with an empty object of the same name.
-    if is_file and (info := filesystem.info(path))["size"] != 0:
-        return posixpath.dirname(path), {path: info}
-    if is_folder := is_file or filesystem.isdir(path) or not has_magic(path):
-        root, matches = path.rstrip("/"), {path: {"type": "directory"}}
-    else:
+    if (file := lookups.file_at(path)) and file["size"] != 0:
+        return posixpath.dirname(path), {path: file}
+    if is_glob := has_magic(path) and not file and not lookups.ask(is_folder, path):
         # A folder that exists is meant as it is spelt, brackets and all.
         root = posixpath.dirname(re.split(r"[*?]", path)[0])
-        while has_magic(root) and not filesystem.isdir(root):
+        while has_magic(root) and not lookups.ask(is_folder, root):
             root = posixpath.dirname(root)
-        matches = (
-            filesystem.glob(path, detail=True, **_strictly(filesystem))
-            if not has_magic(root)
-            else _glob_under(filesystem, root, path)
-        )
-    met = dict(_files_in(filesystem, root, matches))
+        matches = _glob(lookups, root, path)
+        refuse_logs(lookups, possible_logs(root))
+    else:
+        root = path.rstrip("/")
+        matches = _top_of(lookups, path)
+    met = dict(_files_in(lookups, root, matches))
     found = {name: info for name, info in met.items() if _is_data(root, name) and info["size"] != 0}
-    around = [*met, *([] if is_folder else _beside(filesystem, root, found))]
-    refuse_tables(filesystem, root, around)
+    around = [*met, *(_beside(lookups, root, found) if is_glob else [])]
+    refuse_tables(around)
     if any(posixpath.basename(name) == UNFINISHED for name in around):
         raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
-    stale = uncommitted(filesystem, found, set(around))
+    stale = uncommitted(lookups, found, set(around))
     return root, {name: info for name, info in found.items() if name not in stale}
 
 
-def _beside(filesystem: AbstractFileSystem, root: str, files: Iterable[str]) -> Iterator[str]:
+def _top_of(lookups: Lookups, folder: str) -> dict[str, Any]:
+    """The files of a flat folder on a store, or else the folder itself, to be searched.
+
+    A table with a log is refused first, since it may be very large.
+    """
+    refuse_logs(lookups, likely_logs(folder))
+    top = (
+        lookups.ask(entries, folder) if lookups.is_store and lookups.ask(is_folder, folder) else {}
+    )
+    refuse_logs(lookups, possible_logs(folder))
+    is_flat = top and all(info["type"] == "file" for info in top.values())
+    return top if is_flat else {folder: {"type": "directory"}}
+
+
+def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> Iterator[str]:
     """What a glob may have passed over in the folders of its files, such as a commit log."""
     folders = {
         str(parent)
@@ -169,50 +203,64 @@ def _beside(filesystem: AbstractFileSystem, root: str, files: Iterable[str]) -> 
         for parent in (PurePosixPath(folder), *PurePosixPath(folder).parents)
         if parent.is_relative_to(root)
     }
-    for folder in folders:
-        for name in filesystem.ls(folder, detail=False):
-            yield name
-            if posixpath.basename(name) in LOG_FOLDERS and filesystem.isdir(name):
-                yield from filesystem.ls(name, detail=False)
+    lookups.start(entries, folders)
+    names = [name for folder in folders for name in lookups.names_in(folder)]
+    logs = lookups.folders_among([n for n in names if posixpath.basename(n) in LOG_FOLDERS])
+    lookups.start(entries, logs)
+    yield from names
+    yield from (name for log in logs for name in lookups.names_in(log))
 
 
-def _glob_under(filesystem: AbstractFileSystem, folder: str, path: str) -> dict[str, Any]:
-    pattern = re.compile(glob_translate(path.removeprefix(f"{folder}/").rstrip("/")))
-    entries = filesystem.find(folder, withdirs=True, detail=True, **_strictly(filesystem))
+def _glob(lookups: Lookups, root: str, path: str) -> dict[str, Any]:
+    filesystem, pattern = lookups.filesystem, path.removeprefix(f"{root}/").strip("/")
+    if lookups.is_store and "**" not in pattern:
+        return _glob_by_levels(lookups, root, pattern)
+    if not has_magic(root):
+        return retried(filesystem.glob, path, detail=True, **strictly(filesystem))
+    expression = re.compile(glob_translate(pattern))
+    below = retried(filesystem.find, root, withdirs=True, detail=True, **strictly(filesystem))
     return {
         name: info
-        for name, info in entries.items()
-        if name != folder and pattern.match(name.removeprefix(f"{folder}/"))
+        for name, info in below.items()
+        if name != root and expression.match(name.removeprefix(f"{root}/"))
     }
 
 
+def _glob_by_levels(lookups: Lookups, root: str, pattern: str) -> dict[str, Any]:
+    """fsspec's own glob lists one folder after another, even those that cannot match."""
+    matches: dict[str, Any] = {root: {"type": "directory"}}
+    for part in pattern.split("/"):
+        expression = re.compile(glob_translate(part))
+        folders = _folders(matches)
+        lookups.start(entries, folders)
+        matches = {
+            name.rstrip("/"): info
+            for folder in folders
+            for name, info in lookups.ask(entries, folder).items()
+            if name.rstrip("/") != folder and expression.match(PurePosixPath(name).name)
+        }
+    return matches
+
+
+def _folders(listed: Mapping[str, Any]) -> list[str]:
+    return [name for name, info in listed.items() if info["type"] == "directory"]
+
+
 def _files_in(
-    filesystem: AbstractFileSystem, root: str, entries: Mapping[str, Any], n_links: int = 0
+    lookups: Lookups, root: str, listed: Mapping[str, Any], n_links: int = 0
 ) -> Iterator[tuple[str, Any]]:
-    for name, info in entries.items():
+    lookups.start(tree, _folders(listed))
+    for name, info in listed.items():
         if info["type"] != "directory" and not _is_data(root, name):
             yield name, info  # it may be part of a commit log
             continue
         is_link = bool(info.get("islink"))
         if is_link and (n_links > _MAX_NESTED_LINKS or not os.path.exists(name)):
             raise DataError(f"The link {name} leads nowhere, or in a circle. Mend or remove it.")
-        if info["type"] == "directory" or (is_link and filesystem.isdir(name)):
-            inside = filesystem.find(name, detail=True, **_strictly(filesystem))
-            yield from _files_in(filesystem, root, inside, n_links + is_link)
+        if info["type"] == "directory" or (is_link and lookups.ask(is_folder, name)):
+            yield from _files_in(lookups, root, lookups.ask(tree, name), n_links + is_link)
         else:
-            yield name, filesystem.info(name) if is_link else info
-
-
-def _strictly(filesystem: AbstractFileSystem) -> dict[str, Any]:
-    """fsspec's own `find` passes over a folder that cannot be listed, and its rows with it.
-    Object stores have a `find` of their own, which raises and takes no such option."""
-    walks = getattr(filesystem.find, "__func__", None) is AbstractFileSystem.find
-    return {"on_error": _raise_unless_absent} if walks else {}
-
-
-def _raise_unless_absent(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
+            yield name, retried(lookups.filesystem.info, name) if is_link else info
 
 
 def _is_data(root: str, path: str) -> bool:

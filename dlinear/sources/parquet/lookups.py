@@ -1,0 +1,129 @@
+"""What one listing asks of a file system. A store is asked each thing once, and many at a time."""
+
+import posixpath
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+from contextlib import suppress
+from typing import Any, Self, TypeAlias, TypeVar
+
+from fsspec import AbstractFileSystem
+
+from dlinear.runtime.storage import PARALLEL_REQUESTS, is_local, is_passing, retried
+
+T = TypeVar("T")
+Question: TypeAlias = Callable[[AbstractFileSystem, str], T]
+
+
+class Lookups:
+    """is_store: false for a disk, and for a web server, whose folders are only pages of links."""
+
+    def __init__(self, filesystem: AbstractFileSystem, path: str) -> None:
+        self.filesystem = filesystem
+        self.is_store = not is_local(filesystem) and "://" not in path
+        self._pool = futures.ThreadPoolExecutor(PARALLEL_REQUESTS)
+        self._answers: dict[tuple[Question, str], futures.Future] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def start(self, question: Question, paths: Iterable[str]) -> None:
+        """Ask a store now what may be needed soon. An error is raised only where it is needed."""
+        for path in paths if self.is_store else ():
+            with self._lock:
+                if (question, path) not in self._answers:
+                    answer = self._pool.submit(retried, question, self.filesystem, path)
+                    self._answers[question, path] = answer
+
+    def ask(self, question: Question[T], path: str) -> T:
+        if not self.is_store:
+            return retried(question, self.filesystem, path)
+        self.start(question, [path])
+        return self._answers[question, path].result()
+
+    def file_at(self, path: str) -> dict[str, Any] | None:
+        """The details of the file, if the path is one."""
+        if (is_absent, path) in self._answers:
+            if self.ask(is_absent, path):
+                return None
+            # A client that has listed a folder overlooks an object of the same name.
+            futures.wait([self._answers[is_folder, path]])
+            self.filesystem.invalidate_cache(path)
+        return self.ask(_file_details, path)
+
+    def expect_folder(self, path: str) -> None:
+        """Find out in one round trip whether it is one. A store's `info` would take two."""
+        self.start(is_absent, [path])
+        self.start(is_folder, [path])
+
+    def folders_among(self, paths: Sequence[str]) -> list[str]:
+        """Those in a folder that has been listed cost no request."""
+        unknown = [path for path in paths if not self._is_left_out(path)]
+        self.start(is_folder, unknown)
+        return [path for path in unknown if self.ask(is_folder, path)]
+
+    def names_in(self, folder: str) -> Iterable[str]:
+        """Whole paths. A disk gives them much sooner without their details."""
+        return self.ask(entries, folder) if self.is_store else self.ask(_names, folder)
+
+    def _is_left_out(self, path: str) -> bool:
+        parent = posixpath.dirname(path)
+        is_listed = (entries, parent) in self._answers
+        return is_listed and self.ask(entries, parent).keys().isdisjoint([path, f"{path}/"])
+
+
+def is_folder(filesystem: AbstractFileSystem, path: str) -> bool:
+    return filesystem.isdir(path)
+
+
+def is_absent(filesystem: AbstractFileSystem, path: str) -> bool:
+    """Whether the store will give no object of this name. False if it does not say."""
+    try:
+        filesystem.cat_file(path, start=0, end=1)
+    except Exception as error:
+        if is_passing(error):
+            raise
+        return isinstance(error, FileNotFoundError | PermissionError)
+    return False
+
+
+def entries(filesystem: AbstractFileSystem, folder: str) -> dict[str, Any]:
+    """The details of what the folder holds directly, by path."""
+    with suppress(FileNotFoundError):
+        return {entry["name"]: entry for entry in filesystem.ls(folder, detail=True)}
+    return {}
+
+
+def tree(filesystem: AbstractFileSystem, folder: str) -> dict[str, Any]:
+    """The details of the files at any depth below the folder, by path."""
+    return filesystem.find(folder, detail=True, **strictly(filesystem))
+
+
+def strictly(filesystem: AbstractFileSystem) -> dict[str, Any]:
+    """fsspec's own `find` passes over a folder that cannot be listed, and its rows with it.
+    Object stores have a `find` of their own, which raises and takes no such option."""
+    walks = getattr(filesystem.find, "__func__", None) is AbstractFileSystem.find
+    return {"on_error": _raise_unless_absent} if walks else {}
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _names(filesystem: AbstractFileSystem, folder: str) -> list[str]:
+    return filesystem.ls(folder, detail=False)
+
+
+def _file_details(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    try:
+        details = filesystem.info(path)
+    except Exception as error:
+        if is_passing(error):
+            raise
+        return None  # one may be allowed to read below a name, but not the name itself
+    return details if details["type"] == "file" else None
