@@ -49,10 +49,10 @@ class Claim:
 
     def begin(self, state: State) -> Attempt:
         self.tables.check(opened_by_worker=state == "queued")
-        for name in RESULT_FILES:
-            self._folder.result(name).check()
+        checks = [self._folder.result(name).check for name in RESULT_FILES]
         if self._has_scores:
-            self._folder.subfolder(SCORES).check()
+            checks.append(self._folder.subfolder(SCORES).check)
+        self._folder.at_once(*checks)
         cluster.require_writable(*self._state_folder(), str(self._folder))
         client = cluster.current_client()
         resumed = self._same if self._same and self._same.converged is None else None
@@ -88,7 +88,7 @@ def _once_idle(folder: JobFolder) -> Attempt | None:
         waited = time.monotonic() - started
         if waited > attempt.patience:  # its clock was ahead of this one
             break
-        if waited > _QUIET_SECONDS and not told:
+        if waited > _QUIET_SECONDS + folder.longest_silence(attempt) and not told:
             current_journal().note(f"The last run in {folder} is silent. Making sure it is over.")
             told = True
         time.sleep(_POLL_SECONDS)

@@ -7,8 +7,8 @@ that was given up for lost cannot overwrite the state of the one that took its p
 import posixpath
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"
 
 _READ_TRIES, _READ_PAUSE_SECONDS = 20, 0.1
+_RECORDS_PER_PATIENCE = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,18 +54,26 @@ class JobFolder:
         filesystem.invalidate_cache()
         return filesystem, path
 
+    @property
+    def is_local(self) -> bool:
+        return storage.is_local(storage.locate(self.url, self.options)[0])
+
+    def at_once(self, *calls: Callable[[], Any]) -> list[Any]:
+        return storage.at_once(self.locate()[0], *calls)
+
     def exists(self, name: str) -> bool:
+        """A store takes two requests to give the details of a file that is not there."""
+        look = storage.details_of if self.is_local else storage.content_of
         with self._reaching(name, "read") as place:
-            return storage.details_of(*place) is not None
+            return look(*place) is not None
 
     def names_in(self, name: str) -> list[str]:
         with self._reaching(name, "read") as place:
             return sorted(storage.entries_in(*place))
 
     def read(self, name: str) -> bytes | None:
-        with self._reaching(name, "read") as (filesystem, path), suppress(FileNotFoundError):
-            return storage.retried(filesystem.cat_file, path)
-        return None
+        with self._reaching(name, "read") as place:
+            return storage.content_of(*place)
 
     def write(self, name: str, content: bytes) -> None:
         """For the job's own state. Its results go through `result` and `subfolder`."""
@@ -80,6 +89,11 @@ class JobFolder:
 
     def subfolder(self, name: str, inputs: Footprint | None = None) -> FolderOutput:
         return FolderOutput(self.url_of(name), True, self.options, inputs)
+
+    def longest_silence(self, attempt: Attempt) -> float:
+        """The seconds for which a live attempt may leave its record as it is. A disk's is written
+        at every beat, but a bucket may keep each version."""
+        return 0.0 if self.is_local else attempt.patience / _RECORDS_PER_PATIENCE
 
     def numbers(self) -> list[int]:
         matches = (re.fullmatch(r"(\d+)\.json", name) for name in self.names_in(ATTEMPTS))

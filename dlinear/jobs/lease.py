@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from dlinear.errors import ClusterError, DataError, OptionError
 from dlinear.jobs.attempt import Attempt, State
 from dlinear.jobs.folder import STATE, JobFolder
 from dlinear.runtime.calls import SchedulerLost
-from dlinear.runtime.storage import StorageOptions, is_local, redact
+from dlinear.runtime.storage import StorageOptions, redact
 
 _BEATS_PER_PATIENCE = 20
 _LONGEST_BEAT_SECONDS = 1.0
@@ -47,6 +48,7 @@ class Lease:
         self.folder, self.attempt = folder, attempt
         self._secrets, self._echo = secrets, echo
         self._lock = threading.RLock()
+        self._stored: Attempt | None = None
         self._reason_to_stop: type[Exception] | None = None
 
     @property
@@ -73,7 +75,7 @@ class Lease:
             heart.join()
 
     def reserve_room(self) -> None:
-        if is_local(self.folder.locate()[0]):
+        if self.folder.is_local:
             self.folder.write(_RESERVE, bytes(_RESERVE_BYTES))
 
     def note(self, message: str, *, quietly: bool = False, **changes: Any) -> None:
@@ -86,14 +88,22 @@ class Lease:
             self._echo(message)
 
     def beat(self) -> None:
+        """Look for a reason to stop, and store the record if it has changed or is growing old."""
         with self._lock:
-            if self._is_superseded():
+            is_superseded, is_cancelled = self.folder.at_once(
+                self._is_superseded, partial(self.folder.is_cancelled, self.attempt)
+            )
+            if is_superseded:
                 self._reason_to_stop = Superseded
                 return
-            if self.folder.is_cancelled(self.attempt):
+            if is_cancelled:
                 self._reason_to_stop = Cancelled
-            self.attempt = replace(self.attempt, updated=time.time())
-            self.folder.update(self.attempt)
+            age = time.time() - self.attempt.updated
+            is_fresh = 0 <= age < self.folder.longest_silence(self.attempt)
+            if self.attempt is not self._stored or not is_fresh:
+                self.attempt = replace(self.attempt, updated=time.time())
+                self.folder.update(self.attempt)
+                self._stored = self.attempt
 
     def keep_going(self) -> None:
         """Raise if a beat has found a reason to stop."""
@@ -110,9 +120,9 @@ class Lease:
         message = f"{state.capitalize()}: {error}" if error else f"{state.capitalize()}."
         self.note(message, quietly=True, state=state, error=error, **changes)
         try:
-            if not self._is_superseded():
+            if self.folder.is_local and not self._is_superseded():
                 self.folder.remove(_RESERVE)
-                self.beat()
+            self.beat()
         except (DataError, OSError) as failure:
             logger.critical("The job's last state (%s) could not be recorded: %s", message, failure)
         return self.attempt
@@ -135,7 +145,10 @@ class Lease:
         return self.end("failed", f"{type(error).__name__}: {error}")
 
     def _is_superseded(self) -> bool:
-        own, stored = self.attempt, self.folder.attempt(self.attempt.number)
+        own, folder = self.attempt, self.folder
+        stored, has_next = folder.at_once(
+            partial(folder.attempt, own.number), partial(folder.has_attempt, own.number + 1)
+        )
         # On a store without exclusive writes, a rival may have begun under the same number.
         is_own = stored and (stored.ticket, stored.started) == (own.ticket, own.started)
-        return not is_own or self.folder.has_attempt(own.number + 1)
+        return not is_own or has_next

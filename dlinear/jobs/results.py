@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import partial
 
 from dlinear.groups.results import read_summary
 from dlinear.jobs.folder import METRICS, MODEL, REPORT, RESULT_FILES, SCORES, STATE, JobFolder
@@ -30,8 +31,10 @@ def withdraw(folder: JobFolder) -> None:
 
     Removing them would lose their permissions and links.
     """
-    for name in reversed(RESULT_FILES):
-        if folder.read(name):
+    names = list(reversed(RESULT_FILES))
+    contents = folder.at_once(*(partial(folder.read, name) for name in names))
+    for name, content in zip(names, contents, strict=True):
+        if content:
             folder.result(name).write(b"")
 
 

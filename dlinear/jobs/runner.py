@@ -1,6 +1,7 @@
 """Running a job in this process: read, split, fit, evaluate, score and publish."""
 
 from collections.abc import Callable
+from functools import partial
 
 from dlinear.jobs import results
 from dlinear.jobs.attempt import Attempt
@@ -69,8 +70,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
             lease.note(f"Scored {n_rows:,} rows.")
     results.publish(folder, has_scores=bool(job.score and pipeline.converged))
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
-    for name in (CHECKPOINTS, STAGED):
-        folder.remove(name)
+    folder.at_once(*(partial(folder.remove, name) for name in (CHECKPOINTS, STAGED)))
 
     warnings = pipeline.fit_warnings
     failure, others = (None, warnings) if pipeline.converged else (warnings[0], warnings[1:])

@@ -247,6 +247,31 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | No
     return None
 
 
+def content_of(filesystem: AbstractFileSystem, path: str, most: int | None = None) -> bytes | None:
+    """A small file, or its first bytes, in one request. None if it is not there."""
+
+    def read() -> bytes:
+        try:
+            return filesystem.cat_file(path, start=0, end=most)  # without a range, s3fs asks twice
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception:  # an empty object has no range, and each client says so in its own way
+            return filesystem.cat_file(path)[:most]
+
+    filesystem.invalidate_cache()
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return retried(read)
+    return None
+
+
+def at_once(filesystem: AbstractFileSystem, *calls: Callable[[], Any]) -> list[Any]:
+    """The results of independent calls, which overlap on a store. Errors come in their order."""
+    if is_local(filesystem):
+        return [call() for call in calls]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return list(pool.map(lambda call: call(), calls))
+
+
 def for_each(call: Callable[[str], T], paths: Iterable[str]) -> list[T]:
     """One request for each path: many at a time, and each retried."""
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
@@ -267,9 +292,9 @@ def remove_tree(filesystem: AbstractFileSystem, path: str) -> None:
     """Remove a file, or a folder with all that it holds. Links are not followed."""
     if not is_local(filesystem):
         filesystem.invalidate_cache()
-        remove(filesystem, *retried(filesystem.find, path))
+        remove(filesystem, *(found := retried(filesystem.find, path)))
         filesystem.invalidate_cache()
-        if left := retried(filesystem.find, path):
+        if found and (left := retried(filesystem.find, path)):
             raise PermissionError(f"the store did not delete {left[0]}")
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)

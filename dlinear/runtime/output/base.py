@@ -15,6 +15,7 @@ from dlinear.runtime.storage import (
     Path,
     StorageError,
     StorageOptions,
+    at_once,
     is_local,
     locate,
     reaching,
@@ -63,11 +64,7 @@ class Output(ABC):
 
     def check(self) -> None:
         """Raise if the output cannot be written. Call it before long work; writing checks again."""
-        self.check_place()
-        with self._reaching():
-            self._check_existing()
-            if self._is_local:
-                _require_writable(self._draft_folder())
+        at_once(self.filesystem, self.check_place, self._check_replaceable)
 
     def check_place(self, role: str = "") -> None:
         """Raise if the output would touch an input, or join any table. `role` tells what the output
@@ -97,6 +94,12 @@ class Output(ABC):
                 f"{name} lies inside the input, where it would be taken for data. Choose "
                 "another place."
             )
+
+    def _check_replaceable(self) -> None:
+        with self._reaching():
+            self._check_existing()
+            if self._is_local:
+                _require_writable(self._draft_folder())
 
     @abstractmethod
     def _check_existing(self) -> object:

@@ -11,7 +11,7 @@ from fsspec import AbstractFileSystem
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.base import Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, remove_abandoned
-from dlinear.runtime.storage import Path, StorageOptions, details_of, is_local, retried
+from dlinear.runtime.storage import Path, StorageOptions, content_of, details_of, is_local, retried
 
 # Bounds what is read of an existing file, to see what it is.
 _HEAD_BYTES = 512
@@ -83,17 +83,18 @@ def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> N
 
 def create_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> bool:
     """Whether this call made the file. Of several that race, only one does."""
-    if details_of(filesystem, path):
-        return False
     if is_local(filesystem):
+        if details_of(filesystem, path):
+            return False
         with draft_in(filesystem, *posixpath.split(path)) as draft:
             _write_draft(draft, path, content)
             return _rename_unless_taken(draft, path)
+    if content_of(filesystem, path, 1) is not None:
+        return False
     with suppress(FileExistsError):
         retried(filesystem.pipe_file, path, content, mode="create")
     # Some stores ignore the condition, and a retry may have found this call's own first try.
-    filesystem.invalidate_cache()
-    return retried(filesystem.cat_file, path) == content
+    return content_of(filesystem, path) == content
 
 
 def _write_draft(draft: str, path: str, content: bytes) -> None:

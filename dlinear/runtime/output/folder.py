@@ -24,6 +24,8 @@ from dlinear.runtime.storage import (
     Path,
     StorageError,
     StorageOptions,
+    at_once,
+    content_of,
     details_of,
     entries_in,
     filling,
@@ -80,13 +82,14 @@ class FolderOutput(Output):
             with filling(self.name):
                 yield draft
             with self._reaching():
-                old = self._check_existing()
-                self._finish(draft, old)
+                written = partial(entries_in, self.filesystem, draft.path)
+                old, found = at_once(self.filesystem, self._check_existing, written)
+                self._finish(draft, set(found), old)
             current_journal().before_replacing()
             with self._reaching():
                 self._publish(draft, old)
-                cleanup.close()
-        remove_abandoned(self.filesystem, home, self._stem, from_anywhere=True)
+                tidy = partial(remove_abandoned, self.filesystem, home, self._stem)
+                at_once(self.filesystem, cleanup.close, partial(tidy, from_anywhere=True))
 
     def remove_own_files(self) -> None:
         """Remove dlinear's files of this kind, and the folder too if that leaves it empty."""
@@ -116,11 +119,11 @@ class FolderOutput(Output):
 
     def _check_existing(self) -> set[str]:
         """Returns the names that would be replaced."""
-        details = details_of(self.filesystem, self.path)
+        own_details = partial(details_of, self.filesystem, self.path)
+        details, entries = at_once(self.filesystem, own_details, self._entries)
         # Some tools mark a folder on a store with an empty object.
         if details and details["type"] != "directory" and (self._is_local or details["size"]):
             raise self._irreplaceable("is a file and not a folder")
-        entries = self._entries()
         kinds = self._kinds(entries)
         if foreign := entries.keys() - kinds.keys():
             name = min(foreign)
@@ -150,8 +153,8 @@ class FolderOutput(Output):
         markers = dict.fromkeys(set(files).intersection(_MARKERS), self.kind)
         return {name: kind for name, kind in zip(files, kinds, strict=True) if kind} | markers
 
-    def _finish(self, draft: Draft, old: set[str]) -> None:
-        if lost := set(draft.names) - entries_in(self.filesystem, draft.path).keys():
+    def _finish(self, draft: Draft, found: set[str], old: set[str]) -> None:
+        if lost := set(draft.names) - found:
             raise StorageError(
                 f"{min(lost)} of {self.name} is missing. Either a worker wrote to a disk of its "
                 "own, or another run wrote the same output. Give output on shared storage."
@@ -205,17 +208,17 @@ class FolderOutput(Output):
         filesystem, stale = self.filesystem, old.difference(_MARKERS)
         replace_file(filesystem, self._inside(_BLOCKER), _BLOCKER_TEXT)
         remove(filesystem, *map(self._inside, stale))
-        if kept := stale & self._entries().keys():
+        if stale and (kept := stale & self._entries().keys()):
             raise PermissionError(f"the store did not delete {min(kept)}")
         move = os.rename if self._is_local else filesystem.cp_file
         for_each(lambda name: move(f"{draft.path}/{name}", self._inside(name)), draft.names)
         # On a store that ignores conditional writes, two runs may both have taken the lock.
-        holder = retried(filesystem.cat_file, self._inside(UNFINISHED))
+        holder = content_of(filesystem, self._inside(UNFINISHED))
         if holder != posixpath.basename(draft.path).encode():
             raise self._contested()
         for marker in _MARKERS:
             remove(filesystem, self._inside(marker))
-            if details_of(filesystem, self._inside(marker)):
+            if content_of(filesystem, self._inside(marker), 1) is not None:
                 raise PermissionError(f"the store did not delete {marker}")
 
     def _inside(self, name: str) -> str:

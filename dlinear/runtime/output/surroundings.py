@@ -8,13 +8,14 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePosixPath
 
 from fsspec import AbstractFileSystem
 
 from dlinear.runtime.footprint import is_hidden
 from dlinear.runtime.output.parts import kind_of
-from dlinear.runtime.storage import UNFINISHED, details_of, names_in
+from dlinear.runtime.storage import UNFINISHED, at_once, details_of, names_in
 from dlinear.runtime.table_logs import LOG_FOLDERS, table_shown_by
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -44,11 +45,9 @@ def table_around(
     """
     if table := table_shown_by(path):
         return table.folder, f"{table.engine} table"
-    for folder in map(str, PurePosixPath(path).parents):
-        below = PurePosixPath(path).relative_to(folder).parts
-        if not folder.strip("/.") or is_hidden(set(below) - {_CHANGE_FEED}):
-            break
-        names = _names(filesystem, folder)
+    folders = dict(_folders_above(path))
+    listed = at_once(filesystem, *(partial(_names, filesystem, folder) for folder in folders))
+    for (folder, below), names in zip(folders.items(), listed, strict=True):
         if engine := _engine(filesystem, folder, names):
             return folder, f"{engine} table"
         if is_hidden(below):
@@ -60,6 +59,15 @@ def table_around(
         if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
             return folder, f"a table that holds {posixpath.relpath(parts[0], folder)}"
     return None
+
+
+def _folders_above(path: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Those whose readers could see the path, the nearest first, and its parts below each."""
+    for folder in map(str, PurePosixPath(path).parents):
+        below = PurePosixPath(path).relative_to(folder).parts
+        if not folder.strip("/.") or is_hidden(set(below) - {_CHANGE_FEED}):
+            return
+        yield folder, below
 
 
 def _engine(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> str | None:
