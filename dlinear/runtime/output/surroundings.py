@@ -26,7 +26,7 @@ _PARTITION = re.compile(r"[^=]+=.*|\d[-\d_]*")
 # How engines name a table's files: Spark, Dask and Arrow; DuckDB and Snowflake; Redshift; Hive and
 # Impala; Polars and BigQuery; Trino and Athena; and any that uses a random id.
 _PART = re.compile(
-    r"(part[-._]\d|data_0[._]|\d+_part_\d|\d{6}_\d|0\d{7}|0\.|\d{8}_\d{6}_\d{5}_"
+    r"(part[-._]\d|data_0[._]|\d+_part_\d|\d{6}_\d|0\d{7}|0\.parquet|\d{8}_\d{6}_\d{5}_"
     r"|.*[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}).*"
 )
 _SUMMARY_FILES = {"_SUCCESS", "_metadata", "_common_metadata"}
