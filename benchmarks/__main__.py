@@ -42,8 +42,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     merges = is_partial and path.exists() and not options.fresh
     results = Results.read(path) if merges else Results(setting)
     if not options.report_only:
-        if results.setting != setting:
-            parser.error(f"{path} is from other hardware, versions or scale: give --fresh")
+        if not results.adopt(setting):
+            other = [
+                f"{name} {was}" for name, was in results.setting.items() if was != setting[name]
+            ]
+            parser.error(f"{path} is from another setting ({'; '.join(other)}): give --fresh")
         measure_all(chosen, options.contestants or CONTESTANTS, options.repeats, results, path)
     print(report(results, known))
     write_chart(results, known, (PAGE if is_published else path).with_suffix(".png"))

@@ -1,12 +1,17 @@
-"""Reading a whole table for the in-memory peers, with as few copies as Arrow allows."""
+"""Reading a whole table for the in-memory peers, with as few copies as Arrow allows.
+
+From a store it is read by Polars.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.stored import polars_query
 from benchmarks.workload import Workload
 
 
@@ -21,7 +26,7 @@ class Loaded:
 
 def load(workload: Workload) -> Loaded:
     table = workload.table
-    rows = pq.read_table(table.files, columns=workload.columns, read_dictionary=table.categorical)
+    rows = _from_store(workload) if workload.store else _from_disk(workload)
     numeric = np.empty((len(rows), len(table.numeric)), order="F")
 
     def fill(j: int) -> None:
@@ -32,6 +37,20 @@ def load(workload: Workload) -> Loaded:
     coded = {name: rows[name].to_pandas().array for name in table.categorical}
     categorical = {name: c.reorder_categories(sorted(c.categories)) for name, c in coded.items()}
     return Loaded(numeric, categorical, rows[workload.target].to_numpy().astype(float))
+
+
+def _from_disk(workload: Workload) -> pa.Table:
+    table = workload.table
+    return pq.read_table(table.files, columns=workload.columns, read_dictionary=table.categorical)
+
+
+def _from_store(workload: Workload) -> pa.Table:
+    import polars as pl
+
+    workload.store.behave(**vars(workload.conditions))
+    # By default, all columns would share one list of levels.
+    coded = {name: pl.Categorical(pl.Categories.random()) for name in workload.table.categorical}
+    return polars_query(workload).cast(coded).collect(engine="streaming").to_arrow()
 
 
 def term_names(workload: Workload, loaded: Loaded) -> list[str]:

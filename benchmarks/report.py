@@ -24,6 +24,7 @@ def report(results: Results, workloads: Workloads) -> str:
         [
             _machine(results, workloads),
             markdown_table(["workload", "contestant", *measures], _measurements(results)),
+            _stores(results, workloads),
             _targets(results, workloads),
         ]
     )
@@ -77,6 +78,25 @@ def _alone(results: Results, workloads: Workloads) -> str:
     return markdown_table(header, map(row, alone))
 
 
+def _stores(results: Results, workloads: Workloads) -> str:
+    def row(name: str) -> list[str]:
+        times, peers = results.all_seconds(name), results.peer_seconds(name)
+        return [
+            workloads[name].title,
+            _short(times.get("disk")),
+            _short(times.get("polars")),
+            f"**{_short(times['dlinear'])}**",
+            ", ".join(f"{label(peer)} {_short(seconds)}" for peer, seconds in peers.items()),
+            f"{results.requests(name):,}",
+            f"{results.fetched(name):.2f}",
+            _gigabytes(results.trial(name)),
+        ]
+
+    times = ["From disk, s", "Polars' scan, s", "dlinear, s", "Polars and a peer, s"]
+    header = ["Workload", *times, "Requests", "Bytes over wanted", "Peak GB"]
+    return markdown_table(header, map(row, _measured(results, workloads, from_store=True)))
+
+
 def _targets(results: Results, workloads: Workloads) -> str:
     def rows() -> Iterator[list[str]]:
         for name in filter(results.trials.__contains__, workloads):
@@ -91,14 +111,21 @@ def _targets(results: Results, workloads: Workloads) -> str:
     return markdown_table(["Workload", "Figure", "Target", "Measured", "Verdict"], rows())
 
 
-_SECTIONS = {"machine": _machine, "peers": _peers, "alone": _alone, "targets": _targets}
+_SECTIONS = {
+    "machine": _machine,
+    "peers": _peers,
+    "alone": _alone,
+    "stores": _stores,
+    "targets": _targets,
+}
 
 
-def _measured(results: Results, workloads: Workloads) -> Iterator[str]:
-    for name in workloads:
+def _measured(results: Results, workloads: Workloads, from_store: bool = False) -> Iterator[str]:
+    for name, workload in workloads.items():
         with suppress(NotMeasured):
             results.trial(name)
-            yield name
+            if bool(workload.conditions) == from_store:
+                yield name
 
 
 def _floors(results: Results, workload: str) -> str:

@@ -12,11 +12,12 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_info
 
-from benchmarks.contestants import FLOORS
+from benchmarks.contestants import FLOORS, OWN
 
 _PACKAGES = {
     *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
     *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream"),
+    *("deltalake", "obstore", "polars", "pyiceberg", "s3fs"),
 }
 
 
@@ -42,6 +43,15 @@ class Results:
         unfinished.write_text(json.dumps(asdict(self), indent=1) + "\n")
         unfinished.replace(path)
 
+    def adopt(self, setting: dict[str, Any]) -> bool:
+        """Whether trials in that setting may join these. If so, its further packages are added."""
+        versions = setting["versions"] | self.setting["versions"]
+        newer = versions | setting["versions"]
+        if self.setting | {"versions": versions} != setting | {"versions": newer}:
+            return False
+        self.setting["versions"] = versions
+        return True
+
     def trial(self, workload: str, contestant: str = "dlinear") -> dict[str, Any]:
         trial = self.trials.get(workload, {}).get(contestant)
         if trial is None or "failure" in trial:
@@ -57,10 +67,22 @@ class Results:
 
     def peer_seconds(self, workload: str) -> dict[str, float]:
         times = self.all_seconds(workload)
-        return {who: times[who] for who in times if who not in ("dlinear", *FLOORS)}
+        return {who: times[who] for who in times if who not in (*OWN, *FLOORS)}
 
     def scans(self, workload: str) -> float:
         return self.seconds(workload) / self.seconds(workload, "scan")
+
+    def over_disk_and_scan(self, workload: str) -> float:
+        allowed = self.seconds(workload, "disk") + self.seconds(workload, "polars")
+        return self.seconds(workload) / allowed
+
+    def requests(self, workload: str) -> int:
+        return self.trial(workload)["traffic"]["n_requests"]
+
+    def fetched(self, workload: str) -> float:
+        """The bytes that were fetched, over those of the wanted columns."""
+        traffic = self.trial(workload)["traffic"]
+        return traffic["n_bytes"] / traffic["wanted"]
 
     def lead(self, workload: str) -> float:
         """The fastest peer's time over dlinear's."""

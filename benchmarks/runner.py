@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.contestants import FLOORS
+from benchmarks.contestants import FLOORS, OWN
 from benchmarks.reference import coefficient_error
 from benchmarks.results import Results
 from benchmarks.tables import NoRoom, Table
-from benchmarks.trial import run_trial
+from benchmarks.trial import Trial, run_trials
 from benchmarks.workload import Workload
 
 _PACKAGE_OF = {"spark": "pyspark"}
@@ -23,18 +23,24 @@ def measure_all(
     results: Results,
     path: Path,
 ) -> None:
-    by_table: dict[Table, list[tuple[Workload, str]]] = {}
+    by_table: dict[Table, list[tuple[Workload, list[str]]]] = {}
     for workload in workloads:
+        present = []
         for contestant in filter(contestants.__contains__, workload.contestants):
-            if contestant in FLOORS or find_spec(_PACKAGE_OF.get(contestant, contestant)):
-                by_table.setdefault(workload.table, []).append((workload, contestant))
+            if contestant in (*OWN, *FLOORS) or find_spec(_PACKAGE_OF.get(contestant, contestant)):
+                present.append(contestant)
             else:
                 _tell(f"{workload.name}, {contestant}: not installed, so left out")
+        for group in filter(None, [present] if workload.conditions else [[who] for who in present]):
+            by_table.setdefault(workload.table, []).append((workload, group))
     for table, trials in by_table.items():
         try:
             table.ensure()
-            for workload, contestant in trials:
-                _measure(workload, contestant, repeats, results)
+            for workload, group in trials:
+                if not table.exceeds_ram:
+                    _fill_page_cache(table)
+                for contestant, trial in run_trials(workload, group, repeats).items():
+                    _record(workload, contestant, trial, results)
                 results.write(path)
         except NoRoom as reason:
             _tell(f"{table.folder.name} is left out: {reason}")
@@ -43,11 +49,8 @@ def measure_all(
                 shutil.rmtree(table.folder, ignore_errors=True)
 
 
-def _measure(workload: Workload, contestant: str, repeats: int, results: Results) -> None:
+def _record(workload: Workload, contestant: str, trial: Trial, results: Results) -> None:
     name, table = workload.name, workload.table
-    if not table.exceeds_ram:
-        _fill_page_cache(table)
-    trial = run_trial(workload, contestant, repeats)
     if coefficients := trial.pop("coefficients", None):
         trial["error"] = coefficient_error(workload, coefficients)
     if (answer := trial.pop("answer", None)) is not None and workload.error:

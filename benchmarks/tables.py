@@ -48,7 +48,7 @@ class Table:
 
     @property
     def files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.parquet"))
+        return sorted(self.folder.rglob("*.parquet"))
 
     @property
     def n_bytes(self) -> int:

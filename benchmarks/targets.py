@@ -55,6 +55,35 @@ def growth(process: Literal["worker", "client"], other: str) -> Target:
     return Target(name, partial(_growth, f"{process}_bytes", other), "at most", 1.15)
 
 
+def over_disk_and_scan(most: float) -> Target:
+    name = "time over that from disk plus Polars' scan"
+    return Target(name, Results.over_disk_and_scan, "at most", most)
+
+
+def requests(most: int) -> Target:
+    return Target("requests", Results.requests, "at most", most)
+
+
+def fetched(most: float) -> Target:
+    return Target("bytes fetched over the wanted columns'", Results.fetched, "at most", most)
+
+
+def over_calm(most: float) -> Target:
+    return Target("time over the calm fit's", _over_calm, "at most", most)
+
+
+def same_bits_as_calm() -> Target:
+    return Target("distinct fits, to the bit, with the calm ones", _distinct_fits, "at most", 1)
+
+
+def _over_calm(results: Results, workload: str) -> float:
+    return results.seconds(workload) / results.seconds(workload, "calm")
+
+
+def _distinct_fits(results: Results, workload: str) -> float:
+    return len({*results.trial(workload)["digests"], *results.trial(workload, "calm")["digests"]})
+
+
 def _lead_over(peer: str, results: Results, workload: str) -> float:
     return results.seconds(workload, peer) / results.seconds(workload)
 

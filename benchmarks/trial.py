@@ -2,63 +2,97 @@
 
 import json
 import os
-import pickle
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from importlib import import_module
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import psutil
 
 from benchmarks.contestants import Stopwatch
+from benchmarks.store import serving
 from benchmarks.workload import Workload
 
-# A contestant that has used this much time is not repeated. The first run also pays for fresh
-# memory, which hits peers hardest, so more time is allowed to reach a median of three.
-_ENOUGH_SECONDS, _ENOUGH_FOR_THREE = 6, 25
 _TIMEOUT_SECONDS = 600
 
+Trial = dict[str, Any]
 
-def run_trial(workload: Workload, contestant: str, repeats: int) -> dict[str, Any]:
-    """The measurements, or {"failure": why}."""
-    with TemporaryDirectory() as scratch:
-        result, log = Path(scratch, "result.json"), Path(scratch, "log")
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.trial", str(result)],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                cwd=Path(__file__).parents[1],
-                start_new_session=True,
-            )
-        try:
-            process.communicate(pickle.dumps((workload, contestant, repeats)), _TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            return {"failure": f"no result in {_TIMEOUT_SECONDS} s"}
-        finally:
+
+def run_trials(workload: Workload, contestants: Iterable[str], repeats: int) -> dict[str, Trial]:
+    """Each one's measurements, or {"failure": why}. They start together, then take turns to run."""
+    with ExitStack() as stack:
+        steps = {who: stack.enter_context(_started(workload, who, repeats)) for who in contestants}
+        trials = {who: next(each) for who, each in steps.items()}
+        while waiting := [who for who, trial in trials.items() if trial is None]:
+            trials |= {who: next(steps[who]) for who in waiting}
+    return trials
+
+
+@contextmanager
+def _started(workload: Workload, contestant: str, repeats: int) -> Iterator[Iterator[Trial | None]]:
+    """A trial's steps: None whenever it is ready for a run, and at last its result."""
+
+    def end() -> None:
+        if process.returncode is None:
             with suppress(ProcessLookupError):  # its workers must not outlive it
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        if result.exists():
-            return json.loads(result.read_text())
-        print(log.read_text()[-4000:], file=sys.stderr)
-        return {"failure": f"exit status {process.returncode}"}
+
+    def steps() -> Iterator[Trial | None]:
+        trial = {"failure": f"no result in {_TIMEOUT_SECONDS} s"}
+        try:
+            ours.send((workload, contestant, repeats))
+            while ours.poll(_TIMEOUT_SECONDS):
+                if message := ours.recv():
+                    trial = json.loads(message)
+                    break
+                yield None
+                ours.send(None)
+        except (EOFError, ConnectionError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            log.seek(0)
+            print(log.read()[-4000:], file=sys.stderr)
+            trial = {"failure": f"exit status {process.returncode}"}
+        end()
+        yield trial
+
+    ours, theirs = Pipe()
+    with ours, TemporaryFile("w+", errors="replace") as log:
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.trial", str(theirs.fileno())],
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                cwd=Path(__file__).parents[1],
+                env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"},
+                start_new_session=True,
+            )
+        try:
+            yield steps()
+        finally:
+            end()
 
 
-def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
+def measure(
+    workload: Workload, name: str, repeats: int, wait_for_turn: Callable[[], None]
+) -> Trial:
     contestant = import_module(f"benchmarks.contestants.{name}")
     run = workload.runs.get(name) or contestant.run
     seconds: list[float] = []
     records: list[dict[str, Any]] = []
     memory: dict[str, int | None] = {}
-    with contestant.engine(workload) as engine:
+    with contestant.engine(workload) as engine, _with_store(workload) as workload:
         if warm_up := workload.table.warm_up:
             run(replace(workload, table=warm_up), Stopwatch())
         client = engine if hasattr(engine, "scheduler_info") else None
@@ -71,9 +105,8 @@ def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
             share_imports(client)
             recording = partial(recording_passes, client)
         workers = _worker_ids(client)
-        while len(seconds) < repeats and sum(seconds) < (
-            _ENOUGH_FOR_THREE if len(seconds) < 3 else _ENOUGH_SECONDS
-        ):
+        while len(seconds) < repeats and sum(seconds) < workload.enough_seconds[len(seconds) >= 3]:
+            wait_for_turn()
             with recording() as passes:
                 stopwatch = Stopwatch()
                 outcome = run(workload, stopwatch)
@@ -87,7 +120,19 @@ def measure(workload: Workload, name: str, repeats: int) -> dict[str, Any]:
                 "worker_bytes": max(map(peak_bytes, workers), default=None),
             }
     typical = records[sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 2]]
-    return {"seconds": seconds, "settings": contestant.SETTINGS, **memory, **typical}
+    fits = {json.dumps(each["coefficients"]) for each in records if each["coefficients"]}
+    digests = sorted(sha256(each.encode()).hexdigest()[:16] for each in fits)
+    about = {"settings": contestant.SETTINGS, "digests": digests}
+    return {"seconds": seconds, **about, **memory, **typical}
+
+
+@contextmanager
+def _with_store(workload: Workload) -> Iterator[Workload]:
+    if workload.conditions is None:
+        yield workload
+        return
+    with TemporaryDirectory() as folder, serving(folder) as store:
+        yield replace(workload, store=store)
 
 
 def peak_bytes(process_id: int) -> int:
@@ -102,5 +147,14 @@ def _worker_ids(client: Any) -> set[int]:
     return {child.pid for child in psutil.Process().children() if child.name() == "java"}
 
 
+def _take_part(runner: Connection) -> None:
+    def wait_for_turn() -> None:
+        runner.send(None)
+        runner.recv()
+
+    os.set_inheritable(runner.fileno(), False)  # or a child would hide this process's death
+    runner.send(json.dumps(measure(*runner.recv(), wait_for_turn)))
+
+
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps(measure(*pickle.load(sys.stdin.buffer))))
+    _take_part(Connection(int(sys.argv[1])))

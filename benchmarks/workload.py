@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from benchmarks.contestants import Outcome, Stopwatch
+from benchmarks.store import Store
+from benchmarks.store_server import Conditions
 from benchmarks.tables import Table
 from benchmarks.targets import Target
 
@@ -21,6 +23,11 @@ class Workload:
         module-level function that imports its own library, so that no one holds another's memory.
     error: of an outcome's `answer`. A plain fit's coefficients are checked without it.
     alpha: a ridge penalty on unscaled terms.
+    where: picks the rows of the table's `origin`.
+    conditions: of the object store that serves the table, if one does. Its contestants then take
+        turns. store: that store, which each trial starts for itself.
+    enough_seconds: a contestant that has used this much is not repeated, before and after its
+        third run. The first run also pays for fresh memory, which hits peers hardest.
     """
 
     name: str
@@ -36,6 +43,10 @@ class Workload:
     alpha: float = 0.0
     n_workers: int = 2
     worker_memory: int = 10**9
+    where: str | None = None
+    conditions: Conditions | None = None
+    store: Store | None = None
+    enough_seconds: tuple[float, float] = (25, 6)
 
     @property
     def target(self) -> str:

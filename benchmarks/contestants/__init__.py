@@ -14,8 +14,11 @@ from typing import Any
 
 CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
 # These fit nothing.
-FLOORS = ("scan", "by_column", "partitions", "blas")
+FLOORS = ("scan", "by_column", "partitions", "blas", "polars")
+# These are dlinear, in the workload's own setting and in those that it is compared with.
+OWN = ("dlinear", "disk", "calm")
 _LABELS = {
+    "polars": "Polars",
     "hdfe_stream": "hdfe-stream",
     "by_column": "by column",
     "blas": "BLAS",
@@ -30,12 +33,14 @@ class Outcome:
     """coefficients: of a plain fit, by dlinear's names for the terms, in the data's own units.
     n_passes: reads of the data, or the iterations of a peer that holds it in memory.
     answer: for the workload's own `error`, in types that JSON has.
+    traffic: a store's `n_requests` and `n_bytes`, and the bytes that were `wanted`.
     """
 
     coefficients: dict[str, float] | None = None
     n_passes: int | None = None
     converged: bool | None = None
     answer: Any = None
+    traffic: dict[str, int] | None = None
 
 
 class Stopwatch:

@@ -1,6 +1,5 @@
 """What a daily job does on the dense table: read it from a lake, refit it, and fit it by group."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.contestants import Outcome, Stopwatch, named
+from benchmarks.contestants import Outcome, Stopwatch
+from benchmarks.lakes import as_delta, as_iceberg
 from benchmarks.tables import Shelf, Table
 from benchmarks.targets import time_over
 from benchmarks.workload import Workload
@@ -23,8 +23,8 @@ _N_GROUPS, _CHECKED_GROUPS = 1_000, (0, 500, 999)
 def workloads(shelf: Shelf) -> Iterator[Workload]:
     dense, alone = shelf["dense"], ("dlinear",)
     for name, title, make in (
-        ("delta", "Delta Lake", _as_delta),
-        ("iceberg", "Iceberg", _as_iceberg),
+        ("delta", "Delta Lake", as_delta),
+        ("iceberg", "Iceberg", as_iceberg),
     ):
         yield Workload(
             f"{name}-linear",
@@ -61,57 +61,30 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
         )
 
 
-def _estimator(workload: Workload, **parameters: Any) -> Any:
-    import dlinear as dl
-
-    kind = dl.LinearRegression if workload.family == "linear" else dl.LogisticRegression
-    return kind(features=workload.table.features, **parameters)
-
-
-def _outcome(model: Any) -> Outcome:
-    coefficients = named(model.terms_, np.ravel(model.intercept_)[0], np.ravel(model.coef_))
-    return Outcome(coefficients, model.n_passes_, model.converged_)
-
-
 def _from_lake(make: Any, workload: Workload, stopwatch: Stopwatch) -> Outcome:
     """The clock includes reading the table's log, but not making it."""
+    from benchmarks.contestants.dlinear import estimator, outcome
+
     with TemporaryDirectory(dir=workload.table.folder.parent) as scratch:
         path = make(workload.table.files, Path(scratch))
         stopwatch.restart()
-        model = _estimator(workload).fit(path, workload.target)
+        model = estimator(workload).fit(path, workload.target)
         stopwatch.stop()
-    return _outcome(model)
-
-
-def _as_delta(files: list[Path], folder: Path) -> str:
-    from deltalake import convert_to_deltalake
-
-    for file in files:
-        os.link(file, folder / file.name)
-    convert_to_deltalake(folder)
-    return str(folder)
-
-
-def _as_iceberg(files: list[Path], folder: Path) -> str:
-    from pyiceberg.catalog.sql import SqlCatalog
-
-    catalog = SqlCatalog("bench", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())
-    catalog.create_namespace("bench")
-    table = catalog.create_table("bench.dense", pq.read_schema(files[0]))
-    table.add_files(list(map(str, files)))
-    return table.metadata_location
+    return outcome(model)
 
 
 def _refit(workload: Workload, stopwatch: Stopwatch) -> Outcome:
     """Yesterday's table lacked the last file, and had another."""
+    from benchmarks.contestants.dlinear import estimator, outcome
+
     files = workload.table.files
     with TemporaryDirectory(dir=workload.table.folder.parent) as scratch:
-        model = _estimator(workload, reuse=f"{scratch}/kept")
+        model = estimator(workload, reuse=f"{scratch}/kept")
         model.fit([shutil.copy(files[0], scratch), *files[:-1]], workload.target)
         stopwatch.restart()
         model.fit(workload.table.folder, workload.target)
         stopwatch.stop()
-    return _outcome(model)
+    return outcome(model)
 
 
 def _with_shops(table: Table, n_groups: int = _N_GROUPS) -> Table:
@@ -130,8 +103,9 @@ def _add_shops(table: Table, n_groups: int, folder: Path) -> None:
 
 def _by_group(workload: Workload, stopwatch: Stopwatch) -> Outcome:
     import dlinear as dl
+    from benchmarks.contestants.dlinear import estimator
 
-    models = dl.fit_by(_estimator(workload), workload.table.folder, workload.target, by="shop")
+    models = dl.fit_by(estimator(workload), workload.table.folder, workload.target, by="shop")
     stopwatch.stop()
     answer = [
         [key, np.ravel(models[key].coef_).tolist()] for key in _CHECKED_GROUPS if key in models

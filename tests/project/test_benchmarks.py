@@ -15,6 +15,7 @@ from benchmarks.report import report, update_page
 from benchmarks.results import Results, current_setting
 from benchmarks.suites import workloads
 from benchmarks.tables import Shelf
+from benchmarks.trial import run_trials
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc")
 
@@ -49,6 +50,23 @@ def test_results_from_another_setting_are_not_merged(data, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main([*options.split(), "--workloads", "dense-linear"])
     assert "--fresh" in capsys.readouterr().err
+
+
+def test_results_that_differ_only_in_which_packages_they_name_are_merged():
+    results = Results({"n_cores": 2, "versions": {"dask": "1", "glum": "2"}})
+    assert not results.adopt({"n_cores": 2, "versions": {"dask": "9", "polars": "3"}})
+    assert results.adopt({"n_cores": 2, "versions": {"dask": "1", "polars": "3"}})
+    assert results.setting["versions"] == {"dask": "1", "glum": "2", "polars": "3"}
+
+
+def test_a_scan_of_the_store_fetches_its_few_columns_in_every_run(data):
+    workload = workloads(Shelf(data, SCALE))["store-few-columns"]
+    workload.table.ensure()
+    trials = run_trials(workload, ["polars", "calm"], repeats=2)
+    assert trials["calm"] == {"failure": "exit status 1"}  # It has no run in this workload.
+    assert len(trials["polars"]["seconds"]) == 2
+    traffic = trials["polars"]["traffic"]
+    assert 6 * 8 * 10_000 <= traffic["wanted"] <= traffic["n_bytes"] < workload.table.n_bytes
 
 
 def test_the_scan_decodes_every_value(data):
@@ -93,6 +111,22 @@ def results_of(**trials):
 def test_verdicts(data, trial, verdict):
     text = report(results_of(scan={"seconds": [2.0]}, dlinear=trial), workloads(Shelf(data, 1)))
     assert f"| `dense-linear` | scans | at most 1.7 {verdict}" in text
+
+
+def test_verdicts_on_a_troubled_store(data):
+    traffic = {"n_requests": 1200, "n_bytes": 110, "wanted": 100}
+    trials = results_of(
+        dlinear={"seconds": [4.0], "digests": ["a", "b"], "traffic": traffic},
+        calm={"seconds": [3.2], "digests": ["a"]},
+        disk={"seconds": [1.0]},
+        polars={"seconds": [2.0]},
+    ).trials["dense-linear"]
+    results = Results(current_setting(1), {}, {"store-troubled": trials})
+    text = report(results, workloads(Shelf(data, 1)))
+    assert "| 1 | 2 | **4** |  | 1,200 | 1.10 | 0.40 |" in text
+    assert "calm fit's | at most 1.5 | 1.25 | met |" in text
+    assert "calm ones | at most 1 | 2 | **missed** |" in text
+    assert results.over_disk_and_scan("store-troubled") == 4 / 3
 
 
 def test_a_page_gets_new_tables_and_keeps_its_prose(data, tmp_path):
