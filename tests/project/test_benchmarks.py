@@ -59,11 +59,11 @@ def test_results_that_differ_only_in_which_packages_they_name_are_merged():
     assert results.setting["versions"] == {"dask": "1", "glum": "2", "polars": "3"}
 
 
-def test_a_scan_of_the_store_fetches_its_few_columns_in_every_run(data):
+def test_a_scan_of_the_store_is_counted_and_outlasts_a_contestant_that_fails(data):
     workload = workloads(Shelf(data, SCALE))["store-few-columns"]
     workload.table.ensure()
-    trials = run_trials(workload, ["polars", "calm"], repeats=2)
-    assert trials["calm"] == {"failure": "exit status 1"}  # It has no run in this workload.
+    trials = run_trials(workload, ["polars", "absent"], repeats=2)
+    assert trials["absent"] == {"failure": "exit status 1"}
     assert len(trials["polars"]["seconds"]) == 2
     traffic = trials["polars"]["traffic"]
     assert 6 * 8 * 10_000 <= traffic["wanted"] <= traffic["n_bytes"] < workload.table.n_bytes
