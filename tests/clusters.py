@@ -149,7 +149,7 @@ def contents(folder):
 
 
 def install(folder, extra_source=b""):
-    """A copy of the package under test, for a PYTHONPATH. Its caches save each worker compiling."""
+    """A copy of the package under test, for a PYTHONPATH."""
     being_written = shutil.ignore_patterns("*.tmp.*", "*.pyc.*")
     shutil.copytree(PACKAGE, folder / "dlinear", ignore=being_written, dirs_exist_ok=True)
     with open(folder / "dlinear" / "__init__.py", "ab") as file:

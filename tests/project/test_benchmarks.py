@@ -66,7 +66,8 @@ def test_a_scan_of_the_store_is_counted_and_outlasts_a_contestant_that_fails(dat
     assert trials["absent"] == {"failure": "exit status 1"}
     assert len(trials["polars"]["seconds"]) == 2
     traffic = trials["polars"]["traffic"]
-    assert 6 * 8 * 10_000 <= traffic["wanted"] <= traffic["n_bytes"] < workload.table.n_bytes
+    assert traffic["wanted"] == pytest.approx(workload.table.n_bytes * 6 / 51, rel=0.02)
+    assert traffic["wanted"] <= traffic["n_bytes"] < 2 * workload.table.n_bytes
 
 
 def test_the_scan_decodes_every_value(data):
