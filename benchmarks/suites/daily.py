@@ -80,7 +80,8 @@ def _refit(workload: Workload, stopwatch: Stopwatch) -> Outcome:
     files = workload.table.files
     with TemporaryDirectory(dir=workload.table.folder.parent) as scratch:
         model = estimator(workload, reuse=f"{scratch}/kept")
-        model.fit([shutil.copy(files[0], scratch), *files[:-1]], workload.target)
+        (removed := Path(scratch, "removed")).mkdir()  # `kept` must not lie in a table's folder
+        model.fit([shutil.copy(files[0], removed), *files[:-1]], workload.target)
         stopwatch.restart()
         model.fit(workload.table.folder, workload.target)
         stopwatch.stop()
