@@ -27,7 +27,7 @@ from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_f
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
-from dlinear.sources.parquet.files import Listing, list_files
+from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
@@ -129,8 +129,7 @@ def open_files(data: Any) -> ParquetTable:
         return _open_csv(data, conversion.list_csv(data), None)
     if not isinstance(data, ParquetSource):
         data = ParquetSource(data)
-    list_paths = list_files if any(map(conversion.is_csv, data.urls)) else list_data
-    listing = list_paths(data.urls, data.storage_options)
+    listing = list_data(data.urls, data.storage_options)
     if conversion.holds_csv(listing):
         text = conversion.CsvSource(
             data.urls, storage_options=data.storage_options, where=data.where

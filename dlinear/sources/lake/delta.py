@@ -1,19 +1,26 @@
 """The live files of a Delta Lake table, from the `deltalake` package."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
+import datetime
+import json
+import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
 from fsspec import AbstractFileSystem
-from fsspec.core import strip_protocol
 
-from dlinear.errors import DataError
-from dlinear.runtime.storage import StorageOptions, is_local, locate, redact
-from dlinear.sources.lake.snapshot import column, data_file, digest_of, packed, unsupported
+from dlinear.runtime.storage import is_local
+from dlinear.sources.lake.bounds import Bounds, has_bounds, reliable, since
+from dlinear.sources.lake.deletion_vectors import deleted_rows
+from dlinear.sources.lake.delta_log import copy_log
+from dlinear.sources.lake.snapshot import column, data_file, digest_of, unsupported
 from dlinear.sources.parquet.files import Listing
+from dlinear.sources.parquet.layouts import STORED_NAMES
 
 _MAX_READER_VERSION = 3
 # Honoured here, or of no concern to a reader of the files. A variant is a nested column.
@@ -28,54 +35,50 @@ _READER_FEATURES = {
     "variantType",
     "variantType-preview",
 }
-# The `deltalake` package has its own clients. Azure's options have the same names in both.
-_S3_OPTIONS = {
-    "key": "aws_access_key_id",
-    "username": "aws_access_key_id",
-    "secret": "aws_secret_access_key",
-    "password": "aws_secret_access_key",
-    "token": "aws_session_token",
-    "endpoint_url": "aws_endpoint_url",
-    "region_name": "aws_region",
-    "profile": "aws_profile",
-    "anon": "aws_skip_signature",
-    "requester_pays": "aws_request_payer",
-}
-_GCS_OPTIONS = {"token": "google_application_credentials"}
+_MILLISECOND = datetime.timedelta(milliseconds=1)
+# Spark drops the seconds of a zone's offset from its statistics. Some zones had them until 1972.
+_WHOLE_MINUTE_OFFSETS = datetime.date(1973, 1, 1)
+_LAST_CHARACTER = chr(sys.maxunicode)
+# What writers leave at the end of a greatest text that they cut: a mark, or half a character.
+_CUT_MARKS = f"?\x7f\ufffd{_LAST_CHARACTER}"
 
 
-def list_version(url: str, options: StorageOptions, version: int | None) -> Listing:
+def list_version(filesystem: AbstractFileSystem, root: str, version: int | None) -> Listing:
     """None is the latest version."""
-    filesystem, path = locate(url, options)
-    uri = path if is_local(filesystem) else url
-    table = DeltaTable(uri, version, _client_options(filesystem) or None)
-    return list_table(table, filesystem, path.rstrip("/"))
+    if is_local(filesystem):
+        return _list_table(DeltaTable(root, version), filesystem, root)
+    with TemporaryDirectory(prefix="dlinear-") as folder:
+        copy_log(filesystem, root, version, Path(folder))
+        try:
+            return _list_table(DeltaTable(folder, version), filesystem, root)
+        except DeltaError as error:
+            raise DeltaError(str(error).replace(folder.lstrip("/"), root)) from None
 
 
-def list_table(table: DeltaTable, filesystem: AbstractFileSystem, root: str) -> Listing:
+def _list_table(table: DeltaTable, filesystem: AbstractFileSystem, root: str) -> Listing:
     protocol = table.protocol()
     if protocol.min_reader_version > _MAX_READER_VERSION:
         raise unsupported(root, f"version {protocol.min_reader_version} of Delta Lake's protocol")
     if unknown := sorted(set(protocol.reader_features or ()) - _READER_FEATURES):
         raise unsupported(root, f"the Delta Lake feature {unknown[0]!r}")
     columns = _columns(table)
-    deleted = _deleted(table) if "deletionVectors" in (protocol.reader_features or ()) else {}
-    actions = pa.table(table.get_add_actions())
-    needed = {"path", "size_bytes", "modification_time", "partition"} & {*actions.column_names}
-    files, digest = [], digest_of(columns)
     # The log's own order changes with its checkpoints.
-    in_order = actions.select(sorted(needed)).sort_by(
-        [(n, "ascending") for n in ("modification_time", "path")]
+    actions = pa.table(table.get_add_actions()).sort_by(
+        [("modification_time", "ascending"), ("path", "ascending")]
     )
-    for action in in_order.to_pylist():
-        name = unquote(action["path"])
-        is_absolute = name.startswith("/") or urlsplit(action["path"]).scheme
+    needed = {"path", "size_bytes", "partition", "deletion_vector"} & {*actions.column_names}
+    added = actions.select(sorted(needed)).to_pylist()
+    vectors = {add["path"]: add["deletion_vector"] for add in added if add.get("deletion_vector")}
+    deleted = deleted_rows(filesystem, root, vectors)
+    files, digest = [], digest_of(columns)
+    for add in added:
+        name = unquote(add["path"])
+        is_absolute = name.startswith("/") or urlsplit(add["path"]).scheme
         url = name if is_absolute else filesystem.unstrip_protocol(f"{root}/{name}")
-        keys, rows = action.get("partition") or {}, deleted.pop(_place(url), b"")
-        files.append(data_file(url, action["size_bytes"], keys, rows, digest))
-    if deleted:
-        raise DataError(f"{redact(root)} has a deletion vector for a file that it does not list.")
-    return Listing(filesystem, files, frozenset(), [root], columns, str(table.version()))
+        keys, rows = add.get("partition") or {}, deleted.get(add["path"], b"")
+        files.append(data_file(url, add["size_bytes"], keys, rows, digest))
+    bounds = partial(_bounds, actions, columns)
+    return Listing(filesystem, files, frozenset(), [root], columns, str(table.version()), bounds)
 
 
 def _columns(table: DeltaTable) -> pa.Schema:
@@ -96,34 +99,29 @@ def _columns(table: DeltaTable) -> pa.Schema:
     return pa.schema(map(mapped, pa.schema(table.schema().to_arrow())))
 
 
-def _deleted(table: DeltaTable) -> dict[str, bytes]:
-    deleted = {}
-    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-        for url, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-            deleted[_place(unquote(url))] = packed(~kept.values.to_numpy(zero_copy_only=False))
-    return deleted
+def _bounds(actions: pa.Table, columns: pa.Schema, name: str) -> Bounds | None:
+    def stated(kind: str, key: str) -> pa.Array | None:
+        if kind not in actions.column_names or actions[kind].type.get_field_index(key) < 0:
+            return None
+        return pc.struct_field(actions[kind], [key]).combine_chunks().cast(dtype)
 
-
-def _place(url: str) -> str:
-    """A path as both libraries would spell it: `deltalake` resolves links on a local disk."""
-    path = strip_protocol(url)
-    return os.path.realpath(path) if path.startswith("/") else path
-
-
-def _client_options(filesystem: AbstractFileSystem) -> dict[str, str]:
-    """fsspec's storage options, under the names that `deltalake` knows."""
-    if is_local(filesystem):
-        return {}
-    given: Mapping[str, Any] = filesystem.storage_options
-    given = {**given.get("client_kwargs", {}), **given}
-    is_s3 = "s3" in filesystem.protocol
-    names = _S3_OPTIONS if is_s3 else _GCS_OPTIONS if "gs" in filesystem.protocol else {}
-    options = {
-        names.get(name, name): "true" if value is True else value
-        for name, value in given.items()
-        if value is True or isinstance(value, str)
-    }
-    if is_s3:
-        # s3fs follows whatever endpoint it is given, in its options or in the environment.
-        options["aws_allow_http"] = "true"
-    return options
+    if name not in columns.names or not has_bounds(dtype := columns.field(name).type):
+        return None
+    stored = json.loads(columns.field(name).metadata[STORED_NAMES])
+    if not stored:
+        values = stated("partition", name)
+        return None if values is None else (values, values)
+    # `deltalake` gives statistics under the stored names, but does not promise to.
+    if stored[0] != name and stored[0] in columns.names:
+        return None
+    least, greatest = stated("min", stored[0]), stated("max", stored[0])
+    # Some writers take a decimal to JSON by way of a float.
+    if least is None or greatest is None or pa.types.is_decimal(dtype):
+        return None
+    if pa.types.is_timestamp(dtype):  # they are cut to milliseconds
+        least = pc.subtract(since(_WHOLE_MINUTE_OFFSETS, least), _MILLISECOND)
+        greatest = pc.add(since(_WHOLE_MINUTE_OFFSETS, greatest), _MILLISECOND)
+    elif pa.types.is_string(dtype):  # any text may be the start of a longer one
+        start = pc.utf8_rtrim(greatest, _CUT_MARKS)
+        greatest = pc.binary_join_element_wise(start, _LAST_CHARACTER, "")
+    return reliable(least, greatest)

@@ -1,8 +1,12 @@
 """The live files of an Iceberg table, from the `pyiceberg` package."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
-from urllib.parse import urlsplit
+import copy
+import io
+import struct
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,28 +14,53 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from fsspec.core import strip_protocol
 from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.conversions import from_bytes
 from pyiceberg.io.fsspec import FsspecFileIO, FsspecInputFile
 from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.schema import Schema
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import FileScanTask, StaticTable, Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import NestedField, PrimitiveType
 
-from dlinear.runtime.storage import StorageOptions, locate
+from dlinear.runtime.storage import StorageOptions, for_each, locate
+from dlinear.sources.lake.bounds import Bounds, has_bounds, reliable
+from dlinear.sources.lake.iceberg_access import filesystem_of
 from dlinear.sources.lake.snapshot import column, data_file, digest_of, packed, unsupported
 from dlinear.sources.parquet.files import Listing
 
 
 class _Files(FsspecFileIO):
-    """Lets pyiceberg read through a file system that has the user's storage options."""
+    """Lets pyiceberg read through the file system of the data, with one request for a file."""
 
     def __init__(self, filesystem: AbstractFileSystem) -> None:
         super().__init__({})
         self._filesystem = filesystem
+        self._fetched: dict[str, bytes] = {}
+
+    def fetch(self, locations: Sequence[str]) -> None:
+        contents = for_each(partial(_content, self._filesystem), locations)
+        self._fetched.update(zip(locations, contents, strict=True))
 
     def new_input(self, location: str) -> FsspecInputFile:
-        return FsspecInputFile(location, self._filesystem)
+        if location not in self._fetched:
+            self.fetch([location])
+        return _FetchedFile(location, self._filesystem, self._fetched[location])
+
+
+class _FetchedFile(FsspecInputFile):
+    def __init__(self, location: str, filesystem: AbstractFileSystem, content: bytes) -> None:
+        super().__init__(location, filesystem)
+        self._content = content
+
+    def open(self, seekable: bool = True) -> io.BytesIO:
+        return io.BytesIO(self._content)
+
+
+def _content(filesystem: AbstractFileSystem, url: str) -> bytes:
+    return filesystem.cat_file(url, start=0)  # without a range, s3fs first asks for the size
 
 
 def list_metadata_file(url: str, options: StorageOptions) -> Listing:
@@ -45,10 +74,9 @@ def list_metadata_file(url: str, options: StorageOptions) -> Listing:
 def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Listing:
     """Without a file system, the table's own credentials are used."""
     location = table.location()
-    scheme = urlsplit(location).scheme or "file"
-    filesystem = filesystem or FsspecFileIO(table.io.properties).get_fs(scheme)
+    filesystem = filesystem or filesystem_of(table)
     try:
-        tasks = list(table.scan().plan_files())
+        tasks = _planned(table, _Files(filesystem))
     except ValueError as error:
         if "equality deletes" not in str(error):
             raise
@@ -71,7 +99,19 @@ def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Li
         for file in (task.file for task in tasks)
     ]
     asked = [strip_protocol(location), strip_protocol(table.metadata_location)]
-    return Listing(filesystem, files, frozenset(), asked, columns, asked[1].rpartition("/")[2])
+    snapshot = asked[1].rpartition("/")[2]
+    bounds = partial(_bounds, table.schema(), [task.file for task in tasks], keys_of)
+    return Listing(filesystem, files, frozenset(), asked, columns, snapshot, bounds)
+
+
+def _planned(table: Table, files: _Files) -> list[FileScanTask]:
+    """pyiceberg would fetch only a few manifests at a time, and with a client of its own."""
+    snapshot = table.current_snapshot()
+    if snapshot and not table.catalog.supports_server_side_planning():
+        files.fetch([manifest.manifest_path for manifest in snapshot.manifests(files)])
+    table = copy.copy(table)
+    table.io = files
+    return list(table.scan().plan_files())
 
 
 def _columns(table: Table) -> pa.Schema:
@@ -96,28 +136,59 @@ class _Keys:
         }
 
     def __call__(self, file: DataFile) -> dict[str, Any]:
-        return self._defaults | {
+        return self._defaults | self.partition(file)
+
+    def partition(self, file: DataFile) -> dict[str, Any]:
+        return {
             self._names[field.source_id]: file.partition[position]
             for position, field in enumerate(self._specs[file.spec_id].fields)
             if isinstance(field.transform, IdentityTransform) and field.source_id in self._names
         }
 
 
+def _bounds(schema: Schema, files: Sequence[DataFile], keys: _Keys, name: str) -> Bounds | None:
+    field = next((field for field in schema.fields if field.name == name), None)
+    if field is None or not has_bounds(dtype := schema.as_arrow().field(name).type):
+        return None
+    least, greatest = [], []
+    for file in files:
+        value = keys.partition(file).get(name)
+        least.append(_decoded(field, file.lower_bounds) if value is None else value)
+        greatest.append(_decoded(field, file.upper_bounds) if value is None else value)
+    return reliable(pa.array(least, dtype), pa.array(greatest, dtype))
+
+
+def _decoded(field: NestedField, bounds: Mapping[int, bytes] | None) -> Any:
+    if (encoded := (bounds or {}).get(field.field_id)) is None:
+        return None
+    try:
+        return from_bytes(cast(PrimitiveType, field.field_type), encoded)
+    except (struct.error, ValueError):  # a date that became a timestamp, or half a character
+        return None
+
+
 def _deleted(filesystem: AbstractFileSystem, tasks: Sequence[FileScanTask]) -> dict[str, bytes]:
     """Each file of deletes is read once, and applies only to the files that it is planned for."""
-    targets: dict[tuple[str, FileFormat], dict[str, int]] = {}
+    targets: dict[str, dict[str, int]] = {}
+    formats: dict[str, FileFormat] = {}
     for task in tasks:
         for deletes in task.delete_files:
-            counts = targets.setdefault((deletes.file_path, deletes.file_format), {})
-            counts[task.file.file_path] = task.file.record_count
+            formats[deletes.file_path] = deletes.file_format
+            targets.setdefault(deletes.file_path, {})[task.file.file_path] = task.file.record_count
     deleted: dict[str, bytes] = {}
-    for (url, file_format), n_rows in targets.items():
-        for path, positions in _positions(filesystem.cat_file(url), file_format):
-            if path in n_rows:
-                before = np.frombuffer(deleted.get(path) or b"\0", np.uint8)
-                is_deleted = np.unpackbits(before, count=n_rows[path])
-                is_deleted[positions] = True
-                deleted[path] = packed(is_deleted)
+    merging = threading.Lock()
+
+    def apply(url: str) -> None:
+        content, n_rows = _content(filesystem, url), targets[url]
+        with merging:
+            for path, positions in _positions(content, formats[url]):
+                if path in n_rows:
+                    before = np.frombuffer(deleted.get(path) or b"\0", np.uint8)
+                    is_deleted = np.unpackbits(before, count=n_rows[path])
+                    is_deleted[positions] = True
+                    deleted[path] = packed(is_deleted)
+
+    for_each(apply, targets)
     return deleted
 
 

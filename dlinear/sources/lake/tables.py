@@ -13,13 +13,15 @@ from dlinear.errors import DataError, OptionError
 from dlinear.runtime.storage import (
     Path,
     StorageOptions,
+    content_of,
     explained,
-    is_passing,
+    is_storage_error,
     locate,
     reaching,
     redact,
     retried,
 )
+from dlinear.sources.parquet.commit_logs import HasLog
 from dlinear.sources.parquet.files import Listing, list_files
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 
@@ -74,11 +76,7 @@ def open_lake_table(data: Any, chosen: ParquetSource | None = None) -> ParquetTa
         url = os.fspath(data.path)
         listing = _list_delta(url, data.storage_options, data.version)
     elif is_a(data, *_DELTA):
-        from dlinear.sources.lake import delta
-
-        filesystem, path = locate(url := unquote(data.table_uri))
-        with _reading(url, None, "delta"):
-            listing = delta.list_table(data, filesystem, path.rstrip("/"))
+        listing = _list_delta(url := unquote(data.table_uri), None, data.version())
     else:
         from dlinear.sources.lake import iceberg
 
@@ -99,31 +97,43 @@ def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None
     url = urls[0].rstrip("/") or "/"
     if url.endswith(_METADATA_FILE):
         return _list_iceberg(url, options)
+    try:
+        return list_files(urls, options)
+    except HasLog as error:  # only now is it worth a request to ask which
+        refusal = error
     filesystem, path = locate(url, options)
-    filesystem.invalidate_cache()
-    if filesystem.isdir(f"{path}/_delta_log"):
-        return _list_delta(url, options, None if snapshot is None else int(snapshot))
-    # Only a table without a catalog notes in its folder which metadata file is current.
-    if filesystem.isfile(hint := f"{path}/metadata/version-hint.text"):
-        with reaching(url, "read", options):
-            name = snapshot or retried(filesystem.cat_file, hint).decode().strip()
-        name = f"v{name}" if name.isdecimal() else name.removesuffix(_METADATA_FILE)
-        return _list_iceberg(f"{url}/metadata/{name}{_METADATA_FILE}", options)
-    return list_files(urls, options)
+    with reaching(url, "read", options):
+        is_delta = retried(filesystem.isdir, f"{path}/_delta_log")
+        # Only an Iceberg table without a catalog notes which metadata file is current.
+        hint = None if is_delta else content_of(filesystem, f"{path}/metadata/version-hint.text")
+    if is_delta:
+        return _list_delta(url, options, snapshot, is_listed=True)
+    if hint is None:
+        raise refusal
+    name = snapshot or hint.decode().strip()
+    name = f"v{name}" if name.isdecimal() else name.removesuffix(_METADATA_FILE)
+    return _list_iceberg(f"{url}/metadata/{name}{_METADATA_FILE}", options)
 
 
-def _list_delta(url: str, options: StorageOptions, version: int | None) -> Listing:
+def _list_delta(
+    url: str, options: StorageOptions, version: int | str | None, is_listed: bool = False
+) -> Listing:
+    """is_listed: whether the file system's cached listing of the log was made just now."""
+    filesystem, path = locate(url, options)
+    if not is_listed:
+        filesystem.invalidate_cache()
     with _reading(url if version is None else f"version {version} of {url}", options, "delta"):
         from dlinear.sources.lake import delta
 
-        return retried(delta.list_version, url, options, None if version is None else int(version))
+        number = None if version is None else int(version)
+        return delta.list_version(filesystem, path.rstrip("/"), number)
 
 
 def _list_iceberg(url: str, options: StorageOptions) -> Listing:
     with _reading(url, options, "iceberg"):
         from dlinear.sources.lake import iceberg
 
-        return retried(iceberg.list_metadata_file, url, options)
+        return iceberg.list_metadata_file(url, options)
 
 
 @contextmanager
@@ -138,7 +148,7 @@ def _reading(url: str, options: StorageOptions, extra: str) -> Iterator[None]:
             f'{redact(url)} is {kind} table. To read it, install "dlinear[{extra}]" ({error}).'
         ) from None
     except Exception as error:  # the libraries and each store's client have their own
-        if is_passing(error):
+        if is_storage_error(error) and not isinstance(error, FileNotFoundError):
             raise explained(error, url, "read", options) from None
         # Where RUST_BACKTRACE is set, `deltalake` ends its message with numbered stack frames.
         message = re.split(r"\n +0: ", str(error))[0]
