@@ -76,6 +76,8 @@ def test_checkpoints_in_parts_and_unfinished_ones(tmp_path, in_memory):
         with pytest.raises(dl.DataError, match=f"Cannot read version {version} of memory") as error:
             live(dl.DeltaSource(url, version))
         assert "dlinear-" not in str(error.value)
+    with pytest.raises(dl.DataError, match=r"is missing .*_delta_log"):
+        live(dl.DeltaSource(f"{url}/absent"))
 
 
 @pytest.mark.parametrize("kind", ["json", "parquet"])

@@ -150,6 +150,8 @@ def _reading(url: str, options: StorageOptions, extra: str) -> Iterator[None]:
     except Exception as error:  # the libraries and each store's client have their own
         if is_storage_error(error) and not isinstance(error, FileNotFoundError):
             raise explained(error, url, "read", options) from None
+        if isinstance(error, FileNotFoundError):  # a store's message may be only the path
+            error = FileNotFoundError(f"a file or folder is missing ({error})")
         # Where RUST_BACKTRACE is set, `deltalake` ends its message with numbered stack frames.
         message = re.split(r"\n +0: ", str(error))[0]
         cause = redact(message, options).strip().rstrip(".")
