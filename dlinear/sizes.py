@@ -20,6 +20,13 @@ class Sizes:
     max_block_rows: int = 2**16
     # A row group whose wanted columns take up to this is decoded whole. A larger one is streamed.
     decoded_bytes: int = 2**27
+    # One request to a store. Shorter ones pay its latency more often, and longer ones arrive later.
+    request_bytes: int = 2**22
+    # What a task fetches ahead of its decoding: this share of its memory, up to so many bytes.
+    read_ahead_share: float = 0.15
+    read_ahead_bytes: int = 2**28
+    # The most bytes of footers that an open table keeps, to spare its tasks from fetching them.
+    kept_footer_bytes: int = 2**26
     # These bound the sample that the first pass draws.
     sample_rows: int = 70_000
     sample_cells: int = 2**23

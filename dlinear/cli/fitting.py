@@ -1,7 +1,7 @@
 """The `fit` command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -68,6 +68,7 @@ def fit(
     from dlinear.groups.fitting import check_by
     from dlinear.jobs.holdout import Holdout
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
+    from dlinear.runtime.scratch import fetching_once
 
     parameters = model.given()
     lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
@@ -88,7 +89,9 @@ def fit(
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     for each in filter(None, [data, test_data]):
         support.check_outputs(overwrite, each, model=out, report=report)
-    with support.connected(scheduler), journalling(_Telling()):
+    reads_again = report or evaluate_by or any(way is not None for way in ways)
+    keeping = fetching_once() if reads_again else nullcontext()
+    with support.connected(scheduler), journalling(_Telling()), keeping:
         table = support.open_data(data, csv, where)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})

@@ -1,6 +1,6 @@
 """A whole fit: from inputs and options to a model."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
 from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.scratch import fetching_once
 from dlinear.sources.inputs import Inputs
 
 _PROBLEMS: dict[type[Options], type[Problem]] = {
@@ -34,6 +35,16 @@ _FEW_TERMS = 256
 
 
 def fit(inputs: Inputs, options: Options) -> Model:
+    with passes_of(options):
+        return _fit_or_refit(inputs, options)
+
+
+def passes_of(options: Options) -> AbstractContextManager[None]:
+    """Around a fit. Unless it should take one pass, what it fetches from a store is kept."""
+    return nullcontext() if options.takes_one_pass else fetching_once()
+
+
+def _fit_or_refit(inputs: Inputs, options: Options) -> Model:
     refit = Refit(inputs, options)
     design, estimates, model = _fit(refit.inputs, options, refit.last)
     if design.start and not _is_finite(estimates):

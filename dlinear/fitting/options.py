@@ -165,6 +165,13 @@ class Options(Checked):
         return not (self.is_quadratic or self.absorbs or self.cv or self.solver in FIRST_ORDER)
 
     @property
+    def takes_one_pass(self) -> bool:
+        """As far as the options tell: hard data may still need another."""
+        is_direct = self.is_quadratic and self.solver in ("auto", "normal") and not self.absorbs
+        learns = self.outline and self.outline.learns
+        return is_direct and self.errors in ("auto", "classical") and not learns
+
+    @property
     def distribution(self) -> ExponentialFamily | None:
         """The family whose range the target must be in, if it is a number."""
         return None

@@ -23,6 +23,7 @@ from dlinear.expressions.tree import (
     Expression,
     Value,
     columns_of,
+    learnt_calls,
 )
 from dlinear.formulas.learning import Plan, PolynomialPlan, PoolingPlan, SplinePlan
 from dlinear.sources.schema import Schema
@@ -53,6 +54,12 @@ class Formula:
     takes_others: bool
     absorbed: tuple[tuple[str, ...], ...] = ()
     clusters: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def learns(self) -> bool:
+        """Whether any term takes something from the data, such as knots or a mean."""
+        named = filter(None, [*self.terms.inputs, self.terms.response])
+        return bool(self.plans) or any(any(learnt_calls(each.expression)) for each in named)
 
 
 def parse_formula(

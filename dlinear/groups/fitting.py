@@ -13,7 +13,7 @@ from dlinear.errors import DataError, FitWarning, OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.uses import as_list
 from dlinear.expressions.kinds import Kind, level_kind
-from dlinear.fitting.fit import fit
+from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.groups.models import GroupModels
@@ -74,10 +74,9 @@ def fit_by(
     terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
     n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
     passes = SharedPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
-    outcomes = {
-        key: outcome.reason if isinstance(outcome, Failure) else outcome
-        for key, outcome in passes.for_all(partial(_fit_group, inputs, options)).items()
-    }
+    with passes_of(options):
+        ends = passes.for_all(partial(_fit_group, inputs, options))
+    outcomes = {key: end.reason if isinstance(end, Failure) else end for key, end in ends.items()}
     _report(outcomes)
     blank = clone(estimator)
     fitted = {

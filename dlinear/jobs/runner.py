@@ -13,6 +13,7 @@ from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
 from dlinear.runtime.journal import journalling
+from dlinear.runtime.scratch import fetching_once
 
 
 def run_job(
@@ -47,7 +48,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     # For CSV, the identity knows the text but not the files that it was turned into.
     checkpoints = Checkpoints(lease, [tables.identity, [f.file.identity for f in table.footers]])
     checkpoints.discard_others()
-    with journalling(checkpoints):
+    with journalling(checkpoints), fetching_once():
         split = tables.holdout() or job.split
         pipeline = Pipeline.of(
             job.estimator(), table, data.target, data.sample_weight, split, job.groups

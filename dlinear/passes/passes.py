@@ -112,7 +112,9 @@ class Passes:
         chosen = [pieces[i * (len(pieces) - 1) // max(count - 1, 1)] for i in range(count)]
         pilot = copy(self)
         pilot.is_pilot = True
-        pilot.pieces = [Piece(partial(_first_rows, p.read, n_rows), p.inputs) for p in chosen]
+        pilot.pieces = [
+            Piece(partial(_first_rows, p.read, n_rows), p.inputs, fetches=p.fetches) for p in chosen
+        ]
         return pilot
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
@@ -152,7 +154,9 @@ class Passes:
         """The last merges are made here where that is quicker: for small summaries, and for sums by
         group, which are large and end up here, so that no worker need ever hold them all."""
         n_fetched = _FETCHED if encoding.groups else _FETCHED_IF_SMALL * _is_small(encoding)
-        return reduce_pieces(self.pieces, reader, label, in_memory, fan_in, n_fetched)
+        # A pilot leaves most of each piece unread, so the next one's turn is not known.
+        longest = 1 if self.is_pilot else 2 if encoding.groups else None
+        return reduce_pieces(self.pieces, reader, label, in_memory, fan_in, n_fetched, longest)
 
     def _run(self, purpose: str, request: object, reduce: Callable[..., S | None]) -> S:
         self.count += 1

@@ -177,7 +177,13 @@ def _packed(pieces: list[Piece], load_rows: int) -> list[Piece]:
             n_rows = 0
         packs[-1].append(piece)
         n_rows += length
-    return [Piece(partial(_chained, [piece.read for piece in pack])) for pack in packs]
+    return [
+        Piece(
+            partial(_chained, [piece.read for piece in pack]),
+            fetches=tuple(fetch for piece in pack for fetch in piece.fetches),
+        )
+        for pack in packs
+    ]
 
 
 def _chained(reads: Iterable[Read], batch_rows: int) -> Iterator[Batch]:

@@ -153,6 +153,15 @@ def memory_in_all() -> int:
     return sum(worker["memory_limit"] or 0 for worker in workers)
 
 
+def memory_of_a_task() -> int:
+    """The bytes that each thread of this worker, or of this machine, may hold."""
+    from distributed.system import MEMORY_LIMIT
+
+    if (worker := current_worker()) is None:
+        return MEMORY_LIMIT // CPU_COUNT
+    return (worker.memory_manager.memory_limit or MEMORY_LIMIT) // worker.state.nthreads
+
+
 def _leave_thread_pool() -> bool:
     """Whether this is a worker's task. One that waits in a thread of the pool can block a pass."""
     from distributed import secede
@@ -168,6 +177,13 @@ def threads_in_all() -> int:
     """The tasks that the workers, or this machine, run at once."""
     client = current_client()
     return max(calls.identity(client)["total_threads"], 1) if client else CPU_COUNT
+
+
+def worker_of_each_thread() -> list[str]:
+    """The current cluster's addresses, in order, each as often as it has threads."""
+    client = current_client()
+    threads = calls.ask(client, client.nthreads)
+    return [address for address in sorted(threads) for _ in range(threads[address])]
 
 
 def compute(client: Any, roots: Sequence[Any], leaves: Sequence[Any], bar: Any) -> list[Any]:

@@ -2,16 +2,17 @@
 
 The tree depends only on the pieces, so the result is the same to the last bit whichever workers
 run it, and however many of them fail, if their processors and libraries are alike. Where a merge
-is made is free: in a task that reads two pieces, in a task of its own, or in this process.
+is made is free: in a task that reads several pieces, in a task of its own, or in this process.
 """
 
 import operator
 import pickle
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import chain
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -23,14 +24,14 @@ from dlinear.runtime import cluster
 from dlinear.runtime.allocator import reusing_memory
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.pieces import Piece, Read
+from dlinear.runtime.pieces import Fetch, Piece, Read
 from dlinear.runtime.progress import progress_bar
+from dlinear.runtime.runs import Subtrees, runs_of
+from dlinear.runtime.scratch import Keeping, current_keeping
 from dlinear.sizes import SIZES
 
 _LARGE_READER = 2**22  # bytes
-# More pieces than this are long ones, and a retry or a cancellation should wait for only one.
-_FEW_PIECES = 256
-_FEWEST_ROUNDS = 4
+_LONGEST_RUN = 256  # pieces
 
 
 class Summary(Protocol):
@@ -41,6 +42,8 @@ S = TypeVar("S", bound=Summary)
 T = TypeVar("T")
 # Reads one piece, given its number.
 Reader: TypeAlias = Callable[[Read, int], T]
+# Makes a task's result from the number and the result of each of its pieces.
+Collector: TypeAlias = Callable[[Iterator[tuple[int, Any]]], Any]
 
 
 def merged(summaries: Iterable[S | None]) -> S | None:
@@ -59,29 +62,18 @@ def reduce_pieces(
     in_memory: bool,
     fan_in: int,
     n_fetched: int = 1,
+    longest: int | None = None,
 ) -> S | None:
     """fan_in: how many summaries a task merges, which is a power of two.
     n_fetched: once the tree is down to so many summaries, this process merges them.
+    longest: the most pieces that a task reads. By default, one if merges take only two summaries,
+    which are then large.
     """
     is_sent = not in_memory and cluster.current_client() is not None
-    # Summaries that are merged only two at a time are large, and slow to make.
-    n_pairs = _n_pairs(pieces) if is_sent and fan_in > 2 else 0
-    tasks = leaf_tasks(pieces, reader, is_sent, n_pairs)
-    nodes = [*tasks[:n_pairs], *_merging(tasks[n_pairs:], 2)] if n_pairs else tasks
-    return _reduce(nodes, tasks, label, in_memory, fan_in, n_fetched)
-
-
-def _n_pairs(pieces: Sequence[Piece]) -> int:
-    """How many tasks read two pieces, since a task costs a cluster about 5 ms.
-
-    Every thread gets as many pairs, and enough of them that none waits long at the end.
-    """
-    # A task would hold the inputs of both pieces at once.
-    if len(pieces) > _FEW_PIECES or any(piece.inputs for piece in pieces):
-        return 0
-    n_threads = cluster.threads_in_all()
-    n_rounds = len(pieces) // (2 * n_threads)
-    return n_rounds * n_threads if n_rounds >= _FEWEST_ROUNDS else 0
+    longest = longest or (_LONGEST_RUN if fan_in > 2 else 1)
+    tasks = _run_tasks(pieces, reader, _subtrees, longest, is_sent)
+    subtrees = _reduce(tasks, label, in_memory, fan_in, n_fetched)
+    return subtrees.total() if subtrees else None
 
 
 def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
@@ -89,8 +81,9 @@ def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_mem
 
     A cluster spills results to disk as it needs, and makes again those that a worker loses.
     """
-    leaves = leaf_tasks(pieces, reader)
-    if client := None if in_memory else cluster.prepare():
+    client = None if in_memory else cluster.prepare()
+    leaves = _run_tasks(pieces, reader, _only, 1, is_sent=client is not None)
+    if client:
         return client.persist(leaves)
     results = _compute([dask.delayed(leaves)], leaves, label, in_memory)[0]
     return [_constant(result) for result in results]
@@ -109,7 +102,7 @@ def reduce_kept(
         dask.delayed(operator.call)(shared, each, dask_key_name=(name, index))
         for index, each in enumerate(kept)
     ]
-    return _reduce(leaves, leaves, label, in_memory, fan_in)
+    return _reduce(leaves, label, in_memory, fan_in)
 
 
 def _constant(value: Any) -> Any:
@@ -126,15 +119,8 @@ def _merging(nodes: list[Any], fan_in: int) -> list[Any]:
     ]
 
 
-def _reduce(
-    nodes: list[Any],
-    leaves: list[Any],
-    label: str,
-    in_memory: bool,
-    fan_in: int,
-    n_fetched: int = 1,
-) -> Any:
-    if not nodes:
+def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int, n_fetched: int = 1) -> Any:
+    if not (nodes := leaves):
         return None
     while len(nodes) > max(n_fetched, fan_in):
         nodes = _merging(nodes, fan_in)
@@ -143,7 +129,9 @@ def _reduce(
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
     """Each piece's own result, for results that are small."""
-    return _gather(leaf_tasks(pieces, reader), label)
+    longest = _LONGEST_RUN if any(piece.fetches for piece in pieces) else 1
+    tasks = _run_tasks(pieces, reader, _listed, longest, cluster.current_client() is not None)
+    return list(chain(*_gather(tasks, label)))
 
 
 def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
@@ -160,12 +148,15 @@ def _gather(tasks: list[Any], label: str) -> list[Any]:
     return _compute([dask.delayed(tasks)], tasks, label, in_memory=False)[0] if tasks else []
 
 
-def leaf_tasks(
-    pieces: Sequence[Piece], reader: Reader[Any], is_sent: bool = False, n_pairs: int = 0
+def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
+    """A lazy result for each piece."""
+    return _run_tasks(pieces, reader, _only, 1, is_sent=False)
+
+
+def _run_tasks(
+    pieces: Sequence[Piece], reader: Reader[Any], collect: Collector, longest: int, is_sent: bool
 ) -> list[Any]:
-    """is_sent: whether the tasks are known to be for a cluster.
-    n_pairs: how many of the first tasks read two pieces and merge them.
-    """
+    """A task for each run of pieces. is_sent: whether they are known to be for a cluster."""
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
     shared: Any = _Shared(reader)
@@ -173,14 +164,17 @@ def leaf_tasks(
         # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
-    reads = [partial(_read_piece, piece.read, index) for index, piece in enumerate(pieces)]
-    edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
-    return [
-        dask.delayed(partial(_read_run, reads[start:stop]), name=name, traverse=False)(
-            shared, *pieces[start].inputs, dask_key_name=(name, start)
-        )
-        for start, stop in pairwise(edges)
-    ]
+    if keeping := current_keeping() if any(piece.fetches for piece in pieces) else None:
+        keeping.is_used = True
+    tasks = []
+    for numbers, worker in runs_of(pieces, longest, is_sent, keeping):
+        reads = {number: pieces[number].read for number in numbers}
+        fetches = [fetch for number in numbers for fetch in pieces[number].fetches]
+        read = partial(_read_run, reads, fetches, keeping, collect)
+        with dask.annotate(workers=[worker], allow_other_workers=True) if worker else nullcontext():
+            task = dask.delayed(read, name=name, traverse=False)
+            tasks.append(task(shared, *pieces[numbers[0]].inputs, dask_key_name=(name, numbers[0])))
+    return tasks
 
 
 class _Shared:
@@ -208,8 +202,31 @@ class _Shared:
 _unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 
-def _read_run(reads: Sequence[Callable[..., Any]], *arguments: Any) -> Any:
-    return merged(read(*arguments) for read in reads)
+def _read_run(
+    reads: Mapping[int, Callable[..., Any]],
+    fetches: Sequence[Fetch],
+    keeping: Keeping | None,
+    collect: Collector,
+    *arguments: Any,
+) -> Any:
+    with reusing_memory(), ExitStack() as stack:
+        if keeping:
+            stack.enter_context(keeping.in_task())
+        if fetches:
+            stack.enter_context(fetches[0].fetching(fetches))
+        return collect((i, _read_piece(read, i, *arguments)) for i, read in reads.items())
+
+
+def _subtrees(results: Iterator[tuple[int, Any]]) -> Subtrees | None:
+    return merged(Subtrees.of(*each) for each in results)
+
+
+def _listed(results: Iterator[tuple[int, Any]]) -> list[Any]:
+    return [result for _, result in results]
+
+
+def _only(results: Iterator[tuple[int, Any]]) -> Any:
+    return next(results)[1]
 
 
 def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:

@@ -1,9 +1,10 @@
 """A piece: the rows that one task reads, as Arrow batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -17,6 +18,18 @@ class Batch(NamedTuple):
 Read: TypeAlias = Callable[[int], Iterator[Batch]]
 
 
+class Fetch(Protocol):
+    """What a piece will ask a store for."""
+
+    @property
+    def n_cells(self) -> int:
+        """How many values that is."""
+
+    @staticmethod
+    def fetching(run: Sequence[Any]) -> AbstractContextManager[None]:
+        """Around the reading of these, in this order: each is fetched before it is asked for."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """The rows of one task. `read(batch_rows, *inputs)` yields them in order.
@@ -24,12 +37,14 @@ class Piece:
     inputs: lazy Dask values, such as a partition, that reach `read` computed.
     n_rows: None when only reading could tell.
     stamp: if it has one, a digest that changes whenever its rows may have.
+    fetches: what `read` takes from a store, if it is read to the end.
     """
 
     read: Callable[..., Iterator[Batch]]
     inputs: tuple[Any, ...] = ()
     n_rows: int | None = None
     stamp: str | None = None
+    fetches: tuple[Fetch, ...] = ()
 
 
 def row_edges(pieces: Sequence[Piece]) -> list[int]:

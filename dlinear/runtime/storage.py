@@ -23,6 +23,7 @@ from dlinear.errors import ClusterError, DataError
 from dlinear.runtime.timeouts import timeout
 
 T = TypeVar("T")
+F = TypeVar("F")
 Path: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
@@ -272,10 +273,10 @@ def at_once(filesystem: AbstractFileSystem, *calls: Callable[[], Any]) -> list[A
         return list(pool.map(lambda call: call(), calls))
 
 
-def for_each(call: Callable[[str], T], paths: Iterable[str]) -> list[T]:
-    """One request for each path: many at a time, and each retried."""
+def for_each(call: Callable[[F], T], files: Iterable[F]) -> list[T]:
+    """One request for each file: many at a time, and each retried."""
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return list(pool.map(lambda path: retried(call, path), paths))
+        return list(pool.map(lambda file: retried(call, file), files))
 
 
 def remove(filesystem: AbstractFileSystem, *paths: str) -> None:

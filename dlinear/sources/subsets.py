@@ -67,7 +67,8 @@ class Subset(Wrapper):
         return self.base.may_have_nulls(name)
 
     def _chosen(self, piece: Piece, columns: Sequence[str], choose: Chooser, kept: slice) -> Piece:
-        return Piece(_Read(piece.read, columns, self.deciding, choose, kept), piece.inputs)
+        read = _Read(piece.read, columns, self.deciding, choose, kept)
+        return Piece(read, piece.inputs, fetches=piece.fetches)
 
 
 class Filtered(Subset):

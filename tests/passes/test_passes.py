@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 from tqdm import tqdm
@@ -273,30 +272,6 @@ def test_a_wide_table(tmp_path):
     )
     expected = np.linalg.lstsq(np.column_stack([np.ones(len(X)), X]), y)[0]
     assert_allclose(estimates(dl.LinearRegression().fit(tmp_path, "y")), expected, atol=1e-12)
-
-
-def test_a_small_file_is_one_request_unless_little_of_it_is_wanted(monkeypatch, tmp_path):
-    values = np.random.default_rng(0).standard_normal((2000, 40))
-    data, url = pd.DataFrame(values).add_prefix("x"), f"memory://{tmp_path.name}/a.parquet"
-    data.to_parquet(url)
-    table, requests, read = open_files(url), [], MemoryFile.read
-
-    def counted(file, *size):
-        content = read(file, *size)
-        requests.append(len(content))
-        return content
-
-    def bytes_requested(columns):
-        requests.clear()
-        (piece,) = table.pieces(columns)
-        (batch,) = piece.read(2**16)
-        assert batch.rows.to_pandas().equals(data[columns])
-        return requests
-
-    monkeypatch.setattr(MemoryFile, "read", counted)
-    size = MemoryFileSystem().size(url)
-    assert bytes_requested(list(data)) == [size]
-    assert sum(bytes_requested(["x0", "x1"])) < size / 3
 
 
 def test_read_parquet_cuts_up_a_huge_row_group(monkeypatch, tmp_path):

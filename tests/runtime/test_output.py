@@ -428,7 +428,7 @@ def test_a_passing_error_is_retried(model, store, monkeypatch, method, error):
     assert scores.tolist() == pytest.approx([0.9, 2.3, 3.7, 5.1])
 
 
-@pytest.mark.parametrize("method", ["_open", "info"])
+@pytest.mark.parametrize("method", ["cat_file", "info"])
 def test_a_lasting_error_is_reported_as_the_stores(store, monkeypatch, method):
     pipe(f"{store}/0.parquet", L.to_parquet())
     unavailable = mock.Mock(side_effect=OSError(errno.EBUSY, "Service Unavailable"))

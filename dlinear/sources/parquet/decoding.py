@@ -26,7 +26,10 @@ _RUN_BYTES = 2**22
 
 @dataclass(frozen=True)
 class Span:
-    """Some row groups of one file. `rows` narrows a single row group to a range of its rows."""
+    """Some row groups of one file. `rows` narrows a single row group to a range of its rows.
+
+    tail: the file's footer, if the table has kept it.
+    """
 
     file: File
     row_groups: tuple[int, ...]
@@ -35,10 +38,11 @@ class Span:
     rows: range | None = None
     numbering: tuple[str, range] | None = None
     renames: Mapping[str, str | None] | None = None
+    tail: bytes = b""
 
     @property
     def is_short(self) -> bool:
-        """Whether each row group is better fetched whole, in a few requests, than streamed."""
+        """Whether each row group is better decoded whole than streamed."""
         return self.longest_group <= _SHORT_GROUP_ROWS
 
 
@@ -48,7 +52,6 @@ class Decoder:
 
     parquet: the file, which fetches each column chunk whole. schema: its own, as it was opened.
     buffered: opens it again to be streamed, so that it fetches a little at a time.
-    is_fetched_by_call: whether each call makes requests to a store, so that calls should be few.
     """
 
     parquet: pq.ParquetFile
@@ -56,7 +59,6 @@ class Decoder:
     buffered: Callable[[], pq.ParquetFile]
     names: list[str]
     use_threads: bool
-    is_fetched_by_call: bool
 
     def batches(self, span: Span, most: int, is_last: bool) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The span's rows, each batch with the number in the file of its first row.
@@ -119,7 +121,7 @@ class Decoder:
         self, groups: list[int], n_rows: int, size: int, is_last: bool
     ) -> Iterator[pa.RecordBatch]:
         width = _SLAB_COLUMNS
-        if not (self.use_threads or self.is_fetched_by_call):
+        if not self.use_threads:
             width = min(max(_SLAB_CELLS // n_rows, 1), width)
         slabs: Iterator[pa.Table] = (
             self.parquet.read_row_groups(groups, self.names[at : at + width], self.use_threads)

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from math import ceil
@@ -18,14 +17,19 @@ from dlinear.errors import DataError
 from dlinear.expressions.times import unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
-from dlinear.runtime.storage import RemoteFile, StorageError, is_local, redact
+from dlinear.runtime.storage import StorageError, is_local, redact
+from dlinear.sizes import SIZES
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
+from dlinear.sources.parquet.tails import parsed, tails_of
+from dlinear.sources.stores.client import client_of
+from dlinear.sources.stores.requests import Requests
 
-_REMOTE_THREADS = 32
 # Fewer footers, or with fewer column chunks in all, are read sooner than a task is scheduled.
 _MIN_FILES_PER_TASK, _MIN_CHUNKS_PER_TASK = 128, 20_000
 _MAX_TASKS = 256
+# Every task that reads from a file is sent its footer, unless that is longer than this.
+_LONGEST_KEPT = 2**20
 _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|txt|(nd)?jsonl?|feather|arrow|ipc|orc|avro|xlsx?|html|npz)(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
@@ -36,6 +40,7 @@ _OTHER_FORMAT = re.compile(
 class Footer:
     """nulls: for each flat column that may hold nulls, how many, or None if it is not recorded.
     far_dated: the columns that may hold times which nanoseconds cannot count, such as 9999-12-31.
+    tail: its own bytes, if the file is on a store and there is room to keep them.
     """
 
     file: File
@@ -43,6 +48,7 @@ class Footer:
     group_rows: tuple[int, ...]
     nulls: Mapping[str, int | None]
     far_dated: frozenset[str]
+    tail: bytes = field(default=b"", repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -50,14 +56,10 @@ class Footer:
 
 
 @contextmanager
-def opened(filesystem: AbstractFileSystem, file: File) -> Iterator[Any]:
-    """The open file. Whatever goes wrong in reading it is reported under its name."""
+def explaining(file: File) -> Iterator[None]:
+    """Whatever goes wrong in reading the file is reported under its name."""
     try:
-        # A native handle reads without the GIL, and Arrow does its own buffering.
-        local = is_local(filesystem)
-        handle = pa.OSFile(file.path) if local else RemoteFile(filesystem, file.path, file.name)
-        with handle:
-            yield handle
+        yield
     except StorageError:
         raise
     except (FileNotFoundError, PermissionError) as error:
@@ -108,38 +110,64 @@ def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
 
 def read_footers(listing: Listing) -> list[Footer]:
     """In the order of the files. A long list is divided among a cluster's workers."""
-    files, read = listing.files, partial(_read_footers, listing.filesystem, listing.declared)
+    files, filesystem = listing.files, listing.filesystem
+    longest_kept = min(SIZES.kept_footer_bytes // max(len(files), 1), _LONGEST_KEPT)
+    read = partial(_read_footers, filesystem, listing.declared, longest_kept)
     if len(files) < 2 or cluster.current_client() is None:
         return read(files)
-    (first,), others = read(files[:1]), files[1:]
-    n_chunks = max(len(first.layout.types) * len(first.group_rows), 1)
+    # From a store, waiting for one footer to learn their size would cost as much as reading all.
+    first = read(files[:1]) if is_local(filesystem) else []
+    n_chunks = max(sum(len(each.layout.types) * len(each.group_rows) for each in first), 1)
     fewest = min(_MIN_FILES_PER_TASK, ceil(_MIN_CHUNKS_PER_TASK / n_chunks))
+    others = files[len(first) :]
     if len(files) < 2 * fewest:
-        return [first, *read(others)]
+        return [*first, *read(others)]
     # Each task works out the layout again and sends it back, so one for each thread is best.
     step = max(fewest, ceil(len(others) / min(cluster.threads_in_all(), _MAX_TASKS)))
     calls = [partial(read, others[start : start + step]) for start in range(0, len(others), step)]
-    return [first, *chain.from_iterable(gather_calls(calls, "Reading footers"))]
+    return [*first, *chain.from_iterable(gather_calls(calls, "Reading footers"))]
+
+
+def metadata_of(filesystem: AbstractFileSystem, footer: Footer) -> pq.FileMetaData:
+    """The whole footer, of which `Footer` has only a little."""
+    if footer.tail:
+        return pq.read_metadata(parsed(footer.tail))
+    ((parquet, _),) = _opened(filesystem, [footer.file])
+    return parquet.metadata
 
 
 def _read_footers(
-    filesystem: AbstractFileSystem, declared: pa.Schema | None, files: Sequence[File]
-) -> list[Footer]:
-    read = partial(_read_footer, filesystem, declared, {})
-    if is_local(filesystem):
-        return list(map(read, files))
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return list(pool.map(read, files))
-
-
-def _read_footer(
     filesystem: AbstractFileSystem,
     declared: pa.Schema | None,
-    layouts: dict[bytes, Layout],
-    file: File,
+    longest_kept: int,
+    files: Sequence[File],
+) -> list[Footer]:
+    footers, layouts = [], dict[bytes, Layout]()
+    for file, (parquet, tail) in zip(files, _opened(filesystem, files), strict=True):
+        footer = _footer(file, parquet, declared, layouts)
+        footers.append(replace(footer, tail=tail) if 0 < len(tail) <= longest_kept else footer)
+    return footers
+
+
+def _opened(
+    filesystem: AbstractFileSystem, files: Sequence[File]
+) -> Iterator[tuple[pq.ParquetFile, bytes]]:
+    """Each file with only its footer read, and from a store the bytes of that."""
+    if is_local(filesystem):
+        for file in files:
+            with explaining(file), pa.OSFile(file.path) as handle:
+                yield open_parquet(handle), b""
+        return
+    with Requests() as requests:
+        for file, tail in zip(files, tails_of(files, client_of(filesystem), requests), strict=True):
+            with explaining(file):
+                yield open_parquet(handle := parsed(tail)), handle.read_at(handle.size(), 0)
+
+
+def _footer(
+    file: File, parquet: pq.ParquetFile, declared: pa.Schema | None, layouts: dict[bytes, Layout]
 ) -> Footer:
-    with opened(filesystem, file) as handle:
-        parquet = open_parquet(handle)
+    with explaining(file):
         metadata, schema = parquet.metadata, parquet.schema_arrow
     # Thousands of files usually share one layout, which is then worked out and held once.
     signature = schema.serialize().to_pybytes()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.sources.parquet.calendars import LegacyCalendar
-from dlinear.sources.parquet.footers import Footer, columns_in, opened
+from dlinear.sources.parquet.footers import Footer, columns_in, metadata_of
 from dlinear.sources.parquet.widening import widened
 
 
@@ -44,8 +44,7 @@ class Statistics:
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
-        with opened(self.filesystem, self.footer.file) as handle:
-            return pq.read_metadata(handle)
+        return metadata_of(self.filesystem, self.footer)
 
     @cached_property
     def _calendar(self) -> LegacyCalendar | None:

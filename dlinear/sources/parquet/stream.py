@@ -1,8 +1,10 @@
 """Streaming row groups on a worker, in memory that does not depend on their size."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -11,24 +13,24 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
-from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
-from dlinear.runtime.storage import RemoteFile, reading, retried
+from dlinear.runtime.storage import is_local
 from dlinear.sources.parquet.calendars import LegacyCalendar
 from dlinear.sources.parquet.decoding import Decoder, Span
-from dlinear.sources.parquet.files import File, stamp_of
-from dlinear.sources.parquet.footers import Footer, columns_in, open_parquet, opened
+from dlinear.sources.parquet.fetching import Opened, Spans
+from dlinear.sources.parquet.files import File
+from dlinear.sources.parquet.footers import Footer, columns_in, explaining, open_parquet
 from dlinear.sources.parquet.layouts import range_names, range_note
 from dlinear.sources.parquet.widening import widened
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
+from dlinear.sources.stores.client import require_unchanged
 
-# Without a buffer size, Arrow reads a whole column chunk at once. These are per column.
-_LOCAL_BUFFER = 2**16
-_REMOTE_BUFFERS_IN_ALL = 2**26
-# Bounds the files that are fetched whole.
+# Without a buffer size, Arrow reads a whole column chunk at once. This is for each column.
+_BUFFER_BYTES = 2**16
+# Bounds the files on a disk that are read whole.
 _SMALL_FILE_BYTES = 2**22
 
 
@@ -58,15 +60,9 @@ class _Stored:
         self, schema: pa.Schema, span: Span, wanted: pa.Schema, as_text: frozenset[str]
     ) -> None:
         self.wanted = wanted
-        types, renames = dict(zip(schema.names, schema.types, strict=True)), span.renames or {}
-        self.names: dict[str, str] = {}
-        self.ranges = {}
-        for name in wanted.names:
-            has_text = name in as_text and TEXT_PREFIX + name in types
-            stored = TEXT_PREFIX + name if has_text else renames.get(name, name)
-            if stored is not None and stored in types:
-                self.names[name] = stored
-                self.ranges[name] = range_note(schema.field(stored))
+        types = dict(zip(schema.names, schema.types, strict=True))
+        self.names = _stored_names(wanted, as_text, span, types)
+        self.ranges = {name: range_note(schema.field(each)) for name, each in self.names.items()}
         self.conforms = all(
             self.names.get(field.name) == field.name and types[field.name] == field.type
             for field in wanted
@@ -98,7 +94,6 @@ class ParquetStream:
     as_codes: columns that are used as levels or compared. Text among them may come as dictionaries.
     as_text: columns that were read from text, and are wanted as that text.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
-    may_change: whether a file could be replaced while it is read.
     origin: lets a Dask collection that is made of these reads tell which folders it searches.
     """
 
@@ -108,7 +103,6 @@ class ParquetStream:
     as_text: frozenset[str]
     filters: tuple[RowFilter, ...]
     use_threads: bool
-    may_change: bool
     origin: Footprint
 
     def __call__(
@@ -119,18 +113,38 @@ class ParquetStream:
             wanted = pa.schema(map(self.wanted.field, dict.fromkeys(columns)))
             yield from replace(self, wanted=wanted)(spans, batch_rows)
             return
+        if is_local(self.filesystem):
+            yield from self._batches(spans, batch_rows, self._opened_on_disk)
+            return
+        with self.fetch(spans).fetcher() as fetcher:
+            yield from self._batches(spans, batch_rows, fetcher.opened)
+
+    def fetch(self, spans: Sequence[Span]) -> Spans:
+        """What reading these takes from a store."""
+        n_cells = sum(span.n_rows for span in spans) * max(len(self.wanted), 1)
+        return Spans(self.filesystem, spans, self._names_in, n_cells)
+
+    def _names_in(self, span: Span, stored: Container[str]) -> list[str]:
+        parts = [(self.wanted, self.as_text), *((f.schema, f.as_text) for f in self.filters)]
+        names = (_stored_names(*part, span, stored).values() for part in parts)
+        return list(dict.fromkeys(chain(*names)))
+
+    def _batches(
+        self,
+        spans: Sequence[Span],
+        batch_rows: int,
+        opened: Callable[[Span], AbstractContextManager[Opened]],
+    ) -> Iterator[Batch]:
         last = None
         for span in spans:
-            with opened(self.filesystem, span.file) as file:
-                self._require_unchanged(span.file)
-                handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
-                is_by_call = span.is_short and isinstance(handle, RemoteFile)
-                open_file = partial(open_parquet, handle, pre_buffer=is_by_call)
-                parquet = open_file()
+            with opened(span) as (handle, metadata):
+                open_file = partial(open_parquet, handle, pre_buffer=False)
+                parquet = open_file(metadata=metadata)
                 schema = parquet.schema_arrow
                 if last != (schema, span.renames):
                     stored = _Stored(schema, span, self.wanted, self.as_text)
                     tested = [_Stored(schema, span, f.schema, f.as_text) for f in self.filters]
+                    names = self._names_in(span, set(schema.names))
                     # Schemas are compared without their notes, such as a period's frequency.
                     last = None if any(stored.ranges.values()) else (schema, span.renames)
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
@@ -143,14 +157,20 @@ class ParquetStream:
                 if coded:
                     parquet = reopen()
                     schema = parquet.schema_arrow
-                names = dict.fromkeys(n for each in (stored, *tested) for n in each.names.values())
-                buffered = partial(reopen, buffer_size=self._buffer_bytes(handle))
-                decoder = Decoder(parquet, schema, buffered, [*names], self.use_threads, is_by_call)
+                buffered = partial(reopen, buffer_size=_BUFFER_BYTES)
+                decoder = Decoder(parquet, schema, buffered, names, self.use_threads)
                 calendar = LegacyCalendar.of(parquet.metadata, span.file.name)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
                     rows = calendar.rebased_batch(rows) if calendar else rows
                     yield Batch(self._as_wanted(rows, first, span, stored, tested), span.file.name)
-                self._require_unchanged(span.file)
+
+    @contextmanager
+    def _opened_on_disk(self, span: Span) -> Iterator[Opened]:
+        # A native handle reads without the GIL, and Arrow does its own buffering.
+        with explaining(span.file), pa.OSFile(span.file.path) as file:
+            require_unchanged(self.filesystem, span.file)
+            yield Opened(pa.BufferReader(file.read()) if self._wants_all_of(span) else file)
+            require_unchanged(self.filesystem, span.file)
 
     def _as_wanted(
         self,
@@ -176,26 +196,22 @@ class ParquetStream:
         return rows if keep is None else rows.filter(keep)
 
     def _wants_all_of(self, span: Span) -> bool:
-        """Whether the file is small, and so little of it is unwanted that one request is best."""
+        """Whether the file is small, and so little of it is unwanted that one read is best."""
         decoded_bytes = 8 * span.n_rows * len(self.wanted)
         return span.file.n_bytes <= min(_SMALL_FILE_BYTES, 2 * decoded_bytes)
 
-    def _buffer_bytes(self, handle: object) -> int:
-        if isinstance(handle, RemoteFile):
-            return max(_REMOTE_BUFFERS_IN_ALL // max(len(self.wanted), 8), _LOCAL_BUFFER)
-        return _LOCAL_BUFFER
 
-    def _require_unchanged(self, file: File) -> None:
-        if not self.may_change:
-            return
-        self.filesystem.invalidate_cache(file.path)
-        with reading(file.name, self.filesystem.storage_options):
-            stamp = stamp_of(retried(self.filesystem.info, file.path))
-        if stamp != file.stamp:
-            raise DataError(
-                f"{file.name} changed after it was first read. Let its writer finish, then start "
-                "again from the path."
-            )
+def _stored_names(
+    wanted: pa.Schema, as_text: frozenset[str], span: Span, stored: Container[str]
+) -> dict[str, str]:
+    """For each wanted column that a file holds, its name there."""
+    names, renames = {}, span.renames or {}
+    for name in wanted.names:
+        has_text = name in as_text and TEXT_PREFIX + name in stored
+        own = TEXT_PREFIX + name if has_text else renames.get(name, name)
+        if own is not None and own in stored:
+            names[name] = own
+    return names
 
 
 def key_columns(footer: Footer, schema: pa.Schema) -> pa.RecordBatch:

@@ -17,12 +17,13 @@ from dlinear.expressions.kinds import Kind
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
-from dlinear.runtime.storage import Path, StorageOptions, is_local, redact
+from dlinear.runtime.storage import Path, StorageOptions, for_each, is_local, redact
 from dlinear.sources.parquet.decoding import Span
 from dlinear.sources.parquet.files import File, Listing, list_files
-from dlinear.sources.parquet.filters import filter_of
-from dlinear.sources.parquet.footers import Footer, read_footers
+from dlinear.sources.parquet.filters import row_filters
+from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.parquet.layouts import Layout
+from dlinear.sources.parquet.pruning import needed_footers
 from dlinear.sources.parquet.stamps import stamp_of_rows
 from dlinear.sources.parquet.stream import ParquetStream, RowFilter
 from dlinear.sources.parquet.unification import unify
@@ -110,16 +111,14 @@ class ParquetTable(Source):
         self.filesystem, self.asked = listing.filesystem, listing.asked
         self.footprint = Footprint.of_listing(listing.asked, (f.path for f in listing.files))
         cluster.require_readable(self.filesystem, listing.files)
-        self.footers = read_footers(listing)
+        self.footers = needed_footers(listing, source.filters, source.where)
         self.schema, self._losses = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
         self._is_stamped = self._is_cut_by_file = False
         self._has_log = listing.declared is not None
-        self._filters: tuple[RowFilter, ...] = ()
-        if source.filters is not None:
-            self._filters += (filter_of(source.filters, self.schema, self._losses),)
-        if source.where is not None:
-            self._filters += (self._condition(source.where),)
+        self._filters: tuple[RowFilter, ...] = row_filters(
+            source.filters, source.where, self.schema, self._losses
+        )
         self._drops_rows = bool(self._filters) or any(file.deleted for file in listing.files)
         if self._drops_rows:
             # The rows with gaps may be the very ones that are dropped.
@@ -213,7 +212,6 @@ class ParquetTable(Source):
             self._as_text,
             self._filters,
             use_threads=len(packs) <= 2,
-            may_change=not self._has_log,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         cuts = (_held(pack, width) if width else [pack] for pack in packs)
@@ -224,6 +222,7 @@ class ParquetTable(Source):
             partial(stream, spans),
             n_rows=None if self._drops_rows else _rows_in(spans),
             stamp=stamp_of_rows(stream, spans, self._layouts) if self._is_stamped else None,
+            fetches=() if is_local(self.filesystem) else (stream.fetch(spans),),
         )
 
     @cached_property
@@ -252,14 +251,19 @@ class ParquetTable(Source):
         )
 
     def _row_groups(self) -> Iterator[Span]:
-        for footer in self.footers:
-            groups = set(range(len(footer.group_rows)))
-            for test in self._filters if footer.n_rows else ():
-                groups.intersection_update(test.row_groups(self.filesystem, footer))
+        footers = [footer for footer in self.footers if footer.n_rows]
+        # A footer that was not kept has to be fetched again for its statistics.
+        is_fetched = self._filters and not is_local(self.filesystem)
+        matching = (for_each if is_fetched else map)(self._groups_that_may_match, footers)
+        for footer, groups in zip(footers, matching, strict=True):
+            layout = footer.layout.numbering, footer.layout.renames
             for group in sorted(groups):
                 if n_rows := footer.group_rows[group]:
-                    numbering, renames = footer.layout.numbering, footer.layout.renames
-                    yield Span(footer.file, (group,), n_rows, n_rows, None, numbering, renames)
+                    yield Span(footer.file, (group,), n_rows, n_rows, None, *layout, footer.tail)
+
+    def _groups_that_may_match(self, footer: Footer) -> set[int]:
+        matching = (test.row_groups(self.filesystem, footer) for test in self._filters)
+        return set(range(len(footer.group_rows))).intersection(*matching)
 
 
 def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:

@@ -1,0 +1,108 @@
+"""Which pieces share a task, and how their summaries still merge on the fixed tree.
+
+A task of several pieces costs the scheduler less. From a store, it also fetches the next piece
+while it decodes this one, so only its first has to wait.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple, Self
+
+from dlinear.runtime import cluster
+from dlinear.runtime.pieces import Piece
+from dlinear.runtime.scratch import Keeping
+
+# More pieces than this are long ones, and a retry or a cancellation should wait for only one.
+_FEW_PIECES = 256
+_FEWEST_ROUNDS = 4
+# About a second of decoding, beside which the wait for the first bytes is short.
+_RUN_CELLS = 2**27
+
+
+class Run(NamedTuple):
+    """pieces: their numbers. worker: the one that should read them, if it is there."""
+
+    pieces: range
+    worker: str | None = None
+
+
+def runs_of(
+    pieces: Sequence[Piece], longest: int, is_sent: bool, keeping: Keeping | None
+) -> list[Run]:
+    """longest: the most pieces in a run. is_sent: whether they are for a cluster."""
+    if any(piece.inputs for piece in pieces):  # a task would hold all its pieces' at once
+        longest = 1
+    if any(piece.fetches for piece in pieces):
+        return _by_thread(pieces, longest, _threads(is_sent, keeping))
+    n_pairs = _n_pairs(len(pieces)) if is_sent and longest > 1 else 0
+    edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
+    return [Run(range(*ends)) for ends in pairwise(edges)]
+
+
+def _n_pairs(n_pieces: int) -> int:
+    """How many tasks read two pieces, since a task costs a cluster about 5 ms.
+
+    Every thread gets as many pairs, and enough of them that none waits long at the end.
+    """
+    n_threads = cluster.threads_in_all()
+    n_rounds = n_pieces // (2 * n_threads)
+    return n_rounds * n_threads if n_rounds >= _FEWEST_ROUNDS and n_pieces <= _FEW_PIECES else 0
+
+
+def _threads(is_sent: bool, keeping: Keeping | None) -> Sequence[str | None]:
+    """Where bytes are kept, each thread's worker, in an order that is the same for every pass."""
+    if not (is_sent and keeping and (workers := cluster.worker_of_each_thread())):
+        return [None] * cluster.threads_in_all()
+    first = keeping.token.int % len(workers)  # or all small fits would begin on one worker
+    return workers[first:] + workers[:first]
+
+
+def _by_thread(pieces: Sequence[Piece], longest: int, threads: Sequence[str | None]) -> list[Run]:
+    """Each thread has an equal stretch of the table. Dask moves runs from one that falls behind."""
+    runs: list[Run] = []
+    for thread, numbers in groupby(
+        range(len(pieces)), key=lambda i: (2 * i + 1) * len(threads) // (2 * len(pieces))
+    ):
+        n_cells = _RUN_CELLS
+        for number in numbers:
+            if n_cells >= _RUN_CELLS or len(runs[-1].pieces) == longest:
+                runs.append(Run(range(number, number), threads[thread]))
+                n_cells = 0
+            runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))
+            n_cells += sum(fetch.n_cells for fetch in pieces[number].fetches)
+    return runs
+
+
+@dataclass(frozen=True)
+class Subtrees:
+    """The summaries of some adjacent pieces, merged as far as the tree allows.
+
+    parts: for each whole subtree, its pieces and their summary. None stands for no rows.
+    """
+
+    parts: tuple[tuple[range, Any], ...]
+
+    @classmethod
+    def of(cls, piece: int, summary: Any) -> Self:
+        return cls(((range(piece, piece + 1), summary),))
+
+    def merge(self, other: Self) -> Self:
+        parts = list(self.parts)
+        for pieces, summary in other.parts:
+            while parts and len(parts[-1][0]) == len(pieces) and pieces.start // len(pieces) % 2:
+                before, earlier = parts.pop()
+                pieces, summary = range(before.start, pieces.stop), _both(earlier, summary)
+            parts.append((pieces, summary))
+        return type(self)(tuple(parts))
+
+    def total(self) -> Any:
+        """Once it has all the pieces. The tree's last branches are short, and join from the end."""
+        total = None
+        for _, summary in reversed(self.parts):
+            total = _both(summary, total)
+        return total
+
+
+def _both(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else first.merge(second)

@@ -1,0 +1,142 @@
+"""The spans that a task will read from a store, each opened with its bytes already on their way."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from dlinear.errors import DataError
+from dlinear.runtime.cluster import memory_of_a_task
+from dlinear.runtime.scratch import current_scratch
+from dlinear.sizes import SIZES
+from dlinear.sources.parquet.decoding import Span
+from dlinear.sources.parquet.footers import columns_in, explaining
+from dlinear.sources.parquet.ranges import ranges_of
+from dlinear.sources.parquet.tails import parsed, tails_of
+from dlinear.sources.stores.client import client_of
+from dlinear.sources.stores.read_ahead import Plan, PlannedFile, ReadAhead
+from dlinear.sources.stores.requests import Requests
+
+# A parsed footer takes about this many times its bytes.
+_PARSED_FOOTER = 10
+
+_current: ContextVar["Fetcher | None"] = ContextVar("dlinear_fetcher", default=None)
+
+
+class Opened(NamedTuple):
+    """A file for Arrow, and its footer if that has been read."""
+
+    handle: Any
+    metadata: pq.FileMetaData | None = None
+
+
+@dataclass(frozen=True)
+class Spans:
+    """What one piece fetches.
+
+    names: for a span and the names that its file has, the columns that are read, in order.
+    """
+
+    filesystem: AbstractFileSystem
+    spans: Sequence[Span]
+    names: Callable[[Span, Container[str]], list[str]]
+    n_cells: int
+
+    @staticmethod
+    @contextmanager
+    def fetching(run: Sequence["Spans"]) -> Iterator[None]:
+        with Fetcher.of(run) as fetcher:
+            token = _current.set(fetcher)
+            try:
+                yield
+            finally:
+                _current.reset(token)
+
+    @contextmanager
+    def fetcher(self) -> Iterator["Fetcher"]:
+        """The task's, if these spans are next in that. Otherwise one of their own."""
+        if (current := _current.get()) and current.is_next(self.spans[0]):
+            yield current
+        else:
+            with Fetcher.of([self]) as own:
+                yield own
+
+
+class Fetcher:
+    """Opens spans in the order given. Their columns are fetched ahead, across files and pieces."""
+
+    def __init__(self, run: Sequence[Spans], requests: Requests) -> None:
+        self._client, self._scratch = client_of(run[0].filesystem), current_scratch()
+        self._budget = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
+        self._unopened = deque(span for each in run for span in each.spans)
+        plans = self._plans([(span, each) for each in run for span in each.spans], requests)
+        self._ahead = ReadAhead(plans, self._client, requests, self._scratch, self._budget)
+
+    @classmethod
+    @contextmanager
+    def of(cls, run: Sequence[Spans]) -> Iterator["Fetcher"]:
+        with Requests() as requests:
+            fetcher = cls(run, requests)
+            yield fetcher
+            fetcher._ahead.wait_for_checks()
+
+    def is_next(self, span: Span) -> bool:
+        return bool(self._unopened) and self._unopened[0] is span
+
+    @contextmanager
+    def opened(self, span: Span) -> Iterator[Opened]:
+        assert self._unopened.popleft() is span
+        plan = self._ahead.next_plan()
+        try:
+            with explaining(span.file):
+                yield Opened(PlannedFile(self._ahead, plan), plan.about)
+        except DataError:
+            # Bytes of two versions would pass for a damaged file, or for bad values.
+            with suppress(OSError):
+                self._client.require_unchanged(span.file)
+            raise
+        finally:
+            self._ahead.finish(plan)
+
+    def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[Plan]:
+        by_file = [list(run) for _, run in groupby(work, key=lambda each: each[0].file.path)]
+        firsts = [run[0][0] for run in by_file]
+        lacking = (span.file for span in firsts if not span.tail)
+        tails, leaves = tails_of(lacking, self._client, requests, self._scratch), _Leaves()
+        for first, run in zip(firsts, by_file, strict=True):
+            file = first.file
+            with explaining(file):
+                metadata = pq.read_metadata(parsed(first.tail or next(tails)))
+            is_kept = self._scratch.holder(file) if self._scratch else lambda start, stop: False
+            n_bytes = _PARSED_FOOTER * metadata.serialized_size
+            for span, piece in run:
+                wanted = leaves.of(metadata, span, piece)
+                ranges = ranges_of(metadata, span, wanted, self._budget, is_kept)
+                yield Plan(file, ranges, n_bytes if span is first else 0, metadata)
+
+
+class _Leaves:
+    """Which of Parquet's columns are wanted. The next file usually has the same ones."""
+
+    def __init__(self) -> None:
+        self._last: tuple[pq.ParquetSchema, object] | None = None
+        self._leaves: list[int] = []
+
+    def of(self, metadata: pq.FileMetaData, span: Span, piece: Spans) -> list[int]:
+        schema = columns_in(metadata)
+        if self._last != (schema, span.renames):
+            by_name: dict[str, list[int]] = {}
+            for leaf in range(len(schema)):
+                # As to Arrow's reader, a name means each column whose path starts with it.
+                path = schema.column(leaf).path.split(".")
+                for depth in range(len(path)):
+                    by_name.setdefault(".".join(path[: depth + 1]), []).append(leaf)
+            leaves = (leaf for name in piece.names(span, by_name) for leaf in by_name[name])
+            self._last, self._leaves = (schema, span.renames), list(dict.fromkeys(leaves))
+        return self._leaves

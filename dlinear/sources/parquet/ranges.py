@@ -1,0 +1,84 @@
+"""The requests that fetch some column chunks of a file, in the order in which they are decoded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import ceil
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
+
+from dlinear.sizes import SIZES
+from dlinear.sources.parquet.decoding import Span
+from dlinear.sources.stores.read_ahead import Range
+
+_SMALLEST_SLICE = 2**18
+# A request takes in what lies between two chunks while that is under this share of what it is for,
+# or is as short as the note that some writers put after each chunk.
+_WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
+
+
+class _Slice(NamedTuple):
+    """turn: when it is needed: its row group, how far into its chunk, and its column's rank."""
+
+    start: int
+    stop: int
+    turn: tuple[int, float, int]
+    is_whole: bool
+    is_likely: bool
+
+
+def ranges_of(
+    metadata: pq.FileMetaData,
+    span: Span,
+    leaves: Sequence[int],
+    budget: int,
+    is_kept: Callable[[int, int], bool],
+) -> list[Range]:
+    """leaves: the wanted columns, in the order in which they are read.
+    budget: the most bytes that are fetched ahead. is_kept: whether a range needs no request.
+    """
+    slices = (
+        s for group in span.row_groups for s in _slices(metadata, group, span, leaves, budget)
+    )
+    ranges: list[Range] = []
+    turns: dict[Range, tuple[int, float, int]] = {}
+    can_join = False
+    for start, stop, turn, is_whole, is_likely in sorted(s for s in slices if not is_kept(*s[:2])):
+        if can_join and is_whole and _is_near(last := ranges[-1], start, stop):
+            last.stop, last.n_unread = stop, last.n_unread + stop - start
+            turns[last] = min(turns[last], turn)
+        else:
+            ranges.append(Range(start, stop, stop - start, is_likely))
+            turns[ranges[-1]] = turn
+        can_join = is_whole
+    return sorted(ranges, key=turns.__getitem__)
+
+
+def _is_near(last: Range, start: int, stop: int) -> bool:
+    n_wanted, length = last.n_unread + stop - start, stop - last.start
+    is_tight = start - last.stop <= _SHORT_GAP or length <= (1 + _WASTED_SHARE) * n_wanted
+    return last.stop <= start and length <= SIZES.request_bytes and is_tight
+
+
+def _slices(
+    metadata: pq.FileMetaData, group: int, span: Span, leaves: Sequence[int], budget: int
+) -> Iterator[_Slice]:
+    """A large row group is streamed, with all its columns in step. So each chunk is cut into slices
+    that are short enough for two of every column to be held."""
+    row_group = metadata.row_group(group)
+    chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
+    most = SIZES.request_bytes
+    if sum(length for _, length in chunks) > budget:
+        most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
+    # Of a part of a row group, the rows before it are decoded too, but not those after it.
+    reach = span.rows.stop / row_group.num_rows if span.rows else 1
+    for rank, (start, length) in enumerate(chunks):
+        count = ceil(length / most)
+        for k in range(count):
+            ends = start + length * k // count, start + length * (k + 1) // count
+            yield _Slice(*ends, (group, k / count, rank), count == 1, k <= reach * count + 0.5)
+
+
+def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """Its start and its length. Some writers give a chunk without a dictionary the offset 0."""
+    start = chunk.data_page_offset
+    return min(chunk.dictionary_page_offset or start, start), chunk.total_compressed_size

@@ -1,0 +1,112 @@
+"""One request for one range of a file, which must still be the file that was listed."""
+
+import threading
+import time
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fsspec import AbstractFileSystem
+
+from dlinear.errors import DataError
+from dlinear.runtime.storage import reading, retried
+from dlinear.sources.parquet.files import File, stamp_of
+from dlinear.sources.stores import s3
+
+# After obstore has failed where fsspec did not, it is left alone for so many seconds.
+_REST_SECONDS = 60
+
+
+class Fetched(NamedTuple):
+    """is_checked: whether the request itself showed that the file is unchanged."""
+
+    content: memoryview
+    is_checked: bool
+
+
+class Client:
+    """fsspec has the last word: whatever obstore cannot fetch, it is asked for."""
+
+    def __init__(self, filesystem: AbstractFileSystem) -> None:
+        self._filesystem = filesystem
+        self._buckets: dict[str, Any] = {}
+        self._resting_until: dict[str, float] = {}
+        self._opening = threading.Lock()
+
+    def get(self, file: File, start: int, stop: int) -> Fetched:
+        if fetched := self._get_quickly(file, start, stop):
+            return fetched
+        filesystem = self._filesystem
+        # fsspec's default `cat_file` opens the file, which would read on past the range.
+        is_default = type(filesystem).cat_file is AbstractFileSystem.cat_file
+        options = {"cache_type": "none"} if is_default else {}
+        try:
+            with reading(file.name, filesystem.storage_options):
+                content = retried(filesystem.cat_file, file.path, start=start, end=stop, **options)
+        except OSError:
+            require_unchanged(filesystem, file)  # a shorter file has no such range
+            raise
+        if len(content) == file.n_bytes:  # a web server may ignore the range
+            content = content[start:stop]
+        if len(content) != stop - start:
+            raise _changed(file)
+        if self._bucket(file):
+            require_unchanged(filesystem, file)
+            self._resting_until[_split(file)[0]] = time.monotonic() + _REST_SECONDS
+        return Fetched(memoryview(content), file.is_logged)
+
+    def require_unchanged(self, file: File) -> None:
+        if not (file.is_logged or (file.etag and self._get_quickly(file, 0, 1))):
+            require_unchanged(self._filesystem, file)
+
+    def _get_quickly(self, file: File, start: int, stop: int) -> Fetched | None:
+        if not (bucket := self._bucket(file)):
+            return None
+        condition = {"if_match": file.etag} if file.etag else {}
+        # Its errors are not for users: they quote the request, and fsspec will meet their cause.
+        with suppress(Exception):
+            reply = bucket.get(_split(file)[1], options={"range": (start, stop), **condition})
+            is_same = not file.etag or (reply.meta["e_tag"] or "").strip('"') == file.etag.strip(
+                '"'
+            )
+            if is_same and reply.meta["size"] == file.n_bytes:
+                return Fetched(memoryview(reply.bytes()), file.is_logged or bool(file.etag))
+        return None
+
+    def _bucket(self, file: File) -> Any:
+        name = _split(file)[0]
+        with self._opening:
+            if name not in self._buckets:
+                self._buckets[name] = None
+                with suppress(Exception):
+                    self._buckets[name] = s3.open_bucket(self._filesystem, name)
+        return self._buckets[name] if self._resting_until.get(name, 0) < time.monotonic() else None
+
+
+@lru_cache(maxsize=16)
+def client_of(filesystem: AbstractFileSystem) -> Client:
+    """Kept, for its connections."""
+    return Client(filesystem)
+
+
+def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
+    """The files that a table's log lists never change."""
+    if file.is_logged:
+        return
+    filesystem.invalidate_cache(file.path)
+    with reading(file.name, filesystem.storage_options):
+        stamp = stamp_of(retried(filesystem.info, file.path))
+    if stamp != file.stamp:
+        raise _changed(file)
+
+
+def _changed(file: File) -> DataError:
+    return DataError(
+        f"{file.name} changed after it was first read. Let its writer finish, then start again "
+        "from the path."
+    )
+
+
+def _split(file: File) -> tuple[str, str]:
+    bucket, _, key = file.path.partition("/")
+    return bucket, key

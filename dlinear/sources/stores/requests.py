@@ -1,0 +1,110 @@
+"""Many requests in flight, of which one that stalls is made again.
+
+A store answers a few requests in a hundred many times later than the rest, and a second request is
+then likely to be quick (Dean and Barroso, 2013).
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
+
+# Enough to fill the network of one core, at the usual latency.
+_IN_FLIGHT = 48
+_MOST_ATTEMPTS = 3
+# A request is late after this many times what others of its size took, or with none to go by, after
+# so many seconds. Each further attempt waits twice as long.
+_LATE_MULTIPLE, _LATE_SECONDS = 2.0, 1.0
+_LOOK_SECONDS = 0.02
+_REMEMBERED, _FEWEST_TO_GO_BY = 64, 3
+# The share of the bytes that may be asked for twice, besides those that are being waited for.
+_REPEATED_SHARE = 0.05
+
+
+@dataclass(eq=False)
+class Request:
+    """began: when its first attempt left the queue."""
+
+    call: Callable[[], Any]
+    n_bytes: int
+    outcome: Future[Any] = field(default_factory=Future)
+    began: float = 0.0
+    n_attempts: int = 1
+
+
+class Requests:
+    """For one thread, which starts requests and waits for them. Closing drops those not begun."""
+
+    def __init__(self) -> None:
+        self._queued = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
+        self._urgent = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
+        self._running: set[Request] = set()
+        self._durations: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
+        self._spare_bytes = self._looked = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pool in (self._queued, self._urgent):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def start(self, call: Callable[[], Any], n_bytes: int, is_urgent: bool = False) -> Request:
+        request = Request(call, n_bytes)
+        self._spare_bytes += _REPEATED_SHARE * n_bytes
+        (self._urgent if is_urgent else self._queued).submit(self._attempt, request)
+        return request
+
+    def result(self, request: Request) -> Any:
+        while True:
+            self._repeat_late(request)
+            if request.outcome.done() or wait([request.outcome], _LOOK_SECONDS).done:
+                return request.outcome.result()
+
+    def map(self, calls: Iterable[tuple[Callable[[], T], int]]) -> Iterator[T]:
+        """In order. Each call comes with its number of bytes, and all are small."""
+        started: deque[Request] = deque()
+        for call, n_bytes in calls:
+            started.append(self.start(call, n_bytes))
+            if len(started) > 4 * _IN_FLIGHT:
+                yield self.result(started.popleft())
+        while started:
+            yield self.result(started.popleft())
+
+    def _attempt(self, request: Request) -> None:
+        if request.outcome.done():
+            return
+        began = time.monotonic()
+        request.began = request.began or began
+        self._running.add(request)
+        with suppress(InvalidStateError):  # another attempt was first, or it is no longer wanted
+            try:
+                result = request.call()
+            except Exception as error:
+                request.outcome.set_exception(error)
+            else:
+                self._durations.append((request.n_bytes, time.monotonic() - began))
+                request.outcome.set_result(result)
+            finally:
+                self._running.discard(request)
+
+    def _repeat_late(self, awaited: Request) -> None:
+        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+            return
+        self._looked, durations = now, list(self._durations)
+        for request in list(self._running):
+            alike = [took for n_bytes, took in durations if 2 * n_bytes >= request.n_bytes]
+            is_known = len(alike) >= _FEWEST_TO_GO_BY
+            late = _LATE_MULTIPLE * median(alike) + _LOOK_SECONDS if is_known else _LATE_SECONDS
+            is_late = now > request.began + late * (2**request.n_attempts - 1)
+            can_spare = request is awaited or (is_known and request.n_bytes <= self._spare_bytes)
+            if is_late and can_spare and request.n_attempts < _MOST_ATTEMPTS:
+                request.n_attempts += 1
+                self._spare_bytes -= request.n_bytes
+                self._urgent.submit(self._attempt, request)

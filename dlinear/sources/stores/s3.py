@@ -1,0 +1,118 @@
+"""A quicker client for what an `S3FileSystem` can read.
+
+s3fs does its work in Python, on one event loop that waits for the GIL. obstore needs neither. It is
+given the endpoint and the credentials that s3fs has found, so there is no second way to find them.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.asyn import sync
+
+from dlinear.runtime.timeouts import timeout
+
+_CREDENTIALS = {
+    "key": "aws_access_key_id",
+    "secret": "aws_secret_access_key",
+    "token": "aws_session_token",
+}
+# The options that are honoured here, or that do not bear on reading a range. With any other, such
+# as a proxy or a customer's encryption key, s3fs makes the requests itself.
+_OPTIONS = {
+    *(*_CREDENTIALS, *_CREDENTIALS.values(), "username", "password", "anon", "profile", "session"),
+    *("endpoint_url", "use_ssl", "region_name", "cache_regions", "requester_pays"),
+    *("client_kwargs", "config_kwargs", "connect_timeout", "read_timeout", "retries"),
+    *("default_block_size", "default_cache_type", "default_fill_cache", "max_concurrency"),
+    *("max_pool_connections", "use_listings_cache", "listings_expiry_time", "max_paths"),
+}
+_VALUES: dict[str, tuple[object, ...]] = {
+    "verify": (True, False),
+    "signature_version": ("s3v4",),
+    "s3": ({"addressing_style": "path"},),
+}
+_AMAZON = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
+# obstore asks again five minutes before this is over. botocore renews 15 minutes before the end.
+_CREDENTIALS_LAST = timedelta(minutes=10)
+_RETRIES: Any = {
+    "max_retries": 4,
+    "backoff": {
+        "init_backoff": timedelta(seconds=0.03),
+        "max_backoff": timedelta(seconds=2),
+        "base": 3,
+    },
+}
+
+
+def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
+    """An obstore store, or None if that would not do just what the file system does."""
+    # A subclass may sign or send its requests in a way of its own.
+    kind = type(filesystem)
+    if (kind.__module__, kind.__name__) != ("s3fs.core", "S3FileSystem"):
+        return None
+    options = {**filesystem.storage_options, **filesystem.config_kwargs, **filesystem.client_kwargs}
+    if not (all(map(_is_honoured, options.items())) and find_spec("obstore")):
+        return None
+    from obstore.store import S3Store
+
+    endpoint, region = _location(filesystem, bucket)
+    config: Any = {
+        "endpoint": endpoint,
+        "aws_endpoint_url_s3": endpoint,  # which the environment's would otherwise override
+        "region": region,
+        "virtual_hosted_style_request": False,
+        "skip_signature": bool(filesystem.anon),
+        "request_payer": bool(filesystem.requester_pays),
+    }
+    patience = timedelta(seconds=timeout("store"))
+    client: Any = {
+        "allow_http": endpoint.startswith("http:"),
+        "allow_invalid_certificates": options.get("verify") is False,
+        "read_timeout": patience,
+        "timeout": 20 * patience,  # on a slow line, all the requests in flight share it
+    }
+    return S3Store(
+        bucket,
+        config=config,
+        client_options=client,
+        retry_config=_RETRIES | {"retry_timeout": patience},
+        credential_provider=partial(_credentials, filesystem, options),
+    )
+
+
+def _is_honoured(option: tuple[str, object]) -> bool:
+    name, value = option
+    return name in _OPTIONS or value in _VALUES.get(name, ()) or value is None
+
+
+def _location(filesystem: AbstractFileSystem, bucket: str) -> tuple[str, str]:
+    """The endpoint and the region. At Amazon's own, a bucket may be in any region."""
+    settings = filesystem.s3.meta
+    if not _AMAZON.fullmatch(settings.endpoint_url):
+        return settings.endpoint_url, settings.region_name or "us-east-1"
+    try:
+        reply = filesystem.call_s3("head_bucket", Bucket=bucket)
+    except PermissionError as error:  # a refusal names the region too
+        reply = getattr(error.__cause__, "response", {})
+    region = reply["ResponseMetadata"]["HTTPHeaders"]["x-amz-bucket-region"]
+    return f"https://s3.{region}.amazonaws.com", region
+
+
+def _credentials(filesystem: AbstractFileSystem, options: Mapping[str, Any]) -> Any:
+    given = [getattr(filesystem, own) or options.get(name) for own, name in _CREDENTIALS.items()]
+    key, secret, token = given if given[0] else sync(filesystem.loop, _found, filesystem.session)
+    return {
+        "access_key_id": key,
+        "secret_access_key": secret,
+        "token": token,
+        "expires_at": datetime.now(UTC) + _CREDENTIALS_LAST,
+    }
+
+
+async def _found(session: Any) -> tuple[str, str, str | None]:
+    found = await (await session.get_credentials()).get_frozen_credentials()
+    return found.access_key, found.secret_key, found.token
