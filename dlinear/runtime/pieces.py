@@ -25,6 +25,10 @@ class Fetch(Protocol):
     def n_cells(self) -> int:
         """How many values that is."""
 
+    @property
+    def is_continuation(self) -> bool:
+        """Whether it would fetch the last piece's bytes again, unless one task read both."""
+
     @staticmethod
     def fetching(run: Sequence[Any]) -> AbstractContextManager[None]:
         """Around the reading of these, in this order: each is fetched before it is asked for."""

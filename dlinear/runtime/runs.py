@@ -6,7 +6,7 @@ while it decodes this one, so only its first has to wait.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 from dlinear.runtime import cluster
@@ -61,16 +61,16 @@ def _threads(is_sent: bool, keeping: Keeping | None) -> Sequence[str | None]:
 def _by_thread(pieces: Sequence[Piece], longest: int, threads: Sequence[str | None]) -> list[Run]:
     """Each thread has an equal stretch of the table. Dask moves runs from one that falls behind."""
     runs: list[Run] = []
-    for thread, numbers in groupby(
-        range(len(pieces)), key=lambda i: (2 * i + 1) * len(threads) // (2 * len(pieces))
-    ):
-        n_cells = _RUN_CELLS
-        for number in numbers:
-            if n_cells >= _RUN_CELLS or len(runs[-1].pieces) == longest:
-                runs.append(Run(range(number, number), threads[thread]))
-                n_cells = 0
-            runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))
-            n_cells += sum(fetch.n_cells for fetch in pieces[number].fetches)
+    n_cells = last_thread = 0
+    for number, piece in enumerate(pieces):
+        thread = (2 * number + 1) * len(threads) // (2 * len(pieces))
+        is_due = thread != last_thread or n_cells >= _RUN_CELLS
+        continues = any(fetch.is_continuation for fetch in piece.fetches[:1])
+        if not runs or len(runs[-1].pieces) == longest or (is_due and not continues):
+            runs.append(Run(range(number, number), threads[thread]))
+            n_cells, last_thread = 0, thread
+        runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))
+        n_cells += sum(fetch.n_cells for fetch in piece.fetches)
     return runs
 
 

@@ -8,7 +8,7 @@ quicker, so that is done for all the row groups that are small enough.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from math import ceil
 
 import pyarrow as pa
@@ -45,6 +45,32 @@ class Span:
         """Whether each row group is better decoded whole than streamed."""
         return self.longest_group <= _SHORT_GROUP_ROWS
 
+    @property
+    def is_continuation(self) -> bool:
+        """Whether it begins in the middle of a row group."""
+        return bool(self.rows and self.rows.start)
+
+    def is_streamed(self, types: Sequence[pa.DataType], n_rows: int) -> bool:
+        """Whether so many of its rows are decoded with all these columns in step.
+
+        Text that is not read as codes has no known size. Of a part, the rest would be wasted.
+        """
+        try:
+            n_bits = n_rows * sum(dtype.bit_width for dtype in types)
+        except ValueError:
+            return not self.is_short
+        return not self.is_short and (bool(self.rows) or n_bits > 8 * SIZES.decoded_bytes)
+
+
+@dataclass
+class Cursor:
+    """Where the reading of a part of a row group ended, so that the next part can go on from there.
+
+    rest: the batches from there on, each with the number in the row group of its first row.
+    """
+
+    rest: Iterator[tuple[int, pa.RecordBatch]] | None = None
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -59,6 +85,7 @@ class Decoder:
     buffered: Callable[[], pq.ParquetFile]
     names: list[str]
     use_threads: bool
+    cursor: Cursor
 
     def batches(self, span: Span, most: int, is_last: bool) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The span's rows, each batch with the number in the file of its first row.
@@ -76,12 +103,29 @@ class Decoder:
             n_rows = sum(map(lengths.__getitem__, groups))
             # Equal batches, since a short last one would cost as much to merge as a full one.
             size = ceil(n_rows / ceil(n_rows / most))
-            if self.names and (span.is_short or self._fits(span, n_rows)):
-                batches = self._by_column(groups, n_rows, size, is_last and groups is runs[-1])
+            if self.cursor.rest:
+                rest, self.cursor.rest = self.cursor.rest, None
+            elif self.names and not span.is_streamed(self._types, n_rows):
+                rest = _numbered(
+                    self._by_column(groups, n_rows, size, is_last and groups is runs[-1])
+                )
             else:
-                batches = self._streamed.iter_batches(size, groups, self.names, self.use_threads)
-            for start, batch in _within(span.rows or range(n_rows), batches):
+                rest = _numbered(
+                    self._streamed.iter_batches(size, groups, self.names, self.use_threads)
+                )
+            for start, batch in self._within(span.rows, rest) if span.rows else rest:
                 yield firsts[groups[0]] + start, batch
+
+    def _within(
+        self, wanted: range, batches: Iterator[tuple[int, pa.RecordBatch]]
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        for start, batch in batches:
+            first, last = max(wanted.start - start, 0), min(wanted.stop - start, len(batch))
+            if first < last:
+                yield start + first, batch.slice(first, last - first)
+            if start + len(batch) >= wanted.stop:
+                self.cursor.rest = chain([(start, batch)], batches)
+                return
 
     def _runs(
         self, groups: Sequence[int], lengths: Mapping[int, int], most: int
@@ -108,14 +152,6 @@ class Decoder:
     @cached_property
     def _types(self) -> list[pa.DataType]:
         return [self.schema.field(name).type for name in self.names]
-
-    def _fits(self, span: Span, n_rows: int) -> bool:
-        """Text that is not read as codes has no known size. Of a part, the rest would be wasted."""
-        try:
-            row_bits = sum(dtype.bit_width for dtype in self._types)
-        except ValueError:
-            return False
-        return not span.rows and n_rows * row_bits <= 8 * SIZES.decoded_bytes
 
     def _by_column(
         self, groups: list[int], n_rows: int, size: int, is_last: bool
@@ -157,16 +193,8 @@ def _side_by_side(slabs: list[pa.Table]) -> pa.Table:
     return pa.table(columns, [name for slab in slabs for name in slab.schema.names])
 
 
-def _within(
-    wanted: range, batches: Iterator[pa.RecordBatch]
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """The wanted rows, with the number of the first in each batch."""
+def _numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
     start = 0
     for batch in batches:
-        first, last = max(wanted.start - start, 0), min(wanted.stop - start, len(batch))
-        if first < last:
-            is_whole = last - first == len(batch)
-            yield start + first, batch if is_whole else batch.slice(first, last - first)
+        yield start, batch
         start += len(batch)
-        if start >= wanted.stop:
-            return

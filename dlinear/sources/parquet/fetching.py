@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
@@ -15,7 +16,7 @@ from dlinear.errors import DataError
 from dlinear.runtime.cluster import memory_of_a_task
 from dlinear.runtime.scratch import current_scratch
 from dlinear.sizes import SIZES
-from dlinear.sources.parquet.decoding import Span
+from dlinear.sources.parquet.decoding import Cursor, Span
 from dlinear.sources.parquet.footers import columns_in, explaining
 from dlinear.sources.parquet.ranges import ranges_of
 from dlinear.sources.parquet.tails import parsed, tails_of
@@ -33,6 +34,7 @@ class Opened(NamedTuple):
     """A file for Arrow, and its footer if that has been read."""
 
     handle: Any
+    cursor: Cursor
     metadata: pq.FileMetaData | None = None
 
 
@@ -41,12 +43,21 @@ class Spans:
     """What one piece fetches.
 
     names: for a span and the names that its file has, the columns that are read, in order.
+    types: what those are decoded to.
     """
 
     filesystem: AbstractFileSystem
     spans: Sequence[Span]
     names: Callable[[Span, Container[str]], list[str]]
-    n_cells: int
+    types: Sequence[pa.DataType]
+
+    @property
+    def n_cells(self) -> int:
+        return sum(span.n_rows for span in self.spans) * max(len(self.types), 1)
+
+    @property
+    def is_continuation(self) -> bool:
+        return self.spans[0].is_continuation
 
     @staticmethod
     @contextmanager
@@ -75,7 +86,8 @@ class Fetcher:
         self._client, self._scratch = client_of(run[0].filesystem), current_scratch()
         self._budget = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
         self._unopened = deque(span for each in run for span in each.spans)
-        plans = self._plans([(span, each) for each in run for span in each.spans], requests)
+        self._open: tuple[Plan, Cursor] | None = None
+        plans = self._plans(_joined(run), requests)
         self._ahead = ReadAhead(plans, self._client, requests, self._scratch, self._budget)
 
     @classmethod
@@ -92,17 +104,21 @@ class Fetcher:
     @contextmanager
     def opened(self, span: Span) -> Iterator[Opened]:
         assert self._unopened.popleft() is span
-        plan = self._ahead.next_plan()
+        plan, cursor = self._open or (self._ahead.next_plan(), Cursor())
         try:
             with explaining(span.file):
-                yield Opened(PlannedFile(self._ahead, plan), plan.about)
+                yield Opened(PlannedFile(self._ahead, plan), cursor, plan.about)
         except DataError:
             # Bytes of two versions would pass for a damaged file, or for bad values.
             with suppress(OSError):
                 self._client.require_unchanged(span.file)
             raise
         finally:
-            self._ahead.finish(plan)
+            self._open = (
+                (plan, cursor) if self._unopened and _follows(self._unopened[0], span) else None
+            )
+            if not self._open:
+                self._ahead.finish(plan)
 
     def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[Plan]:
         by_file = [list(run) for _, run in groupby(work, key=lambda each: each[0].file.path)]
@@ -117,8 +133,23 @@ class Fetcher:
             n_bytes = _PARSED_FOOTER * metadata.serialized_size
             for span, piece in run:
                 wanted = leaves.of(metadata, span, piece)
-                ranges = ranges_of(metadata, span, wanted, self._budget, is_kept)
+                ranges = ranges_of(metadata, span, wanted, piece.types, self._budget, is_kept)
                 yield Plan(file, ranges, n_bytes if span is first else 0, metadata)
+
+
+def _joined(run: Sequence[Spans]) -> list[tuple[Span, Spans]]:
+    """Each span with its piece. The last of adjacent parts of a row group needs all their bytes."""
+    work: list[tuple[Span, Spans]] = []
+    for span, piece in ((span, each) for each in run for span in each.spans):
+        if work and _follows(span, work[-1][0]):
+            work.pop()
+        work.append((span, piece))
+    return work
+
+
+def _follows(span: Span, last: Span) -> bool:
+    is_alike = (span.file.path, span.row_groups) == (last.file.path, last.row_groups)
+    return bool(is_alike and span.rows and last.rows and span.rows.start == last.rows.stop)
 
 
 class _Leaves:

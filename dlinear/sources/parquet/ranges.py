@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlinear.sizes import SIZES
@@ -17,7 +18,7 @@ _WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
 
 
 class _Slice(NamedTuple):
-    """turn: when it is needed: its row group, how far into its chunk, and its column's rank."""
+    """turn: sorts the slices by when they are needed."""
 
     start: int
     stop: int
@@ -30,14 +31,17 @@ def ranges_of(
     metadata: pq.FileMetaData,
     span: Span,
     leaves: Sequence[int],
+    types: Sequence[pa.DataType],
     budget: int,
     is_kept: Callable[[int, int], bool],
 ) -> list[Range]:
-    """leaves: the wanted columns, in the order in which they are read.
+    """leaves: the wanted columns, in the order in which they are read. types: as they are decoded.
     budget: the most bytes that are fetched ahead. is_kept: whether a range needs no request.
     """
     slices = (
-        s for group in span.row_groups for s in _slices(metadata, group, span, leaves, budget)
+        s
+        for group in span.row_groups
+        for s in _slices(metadata, group, span, leaves, types, budget)
     )
     ranges: list[Range] = []
     turns: dict[Range, tuple[int, float, int]] = {}
@@ -60,14 +64,19 @@ def _is_near(last: Range, start: int, stop: int) -> bool:
 
 
 def _slices(
-    metadata: pq.FileMetaData, group: int, span: Span, leaves: Sequence[int], budget: int
+    metadata: pq.FileMetaData,
+    group: int,
+    span: Span,
+    leaves: Sequence[int],
+    types: Sequence[pa.DataType],
+    budget: int,
 ) -> Iterator[_Slice]:
     """A large row group is streamed, with all its columns in step. So each chunk is cut into slices
     that are short enough for two of every column to be held."""
     row_group = metadata.row_group(group)
     chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
-    most = SIZES.request_bytes
-    if sum(length for _, length in chunks) > budget:
+    most, is_streamed = SIZES.request_bytes, span.is_streamed(types, row_group.num_rows)
+    if is_streamed and sum(length for _, length in chunks) > budget:
         most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
     # Of a part of a row group, the rows before it are decoded too, but not those after it.
     reach = span.rows.stop / row_group.num_rows if span.rows else 1
@@ -75,7 +84,8 @@ def _slices(
         count = ceil(length / most)
         for k in range(count):
             ends = start + length * k // count, start + length * (k + 1) // count
-            yield _Slice(*ends, (group, k / count, rank), count == 1, k <= reach * count + 0.5)
+            turn = (group, k / count, rank) if is_streamed else (group, rank, k)
+            yield _Slice(*ends, turn, count == 1, k <= reach * count + 0.5)
 
 
 def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:

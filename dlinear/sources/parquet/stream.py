@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local
 from dlinear.sources.parquet.calendars import LegacyCalendar
-from dlinear.sources.parquet.decoding import Decoder, Span
+from dlinear.sources.parquet.decoding import Cursor, Decoder, Span
 from dlinear.sources.parquet.fetching import Opened, Spans
 from dlinear.sources.parquet.files import File
 from dlinear.sources.parquet.footers import Footer, columns_in, explaining, open_parquet
@@ -121,8 +121,15 @@ class ParquetStream:
 
     def fetch(self, spans: Sequence[Span]) -> Spans:
         """What reading these takes from a store."""
-        n_cells = sum(span.n_rows for span in spans) * max(len(self.wanted), 1)
-        return Spans(self.filesystem, spans, self._names_in, n_cells)
+        return Spans(self.filesystem, spans, self._names_in, self._decoded_types)
+
+    @cached_property
+    def _decoded_types(self) -> list[pa.DataType]:
+        """Unless a file stores a column in another type."""
+        fields = chain(self.wanted, *(test.schema for test in self.filters))
+        types = {field.name: field.type for field in fields}
+        coded = {name for name in self.as_codes & types.keys() if _is_plain_text(types[name])}
+        return [pa.int32() if name in coded else dtype for name, dtype in types.items()]
 
     def _names_in(self, span: Span, stored: Container[str]) -> list[str]:
         parts = [(self.wanted, self.as_text), *((f.schema, f.as_text) for f in self.filters)]
@@ -137,7 +144,7 @@ class ParquetStream:
     ) -> Iterator[Batch]:
         last = None
         for span in spans:
-            with opened(span) as (handle, metadata):
+            with opened(span) as (handle, cursor, metadata):
                 open_file = partial(open_parquet, handle, pre_buffer=False)
                 parquet = open_file(metadata=metadata)
                 schema = parquet.schema_arrow
@@ -158,7 +165,7 @@ class ParquetStream:
                     parquet = reopen()
                     schema = parquet.schema_arrow
                 buffered = partial(reopen, buffer_size=_BUFFER_BYTES)
-                decoder = Decoder(parquet, schema, buffered, names, self.use_threads)
+                decoder = Decoder(parquet, schema, buffered, names, self.use_threads, cursor)
                 calendar = LegacyCalendar.of(parquet.metadata, span.file.name)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
                     rows = calendar.rebased_batch(rows) if calendar else rows
@@ -169,7 +176,8 @@ class ParquetStream:
         # A native handle reads without the GIL, and Arrow does its own buffering.
         with explaining(span.file), pa.OSFile(span.file.path) as file:
             require_unchanged(self.filesystem, span.file)
-            yield Opened(pa.BufferReader(file.read()) if self._wants_all_of(span) else file)
+            handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
+            yield Opened(handle, Cursor())
             require_unchanged(self.filesystem, span.file)
 
     def _as_wanted(

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Self, TypeVar
 
+from dlinear.runtime.profiler import guard_profiler
+
 T = TypeVar("T")
 
 # Enough to fill the network of one core, at the usual latency.
@@ -42,6 +44,7 @@ class Requests:
     """For one thread, which starts requests and waits for them. Closing drops those not begun."""
 
     def __init__(self) -> None:
+        guard_profiler()
         self._queued = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
         self._urgent = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
         self._running: set[Request] = set()
