@@ -23,7 +23,7 @@ class Sizes:
     # One request to a store. Shorter ones pay its latency more often, and longer ones arrive later.
     request_bytes: int = 2**22
     # What a task fetches ahead of its decoding: this share of its memory, up to so many bytes.
-    read_ahead_share: float = 0.1
+    read_ahead_share: float = 0.08
     read_ahead_bytes: int = 2**28
     # The most bytes of footers that an open table keeps, to spare its tasks from fetching them.
     kept_footer_bytes: int = 2**26

@@ -21,7 +21,7 @@ from dlinear.fitting.search.search import search
 from dlinear.passes.pilot import Pilot
 from dlinear.results.model import Model
 from dlinear.runtime.blas import one_blas_thread
-from dlinear.runtime.scratch import fetching_once
+from dlinear.runtime.keeping import fetching_once
 from dlinear.sources.inputs import Inputs
 
 _PROBLEMS: dict[type[Options], type[Problem]] = {

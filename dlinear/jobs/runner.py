@@ -13,7 +13,7 @@ from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
 from dlinear.runtime.journal import journalling
-from dlinear.runtime.scratch import fetching_once
+from dlinear.runtime.keeping import fetching_once
 
 
 def run_job(

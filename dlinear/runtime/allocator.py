@@ -27,7 +27,8 @@ _n_reading = 0
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
+def reusing_memory(in_many_threads: bool = False) -> Iterator[None]:
+    """in_many_threads: each has an arena of its own, which only an explicit trim empties."""
     if (worker := current_worker()) is None or worker.nanny is None:
         yield
         return
@@ -35,10 +36,10 @@ def reusing_memory() -> Iterator[None]:
     try:
         yield
     finally:
-        _count(-1)
+        _count(-1, in_many_threads)
 
 
-def _count(change: int) -> None:
+def _count(change: int, trims: bool = False) -> None:
     global _n_reading
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     mapped = os.environ.get("MALLOC_MMAP_THRESHOLD_", str(_GLIBC_MMAP_THRESHOLD))
@@ -46,6 +47,8 @@ def _count(change: int) -> None:
         return
     with _lock:
         _n_reading += change
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
-        mallopt(_M_MMAP_THRESHOLD, _KEPT_ARRAY_BYTES if _n_reading else int(mapped))
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_ARRAY_BYTES if _n_reading else int(mapped))
+        if trims and not _n_reading:
+            libc.malloc_trim(0)

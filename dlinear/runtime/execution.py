@@ -24,10 +24,10 @@ from dlinear.runtime import cluster
 from dlinear.runtime.allocator import reusing_memory
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.journal import current_journal
+from dlinear.runtime.keeping import Keeping, current_keeping
 from dlinear.runtime.pieces import Fetch, Piece, Read
 from dlinear.runtime.progress import progress_bar
 from dlinear.runtime.runs import Subtrees, runs_of
-from dlinear.runtime.scratch import Keeping, current_keeping
 from dlinear.sizes import SIZES
 
 _LARGE_READER = 2**22  # bytes
@@ -209,7 +209,7 @@ def _read_run(
     collect: Collector,
     *arguments: Any,
 ) -> Any:
-    with reusing_memory(), ExitStack() as stack:
+    with reusing_memory(bool(fetches)), ExitStack() as stack:
         if keeping:
             stack.enter_context(keeping.in_task())
         if fetches:

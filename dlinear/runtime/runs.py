@@ -10,8 +10,8 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 from dlinear.runtime import cluster
+from dlinear.runtime.keeping import Keeping
 from dlinear.runtime.pieces import Piece
-from dlinear.runtime.scratch import Keeping
 
 # More pieces than this are long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.cluster import memory_of_a_task
-from dlinear.runtime.scratch import current_scratch
+from dlinear.runtime.keeping import current_scratch
 from dlinear.sizes import SIZES
 from dlinear.sources.parquet.decoding import Cursor, Span
 from dlinear.sources.parquet.footers import columns_in, explaining
@@ -129,7 +130,7 @@ class Fetcher:
             file = first.file
             with explaining(file):
                 metadata = pq.read_metadata(parsed(first.tail or next(tails)))
-            is_kept = self._scratch.holder(file) if self._scratch else lambda start, stop: False
+            is_kept = partial(self._scratch.holds, file) if self._scratch else lambda *ends: False
             n_bytes = _PARSED_FOOTER * metadata.serialized_size
             for span, piece in run:
                 wanted = leaves.of(metadata, span, piece)

@@ -36,7 +36,7 @@ def ranges_of(
     is_kept: Callable[[int, int], bool],
 ) -> list[Range]:
     """leaves: the wanted columns, in the order in which they are read. types: as they are decoded.
-    budget: the most bytes that are fetched ahead. is_kept: whether a range needs no request.
+    budget: the most bytes that are fetched ahead. is_kept: whether a range is on the scratch disk.
     """
     slices = (
         s
@@ -45,19 +45,21 @@ def ranges_of(
     )
     ranges: list[Range] = []
     turns: dict[Range, tuple[int, float, int]] = {}
-    can_join = False
-    for start, stop, turn, is_whole, is_likely in sorted(s for s in slices if not is_kept(*s[:2])):
-        if can_join and is_whole and _is_near(last := ranges[-1], start, stop):
+    was_whole = False
+    for start, stop, turn, is_whole, is_likely in sorted(slices):
+        if was_whole and is_whole and _can_join(last := ranges[-1], start, stop, is_kept):
             last.stop, last.n_unread = stop, last.n_unread + stop - start
             turns[last] = min(turns[last], turn)
         else:
             ranges.append(Range(start, stop, stop - start, is_likely))
             turns[ranges[-1]] = turn
-        can_join = is_whole
+        was_whole = is_whole
     return sorted(ranges, key=turns.__getitem__)
 
 
-def _is_near(last: Range, start: int, stop: int) -> bool:
+def _can_join(last: Range, start: int, stop: int, is_kept: Callable[[int, int], bool]) -> bool:
+    if not is_kept(last.start, stop) and (is_kept(last.start, last.stop) or is_kept(start, stop)):
+        return False
     n_wanted, length = last.n_unread + stop - start, stop - last.start
     is_tight = start - last.stop <= _SHORT_GAP or length <= (1 + _WASTED_SHARE) * n_wanted
     return last.stop <= start and length <= SIZES.request_bytes and is_tight

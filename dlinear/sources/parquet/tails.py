@@ -22,8 +22,7 @@ def tails_of(
     """Each file's footer, with what follows it; or what fetching it raised."""
 
     def get(file: File, start: int, stop: int) -> bytes:
-        kept = scratch.read(file, start, stop) if scratch else None
-        return kept or bytes(fetched(client, scratch, file, start, stop).content)
+        return bytes(fetched(client, scratch, file, start, stop).content)
 
     return requests.map((partial(_tail, file, get), _guess(file)) for file in files)
 

@@ -80,16 +80,14 @@ class ReadAhead:
             self._fill()
         return content
 
-    def kept(self, file: File, start: int, stop: int) -> bytes | None:
-        return self._scratch.read(file, start, stop) if self._scratch else None
-
     def finish(self, plan: Plan) -> None:
         """Its file is checked for a change, unless the requests for it have done that."""
         for each in plan.ranges:
             self._let_go(each)
         self._room += plan.n_other_bytes
         if not plan.is_checked:
-            self._check(plan.file)
+            check = partial(self._client.require_unchanged, plan.file)
+            self._checks.append(self._requests.start(check, 1))
         while self._checks and self._checks[0].outcome.done():
             self._checks.popleft().outcome.result()
 
@@ -112,12 +110,11 @@ class ReadAhead:
         self._plans.append(plan)
         self._room -= plan.n_other_bytes
         self._waiting.extend((plan.file, each) for each in plan.ranges if each.is_likely)
-        if not any(each.is_likely for each in plan.ranges):
-            self._check(plan.file)  # all of it was kept from an earlier pass
 
     def _start(self, file: File, each: Range, is_urgent: bool = False) -> Request:
         fetch = partial(fetched, self._client, self._scratch, file, each.start, each.stop)
-        each.request = self._requests.start(fetch, len(each), is_urgent)
+        is_kept = self._scratch and self._scratch.holds(file, each.start, each.stop)
+        each.request = self._requests.start(fetch, 0 if is_kept else len(each), is_urgent)
         self._room -= len(each)
         return each.request
 
@@ -127,14 +124,10 @@ class ReadAhead:
             self._room += len(each)
         each.request, each.n_unread = None, 0
 
-    def _check(self, file: File) -> None:
-        if not file.is_logged:
-            self._checks.append(
-                self._requests.start(partial(self._client.require_unchanged, file), 1)
-            )
-
 
 def fetched(client: Client, scratch: Scratch | None, file: File, start: int, stop: int) -> Fetched:
+    if scratch and (kept := scratch.read(file, start, stop)):
+        return Fetched(kept, file.is_logged)
     found = client.get(file, start, stop)
     if scratch:
         scratch.write(file, start, found.content)
@@ -142,7 +135,7 @@ def fetched(client: Client, scratch: Scratch | None, file: File, start: int, sto
 
 
 class PlannedFile(io.RawIOBase):
-    """A file for Arrow to read. Whatever the plan lacks comes from the disk, or is fetched then."""
+    """A file for Arrow to read. Whatever the plan lacks is fetched when it is asked for."""
 
     def __init__(self, ahead: ReadAhead, plan: Plan) -> None:
         self._ahead, self._plan, self._position = ahead, plan, 0
@@ -170,13 +163,11 @@ class PlannedFile(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def _part(self, start: int, stop: int) -> memoryview | bytes:
+    def _part(self, start: int, stop: int) -> memoryview:
         """The bytes from `start`, as far as one source has them."""
         index = bisect_right(self._starts, start)
         if not index or start >= (each := self._ranges[index - 1]).stop:
             stop = min(stop, self._starts[index])
-            if kept := self._ahead.kept(self._plan.file, start, stop):
-                return kept
             each = Range(start, stop, stop - start)
         stop = min(stop, each.stop)
         content = self._ahead.content(self._plan, each, stop - start)

@@ -31,7 +31,7 @@ _REPEATED_SHARE = 0.05
 
 @dataclass(eq=False)
 class Request:
-    """began: when its first attempt left the queue."""
+    """n_bytes: 0 if it is not for the store after all. began: when it left the queue."""
 
     call: Callable[[], Any]
     n_bytes: int
@@ -101,7 +101,7 @@ class Requests:
         if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
             return
         self._looked, durations = now, list(self._durations)
-        for request in list(self._running):
+        for request in [each for each in list(self._running) if each.n_bytes]:
             alike = [took for n_bytes, took in durations if 2 * n_bytes >= request.n_bytes]
             is_known = len(alike) >= _FEWEST_TO_GO_BY
             late = _LATE_MULTIPLE * median(alike) + _LOOK_SECONDS if is_known else _LATE_SECONDS
