@@ -17,7 +17,7 @@ from contextlib import contextmanager
 
 from dlinear.runtime.cluster import current_worker
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _GLIBC_MMAP_THRESHOLD = 2**17
 # One array, and the few that a block needs at once. Larger ones get huge pages, so few faults.
 _KEPT_ARRAY_BYTES, _KEPT_BYTES = 2**24, 2**27
@@ -27,19 +27,20 @@ _n_reading = 0
 
 
 @contextmanager
-def reusing_memory(in_many_threads: bool = False) -> Iterator[None]:
-    """in_many_threads: each has an arena of its own, which only an explicit trim empties."""
+def reusing_memory(starts_threads: bool = False) -> Iterator[None]:
+    """starts_threads: from now on, new threads share the arenas that there are. Each further one
+    would keep the most memory that it has ever held."""
     if (worker := current_worker()) is None or worker.nanny is None:
         yield
         return
-    _count(+1)
+    _count(+1, starts_threads)
     try:
         yield
     finally:
-        _count(-1, in_many_threads)
+        _count(-1)
 
 
-def _count(change: int, trims: bool = False) -> None:
+def _count(change: int, shares_arenas: bool = False) -> None:
     global _n_reading
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     mapped = os.environ.get("MALLOC_MMAP_THRESHOLD_", str(_GLIBC_MMAP_THRESHOLD))
@@ -47,8 +48,8 @@ def _count(change: int, trims: bool = False) -> None:
         return
     with _lock:
         _n_reading += change
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
-        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_ARRAY_BYTES if _n_reading else int(mapped))
-        if trims and not _n_reading:
-            libc.malloc_trim(0)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES if _n_reading else int(trim))
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_ARRAY_BYTES if _n_reading else int(mapped))
+        if shares_arenas:
+            mallopt(_M_ARENA_MAX, 1)
