@@ -104,8 +104,11 @@ class Fetcher:
 
     @contextmanager
     def opened(self, span: Span) -> Iterator[Opened]:
-        assert self._unopened.popleft() is span
+        assert self.is_next(span)
+        self._unopened.popleft()
         plan, cursor = self._open or (self._ahead.next_plan(), Cursor())
+        goes_on = bool(self._unopened) and _follows(self._unopened[0], span)
+        self._open = (plan, cursor) if goes_on else None
         try:
             with explaining(span.file):
                 yield Opened(PlannedFile(self._ahead, plan), cursor, plan.about)
@@ -115,10 +118,7 @@ class Fetcher:
                 self._client.require_unchanged(span.file)
             raise
         finally:
-            self._open = (
-                (plan, cursor) if self._unopened and _follows(self._unopened[0], span) else None
-            )
-            if not self._open:
+            if not goes_on:
                 self._ahead.finish(plan)
 
     def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[Plan]:

@@ -205,7 +205,7 @@ class ParquetTable(Source):
             self.schema.to_arrow(dict.fromkeys(columns)),
             frozenset(
                 name
-                for name in as_codes
+                for name in set(columns).intersection(as_codes)
                 if self.schema.types[name] == pa.float64()
                 or (self.schema.kind(name) is Kind.TEXT and name not in tested)
             ),

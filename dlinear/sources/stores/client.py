@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +15,11 @@ from dlinear.sources.stores import s3
 
 # After obstore has failed where fsspec did not, it is left alone for so many seconds.
 _REST_SECONDS = 60
+# These have one connection or one position, or write a file that a second request would read.
+_ONE_AT_A_TIME = {
+    *("ftp", "sftp", "ssh", "tar", "libarchive"),
+    *("blockcache", "cached", "filecache", "simplecache"),
+}
 
 
 class Fetched(NamedTuple):
@@ -32,32 +37,26 @@ class Client:
         self._buckets: dict[str, Any] = {}
         self._resting_until: dict[str, float] = {}
         self._opening = threading.Lock()
+        protocol = type(filesystem).protocol
+        is_serial = _ONE_AT_A_TIME.intersection(
+            [protocol] if isinstance(protocol, str) else protocol
+        )
+        self._turn = threading.Lock() if is_serial else nullcontext()
 
     def get(self, file: File, start: int, stop: int) -> Fetched:
         if fetched := self._get_quickly(file, start, stop):
             return fetched
-        filesystem = self._filesystem
-        # fsspec's default `cat_file` opens the file, which would read on past the range.
-        is_default = type(filesystem).cat_file is AbstractFileSystem.cat_file
-        options = {"cache_type": "none"} if is_default else {}
-        try:
-            with reading(file.name, filesystem.storage_options):
-                content = retried(filesystem.cat_file, file.path, start=start, end=stop, **options)
-        except OSError:
-            require_unchanged(filesystem, file)  # a shorter file has no such range
-            raise
-        if len(content) == file.n_bytes:  # a web server may ignore the range
-            content = content[start:stop]
-        if len(content) != stop - start:
-            raise _changed(file)
+        with self._turn:
+            content = _get(self._filesystem, file, start, stop)
         if self._bucket(file):
-            require_unchanged(filesystem, file)
+            require_unchanged(self._filesystem, file)
             self._resting_until[_split(file)[0]] = time.monotonic() + _REST_SECONDS
         return Fetched(memoryview(content), file.is_logged)
 
     def require_unchanged(self, file: File) -> None:
         if not (file.is_logged or (file.etag and self._get_quickly(file, 0, 1))):
-            require_unchanged(self._filesystem, file)
+            with self._turn:
+                require_unchanged(self._filesystem, file)
 
     def _get_quickly(self, file: File, start: int, stop: int) -> Fetched | None:
         if not (bucket := self._bucket(file)):
@@ -98,6 +97,23 @@ def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
         stamp = stamp_of(retried(filesystem.info, file.path))
     if stamp != file.stamp:
         raise _changed(file)
+
+
+def _get(filesystem: AbstractFileSystem, file: File, start: int, stop: int) -> bytes:
+    # fsspec's default `cat_file` opens the file, which would read on past the range.
+    is_default = getattr(filesystem.cat_file, "__func__", None) is AbstractFileSystem.cat_file
+    options = {"cache_type": "none"} if is_default else {}
+    try:
+        with reading(file.name, filesystem.storage_options):
+            content = retried(filesystem.cat_file, file.path, start=start, end=stop, **options)
+    except OSError:
+        require_unchanged(filesystem, file)  # a shorter file has no such range
+        raise
+    if len(content) == file.n_bytes:  # a web server may ignore the range
+        content = content[start:stop]
+    if len(content) != stop - start:
+        raise _changed(file)
+    return content
 
 
 def _changed(file: File) -> DataError:
