@@ -33,6 +33,7 @@ class Keeping:
             if self.token not in _kept:
                 _kept[self.token] = Scratch(_folder(), self.share)
             scratch = _kept[self.token]
+        _release_when_idle(self.token)
         reset = _scratch.set(scratch)
         try:
             yield
@@ -81,8 +82,9 @@ def _release(token: uuid.UUID) -> None:
         scratch, timer = _kept.pop(token, None), _timers.pop(token, None)
     if timer:
         timer.cancel()
-    # Freeing gigabytes of a disk takes long enough to hold up a worker's event loop.
-    threading.Thread(target=[scratch].clear, daemon=True).start()
+    if scratch:
+        # Freeing gigabytes of a disk takes long enough to hold up a worker's event loop.
+        threading.Thread(target=scratch.discard, daemon=True).start()
 
 
 def _release_when_idle(token: uuid.UUID) -> None:

@@ -47,7 +47,7 @@ class Scratch:
         # In order, and none within another. Each list is replaced whole, so readers take no lock.
         self._extents: dict[tuple[str, str], list[_Extent]] = {}
         self._end, self._least_free, self._is_full = 0, 0.0, not hasattr(os, "preadv")
-        self._lock = threading.Lock()
+        self._is_discarded, self._lock = False, threading.Lock()
         # Each write takes one, to copy its bytes into.
         self._buffers: SimpleQueue[memoryview] = SimpleQueue()
         for _ in range(_MOST_WRITES):
@@ -58,12 +58,20 @@ class Scratch:
         if self._disk:
             self._disk.close()
 
+    def discard(self) -> None:
+        """Give the room back now, though tasks or a traceback may still hold this."""
+        self._is_full = self._is_discarded = True
+        if self._disk:
+            with suppress(OSError):
+                os.ftruncate(self._disk.fileno(), 0)
+
     def holds(self, file: Stored, start: int, stop: int) -> bool:
         return bool(self._parts(file, start, stop))
 
     def read(self, file: Stored, start: int, stop: int) -> memoryview | None:
         with suppress(OSError):
-            if parts := [self._read(part) for part in self._parts(file, start, stop)]:
+            parts = [self._read(part) for part in self._parts(file, start, stop)]
+            if parts and not self._is_discarded:
                 return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
         return None
 

@@ -36,6 +36,7 @@ from dlinear.sources.csv import conversion
 from dlinear.sources.inputs import open_files
 from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.spellings import LOSS_KEY
+from dlinear.sources.stores.uploads import creating
 
 # Makes the rows to write from a piece. It may count what it likes in the counter.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
@@ -132,7 +133,7 @@ class _PartWriter:
         if (group := next(groups, None)) is None:
             return 0, counts
         n_rows = 0
-        with self.filesystem.open(path, "wb") as file, open_writer(file, group.schema) as writer:
+        with creating(self.filesystem, path) as file, open_writer(file, group.schema) as writer:
             writer.add_key_value_metadata({KIND_KEY: self.kind.value})
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))

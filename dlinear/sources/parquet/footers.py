@@ -22,7 +22,7 @@ from dlinear.sizes import SIZES
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
 from dlinear.sources.parquet.tails import parsed, tails_of
-from dlinear.sources.stores.client import client_of
+from dlinear.sources.stores.client import client_of, unreadable
 from dlinear.sources.stores.requests import Requests
 
 # Fewer footers, or with fewer column chunks in all, are read sooner than a task is scheduled.
@@ -63,13 +63,7 @@ def explaining(file: File) -> Iterator[None]:
     except StorageError:
         raise
     except (FileNotFoundError, PermissionError) as error:
-        cause = "it is not there" if isinstance(error, FileNotFoundError) else "access is denied"
-        if file.is_logged and isinstance(error, FileNotFoundError):
-            cause += ". If this version of the table has been vacuumed or expired, take a later one"
-        raise DataError(
-            f"Cannot read {file.name}: {cause}. Every worker needs the data at this same path, "
-            "for as long as the work runs."
-        ) from None
+        raise unreadable(file, error) from None
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         if _OTHER_FORMAT.search(file.path):
             raise DataError(

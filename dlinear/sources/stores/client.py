@@ -2,14 +2,15 @@
 
 import threading
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.runtime.storage import reading, retried
+from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.stores import s3
 
@@ -48,9 +49,9 @@ class Client:
             return fetched
         with self._turn:
             content = _get(self._filesystem, file, start, stop)
-        if self._bucket(file):
+        if self.bucket_of(file.path):
             require_unchanged(self._filesystem, file)
-            self._resting_until[_split(file)[0]] = time.monotonic() + _REST_SECONDS
+            self.rest(file.path)
         return Fetched(memoryview(content), file.is_logged)
 
     def require_unchanged(self, file: File) -> None:
@@ -59,12 +60,14 @@ class Client:
                 require_unchanged(self._filesystem, file)
 
     def _get_quickly(self, file: File, start: int, stop: int) -> Fetched | None:
-        if not (bucket := self._bucket(file)):
+        if not (bucket := self.bucket_of(file.path)):
             return None
         condition = {"if_match": file.etag} if file.etag else {}
         # Its errors are not for users: they quote the request, and fsspec will meet their cause.
         with suppress(Exception):
-            reply = bucket.get(_split(file)[1], options={"range": (start, stop), **condition})
+            reply = bucket.get(
+                file.path.partition("/")[2], options={"range": (start, stop), **condition}
+            )
             is_same = not file.etag or (reply.meta["e_tag"] or "").strip('"') == file.etag.strip(
                 '"'
             )
@@ -72,8 +75,13 @@ class Client:
                 return Fetched(memoryview(reply.bytes()), file.is_logged or bool(file.etag))
         return None
 
-    def _bucket(self, file: File) -> Any:
-        name = _split(file)[0]
+    def rest(self, path: str) -> None:
+        """Leave its bucket to fsspec for a while."""
+        self._resting_until[path.partition("/")[0]] = time.monotonic() + _REST_SECONDS
+
+    def bucket_of(self, path: str) -> Any:
+        """An obstore store, or None."""
+        name = path.partition("/")[0]
         with self._opening:
             if name not in self._buckets:
                 self._buckets[name] = None
@@ -93,10 +101,32 @@ def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
     if file.is_logged:
         return
     filesystem.invalidate_cache(file.path)
-    with reading(file.name, filesystem.storage_options):
+    with _reading(filesystem, file):
         stamp = stamp_of(retried(filesystem.info, file.path))
     if stamp != file.stamp:
         raise _changed(file)
+
+
+def unreadable(file: File, error: FileNotFoundError | PermissionError) -> DataError:
+    cause = "it is not there" if isinstance(error, FileNotFoundError) else "access is denied"
+    if file.is_logged and isinstance(error, FileNotFoundError):
+        cause += ". If this version of the table has been vacuumed or expired, take a later one"
+    return DataError(
+        f"Cannot read {file.name}: {cause}. Every worker needs the data at this same path, for as "
+        "long as the work runs."
+    )
+
+
+@contextmanager
+def _reading(filesystem: AbstractFileSystem, file: File) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise unreadable(file, error) from None
+    except Exception as error:  # each store's client has exceptions of its own
+        if isinstance(error, PermissionError) and is_local(filesystem):
+            raise unreadable(file, error) from None
+        raise explained(error, file.name, "read", filesystem.storage_options) from None
 
 
 def _get(filesystem: AbstractFileSystem, file: File, start: int, stop: int) -> bytes:
@@ -104,9 +134,9 @@ def _get(filesystem: AbstractFileSystem, file: File, start: int, stop: int) -> b
     is_default = getattr(filesystem.cat_file, "__func__", None) is AbstractFileSystem.cat_file
     options = {"cache_type": "none"} if is_default else {}
     try:
-        with reading(file.name, filesystem.storage_options):
+        with _reading(filesystem, file):
             content = retried(filesystem.cat_file, file.path, start=start, end=stop, **options)
-    except OSError:
+    except StorageError:
         require_unchanged(filesystem, file)  # a shorter file has no such range
         raise
     if len(content) == file.n_bytes:  # a web server may ignore the range
@@ -121,8 +151,3 @@ def _changed(file: File) -> DataError:
         f"{file.name} changed after it was first read. Let its writer finish, then start again "
         "from the path."
     )
-
-
-def _split(file: File) -> tuple[str, str]:
-    bucket, _, key = file.path.partition("/")
-    return bucket, key

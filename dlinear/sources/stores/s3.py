@@ -66,7 +66,7 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
         "region": region,
         "virtual_hosted_style_request": False,
         "skip_signature": bool(filesystem.anon),
-        "request_payer": bool(filesystem.requester_pays),
+        "request_payer": bool(options.get("requester_pays")),
     }
     patience = timedelta(seconds=timeout("store"))
     client: Any = {
