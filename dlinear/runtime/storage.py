@@ -20,6 +20,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import ClusterError, DataError
+from dlinear.runtime.profiler import guard_profiler
 from dlinear.runtime.timeouts import timeout
 
 T = TypeVar("T")
@@ -52,12 +53,15 @@ class StorageError(OSError):
 
 def locate(url: Path, options: StorageOptions = None) -> tuple[AbstractFileSystem, str]:
     try:
-        return fsspec.url_to_fs(os.fspath(url), **(options or {}))
+        filesystem, path = fsspec.url_to_fs(os.fspath(url), **(options or {}))
     except (ImportError, TypeError, ValueError) as error:
         lacks_s3 = isinstance(error, ImportError) and str(url).startswith("s3")
         extra = ' Install "dlinear[s3]".' if lacks_s3 else ""
         cause = redact(str(error), options)
         raise DataError(f"Cannot open {redact(url)}: {cause}.{extra}") from None
+    if not is_local(filesystem):
+        guard_profiler()  # a store is asked from many threads
+    return filesystem, path
 
 
 def redact(text: Path, options: StorageOptions = None) -> str:
