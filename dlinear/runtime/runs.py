@@ -63,10 +63,10 @@ def _by_thread(pieces: Sequence[Piece], longest: int, threads: Sequence[str | No
     runs: list[Run] = []
     n_cells = last_thread = 0
     for number, piece in enumerate(pieces):
-        thread = (2 * number + 1) * len(threads) // (2 * len(pieces))
-        is_due = thread != last_thread or n_cells >= _RUN_CELLS
-        continues = any(fetch.is_continuation for fetch in piece.fetches[:1])
-        if not runs or len(runs[-1].pieces) == longest or (is_due and not continues):
+        continues = bool(runs) and any(fetch.is_continuation for fetch in piece.fetches[:1])
+        thread = last_thread if continues else (2 * number + 1) * len(threads) // (2 * len(pieces))
+        is_due = thread != last_thread or (n_cells >= _RUN_CELLS and not continues)
+        if not runs or len(runs[-1].pieces) == longest or is_due:
             runs.append(Run(range(number, number), threads[thread]))
             n_cells, last_thread = 0, thread
         runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))
