@@ -82,7 +82,7 @@ def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_mem
     A cluster spills results to disk as it needs, and makes again those that a worker loses.
     """
     client = None if in_memory else cluster.prepare()
-    leaves = _run_tasks(pieces, reader, _only, 1, is_sent=client is not None)
+    leaves = _run_tasks(pieces, reader, _only, None, is_sent=client is not None)
     if client:
         return client.persist(leaves)
     results = _compute([dask.delayed(leaves)], leaves, label, in_memory)[0]
@@ -150,11 +150,15 @@ def _gather(tasks: list[Any], label: str) -> list[Any]:
 
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     """A lazy result for each piece."""
-    return _run_tasks(pieces, reader, _only, 1, is_sent=False)
+    return _run_tasks(pieces, reader, _only, None, is_sent=False)
 
 
 def _run_tasks(
-    pieces: Sequence[Piece], reader: Reader[Any], collect: Collector, longest: int, is_sent: bool
+    pieces: Sequence[Piece],
+    reader: Reader[Any],
+    collect: Collector,
+    longest: int | None,
+    is_sent: bool,
 ) -> list[Any]:
     """A task for each run of pieces. is_sent: whether they are known to be for a cluster."""
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.

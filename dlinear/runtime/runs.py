@@ -28,14 +28,15 @@ class Run(NamedTuple):
 
 
 def runs_of(
-    pieces: Sequence[Piece], longest: int, is_sent: bool, keeping: Keeping | None
+    pieces: Sequence[Piece], longest: int | None, is_sent: bool, keeping: Keeping | None
 ) -> list[Run]:
-    """longest: the most pieces in a run. is_sent: whether they are for a cluster."""
+    """longest: the most pieces in a run, besides one that continues another. None if every piece
+    needs a task of its own. is_sent: whether they are for a cluster."""
     if any(piece.inputs for piece in pieces):  # a task would hold all its pieces' at once
-        longest = 1
+        longest = None
     if any(piece.fetches for piece in pieces):
         return _by_thread(pieces, longest, _threads(is_sent, keeping))
-    n_pairs = _n_pairs(len(pieces)) if is_sent and longest > 1 else 0
+    n_pairs = _n_pairs(len(pieces)) if is_sent and (longest or 1) > 1 else 0
     edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
     return [Run(range(*ends)) for ends in pairwise(edges)]
 
@@ -58,15 +59,19 @@ def _threads(is_sent: bool, keeping: Keeping | None) -> Sequence[str | None]:
     return workers[first:] + workers[:first]
 
 
-def _by_thread(pieces: Sequence[Piece], longest: int, threads: Sequence[str | None]) -> list[Run]:
+def _by_thread(
+    pieces: Sequence[Piece], longest: int | None, threads: Sequence[str | None]
+) -> list[Run]:
     """Each thread has an equal stretch of the table. Dask moves runs from one that falls behind."""
     runs: list[Run] = []
     n_cells = last_thread = 0
     for number, piece in enumerate(pieces):
         continues = bool(runs) and any(fetch.is_continuation for fetch in piece.fetches[:1])
         thread = last_thread if continues else (2 * number + 1) * len(threads) // (2 * len(pieces))
-        is_due = thread != last_thread or (n_cells >= _RUN_CELLS and not continues)
-        if not runs or len(runs[-1].pieces) == longest or is_due:
+        is_due = thread != last_thread or n_cells >= _RUN_CELLS
+        if not (runs and longest) or (
+            not continues and (is_due or len(runs[-1].pieces) >= longest)
+        ):
             runs.append(Run(range(number, number), threads[thread]))
             n_cells, last_thread = 0, thread
         runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))

@@ -145,6 +145,13 @@ def test_the_halves_of_one_huge_row_group_share_their_bytes(store, bucket, sizes
     assert max(request.bytes for request in record) <= 50_000
 
 
+def test_a_pilot_does_not_fetch_a_huge_row_group_again(store, bucket, sizes):
+    folder = write_table(bucket / "t", 1, 80_000, data_page_size=8000, use_dictionary=False)
+    sizes(sample_rows=2000)
+    assert logistic(on(store, folder)) == logistic(folder)
+    assert store.take_record().bytes <= MOST_FETCHED * wanted_bytes(folder, [*FEATURES, "label"])
+
+
 def test_a_job_fetches_its_columns_once(store, bucket, tmp_path):
     folder = write_rows(bucket / "t", 4)
     for name, source in {"disk": folder, "store": store.url(folder)}.items():

@@ -126,4 +126,4 @@ def _file_details(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] |
         if is_passing(error):
             raise
         return None  # one may be allowed to read below a name, but not the name itself
-    return details if details["type"] == "file" else None
+    return details if details.get("type") == "file" else None

@@ -1,5 +1,6 @@
 """One request for one range of a file, which must still be the file that was listed."""
 
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -94,6 +95,11 @@ class Client:
 def client_of(filesystem: AbstractFileSystem) -> Client:
     """Kept, for its connections."""
     return Client(filesystem)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=client_of.cache_clear)
+    os.register_at_fork(after_in_child=s3.after_fork)
 
 
 def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:

@@ -4,12 +4,14 @@ A store answers a few requests in a hundred many times later than the rest, and 
 then likely to be quick (Dean and Barroso, 2013).
 """
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from statistics import median
 from typing import Any, Self, TypeVar
 
@@ -45,8 +47,8 @@ class Requests:
 
     def __init__(self) -> None:
         guard_profiler()
-        self._queued = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
-        self._urgent = ThreadPoolExecutor(_IN_FLIGHT, "dlinear-request")
+        self._queue: SimpleQueue[Request | None] = SimpleQueue()
+        self._n_threads, self._is_closed = 0, False
         self._running: set[Request] = set()
         self._durations: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
         self._spare_bytes = self._looked = 0.0
@@ -55,13 +57,20 @@ class Requests:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pool in (self._queued, self._urgent):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._is_closed = True
+        for _thread in range(self._n_threads):
+            self._queue.put(None)
 
     def start(self, call: Callable[[], Any], n_bytes: int, is_urgent: bool = False) -> Request:
         request = Request(call, n_bytes)
         self._spare_bytes += _REPEATED_SHARE * n_bytes
-        (self._urgent if is_urgent else self._queued).submit(self._attempt, request)
+        if is_urgent:
+            _in_thread(self._attempt, request)
+            return request
+        self._queue.put(request)
+        if self._n_threads < _IN_FLIGHT:
+            self._n_threads += 1
+            _in_thread(self._serve)
         return request
 
     def result(self, request: Request) -> Any:
@@ -80,8 +89,13 @@ class Requests:
         while started:
             yield self.result(started.popleft())
 
+    def _serve(self) -> None:
+        while request := self._queue.get():
+            self._attempt(request)
+            del request  # or an idle thread would hold its bytes
+
     def _attempt(self, request: Request) -> None:
-        if request.outcome.done():
+        if self._is_closed or request.outcome.done():
             return
         began = time.monotonic()
         request.began = request.began or began
@@ -110,4 +124,9 @@ class Requests:
             if is_late and can_spare and request.n_attempts < _MOST_ATTEMPTS:
                 request.n_attempts += 1
                 self._spare_bytes -= request.n_bytes
-                self._urgent.submit(self._attempt, request)
+                _in_thread(self._attempt, request)
+
+
+def _in_thread(call: Callable[..., None], *arguments: Any) -> None:
+    """An executor's threads would keep the process from ending while a request is stalled."""
+    threading.Thread(target=call, args=arguments, name="dlinear-request", daemon=True).start()

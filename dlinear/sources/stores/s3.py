@@ -5,6 +5,7 @@ given the endpoint and the credentials that s3fs has found, so there is no secon
 """
 
 import re
+import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -47,6 +48,14 @@ _RETRIES: Any = {
     },
 }
 
+_is_forked = False
+
+
+def after_fork() -> None:
+    """obstore's threads are not in the new process, which would wait for them for ever."""
+    global _is_forked
+    _is_forked = "obstore" in sys.modules
+
 
 def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
     """An obstore store, or None if that would not do just what the file system does."""
@@ -55,7 +64,7 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
     if (kind.__module__, kind.__name__) != ("s3fs.core", "S3FileSystem"):
         return None
     options = {**filesystem.storage_options, **filesystem.config_kwargs, **filesystem.client_kwargs}
-    if not (all(map(_is_honoured, options.items())) and find_spec("obstore")):
+    if _is_forked or not (all(map(_is_honoured, options.items())) and find_spec("obstore")):
         return None
     from obstore.store import S3Store
 
