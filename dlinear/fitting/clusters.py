@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
-from dlinear.stats.groups.cluster_scores import FIRST_KEY, ClusterScores
+from dlinear.stats.effects.cluster_scores import FIRST_KEY, ClusterScores
 from dlinear.stats.summaries.together import Summarisers
 
 _SCORES = "clustered errors"

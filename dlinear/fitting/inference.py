@@ -14,8 +14,8 @@ from dlinear.solvers.curvature import is_positive_definite
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.curves import ratio
+from dlinear.stats.effects.cluster_scores import ClusterScores
 from dlinear.stats.families import Family
-from dlinear.stats.groups.cluster_scores import ClusterScores
 from dlinear.stats.summaries.derivatives import score_products
 from dlinear.stats.summaries.together import Summarisers
 

@@ -18,8 +18,8 @@ from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import name_of
-from dlinear.passes.by_group import Failure
-from dlinear.passes.shared import SharedPasses
+from dlinear.passes.by_group.runner import GroupPasses
+from dlinear.passes.sharing import Failure
 from dlinear.results.model import Model
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, in_key_order
@@ -73,7 +73,7 @@ def fit_by(
         raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")
     terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
     n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
-    passes = SharedPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
+    passes = GroupPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
     with passes_of(options):
         ends = passes.for_all(partial(_fit_group, inputs, options))
     outcomes = {key: end.reason if isinstance(end, Failure) else end for key, end in ends.items()}

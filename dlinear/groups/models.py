@@ -14,8 +14,8 @@ from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
 from dlinear.groups.file import write_groups
 from dlinear.groups.results import GroupEvaluation, GroupSummary
-from dlinear.passes.by_group import Failure
-from dlinear.passes.shared import SharedPasses
+from dlinear.passes.by_group.runner import GroupPasses
+from dlinear.passes.sharing import Failure
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.model import Model
 from dlinear.results.outputs import with_interval
@@ -152,7 +152,7 @@ class GroupModels(Mapping[Any, Estimator]):
         columns = list(dict.fromkeys([*used, *self.by]))
         inputs = self.example._measured(self._open(X), y, sample_weight, columns)
         first = self.example.model_
-        passes = SharedPasses(inputs.source, self.by, len(columns))
+        passes = GroupPasses(inputs.source, self.by, len(columns))
         found = passes.for_each(
             {key: partial(_evaluate, model, first, inputs) for key, model in self._models().items()}
         )

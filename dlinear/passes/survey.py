@@ -16,7 +16,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
-from dlinear.stats.groups.effect_sums import EffectSums
+from dlinear.stats.effects.effect_sums import EffectSums
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.gram import Gram, with_target

@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError, OptionError
-from dlinear.passes.by_group import joined_column
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.counts import NULLS, ROWS, Cause, Counts
 from dlinear.scoring.scorer import Outputs, Scored, Scorer, probability_name
 from dlinear.sizes import SIZES
-from dlinear.sources.groups import Grouper, Key, read_slices
+from dlinear.sources.groups import Grouper, Key, joined_column, read_slices
 from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
 

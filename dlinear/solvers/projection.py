@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.groups.pairs import Pairs
+from dlinear.stats.effects.pairs import Pairs
 
 # Of the scaled residual, relative to the column's own norm. The within products err by its square.
 _TOLERANCE = 1e-12

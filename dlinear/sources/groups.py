@@ -13,7 +13,7 @@ from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.times import spells_a_time
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.sources.levels import Coder, KnownLevels, Level, canonical, check_same_kind, in_order
-from dlinear.sources.schema import listing
+from dlinear.sources.schema import listing, widest
 from dlinear.sources.source import Reducer, Source
 from dlinear.stats.arrays import Ints
 
@@ -152,3 +152,12 @@ def check_group_count(by: Sequence[str], count: int, most: int) -> None:
             f"There are more than {most:,} groups by {listing(by)}, which is the limit for a model "
             "of this size. Choose a coarser `by`, or fit some of the groups at a time with `where`."
         )
+
+
+def joined_column(chunks: Sequence[pa.Array]) -> pa.Array:
+    try:
+        return pa.concat_arrays(chunks)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Only some are dictionaries, or their indices are too narrow for all the values.
+        dtype = widest(chunk.type for chunk in chunks)
+        return pa.concat_arrays([chunk.cast(dtype) for chunk in chunks])

@@ -19,7 +19,7 @@ from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.columns import Columns
 from dlinear.stats.blocks.compiled import code_kernels
-from dlinear.stats.groups.keys import combined
+from dlinear.stats.effects.keys import combined
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.groups import keyed

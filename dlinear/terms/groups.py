@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Bools, Ints
-from dlinear.stats.groups.keys import kernels
+from dlinear.stats.effects.keys import kernels
 
 _NO_LABELS = Levels.of(())
 _INTEGER = r"^ -?\d{1,18}$"  # as `Levels` writes one that surely fits in 64 bits

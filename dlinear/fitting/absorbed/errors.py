@@ -11,8 +11,8 @@ from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.clusters import Clusters
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.stats.arrays import Floats
+from dlinear.stats.effects.within import Nesting
 from dlinear.stats.families import Family
-from dlinear.stats.groups.within import Nesting
 from dlinear.stats.summaries.together import Summarisers, Together
 
 _NESTING = "nested effects"

@@ -15,9 +15,9 @@ from dlinear.runtime.execution import S
 from dlinear.sources.levels import Level, in_order
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.groups.effect_sums import EffectSums, Equations
-from dlinear.stats.groups.keys import numbered as numbered_keys
-from dlinear.stats.groups.within import summarise_in, summarise_within
+from dlinear.stats.effects.effect_sums import EffectSums, Equations
+from dlinear.stats.effects.keys import numbered as numbered_keys
+from dlinear.stats.effects.within import summarise_in, summarise_within
 from dlinear.stats.summaries.together import Summarisers
 from dlinear.terms.found import numbered
 from dlinear.terms.groups import levels_of

@@ -18,7 +18,7 @@ from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.options import GlmOptions
 from dlinear.results.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.groups.working_sums import WorkingSums
+from dlinear.stats.effects.working_sums import WorkingSums
 from dlinear.stats.summaries.glm_sums import GlmSums
 
 _STATISTICS = "statistics"

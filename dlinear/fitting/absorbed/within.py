@@ -16,7 +16,7 @@ from dlinear.solvers.projection import Projection
 from dlinear.solvers.rank import Factor, Factoring, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.groups.effect_sums import Equations
+from dlinear.stats.effects.effect_sums import Equations
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Subtraction loses as many digits as the share that is left has zeros. Under this, a pass sums it.

@@ -279,7 +279,7 @@ def test_effects_alone(panel):
 
 
 def test_too_many_levels_and_pairs_are_refused_during_the_first_pass(panel, streaming, monkeypatch):
-    monkeypatch.setattr("dlinear.stats.groups.effect_sums.MAX_CELLS", 900)
+    monkeypatch.setattr("dlinear.stats.effects.effect_sums.MAX_CELLS", 900)
     with pytest.raises(dl.DataError, match="The limit is 900"):
         dl.LinearRegression(formula="y ~ x1 | worker + firm").fit(panel)
 

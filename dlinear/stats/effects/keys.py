@@ -23,7 +23,7 @@ _CLOSE = 8
 
 @cache
 def kernels() -> Any:
-    return import_module("dlinear.stats.groups.kernels")
+    return import_module("dlinear.stats.effects.kernels")
 
 
 def combined(keys: Sequence[Ints] | Ints) -> Ints:

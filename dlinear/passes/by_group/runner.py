@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from dlinear.errors import DataError
-from dlinear.passes import shared_blocks
-from dlinear.passes.by_group import Failure, GroupReader, Request, attempt
-from dlinear.passes.group_memory import Turns, bounded
+from dlinear.passes.by_group import blocks
+from dlinear.passes.by_group.memory import Turns, bounded
+from dlinear.passes.by_group.reader import GroupReader, Request
+from dlinear.passes.sharing import Failure, attempt
 from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.runtime.journal import current_journal
@@ -29,7 +30,7 @@ class _Waiting(NamedTuple):
     request: Request
 
 
-class SharedPasses:
+class GroupPasses:
     """n_columns: how many the work reads, which sets the size of a load.
     is_penalised, n_fits: of each group's fit, as `Cost` takes them.
     count: the passes so far. n_rows, group_rows: as the last of them found them.
@@ -121,7 +122,7 @@ class SharedPasses:
             columns,
             {key: each.request for key, each in waiting.items()},
             default.request if default else None,
-            shared_blocks.common_encoding([each.request.reader for each in every])
+            blocks.common_encoding([each.request.reader for each in every])
             if default or all(_is_plain(each.request) for each in every)
             else None,
             self._load_rows,

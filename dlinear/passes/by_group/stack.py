@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.group_memory import can_hold
+from dlinear.passes.by_group.memory import can_hold
 from dlinear.passes.survey import Survey, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.sources.groups import Key

@@ -8,9 +8,9 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.effects.effect_sums import EffectSums
+from dlinear.stats.effects.within import located, with_factors
 from dlinear.stats.families import ExponentialFamily
-from dlinear.stats.groups.effect_sums import EffectSums
-from dlinear.stats.groups.within import located, with_factors
 from dlinear.stats.summaries.derivatives import predictor_of
 
 

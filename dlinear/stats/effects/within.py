@@ -14,7 +14,7 @@ from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.columns import Columns
-from dlinear.stats.groups.keys import ABSENT, combined, numbered, positions_in, united
+from dlinear.stats.effects.keys import ABSENT, combined, numbered, positions_in, united
 from dlinear.stats.summaries.together import Summarisers, Together
 
 S = TypeVar("S")

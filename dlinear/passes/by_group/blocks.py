@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dlinear.passes.group_memory import can_hold
+from dlinear.passes.by_group.memory import can_hold
+from dlinear.passes.by_group.stack import MOST_LEVELS, Stack, can_stack
 from dlinear.passes.passes import BlockReader, Counted
-from dlinear.passes.stacked import MOST_LEVELS, Stack, can_stack
 from dlinear.passes.survey import Surveyor
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.groups import Key

@@ -9,7 +9,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.columns import floats
-from dlinear.stats.groups.keys import kernels
+from dlinear.stats.effects.keys import kernels
 
 
 @dataclass(frozen=True)

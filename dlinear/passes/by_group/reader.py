@@ -1,39 +1,30 @@
 """One shared pass as a task sees it: rows are sorted by group, and each group gets a summary."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.errors import DataError, OptionError
-from dlinear.passes import shared_blocks
-from dlinear.passes.group_memory import bounded
-from dlinear.passes.stacked import Stack
+from dlinear.errors import DataError
+from dlinear.passes.by_group import blocks
+from dlinear.passes.by_group.memory import bounded
+from dlinear.passes.by_group.stack import Stack
+from dlinear.passes.sharing import Failure, attempt
 from dlinear.runtime.execution import Reader, merged
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sizes import SIZES
-from dlinear.sources.groups import Grouper, Key, check_group_count
-from dlinear.sources.schema import widest
+from dlinear.sources.groups import Grouper, Key, check_group_count, joined_column
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import MAX_GROUPS
 
-T = TypeVar("T")
-
 # Groups share a block only while a formula makes it no larger than so many loads.
 _LOADS_IN_A_BLOCK = 4
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Takes the place of a group's summary, or of its result."""
-
-    reason: str
 
 
 class Request(NamedTuple):
@@ -133,7 +124,7 @@ class GroupReader:
             with suppress(DataError):  # it is told apart below, for the group that it concerns
                 (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
                 readers = [request.reader for request in requests]
-                parts = shared_blocks.summaries(self.common, batch, runs, readers, piece)
+                parts = blocks.summaries(self.common, batch, runs, readers, piece)
         if parts is None:
             each = (
                 (key, attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece))
@@ -144,13 +135,6 @@ class GroupReader:
         if isinstance(parts, Stack):
             return ByGroup({}, group_rows, n_rows, self.by, parts)
         return ByGroup(parts, group_rows, n_rows, self.by)
-
-
-def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
-    try:
-        return work(*arguments)
-    except (DataError, OptionError) as error:
-        return Failure(str(error))
 
 
 def _can_share(encoding: Encoding, n_rows: int, n_groups: int) -> bool:
@@ -166,12 +150,3 @@ def _both(a: Any, b: Any) -> Any:
 
 def _read(read: Callable[..., Iterator[Batch]], rows: Batch, batch_rows: int) -> Iterator[Batch]:
     return read(batch_rows, rows)
-
-
-def joined_column(chunks: Sequence[pa.Array]) -> pa.Array:
-    try:
-        return pa.concat_arrays(chunks)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        # Only some are dictionaries, or their indices are too narrow for all the values.
-        dtype = widest(chunk.type for chunk in chunks)
-        return pa.concat_arrays([chunk.cast(dtype) for chunk in chunks])

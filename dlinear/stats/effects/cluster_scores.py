@@ -9,8 +9,8 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.effects.keys import added, combined, numbered, united
 from dlinear.stats.families import Family
-from dlinear.stats.groups.keys import added, combined, numbered, united
 from dlinear.stats.summaries.derivatives import ByRow, rebalanced
 
 FIRST_KEY = int(np.iinfo(np.int64).min)

@@ -14,8 +14,8 @@ from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.columns import floats
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
-from dlinear.stats.groups.keys import added, combined, kernels, numbered, united
-from dlinear.stats.groups.pairs import Pairs
+from dlinear.stats.effects.keys import added, combined, kernels, numbered, united
+from dlinear.stats.effects.pairs import Pairs
 from dlinear.stats.summaries.gram import Gram, with_target
 
 # Of distinct pairs of levels, plus levels times design columns. Each takes about 12 bytes.

@@ -1,0 +1,1 @@
+"""Sums by 64-bit id, for absorbed effects and for clusters."""
