@@ -19,6 +19,7 @@ from dlinear.evaluation.weights import tell_weighting, weights_for
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
+from dlinear.fitting.refit import refit
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
@@ -51,7 +52,8 @@ class Estimator(Uses, Common, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, on the current Dask client if there is one."""
         options, inputs = self.checked_options(), self._inputs(X, y, sample_weight)
-        self.model_, self._trained_on = fit(inputs, options), inputs.source.footprint
+        self.model_ = refit(inputs, options) if options.reuse else fit(inputs, options).model
+        self._trained_on = inputs.source.footprint
         self._training_data = inputs.source.description
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):

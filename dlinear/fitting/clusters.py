@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
 from dlinear.stats.effects.cluster_scores import FIRST_KEY, ClusterScores
@@ -56,6 +57,11 @@ class Clusters:
             if all(start is None for start in starts):
                 return Meat(matrix, dict(zip(map(":".join, self.ways), counts, strict=False)))
             sums = self.summarise(self.summarisers(scores, starts))
+
+
+def clusters_of(design: Design, shift: Floats) -> Clusters | None:
+    ways = design.encoding.cluster
+    return Clusters(ways, partial(design.rows.summarise_together, shift)) if ways else None
 
 
 def repaired(meat: Floats, bread: Floats) -> Floats | None:

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from dlinear.fitting import inference
-from dlinear.fitting.dependence import undetermined_at
+from dlinear.fitting.clusters import clusters_of
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Sandwich, Uncertainty
-from dlinear.fitting.iterating import clusters_of, failure_of, summarise_together
+from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
 from dlinear.results.model import Flag
 from dlinear.solvers.curvature import DenseCurvature
@@ -74,7 +74,7 @@ class Optimum:
                 coefficients=self.coefficients,
                 certain=self._certain,
             )
-        self.sums = summarise_together(likelihood.design, objective.coordinates.shift, wanted)
+        self.sums = likelihood.design.rows.summarise_together(objective.coordinates.shift, wanted)
         self.separated: Floats = np.empty((len(self.point.position), 0))
         if _SEPARATION in self.sums:
             from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
@@ -138,14 +138,9 @@ class Optimum:
         )
 
     def _undetermined(self) -> Bools | None:
-        """None where a penalty, a matrix or a failure leaves nothing to look for."""
-        likelihood, objective = self._likelihood, self._objective
-        has_matrix = objective.gram is not None or likelihood.solver == "elimination"
-        if objective.penalty.alpha or has_matrix or self.failure:
+        if self._objective.penalty.alpha or self.failure:
             return None
-        return undetermined_at(
-            likelihood.design, objective, likelihood.slopes, self.coefficients, self._certain
-        )
+        return self._likelihood.undetermined(self.coefficients, self._certain)
 
     def _finite_part(self, hessian: Floats | None) -> DenseCurvature:
         """With S the separated directions and M the metric, H + MS (S'MS)^-1 S'M is regular. Its

@@ -119,6 +119,9 @@ class Options(Checked):
     def penalty(self) -> Penalty:
         return Penalty(self.alpha, self.l1_ratio, self.standardize)
 
+    def with_ridge(self, alpha: float) -> Self:
+        return self.model_copy(update={"alpha": alpha, "l1_ratio": 0.0, "standardize": True})
+
     @property
     def outline(self) -> Formula | None:
         """The formula, as far as it can be known without the data's columns."""
@@ -160,7 +163,7 @@ class Options(Checked):
         return fit_intercept and outline.intercept is not False
 
     @property
-    def takes_a_pilot(self) -> bool:
+    def can_start_warm(self) -> bool:
         """Whether the fit is one run of Newton's method on rows that the first pass can weigh."""
         return not (self.is_quadratic or self.absorbs or self.cv or self.solver in FIRST_ORDER)
 
@@ -252,8 +255,8 @@ class LogisticOptions(Options):
     threshold: _Threshold = "auto"
 
     @property
-    def takes_a_pilot(self) -> bool:
-        return super().takes_a_pilot and not self.balance
+    def can_start_warm(self) -> bool:
+        return super().can_start_warm and not self.balance
 
     @model_validator(mode="after")
     def _check_balance(self) -> Self:
@@ -294,8 +297,8 @@ class GlmOptions(Options):
         return self.theta is None and hasattr(self.distribution, "theta")
 
     @property
-    def takes_a_pilot(self) -> bool:
-        return super().takes_a_pilot and not self.estimates_theta
+    def can_start_warm(self) -> bool:
+        return super().can_start_warm and not self.estimates_theta
 
     @model_validator(mode="after")
     def _check_family(self) -> Self:

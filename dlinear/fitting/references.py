@@ -12,8 +12,8 @@ import numpy as np
 
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.absorbed.within import Within
-from dlinear.fitting.dependence import eliminated
 from dlinear.fitting.design import Design
+from dlinear.fitting.many_terms.preconditioners import eliminated
 from dlinear.fitting.options import Options
 from dlinear.solvers.rank import spanned_by_earlier, unexplained
 from dlinear.stats.arrays import Floats, Ints
@@ -31,8 +31,6 @@ def with_needed_references(design: Design, options: Options) -> Design:
     if options.alpha or options.cv or not design.gram.products.by_level:
         return design
     if options.absorbs:
-        if not design.survey.is_dense:
-            return design
         design = replace(design, terms=without_named_references(design.terms))
     terms = design.terms_under(penalised=False)
     candidates = {

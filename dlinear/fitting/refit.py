@@ -1,14 +1,18 @@
 """What `reuse` does for a fit: it keeps each file's survey, and a likelihood's last answer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.first_pass import LastFit
+from dlinear.fitting.fit import Fitted, fit, passes_of
 from dlinear.fitting.options import Options
+from dlinear.fitting.surveying import survey
 from dlinear.formulas.profiles import Profiler
-from dlinear.passes.pilot import Pilot
 from dlinear.passes.reuse import ReuseFolder
 from dlinear.passes.survey import Surveyor
+from dlinear.results.model import Model
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import StorageOptions
 from dlinear.runtime.summary_file import token
@@ -29,18 +33,24 @@ _SEARCHED = "Nothing is reused: a search starts each of its fits from the one be
 _ABSORBED = "Nothing is reused: a Poisson model with absorbed effects finds its own start."
 
 
-@dataclass(frozen=True)
-class Answer:
-    """A fit's coefficients, for a block of these `columns`.
+def refit(inputs: Inputs, options: Options) -> Model:
+    """A fit that uses what earlier ones kept in the folder `reuse`, and keeps its own."""
+    with passes_of(options):
+        kept = Refit(inputs, options)
+        fitted = fit(kept.inputs, options, kept.last)
+        if kept.last and fitted.problem.design.start and not _is_finite(fitted.estimates):
+            # Without an optimum, where a fit ends depends on where it began.
+            fitted = fit(kept.inputs, options)
+        model, n_passes = fitted.model, fitted.model.fit.n_passes
+        if kept.keeps_answers and _is_finite(fitted.estimates):
+            n_passes += kept.keep(fitted)
+    changes = {"notes": (*model.fit.notes, *kept.notes), "n_passes": n_passes}
+    return model.model_copy(update={"fit": model.fit.model_copy(update=changes)})
 
-    was_in_hand: whether the survey could hold all the distinct rows, which saves more than a start.
-    has_surveys: whether each file's survey is kept, with its derivatives at these coefficients.
-    """
 
-    pilot: Pilot
-    columns: tuple[tuple[str, ...], tuple[str, ...]]
-    was_in_hand: bool
-    has_surveys: bool = False
+def _is_finite(estimates: Estimates) -> bool:
+    separated = estimates.flags.get("separated")
+    return not (estimates.failure or (separated is not None and separated.any()))
 
 
 class Refit:
@@ -48,7 +58,7 @@ class Refit:
 
     def __init__(self, inputs: Inputs, options: Options) -> None:
         self.inputs, self._options = inputs, options
-        self.last: Answer | None = None
+        self.last: LastFit | None = None
         self.notes: tuple[str, ...] = ()
         self.keeps_answers = self._is_by_file = False
         if options.reuse is not None:
@@ -57,11 +67,28 @@ class Refit:
     @property
     def can_keep_surveys(self) -> bool:
         """Whether a likelihood's first pass, at fixed coefficients, depends on each file alone."""
-        return self._is_by_file and self._options.takes_a_pilot and self._options.missing != "fill"
+        return self._is_by_file and self._options.can_start_warm and self._options.missing != "fill"
 
-    def keep(self, answer: Answer) -> None:
-        self._answers.put(self._about, answer)
+    def keep(self, fitted: Fitted) -> int:
+        """Keep a likelihood's optimum. Returns the number of passes that this took.
+
+        Each file's derivatives at the optimum give the next fits their first Newton step. They are
+        not made again for as long as two more passes reach the new optimum from there.
+        """
+        design, encoding = fitted.problem.design, fitted.problem.design.encoding
+        is_near = design.passes.count - self.inputs.source.n_reads <= 3
+        if design.start and self.last and self.last.has_surveys and is_near:
+            return 0
+        start = fitted.problem.warm_start(fitted.estimates)
+        assert start
+        last = LastFit(start, encoding.numeric, encoding.categorical, design.rows.in_memory)
+        has_sums = design.is_dense and start.family.n_predictors == 1
+        if self.can_keep_surveys and has_sums and not last.was_in_memory:
+            last = replace(last, has_surveys=True)
+            survey(self.inputs, self._options, last)
+        self._answers.put(self._about, last)
         self._answers.keep_only([self._about])
+        return int(last.has_surveys)
 
     def _open(self, url: str) -> None:
         inputs, options, source = self.inputs, self._options, self.inputs.source
@@ -78,7 +105,7 @@ class Refit:
             return
         if not options.is_quadratic:
             self.last, self.keeps_answers = self._answers.get(self._about), True
-        if isinstance(source, ParquetTable) and (options.is_quadratic or options.takes_a_pilot):
+        if isinstance(source, ParquetTable) and (options.is_quadratic or options.can_start_warm):
             # A row's fold follows from its piece, so a search cuts the table as a fresh fit does.
             table = source.stamped(by_file=not options.cv)
             table.reducer, self._is_by_file = self._reduce, True

@@ -111,7 +111,7 @@ def _n_fits(options: Options) -> int:
 
 
 def _fit_group(inputs: Inputs, options: Options, rows: Source) -> Model:
-    model = fit(replace(inputs, source=rows), options)
+    model = fit(replace(inputs, source=rows), options).model
     if not model.fit.converged:
         raise DataError(model.fit.warnings[0])
     return model

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.pilot import Pilot
 from dlinear.passes.vocabulary import Vocabulary
+from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Bools, Floats
@@ -168,7 +168,7 @@ class Surveyor:
     seed: int
     allowances: tuple[float, ...] = ()
     most_distinct: int = 0
-    pilot: Pilot | None = None
+    pilot: WarmStart | None = None
     rate: float | None = None
 
     @cached_property

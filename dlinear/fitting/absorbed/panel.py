@@ -53,7 +53,7 @@ class Panel:
                 break
             levels = [each.keys[own] for own, each in zip(kept, effects, strict=True)]
             summarise = partial(summarise_in, levels=levels, summarise=EffectSums.of)
-            sums = design.summarise("dropping singletons", panel.shift, summarise).total()
+            sums = design.rows.summarise("dropping singletons", panel.shift, summarise).total()
             n_all_zero = panel.n_all_zero + n_left - sums.n_rows
             panel = cls(design, sums, panel.n_singletons + n_singletons, n_all_zero)
         zeros = ", or is in one with only zero targets" if drops_all_zero else ""
@@ -76,7 +76,7 @@ class Panel:
         return self.design.gram.mean[:-1]
 
     def summarise(self, purpose: str, summarise: Callable[[Block], S]) -> S:
-        return self.design.summarise(purpose, self.shift, summarise)
+        return self.design.rows.summarise(purpose, self.shift, summarise)
 
     def summarise_within(self, mixing: Floats, wanted: Summarisers) -> Mapping[str, Any]:
         """One pass for all that is wanted, and none for nothing."""

@@ -13,8 +13,9 @@ from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.iterating import NEWTON_ITERATIONS, reach_of, stopped_short
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
+from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions
 from dlinear.results.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
@@ -48,7 +49,12 @@ class _Maximum(NamedTuple):
     separated: Bools | None = None
 
 
-def fit_poisson(design: Design, options: GlmOptions) -> Estimates:
+class AbsorbedPoisson(Problem[GlmOptions]):
+    def fit(self, options: GlmOptions, start: Floats | None = None) -> Estimates:
+        return _fit(self.design, options)
+
+
+def _fit(design: Design, options: GlmOptions) -> Estimates:
     panel, family = Panel.of(design, drops_all_zero=True), options.distribution
     # Weights cannot change which terms are dependent, and the rows' own are the more even.
     plain = Within.of(panel)
@@ -94,7 +100,7 @@ def _maximise(step: Within, options: GlmOptions) -> _Maximum:
     panel, coordinates, per_level = step.panel, step.coordinates, np.ones(len(step.projection))
     # How far a change of 1 in each coefficient moves a typical row's predictor, and any row's.
     spread = np.append(coordinates.spread, per_level)
-    reach = np.append(reach_of(panel.design, panel.design.coordinates(penalised=False)), per_level)
+    reach = np.append(panel.design.reach(panel.design.coordinates(penalised=False)), per_level)
     lightest = min(each.totals.min() for each in panel.sums.effects)
     total, limit = panel.sums.effects[0].totals.sum(), options.max_iter or NEWTON_ITERATIONS
     summarise = partial(WorkingSums.of, levels=panel.levels, family=options.distribution)

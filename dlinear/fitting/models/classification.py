@@ -8,10 +8,10 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.likelihood import Likelihood, Response
+from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.models.null_model import NullModel, offsets_of
-from dlinear.fitting.models.problem import Problem
+from dlinear.fitting.models.problem import LikelihoodProblem
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
 from dlinear.fitting.search.from_passes import PassValidator
@@ -30,7 +30,7 @@ _WEIGHTED_INSTEAD = (
 )
 
 
-class Classification(Problem[LogisticOptions]):
+class Classification(LikelihoodProblem[LogisticOptions]):
     def fit(self, options: LogisticOptions, start: Floats | None = None) -> Estimates:
         mix, notes = ClassMix(self.design, options), []
         optimum = self._optimum(mix, options, start)
@@ -54,7 +54,7 @@ class Classification(Problem[LogisticOptions]):
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
         return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
 
-    def likelihood_response(self) -> Response:
+    def response(self) -> Response:
         return self._response(ClassMix(self.design, self.options))
 
     def validator(self) -> Validator:
@@ -63,12 +63,12 @@ class Classification(Problem[LogisticOptions]):
                 f"A class of {self.design.target!r} has only 1 sample, so one fold would have to "
                 "train without it. Leave that class out."
             )
-        return PassValidator(self.design, self.likelihood_response(), self.options)
+        return PassValidator(self.design, self.response(), self.options)
 
     def _response(self, mix: ClassMix) -> Response:
-        """The start allows for the offset, unless it is an earlier fit's answer."""
-        response, baseline = mix.response, mix.response.baseline
-        offset = 0.0 if self.design.start else offsets_of(self.design).mean
+        """The baseline allows for the offset, unless that takes a pass which a warm start saves."""
+        design, response, baseline = self.design, mix.response, mix.response.baseline
+        offset = 0.0 if design.start and design.rows.drawn is None else offsets_of(design).mean
         return replace(response, baseline=replace(baseline, intercept=baseline.intercept - offset))
 
     def _null_loss(self, mix: ClassMix) -> float:
@@ -78,7 +78,7 @@ class Classification(Problem[LogisticOptions]):
 
     def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
         cov_type = _cov_type(mix, options)
-        likelihood = Likelihood(self.design, self._response(mix), options)
+        likelihood = self.likelihood(self._response(mix), options)
         solution = likelihood.maximise(start)
         also = {}
         if options.threshold in TUNED_RULES:

@@ -12,10 +12,9 @@ from dlinear.fitting import inference
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.iterating import sample_rows
-from dlinear.fitting.likelihood import Likelihood, Response
+from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.null_model import NullModel
-from dlinear.fitting.models.problem import Problem
+from dlinear.fitting.models.problem import LikelihoodProblem
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
 from dlinear.fitting.search.from_passes import PassValidator
@@ -50,17 +49,16 @@ _AT_THE_EDGE = (
 )
 
 
-class Glm(Problem[GlmOptions]):
+class Glm(LikelihoodProblem[GlmOptions]):
     def fit(self, options: GlmOptions, start: Floats | None = None) -> Estimates:
         design, family, failure = self.design, options.distribution, None
         notes: tuple[str, ...] = ()
         if options.estimates_theta:
             family, start, failure, notes = self._with_theta(options, start)
         null = _null_model(design, family)
-        companion = _Statistics(design, family, null, is_wanted=not options.alpha)
-        likelihood = Likelihood(
-            design, Response(null.baseline), options, None if design.survey.distinct else companion
-        )
+        has_rank = design.is_dense and not options.alpha
+        extra = _Statistics(design, family, null, is_wanted=has_rank)
+        likelihood = self.likelihood(Response(null.baseline), options, extra)
         solution = likelihood.maximise(start)
         objective, point = likelihood.objective, solution.point
         default = type(family).link.name
@@ -70,8 +68,7 @@ class Glm(Problem[GlmOptions]):
                 f"{cause}, link={family.link.name!r} gives means outside the range of the "
                 f"{family.name} family. Use the {default} link."
             )
-        has_rank = not options.alpha and objective.gram is not None
-        sums, information = companion.at(objective, point) if has_rank else (None, None)
+        sums, information = extra.at(objective, point) if has_rank else (None, None)
         cov_type = options.errors.replace(
             "auto", "HC0" if sums and not sums.is_count else "classical"
         )
@@ -113,7 +110,7 @@ class Glm(Problem[GlmOptions]):
             scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
         )
 
-    def likelihood_response(self) -> Response:
+    def response(self) -> Response:
         return Response(_null_model(self.design, self.options.distribution).baseline)
 
     def validator(self) -> Validator:
@@ -121,8 +118,7 @@ class Glm(Problem[GlmOptions]):
         family = self.options.distribution
         if self.options.estimates_theta:
             alpha = _LIGHT_RIDGE * _baseline(self.design, family).curvature
-            light = {"alpha": alpha, "l1_ratio": 0.0, "standardize": True}
-            family = self._with_theta(self.options.model_copy(update=light), None)[0]
+            family = self._with_theta(self.options.with_ridge(alpha), None)[0]
         null = _null_model(self.design, family)
         # An automatic grid starts from the model without features, and must not vary with a sample.
         is_automatic = not isinstance(self.options.alphas, tuple)
@@ -137,10 +133,10 @@ class Glm(Problem[GlmOptions]):
 
         family = options.distribution
         assert isinstance(family, NegativeBinomial)
-        response = self.likelihood_response()
+        response = self.response()
         for _ in range(_THETA_ROUNDS):
             baseline = replace(response.baseline, family=family, loss=np.inf)
-            likelihood = Likelihood(self.design, Response(baseline), options)
+            likelihood = self.likelihood(Response(baseline), options)
             objective, start = likelihood.objective, likelihood.maximise(start).point.position
             shift, coefficients = objective.coordinates.shift, objective.coefficients(start)
             earlier, family = (
@@ -154,24 +150,27 @@ class Glm(Problem[GlmOptions]):
 
 
 class _Statistics:
-    """Sums that ride on the solver's passes, and are then carried over its last, short step."""
+    """Sums for the dispersion and the errors, made in the solver's passes.
+
+    The solver's last step takes no pass, so the sums are extrapolated over it.
+    """
 
     def __init__(
         self, design: Design, family: ExponentialFamily, null: NullModel, is_wanted: bool
     ) -> None:
         self._design, self._family, self._null = design, family, null
-        self._rides = is_wanted and design.survey.is_dense and not design.is_in_hand
+        self._shares_passes = is_wanted and not design.rows.in_memory
         self._vary = GlmSums.vary_with_coefficients(family)
         self._coefficients: Floats | None = None
         self._sums: GlmSums | None = None
 
     def summarisers(self, shift: Floats, coefficients: Floats) -> Summarisers:
-        # A solver's first pass is hardly ever its last without a pilot, or with levels.
-        starts_near = self._design.pilot and not self._design.levels
+        # A solver's first pass is hardly ever its last without a warm start, or with levels.
+        starts_near = self._design.survey.derivatives and not self._design.levels
         may_be_last = self._coefficients is not None or starts_near
-        rides = self._rides and (may_be_last if self._vary else self._sums is None)
+        is_wanted = self._shares_passes and (may_be_last if self._vary else self._sums is None)
         self._coefficients = coefficients
-        own = {_STATISTICS: self._summariser(coefficients)} if rides else {}
+        own = {_STATISTICS: self._summariser(coefficients)} if is_wanted else {}
         return {**self._null.summarisers(), **own}
 
     def receive(self, sums: Mapping[str, Any]) -> None:
@@ -187,17 +186,15 @@ class _Statistics:
             or sums is None
             or objective.typical_effect(coordinates.pack(there - here)) > _SHORT_STEP
         ):
-            here, sums = (
-                there,
-                self._design.summarise(_STATISTICS, coordinates.shift, self._summariser(there)),
-            )
+            here, summarise = there, self._summariser(there)
+            sums = self._design.rows.summarise(_STATISTICS, coordinates.shift, summarise)
         sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
         if self._family.has_unit_information and objective.gram is not None:
             return sums, coordinates.pack_matrix(objective.gram)
         if sums.information is None:
             return sums, None
         information = sums.information.assemble(self._family)
-        if here is not there and (rows := sample_rows(self._design, coordinates.shift)):
+        if here is not there and (rows := self._design.rows.sample(coordinates.shift)):
             for sign, coefficients in ((1, there), (-1, here)):
                 sampled = self._summariser(coefficients)(rows).information
                 assert sampled

@@ -7,26 +7,18 @@ import numpy as np
 from scipy.special import fdtrc
 
 from dlinear.fitting import inference
-from dlinear.fitting.dependence import independent, undetermined
+from dlinear.fitting.clusters import clusters_of
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.inference import Sandwich, Uncertainty
-from dlinear.fitting.iterating import (
-    block_preconditioner,
-    clusters_of,
-    descent,
-    elimination_of,
-    failure_of,
-    on_all_rows,
-    summarise_together,
-)
-from dlinear.fitting.level_slopes import level_slopes
+from dlinear.fitting.iterating import descent, failure_of, on_all_rows
+from dlinear.fitting.many_terms.dependence import independent, undetermined
+from dlinear.fitting.many_terms.level_slopes import level_slopes
+from dlinear.fitting.many_terms.preconditioners import block_preconditioner, elimination_of
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.search.from_grams import GramValidator
 from dlinear.fitting.search.search import Validator
-from dlinear.fitting.weights import check_rank_is_not_from_weights
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.elimination import Elimination
@@ -83,7 +75,7 @@ def _fit(design: Design, options: Options) -> Estimates:
         if not options.alpha:
             flags["dependent"] = coordinates.involved(null[:, None])
     if factor and not options.alpha:
-        check_rank_is_not_from_weights(design, coordinates, factor)
+        design.check_rank_is_not_from_weights(coordinates, factor)
 
     gram = design.gram
     mean, variance = float(gram.mean[-1]), float(gram.variance[-1])
@@ -104,7 +96,7 @@ def _fit(design: Design, options: Options) -> Estimates:
             "digits of their coefficients. Use solver='auto'."
         )
     failure = failure_of(solved.iterated, solved.solver) if solved.iterated else None
-    if failure and not (design.survey.is_dense or options.alpha):
+    if failure and not (design.is_dense or options.alpha):
         failure += " Or list the columns of many levels in `absorb`, which takes very few passes."
     return Estimates(
         coefficients,
@@ -121,7 +113,7 @@ def _fit(design: Design, options: Options) -> Estimates:
 
 
 def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
-    if not design.survey.is_dense:
+    if not design.is_dense:
         return _with_many_terms(design, coordinates, options)
     equations = NormalEquations(design.gram, coordinates)
     if options.alpha and options.l1_ratio:
@@ -145,7 +137,7 @@ def _solve(design: Design, coordinates: Coordinates, options: Options) -> _Solve
             mixing=ridge.mixing,
             solution=solution.coefficients,
         )
-        triangle = design.summarise("QR", np.zeros_like(coordinates.shift), summarise)
+        triangle = design.rows.summarise("QR", np.zeros_like(coordinates.shift), summarise)
         solution, solver = ridge.refined(triangle), "qr"
     return _Solved(solution.coefficients, solution.mean_square, solution.factor, solver)
 
@@ -163,7 +155,6 @@ def _with_gradients(
 
 
 def _with_many_terms(design: Design, coordinates: Coordinates, options: Options) -> _Solved:
-    check_many_terms(design, options)
     null = None
     if not options.alpha:
         coordinates, null = independent(design, coordinates)
@@ -234,7 +225,7 @@ def _uncertainty(
     shifted = coordinates.shifted(solved.coefficients[:, None])
     clusters, weight = clusters_of(design, coordinates.shift), design.gram.weight
     sandwich = Sandwich(coordinates, Gaussian(), shifted, cov_type, clusters=clusters)
-    sums = summarise_together(design, coordinates.shift, sandwich.summarisers())
+    sums = design.rows.summarise_together(coordinates.shift, sandwich.summarisers())
     root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
     deviance = solved.mean_square * weight
     return sandwich.uncertainty(root, sums, n_rows, deviance / (n_rows - rank), deviance)

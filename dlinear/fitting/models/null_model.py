@@ -9,7 +9,7 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import NEWTON_ITERATIONS, sample_rows, summarise_together
+from dlinear.fitting.iterating import NEWTON_ITERATIONS
 from dlinear.solvers.coordinates import Coordinates, Penalty
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
@@ -38,14 +38,12 @@ class NullModel:
         coordinates = Coordinates(np.empty(0), one[0], one[0] == 0, one == 1, np.zeros(1, int))
         own = replace(rough, loss=np.inf, is_separable=False, offset=0.0)
         self._objective = Objective(coordinates, own, Penalty(0.0, 0.0, True), one[0], one)
-        sample, start = sample_rows(design, self._shift), rough.intercept + rough.offset
+        sample, start = design.rows.sample(self._shift), rough.intercept + rough.offset
 
         def evaluate(request: Request) -> Point:
-            summarise = self._summariser(request.position)
-            sums = (
-                summarise(sample) if sample else design.summarise(_PURPOSE, self._shift, summarise)
-            )
-            return self._objective.point(request.position, sums)
+            position = request.position
+            sums = self._summariser(position)(sample) if sample else self._sums_at(position)
+            return self._objective.point(position, sums)
 
         # The start allows for the offset, whatever its units. Where a mean can leave its range,
         # only the offset's least or greatest value may be safe to allow for.
@@ -61,7 +59,7 @@ class NullModel:
             )
         self._rough = rough
         self.baseline = self._baseline_at(point)
-        is_exact = not sample or design.is_in_hand or design.survey.distinct
+        is_exact = not sample or design.rows.in_memory
         self._found = point if is_exact else None
         # Without an offset, the start is the optimum already.
         self._position = point.position if design.terms.has_offset else start
@@ -86,7 +84,7 @@ class NullModel:
     def optimum(self) -> Point:
         """Any passes that it still needs are its own."""
         while self._found is None:
-            self.receive(summarise_together(self._design, self._shift, self.summarisers()))
+            self.receive(self._design.rows.summarise_together(self._shift, self.summarisers()))
         return self._found
 
     def exact_baseline(self) -> Baseline:
@@ -95,8 +93,7 @@ class NullModel:
             return replace(self._rough, loss=self.baseline.loss)
         # A solver's last step is taken without a pass, so its curvature is from before that.
         position = self.optimum().position
-        sums = self._design.summarise(_PURPOSE, self._shift, self._summariser(position))
-        return self._baseline_at(self._objective.point(position, sums))
+        return self._baseline_at(self._objective.point(position, self._sums_at(position)))
 
     def _baseline_at(self, point: Point) -> Baseline:
         intercept, curvature = point.position - self._rough.offset, float(point.diagonal[0])
@@ -106,7 +103,10 @@ class NullModel:
         """As in R, a model without an intercept is compared with the offset alone."""
         if self._design.fit_intercept:
             return 2 * self.optimum().loss * self._design.gram.weight
-        return 2 * self._design.summarise(_PURPOSE, self._shift, self._summariser(np.zeros(1))).loss
+        return 2 * self._sums_at(np.zeros(1)).loss
+
+    def _sums_at(self, intercept: Floats) -> Derivatives:
+        return self._design.rows.summarise(_PURPOSE, self._shift, self._summariser(intercept))
 
     def _summariser(self, intercept: Floats, with_hessian: bool = True) -> partial[Derivatives]:
         return partial(_without_features, self._family, intercept, with_hessian)
@@ -116,9 +116,9 @@ def offsets_of(design: Design) -> OffsetSums:
     """From the sample. Without one, it takes a pass."""
     if not design.terms.has_offset:
         return OffsetSums(weight=1.0, total=0.0, low=0.0, high=0.0)
-    shift = design.gram.shift[:-1]
-    sample = sample_rows(design, shift)
-    return OffsetSums.of(sample) if sample else design.summarise("offsets", shift, OffsetSums.of)
+    rows, shift = design.rows, design.gram.shift[:-1]
+    sample = rows.sample(shift)
+    return OffsetSums.of(sample) if sample else rows.summarise("offsets", shift, OffsetSums.of)
 
 
 def _without_features(

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.optimize import brentq
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import sample_rows
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.summaries.derivatives import predictor_of
@@ -38,10 +37,10 @@ def next_theta(
         summarise = partial(
             ThetaScore.of, family=family, coefficients=coefficients, theta=np.exp(log_theta)
         )
-        return design.summarise("theta", shift, summarise).score
+        return design.rows.summarise("theta", shift, summarise).score
 
     start, score = float(np.log(family.theta)), exact
-    if (rows := sample_rows(design, shift)) is not None:
+    if (rows := design.rows.sample(shift)) is not None:
         mean = family.mean(predictor_of(rows, coefficients))[:, 0]
 
         def sampled(log_theta: float) -> float:

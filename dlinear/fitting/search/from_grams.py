@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.high_cardinality import check_many_terms
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.solvers.least_squares import NormalEquations
@@ -17,8 +16,6 @@ class GramValidator(Validator):
     grid_size = 100
 
     def __init__(self, design: Design, options: Options) -> None:
-        if not design.survey.is_dense:
-            check_many_terms(design, options)
         self._design, self._options = design, options
         self.coordinates = design.coordinates(penalised=True)
         self._whole = NormalEquations(design.gram, self.coordinates)

@@ -9,10 +9,11 @@ import numpy as np
 
 from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample, summarise_together
-from dlinear.fitting.likelihood import SAMPLE_LIMITS, Likelihood, Response
+from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample
+from dlinear.fitting.likelihood import DenseLikelihood, Response
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
+from dlinear.fitting.starting import SAMPLE_LIMITS
 from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
@@ -84,7 +85,7 @@ class PassValidator(Validator):
     def __init__(self, design: Design, response: Response, options: Options) -> None:
         self._design, self._response, self._options = design, response, options
         penalised = options.model_copy(update={"alpha": 1.0})
-        self._whole = whole = Likelihood(design, response, penalised).objective
+        self._whole = whole = DenseLikelihood(design, response, penalised).objective
         assert whole.gram is not None and options.cv  # without one, a search is refused
         self.coordinates = whole.coordinates
         # About the means, so that the grid does not depend on where the columns were shifted to.
@@ -118,11 +119,11 @@ class PassValidator(Validator):
         for objective in map(self._at, alphas):
             start, hessian = self._guess(objective, start)
             wholes.append(_Candidate(objective, _NO_FOLD, Request(start), hessian))
-        if self._design.survey.sample and not self._design.is_in_hand:
+        if self._design.survey.sample and not self._design.rows.in_memory:
             self._approach(wholes)
         grid = [[replace(each, held_out=i) for i in range(_NO_FOLD, n_folds)] for each in wholes]
         # A Hessian costs as much as a quarter as many gradients as it has rows.
-        if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self._design.is_in_hand:
+        if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self._design.rows.in_memory:
             for whole in self._far_apart([row[0] for row in grid[::-_ALPHAS_PER_HESSIAN]]):
                 whole.request = whole.request._replace(with_hessian=True)
         candidates = [candidate for row in grid for candidate in row]
@@ -178,7 +179,7 @@ class PassValidator(Validator):
         coefficients = [each.objective.coefficients(each.request.position) for each in models]
         summarise = self._summariser(models, np.stack(coefficients, axis=1), np.arange(len(models)))
         wanted = {purpose: partial(summarise, folds=folds)}
-        return summarise_together(self._design, self.coordinates.shift, wanted)[purpose]
+        return self._design.rows.summarise_together(self.coordinates.shift, wanted)[purpose]
 
     def _at(self, alpha: float) -> Objective:
         whole = self._whole
@@ -241,7 +242,7 @@ class PassValidator(Validator):
         wanted: dict[str, partial] = {purpose: self._summariser(waiting, distinct, points.ravel())}
         if is_first:
             wanted["scaling"] = partial(FoldGrams.of, folds=self._folds, with_levels=self._can_tie)
-        sums = summarise_together(self._design, self.coordinates.shift, wanted)
+        sums = self._design.rows.summarise_together(self.coordinates.shift, wanted)
         if is_first:
             self._rescale(waiting, sums["scaling"].grams)
             _correct_hessians(waiting, sums[purpose])

@@ -42,7 +42,7 @@ def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
     places = {name: index for index, name in enumerate(terms.factors)}
     sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
     summarise = partial(LevelMoments.of, sets=sets)
-    parts = design.summarise("slopes by level", objective.coordinates.shift, summarise).parts
+    parts = design.rows.summarise("slopes by level", objective.coordinates.shift, summarise).parts
     spans, found = terms.placement().spans, []
     for sloped, moments in zip(chosen, parts, strict=True):
         found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))

@@ -9,9 +9,9 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS, block_preconditioner
+from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS
+from dlinear.fitting.many_terms.preconditioners import block_preconditioner, eliminated
 from dlinear.solvers.coordinates import Coordinates, Penalty
-from dlinear.solvers.elimination import Elimination
 from dlinear.solvers.first_order import lbfgs
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
@@ -24,15 +24,6 @@ from dlinear.stats.summaries.derivatives import ByRow, Derivatives
 _LIMITS = Limits(tol=1e-9, max_iter=FIRST_ORDER_ITERATIONS)
 # Of an effect that starts at about 1, more than this is no error of the solver's.
 _LEFT_OVER = 1e-5
-
-
-def eliminated(design: Design, coordinates: Coordinates) -> Elimination | None:
-    """Of X'WX, without a penalty. None where the first pass kept too little for it."""
-    if not design.gram.products.by_level:
-        return None
-    about = design.gram.about(np.append(coordinates.shift, 0.0))
-    products = about.products.divided(about.weight).peeled()[0]
-    return Elimination(coordinates, products, np.zeros(coordinates.n_free))
 
 
 def independent(design: Design, coordinates: Coordinates) -> tuple[Coordinates, Floats]:
@@ -63,7 +54,7 @@ def undetermined(
         summarise = partial(
             _against_zero, coefficients=coordinates.unpack(request.position), weigh=weigh
         )
-        sums = design.summarise("dependent terms", coordinates.shift, summarise)
+        sums = design.rows.summarise("dependent terms", coordinates.shift, summarise)
         return objective.point(request.position, sums)
 
     effects, random = objective.typical_effects, np.random.default_rng(0)

@@ -1,0 +1,23 @@
+"""The kinds of model."""
+
+from dlinear.fitting.absorbed.least_squares import AbsorbedLeastSquares
+from dlinear.fitting.absorbed.poisson import AbsorbedPoisson
+from dlinear.fitting.design import Design
+from dlinear.fitting.models.classification import Classification
+from dlinear.fitting.models.glm import Glm
+from dlinear.fitting.models.least_squares import LeastSquares
+from dlinear.fitting.models.problem import Problem
+from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions, Options
+
+# By the estimator's options, and by whether they absorb effects.
+_PROBLEMS: dict[tuple[type[Options], bool], type[Problem]] = {
+    (LinearOptions, False): LeastSquares,
+    (LinearOptions, True): AbsorbedLeastSquares,
+    (LogisticOptions, False): Classification,
+    (GlmOptions, False): Glm,
+    (GlmOptions, True): AbsorbedPoisson,
+}
+
+
+def problem_of(design: Design, options: Options) -> Problem:
+    return _PROBLEMS[type(options), options.absorbs](design, options)

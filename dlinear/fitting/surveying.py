@@ -1,0 +1,253 @@
+"""From inputs to a `Design`: the passes that come before any solver."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from dlinear.errors import DataError, OptionError
+from dlinear.expressions.kinds import Kind
+from dlinear.fitting.design import Design
+from dlinear.fitting.first_pass import (
+    FirstPass,
+    LastFit,
+    Pilot,
+    needs_pilot,
+    plan_first_pass,
+    row_budget,
+)
+from dlinear.fitting.models.registry import problem_of
+from dlinear.fitting.options import Options
+from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
+from dlinear.formulas.formula import Formula
+from dlinear.formulas.learning import learn
+from dlinear.passes.passes import Passes
+from dlinear.passes.survey import Survey, Surveyor
+from dlinear.passes.vocabulary import Vocabulary
+from dlinear.passes.warm_start import WarmStart
+from dlinear.runtime.blas import one_blas_thread
+from dlinear.sources.inputs import Inputs
+from dlinear.sources.levels import Level, in_order
+from dlinear.sources.schema import Schema
+from dlinear.sources.source import Source
+from dlinear.stats.summaries.gram import Gram
+from dlinear.terms.checks import check_case, check_fold_count
+from dlinear.terms.derivation import Derivation
+from dlinear.terms.encoding import Encoding
+from dlinear.terms.found import Met, as_found
+from dlinear.terms.roles import check_columns
+from dlinear.terms.terms import Terms
+
+# Under this, a column's square leaves the range of float64.
+_SMALLEST_VARIANCE = 1e-290
+# Rows count as repeating if the pilot's distinct ones are under this share of the row budget.
+_FEW_DISTINCT = 1 / 8
+# The share of the row budget that the pilot is fitted to.
+_PILOT_SAMPLE = 1 / 2
+
+
+def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Design:
+    """The first pass over the data, after one for the terms if they have something to learn.
+
+    A column that turns out to have one level is left out. If its nulls dropped rows, the survey is
+    made again without it.
+    """
+    source, target, weight = inputs.source, inputs.target, inputs.weight
+    chosen = options.terms(source.schema, target, weight)
+    terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
+    unread: tuple[str, ...] = ()
+    while True:
+        design = _survey(inputs, options, replace(chosen, terms=terms), n_passes, last)
+        single = {name for name, v in design.terms.coded_columns.items() if len(v.levels) == 1}
+        left_out = left_out_of(design.terms, single, options, source.schema, target, weight)
+        if not (left_out and design.survey.n_dropped):
+            break
+        design.passes.count += 1
+        if not (dropping := dropping_rows(left_out, source, weight)):
+            break
+        terms, unread = without_columns(terms, dropping), (*unread, *dropping)
+        n_passes = design.passes.count - source.n_reads
+    return replace(design, left_out=(*unread, *left_out))
+
+
+def _survey(
+    inputs: Inputs, options: Options, chosen: Formula, n_passes: int, last: LastFit | None
+) -> Design:
+    source, terms = inputs.source, chosen.terms
+    encoding = terms.encoding(
+        target=inputs.target,
+        weight=inputs.weight,
+        classify=options.classifies,
+        cluster=chosen.clusters,
+        absorbed=chosen.absorbed,
+        missing=options.missing,
+        family=options.distribution,
+    )
+    passes = _passes(source, terms, encoding, n_passes)
+    check_fold_count(options.cv or 1, len(encoding.numeric))
+    if last and (last.numeric, last.categorical) != (encoding.numeric, encoding.categorical):
+        last = None
+    # A sample for each of many groups could hold the whole table.
+    budget = 0 if passes.is_shared else row_budget(len(encoding.columns))
+    pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
+    plan = plan_first_pass(options, budget, last, pilot)
+    found = _run("surveying", passes, encoding, plan, options)
+    design = _design(found, passes, encoding, terms, options)
+
+    if purpose := _reason_to_repeat(design, plan):
+        encoding = replace(design.encoding, classes=None)
+        passes = _passes(source, design.terms, encoding, passes.count - source.n_reads)
+        plan = plan_first_pass(options, budget) if plan.distinct_rows else plan
+        again = _run(purpose, passes, encoding, plan, options).in_terms_of(design.survey.vocabulary)
+        design = replace(design, survey=replace(again, n_dropped=found.n_dropped), passes=passes)
+    elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
+        design = replace(design, encoding=replace(design.encoding, is_finite=True))
+    return replace(design, start=_warm_start(design.survey, plan, last))
+
+
+def _pilot(
+    passes: Passes, terms: Terms, encoding: Encoding, options: Options, budget: int
+) -> Pilot | None:
+    """Survey the first rows of a few pieces, and fit them unless they repeat."""
+    if (few := passes.pilot()) is None:
+        return None
+    plan = FirstPass(
+        sample_rows=_PILOT_SAMPLE * budget, distinct_rows=round(_FEW_DISTINCT * budget)
+    )
+    # What is wrong with a few rows need not be wrong with all. If it is, the survey says so.
+    with suppress(DataError, OptionError):
+        found = _run("surveying", few, encoding, plan, options)
+        if found.distinct:
+            return Pilot(rows_repeat=True)
+        if found.is_dense:
+            problem = problem_of(_design(found, few, encoding, terms, options), options)
+            with one_blas_thread():
+                return Pilot(start=problem.fit_pilot())
+    return None
+
+
+def _run(
+    purpose: str, passes: Passes, encoding: Encoding, plan: FirstPass, options: Options
+) -> Survey:
+    lengths = [piece.n_rows for piece in passes.pieces]
+    allowances: tuple[float, ...] = ()
+    rate = None
+    if plan.sample_rows:
+        # Each piece adds to the sample in proportion to its length, if the lengths are known.
+        sizes = [1] * len(lengths) if None in lengths else [length or 0 for length in lengths]
+        total = sum(sizes) or 1
+        allowances = tuple(plan.sample_rows * size / total for size in sizes)
+        rate = plan.sample_rows / total if all(lengths) else None
+    surveyor = Surveyor(
+        encoding,
+        plan.n_folds,
+        options.random_state,
+        allowances,
+        plan.distinct_rows,
+        plan.derivatives_at,
+        rate,
+    )
+    found = passes.run(purpose, surveyor)
+    if not found.tally.n_rows:
+        raise DataError(
+            f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value"
+            f"{' or no exposure' * bool(encoding.exposure)}, and any others a weight of "
+            'zero. Leave out the columns that are mostly missing, or set missing="fill".'
+        )
+    _check_range(encoding, found.gram)
+    return found
+
+
+def _reason_to_repeat(design: Design, plan: FirstPass) -> str | None:
+    found = design.survey
+    if found.gap_weight.any():
+        return "surveying with means filled in"
+    if not found.is_dense:
+        return None
+    lacks_levels = len(found.gram.products.by_level) < len(found.vocabulary.levels)
+    if lacks_levels or (design.encoding.absorbed and not found.effects):
+        # The levels seemed too many to keep their sums, but most were in rows that were dropped.
+        return "surveying the levels that count"
+    if plan.distinct_rows and not found.distinct:
+        return "surveying for a sample, since the rows do not repeat"
+    return None
+
+
+def _warm_start(found: Survey, plan: FirstPass, last: LastFit | None) -> WarmStart | None:
+    """The start at which the survey summed the derivatives, or else the last fit's optimum."""
+    start, sums = plan.derivatives_at, found.derivatives
+    if not (start and sums and np.isfinite(sums.loss)):
+        start, sums = last.start if last else None, None
+    if start is None or start.vocabulary.classes != found.vocabulary.classes:
+        return None
+    return start.for_levels(found.vocabulary, sums)
+
+
+def _design(
+    found: Survey, passes: Passes, asked: Encoding, terms: Terms, options: Options
+) -> Design:
+    """With the levels and classes that the survey found, in their final order."""
+    terms = _as_found(terms, found, passes.source.schema)
+    classes = _classes(found, terms, asked.classify)
+    roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")
+    encoding = terms.encoding(**{name: getattr(asked, name) for name in roles}, classes=classes)
+    levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
+    found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
+    # Absorbed effects span an intercept.
+    return Design(terms, encoding, found, passes, options.fit_intercept or options.absorbs)
+
+
+def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:
+    derived = Derivation(terms, encoding.missing, with_response=True).of(source)
+    check_columns(derived.schema, encoding)
+    _check_not_empty(derived.schema, encoding)
+    passes = Passes(derived, encoding)
+    passes.count += n_so_far
+    return passes
+
+
+def _as_found(terms: Terms, found: Survey, schema: Schema) -> Terms:
+    levels = found.vocabulary.levels
+    rows = (cells.sum(axis=1) for cells in found.tally.cell_rows)
+    met = map(Met, levels.values(), rows, found.mixed_levels, found.orders)
+    by_name = dict(zip(levels, met, strict=True))
+    return as_found(terms, by_name, found.observed_means, found.extremes, schema)
+
+
+def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
+    """Those of the rows that count, sorted."""
+    met = found.vocabulary
+    classes = [label for label, n in zip(met.classes, found.tally.class_rows, strict=True) if n]
+    check_case(met.target, classes, advice="")
+    if classify and len(classes) < 2:
+        raise DataError(
+            f"The target {met.target!r} has only one class, {classes[0]!r}, in the rows that "
+            "count. Give data with at least two."
+        )
+    if len(classes) > 2 and terms.offset:
+        raise DataError(
+            f"An offset needs two classes, but {met.target!r} has {len(classes)}. Leave it out."
+        )
+    return in_order(classes)
+
+
+def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
+    for name in encoding.columns:
+        is_filled = encoding.missing == "fill" and name not in (
+            encoding.target,
+            encoding.weight,
+            *encoding.cluster_columns,
+        )
+        if schema.kind(name) is Kind.EMPTY and not is_filled:
+            raise DataError(f"Column {name!r} holds only nulls. Leave it out, or fill it.")
+
+
+def _check_range(encoding: Encoding, gram: Gram) -> None:
+    names = [encoding.weight, *encoding.numeric, encoding.target]
+    squares = gram.products.dense.diagonal()
+    too_small = (squares < _SMALLEST_VARIANCE) & (gram.products.dense != 0).any(axis=0)
+    for index in np.flatnonzero(~np.isfinite(squares) | too_small):
+        raise DataError(
+            f"The values of column {names[index]!r} are too large or too small to be squared "
+            "in float64. Rescale it."
+        )
