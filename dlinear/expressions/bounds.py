@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,15 @@ from dlinear.expressions.evaluation import condition
 from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.texts import as_bytes
 from dlinear.expressions.times import has_offset, parse_date
-from dlinear.expressions.tree import COMPARISONS, Call, Column, Constant, Expression, columns_of
+from dlinear.expressions.tree import (
+    COMPARISONS,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    chained,
+    columns_of,
+)
 from dlinear.stats.arrays import Bools
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -22,48 +30,56 @@ _MAX_MEMBERS = 100
 _STEM = re.compile(rb"[^K;`\x80-\xff]*")
 
 
-class Known(NamedTuple):
-    """constants: the columns that have one value in a group: a row for each, or one for them all.
-    bounds: for any other column, each group's least and greatest value; null where not known.
+# The least and the greatest value of a column in each part. A null is a bound that is not known.
+Bounds: TypeAlias = tuple[pa.Array, pa.Array]
+
+
+class PartStatistics(NamedTuple):
+    """What is known of some parts of a table, such as files or row groups, without reading them.
+
+    constants: the columns that have one value in a part. A row for each part, or one for all.
+    bounds: gives the bounds of any other column, or None if it has none.
     """
 
-    n_groups: int
+    n_parts: int
     constants: pa.RecordBatch
-    bounds: Callable[[str], tuple[pa.Array, pa.Array]]
+    bounds: Callable[[str], Bounds | None]
 
 
-def may_be(outcome: bool, test: Expression, known: Known) -> Bools:
+def may_be(outcome: bool, test: Expression, parts: PartStatistics) -> Bools:
     """For each group, whether some row may give this outcome. A missing value gives neither.
 
     Bounds are tested by the same code as rows, so the two cannot disagree.
     """
-    if set(columns_of([test])) <= set(known.constants.schema.names):
-        found = condition(test, known.constants, "").fill_null(not outcome)
-        return np.broadcast_to(found.to_numpy(zero_copy_only=False) == outcome, known.n_groups)
+    if set(columns_of([test])) <= set(parts.constants.schema.names):
+        found = condition(test, parts.constants, "").fill_null(not outcome)
+        return np.broadcast_to(found.to_numpy(zero_copy_only=False) == outcome, parts.n_parts)
     match test:
         case Call("not", (inner,)):
-            return may_be(not outcome, inner, known)
-        case Call("and" | "or" as function, parts):
+            return may_be(not outcome, inner, parts)
+        case Call("and" | "or" as function, tests):
             combine = np.all if (function == "and") == outcome else np.any
-            return combine([may_be(outcome, part, known) for part in parts], axis=0)
+            return combine([may_be(outcome, each, parts) for each in tests], axis=0)
         case Call("in", (Column() as column, *members)) if len(members) <= _MAX_MEMBERS:
-            tests = tuple(Call("==", (column, member)) for member in members)
-            return may_be(outcome, Call("or", tests) if len(tests) > 1 else tests[0], known)
+            equalities = [Call("==", (column, member)) for member in members]
+            return may_be(outcome, chained("or", equalities), parts)
         case Call(function, (Constant() as value, Column() as column)) if function in COMPARISONS:
-            return may_be(outcome, Call(MIRRORED[function], (column, value)), known)
+            return may_be(outcome, Call(MIRRORED[function], (column, value)), parts)
         case Call(function, (Column() as column, Constant() as value)) if function in COMPARISONS:
-            return _may_hold(function if outcome else _OPPOSITE[function], column, value, known)
-    return np.ones(known.n_groups, bool)
+            if bounds := parts.bounds(column.column):
+                operator = function if outcome else _OPPOSITE[function]
+                return _may_hold(operator, column, value, *bounds)
+    return np.ones(parts.n_parts, bool)
 
 
-def _may_hold(function: str, column: Column, value: Constant, known: Known) -> Bools:
+def _may_hold(
+    function: str, column: Column, value: Constant, low: pa.Array, high: pa.Array
+) -> Bools:
     def holds(bound: pa.Array, function: str) -> Bools:
-        found = condition(
-            Call(function, (column, value)), pa.record_batch({column.column: bound}), ""
-        )
+        rows = pa.record_batch({column.column: bound})
+        found = condition(Call(function, (column, value)), rows, "")
         return found.fill_null(True).to_numpy(zero_copy_only=False)
 
-    low, high = known.bounds(column.column)
     if kind_of(low.type) is Kind.TEXT and isinstance(value.value, str):
         lows, highs = (each.cast(pa.large_binary()).to_pylist() for each in (low, high))
         if not parse_date(value.value) or has_offset(value.value):
@@ -85,7 +101,7 @@ def _may_equal(low: bytes | None, high: bytes | None, value: Constant) -> bool:
     return bool(low[: len(stem)] <= stem <= high[: len(stem)])
 
 
-def _whole_days(lows: list[bytes | None], highs: list[bytes | None]) -> tuple[pa.Array, pa.Array]:
+def _whole_days(lows: list[bytes | None], highs: list[bytes | None]) -> Bounds:
     """Times in ISO 8601 sort as their days do, but within a day the spelling counts too."""
     days = [
         [(end or b"")[:10].decode(errors="replace") for end in pair]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dlinear.expressions.tree import Call, Constant, Expression
+from dlinear.expressions.tree import Call, Constant, Expression, chained
 
 SMOOTH = ("+", "-", "*", "/", "**", "log", "log1p", "exp", "sqrt", "abs", "clip")
 _ONE = Constant(1)
@@ -25,7 +25,7 @@ def derivative(expression: Expression, of: Expression) -> Expression | None:
         return None
     inner = (derivative(argument, of) for argument in expression.arguments)
     parts = [_call("*", _partial(expression, k), each) for k, each in enumerate(inner) if each]
-    return _call("+", *parts) if parts else None
+    return chained("+", parts) if parts else None
 
 
 def _partial(call: Call, position: int) -> Expression:
@@ -38,7 +38,7 @@ def _partial(call: Call, position: int) -> Expression:
         case "-", _:
             return Constant(-1)
         case "*", _:
-            return _call("*", *rest)
+            return chained("*", rest)
         case "/", 0:
             return _call("/", _ONE, *others)
         case "/", _:
@@ -46,7 +46,7 @@ def _partial(call: Call, position: int) -> Expression:
         case "**", 0:
             return _call("*", others[0], _call("**", x, _call("-", others[0], _ONE)))
         case "**", _:
-            return _call("*", call, Call("log", (x,)))
+            return _call("*", call, _call("log", x))
         case "log", _:
             return _call("/", _ONE, x)
         case "log1p", _:
@@ -63,4 +63,4 @@ def _partial(call: Call, position: int) -> Expression:
 
 
 def _call(function: str, *arguments: Expression) -> Expression:
-    return Call(function, arguments) if len(arguments) > 1 else arguments[0]
+    return Call(function, arguments)

@@ -12,13 +12,14 @@ from dlinear.expressions import lacking
 from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER, exact_number
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
-    DATE_PARTS,
     LEARNT,
+    UNARY,
     Call,
     Column,
     Constant,
     Expression,
     Value,
+    chained,
     learnt_calls,
 )
 
@@ -26,7 +27,7 @@ MAX_BINS = 1_000
 
 # Each function's parameters. Those after "*" may be left out.
 _ROW_FUNCTIONS: dict[str, Sequence[str]] = {
-    **dict.fromkeys(["I", "log", "log1p", "exp", "sqrt", "abs", "isnull", *DATE_PARTS], ("x",)),
+    **dict.fromkeys(["I", *UNARY], ("x",)),
     "clip": ("x", "low", "high"),
     "cut": ("x", "edges"),
     "qcut": ("x", "n"),
@@ -97,8 +98,7 @@ class Reader:
                 return Call(names[node.data], tuple(map(self.expression, parts)))
             case "comparison":
                 sides = pairwise(map(self.expression, parts[::2]))
-                tests = tuple(map(Call, map(str, parts[1::2]), sides))
-                return Call("and", tests) if len(tests) > 1 else tests[0]
+                return chained("and", list(map(Call, map(str, parts[1::2]), sides)))
             case "among" | "not_among":
                 values = map(Constant, self._constants(parts[1]))
                 test = Call("in", (self.expression(parts[0]), *values))
@@ -237,15 +237,13 @@ class Reader:
             case "I":
                 return x
             case "cut":
-                return Call(
-                    "cut", (x, *map(Constant, self.rising_numbers(given["edges"], MAX_BINS)))
-                )
+                edges = self.rising_numbers(given["edges"], MAX_BINS)
+                return Call("cut", (x, *map(Constant, edges)))
             case "qcut":
                 return Call("qcut", (x, Constant(self.whole_number(given["n"], 2, MAX_BINS))))
             case "clip":
-                call = Call(
-                    "clip", (x, self.expression(given["low"]), self.expression(given["high"]))
-                )
+                low, high = self.expression(given["low"]), self.expression(given["high"])
+                call = Call("clip", (x, low, high))
                 limits = [limit for limit in call.constants if not isinstance(limit, str)]
                 if limits != sorted(limits):
                     raise self._syntax.error(given["low"], "The low limit is above the high one.")

@@ -24,6 +24,7 @@ _EPOCH = datetime(1970, 1, 1)
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = _DATE + r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 _TIMESTAMP = rf"^(?P<clock>{_CLOCK})\d{{0,3}} ?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d){{0,2}}|)$"
+_OFFSET = re.compile(r" ?(?:Z|UTC|([-+])([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d))?)?)")
 _NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 # As Python and pandas write a time of day or a duration.
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d)(?:\.(\d{1,9}))?)?")
@@ -93,6 +94,14 @@ def parse_date(value: object) -> Moment | None:
 def has_offset(value: object) -> bool:
     moment = parse_moment(value) if isinstance(value, str) else None
     return moment is not None and moment.offset is not None
+
+
+def parse_offset(text: str) -> int | None:
+    """An offset such as 'Z' or '+05:30', in seconds east of UTC. None for any other text."""
+    if not (found := _OFFSET.fullmatch(text)):
+        return None
+    sign, hours, minutes, seconds = found.groups("0")
+    return (-1 if sign == "-" else 1) * (3600 * int(hours) + 60 * int(minutes) + int(seconds))
 
 
 def parse_duration(text: str) -> int | None:
@@ -205,9 +214,7 @@ def _parse_distinct(texts: pa.Array) -> pa.StructArray:
 
 
 def _offsets(zones: pa.Array) -> pa.Array:
-    moments = (parse_moment(f"2000-01-01 00:00 {zone}") for zone in zones.to_pylist())
-    offsets = (moment and moment.offset for moment in moments)
-    return pa.array([each and each // MICROSECOND for each in offsets], pa.duration("us"))
+    return pa.array(map(parse_offset, zones.to_pylist()), pa.duration("s"))
 
 
 def _seconds(times: pa.Array) -> Ints:

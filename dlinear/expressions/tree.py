@@ -1,6 +1,6 @@
 """An expression is a tree of plain values, which can be compared, saved and walked."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -10,10 +10,11 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 # These depend on the training rows, and are replaced by plain expressions once those are known.
 LEARNT = ("scale", "qcut")
+# The functions that take one value and nothing else.
+UNARY = ("log", "log1p", "exp", "sqrt", "abs", "isnull", *DATE_PARTS)
 # How many arguments each function takes. None is two or more.
 ARITY: dict[str, int | None] = {
-    **dict.fromkeys(["log", "log1p", "exp", "sqrt", "abs", "isnull", "not", "scale"], 1),
-    **dict.fromkeys(DATE_PARTS, 1),
+    **dict.fromkeys([*UNARY, "not", "scale"], 1),
     **dict.fromkeys([*COMPARISONS, "**", "qcut"], 2),
     "clip": 3,
     **dict.fromkeys(["+", "-", "*", "/", "and", "or", "in", "cut"], None),
@@ -63,6 +64,11 @@ class Call:
 Expression: TypeAlias = Column | Constant | Call
 
 
+def chained(operator: str, operands: Sequence[Expression]) -> Expression:
+    """The operands joined by the operator. A single operand stands alone."""
+    return Call(operator, tuple(operands)) if len(operands) > 1 else operands[0]
+
+
 def walk(expression: Expression) -> Iterator[Expression]:
     yield expression
     if isinstance(expression, Call):
@@ -75,11 +81,20 @@ def columns_of(expressions: Iterable[Expression]) -> list[str]:
     return list(dict.fromkeys(node.column for node in nodes if isinstance(node, Column)))
 
 
+def column_uses(expression: Expression) -> Iterator[tuple[str, str, list[str]]]:
+    """For each column that is an argument: the function, the column, and the text arguments."""
+    for call in (node for node in walk(expression) if isinstance(node, Call)):
+        constants = (each.value for each in call.arguments if isinstance(each, Constant))
+        texts = [value for value in constants if isinstance(value, str)]
+        for name in columns_of(each for each in call.arguments if isinstance(each, Column)):
+            yield call.function, name, texts
+
+
 def compared_columns(expressions: Iterable[Expression]) -> list[str]:
-    """Those whose own values are compared, looked up in a list, or put in bins."""
-    calls = (node for each in expressions for node in walk(each) if isinstance(node, Call))
-    tests = (call for call in calls if call.function in (*COMPARISONS, "in", "cut", "qcut"))
-    return columns_of(side for test in tests for side in test.arguments if isinstance(side, Column))
+    """The columns whose own values are compared, looked up in a list, or put in bins."""
+    uses = (use for expression in expressions for use in column_uses(expression))
+    comparing = (*COMPARISONS, "in", "cut", "qcut")
+    return list(dict.fromkeys(name for function, name, _ in uses if function in comparing))
 
 
 def learnt_calls(expression: Expression) -> list[Call]:

@@ -17,11 +17,10 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
-from dlinear.runtime.footprint import Footprint
-from dlinear.sources import streams
 from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
-from dlinear.sources.arrow import ArrowTable
+from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
+from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.frames.columns import select, to_arrow
 from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
 from dlinear.sources.frames.tables import DaskTable, PandasTable
@@ -29,6 +28,7 @@ from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_d
 from dlinear.sources.matrices import MatrixTable, unmasked
 from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.parquet.where import Filters
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
 
@@ -46,11 +46,7 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     """`array_columns` names the columns of an array, which has no names of its own."""
     if isinstance(data, Source):
         return data
-    if (
-        isinstance(data, ParquetSource | conversion.CsvSource)
-        or _is_paths(data)
-        or is_lake_table(data)
-    ):
+    if isinstance(data, ParquetSource | CsvSource) or _is_paths(data) or is_lake_table(data):
         return open_files(data)
     if _is_series(data):
         data = data.to_frame()
@@ -61,13 +57,13 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     if _is_arrow_table(data):
         return ArrowTable(pa.table(data))
     if is_a(data, "pyarrow.dataset", "Dataset"):
-        return streams.open_dataset(data)
+        return open_dataset(data)
     if is_a(data, "polars", "LazyFrame"):
-        return streams.spool_lazy_frame(data)
+        return spool_lazy_frame(data)
     if is_a(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
-        return streams.spool_stream(data)
+        return spool_stream(data)
     if issparse(data):
         raise DataError(
             "X is a sparse matrix, which is not supported. Pass the columns that it was encoded "
@@ -125,23 +121,21 @@ def open_files(data: Any) -> ParquetTable:
                 "To set those in a ParquetSource, give it the table's path."
             )
         return open_lake_table(data.path, data)
-    if isinstance(data, conversion.CsvSource):
+    if isinstance(data, CsvSource):
         return _open_csv(data, conversion.list_csv(data), None)
     if not isinstance(data, ParquetSource):
         data = ParquetSource(data)
     listing = list_data(data.urls, data.storage_options)
     if conversion.holds_csv(listing):
-        text = conversion.CsvSource(
-            data.urls, storage_options=data.storage_options, where=data.where
-        )
+        text = CsvSource(data.urls, storage_options=data.storage_options, where=data.where)
         return _open_csv(text, listing, data.filters)
     return ParquetTable(data, listing=listing)
 
 
-def _open_csv(source: conversion.CsvSource, listing: Listing, filters: Any) -> ParquetTable:
+def _open_csv(source: CsvSource, listing: Listing, filters: Filters) -> ParquetTable:
     copy = ParquetSource(conversion.staged(source, listing), filters, where=source.where)
     table = ParquetTable(copy, shown_as=conversion.name_of(source), n_reads=conversion.READS)
-    table.footprint |= Footprint.of_listing(listing.asked, (file.path for file in listing.files))
+    table.footprint |= listing.footprint
     return table
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -13,15 +13,8 @@ from pyarrow import types
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, value_type
 from dlinear.expressions.times import has_offset
-from dlinear.expressions.tree import (
-    DATE_PARTS,
-    Call,
-    Column,
-    Constant,
-    Expression,
-    columns_of,
-    walk,
-)
+from dlinear.expressions.tree import DATE_PARTS, Expression, column_uses
+from dlinear.sources.spellings import Loss
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -84,6 +77,7 @@ class Schema:
     ordered: frozenset[str] = frozenset()
     null_spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)
     offsets: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    losses: Mapping[str, Loss] = field(default_factory=dict)
 
     @property
     def default_columns(self) -> list[str]:
@@ -119,7 +113,7 @@ class Schema:
 
     def check_comparisons(self, expression: Expression) -> None:
         """Refuse what the values alone would answer wrongly, since more is known of a column."""
-        for function, name, texts in _uses(expression):
+        for function, name, texts in column_uses(expression):
             if function in ("<", "<=", ">", ">="):
                 self._require_unordered(name, function)
             self._require_not_read_as_null(name, texts)
@@ -127,7 +121,7 @@ class Schema:
 
     def check_clocks(self, expression: Expression, zoned: Container[str] = ()) -> None:
         """zoned: columns whose zone is known by other means."""
-        for function, name, texts in _uses(expression):
+        for function, name, texts in column_uses(expression):
             needs_clock = function in DATE_PARTS or not all(map(has_offset, texts))
             if needs_clock and name in self.offsets and name not in zoned:
                 offsets = listing(sorted(self.offsets[name]), 4)
@@ -159,15 +153,6 @@ class Schema:
         if near := get_close_matches(str(name).casefold().strip(), folded, n=1):
             return f"Did you mean {folded[near[0]]!r}?"
         return f"The columns are {listing(self.types)}."
-
-
-def _uses(expression: Expression) -> Iterator[tuple[str, str, list[str]]]:
-    """Each function that is given a column, with that column and the texts beside it."""
-    for call in (node for node in walk(expression) if isinstance(node, Call)):
-        constants = (each.value for each in call.arguments if isinstance(each, Constant))
-        texts = [value for value in constants if isinstance(value, str)]
-        for name in columns_of(each for each in call.arguments if isinstance(each, Column)):
-            yield call.function, name, texts
 
 
 def choose_features(

@@ -33,6 +33,7 @@ from dlinear.runtime.storage import (
 )
 from dlinear.sizes import SIZES
 from dlinear.sources.csv import conversion
+from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.inputs import open_files
 from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.spellings import LOSS_KEY
@@ -67,7 +68,7 @@ def write_folder(
 
 
 def convert_csv(
-    source: conversion.CsvSource,
+    source: CsvSource,
     url: Path,
     overwrite: bool,
     options: StorageOptions = None,

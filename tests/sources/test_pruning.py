@@ -54,7 +54,7 @@ def test_a_key_takes_its_type_from_the_unread_paths_too(tmp_path):
     listing = list_files([str(tmp_path)], None)
     footers = needed_footers(listing, None, "code == 1")
     assert len(footers) == 2
-    assert unify(footers, listing)[0].types["code"] == pa.float64()
+    assert unify(footers, listing).types["code"] == pa.float64()
 
 
 @pytest.mark.parametrize("storing", [0, 2, 4])

@@ -38,7 +38,7 @@ def test_a_query_gives_the_fit_and_the_predictions_of_its_rows(select, tmp_path)
 
 @pytest.mark.parametrize("kind", ["parquet", "ipc"])
 def test_a_dataset_is_read_in_place_with_its_own_partitioning(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("dlinear.sources.streams._PIECE_CELLS", 500)
+    monkeypatch.setattr("dlinear.sources.arrow._PIECE_CELLS", 500)
     options = {"format": kind, "partitioning": ["g"]}
     ds.write_dataset(pa.table(DATA), tmp_path / "data", max_rows_per_group=30, **options)
     dataset = ds.dataset(tmp_path / "data", **options)

@@ -1,19 +1,17 @@
 """The type of a CSV column, which is the first that holds every one of its values."""
 
+import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
-from dlinear.sources.csv.date_format import DateFormat
 from dlinear.sources.csv.fields import trimmed
-from dlinear.sources.csv.times import FormattedTimes, Times
-from dlinear.sources.spellings import Loss, Spelling
-
-if TYPE_CHECKING:
-    from dlinear.sources.csv.conversion import CsvSource
+from dlinear.sources.csv.options import CsvSource
+from dlinear.sources.csv.times import DateFormat, FormattedTimes, IsoTimes
+from dlinear.sources.spellings import LOSS_KEY, NULLS_KEY, OFFSETS_KEY, Loss, Spelling
 
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.string())
 _NUMBERS = _TYPES[:2]
@@ -29,7 +27,7 @@ _SHARE_OF_DATES = 0.25
 
 
 @dataclass
-class Column:
+class CsvColumn:
     """What is known of one column from the batches so far.
 
     formatted, iso: the column as times, by `date_format` and in ISO 8601, while it may be those.
@@ -41,7 +39,7 @@ class Column:
     name: str
     decimal: str
     formatted: FormattedTimes | None
-    iso: Times | None
+    iso: IsoTimes | None
     candidates: tuple[pa.DataType, ...] = _TYPES
     spelling: Spelling = field(default_factory=Spelling)
     distinct: pa.Array | None = field(default_factory=lambda: pa.array([], pa.string()))
@@ -50,13 +48,13 @@ class Column:
     is_whole: bool = True
 
     @classmethod
-    def of(cls, name: str, source: "CsvSource") -> Self:
+    def of(cls, name: str, source: CsvSource) -> Self:
         zone, form = source.time_zone, source.date_format
         formatted = None if form is None else FormattedTimes(zone, form=DateFormat(form))
-        return cls(name, source.decimal, formatted, Times(zone))
+        return cls(name, source.decimal, formatted, IsoTimes(zone))
 
     @property
-    def times(self) -> Times | None:
+    def times(self) -> IsoTimes | None:
         return next((each for each in (self.formatted, self.iso) if each and each.dtype), None)
 
     @property
@@ -66,9 +64,13 @@ class Column:
         is_too_long = self.is_whole and self.candidates[0] == pa.float64()  # for int64
         return pa.string() if is_too_long or not self.has_values else self.candidates[0]
 
-    @property
-    def lost_offsets(self) -> list[str]:
-        return times.lost_offsets if (times := self.times) else []
+    def to_field(self, loss: Loss | None) -> pa.Field:
+        """Its field in the Parquet copy, with the notes that `spellings` describes."""
+        notes = {} if loss is None else {LOSS_KEY: str(loss.value)}
+        offsets = self.times.lost_offsets if self.times else []
+        lists = {NULLS_KEY: sorted(self.nulls), OFFSETS_KEY: offsets}
+        notes |= {key: json.dumps(each) for key, each in lists.items() if each}
+        return pa.field(self.name, self.dtype, metadata=notes or None)
 
     def add(self, text: pa.Array) -> None:
         is_text = self.candidates[0] == pa.string() and not (self.formatted or self.iso)
@@ -122,7 +124,7 @@ class Column:
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
 
-def check_date_format(columns: list[Column], form: str) -> None:
+def check_date_format(columns: list[CsvColumn], form: str) -> None:
     """Refuse a format that some dates do not fit, or that reads nothing."""
     has_times = any(column.times for column in columns)
     for column in columns:
@@ -142,7 +144,7 @@ def check_date_format(columns: list[Column], form: str) -> None:
         )
 
 
-def check_decimal_mark(columns: list[Column], texts: list[pa.Array], separator: str) -> None:
+def check_decimal_mark(columns: list[CsvColumn], texts: list[pa.Array], separator: str) -> None:
     # Between commas, and beside decimal points, a quoted "1,2" is more likely a list.
     if separator == "," and any(column.dtype == pa.float64() for column in columns):
         return

@@ -2,12 +2,13 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from io import TextIOWrapper
 from itertools import islice
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,18 +16,37 @@ import pyarrow.csv
 
 from dlinear.errors import DataError
 from dlinear.sources.csv.fields import bytes_of
-from dlinear.sources.csv.layout import HEAD_LINES, SKIP, Layout, layout_of
+from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.row_groups import ahead, row_groups
-
-if TYPE_CHECKING:
-    from dlinear.sources.csv.conversion import CsvSource
 
 # Arrow parses a block at a time, and holds some dozens. No row may be longer than one.
 _BLOCK_BYTES = 2**21
 # Blocks are joined until each column has this much, which outweighs Python's time for it.
 _BYTES_PER_COLUMN, _MAX_BATCH_BYTES = 2**17, 2**26
 _OPEN_AFTER_SPACE = re.compile(r'[ \t]+"[^"]*')
+_HEAD_LINES = 200
+SKIP = "`skip`, the number of lines above the header"
+NO_HEADER = "If there is no header, pass `column_names`."
 _REMEDY = f"Correct or remove such lines. For another layout, pass `separator` or {SKIP}."
+# Where several split the lines equally well, the first wins: a comma may be a decimal mark.
+_HIVE = "\x01"
+_SEPARATORS = f"{_HIVE}\t;|,"
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    """names: the header's fields. n_lines: the lines above the first row, with the header."""
+
+    separator: str
+    names: Sequence[str]
+    n_lines: int
+    has_rows: bool
+
+    @property
+    def has_quotes(self) -> bool:
+        """Hive quotes nothing, so a quote in its files is text."""
+        return self.separator != _HIVE
 
 
 @dataclass(frozen=True)
@@ -35,20 +55,20 @@ class CsvFile:
 
     path: str
     name: str
-    layout: Layout
+    header: Header
     keys: Mapping[str, str | None]
 
     @classmethod
     def of(
-        cls, path: str, name: str, keys: Mapping[str, str | None], source: "CsvSource"
+        cls, path: str, name: str, keys: Mapping[str, str | None], source: CsvSource
     ) -> Self | None:
         """None for a file without a line of text."""
         skip = source.skip or 0
         with _lines(path) as lines:
-            head = list(islice(lines, skip, skip + HEAD_LINES))
-        if (layout := layout_of(head, source.separator, source.skip, source.column_names)) is None:
+            head = list(islice(lines, skip, skip + _HEAD_LINES))
+        if (header := _header_of(head, source)) is None:
             return None
-        return cls(path, name, layout, {k: v for k, v in keys.items() if k not in layout.names})
+        return cls(path, name, header, {k: v for k, v in keys.items() if k not in header.names})
 
     def blocks(
         self, nulls: Sequence[str], names: Sequence[str] | None = None
@@ -57,20 +77,20 @@ class CsvFile:
         return ahead(self._blocks(nulls, names or ()))
 
     def _blocks(self, nulls: Sequence[str], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        layout = self.layout
-        keys = list(map(str, range(len(layout.names))))
+        header = self.header
+        keys = list(map(str, range(len(header.names))))
         reading = pyarrow.csv.ReadOptions(
-            block_size=_BLOCK_BYTES, skip_rows=layout.n_lines, column_names=keys
+            block_size=_BLOCK_BYTES, skip_rows=header.n_lines, column_names=keys
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=layout.separator,
-            quote_char='"' if layout.has_quotes else False,
+            delimiter=header.separator,
+            quote_char='"' if header.has_quotes else False,
             newlines_in_values=True,
             invalid_row_handler=self._skip_if_blank,
         )
         as_text = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.string()),
-            include_columns=[keys[layout.names.index(name)] for name in names],
+            include_columns=[keys[header.names.index(name)] for name in names],
             null_values=nulls,
             strings_can_be_null=bool(nulls),
             quoted_strings_can_be_null=False,
@@ -87,16 +107,16 @@ class CsvFile:
             raise DataError(f"the file cannot be parsed ({error}). {_REMEDY}") from None
 
     def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(self.layout.separator, "").strip() else "skip"
+        return "error" if row.text.replace(self.header.separator, "").strip() else "skip"
 
     def check_lines(self) -> None:
         """Parse the file strictly, which is slow, to name the first line that is at fault."""
-        width, above = len(self.layout.names), self.layout.n_lines
+        width, above = len(self.header.names), self.header.n_lines
         with _lines(self.path) as lines:
             rows = csv.reader(
                 islice(lines, above, None),
-                delimiter=self.layout.separator,
-                quoting=csv.QUOTE_MINIMAL if self.layout.has_quotes else csv.QUOTE_NONE,
+                delimiter=self.header.separator,
+                quoting=csv.QUOTE_MINIMAL if self.header.has_quotes else csv.QUOTE_NONE,
                 strict=True,
             )
             line = above + 1
@@ -159,3 +179,82 @@ def is_gzip(path: str) -> bool:
 
 def _lines(path: str) -> TextIOWrapper:
     return TextIOWrapper(open_bytes(path), "utf-8-sig", newline="")
+
+
+def _header_of(lines: Sequence[str], source: CsvSource) -> Header | None:
+    """`lines` are the first ones after `skip`. None if the file has nothing but blank lines."""
+    separator, skip, names = source.separator, source.skip, source.column_names
+    if any("\0" in line for line in lines[:1]):
+        raise UnicodeError  # UTF-16 without a byte-order mark is valid UTF-8
+    splits = {each: _rows(lines, each) for each in separator or _SEPARATORS}
+    scores = {each: _even_rows(rows) for each, rows in splits.items()}
+    separator = max(scores, key=scores.__getitem__) if any(scores.values()) else separator or ","
+    rows = splits[separator]
+    if len(rows) < 2 and sum(map(len, lines)) > csv.field_size_limit():
+        raise DataError("a field near the top is too long, or a quote is never closed.")
+    is_longer = len(lines) == _HEAD_LINES
+    if not rows and is_longer:
+        raise DataError(f"the first {_HEAD_LINES} lines are blank. Pass {SKIP}.")
+    if not rows:
+        return None
+    if names is not None:
+        return Header(separator, names, skip or 0, has_rows=True)
+    line = _header_line(rows) if skip is None else min(rows)
+    for name, count in Counter(filter(None, rows[line])).items():
+        if count > 1:
+            raise DataError(f"the header names {name!r} {count} times. Give each its own name.")
+    return Header(separator, rows[line], line + (skip or 0), is_longer or line < max(rows))
+
+
+def _rows(lines: Sequence[str], separator: str) -> dict[int, list[str]]:
+    """The rows that hold anything, by the number of their last line."""
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), {}
+    with suppress(csv.Error):  # under the wrong separator, a field may be too long
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                rows[reader.line_num] = cells
+    return rows
+
+
+def _width(rows: dict[int, list[str]]) -> int:
+    """The most common number of fields, and of equally common ones the greatest."""
+    counts = Counter(map(len, rows.values()))
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _even_rows(rows: dict[int, list[str]]) -> int:
+    width = _width(rows)
+    return sum(len(row) == width > 1 for row in rows.values())
+
+
+def _header_line(rows: dict[int, list[str]]) -> int:
+    """The first row that is as wide as the table. A spreadsheet pads its title with separators."""
+    width = _width(rows)
+    full = (line for line, row in rows.items() if len(row) == width and any(row[1:]))
+    line = next(full, min(rows))
+    titles = [row for above, row in rows.items() if above < line]
+    number = _first_number([rows[line]])
+    # Without numbers below it, nothing tells a title of several fields from a row.
+    is_doubtful = any(any(row[1:]) for row in titles) and (
+        number or not _first_number(list(rows.values()))
+    )
+    if is_doubtful and list(map(len, titles)) == [width - 1]:
+        raise DataError(
+            f"line {line} has one field more than the line above it. If that is R's header, write "
+            f"the file again with row.names=FALSE. If it is a title, pass skip={line - 1}."
+        )
+    if is_doubtful or _first_number(titles):
+        raise DataError(
+            f"line {line} differs in its fields from the lines above it, which may be data. "
+            f"Correct the line, or if they are a title, pass skip={line - 1}."
+        )
+    if number:
+        raise DataError(
+            f"line {line} holds the number {number}, so it looks like data and not a header. "
+            f"{NO_HEADER} If that line is one, confirm it with {SKIP}."
+        )
+    return line
+
+
+def _first_number(rows: Sequence[Sequence[str]]) -> str | None:
+    return next((cell for row in rows for cell in row if _NUMBER.fullmatch(cell)), None)

@@ -1,59 +1,50 @@
 """Reading CSV files as one table: once for the types, and once for the values."""
 
-from __future__ import annotations
-
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.system import CPU_COUNT
 
 from dlinear.errors import DataError
-from dlinear.sources.csv.columns import Column, check_date_format, check_decimal_mark
+from dlinear.sources.csv.columns import CsvColumn, check_date_format, check_decimal_mark
 from dlinear.sources.csv.fields import Fields, Nulls
-from dlinear.sources.csv.file import CsvFile, may_be_misquoted, naming_the_file
-from dlinear.sources.csv.layout import NO_HEADER, SKIP
-from dlinear.sources.csv.totals import Totals
-from dlinear.sources.spellings import LOSS_KEY, NULLS_KEY, OFFSETS_KEY, TEXT_PREFIX
-
-if TYPE_CHECKING:
-    from dlinear.sources.csv.conversion import CsvSource
+from dlinear.sources.csv.file import NO_HEADER, SKIP, CsvFile, may_be_misquoted, naming_the_file
+from dlinear.sources.csv.options import CsvSource
+from dlinear.sources.csv.totals import TotalsCheck
+from dlinear.sources.spellings import TEXT_PREFIX
 
 
-class Reader:
-    """keeps_text: whether a column of few values always keeps its text beside them."""
+class CsvReader:
+    """Reads the files as batches of one schema.
+
+    keeps_text: whether each column that has few distinct values also keeps its text.
+    """
 
     def __init__(self, source: CsvSource, files: Sequence[CsvFile], keeps_text: bool) -> None:
         self._source, self._keeps_text = source, keeps_text
         self._names = _column_names(files)
-        self._files = [file for file in files if file.layout.has_rows]
+        self._files = [file for file in files if file.header.has_rows]
         self._nulls = Nulls(source.nulls)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         # Arrow's functions release the GIL, so the columns of a batch are worked on side by side.
         with ThreadPoolExecutor(CPU_COUNT) as pool:
             columns = self._columns(pool)
-            fields, with_text = [], []
-            for index, column in enumerate(columns):
-                loss, is_stored = column.text_to_keep(self._keeps_text)
-                notes = {} if loss is None else {LOSS_KEY: str(loss.value)}
-                lists = {NULLS_KEY: sorted(column.nulls), OFFSETS_KEY: column.lost_offsets}
-                notes |= {key: json.dumps(each) for key, each in lists.items() if each}
-                fields.append(pa.field(column.name, column.dtype, metadata=notes or None))
-                with_text += [index] * is_stored
-            own = pa.schema(fields)
-            fields += [pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text]
-            schema, prose = pa.schema(fields), {c.name for c in columns if c.dtype == pa.string()}
+            kept = [column.text_to_keep(self._keeps_text) for column in columns]
+            with_text = [index for index, (_, is_stored) in enumerate(kept) if is_stored]
+            own = pa.schema(c.to_field(loss) for c, (loss, _) in zip(columns, kept, strict=True))
+            copies = (pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text)
+            schema = pa.schema([*own, *copies])
+            text_columns = {column.name for column in columns if column.dtype == pa.string()}
             for file in self._files:
-                totals = None if self._source.keep_totals else Totals(own, file.layout.names)
+                totals = None if self._source.keep_totals else TotalsCheck(own, file.header.names)
                 with naming_the_file(file.name):
-                    for texts, _ in self._texts(pool, file, prose):
-                        values = pool.map(Column.values, columns, texts)
+                    for texts, _ in self._texts(pool, file, text_columns):
+                        values = pool.map(CsvColumn.values, columns, texts)
                         rows = pa.record_batch([*values, *(texts[i] for i in with_text)], schema)
                         if totals:
                             totals.add(rows)
@@ -61,34 +52,35 @@ class Reader:
                     if totals:
                         totals.check()
 
-    def _columns(self, pool: Executor) -> list[Column]:
-        columns = [Column.of(name, self._source) for name in self._names]
+    def _columns(self, pool: Executor) -> list[CsvColumn]:
+        """The first reading, which finds each column's type."""
+        columns = [CsvColumn.of(name, self._source) for name in self._names]
         nulls: dict[str, set[str]] = defaultdict(set)
         for file in self._files:
             with naming_the_file(file.name):
-                is_doubtful = False
+                has_odd_quotes = False
                 for number, (texts, fields) in enumerate(self._texts(pool, file, None)):
-                    list(pool.map(Column.add, columns, texts))
+                    list(pool.map(CsvColumn.add, columns, texts))
                     spellings = pool.map(Fields.spellings_of_nulls, fields.values())
                     for name, each in zip(fields, spellings, strict=True):
                         nulls[name].update(each)
                     pairs = zip(columns, texts, strict=True)
-                    prose = (text for column, text in pairs if column.dtype == pa.string())
-                    is_doubtful = is_doubtful or any(map(may_be_misquoted, prose))
+                    text_columns = (text for column, text in pairs if column.dtype == pa.string())
+                    has_odd_quotes = has_odd_quotes or any(map(may_be_misquoted, text_columns))
                     if number == 0 and file is self._files[0]:
-                        check_decimal_mark(columns, texts, file.layout.separator)
-                if is_doubtful:
+                        check_decimal_mark(columns, texts, file.header.separator)
+                if has_odd_quotes:
                     file.check_lines()
         if self._source.date_format is not None:
             check_date_format(columns, self._source.date_format)
         self._note_nulls([each for each in columns if each.dtype == pa.string()], nulls)
         return columns
 
-    def _note_nulls(self, columns: list[Column], met: dict[str, set[str]]) -> None:
-        """Tell each column of text which spellings may have been text: those that it never quotes.
+    def _note_nulls(self, columns: list[CsvColumn], met: dict[str, set[str]]) -> None:
+        """Note, for each column of text, the spellings such as NA that it holds and never quotes.
 
-        The parser shows either what a field spells or whether it is quoted, so the columns that
-        hold such a spelling are parsed once more.
+        Those are read as missing but may have been meant as text. Arrow's parser shows either what
+        a field spells or whether it is quoted, so the columns that hold one are parsed once more.
         """
         unquoted = self._nulls.unquoted
         names = [each.name for each in columns if met[each.name].intersection(unquoted)]
@@ -100,15 +92,17 @@ class Reader:
             column.nulls = met[column.name] - {""}
 
     def _texts(
-        self, pool: Executor, file: CsvFile, prose: set[str] | None
+        self, pool: Executor, file: CsvFile, text_columns: set[str] | None
     ) -> Iterator[tuple[list[pa.Array], dict[str, Fields]]]:
-        """The table's columns, with nulls; and the file's own, with its blank rows.
+        """For each block: the table's columns as text, and the file's own fields by name.
 
-        prose: the columns of text. Until those are known, quotes make no difference to a null.
+        Only the first leaves out blank rows and includes the hive keys.
+        text_columns: the columns whose type is text, where a quoted "NA" is not missing. None while
+            the types are not yet known.
         """
-        names = file.layout.names
-        keeps_quoted = [name in (prose or ()) for name in names]
-        for block in file.blocks(self._nulls.unquoted if prose else []):
+        names = file.header.names
+        keeps_quoted = [name in (text_columns or ()) for name in names]
+        for block in file.blocks(self._nulls.unquoted if text_columns else []):
             fields = list(pool.map(self._nulls.fields, block.columns, keeps_quoted))
             # A first column without a name is a saved index.
             for index, (name, each) in enumerate(zip(names, fields, strict=True)):
@@ -128,10 +122,10 @@ class Reader:
 
 
 def _column_names(files: Sequence[CsvFile]) -> list[str]:
-    """Those of the headers, which may differ in their order alone, and then the hive keys."""
-    names = [name for name in files[0].layout.names if name]
+    """The names in the headers, which may differ only in their order, and then the hive keys."""
+    names = [name for name in files[0].header.names if name]
     for file in files:
-        if odd := set(names).symmetric_difference(filter(None, file.layout.names)):
+        if odd := set(names).symmetric_difference(filter(None, file.header.names)):
             raise DataError(
                 f"only one of {files[0].name} and {file.name} has a column {min(odd)!r}. Give all "
                 f"files the same columns, or choose some by a glob. {NO_HEADER}"
@@ -140,7 +134,7 @@ def _column_names(files: Sequence[CsvFile]) -> list[str]:
 
 
 def _filled_rows(block: pa.RecordBatch, fields: Sequence[Fields]) -> pa.Array | None:
-    """None if all are. A spreadsheet saves an empty row as separators."""
+    """Which rows are not blank, or None if none is. A spreadsheet saves a blank row as separators."""
     if len(fields) == 1:  # here "" is a null, and a line of spaces is no row
         is_empty = pc.equal(pc.binary_length(block[0]), 0)
         return pc.or_kleene(is_empty, pc.greater(fields[0].lengths, 0))

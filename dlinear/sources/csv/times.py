@@ -6,16 +6,24 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.sources.csv.date_format import DateFormat
+from dlinear.errors import OptionError
+from dlinear.expressions.times import parse_offset
 
 # The lengths of 2024-01-31 and of 2024-01-31 09:00:00.000000.
 _DATE, _MICROSECONDS = 10, 26
-_OFFSET = re.compile(r" ?(?:Z|UTC|([-+])([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d))?)?)")
 _NANOSECOND_YEARS = range(1678, 2262)
+_NUMBER, _WORD = r"\d\d?", r"\pL+"
+# What each directive may match. Left to itself, strptime reads 24 as the year 24 for %Y.
+_PATTERNS = {"%Y": r"\d{4}", "%y": r"\d\d", "%d": rf"(?P<day>{_NUMBER})"}
+_PATTERNS |= dict.fromkeys(["%m", "%H", "%I", "%M", "%S"], _NUMBER)
+_PATTERNS |= dict.fromkeys(["%b", "%B", "%a", "%A", "%p"], _WORD)
+_SYNONYMS = {"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%T": "%H:%M:%S", "%R": "%H:%M", "%e": "%d"}
+# strptime lacks fractions of a second and forgets the offset, so those are carried over as written.
+_ENDING = re.compile(r"(?P<clock>.*?)(?P<fraction>\.%f)?(?P<offset> *%z)?", re.DOTALL)
 
 
 @dataclass
-class Times:
+class IsoTimes:
     """What is known of a column from the batches so far, if it is read as ISO 8601.
 
     zone: the one that the user named, for times that have an offset.
@@ -77,8 +85,41 @@ class Times:
         return times.cast(dtype)
 
 
+class DateFormat:
+    """A format for Arrow's strptime, with the checks that it lacks."""
+
+    def __init__(self, text: str) -> None:
+        ending = _ENDING.fullmatch(re.sub("%.", lambda m: _SYNONYMS.get(m[0], m[0]), text))
+        assert ending
+        self._clock = ending["clock"]
+        parts = re.findall(r"%.?|\s+|.", self._clock)
+        directives = [part for part in parts if part.startswith("%")]
+        _check_directives(text, directives)
+        self.has_time = not {"%H", "%I"}.isdisjoint(directives)
+        clock = "".join(
+            _PATTERNS.get(part, r"\s+" if part.isspace() else re.escape(part)) for part in parts
+        )
+        if re.search("%[YymdHIMS]%[YymdHIMS]", self._clock):
+            clock = clock.replace(_NUMBER, r"\d\d")  # 2024111 could be either of two days
+        fraction = r"(?:\.\d+)?" if ending["fraction"] else ""
+        offset = r" *(?:Z|UTC|[-+][\d:]+)" if ending["offset"] else ""
+        self._pattern = f"^(?P<clock>{clock})(?P<ending>{fraction}{offset})$"
+
+    def to_iso(self, text: pa.Array) -> pa.Array:
+        """Null for a value of another form, and for a day that its month does not have."""
+        coded = text.dictionary_encode()  # the pattern is slow, and dates repeat
+        found = pc.extract_regex(coded.dictionary, self._pattern)
+        parts = dict(zip(found.type.names, found.flatten(), strict=True))
+        times = pc.strptime(parts["clock"], self._clock, "s", error_is_null=True)
+        if "day" in parts:
+            # Some versions of Arrow read 31 February as a day in March.
+            times = pc.if_else(pc.equal(pc.day(times), parts["day"].cast(pa.int64())), times, None)
+        iso = (times if self.has_time else times.cast(pa.date32())).cast(pa.string())
+        return pc.binary_join_element_wise(iso, parts["ending"], "").take(coded.indices)
+
+
 @dataclass
-class FormattedTimes(Times):
+class FormattedTimes(IsoTimes):
     """A column that is read by `date_format`. misfit: its first value that is no such date."""
 
     form: DateFormat = field(kw_only=True)
@@ -150,7 +191,9 @@ def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     after_date = pc.utf8_slice_codeunits(text, _DATE + 1)
     endings = pc.ascii_ltrim(after_date, "0123456789:.").dictionary_encode()
     written = endings.dictionary.to_pylist()
-    offsets = pa.array(map(_seconds_east, written), pa.int64()).take(endings.indices)
+    if any(ending and parse_offset(ending) is None for ending in written):
+        raise ValueError("not an offset")
+    offsets = pa.array(map(parse_offset, written), pa.int64()).take(endings.indices)
     lengths, whole = pc.binary_length(endings.dictionary).take(endings.indices), text
     for length in set(map(len, written)) - {0}:
         text = pc.if_else(
@@ -159,16 +202,24 @@ def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     return text, offsets
 
 
-def _seconds_east(offset: str) -> int | None:
-    if not offset:
-        return None
-    if not (match := _OFFSET.fullmatch(offset)):
-        raise ValueError("not an offset")
-    sign, hours, minutes, seconds = match.groups("0")
-    return (-1 if sign == "-" else 1) * (3600 * int(hours) + 60 * int(minutes) + int(seconds))
-
-
 def _offset_name(seconds_east: int) -> str:
     minutes, seconds = divmod(abs(seconds_east), 60)
     name = f"{'-' if seconds_east < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
     return f"{name}:{seconds:02}" if seconds else name
+
+
+def _check_directives(text: str, directives: list[str]) -> None:
+    used = set(directives)
+    if unknown := sorted(used - _PATTERNS.keys()):
+        remedy = f"has {unknown[0]}. Use {' '.join(_PATTERNS)}, and at the end .%f or %z"
+    elif len(used) < len(directives):
+        remedy = "has a directive twice. Give each once"
+    elif used.isdisjoint(["%Y", "%y"]) or used.isdisjoint(["%m", "%b", "%B"]):
+        remedy = 'needs a year and a month, as in "%d/%m/%Y"'
+    elif ("%I" in used) != ("%p" in used):
+        remedy = "needs %I and %p together for a 12-hour clock, or else %H"
+    elif "%M" in used and used.isdisjoint(["%H", "%I"]):
+        remedy = "has minutes, %M, but no hour. The month is %m"
+    else:
+        return
+    raise OptionError(f"`date_format` {text!r} {remedy}.")

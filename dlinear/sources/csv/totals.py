@@ -22,7 +22,7 @@ _EXACT, _ROUNDED = 1e-6, 5e-3
 _DOUBLING_SQUARES, _DOUBLING_TOLERANCE = 1 / 3, 0.05
 
 
-class Totals:
+class TotalsCheck:
     """Sums the columns as the batches go by, to compare the suspects with the other rows.
 
     Those are the first row that has a label such as Total, the last row, and for each column the
@@ -101,9 +101,8 @@ class Totals:
     def _check_labelled(self, at: int, index: int, row: pa.RecordBatch, above: Floats) -> None:
         label, values = row[index][0].as_py(), self._values(row)[:, 0]
         # A label that many rows have is a level, as in Male, Female, Total.
-        if self._n_labels[index] > _MAX_SUMMARY_ROWS and not label.strip().lower().startswith(
-            "sub"
-        ):
+        is_subtotal = label.strip().lower().startswith("sub")
+        if self._n_labels[index] > _MAX_SUMMARY_ROWS and not is_subtotal:
             return
         others = above if at else self._sums - values
         is_mean = label.strip().lower() in ("average", "mean")

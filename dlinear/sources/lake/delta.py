@@ -14,11 +14,19 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 from fsspec import AbstractFileSystem
 
+from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.storage import is_local
-from dlinear.sources.lake.bounds import Bounds, has_bounds, reliable, since
 from dlinear.sources.lake.deletion_vectors import deleted_rows
 from dlinear.sources.lake.delta_log import copy_log
-from dlinear.sources.lake.snapshot import column, data_file, digest_of, unsupported
+from dlinear.sources.lake.snapshot import (
+    column,
+    data_file,
+    digest_of,
+    has_bounds,
+    reliable,
+    since,
+    unsupported,
+)
 from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.layouts import STORED_NAMES
 

@@ -25,10 +25,18 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, PrimitiveType
 
+from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.storage import StorageOptions, for_each, locate
-from dlinear.sources.lake.bounds import Bounds, has_bounds, reliable
 from dlinear.sources.lake.iceberg_access import filesystem_of
-from dlinear.sources.lake.snapshot import column, data_file, digest_of, packed, unsupported
+from dlinear.sources.lake.snapshot import (
+    column,
+    data_file,
+    digest_of,
+    has_bounds,
+    packed,
+    reliable,
+    unsupported,
+)
 from dlinear.sources.parquet.files import Listing
 
 
@@ -88,19 +96,13 @@ def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Li
             raise unsupported(location, "encrypted files")
     columns, deleted = _columns(table), _deleted(filesystem, tasks)
     digest, keys_of = digest_of(columns), _Keys(table)
-    files = [
-        data_file(
-            file.file_path,
-            file.file_size_in_bytes,
-            keys_of(file),
-            deleted.get(file.file_path, b""),
-            digest,
-        )
-        for file in (task.file for task in tasks)
-    ]
+    stored, files = [task.file for task in tasks], []
+    for file in stored:
+        url, n_bytes = file.file_path, file.file_size_in_bytes
+        files.append(data_file(url, n_bytes, keys_of(file), deleted.get(url, b""), digest))
     asked = [strip_protocol(location), strip_protocol(table.metadata_location)]
     snapshot = asked[1].rpartition("/")[2]
-    bounds = partial(_bounds, table.schema(), [task.file for task in tasks], keys_of)
+    bounds = partial(_bounds, table.schema(), stored, keys_of)
     return Listing(filesystem, files, frozenset(), asked, columns, snapshot, bounds)
 
 

@@ -1,5 +1,6 @@
 """The files of one snapshot of a table, in the form that the Parquet reader takes."""
 
+import datetime
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,28 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from fsspec.core import strip_protocol
 
 from dlinear.errors import DataError
+from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.revisions import local_revision
 from dlinear.runtime.storage import redact
 from dlinear.sources.parquet.files import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
+
+# Spark's legacy calendar gives earlier days and times another meaning than the log may have.
+_FIRST_CERTAIN_DAY = datetime.date(1900, 1, 2)
+_ORDERED = (
+    pa.types.is_boolean,
+    pa.types.is_date,
+    pa.types.is_decimal,
+    pa.types.is_floating,
+    pa.types.is_integer,
+    pa.types.is_large_string,
+    pa.types.is_string,
+    pa.types.is_timestamp,
+)
 
 
 def column(
@@ -39,9 +55,9 @@ def data_file(
     """Its bytes never change, but the log can delete its rows or give its columns new meanings."""
     meaning = hashlib.sha256(f"{columns_digest}{keys}".encode() + deleted).hexdigest()[:32]
     path = strip_protocol(url)
-    placed = local_revision(path) if urlsplit(url).scheme in ("", "file") else ""
+    revision = local_revision(path) if urlsplit(url).scheme in ("", "file") else ""
     stamp = f"{n_bytes}:{meaning}"
-    return File(path, n_bytes, stamp, keys, redact(path), deleted, placed, is_logged=True)
+    return File(path, n_bytes, stamp, keys, redact(path), revision, deleted=deleted, is_logged=True)
 
 
 def packed(is_deleted: np.ndarray) -> bytes:
@@ -53,3 +69,32 @@ def unsupported(table: str, feature: str) -> DataError:
         f"{redact(table)} uses {feature}, which dlinear cannot honour. Have its engine rewrite the "
         "table without that, or export it to plain Parquet."
     )
+
+
+def has_bounds(dtype: pa.DataType) -> bool:
+    """Whether every writer orders its values as Arrow does."""
+    return any(test(dtype) for test in _ORDERED)
+
+
+def reliable(least: pa.Array, greatest: pa.Array) -> Bounds:
+    """A log's statistics, widened or made null wherever a value could lie outside them."""
+    if pa.types.is_floating(least.type):
+        # Writers differ in where they sort NaN, so one at either end discredits both.
+        has_nan = pc.or_kleene(pc.is_nan(least), pc.is_nan(greatest)).fill_null(False)
+        return _next_float32(least, -np.inf, has_nan), _next_float32(greatest, np.inf, has_nan)
+    if pa.types.is_temporal(least.type):
+        return since(_FIRST_CERTAIN_DAY, least), since(_FIRST_CERTAIN_DAY, greatest)
+    return least, greatest
+
+
+def since(day: datetime.date, values: pa.Array) -> pa.Array:
+    """The dates or timestamps, with nulls for those before this day."""
+    return pc.if_else(pc.less(values, pa.scalar(day).cast(values.type)), None, values)
+
+
+def _next_float32(values: pa.Array, toward: float, is_unknown: pa.Array) -> pa.Array:
+    """One step covers a number's way through JSON, and a float32 column that became float64."""
+    with np.errstate(over="ignore"):
+        narrow = values.to_numpy(zero_copy_only=False).astype(np.float32)
+        stepped = np.nextafter(narrow, np.float32(toward))
+    return pc.if_else(is_unknown, None, pa.array(stepped, from_pandas=True).cast(values.type))

@@ -38,7 +38,7 @@ class Span:
     rows: range | None = None
     numbering: tuple[str, range] | None = None
     renames: Mapping[str, str | None] | None = None
-    tail: bytes = b""
+    raw_footer: bytes = b""
 
     @property
     def is_short(self) -> bool:

@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import chain, groupby
+from math import ceil
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,23 +19,25 @@ from dlinear.runtime.cluster import memory_of_a_task
 from dlinear.runtime.keeping import current_scratch
 from dlinear.sizes import SIZES
 from dlinear.sources.parquet.decoding import Cursor, Span
-from dlinear.sources.parquet.footers import columns_in, explaining
-from dlinear.sources.parquet.ranges import ranges_of
-from dlinear.sources.parquet.tails import parsed, tails_of
+from dlinear.sources.parquet.footers import columns_in, explaining, raw_footers
 from dlinear.sources.stores.client import client_of
-from dlinear.sources.stores.read_ahead import Plan, PlannedFile, ReadAhead
+from dlinear.sources.stores.read_ahead import FilePlan, PlannedFile, Range, ReadAhead
 from dlinear.sources.stores.requests import Requests
 
 # A parsed footer takes about this many times its bytes.
 _PARSED_FOOTER = 10
 
 _current: ContextVar["Fetcher | None"] = ContextVar("dlinear_fetcher", default=None)
+_SMALLEST_SLICE = 2**18
+# A request takes in what lies between two chunks while that is under this share of what it is for,
+# or is as short as the note that some writers put after each chunk.
+_WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
 
 
 class Opened(NamedTuple):
     """A file for Arrow, and its footer if that has been read."""
 
-    handle: Any
+    handle: pa.NativeFile | PlannedFile
     cursor: Cursor
     metadata: pq.FileMetaData | None = None
 
@@ -87,7 +90,7 @@ class Fetcher:
         self._client, self._scratch = client_of(run[0].filesystem), current_scratch()
         self._budget = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
         self._unopened = deque(span for each in run for span in each.spans)
-        self._open: tuple[Plan, Cursor] | None = None
+        self._open: tuple[FilePlan, Cursor] | None = None
         plans = self._plans(_joined(run), requests)
         self._ahead = ReadAhead(plans, self._client, requests, self._scratch, self._budget)
 
@@ -111,7 +114,7 @@ class Fetcher:
         self._open = (plan, cursor) if goes_on else None
         try:
             with explaining(span.file):
-                yield Opened(PlannedFile(self._ahead, plan), cursor, plan.about)
+                yield Opened(PlannedFile(self._ahead, plan), cursor, plan.metadata)
         except DataError:
             # Bytes of two versions would pass for a damaged file, or for bad values.
             with suppress(OSError):
@@ -121,21 +124,21 @@ class Fetcher:
             if not goes_on:
                 self._ahead.finish(plan)
 
-    def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[Plan]:
+    def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[FilePlan]:
         by_file = [list(run) for _, run in groupby(work, key=lambda each: each[0].file.path)]
         firsts = [run[0][0] for run in by_file]
-        lacking = (span.file for span in firsts if not span.tail)
-        tails, leaves = tails_of(lacking, self._client, requests, self._scratch), _Leaves()
+        lacking = (span.file for span in firsts if not span.raw_footer)
+        footers, leaves = raw_footers(lacking, self._client, requests, self._scratch), _Leaves()
         for first, run in zip(firsts, by_file, strict=True):
             file = first.file
             with explaining(file):
-                metadata = pq.read_metadata(parsed(first.tail or next(tails)))
+                metadata = pq.read_metadata(pa.BufferReader(first.raw_footer or next(footers)))
             is_kept = partial(self._scratch.holds, file) if self._scratch else lambda *ends: False
             n_bytes = _PARSED_FOOTER * metadata.serialized_size
             for span, piece in run:
                 wanted = leaves.of(metadata, span, piece)
-                ranges = ranges_of(metadata, span, wanted, piece.types, self._budget, is_kept)
-                yield Plan(file, ranges, n_bytes if span is first else 0, metadata)
+                ranges = _ranges(metadata, span, wanted, piece.types, self._budget, is_kept)
+                yield FilePlan(file, ranges, n_bytes if span is first else 0, metadata)
 
 
 def _joined(run: Sequence[Spans]) -> list[tuple[Span, Spans]]:
@@ -172,3 +175,80 @@ class _Leaves:
             leaves = (leaf for name in piece.names(span, by_name) for leaf in by_name[name])
             self._last, self._leaves = (schema, span.renames), list(dict.fromkeys(leaves))
         return self._leaves
+
+
+class _ChunkSlice(NamedTuple):
+    """order: sorts the slices by when they are needed."""
+
+    start: int
+    stop: int
+    order: tuple[int, float, int]
+    is_whole: bool
+    is_likely: bool
+
+
+def _ranges(
+    metadata: pq.FileMetaData,
+    span: Span,
+    leaves: Sequence[int],
+    types: Sequence[pa.DataType],
+    budget: int,
+    is_kept: Callable[[int, int], bool],
+) -> list[Range]:
+    """leaves: the wanted columns, in the order in which they are read. types: as they are decoded.
+    budget: the most bytes that are fetched ahead. is_kept: whether a range is on the scratch disk.
+    """
+    slices = chain.from_iterable(
+        _slices(metadata, group, span, leaves, types, budget) for group in span.row_groups
+    )
+    ranges: list[Range] = []
+    orders: dict[Range, tuple[int, float, int]] = {}
+    was_whole = False
+    for start, stop, order, is_whole, is_likely in sorted(slices):
+        if was_whole and is_whole and _can_join(last := ranges[-1], start, stop, is_kept):
+            last.stop, last.n_unread = stop, last.n_unread + stop - start
+            orders[last] = min(orders[last], order)
+        else:
+            ranges.append(Range(start, stop, stop - start, is_likely))
+            orders[ranges[-1]] = order
+        was_whole = is_whole
+    return sorted(ranges, key=orders.__getitem__)
+
+
+def _can_join(last: Range, start: int, stop: int, is_kept: Callable[[int, int], bool]) -> bool:
+    if not is_kept(last.start, stop) and (is_kept(last.start, last.stop) or is_kept(start, stop)):
+        return False
+    n_wanted, length = last.n_unread + stop - start, stop - last.start
+    is_tight = start - last.stop <= _SHORT_GAP or length <= (1 + _WASTED_SHARE) * n_wanted
+    return last.stop <= start and length <= SIZES.request_bytes and is_tight
+
+
+def _slices(
+    metadata: pq.FileMetaData,
+    group: int,
+    span: Span,
+    leaves: Sequence[int],
+    types: Sequence[pa.DataType],
+    budget: int,
+) -> Iterator[_ChunkSlice]:
+    """A large row group is streamed, with all its columns in step. So each chunk is cut into slices
+    that are short enough for two of every column to be held."""
+    row_group = metadata.row_group(group)
+    chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
+    most, is_streamed = SIZES.request_bytes, span.is_streamed(types, row_group.num_rows)
+    if is_streamed and sum(length for _, length in chunks) > budget:
+        most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
+    # Of a part of a row group, the rows before it are decoded too, but not those after it.
+    reach = span.rows.stop / row_group.num_rows if span.rows else 1
+    for rank, (start, length) in enumerate(chunks):
+        count = ceil(length / most)
+        for k in range(count):
+            ends = start + length * k // count, start + length * (k + 1) // count
+            order = (group, k / count, rank) if is_streamed else (group, rank, k)
+            yield _ChunkSlice(*ends, order, count == 1, k <= reach * count + 0.5)
+
+
+def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """Its start and its length. Some writers give a chunk without a dictionary the offset 0."""
+    start = chunk.data_page_offset
+    return min(chunk.dictionary_page_offset or start, start), chunk.total_compressed_size

@@ -19,10 +19,13 @@ from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
 from dlinear.errors import DataError
-from dlinear.runtime.footprint import is_hidden
+from dlinear.expressions.bounds import Bounds
+from dlinear.runtime.footprint import Footprint, is_hidden
 from dlinear.runtime.revisions import revision_of
 from dlinear.runtime.storage import (
     UNFINISHED,
+    Path,
+    StorageOptions,
     explained,
     for_each,
     is_local,
@@ -62,15 +65,15 @@ class File:
     stamp: str
     keys: Mapping[str, Any]
     name: str  # for messages
-    deleted: bytes = b""
-    placed: str = ""
-    is_logged: bool = False
+    revision: str = ""
     etag: str = ""
+    deleted: bytes = b""
+    is_logged: bool = False
 
     @property
     def identity(self) -> str:
         """Work that is kept, by a job or by `reuse`, holds for as long as this stays the same."""
-        return f"{self.stamp}:{self.placed}"
+        return f"{self.stamp}:{self.revision}"
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,26 @@ class Listing:
     asked: list[str]
     declared: pa.Schema | None = None
     snapshot: str | None = None
-    bounds: Callable[[str], tuple[pa.Array, pa.Array] | None] | None = None
+    bounds: Callable[[str], Bounds | None] | None = None
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint.of_listing(self.asked, (file.path for file in self.files))
+
+
+def urls_of(path: Path | Sequence[Path]) -> list[str]:
+    return [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+
+
+def key_values(files: Sequence[File], field: pa.Field) -> pa.Array:
+    """Each file's value of a column that it does not store: its key of that name, or null."""
+    values = [file.keys.get(field.name) for file in files]
+    is_text = any(isinstance(value, str) for value in values)
+    return pa.array(values, pa.string() if is_text else field.type).cast(field.type)
 
 
 def list_files(
-    urls: Sequence[str], storage_options: Mapping[str, Any] | None, shown_as: str | None = None
+    urls: Sequence[str], storage_options: StorageOptions, shown_as: str | None = None
 ) -> Listing:
     if not urls:
         raise DataError("The list of paths is empty. Give at least one Parquet file or folder.")
@@ -120,17 +138,14 @@ def list_files(
     for _, found in expanded:
         for name in sorted(found, key=_natural_order):
             info, keys = found[name], _hive_keys(posixpath.dirname(name))
-            placed = revision_of(filesystem, name, info)
-            shown = shown_as or redact(name)
+            revision, shown = revision_of(filesystem, name, info), shown_as or redact(name)
             etag = info.get("ETag") or info.get("etag") or ""
-            files[name] = File(
-                name, info["size"], stamp_of(info), keys, shown, placed=placed, etag=etag
-            )
+            files[name] = File(name, info["size"], stamp_of(info), keys, shown, revision, etag)
             by_inode[info.get("ino")].add(name)
     if is_local(filesystem):
         _refuse_repeats(name for names in by_inode.values() if len(names) > 1 for name in names)
-    outer_keys = frozenset(_hive_keys(_shared(root for root, _ in expanded)))
-    return Listing(filesystem, list(files.values()), outer_keys, asked)
+    common = posixpath.commonpath([root.lstrip("/") for root, _ in expanded])
+    return Listing(filesystem, list(files.values()), frozenset(_hive_keys(common)), asked)
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:
@@ -140,7 +155,7 @@ def stamp_of(info: Mapping[str, Any]) -> str:
 
 
 def _expand_or_explain(
-    lookups: Lookups, url: str, path: str, options: Mapping[str, Any] | None
+    lookups: Lookups, url: str, path: str, options: StorageOptions
 ) -> tuple[str, dict[str, Any]]:
     try:
         root, found = _expand(lookups, path)
@@ -282,11 +297,7 @@ def _hive_keys(folder: str) -> dict[str, str | None]:
     return {unquote(key): None if value in _NULL_KEYS else unquote(value) for key, value in pairs}
 
 
-def _shared(folders: Iterable[str]) -> str:
-    return posixpath.commonpath([folder.lstrip("/") for folder in folders])
-
-
-def _natural_order(path: str) -> list[Any]:
+def _natural_order(path: str) -> list[tuple[int, str] | str]:
     """Sorts part.2 before part.10."""
     parts = re.split(r"([0-9]+)", path)
     return [(int(part), part) if index % 2 else part for index, part in enumerate(parts)]

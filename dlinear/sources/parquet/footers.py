@@ -1,10 +1,11 @@
 """Opening files, and reading every file's footer."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from io import RawIOBase
 from itertools import chain
 from math import ceil
 from typing import Any
@@ -17,12 +18,13 @@ from dlinear.errors import DataError
 from dlinear.expressions.times import unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
+from dlinear.runtime.scratch import Scratch
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
-from dlinear.sources.parquet.tails import parsed, tails_of
-from dlinear.sources.stores.client import client_of, unreadable
+from dlinear.sources.stores.client import Client, client_of, unreadable
+from dlinear.sources.stores.read_ahead import fetched
 from dlinear.sources.stores.requests import Requests
 
 # Fewer footers, or with fewer column chunks in all, are read sooner than a task is scheduled.
@@ -34,6 +36,9 @@ _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|txt|(nd)?jsonl?|feather|arrow|ipc|orc|avro|xlsx?|html|npz)(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
 )
+# A footer's length is in the file's last bytes, so the first request has to guess it.
+_GUESSED_SHARE, _LEAST_GUESS, _MOST_GUESS = 1 / 64, 2**12, 2**17
+_MAGIC, _END_BYTES = b"PAR1", 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Footer:
     group_rows: tuple[int, ...]
     nulls: Mapping[str, int | None]
     far_dated: frozenset[str]
-    tail: bytes = field(default=b"", repr=False)
+    raw: bytes = field(default=b"", repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -71,21 +76,19 @@ def explaining(file: File) -> Iterator[None]:
                 "gzipped. Convert the data to Parquet. If this file is no part of it, give a glob "
                 "such as *.parquet."
             ) from None
-        if (
-            isinstance(error, pa.ArrowNotImplementedError)
-            or "not yet implemented" in str(error).lower()
-        ):
+        cause = redact(str(error)).strip()
+        if isinstance(error, pa.ArrowNotImplementedError) or "not yet implemented" in cause.lower():
             raise DataError(
                 f"{file.name} uses a part of Parquet that pyarrow {pa.__version__} cannot read "
-                f"({redact(str(error)).strip()}). Upgrade pyarrow, or write it again without that."
+                f"({cause}). Upgrade pyarrow, or write it again without that."
             ) from None
         raise DataError(
-            f"{file.name} is damaged, truncated or not Parquet ({redact(str(error)).strip()}). "
+            f"{file.name} is damaged, truncated or not Parquet ({cause}). "
             "Write it again, or move it out of the data. If it is CSV, name its `separator`."
         ) from None
 
 
-def open_parquet(handle: Any, **options: Any) -> pq.ParquetFile:
+def open_parquet(handle: pa.NativeFile | RawIOBase, **options: Any) -> pq.ParquetFile:
     """Spark's INT96 timestamps have microseconds. Read as nanoseconds, 9999 would become 1816."""
     return pq.ParquetFile(
         handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
@@ -124,8 +127,8 @@ def read_footers(listing: Listing) -> list[Footer]:
 
 def metadata_of(filesystem: AbstractFileSystem, footer: Footer) -> pq.FileMetaData:
     """The whole footer, of which `Footer` has only a little."""
-    if footer.tail:
-        return pq.read_metadata(parsed(footer.tail))
+    if footer.raw:
+        return pq.read_metadata(pa.BufferReader(footer.raw))
     ((parquet, _),) = _opened(filesystem, [footer.file])
     return parquet.metadata
 
@@ -137,9 +140,9 @@ def _read_footers(
     files: Sequence[File],
 ) -> list[Footer]:
     footers, layouts = [], dict[bytes, Layout]()
-    for file, (parquet, tail) in zip(files, _opened(filesystem, files), strict=True):
+    for file, (parquet, raw) in zip(files, _opened(filesystem, files), strict=True):
         footer = _footer(file, parquet, declared, layouts)
-        footers.append(replace(footer, tail=tail) if 0 < len(tail) <= longest_kept else footer)
+        footers.append(replace(footer, raw=raw) if 0 < len(raw) <= longest_kept else footer)
     return footers
 
 
@@ -153,9 +156,11 @@ def _opened(
                 yield open_parquet(handle), b""
         return
     with Requests() as requests:
-        for file, tail in zip(files, tails_of(files, client_of(filesystem), requests), strict=True):
+        coming = raw_footers(files, client_of(filesystem), requests)
+        for file in files:
             with explaining(file):
-                yield open_parquet(handle := parsed(tail)), handle.read_at(handle.size(), 0)
+                raw = next(coming)
+                yield open_parquet(pa.BufferReader(raw)), raw
 
 
 def _footer(
@@ -203,7 +208,31 @@ def _count_nulls(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, int | None]
             statistics = chunk.statistics
             count = None if statistics is None else statistics.null_count
             if count != 0:
-                before = nulls.get(chunk.path_in_schema, 0)
-                unknown = before is None or count is None
-                nulls[chunk.path_in_schema] = None if unknown else (before or 0) + (count or 0)
+                before = nulls.get(name := chunk.path_in_schema, 0)
+                nulls[name] = None if before is None or count is None else before + count
     return nulls
+
+
+def raw_footers(
+    files: Iterable[File], client: Client, requests: Requests, scratch: Scratch | None = None
+) -> Iterator[bytes]:
+    """Each file's bytes from its footer on. Arrow opens those as a file without the rows."""
+
+    def get(file: File, start: int, stop: int) -> bytes:
+        return bytes(fetched(client, scratch, file, start, stop).content)
+
+    def footer_of(file: File) -> bytes:
+        tail = get(file, start := file.n_bytes - _guessed_length(file), file.n_bytes)
+        length = int.from_bytes(tail[-_END_BYTES : -len(_MAGIC)], "little") + _END_BYTES
+        if not tail.endswith(_MAGIC) or length > file.n_bytes:
+            return tail  # Arrow will say what is wrong with it
+        if length <= len(tail):
+            return tail[-length:]
+        return get(file, file.n_bytes - length, start) + tail
+
+    return requests.map((partial(footer_of, file), _guessed_length(file)) for file in files)
+
+
+def _guessed_length(file: File) -> int:
+    guess = min(max(int(_GUESSED_SHARE * file.n_bytes), _LEAST_GUESS), _MOST_GUESS)
+    return min(guess, file.n_bytes)

@@ -1,7 +1,7 @@
 """The columns of one file, with what pandas and dlinear note about them in its schema."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,12 +31,12 @@ class Layout:
     """
 
     fields: tuple[tuple[str, pa.DataType], ...]
-    dictionaries: frozenset[str]
+    dictionaries: Set[str]
     index: tuple[str, ...]
     numbering: tuple[str, range] | None
     renames: Mapping[str, str | None]
     losses: Mapping[str, Loss]
-    ordered: frozenset[str]
+    ordered: Set[str]
     null_spellings: Mapping[str, frozenset[str]]
     offsets: Mapping[str, frozenset[str]]
 
@@ -59,12 +59,14 @@ def layout_of(
         schema, renames = _matched(schema, declared)
     pandas = schema.pandas_metadata or {}
     ranges = {field.name for field in schema if range_note(field)}
+    dictionaries = {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    ordered = {field.name for field in schema if getattr(field.type, "ordered", False)}
     # Parquet keeps the dictionary type of text only; pandas' own notes tell of the rest.
-    dictionaries = {field.name for field in schema if pa.types.is_dictionary(field.type)} | {
-        column.get("field_name")
-        for column in pandas.get("columns", ())
-        if column.get("pandas_type") == "categorical"
-    }
+    for column in pandas.get("columns", ()):
+        if column.get("pandas_type") == "categorical":
+            dictionaries.add(column.get("field_name"))
+        if (column.get("metadata") or {}).get("ordered"):
+            ordered.add(column.get("field_name"))
     stored = [*pandas.get("index_columns", ()), "__index_level_0__", "__null_dask_index__"]
     index = tuple(name for name in schema.names if name in stored)
     fields = tuple(
@@ -75,16 +77,9 @@ def layout_of(
     if numbering:
         index, fields = (numbering[0],), (*fields, (numbering[0], pa.int64()))
     losses = {field.name: Loss(int(note)) for field in schema if (note := _note(field, LOSS_KEY))}
-    ordered = frozenset(field.name for field in schema if getattr(field.type, "ordered", False)) | {
-        column.get("field_name")
-        for column in pandas.get("columns", ())
-        if (column.get("metadata") or {}).get("ordered")
-    }
-    coded, notes = (
-        frozenset(dictionaries | ranges),
-        (_lists(schema, k) for k in (NULLS_KEY, OFFSETS_KEY)),
-    )
-    return Layout(fields, coded, index, numbering, renames, losses, ordered, *notes)
+    nulls, offsets = _lists(schema, NULLS_KEY), _lists(schema, OFFSETS_KEY)
+    coded = dictionaries | ranges
+    return Layout(fields, coded, index, numbering, renames, losses, ordered, nulls, offsets)
 
 
 def numbering_of(schema: pa.Schema) -> tuple[str, range] | None:

@@ -1,27 +1,33 @@
-"""Ruling files out before their footers are read, by their hive keys or by their table's log."""
+"""Ruling out the files and row groups in which no row can pass the filters.
+
+A file is judged by its hive keys or by its table's log, before its footer is read. A row group is
+judged by its file's keys and by the statistics in the footer.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError, OptionError
-from dlinear.expressions.bounds import Known
-from dlinear.sources.parquet.files import Listing
-from dlinear.sources.parquet.filters import row_filters
-from dlinear.sources.parquet.footers import Footer, read_footers
-from dlinear.sources.parquet.stream import RowFilter
-from dlinear.sources.parquet.unification import unify
-from dlinear.sources.parquet.widening import widened
+from dlinear.expressions.bounds import Bounds, PartStatistics
+from dlinear.sources.parquet.calendars import LegacyCalendar
+from dlinear.sources.parquet.files import File, Listing, key_values
+from dlinear.sources.parquet.footers import Footer, columns_in, metadata_of, read_footers
+from dlinear.sources.parquet.unification import unify, widened
+from dlinear.sources.parquet.where import Filters, RowFilter, row_filters
 from dlinear.sources.source import batch_of
+from dlinear.stats.arrays import Bools
 
 
-def needed_footers(listing: Listing, filters: Any, where: str | None) -> list[Footer]:
+def needed_footers(listing: Listing, filters: Filters, where: str | None) -> list[Footer]:
     """In order, the footers of the files that may hold a chosen row, and of some that show the
     table's columns: the first and the last, unless a log declares them.
 
@@ -34,16 +40,48 @@ def needed_footers(listing: Listing, filters: Any, where: str | None) -> list[Fo
         return read_footers(listing)
     read: dict[int, Footer] = {}
     ends = [0, len(files) - 1]
-    wanted = (_may_match(listing, read, filters, where) or ends[:1]) if has_log else ends
+    wanted = (_unread_matches(listing, read, filters, where) or ends[:1]) if has_log else ends
     while wanted:
         footers = read_footers(replace(listing, files=[files[place] for place in wanted]))
         read = dict(sorted([*read.items(), *zip(wanted, footers, strict=True)]))
-        wanted = _may_match(listing, read, filters, where)
+        wanted = _unread_matches(listing, read, filters, where)
     return list(read.values())
 
 
+def matching_row_groups(
+    filesystem: AbstractFileSystem, filters: Sequence[RowFilter], footer: Footer
+) -> list[int]:
+    """The numbers of the file's row groups that have rows, and are not ruled out."""
+    is_kept, statistics = np.array(footer.group_rows) > 0, _RowGroupStatistics(filesystem, footer)
+    for test in filters:
+        keys = [field for field in test.schema if field.name not in footer.layout.types]
+        is_kept &= _may_match(test, len(is_kept), [footer.file], keys, statistics.bounds)
+    return np.flatnonzero(is_kept).tolist()
+
+
 def _may_match(
-    listing: Listing, read: dict[int, Footer], filters: Any, where: str | None
+    test: RowFilter,
+    n_parts: int,
+    files: Sequence[File],
+    keys: Sequence[pa.Field],
+    bounds_of: Callable[[pa.Field], Bounds | None],
+) -> Bools:
+    """For each part, which is one of the `files`, or a row group of the only one.
+
+    keys: the tested columns whose values are the files' keys.
+    """
+
+    @cache
+    def bounds(name: str) -> Bounds | None:
+        return None if name in test.as_text else bounds_of(test.schema.field(name))
+
+    values = [key_values(files, key) for key in keys]
+    constants = batch_of(values, [key.name for key in keys], len(files))
+    return test.may_match(PartStatistics(n_parts, constants, bounds))
+
+
+def _unread_matches(
+    listing: Listing, read: dict[int, Footer], filters: Filters, where: str | None
 ) -> list[int]:
     """The places in the listing of the unread files that cannot be ruled out."""
     unread = [place for place in range(len(listing.files)) if place not in read]
@@ -53,11 +91,12 @@ def _may_match(
     stored = {name for footer in footers for name in footer.layout.types}
     is_kept = np.ones(len(listing.files), bool)
     try:
-        for test in row_filters(filters, where, *unify(footers, listing)):
-            keys = [field for field in test.schema if field.name not in stored]
-            for places, values in _by_keys(listing, unread, keys):
-                bounds = cache(partial(_logged_bounds, listing, places, test))
-                is_kept[places] &= test.may_match(Known(len(places), values, bounds))
+        for test in row_filters(filters, where, unify(footers, listing)):
+            unstored = [field for field in test.schema if field.name not in stored]
+            for keys, places in _by_keys(listing, unread, unstored).items():
+                files = [listing.files[place] for place in places]
+                bounds = partial(_logged_bounds, listing, places)
+                is_kept[places] &= _may_match(test, len(files), files, keys, bounds)
     except (DataError, OptionError):
         return unread  # they may hold the column that is missing; if not, the table will say so
     return [place for place in unread if is_kept[place]]
@@ -65,29 +104,61 @@ def _may_match(
 
 def _by_keys(
     listing: Listing, places: Sequence[int], fields: Sequence[pa.Field]
-) -> Iterator[tuple[list[int], pa.RecordBatch]]:
-    """The files whose paths have the same keys among `fields`, and a row of those for each.
+) -> dict[tuple[pa.Field, ...], list[int]]:
+    """The places of the files, by which of `fields` are hive keys on their paths.
 
     A file without a key may store that column. The keys of a table with a log are only defaults,
-    which any file may override.
+    which any file may override, so they are not used.
     """
-    types = {field.name: field.type for field in fields if listing.declared is None}
+    by_name = {field.name: field for field in fields if listing.declared is None}
     alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for place in places:
-        alike[tuple(name for name in types if name in listing.files[place].keys)].append(place)
-    for names, members in alike.items():
-        texts = {name: pa.array(listing.files[p].keys[name] for p in members) for name in names}
-        values = [texts[name].cast(types[name]) for name in names]
-        yield members, batch_of(values, names, len(members))
+        alike[tuple(name for name in by_name if name in listing.files[place].keys)].append(place)
+    return {tuple(map(by_name.get, names)): members for names, members in alike.items()}
 
 
-def _logged_bounds(
-    listing: Listing, places: Sequence[int], test: RowFilter, name: str
-) -> tuple[pa.Array, pa.Array]:
-    field = test.schema.field(name)
-    if listing.bounds and name not in test.as_text and (pair := listing.bounds(name)):
+def _logged_bounds(listing: Listing, places: Sequence[int], field: pa.Field) -> Bounds | None:
+    if listing.bounds and (pair := listing.bounds(field.name)):
         with suppress(pa.ArrowException, DataError):
             low, high = (widened(each.take(places), field, True, "the log") for each in pair)
             return low.cast(field.type), high.cast(field.type)
-    unknown = pa.nulls(len(places), field.type)
-    return unknown, unknown
+    return None
+
+
+@dataclass(frozen=True)
+class _RowGroupStatistics:
+    """The statistics in a file's footer, which is parsed again only if some are asked for."""
+
+    filesystem: AbstractFileSystem
+    footer: Footer
+
+    def bounds(self, field: pa.Field) -> Bounds | None:
+        """Both are null for a row group unless they are recorded and can be relied on."""
+        layout, origin = self.footer.layout, self.footer.file.name
+        name, stored = layout.renames.get(field.name, field.name), layout.types[field.name]
+        if name is None or name not in self._positions or pa.types.is_time(stored):
+            return None
+        calendar = LegacyCalendar.of(self._metadata, origin)
+
+        def pair_in(group: int) -> pa.Array:
+            statistics = self._metadata.row_group(group).column(self._positions[name]).statistics
+            if statistics is not None and statistics.has_min_max:
+                with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+                    pair = pa.array([statistics.min, statistics.max], stored)
+                    pair = calendar.rebased(name, pair) if calendar else pair
+                    pair = widened(pair, field, True, origin).cast(field.type)
+                    if not pc.is_null(pair, nan_is_null=True).true_count:
+                        return pair
+            return pa.nulls(2, field.type)
+
+        both = pa.concat_arrays(map(pair_in, range(len(self.footer.group_rows))))
+        return both[::2], both[1::2]
+
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        return metadata_of(self.filesystem, self.footer)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        schema = columns_in(self._metadata)
+        return {schema.column(index).path: index for index in range(len(schema))}

@@ -1,11 +1,11 @@
 """Streaming row groups on a worker, in memory that does not depend on their size."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,15 @@ from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local
+from dlinear.runtime.summary_file import token
 from dlinear.sources.parquet.calendars import LegacyCalendar
 from dlinear.sources.parquet.decoding import Cursor, Decoder, Span
 from dlinear.sources.parquet.fetching import Opened, Spans
-from dlinear.sources.parquet.files import File
-from dlinear.sources.parquet.footers import Footer, columns_in, explaining, open_parquet
-from dlinear.sources.parquet.layouts import range_names, range_note
-from dlinear.sources.parquet.widening import widened
+from dlinear.sources.parquet.files import File, key_values
+from dlinear.sources.parquet.footers import columns_in, explaining, open_parquet
+from dlinear.sources.parquet.layouts import Layout, range_names, range_note
+from dlinear.sources.parquet.unification import widened
+from dlinear.sources.parquet.where import RowFilter
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
 from dlinear.sources.stores.client import require_unchanged
@@ -34,22 +36,6 @@ _BUFFER_BYTES = 2**16
 _SMALL_FILE_BYTES = 2**22
 
 
-class RowFilter(Protocol):
-    @property
-    def schema(self) -> pa.Schema:
-        """Of the columns that it tests."""
-
-    @property
-    def as_text(self) -> frozenset[str]:
-        """Those that it tests as they were written."""
-
-    def mask(self, arrays: Sequence[pa.Array]) -> pa.Array:
-        """Which rows are kept, given the columns of `schema`. A null drops the row."""
-
-    def row_groups(self, filesystem: AbstractFileSystem, footer: Footer) -> Sequence[int]:
-        """The row groups whose hive keys and statistics do not rule out a match."""
-
-
 class _Stored:
     """Where one file holds some wanted columns. The next file usually holds them alike.
 
@@ -57,7 +43,7 @@ class _Stored:
     """
 
     def __init__(
-        self, schema: pa.Schema, span: Span, wanted: pa.Schema, as_text: frozenset[str]
+        self, schema: pa.Schema, span: Span, wanted: pa.Schema, as_text: Container[str]
     ) -> None:
         self.wanted = wanted
         types = dict(zip(schema.names, schema.types, strict=True))
@@ -76,7 +62,7 @@ class _Stored:
             is_numbering = span.numbering and span.numbering[0] == field.name
             array = stored.get(field.name if is_numbering else self.names.get(field.name))
             if array is None:
-                array = pa.repeat(key_value(span.file, field), len(rows))
+                array = pa.repeat(key_values([span.file], field)[0], len(rows))
             elif array.null_count == len(array):
                 array = pa.nulls(len(array), field.type)
             elif note := self.ranges.get(field.name):
@@ -122,6 +108,21 @@ class ParquetStream:
     def fetch(self, spans: Sequence[Span]) -> Spans:
         """What reading these takes from a store."""
         return Spans(self.filesystem, spans, self._names_in, self._decoded_types)
+
+    def stamp(self, spans: Sequence[Span], layouts: Mapping[str, Layout]) -> str:
+        """A digest that changes whenever the rows read from these spans may have changed.
+
+        layouts: each file's, by its path.
+        """
+        columns = [(field.name, str(field.type)) for field in self.wanted]
+        parts = []
+        for span in spans:
+            file = span.file
+            tests = [t for t in self.filters if not _passes_by_keys(t, file, layouts[file.path])]
+            # Unlike a repr, a pickle leaves out no member of a long list. Only its digest is kept.
+            pickled = [pickle.dumps(test).hex() for test in tests]
+            parts.append((file.path, file.identity, repr(span.rows), span.row_groups, pickled))
+        return token([columns, sorted(self.as_text), parts])
 
     @cached_property
     def _decoded_types(self) -> list[pa.DataType]:
@@ -210,7 +211,7 @@ class ParquetStream:
 
 
 def _stored_names(
-    wanted: pa.Schema, as_text: frozenset[str], span: Span, stored: Container[str]
+    wanted: pa.Schema, as_text: Container[str], span: Span, stored: Container[str]
 ) -> dict[str, str]:
     """For each wanted column that a file holds, its name there."""
     names, renames = {}, span.renames or {}
@@ -222,21 +223,14 @@ def _stored_names(
     return names
 
 
-def key_columns(footer: Footer, schema: pa.Schema) -> pa.RecordBatch:
-    """One row of those columns that the file does not store, and so has one value in."""
-    fields = [field for field in schema if field.name not in footer.layout.types]
-    values = [pa.repeat(key_value(footer.file, field), 1) for field in fields]
-    return batch_of(values, [field.name for field in fields], 1)
+def _passes_by_keys(test: RowFilter, file: File, layout: Layout) -> bool:
+    """Whether the file's hive keys alone show that the filter keeps all its rows.
 
-
-def key_value(file: File, field: pa.Field) -> pa.Scalar:
-    """The file's hive key of that name, or null."""
-    value = file.keys.get(field.name)
-    return (
-        pa.scalar(value).cast(field.type)
-        if isinstance(value, str)
-        else pa.scalar(value, field.type)
-    )
+    Such a filter is no part of a stamp, so a window of dates can move on while the files inside it
+    keep theirs.
+    """
+    is_of_keys = layout.types.keys().isdisjoint(test.schema.names)
+    return is_of_keys and test.mask([key_values([file], key) for key in test.schema])[0].as_py()
 
 
 def _is_plain_text(dtype: pa.DataType) -> bool:

@@ -1,13 +1,13 @@
 """Parquet files as a source: their row groups, packed into pieces."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby, pairwise
-from math import ceil
-from typing import Any, Self
+from math import ceil, inf
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -19,18 +19,17 @@ from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, for_each, is_local, redact
 from dlinear.sources.parquet.decoding import Span
-from dlinear.sources.parquet.files import File, Listing, list_files
-from dlinear.sources.parquet.filters import row_filters
-from dlinear.sources.parquet.footers import Footer
+from dlinear.sources.parquet.files import File, Listing, list_files, urls_of
 from dlinear.sources.parquet.layouts import Layout
-from dlinear.sources.parquet.pruning import needed_footers
-from dlinear.sources.parquet.stamps import stamp_of_rows
-from dlinear.sources.parquet.stream import ParquetStream, RowFilter
+from dlinear.sources.parquet.pruning import matching_row_groups, needed_footers
+from dlinear.sources.parquet.stream import ParquetStream
 from dlinear.sources.parquet.unification import unify
-from dlinear.sources.parquet.where import Where, parse_where
+from dlinear.sources.parquet.where import Filters, RowFilter, row_filters
 from dlinear.sources.row_order import misaligned
 from dlinear.sources.source import Source
 from dlinear.sources.spellings import Loss
+
+T = TypeVar("T")
 
 # Pieces depend on the table alone, never on the cluster or on the columns that are read, so that
 # results, folds and draws do not either. A table is cut into this many pieces, size permitting.
@@ -72,14 +71,13 @@ class ParquetSource:
     """
 
     path: Path | Sequence[Path]
-    filters: Any = None
+    filters: Filters = None
     storage_options: StorageOptions = None
     where: str | None = None
 
     @property
     def urls(self) -> list[str]:
-        paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
-        return [os.fspath(path) for path in paths]
+        return urls_of(self.path)
 
     def __repr__(self) -> str:
         where = "" if self.where is None else f", where={self.where!r}"
@@ -108,22 +106,17 @@ class ParquetTable(Source):
         self.name = shown_as or redact(source.urls[0]) + others
         conditions = [str(each) for each in (source.where, source.filters) if each is not None]
         self.selection = " and ".join(conditions) or None
-        self.filesystem, self.asked = listing.filesystem, listing.asked
-        self.footprint = Footprint.of_listing(listing.asked, (f.path for f in listing.files))
+        self.filesystem, self._asked = listing.filesystem, listing.asked
+        self.footprint = listing.footprint
         cluster.require_readable(self.filesystem, listing.files)
         self.footers = needed_footers(listing, source.filters, source.where)
-        self.schema, self._losses = unify(self.footers, listing)
+        self.schema = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
         self._is_stamped = self._is_cut_by_file = False
         self._has_log = listing.declared is not None
-        self._filters: tuple[RowFilter, ...] = row_filters(
-            source.filters, source.where, self.schema, self._losses
-        )
-        self._drops_rows = bool(self._filters) or any(file.deleted for file in listing.files)
-        if self._drops_rows:
-            # The rows with gaps may be the very ones that are dropped.
-            self.schema = replace(self.schema, gaps={})
-        self._groups = list(self._row_groups())
+        self._filters: tuple[RowFilter, ...] = ()
+        self._drops_rows = any(file.deleted for file in listing.files)
+        self._add_filters(row_filters(source.filters, source.where, self.schema))
         indexes = {footer.layout.index for footer in self.footers if footer.n_rows}
         if len(indexes) == 1 and len(index := indexes.pop()) == 1:
             self.index_column = None if index[0] in self.schema.conflicts else index[0]
@@ -133,7 +126,7 @@ class ParquetTable(Source):
     ) -> Self:
         names = {
             name
-            for name, loss in self._losses.items()
+            for name, loss in self.schema.losses.items()
             if name in text
             or (name in levels and Loss.AS_LEVEL in loss)
             or (name in kept and Loss.IN_OUTPUT in loss)
@@ -148,7 +141,8 @@ class ParquetTable(Source):
 
     def where(self, condition: str) -> Self:
         """Those of its rows that meet a further condition, from the same state of the files."""
-        table = self._narrowed([self._condition(condition)], self.footers)
+        table = copy(self)
+        table._add_filters(row_filters(None, condition, self.schema))
         table.selection = f"({self.selection}) and ({condition})" if self.selection else condition
         return table
 
@@ -162,9 +156,9 @@ class ParquetTable(Source):
             return os.path.realpath(file.path) if local else file.path, file.n_bytes
 
         others = {place(file) for file in {g.file.path: g.file for g in other._groups}.values()}
-        shared = self._narrowed(
-            other._filters, [f for f in self.footers if place(f.file) in others]
-        )
+        shared = copy(self)
+        shared.footers = [footer for footer in self.footers if place(footer.file) in others]
+        shared._add_filters(other._filters)
         return shared if shared._groups else None
 
     def stamped(self, by_file: bool) -> Self:
@@ -176,16 +170,13 @@ class ParquetTable(Source):
         table._is_stamped, table._is_cut_by_file = True, by_file
         return table
 
-    def _condition(self, text: str) -> Where:
-        return Where.of(parse_where(text, self.schema), self.schema, self._losses)
-
-    def _narrowed(self, tests: Sequence[RowFilter], footers: list[Footer]) -> Self:
-        table = copy(self)
-        table._filters, table.footers = (*self._filters, *tests), footers
-        if tests:
-            table._drops_rows, table.schema = True, replace(self.schema, gaps={})
-        table._groups = list(table._row_groups())
-        return table
+    def _add_filters(self, filters: Iterable[RowFilter]) -> None:
+        self._filters += tuple(filters)
+        self._drops_rows |= bool(self._filters)
+        if self._drops_rows:
+            # The rows with gaps may be the very ones that are dropped.
+            self.schema = replace(self.schema, gaps={})
+        self._groups = list(self._row_groups())
 
     @property
     def n_reads(self) -> int:
@@ -198,7 +189,7 @@ class ParquetTable(Source):
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         pack = _packed_by_file if self._is_cut_by_file else _packed
-        packs = pack(self._groups, len(self.schema.types))
+        packs = pack(self._groups, min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS))
         tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
@@ -212,16 +203,16 @@ class ParquetTable(Source):
             self._as_text,
             self._filters,
             use_threads=len(packs) <= 2,
-            origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
+            origin=Footprint(searched=self.footprint.searched.intersection(self._asked)),
         )
-        cuts = (_held(pack, width) if width else [pack] for pack in packs)
+        cuts = (_partitioned(pack, width) if width else [pack] for pack in packs)
         return [[self._piece(stream, _joined_by_file(run)) for run in cut] for cut in cuts]
 
     def _piece(self, stream: ParquetStream, spans: list[Span]) -> Piece:
         return Piece(
             partial(stream, spans),
             n_rows=None if self._drops_rows else _rows_in(spans),
-            stamp=stamp_of_rows(stream, spans, self._layouts) if self._is_stamped else None,
+            stamp=stream.stamp(spans, self._layouts) if self._is_stamped else None,
             fetches=() if is_local(self.filesystem) else (stream.fetch(spans),),
         )
 
@@ -254,21 +245,33 @@ class ParquetTable(Source):
         footers = [footer for footer in self.footers if footer.n_rows]
         # A footer that was not kept has to be fetched again for its statistics.
         is_fetched = self._filters and not is_local(self.filesystem)
-        matching = (for_each if is_fetched else map)(self._groups_that_may_match, footers)
+        match = partial(matching_row_groups, self.filesystem, self._filters)
+        matching = (for_each if is_fetched else map)(match, footers)
         for footer, groups in zip(footers, matching, strict=True):
             layout = footer.layout.numbering, footer.layout.renames
-            for group in sorted(groups):
-                if n_rows := footer.group_rows[group]:
-                    yield Span(footer.file, (group,), n_rows, n_rows, None, *layout, footer.tail)
-
-    def _groups_that_may_match(self, footer: Footer) -> set[int]:
-        matching = (test.row_groups(self.filesystem, footer) for test in self._filters)
-        return set(range(len(footer.group_rows))).intersection(*matching)
+            for group in groups:
+                n_rows = footer.group_rows[group]
+                yield Span(footer.file, (group,), n_rows, n_rows, None, *layout, footer.raw)
 
 
-def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:
-    """Cut the row groups, in order, into runs that take about the same time to read."""
-    width = min(max(n_columns, 1), _MAX_COUNTED_COLUMNS)
+def runs_of(
+    items: Sequence[T], costs: Iterable[float], is_full: Callable[[float, float], bool]
+) -> list[list[T]]:
+    """Cut the items, in order, into runs. An item starts a new run if `is_full` is true of the
+    cost of the run so far and its own cost."""
+    runs: list[list[T]] = []
+    spent = 0.0
+    for item, cost in zip(items, costs, strict=True):
+        if not runs or is_full(spent, cost):
+            runs.append([])
+            spent = 0
+        runs[-1].append(item)
+        spent += cost
+    return runs
+
+
+def _packed(groups: list[Span], width: int) -> list[list[Span]]:
+    """Cut the row groups, in order, into pieces that take about the same time to read."""
     if len(groups) == 1 and groups[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
         return [[half] for half in _parts_of(groups[0], 2)]
     costs = [
@@ -276,42 +279,24 @@ def _packed(groups: list[Span], n_columns: int) -> list[list[Span]]:
     ]
     most = max(_MAX_PIECE_CELLS, sum(costs) / _MAX_PIECES)
     budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
-    packs: list[list[Span]] = []
-    spent = budget
-    for group, cost in zip(groups, costs, strict=True):
-        if spent + cost / 2 > budget:
-            packs.append([])
-            spent = 0
-        packs[-1].append(group)
-        spent += cost
+    return runs_of(groups, costs, lambda spent, cost: spent + cost / 2 > budget)
+
+
+def _packed_by_file(groups: list[Span], width: int) -> list[list[Span]]:
+    packs = []
+    for own in _by_file(groups):
+        costs = (group.n_rows * width for group in own)
+        packs += runs_of(own, costs, lambda spent, _: spent >= _MAX_PIECE_CELLS // 4)
     return packs
 
 
-def _packed_by_file(groups: list[Span], n_columns: int) -> list[list[Span]]:
-    packs: list[list[Span]] = []
-    width = min(max(n_columns, 1), _MAX_COUNTED_COLUMNS)
-    for _, run in groupby(groups, key=lambda group: group.file.path):
-        packs.append([])
-        for group in run:
-            if _rows_in(packs[-1]) * width >= _MAX_PIECE_CELLS // 4:
-                packs.append([])
-            packs[-1].append(group)
-    return packs
-
-
-def _held(pack: list[Span], width: int) -> list[list[Span]]:
+def _partitioned(pack: list[Span], width: int) -> list[list[Span]]:
     """Cut a piece into runs of which `width` columns fit in memory."""
     most = max(_MAX_HELD_CELLS // width, 1)
-    runs: list[list[Span]] = []
-    n_rows = 0
     # Each part of a row group decodes all the rows before it, so parts are kept few.
-    for part in (part for group in pack for part in _parts_of(group, ceil(group.n_rows / most))):
-        if part.rows or not runs or runs[-1][-1].rows or n_rows + part.n_rows > most:
-            runs.append([])
-            n_rows = 0
-        runs[-1].append(part)
-        n_rows += part.n_rows
-    return runs
+    parts = [part for group in pack for part in _parts_of(group, ceil(group.n_rows / most))]
+    costs = (inf if part.rows else part.n_rows for part in parts)  # such a part is read alone
+    return runs_of(parts, costs, lambda spent, cost: spent + cost > most)
 
 
 def _parts_of(group: Span, n_parts: int) -> list[Span]:
@@ -322,8 +307,11 @@ def _parts_of(group: Span, n_parts: int) -> list[Span]:
     return [replace(group, n_rows=b - a, rows=rows[a:b]) for a, b in pairwise(edges)]
 
 
+def _by_file(groups: list[Span]) -> list[list[Span]]:
+    return [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
+
+
 def _joined_by_file(groups: list[Span]) -> list[Span]:
-    runs = [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
     return [
         replace(
             run[0],
@@ -331,7 +319,7 @@ def _joined_by_file(groups: list[Span]) -> list[Span]:
             n_rows=_rows_in(run),
             longest_group=max(group.longest_group for group in run),
         )
-        for run in runs
+        for run in _by_file(groups)
     ]
 
 

@@ -3,21 +3,32 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dlinear.expressions.kinds import kind_of
-from dlinear.expressions.times import zone_of
+from dlinear.errors import DataError
+from dlinear.expressions.kinds import (
+    EXACT_IN_FLOAT64,
+    as_written,
+    is_narrow_float,
+    kind_of,
+    to_float64,
+    value_type,
+)
 from dlinear.sources.parquet.files import File, Listing
 from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.schema import Schema, widest
 from dlinear.sources.spellings import Loss, Spelling
 
+Flags = TypeVar("Flags", Loss, frozenset[str])
+
 # With neither a point nor a sign, as in 12E3, an exponent is more likely a part of a code.
 _FLOAT_KEY = re.compile(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?")
 
 
-def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str, Loss]]:
+def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
     """Match columns by name over all files, and widen their types.
 
     `footers` may be those of only some files. Hive keys take their types from the others too.
@@ -43,9 +54,7 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
 
     layouts = {id(footer.layout): footer.layout for footer in footers}.values()
     dictionaries = set().union(*(layout.dictionaries for layout in layouts))
-    losses: dict[str, Loss] = {}
-    for name, loss in (each for layout in layouts for each in layout.losses.items()):
-        losses[name] = losses.get(name, loss) | loss
+    losses = _united(layout.losses for layout in layouts)
 
     keys = dict.fromkeys(name for file in listed for name in file.keys)
     only_in_paths = [name for name in keys if name not in examples and listing.declared is None]
@@ -61,11 +70,12 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
 
     types = {}
     for name, files in examples.items():
-        types[name] = widest(files)
-        if _is_in_nanoseconds(types[name]) and any(name in f.far_dated for f in footers):
-            types[name] = pa.timestamp("us", zone_of(types[name]))
-        if types[name] is None:
-            types[name], conflicts[name] = pa.null(), _describe_conflict(name, files)
+        if (widest_type := widest(files)) is None:
+            widest_type, conflicts[name] = pa.null(), _describe_conflict(name, files)
+        is_in_nanoseconds = pa.types.is_timestamp(widest_type) and widest_type.unit == "ns"
+        if is_in_nanoseconds and any(name in footer.far_dated for footer in footers):
+            widest_type = pa.timestamp("us", widest_type.tz)
+        types[name] = widest_type
     if listing.declared is not None:
         types = {field.name: widest([field.type]) for field in listing.declared}
         dictionaries, conflicts = set(), dict(_changed_structs(examples, listing.declared))
@@ -80,15 +90,11 @@ def unify(footers: Sequence[Footer], listing: Listing) -> tuple[Schema, dict[str
     null_spellings = _united(layout.null_spellings for layout in layouts)
     offsets = _united(layout.offsets for layout in layouts)
     coded = frozenset(dictionaries)
-    return Schema(types, coded, extras, conflicts, gaps, ordered, null_spellings, offsets), losses
+    return Schema(types, coded, extras, conflicts, gaps, ordered, null_spellings, offsets, losses)
 
 
-def _is_in_nanoseconds(dtype: pa.DataType | None) -> bool:
-    return dtype is not None and pa.types.is_timestamp(dtype) and dtype.unit == "ns"
-
-
-def _united(parts: Iterable[Mapping[str, frozenset[str]]]) -> dict[str, frozenset[str]]:
-    united: dict[str, frozenset[str]] = {}
+def _united(parts: Iterable[Mapping[str, Flags]]) -> dict[str, Flags]:
+    united: dict[str, Flags] = {}
     for name, values in (each for part in parts for each in part.items()):
         united[name] = united.get(name, values) | values
     return united
@@ -142,3 +148,32 @@ def _describe_conflict(name: str, files: Mapping[pa.DataType, File]) -> str:
         if dtype != pa.null()
     )
     return f"Column {name!r} holds {holdings}. Give it one type, or leave it out."
+
+
+def widened(values: pa.Array, field: pa.Field, is_compared: bool, origin: str) -> pa.Array:
+    """is_compared: whether they are used as levels or in comparisons, for which each must stay
+    equal to what it was equal to. Text may then stay a dictionary."""
+    if field.type == pa.float64():
+        return _to_float64(values, field.name, origin) if is_compared else to_float64(values)
+    if is_compared and value_type(values.type) != values.type:
+        return values
+    try:
+        return values.cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"Column {field.name!r} is {values.type} in {origin}, and has a value that the table's "
+            f"type, {field.type}, cannot hold ({error}). Give it one type, or leave it out."
+        ) from None
+
+
+def _to_float64(values: pa.Array, name: str, origin: str) -> pa.Array:
+    if is_narrow_float(values.type):
+        return as_written(values)
+    floats = to_float64(values)
+    if values.type != floats.type:
+        for value in values.filter(pc.greater_equal(pc.abs(floats), float(EXACT_IN_FLOAT64))):
+            raise DataError(
+                f"Column {name!r} holds {value.as_py()} ({values.type}) in {origin}. Other files "
+                "give it another type, in which values could be merged or split. Give it one type."
+            )
+    return floats

@@ -16,7 +16,7 @@ from dlinear.sources.parquet.files import File, stamp_of
 from dlinear.sources.stores import s3
 
 # After obstore has failed where fsspec did not, it is left alone for so many seconds.
-_REST_SECONDS = 60
+_PAUSE_SECONDS = 60
 # These have one connection or one position, or write a file that a second request would read.
 _ONE_AT_A_TIME = {
     *("ftp", "sftp", "ssh", "tar", "libarchive"),
@@ -37,48 +37,46 @@ class Client:
     def __init__(self, filesystem: AbstractFileSystem) -> None:
         self._filesystem = filesystem
         self._buckets: dict[str, Any] = {}
-        self._resting_until: dict[str, float] = {}
+        self._paused_until: dict[str, float] = {}
         self._opening = threading.Lock()
         protocol = type(filesystem).protocol
-        is_serial = _ONE_AT_A_TIME.intersection(
-            [protocol] if isinstance(protocol, str) else protocol
+        protocols = [protocol] if isinstance(protocol, str) else protocol
+        self._fsspec_lock = (
+            nullcontext() if _ONE_AT_A_TIME.isdisjoint(protocols) else threading.Lock()
         )
-        self._turn = threading.Lock() if is_serial else nullcontext()
 
     def get(self, file: File, start: int, stop: int) -> Fetched:
-        if fetched := self._get_quickly(file, start, stop):
+        if fetched := self._get_by_obstore(file, start, stop):
             return fetched
-        with self._turn:
+        with self._fsspec_lock:
             content = _get(self._filesystem, file, start, stop)
         if self.bucket_of(file.path):
             require_unchanged(self._filesystem, file)
-            self.rest(file.path)
+            self.pause_obstore(file.path)
         return Fetched(memoryview(content), file.is_logged)
 
     def require_unchanged(self, file: File) -> None:
-        if not (file.is_logged or (file.etag and self._get_quickly(file, 0, 1))):
-            with self._turn:
+        if not (file.is_logged or (file.etag and self._get_by_obstore(file, 0, 1))):
+            with self._fsspec_lock:
                 require_unchanged(self._filesystem, file)
 
-    def _get_quickly(self, file: File, start: int, stop: int) -> Fetched | None:
+    def _get_by_obstore(self, file: File, start: int, stop: int) -> Fetched | None:
         if not (bucket := self.bucket_of(file.path)):
             return None
         condition = {"if_match": file.etag} if file.etag else {}
         # Its errors are not for users: they quote the request, and fsspec will meet their cause.
         with suppress(Exception):
-            reply = bucket.get(
-                file.path.partition("/")[2], options={"range": (start, stop), **condition}
-            )
-            is_same = not file.etag or (reply.meta["e_tag"] or "").strip('"') == file.etag.strip(
-                '"'
-            )
+            key = file.path.partition("/")[2]
+            reply = bucket.get(key, options={"range": (start, stop), **condition})
+            etag = reply.meta["e_tag"] or ""
+            is_same = not file.etag or etag.strip('"') == file.etag.strip('"')
             if is_same and reply.meta["size"] == file.n_bytes:
                 return Fetched(memoryview(reply.bytes()), file.is_logged or bool(file.etag))
         return None
 
-    def rest(self, path: str) -> None:
+    def pause_obstore(self, path: str) -> None:
         """Leave its bucket to fsspec for a while."""
-        self._resting_until[path.partition("/")[0]] = time.monotonic() + _REST_SECONDS
+        self._paused_until[path.partition("/")[0]] = time.monotonic() + _PAUSE_SECONDS
 
     def bucket_of(self, path: str) -> Any:
         """An obstore store, or None."""
@@ -88,7 +86,7 @@ class Client:
                 self._buckets[name] = None
                 with suppress(Exception):
                     self._buckets[name] = s3.open_bucket(self._filesystem, name)
-        return self._buckets[name] if self._resting_until.get(name, 0) < time.monotonic() else None
+        return self._buckets[name] if self._paused_until.get(name, 0) < time.monotonic() else None
 
 
 @lru_cache(maxsize=16)

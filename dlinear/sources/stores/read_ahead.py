@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from dlinear.runtime.scratch import Scratch
 from dlinear.sources.parquet.files import File
 from dlinear.sources.stores.client import Client, Fetched
-from dlinear.sources.stores.requests import Request, Requests
+from dlinear.sources.stores.requests import Requests, StoreRequest
 
 
 @dataclass(eq=False)
@@ -26,14 +28,14 @@ class Range:
     stop: int
     n_unread: int
     is_likely: bool = True
-    request: Request | None = None
+    request: StoreRequest | None = None
 
     def __len__(self) -> int:
         return self.stop - self.start
 
 
 @dataclass(eq=False)
-class Plan:
+class FilePlan:
     """The ranges of one file, in the order in which they will be read.
 
     n_other_bytes: what is held for it besides, such as its parsed footer.
@@ -41,8 +43,8 @@ class Plan:
 
     file: File
     ranges: list[Range]
-    n_other_bytes: int = 0
-    about: Any = None
+    n_other_bytes: int
+    metadata: pq.FileMetaData
     is_checked: bool = field(default=True, init=False)
 
 
@@ -51,7 +53,7 @@ class ReadAhead:
 
     def __init__(
         self,
-        plans: Iterator[Plan],
+        plans: Iterator[FilePlan],
         client: Client,
         requests: Requests,
         scratch: Scratch | None,
@@ -59,17 +61,17 @@ class ReadAhead:
     ) -> None:
         self._unplanned, self._client, self._requests = plans, client, requests
         self._scratch, self._room = scratch, budget
-        self._plans: deque[Plan] = deque()
+        self._plans: deque[FilePlan] = deque()
         self._waiting: deque[tuple[File, Range]] = deque()
-        self._checks: deque[Request] = deque()
+        self._checks: deque[StoreRequest] = deque()
 
-    def next_plan(self) -> Plan:
+    def next_plan(self) -> FilePlan:
         self._fill()
         if not self._plans:
             self._take(next(self._unplanned))
         return self._plans.popleft()
 
-    def content(self, plan: Plan, each: Range, n_bytes: int) -> memoryview:
+    def content(self, plan: FilePlan, each: Range, n_bytes: int) -> memoryview:
         """All of a range, of which so many bytes are now read."""
         request = each.request or self._start(plan.file, each, is_urgent=True)
         content, is_checked = self._requests.result(request)
@@ -80,7 +82,7 @@ class ReadAhead:
             self._fill()
         return content
 
-    def finish(self, plan: Plan) -> None:
+    def finish(self, plan: FilePlan) -> None:
         """Its file is checked for a change, unless the requests for it have done that."""
         for each in plan.ranges:
             self._let_go(each)
@@ -106,12 +108,12 @@ class ReadAhead:
             else:
                 return
 
-    def _take(self, plan: Plan) -> None:
+    def _take(self, plan: FilePlan) -> None:
         self._plans.append(plan)
         self._room -= plan.n_other_bytes
         self._waiting.extend((plan.file, each) for each in plan.ranges if each.is_likely)
 
-    def _start(self, file: File, each: Range, is_urgent: bool = False) -> Request:
+    def _start(self, file: File, each: Range, is_urgent: bool = False) -> StoreRequest:
         fetch = partial(fetched, self._client, self._scratch, file, each.start, each.stop)
         is_kept = self._scratch and self._scratch.holds(file, each.start, each.stop)
         each.request = self._requests.start(fetch, 0 if is_kept else len(each), is_urgent)
@@ -137,7 +139,7 @@ def fetched(client: Client, scratch: Scratch | None, file: File, start: int, sto
 class PlannedFile(io.RawIOBase):
     """A file for Arrow to read. Whatever the plan lacks is fetched when it is asked for."""
 
-    def __init__(self, ahead: ReadAhead, plan: Plan) -> None:
+    def __init__(self, ahead: ReadAhead, plan: FilePlan) -> None:
         self._ahead, self._plan, self._position = ahead, plan, 0
         self._ranges = sorted(plan.ranges, key=lambda each: each.start)
         self._starts = [each.start for each in self._ranges] + [plan.file.n_bytes]

@@ -32,7 +32,7 @@ _REPEATED_SHARE = 0.05
 
 
 @dataclass(eq=False)
-class Request:
+class StoreRequest:
     """n_bytes: 0 if it is not for the store after all. began: when it left the queue."""
 
     call: Callable[[], Any]
@@ -47,9 +47,9 @@ class Requests:
 
     def __init__(self) -> None:
         guard_profiler()
-        self._queue: SimpleQueue[Request | None] = SimpleQueue()
+        self._queue: SimpleQueue[StoreRequest | None] = SimpleQueue()
         self._n_threads, self._is_closed = 0, False
-        self._running: set[Request] = set()
+        self._running: set[StoreRequest] = set()
         self._durations: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
         self._spare_bytes = self._looked = 0.0
 
@@ -61,8 +61,8 @@ class Requests:
         for _thread in range(self._n_threads):
             self._queue.put(None)
 
-    def start(self, call: Callable[[], Any], n_bytes: int, is_urgent: bool = False) -> Request:
-        request = Request(call, n_bytes)
+    def start(self, call: Callable[[], Any], n_bytes: int, is_urgent: bool = False) -> StoreRequest:
+        request = StoreRequest(call, n_bytes)
         self._spare_bytes += _REPEATED_SHARE * n_bytes
         if is_urgent:
             _in_thread(self._attempt, request)
@@ -73,7 +73,7 @@ class Requests:
             _in_thread(self._serve)
         return request
 
-    def result(self, request: Request) -> Any:
+    def result(self, request: StoreRequest) -> Any:
         while True:
             self._repeat_late(request)
             if request.outcome.done() or wait([request.outcome], _LOOK_SECONDS).done:
@@ -81,7 +81,7 @@ class Requests:
 
     def map(self, calls: Iterable[tuple[Callable[[], T], int]]) -> Iterator[T]:
         """In order. Each call comes with its number of bytes, and all are small."""
-        started: deque[Request] = deque()
+        started: deque[StoreRequest] = deque()
         for call, n_bytes in calls:
             started.append(self.start(call, n_bytes))
             if len(started) > 4 * _IN_FLIGHT:
@@ -94,7 +94,7 @@ class Requests:
             self._attempt(request)
             del request  # or an idle thread would hold its bytes
 
-    def _attempt(self, request: Request) -> None:
+    def _attempt(self, request: StoreRequest) -> None:
         if self._is_closed or request.outcome.done():
             return
         began = time.monotonic()
@@ -111,7 +111,7 @@ class Requests:
             finally:
                 self._running.discard(request)
 
-    def _repeat_late(self, awaited: Request) -> None:
+    def _repeat_late(self, awaited: StoreRequest) -> None:
         if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
             return
         self._looked, durations = now, list(self._durations)

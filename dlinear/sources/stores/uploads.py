@@ -22,7 +22,7 @@ def creating(filesystem: AbstractFileSystem, path: str) -> Iterator[Any]:
         with filesystem.open(path, "wb") as file:
             yield file
         return
-    yield (upload := _Upload(bucket, path.partition("/")[2], partial(client.rest, path)))
+    yield (upload := _Upload(bucket, path.partition("/")[2], partial(client.pause_obstore, path)))
     upload.finish()
     filesystem.invalidate_cache(path)
 
