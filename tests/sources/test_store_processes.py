@@ -35,7 +35,8 @@ def start(program, store, folder):
 
 def test_a_forked_process_reads_too(store, bucket):
     with start(FORK, store, write_table(bucket / "t", 2, 100)) as process:
-        assert process.communicate()[0] == "200\n"
+        printed, errors = process.communicate()
+        assert printed == "200\n", errors
 
 
 def test_an_interrupt_does_not_wait_for_a_stalled_request(store, bucket):
