@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.fitting.many_terms.nesting import Nest, nests_of
+from dlinear.fitting.nesting import Nest, nests_of
 from dlinear.fitting.rows import Rows
 from dlinear.fitting.single_levels import without_columns
 from dlinear.passes.passes import Passes

@@ -9,9 +9,9 @@ from dlinear.fitting.estimates import Estimates, assemble, check_term_names
 from dlinear.fitting.first_pass import LastFit
 from dlinear.fitting.many_terms.refusals import check_many_terms
 from dlinear.fitting.models.problem import Problem
-from dlinear.fitting.models.registry import problem_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.references import with_needed_references
+from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
 from dlinear.fitting.surveying import survey
 from dlinear.results.model import Model

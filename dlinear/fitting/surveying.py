@@ -16,8 +16,8 @@ from dlinear.fitting.first_pass import (
     plan_first_pass,
     row_budget,
 )
-from dlinear.fitting.models.registry import problem_of
 from dlinear.fitting.options import Options
+from dlinear.fitting.registry import problem_of
 from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
 from dlinear.formulas.formula import Formula
 from dlinear.formulas.learning import learn

@@ -18,7 +18,7 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Problem(ABC, Generic[OptionsT]):
-    """A surveyed design, ready to be fitted at any alpha. `registry.py` lists the kinds."""
+    """A surveyed design, ready to be fitted at any alpha. `fitting/registry.py` lists the kinds."""
 
     def __init__(self, design: Design, options: OptionsT) -> None:
         self.design, self.options = design, options

@@ -1,4 +1,4 @@
-"""The kinds of model."""
+"""The kinds of model, each of which is a `Problem`."""
 
 from dlinear.fitting.absorbed.least_squares import AbsorbedLeastSquares
 from dlinear.fitting.absorbed.poisson import AbsorbedPoisson
