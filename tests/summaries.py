@@ -9,20 +9,23 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.coded import CodedColumns
+from dlinear.stats.blocks.dense import DenseColumns
 
 TYPES = ["f8", "f4", "i8", "i4", "i1"]
 
 
-def random_block(n_rows=200, n_numeric=3, n_levels=(3, 2), n_classes=0, seed=0, **changes):
+def random_block(
+    n_rows=200, n_numeric=3, n_levels=(3, 2), n_classes=0, seed=0, slopes=(), **changes
+):
     """Its numeric columns take each of `TYPES` in turn. With no classes, the target is a number."""
     random = np.random.default_rng(seed)
     numbers = [(2 * random.standard_normal(n_rows)).astype(TYPES[j % 5]) for j in range(n_numeric)]
+    dense = DenseColumns.of(numbers, n_rows, random.standard_normal(n_numeric))
+    codes = [random.integers(0, size, n_rows, np.int32) for size in n_levels]
+    factors = map(CodedColumns, codes, n_levels, [*slopes, *[None] * len(codes)])
     block = Block(
-        Columns.of(numbers, n_rows),
-        random.standard_normal(n_numeric),
-        tuple(random.integers(0, size, n_rows, np.int32) for size in n_levels),
-        tuple(n_levels),
+        (dense, *factors),
         random.integers(0, n_classes, n_rows) if n_classes else random.standard_normal(n_rows),
         random.random(n_rows),
         np.arange(n_rows),
@@ -32,10 +35,9 @@ def random_block(n_rows=200, n_numeric=3, n_levels=(3, 2), n_classes=0, seed=0, 
 
 def design_matrix(block):
     numbers = [x - shift for x, shift in zip(block.numbers.arrays, block.shift, strict=True)]
-    slopes = block.slopes or [None] * len(block.codes)
     levels = [
-        np.eye(size)[codes] * (1 if slope is None else slope[:, None])
-        for codes, size, slope in zip(block.codes, block.n_levels, slopes, strict=True)
+        np.eye(each.width)[each.codes] * (1 if each.slope is None else each.slope[:, None])
+        for each in block.factors
     ]
     return np.column_stack([np.ones(len(block)), *numbers, *levels])
 

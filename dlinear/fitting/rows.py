@@ -70,7 +70,7 @@ class Rows:
         if balance is not None:
             # Drawing again from rows that were drawn already would only add noise.
             weight *= np.where(chance == 1, balance.copies(rows), balance.rates[rows.target])
-        return replace(rows, shift=shift, weight=weight)
+        return replace(rows.shifted_to(shift), weight=weight)
 
     def _held(self, is_linear: bool) -> Block | None:
         sample, distinct = self.survey.sample, self.survey.distinct

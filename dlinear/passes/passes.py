@@ -17,8 +17,7 @@ from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sizes import SIZES
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
-from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.packed import PackedBlock
+from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
@@ -153,9 +152,9 @@ class Passes:
     ) -> S | None:
         """The last merges are made here where that is quicker: for small summaries, and for sums by
         group, which are large and end up here, so that no worker need ever hold them all."""
-        n_fetched = _FETCHED if encoding.groups else _FETCHED_IF_SMALL * _is_small(encoding)
+        n_fetched = _FETCHED if encoding.id_columns else _FETCHED_IF_SMALL * _is_small(encoding)
         # A pilot leaves most of each piece unread, so the next one's turn is not known.
-        longest = 1 if self.is_pilot else 2 if encoding.groups else None
+        longest = 1 if self.is_pilot else 2 if encoding.id_columns else None
         return reduce_pieces(self.pieces, reader, label, in_memory, fan_in, n_fetched, longest)
 
     def _run(self, purpose: str, request: object, reduce: Callable[..., S | None]) -> S:
@@ -180,7 +179,7 @@ class Passes:
         for short rows in a fit that has turned out to need many passes."""
         n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
         form = HessianForm.of(n_levels, n_dense)
-        row_bytes = _row_bytes(n_dense + len(encoding.groups), len(n_levels))
+        row_bytes = _row_bytes(n_dense + len(encoding.id_columns), len(n_levels))
         is_long = self._n_decoded >= _FEW_PASSES and row_bytes <= _SHORT_ROW_BYTES
         is_costly = form is not HessianForm.DENSE or self.is_recomputed or self.source.is_thinned
         if not (is_costly or (is_long and not (self.source.in_memory or self.is_shared))):

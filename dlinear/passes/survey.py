@@ -232,7 +232,7 @@ class Surveyor:
             rows = with_target(summed, like)
             grams = tuple(map(Gram.of, self._by_fold(rows)))
             is_dense = HessianForm.of(block.n_levels, 0) is HessianForm.DENSE
-            effects = EffectSums.of(summed, like) if block.groups and is_dense else None
+            effects = EffectSums.of(summed, like) if block.effect_keys and is_dense else None
         return Survey(
             vocabulary,
             Tally.of(block, len(vocabulary.classes), piece),

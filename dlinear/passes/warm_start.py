@@ -53,7 +53,7 @@ class WarmStart:
             target = np.take(
                 [known.index(c) if c in known else 0 for c in vocabulary.classes], target
             )
-        block = replace(block, shift=self.shift, target=target)
+        block = replace(block.shifted_to(self.shift), target=target)
         # Targets and values are not checked until the pass is over.
         with np.errstate(all="ignore"):
             rows = ByRow.of(block, self.family, coefficients, with_curvature=True)

@@ -1,46 +1,15 @@
-"""Linear combinations of a model's estimates: the rows that raw values give, and their variance."""
-
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+"""Linear combinations of a model's estimates: their variances, tests and intervals."""
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from dlinear.errors import OptionError
 from dlinear.results.covariance import Covariance
 from dlinear.results.model import Model
-from dlinear.runtime.pieces import Batch
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.terms.computed import extended
-from dlinear.terms.derivation import Derivation
-from dlinear.terms.encoder import Encoder
 
 DEFAULT_LEVEL = 0.95
-
-
-def design_rows(model: Model, values: Mapping[str, Any]) -> Floats:
-    """(rows, terms), the intercept first, for an array of raw values in each of the columns.
-
-    A row with a missing value or an unseen level is all NaN. Offsets are no terms.
-    """
-    terms = model.terms
-    encoding = terms.encoding(target=None, weight=None, classify=False, missing="drop")
-    encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
-    batch = Batch(pa.record_batch(dict(values)), "the values")
-    derive = Derivation(terms, "drop").start()
-    encoded = Encoder(encoding, piece=0).encode(extended(batch, derive, encoding.columns))
-    block = encoded.block
-    design = np.zeros((len(block), block.n_columns))
-    design[:, : block.numbers.width] = block.dense
-    for factor in block.factors:
-        design[:, factor.span][np.arange(len(block)), factor.codes] = factor.scaled(design[:, 0])
-    columns = terms.placement().columns
-    rows = np.full((len(batch.rows), len(columns)), np.nan)
-    rows[slice(None) if encoded.kept is None else encoded.kept] = design[:, columns]
-    return rows
 
 
 def stored_covariance(model: Model) -> Covariance:

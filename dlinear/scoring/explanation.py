@@ -35,14 +35,15 @@ class Explanation(Outputs):
             scorer.coefficients,
         )
         numeric = {name: index for index, name in enumerate(terms.numeric)}
-        factors = dict(zip(terms.factors, block.factors, strict=True))
+        factors = {name: index for index, name in enumerate(terms.factors, 1)}
+        spans = block.spans
         shape = len(block), coefficients.shape[1]
         parts = [np.broadcast_to(coefficients[0] + self.means.sum(axis=0), shape)]
         for feature, mean in zip(terms.features, self.means, strict=True):
             part = np.zeros(shape) - mean
             if own := terms.factors_of(feature):
-                for factor in map(factors.__getitem__, own):
-                    part += factor.scaled(coefficients[factor.span].take(factor.codes, axis=0))
+                for index in map(factors.__getitem__, own):
+                    part += block.parts[index].times(coefficients[spans[index]])
             else:
                 for index in map(numeric.__getitem__, terms.products(feature)):
                     part += np.outer(block.numbers.arrays[index], coefficients[1 + index])

@@ -60,18 +60,18 @@ class Intervals(Outputs):
     def _variances(self, block: Block) -> Floats:
         """z'Vz for each row z, at a cost that does not grow with the number of levels."""
         dense, matrix = block.shifted_to(self.centre).dense, self.covariance
-        numeric, factors = slice(dense.shape[1]), list(block.factors)
+        numeric, *spans = block.spans
+        factors = list(zip(block.factors, spans, strict=True))
         product = dense @ matrix[numeric, numeric]
         variance, ones = np.zeros(len(block)), np.ones(len(block))
-        for factor in factors:
-            product += factor.scaled(2 * matrix[factor.span, numeric].take(factor.codes, axis=0))
-            variance += factor.scaled(ones) ** 2 * matrix.diagonal()[factor.span].take(factor.codes)
-        for a, b in combinations(factors, 2):
-            variance += 2 * a.scaled(b.scaled(matrix[a.span, b.span][a.codes, b.codes]))
+        for factor, span in factors:
+            product += factor.times(2 * matrix[span, numeric])
+            variance += factor.scaled(ones) ** 2 * matrix.diagonal()[span].take(factor.codes)
+        for (a, rows), (b, columns) in combinations(factors, 2):
+            variance += 2 * a.scaled(b.scaled(matrix[rows, columns][a.codes, b.codes]))
         variance += np.einsum("ij,ij->i", product, dense)
         if self.is_unbounded.any():
             variance[block.dense[:, self.is_unbounded[numeric]].any(axis=1)] = np.nan
-            for factor in factors:
-                is_used = factor.scaled(ones) != 0
-                variance[is_used & self.is_unbounded[factor.span].take(factor.codes)] = np.nan
+            for factor, span in factors:
+                variance[factor.times(1.0 * self.is_unbounded[span]) != 0] = np.nan
         return np.maximum(variance, 0)

@@ -77,9 +77,9 @@ class MarginReader:
 
     def _recoded(self, block: Block, own: list[int], codes: list[int]) -> Iterator[Entry]:
         """The mean at each code of the `own` factors. The other terms are summed only once."""
-        others, factors = self.scorer.coefficients.copy(), list(block.factors)
+        others, spans = self.scorer.coefficients.copy(), block.spans[1:]
         for index in own:
-            others[factors[index].span] = 0
+            others[spans[index]] = 0
         rest = block.times(others) + (0 if block.offset is None else block.offset[:, None])
         step = _STRIP_CELLS // (min(len(codes), _CODES_AT_ONCE) * rest.shape[1]) + 1
         strips = [slice(start, start + step) for start in range(0, max(len(block), 1), step)]
@@ -90,11 +90,11 @@ class MarginReader:
 
     def _at(self, block: Block, rest: Floats, own: list[int], codes: Ints) -> Floats:
         """(codes, outcomes, 1 + coefficients). Each pairing of a row and a code counts as a row."""
-        (n, k), factors = rest.shape, list(block.factors)
+        (n, k), spans = rest.shape, block.spans[1:]
         predictor = rest[:, None]
-        for factor in (factors[index] for index in own):
-            effects = self.scorer.coefficients[factor.span][codes]
-            slope = factor.slope
+        for index in own:
+            effects = self.scorer.coefficients[spans[index]][codes]
+            slope = block.factors[index].slope
             predictor = predictor + (
                 effects if slope is None else np.multiply.outer(slope, effects)
             )
@@ -104,7 +104,7 @@ class MarginReader:
             if self.has_gradients:
                 values = block.weight[:, None] * slope.reshape(n, len(codes) * k)
                 gradient = block.transpose_times(values).reshape(-1, len(codes), k).swapaxes(0, 1)
-                for span in (factors[index].span for index in own):  # all rows are at the code
+                for span in (spans[index] for index in own):  # all rows are at the code
                     moved, gradient[:, span] = gradient[:, span].sum(axis=1), 0
                     gradient[np.arange(len(codes)), span.start + codes] = moved
                 sums.append(gradient.reshape(len(codes), -1))

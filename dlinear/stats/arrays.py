@@ -1,4 +1,4 @@
-"""Names for the kinds of array that the layers exchange."""
+"""The kinds of array that the layers exchange."""
 
 from typing import Any, TypeAlias
 
@@ -11,3 +11,13 @@ Codes: TypeAlias = NDArray[np.int32]
 Bools: TypeAlias = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+def floats(values: np.ndarray) -> Floats:
+    """Contiguous float64, as the kernels take it."""
+    return np.ascontiguousarray(values, float)
+
+
+def narrowed(codes: np.ndarray) -> np.ndarray:
+    """In the narrowest signed integers that hold them."""
+    return codes.astype(np.min_scalar_type(-1 - int(codes.max(initial=0))), copy=False)

@@ -14,7 +14,7 @@ from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Categorical, Numeric
 
@@ -151,9 +151,9 @@ def slope_of(
     offset = rate(terms.offset.expression) if terms.offset else None
     if terms.exposure and (logged := rate(Call("log", (Column(terms.exposure),)))) is not None:
         offset = logged if offset is None else offset + logged
-    return replace(
-        block,
-        numbers=Columns.of([columns[name] for name in terms.numeric], len(block)),
-        slopes=tuple(columns[slope] if slope else zeros for _, slope in terms.factors.values()),
-        offset=offset,
-    ), is_defined
+    dense = DenseColumns.of([columns[name] for name in terms.numeric], len(block))
+    factors = (
+        replace(factor, slope=columns[slope] if slope else zeros)
+        for factor, (_, slope) in zip(block.factors, terms.factors.values(), strict=True)
+    )
+    return replace(block, parts=(dense, *factors), offset=offset), is_defined

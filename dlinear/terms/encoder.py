@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from math import ceil
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -17,12 +16,13 @@ from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Codes, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
-from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
+from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import combined
 from dlinear.terms.encoding import Encoding, missing_values
 from dlinear.terms.exposure import check_range, with_exposure
-from dlinear.terms.groups import keyed
+from dlinear.terms.ids import keyed
 from dlinear.terms.joining import joined, short_runs
 
 T = TypeVar("T")
@@ -107,8 +107,8 @@ class Encoder:
             with self.naming_the_file(run):
                 batch = joined(run)
                 block, skips = self._unchecked(batch)
-                for part, own in self._parts(block, skips):
-                    yield finish(part, own, batch.origin)
+                for rows, own in self._cut(block, skips):
+                    yield finish(rows, own, batch.origin)
 
     @contextmanager
     def naming_the_file(self, run: Sequence[Batch]) -> Iterator[None]:
@@ -124,7 +124,7 @@ class Encoder:
         """As one block."""
         return self._checked(*self._unchecked(batch), batch.origin)
 
-    def _parts(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
+    def _cut(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
         most = max(self._block_rows, _ROWS_PER_LEVEL * sum(block.n_levels))
         if len(block) <= most:
             yield block, skips
@@ -145,20 +145,14 @@ class Encoder:
         arrays = list(map(batch.rows.column, encoding.numeric))
         self._has_gaps = self._has_gaps or any(array.null_count for array in arrays)
         values = map(partial(_numbers, batch.origin), encoding.numeric, arrays)
-        numbers = Columns.of(list(values), n_rows)
-        codes = tuple(self._categorical(batch, skips))
-        block = Block(
-            numbers,
-            np.zeros(len(encoding.numeric)) if self._shift is None else self._shift,
-            codes,
-            tuple(len(coder) + (encoding.unseen == "reference") for coder in self.coders),
-            target,
-            weight,
-            np.empty(n_rows, np.int64),
-            required(encoding.offset),
-            tuple(required(encoding.slopes.get(name)) for name in encoding.categorical),
-            *self._groups(batch, skips),
-        )
+        numbers = DenseColumns.of(list(values), n_rows, self._shift)
+        codes = list(self._categorical(batch, skips))
+        widths = [len(coder) + (encoding.unseen == "reference") for coder in self.coders]
+        offset = required(encoding.offset)
+        slopes = [required(encoding.slopes.get(name)) for name in encoding.categorical]
+        parts = numbers, *map(CodedColumns, codes, widths, slopes)
+        row_id = np.empty(n_rows, np.int64)
+        block = Block(parts, target, weight, row_id, offset, *self._keys(batch, skips))
         check_range(block, encoding, batch.origin)
         if name := encoding.exposure:
             exposure = self._required_numbers(batch, name, skips)
@@ -211,10 +205,10 @@ class Encoder:
                     )
             yield codes
 
-    def _groups(self, batch: Batch, skips: Skips) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
-        """A block's `clusters` and `groups`. Like a weight, a cluster is never filled in."""
+    def _keys(self, batch: Batch, skips: Skips) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
+        """A block's `clusters` and `effect_keys`. Like a weight, a cluster is never filled in."""
         encoding, keys = self._encoding, {}
-        for name in encoding.groups:
+        for name in encoding.id_columns:
             can_fill = name not in encoding.cluster_columns
             fills = can_fill and encoding.missing == "fill"
             keys[name], is_missing, labels = keyed(name, batch.rows.column(name), fills)
@@ -277,13 +271,14 @@ class Encoder:
         code_kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
 
 
-def _not_finite(numbers: Columns) -> list[int]:
+def _not_finite(numbers: DenseColumns) -> list[int]:
     return np.flatnonzero(~np.isfinite(numbers.extremes).all(axis=0)).tolist()
 
 
-def _middle_values(numbers: Columns) -> Floats:
+def _middle_values(numbers: DenseColumns) -> Floats:
     """A middle value of each column's first rows. Being one of them, it keeps integers exact."""
-    head = numbers.take(slice(_ROWS_FOR_A_SHIFT)).dense(np.zeros(numbers.width - 1))[:, 1:]
+    first = numbers.take(slice(_ROWS_FOR_A_SHIFT)).shifted_to(np.zeros(numbers.width - 1))
+    head = first.to_matrix()[:, 1:]
     head.sort(axis=0)
     middle = np.maximum(np.isfinite(head).sum(axis=0) - 1, 0) // 2
     return np.nan_to_num(head[middle, np.arange(head.shape[1])])
@@ -293,7 +288,7 @@ def _filled(block: Block, gaps: dict[int, Bools], values: Floats) -> Block:
     arrays = list(block.numbers.arrays)
     for index, rows in gaps.items():
         arrays[index] = np.where(rows, values[index], arrays[index])
-    return replace(block, numbers=Columns.of(arrays, len(block)))
+    return block.with_numbers(DenseColumns.of(arrays, len(block), block.shift))
 
 
 def _numbers(origin: str, name: str, array: pa.Array) -> np.ndarray:

@@ -51,21 +51,25 @@ class Encoding:
         return set(chain(*self.cluster))
 
     @property
-    def groups(self) -> list[str]:
-        """The columns whose values become keys."""
+    def id_columns(self) -> list[str]:
+        """The columns of clusters and absorbed effects, whose values become keys."""
         return list(dict.fromkeys(chain(*self.cluster, *self.absorbed)))
 
     @property
     def columns(self) -> list[str]:
         features = (*self.numeric, *self.categorical, *self.slopes.values())
-        names = (*features, self.target, self.weight, self.offset, self.exposure, *self.groups)
+        names = (*features, self.target, self.weight, self.offset, self.exposure, *self.id_columns)
         return [name for name in dict.fromkeys(names) if name is not None]
 
     @property
     def coded_columns(self) -> list[str]:
         labels = [self.target] if self.classify and self.target else []
         numbers = (*self.numeric, self.target, self.weight, self.offset, self.exposure)
-        return [*self.categorical, *labels, *(name for name in self.groups if name not in numbers)]
+        return [
+            *self.categorical,
+            *labels,
+            *(name for name in self.id_columns if name not in numbers),
+        ]
 
     @cached_property
     def known_levels(self) -> Sequence[KnownLevels | None]:
@@ -76,13 +80,13 @@ class Encoding:
     @property
     def batch_rows(self) -> int:
         n_cells = (
-            SIZES.block_cells + len({*self.categorical, *self.groups}) * SIZES.cells_per_factor
+            SIZES.block_cells + len({*self.categorical, *self.id_columns}) * SIZES.cells_per_factor
         )
         return self._rows_in(min(n_cells, SIZES.max_batch_cells))
 
     @property
     def block_rows(self) -> int:
-        if self.groups:  # each block pays for a merge of its sums by group
+        if self.id_columns:  # each block pays for a merge of its sums by key
             return self.batch_rows
         return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
 

@@ -51,7 +51,7 @@ class Feature:
         return ":".join(self.variables)
 
 
-class Factor(NamedTuple):
+class CodedFeature(NamedTuple):
     """A column of codes, for the cells of `feature`. slope: the column that multiplies them."""
 
     feature: Feature
@@ -214,12 +214,12 @@ class Terms:
             for choice in (product(*parts) if numbers else ())
         }
 
-    def factors_of(self, feature: Feature) -> dict[str, Factor]:
+    def factors_of(self, feature: Feature) -> dict[str, CodedFeature]:
         """By name: one, or one for each of the feature's numeric columns."""
         if not (cells := ":".join(variable.name for variable in self.categories(feature))):
             return {}
-        slopes = {f"{name}:{cells}": Factor(feature, name) for name in self.products(feature)}
-        return slopes or {cells: Factor(feature, None)}
+        slopes = {f"{name}:{cells}": CodedFeature(feature, name) for name in self.products(feature)}
+        return slopes or {cells: CodedFeature(feature, None)}
 
     @cached_property
     def made_columns(self) -> dict[str, Product]:
@@ -237,7 +237,7 @@ class Terms:
         return (*(v.name for v in self.variables if isinstance(v, Numeric)), *self.made_columns)
 
     @cached_property
-    def factors(self) -> dict[str, Factor]:
+    def factors(self) -> dict[str, CodedFeature]:
         """The block's columns of codes."""
         own = (Feature((v.name,)) for v in self.variables if isinstance(v, Categorical))
         return {n: f for each in (*own, *self._composed) for n, f in self.factors_of(each).items()}

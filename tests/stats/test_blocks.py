@@ -1,23 +1,27 @@
 """A block's compiled products, against the matrix that it stands for."""
 
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals
-from dlinear.stats.blocks.packed import PackedBlock
+from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.blocks.part import Part
+from dlinear.stats.blocks.relabelling import Relabelling
 from tests.summaries import design_matrix, random_block
 
 
 def with_slope(block):
     slope = np.random.default_rng(1).standard_normal(len(block))
-    return replace(block, slopes=(None, slope, -slope)[: len(block.codes)], offset=slope**2)
+    slopes = zip(block.factors, (None, slope, -slope), strict=False)
+    factors = (replace(factor, slope=own) for factor, own in slopes)
+    return replace(block, parts=(block.numbers, *factors), offset=slope**2)
 
 
 @pytest.mark.parametrize("n_rows", [0, 5, 1100])
@@ -49,15 +53,15 @@ def test_crossed_factors_give_the_same_products(n_numeric, n_levels):
 def test_a_gram_of_whole_numbers_is_exact_whatever_the_last_one_left_behind(seed):
     random = np.random.default_rng(seed)
     n_rows, width = random.integers(1, 800), random.integers(1, 14)
-    Columns.of([np.full(600, np.nan)] * 16, 600).gram(np.zeros(16), np.full(600, 2.0))
+    DenseColumns.of([np.full(600, np.nan)] * 16, 600).gram(np.full(600, 2.0))
     values, shift = random.integers(-99, 99, (width, n_rows)), random.integers(9, size=width)
     arrays = [each.astype(random.choice(["f8", "f4", "i8", "i4"])) for each in values]
     D = np.vstack([np.ones(n_rows), values - shift[:, None]])
     for weight in (np.ones(n_rows), random.integers(4, size=n_rows).astype(float)):
-        columns = Columns.of(arrays, n_rows)
-        assert_array_equal(columns.gram(1.0 * shift, weight), D * weight @ D.T)
+        columns = DenseColumns.of(arrays, n_rows, shift)
+        assert_array_equal(columns.gram(weight), D * weight @ D.T)
         assert_array_equal(columns.extremes, [values.min(axis=1), values.max(axis=1)])
-        assert_array_equal(columns.gram_and_product(1.0 * shift, weight, D[1])[1], D @ D[1])
+        assert_array_equal(columns.gram_and_product(weight, D[1])[1], D @ D[1])
 
 
 def test_rows_survive_being_taken_pickled_and_stacked():
@@ -88,8 +92,8 @@ def test_a_split_keeps_the_order_within_each_part(n_parts):
 def test_extremes_show_any_value_that_is_not_finite(odd, dtype):
     clean = np.linspace(-7, -2, 1030).astype(dtype)
     spoilt = np.where(np.arange(1030) == 1029, odd, clean)
-    alone, after_gram = (Columns.of([clean, -clean, spoilt], 1030) for _ in range(2))
-    after_gram.gram(np.ones(3), np.ones(1030))
+    alone, after_gram = (DenseColumns.of([clean, -clean, spoilt], 1030) for _ in range(2))
+    after_gram.gram(np.ones(1030))
     for extremes in (alone.extremes, after_gram.extremes):
         assert_array_equal(extremes[:, :2], [[-7, 2], [-2, 7]])
         assert not np.isfinite(extremes[:, 2]).all()
@@ -103,7 +107,7 @@ def test_values_of_the_wrong_length_never_reach_a_kernel():
 
 
 def test_compensated_gradient_agrees_with_exact_fractions():
-    block = with_slope(random_block(30, 5, shift=np.zeros(5)))
+    block = with_slope(random_block(30, 5).shifted_to(np.zeros(5)))
     exact = np.vectorize(Fraction)
     X, b = exact(design_matrix(block)), np.random.default_rng(0).standard_normal(block.n_columns)
     residual = exact(block.target) - exact(block.offset) - X @ exact(b)
@@ -113,7 +117,7 @@ def test_compensated_gradient_agrees_with_exact_fractions():
 
 def test_the_shift_comes_off_before_any_sum():
     small = np.arange(3000.0) % 7
-    block = random_block(3000, 1, (), numbers=Columns.of([small + 2**52], 3000), shift=[2**52])
+    block = random_block(3000, parts=(DenseColumns.of([small + 2**52], 3000, [2**52]),))
     assert block.transpose_times(np.full((3000, 1), 3.0))[1] == 3 * small.sum()
     assert block.cross_products(np.full(3000, 3.0)).dense[1, 1] == 3 * small @ small
     assert_array_equal(block.times(np.array([[0], [3.0]]))[:, 0], 3 * small)
@@ -153,3 +157,49 @@ def test_packing_a_block_loses_nothing(n_levels, is_weighted):
     for name in ("codes", "target", "weight", "row_id", "dense"):
         assert np.array_equal(getattr(back, name), getattr(block, name))
     assert (back.codes[0].dtype, back.target.dtype) == (np.int32, np.int64)
+
+
+@dataclass(frozen=True)
+class SparseColumns(Part):
+    matrix: sparse.csr_array
+
+    width = property(lambda self: self.matrix.shape[1])
+    n_bytes = property(lambda self: self.matrix.data.nbytes)
+
+    def times(self, coefficients):
+        return self.matrix @ coefficients
+
+    def transpose_times(self, values):
+        return self.matrix.T @ values
+
+    def gram(self, diagonal):
+        return self.cross(self, diagonal)
+
+    def cross(self, other, diagonal):
+        return other.transpose_times(diagonal[:, None] * self.matrix.toarray()).T
+
+    def take(self, rows):
+        return SparseColumns(self.matrix[rows])
+
+    @classmethod
+    def stacked(cls, parts):
+        return cls(sparse.vstack([part.matrix for part in parts], "csr"))
+
+
+@pytest.mark.parametrize("position", [1, 2, 4])
+def test_a_new_kind_of_part_takes_its_place_in_every_product(position):
+    block, random = random_block(600, 3, (4, 3, 2)), np.random.default_rng(3)
+    own = random.standard_normal((600, 5)) * (random.random((600, 5)) < 0.3)
+    X = np.insert(design_matrix(block), [block.spans[position - 1].stop] * 5, own, axis=1)
+    before, after = block.parts[:position], block.parts[position:]
+    block = block.with_parts(*before, SparseColumns(sparse.csr_array(own)), *after)
+    block = Block.stacked(PackedBlock.of(block).unpacked().split(np.arange(600) // 250, 3))
+    B, V = random.standard_normal((X.shape[1], 2)), random.standard_normal((600, 1))
+    assert_allclose(block.times(B), X @ B, atol=1e-10)
+    assert_allclose(block.transpose_times(V), X.T @ V, atol=1e-10)
+    products, gradient = block.both_products(block.weight, V)
+    assert_allclose(gradient, X.T @ V, atol=1e-10)
+    assert_allclose(products.to_matrix(), X.T * block.weight @ X, atol=1e-10)
+    backwards = Relabelling(tuple(np.arange(n)[::-1] for n in block.n_levels), np.arange(1))
+    X = np.hstack([X[:, :4], *(X[:, span][:, ::-1] for span in block.spans[1:])])
+    assert_allclose(products.relabelled(backwards).to_matrix(), X.T * block.weight @ X, atol=1e-10)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dlinear.stats.blocks.kernel_cache import stable_copy
+from dlinear.stats.blocks.compiling import stable_copy
 
 SOURCE = """
 from numba import float64
@@ -31,7 +31,7 @@ print(twice(21.0), len(twice.stats.cache_misses))
 """
 HOLDER = """
 import sys
-from dlinear.stats.blocks.kernel_cache import lock
+from dlinear.stats.blocks.compiling import lock
 with lock(sys.argv[1]):
     print(flush=True)
     input()
@@ -103,7 +103,7 @@ def test_a_kernel_is_compiled_again_if_a_module_that_it_uses_differs(tmp_path, p
 def test_a_held_lock_is_not_waited_for_forever_and_dies_with_its_holder(
     tmp_path, places, monkeypatch
 ):
-    monkeypatch.setattr("dlinear.stats.blocks.kernel_cache._WAIT_SECONDS", 0)
+    monkeypatch.setattr("dlinear.stats.blocks.compiling._WAIT_SECONDS", 0)
     module = written(tmp_path / "package")
     copy = Path(runpy.run_path(module)["twice"].py_func.__code__.co_filename)
     with started(HOLDER, copy.with_name("twice")) as holder:
@@ -135,7 +135,7 @@ def test_a_folder_that_is_not_private_is_passed_over(tmp_path, places, fault):
 
 @posix_only
 def test_without_a_folder_of_the_users_own_nothing_is_kept(tmp_path, places, monkeypatch):
-    monkeypatch.setattr("dlinear.stats.blocks.kernel_cache._USER", os.getuid() + 1)
+    monkeypatch.setattr("dlinear.stats.blocks.compiling._USER", os.getuid() + 1)
     assert runpy.run_path(written(tmp_path / "package"))["twice"](21.0) == 42
     assert not list(tmp_path.rglob("*.nbi"))
 

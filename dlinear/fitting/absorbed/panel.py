@@ -20,7 +20,7 @@ from dlinear.stats.effects.keys import numbered as numbered_keys
 from dlinear.stats.effects.within import summarise_in, summarise_within
 from dlinear.stats.summaries.together import Summarisers
 from dlinear.terms.found import numbered
-from dlinear.terms.groups import levels_of
+from dlinear.terms.ids import levels_of
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import Categorical
 

@@ -19,6 +19,7 @@ from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
+from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.summaries.gram import with_target
 from dlinear.terms.cost import Cost
@@ -38,7 +39,7 @@ def common_encoding(readers: Collection[Any]) -> Encoding | None:
         return None
     names = [field.name for field in fields(Encoding) if field.name not in _OWN]
     settings = [[getattr(each.encoding, name) for name in names] for each in readers]
-    if first.encoding.groups or any(each != settings[0] for each in settings):
+    if first.encoding.id_columns or any(each != settings[0] for each in settings):
         return None
     return replace(first.encoding, **_OWN)
 
@@ -120,8 +121,8 @@ def _recoded(
         target = _looked_up(target, classes, numbers)
     if own.shift is None or any(c.min(initial=0) < 0 for c in (*codes, *[target] * own.classify)):
         return None
-    n_levels = tuple(map(len, known))
-    return replace(block, shift=own.shift, codes=codes, n_levels=n_levels, target=target)
+    factors = map(CodedColumns, codes, map(len, known), (each.slope for each in block.factors))
+    return replace(block, parts=(block.numbers.shifted_to(own.shift), *factors), target=target)
 
 
 def _looked_up(codes: np.ndarray, met: Sequence[Level], known: Mapping[Level, int]) -> np.ndarray:

@@ -1,16 +1,16 @@
-"""A block of rows. Nothing else touches X, and this does so only as XB, X'V and X'DX."""
+"""A block of rows, which gives the products XB, X'V and X'DX of its design matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
+from itertools import combinations, pairwise
+from typing import Self, cast
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks.columns import Columns, floats
-from dlinear.stats.blocks.compiled import code_kernels
-from dlinear.stats.blocks.factors import Crossed, Factor, crossed, with_levels
+from dlinear.stats.arrays import Codes, Floats, Ints, floats, narrowed
+from dlinear.stats.blocks.coded import CodedColumns, Crossed, crossed, is_one_hot
+from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.blocks.part import Part
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
 
@@ -20,50 +20,63 @@ RANK_BITS = 36
 
 @dataclass(frozen=True)
 class Block:
-    """Rows of the design X = [1, numeric columns - shift, a column for every level].
+    """Rows of the design matrix X, which is its `parts` side by side and is never built.
 
-    X itself is never built. A level's column is its indicator, times its factor's slope if the
-    factor has one.
-
-    numbers: the numeric columns, unshifted.
-    codes: for each factor, (n,), from zero to below its `n_levels`.
+    parts: first the `DenseColumns`, which hold the intercept and the numeric columns, and then
+        any others, such as the `CodedColumns` of each factor.
     target: (n,), floats, or the integer codes of classes.
     offset: (n,), which callers add to the linear predictor.
-    slopes: for each factor, (n,) or None. Empty if no factor has one.
-    clusters: for each cluster column, (n,), the key of each row's cluster.
-    groups: for each absorbed effect, (columns that it combines, n), their keys.
+    clusters: for each way of clustering, (n,), the key of each row's cluster.
+    effect_keys: for each absorbed effect, (columns that it combines, n), their keys.
     """
 
-    numbers: Columns
-    shift: Floats
-    codes: tuple[Codes, ...]
-    n_levels: tuple[int, ...]
+    parts: tuple[Part, ...]
     target: np.ndarray
     weight: Floats
     row_id: Ints
     offset: Floats | None = None
-    slopes: tuple[Floats | None, ...] = ()
     clusters: tuple[Ints, ...] = ()
-    groups: tuple[Ints, ...] = ()
+    effect_keys: tuple[Ints, ...] = ()
 
     def __len__(self) -> int:
-        return self.numbers.n_rows
+        return len(self.row_id)
+
+    @property
+    def numbers(self) -> DenseColumns:
+        return cast("DenseColumns", self.parts[0])
+
+    @property
+    def shift(self) -> Floats:
+        return self.numbers.shift
+
+    @property
+    def factors(self) -> tuple[CodedColumns, ...]:
+        """The parts after the first, for a caller that needs all of them to be coded."""
+        return cast("tuple[CodedColumns, ...]", self.parts[1:])
+
+    @property
+    def codes(self) -> tuple[Codes, ...]:
+        return tuple([factor.codes for factor in self.factors])
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        """The width of each part after the first."""
+        return tuple([part.width for part in self.parts[1:]])
 
     @property
     def n_columns(self) -> int:
-        return self.numbers.width + sum(self.n_levels)
+        return sum([part.width for part in self.parts])
 
     @property
-    def factors(self) -> Iterator[Factor]:
-        start, slopes = self.numbers.width, self.slopes or (None,) * len(self.codes)
-        for codes, size, slope in zip(self.codes, self.n_levels, slopes, strict=True):
-            span = slice(start, start := start + size)
-            yield Factor(np.ascontiguousarray(codes, np.int32), size, slope, span)
+    def spans(self) -> list[slice]:
+        """Each part's columns in X."""
+        end = 0
+        return [slice(end, end := end + part.width) for part in self.parts]
 
     @property
     def dense(self) -> Floats:
-        """A copy of [1, numeric columns - shift]."""
-        return self.numbers.dense(self._shift)
+        """A copy of the first part, as a matrix."""
+        return self.numbers.to_matrix()
 
     @property
     def has_classes(self) -> bool:
@@ -86,118 +99,124 @@ class Block:
 
     def times(self, coefficients: Floats) -> Floats:
         """XB: (columns, k) to (n, k)."""
-        product = self.numbers.times(self._shift, coefficients[: self.numbers.width])
-        return self._with_effects(product, coefficients)
+        first, *others = self._by_part(coefficients)
+        return self._plus_others(self.parts[0].times(first), others)
 
     def times_repeatably(self, coefficients: Floats) -> Floats:
         """XB summed column by column. BLAS rounds a row according to its place in the block."""
-        vectors = coefficients[: self.numbers.width].T
-        product = np.column_stack([self.numbers.times_vector(self._shift, b) for b in vectors])
-        return self._with_effects(product, coefficients)
+        first, *others = self._by_part(coefficients)
+        product = np.column_stack([self.numbers.times_vector(vector) for vector in first.T])
+        return self._plus_others(product, others)
 
     def transpose_times(self, values: Floats) -> Floats:
         """X'V: (n, k) to (columns, k)."""
         values = self._by_row(values)
-        product = self.numbers.transpose_times(self._shift, values)
-        return np.concatenate([product, *(factor.sums(values) for factor in self.factors)])
+        return np.concatenate([part.transpose_times(values) for part in self.parts])
 
     def cross_products(self, diagonal: Floats, always_diagonal: bool = False) -> CrossProducts:
-        """X'DX. Levels are left out if their products would be too large to hold.
+        """X'DX. It is only that of the first part if the others' would be too large to hold.
 
-        always_diagonal: keep their part of the diagonal even then.
+        always_diagonal: keep the others' entries on the diagonal even then.
         """
         diagonal = self._by_row(diagonal)
-        dense = self.numbers.gram(self._shift, diagonal)
-        return self._with_level_products(dense, diagonal, always_diagonal)
+        dense = self.parts[0].gram(diagonal)
+        return self._completed(dense, self._crossed(), diagonal, always_diagonal)
 
     def both_products(self, diagonal: Floats, values: Floats) -> tuple[CrossProducts, Floats]:
         """X'DX with all its diagonal, and X'V for V of (n, 1), from one reading of the numbers."""
         diagonal, values = self._by_row(diagonal), self._by_row(values)
-        dense, product = self.numbers.gram_and_product(self._shift, diagonal, values[:, 0])
-        groups = self._crossed()
-        products = self._with_level_products(dense, diagonal, always_diagonal=True, groups=groups)
-        sums = (x for each in groups for x in each.by_level(each.cell.sums(values)))
+        dense, product = self.numbers.gram_and_product(diagonal, values[:, 0])
+        others = list(self._crossed())
+        products = self._completed(dense, others, diagonal, always_diagonal=True)
+        sums = (x for each in others for x in each.by_part(each.cells.transpose_times(values)))
         return products, np.concatenate([product[:, None], *sums])
 
-    def by_group(self, codes: Codes, n_groups: int, diagonal: Floats) -> Floats:
-        """Z'DX, where Z is the indicators of `codes`: (groups, columns)."""
-        diagonal, groups = self._by_row(diagonal), Factor(codes, n_groups)
-        table = self.numbers.by_level(self._shift, codes, n_groups, diagonal)
-        pairs = [groups.pair_sums(factor, diagonal) for factor in self.factors]
-        return np.hstack([table, *pairs]) if pairs else table
+    def by_level(self, codes: Codes, n_levels: int, diagonal: Floats) -> Floats:
+        """Z'DX, where Z is the indicators of `codes`: (levels, columns)."""
+        diagonal, factor = self._by_row(diagonal), CodedColumns(codes, n_levels)
+        tables = [factor.cross(part, diagonal) for part in self.parts]
+        return np.hstack(tables) if len(tables) > 1 else tables[0]
 
     def pair_grams(self, diagonal: Floats, scales: Floats) -> Floats:
-        """`Columns.pair_grams`, which leaves the levels out."""
-        return self.numbers.pair_grams(self._shift, self._by_row(diagonal), scales)
+        """`DenseColumns.pair_grams`, which leaves the other parts out."""
+        return self.numbers.pair_grams(self._by_row(diagonal), scales)
 
     def take(self, rows: Ints | slice) -> Self:
-        return replace(
-            self,
-            numbers=self.numbers.take(rows),
-            codes=tuple(codes[rows] for codes in self.codes),
-            target=self.target[rows],
-            weight=self.weight[rows],
-            row_id=self.row_id[rows],
-            offset=None if self.offset is None else self.offset[rows],
-            slopes=tuple(None if slope is None else slope[rows] for slope in self.slopes),
-            clusters=tuple(keys[rows] for keys in self.clusters),
-            groups=tuple(keys[:, rows] for keys in self.groups),
-        )
+        return self._at(rows, [part.take(rows) for part in self.parts])
 
-    def split(self, parts: Ints, n_parts: int) -> list[Self]:
-        """The rows of each part, in order."""
-        if n_parts == 1:
+    def split(self, subsets: Ints, n_subsets: int) -> list[Self]:
+        """The rows of each subset, in order. subsets: (n,), the number of each row's."""
+        if n_subsets == 1:
             return [self]
-        order = np.argsort(parts.astype(np.min_scalar_type(n_parts)), kind="stable")
-        others = replace(self, numbers=Columns((), len(self))).take(order)
-        ordered = replace(others, numbers=self.numbers.reordered(order))
-        edges = np.bincount(parts, minlength=n_parts).cumsum().tolist()
+        order = np.argsort(subsets.astype(np.min_scalar_type(n_subsets)), kind="stable")
+        ordered = self._at(order, [part.reordered(order) for part in self.parts])
+        edges = np.bincount(subsets, minlength=n_subsets).cumsum().tolist()
         return [ordered.take(slice(*rows)) for rows in pairwise([0, *edges])]
 
+    def with_parts(self, *parts: Part) -> Self:
+        return type(self)(
+            parts,
+            self.target,
+            self.weight,
+            self.row_id,
+            self.offset,
+            self.clusters,
+            self.effect_keys,
+        )
+
+    def with_numbers(self, numbers: DenseColumns) -> Self:
+        return self.with_parts(numbers, *self.parts[1:])
+
     def without_features(self) -> Self:
-        numbers = Columns.of([], len(self))
-        return replace(self, numbers=numbers, shift=np.empty(0), codes=(), n_levels=(), slopes=())
+        return self.with_parts(DenseColumns.of([], len(self)))
 
     def shifted_to(self, shift: Floats) -> Self:
-        return replace(self, shift=shift)
+        return self.with_numbers(self.numbers.shifted_to(shift))
 
     def relabelled(self, change: Relabelling) -> Self:
-        return replace(
-            self,
-            codes=tuple(map(recode, self.codes, change.levels)),
-            n_levels=tuple(map(len, change.levels)),
-            target=recode(self.target, change.classes) if self.has_classes else self.target,
-        )
+        first, *others = self.parts
+        others = [part.relabelled(old) for part, old in zip(others, change.levels, strict=True)]
+        target = recode(self.target, change.classes) if self.has_classes else self.target
+        return replace(self, parts=(first, *others), target=target)
 
     def distinct(self, most: int) -> Self | None:
         """One of each set of equal rows, with the weight of them all; or None if over `most`."""
-        columns = *self.numbers.arrays, *self.codes, self.target, self.offset, *self.slopes
-        keys = Columns.of([each for each in columns if each is not None], len(self))
-        groups = keys.groups(floats(self.weight), most)
-        return groups and replace(self.take(groups[0]), weight=groups[1])
+        slopes = (factor.slope for factor in self.factors)
+        columns = *self.numbers.arrays, *self.codes, self.target, self.offset, *slopes
+        keys = DenseColumns.of([each for each in columns if each is not None], len(self))
+        found = keys.distinct_rows(floats(self.weight), most)
+        return found and replace(self.take(found[0]), weight=found[1])
 
     @classmethod
     def stacked(cls, blocks: Sequence[Self]) -> Self:
         """All the rows, with the last block's shift and numbers of levels."""
 
-        def each_column(tuples: Iterator[tuple]) -> tuple:
-            return tuple(map(_concatenated, zip(*tuples, strict=True)))
+        def joined(arrays: Iterable[Sequence[np.ndarray]]) -> tuple[np.ndarray, ...]:
+            return tuple(np.concatenate(each, axis=-1) for each in zip(*arrays, strict=True))
 
-        numbers = each_column(block.numbers.arrays for block in blocks)
+        by_position = zip(*(block.parts for block in blocks), strict=True)
+        target, weight, row_id = joined((b.target, b.weight, b.row_id) for b in blocks)
+        offsets = [block.offset for block in blocks if block.offset is not None]
         return cls(
-            Columns(numbers, sum(map(len, blocks))),
-            blocks[-1].shift,
-            each_column(block.codes for block in blocks),
-            blocks[-1].n_levels,
-            *each_column((b.target, b.weight, b.row_id, b.offset) for b in blocks),
-            each_column(block.slopes for block in blocks),  # type: ignore[call-arg]
-            each_column(block.clusters for block in blocks),
-            each_column(block.groups for block in blocks),
+            tuple(parts[0].stacked(parts) for parts in by_position),
+            target,
+            weight,
+            row_id,
+            np.concatenate(offsets) if offsets else None,
+            joined(block.clusters for block in blocks),
+            joined(block.effect_keys for block in blocks),
         )
 
-    @property
-    def _shift(self) -> Floats:
-        return floats(self.shift).reshape(self.numbers.width - 1)
+    def _at(self, rows: Ints | slice, parts: Sequence[Part]) -> Self:
+        return type(self)(
+            tuple(parts),
+            self.target[rows],
+            self.weight[rows],
+            self.row_id[rows],
+            None if self.offset is None else self.offset[rows],
+            tuple([keys[rows] for keys in self.clusters]),
+            tuple([keys[:, rows] for keys in self.effect_keys]),
+        )
 
     def _by_row(self, values: Floats) -> Floats:
         # The kernels check no index.
@@ -205,30 +224,81 @@ class Block:
             raise ValueError(f"There are {len(values)} values for {len(self)} rows.")
         return floats(values)
 
-    def _crossed(self) -> list[Crossed]:
-        return crossed(list(self.factors), self.numbers.width)
-
-    def _with_level_products(
-        self, dense: Floats, diagonal: Floats, always_diagonal: bool, groups: Sequence[Crossed] = ()
-    ) -> CrossProducts:
-        """groups: from `_crossed`, if the caller has them already."""
-        if HessianForm.of(self.n_levels, len(dense)) is not HessianForm.PRODUCTS:
-            factors, groups = list(self.factors), groups or self._crossed()
-            return with_levels(dense, self.numbers, self._shift, factors, groups, diagonal)
-        wanted = self.factors if always_diagonal else ()
-        return CrossProducts(dense, squares=tuple(each.squares(diagonal) for each in wanted))
-
-    def _with_effects(self, product: Floats, coefficients: Floats) -> Floats:
-        if len(coefficients) != self.n_columns:
+    def _by_part(self, coefficients: Floats) -> list[Floats]:
+        spans = self.spans
+        if len(coefficients) != spans[-1].stop:
             raise ValueError(f"There are {len(coefficients)} values for {self.n_columns} columns.")
-        for factor in self.factors:
-            effects = floats(coefficients[factor.span])
-            if factor.slope is None:
-                code_kernels().add_effects(factor.codes, effects, product)
-            else:
-                product += factor.scaled(effects.take(factor.codes, axis=0))
+        return list(map(floats(coefficients).__getitem__, spans))
+
+    def _plus_others(self, product: Floats, coefficients: Sequence[Floats]) -> Floats:
+        for part, own in zip(self.parts[1:], coefficients, strict=True):
+            part.add_times(own, product)
         return product
 
+    def _crossed(self) -> Iterator[Crossed]:
+        return crossed(self.parts[1:], len(self), self.parts[0].width)
 
-def _concatenated(parts: Sequence[np.ndarray]) -> np.ndarray | None:
-    return None if parts[0] is None else np.concatenate(parts, axis=-1)
+    def _completed(
+        self, dense: Floats, others: Iterable[Crossed], diagonal: Floats, always_diagonal: bool
+    ) -> CrossProducts:
+        """X'DX, given that of the first part."""
+        first, *parts = self.parts
+        if not parts or HessianForm.of(self.n_levels, len(dense)) is HessianForm.PRODUCTS:
+            wanted = parts if always_diagonal else ()
+            return CrossProducts(dense, squares=tuple(part.squares(diagonal) for part in wanted))
+        by_level, pairs = [], {}
+        for each in others:
+            by_cell = each.cells.cross(first, diagonal)
+            by_level += each.by_part(by_cell)
+            for (a, one), (b, another) in combinations(each.margins.items(), 2):
+                pairs[a, b] = one.cross(another, floats(by_cell[:, 0]))
+        return CrossProducts(
+            dense,
+            tuple(by_level),
+            # An indicator's product with itself is its product with the intercept.
+            tuple(
+                table[:, 0].copy() if is_one_hot(part) else part.gram(diagonal)
+                for part, table in zip(parts, by_level, strict=True)
+            ),
+            tuple(
+                pairs[a, b] if (a, b) in pairs else parts[a].cross(parts[b], diagonal)
+                for a, b in combinations(range(len(parts)), 2)
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class PackedBlock:
+    """A block that waits for later passes, in as little memory as loses nothing.
+
+    rows: with packed parts, classes in the narrowest integers, and no weights if all are 1.
+    """
+
+    rows: Block
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        return cls(
+            replace(
+                block,
+                parts=tuple(part.packed() for part in block.parts),
+                target=narrowed(block.target) if block.has_classes else block.target,
+                weight=np.empty(0) if (block.weight == 1).all() else block.weight,
+            )
+        )
+
+    @property
+    def n_bytes(self) -> int:
+        rows = self.rows
+        arrays = rows.target, rows.weight, rows.row_id, rows.offset, *rows.clusters
+        n_bytes = sum(each.nbytes for each in (*arrays, *rows.effect_keys) if each is not None)
+        return n_bytes + sum(part.n_bytes for part in rows.parts)
+
+    def unpacked(self) -> Block:
+        rows = self.rows
+        return replace(
+            rows,
+            parts=tuple(part.unpacked() for part in rows.parts),
+            target=rows.classes if rows.has_classes else rows.target,
+            weight=rows.weight if len(rows.weight) else np.ones(len(rows)),
+        )

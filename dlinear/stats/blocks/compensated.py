@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats
+from dlinear.stats.arrays import Codes, Floats, floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats
 from dlinear.stats.blocks.compiled import compensated_kernels
 
 
@@ -19,7 +18,7 @@ def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]
     high, low = block.target.astype(float), np.zeros(len(block))
     if block.offset is not None:
         high, low = exact_sum(np.array([high, low]), np.array([-block.offset, low]))
-    for values, codes, span in _groups(block):
+    for values, codes, span in _runs(block):
         compensated_kernels().subtract_products(
             values, codes, floats(coefficients[span]), high, low
         )
@@ -30,7 +29,7 @@ def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]
 def exact_gradient(block: Block, high: Floats, low: Floats) -> Floats:
     """X'W(high + low), as (2, columns)."""
     sums, weight = np.zeros((2, block.n_columns)), floats(block.weight)
-    for values, codes, span in _groups(block):
+    for values, codes, span in _runs(block):
         compensated_kernels().add_products(
             values, codes, weight, high, low, sums[0, span], sums[1, span]
         )
@@ -43,10 +42,10 @@ def exact_sum(a: Floats, b: Floats) -> Floats:
     return np.array([high, error + a[1] + b[1]])
 
 
-def _groups(block: Block) -> Iterator[tuple[Floats, Codes, slice]]:
-    """X by groups of columns, in each of which row i has values[i] in column codes[i]."""
+def _runs(block: Block) -> Iterator[tuple[Floats, Codes, slice]]:
+    """X by runs of columns, in each of which row i has values[i] in column codes[i]."""
     ones, first = np.ones(len(block)), np.zeros(len(block), np.int32)
     for column, values in enumerate([ones, *block.numbers.arrays]):
         yield floats(values), first, slice(column, column + 1)
-    for factor in block.factors:
-        yield factor.scaled(ones), factor.codes, factor.span
+    for factor, span in zip(block.factors, block.spans[1:], strict=True):
+        yield factor.scaled(ones), factor.codes, span

@@ -1,7 +1,7 @@
 """The compiled loops behind a block's products. Each adds to `out`, or fills it.
 
 Numeric columns are read where they lie, through a `layout`: a row of (address, type, as in
-`columns.TYPES`) for each. D is [1, columns - shift], and Z is one factor's indicators.
+`dense.TYPES`) for each. P is [1, columns - shift], and Z is one factor's indicators.
 
 Loops count from zero over whole arrays. With any other index numba allows for a negative one,
 and the loop is not vectorised.
@@ -58,7 +58,7 @@ def _subtract(address: int, dtype: Any, shift: float, out: Floats) -> None:
 
 @kernel(_LAYOUT, _VECTOR, intp, intp, _OUT)
 def _load(layout: Ints, shift: Floats, column: int, start: int, out: Floats) -> None:
-    """A column of D from row `start` on."""
+    """A column of P from row `start` on."""
     if column == 0:
         for row in range(len(out)):
             out[row] = 1.0
@@ -87,7 +87,7 @@ def _unshifted(layout: Ints, zeros: Floats, column: int, start: int, buffer: Flo
 
 @kernel(_LAYOUT, _VECTOR, intp, _VECTOR, _OUT_2D)
 def fill_dense(layout: Ints, shift: Floats, start: int, scale: Floats, out: Floats) -> None:
-    """out = D' from row `start` on, with each row times its `scale` unless that is empty."""
+    """out = P' from row `start` on, with each row times its `scale` unless that is empty."""
     for column in range(len(out)):
         values = out[column]
         _load(layout, shift, column, start, values)
@@ -123,7 +123,7 @@ def _widened(low: int, high: int, value: float) -> tuple[int, int]:
 
 @kernel(_LAYOUT, intp, _OUT, _KEYS)
 def widen_extremes(layout: Ints, n_rows: int, buffer: Floats, keys: Ints) -> None:
-    """keys: (columns of D, 2), as in `_widened`."""
+    """keys: (columns of P, 2), as in `_widened`."""
     zeros = np.zeros(len(layout))
     for column in range(1, len(layout) + 1):
         low, high = keys[column]
@@ -136,7 +136,7 @@ def widen_extremes(layout: Ints, n_rows: int, buffer: Floats, keys: Ints) -> Non
 
 @kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT)
 def add_times(layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats) -> None:
-    """out += D vector, in the columns' order, so that a row is rounded alike wherever it lies."""
+    """out += P vector, in the columns' order, so that a row is rounded alike wherever it lies."""
     zeros, n_tiled = np.zeros(len(layout)), len(shift) // TILE * TILE
     for start in range(0, len(out), RUN):
         sums = out[start : start + RUN]
@@ -173,7 +173,7 @@ def _difference(a: float, b: float) -> float:
 def add_transpose_times(
     layout: Ints, shift: Floats, vector: Floats, buffer: Floats, out: Floats
 ) -> None:
-    """out += D' vector."""
+    """out += P' vector."""
     zeros = np.zeros(len(layout))
     for start in range(0, len(vector), RUN):
         values = vector[start : start + RUN]
@@ -232,9 +232,9 @@ def add_gram(
     product: Floats,
     keys: Ints,
 ) -> None:
-    """out += D' diag(weight) D, in the tiles on and below the diagonal.
+    """out += P' diag(weight) P, in the tiles on and below the diagonal.
 
-    As it loads a strip, it also adds D' vector to `product`, and does `widen_extremes`.
+    As it loads a strip, it also adds P' vector to `product`, and does `widen_extremes`.
     An empty `weight` stands for ones, and leaves the product out.
 
     out, product: padded to whole tiles. buffer: (len(out) + TILE + 1, STRIP_CELLS).
@@ -302,7 +302,7 @@ def _add_four(sums: Floats, at: int, a: float, b: float, c: float, d: float) -> 
 def add_level_products(
     layout: Ints, shift: Floats, codes: Codes, weight: Floats, buffer: Floats, out: Floats
 ) -> None:
-    """out += Z' diag(weight) D.
+    """out += Z' diag(weight) P.
 
     out: padded to whole tiles, which get sums of no use. buffer: (TILE + 1, STRIP_CELLS).
     """
@@ -325,17 +325,17 @@ def add_level_products(
 
 
 @kernel(_LAYOUT, _VECTOR, int32[::1], uint64[:, ::1], int64[::1], _OUT)
-def group_rows(
+def find_distinct_rows(
     layout: Ints, weight: Floats, slots: Codes, keys: np.ndarray, firsts: Ints, out: Floats
 ) -> int:
     """Find the distinct rows of the columns, by hashing their bits with linear probing.
 
     slots: the empty hash table, of zeros. Its length is a power of two above that of `firsts`.
-    keys: (groups, columns), to hold each group's bits side by side.
-    Gives the number of groups, with each one's first row in `firsts` and its weight added to
-    `out`; or -1 if there are more than those hold.
+    keys: (distinct rows, columns), to hold each one's bits side by side.
+    Gives the number of distinct rows, with where each first occurs in `firsts` and its weight added
+    to `out`; or -1 if there are more than those hold.
     """
-    n_groups, width, mask = 0, len(layout), uint64(len(slots) - 1)
+    n_found, width, mask = 0, len(layout), uint64(len(slots) - 1)
     zeros, strip, digests = np.zeros(width), np.empty((width, STRIP_CELLS)), np.empty(STRIP, uint64)
     bits = strip.view(np.uint64)
     for start in range(0, len(weight), STRIP):
@@ -350,18 +350,18 @@ def group_rows(
         for row in range(len(weights)):
             slot = (digests[row] >> uint64(32)) & mask
             while slots[slot]:
-                group, difference = uint32(slots[slot] - 1), uint64(0)
+                found, difference = uint32(slots[slot] - 1), uint64(0)
                 for column in range(width):
-                    difference |= bits[column, row] ^ keys[group, column]
+                    difference |= bits[column, row] ^ keys[found, column]
                 if not difference:
                     break
                 slot = (slot + uint64(1)) & mask
             if not slots[slot]:
-                if n_groups == len(firsts):
+                if n_found == len(firsts):
                     return -1
-                firsts[n_groups] = start + row
+                firsts[n_found] = start + row
                 for column in range(width):
-                    keys[n_groups, column] = bits[column, row]
-                slots[slot] = n_groups = n_groups + 1
+                    keys[n_found, column] = bits[column, row]
+                slots[slot] = n_found = n_found + 1
             out[uint32(slots[slot] - 1)] += weights[row]
-    return n_groups
+    return n_found

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from dlinear.sizes import SIZES
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.part import diagonal_of
 from dlinear.stats.blocks.relabelling import Relabelling, gather
 
 # Past this many levels in all, no matrix of all the terms is made.
@@ -39,12 +40,13 @@ class HessianForm(Enum):
 
 @dataclass(frozen=True)
 class CrossProducts:
-    """Cross-products of `q` dense columns, the first all ones, and of the levels' columns.
+    """The cross-products of a block's parts. The first part has `q` dense columns, of which the
+    first is all ones. The columns of any other part are called its levels, as a factor's are.
 
     dense: (q, q).
-    by_level: for each factor, (levels, q).
-    squares: for each factor, (levels,): each level's product with itself.
-    pairs: for each two factors, in `combinations` order, (levels, levels).
+    by_level: for each other part, (levels, q).
+    squares: for each other part, its `Part.gram`. A factor's is diagonal, and so is (levels,).
+    pairs: for each two other parts, in `combinations` order, (levels, levels).
     """
 
     dense: Floats
@@ -69,7 +71,7 @@ class CrossProducts:
         return type(self)(
             self.dense,
             tuple(map(gather, self.by_level, change.levels)),
-            tuple(map(gather, self.squares, change.levels)),
+            tuple(map(_gather_gram, self.squares, change.levels)),
             tuple(gather(gather(table, rows), columns, 1) for table, (rows, columns) in pairs),
         )
 
@@ -97,7 +99,7 @@ class CrossProducts:
         return rest, products, float(self.dense[-1, -1])
 
     def diagonal(self) -> Floats:
-        return np.concatenate([self.dense.diagonal(), *self.squares])
+        return np.concatenate([self.dense.diagonal(), *map(diagonal_of, self.squares)])
 
     def bordered(self, factor: int) -> tuple[Self, Floats]:
         """Take out one factor: what is left, and its levels' products with what is left."""
@@ -123,6 +125,9 @@ class CrossProducts:
             matrix[span, dense], matrix[dense, span] = table, table.T
         for (rows, columns), table in zip(combinations(spans, 2), self.pairs, strict=True):
             matrix[rows, columns], matrix[columns, rows] = table, table.T
+        for span, gram in zip(spans, self.squares, strict=False):
+            if gram.ndim == 2:
+                matrix[span, span] = gram
         np.fill_diagonal(matrix, self.diagonal())
         return matrix
 
@@ -132,6 +137,11 @@ class CrossProducts:
 
     def _edges(self) -> list[int]:
         return np.cumsum([len(self.dense), *map(len, self.by_level)]).tolist()
+
+
+def _gather_gram(gram: Floats, old_codes: Ints) -> Floats:
+    gram = gather(gram, old_codes)
+    return gram if gram.ndim == 1 else gather(gram, old_codes, axis=1)
 
 
 def translate(

@@ -37,7 +37,7 @@ class Scores:
         if len(chosen) < len(distinct):
             rows = np.flatnonzero((codes >= first) & (codes < first + most))
             block, residual, codes = block.take(rows), residual[rows], codes[rows] - first
-        sums = np.hstack([block.by_group(codes, len(chosen), each) for each in residual.T])
+        sums = np.hstack([block.by_level(codes, len(chosen), each) for each in residual.T])
         rest = int(distinct[first + most]) if first + most < len(distinct) else None
         return cls(chosen, sums, most, rest)
 

@@ -10,9 +10,8 @@ from typing import Self
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.stats.arrays import Bools, Codes, Floats, Ints
+from dlinear.stats.arrays import Bools, Codes, Floats, Ints, floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
 from dlinear.stats.effects.keys import added, combined, kernels, numbered, united
 from dlinear.stats.effects.pairs import Pairs
@@ -83,7 +82,7 @@ class Equations:
     @classmethod
     def of(cls, block: Block, like: Gram | None) -> Self:
         rows, weight = with_target(block, like), floats(block.weight)
-        keys = np.array([combined(parts) for parts in block.groups])
+        keys = np.array([combined(parts) for parts in block.effect_keys])
         distinct, codes = zip(*map(numbered, keys), strict=True)
         sizes = list(map(len, distinct))
         _check_size(sum(sizes), rows.n_columns, n_pairs=0)
@@ -91,14 +90,16 @@ class Equations:
         rows = rows.shifted_to(gram.shift)
         for f, (own, size) in enumerate(zip(codes, sizes, strict=True)):
             # A single column's key is the level's own.
-            parts = block.groups[f] if len(block.groups[f]) > 1 else block.groups[f][:0]
+            parts = (
+                block.effect_keys[f] if len(block.effect_keys[f]) > 1 else block.effect_keys[f][:0]
+            )
             parts_by_level = np.empty((len(parts), size), np.int64)
             parts_by_level[:, own] = parts
             census = np.zeros((len(keys), size), np.int64)
             kernels().add_whole_sums(own, keys, census)
             census[f] = np.bincount(own, minlength=size)
             totals = added([(weight * block.target)[:, None]], [own], size)
-            products = rows.by_group(own, size, weight)
+            products = rows.by_level(own, size, weight)
             effects.append(LevelSums(distinct[f], parts_by_level, census, totals, products))
         pairs = tuple(
             Pairs.of(codes[f], codes[g], weight, (sizes[f], sizes[g]))

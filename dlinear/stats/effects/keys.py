@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks.columns import floats
+from dlinear.stats.arrays import Codes, Floats, Ints, floats
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.draws import scramble
 

@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks.columns import floats
+from dlinear.stats.arrays import Codes, Floats, Ints, floats
 from dlinear.stats.effects.keys import kernels
 
 

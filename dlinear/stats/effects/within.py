@@ -13,7 +13,8 @@ import numpy as np
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import Columns
+from dlinear.stats.blocks.coded import CodedColumns
+from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import ABSENT, combined, numbered, positions_in, united
 from dlinear.stats.summaries.together import Summarisers, Together
 
@@ -36,9 +37,8 @@ def summarise_within(
         strip = rows.take(slice(start, start + step))
         *numbers, predictor = strip.times(mixing).T
         within = replace(
-            strip.without_features(),
-            numbers=Columns.of(numbers, len(strip)),
-            shift=np.zeros(len(numbers)),
+            strip,
+            parts=(DenseColumns.of(numbers, len(strip)),),
             offset=predictor if strip.offset is None else predictor + strip.offset,
         )
         return Together.of(within, summarisers)
@@ -58,7 +58,7 @@ class Nesting:
 
     @classmethod
     def of(cls, block: Block, effect: int, way: int) -> Self:
-        keys, codes = numbered(combined(block.groups[effect]))
+        keys, codes = numbered(combined(block.effect_keys[effect]))
         return cls._checked(keys, codes, block.clusters[way])
 
     def merge(self, other: Self) -> Self:
@@ -81,7 +81,7 @@ class Nesting:
 
 def located(block: Block, levels: Sequence[Ints]) -> tuple[Block, list[Codes]]:
     """The rows that are in these levels, and their codes."""
-    codes = list(map(positions_in, levels, map(combined, block.groups)))
+    codes = list(map(positions_in, levels, map(combined, block.effect_keys)))
     if all(each.min(initial=0) != ABSENT for each in codes):
         return block, codes
     rows = np.flatnonzero(np.min(codes, axis=0) != ABSENT)
@@ -90,9 +90,4 @@ def located(block: Block, levels: Sequence[Ints]) -> tuple[Block, list[Codes]]:
 
 def with_factors(block: Block, codes: Sequence[Codes], levels: Sequence[Ints]) -> Block:
     """The block of [X Z]."""
-    return replace(
-        block,
-        codes=(*block.codes, *codes),
-        n_levels=(*block.n_levels, *map(len, levels)),
-        slopes=block.slopes and (*block.slopes, *[None] * len(codes)),
-    )
+    return block.with_parts(*block.parts, *map(CodedColumns, codes, map(len, levels)))

@@ -55,9 +55,7 @@ class FoldGrams:
 
     @classmethod
     def of(cls, block: Block, folds: Folds, with_levels: bool) -> Self:
-        rows = with_target(
-            block if with_levels else replace(block, codes=(), n_levels=(), slopes=())
-        )
+        rows = with_target(block if with_levels else block.with_parts(block.numbers))
         return cls(tuple(map(Gram.of, rows.split(folds.of(block), folds.count))))
 
     def merge(self, other: Self) -> Self:

@@ -85,8 +85,7 @@ def with_target(block: Block, like: Gram | None = None) -> Block:
     if block.offset is not None and not block.has_classes:
         target = target - block.offset
     shift = like.shift[-1] if like and like.weight else _middle(target)
-    numbers = block.numbers.with_column(target)
-    return replace(block, numbers=numbers, shift=np.append(block.shift, shift))
+    return block.with_numbers(block.numbers.with_column(target, shift))
 
 
 def _middle(values: np.ndarray) -> float:

@@ -8,8 +8,8 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import Columns
-from dlinear.stats.blocks.factors import Factor
+from dlinear.stats.blocks.coded import CodedColumns
+from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import translate
 
 
@@ -25,17 +25,17 @@ class Moments:
     table: Floats
 
     @classmethod
-    def of(cls, factors: Sequence[Factor], weight: Floats) -> Self:
+    def of(cls, factors: Sequence[CodedColumns], weight: Floats) -> Self:
         """The factors have the same codes, and each a slope."""
-        codes, n_levels, *_ = factors[0]
+        codes, n_levels = factors[0].codes, factors[0].width
         origins, slopes = np.zeros((n_levels, 1 + len(factors))), []
         for origin, factor in zip(origins.T[1:], factors, strict=True):
             origin[codes] = factor.slope
             slopes.append(factor.slope - origin[codes])
-        columns, no_shift = Columns.of(slopes, len(weight)), np.zeros(len(slopes))
+        columns = DenseColumns.of(slopes, len(weight))
         table = np.empty((n_levels, columns.width, columns.width))
         for row, values in enumerate([np.ones(len(weight)), *slopes]):
-            table[:, row] = columns.by_level(no_shift, codes, n_levels, weight * values)
+            table[:, row] = columns.by_level(codes, n_levels, weight * values)
         return cls(origins, table)
 
     def about(self, origins: Floats | float) -> Floats:
@@ -56,7 +56,7 @@ class LevelMoments:
     @classmethod
     def of(cls, block: Block, sets: Sequence[Sequence[int]]) -> Self:
         """The factors of a set are given by number."""
-        factors = list(block.factors)
+        factors = block.factors
         return cls(tuple(Moments.of([factors[i] for i in each], block.weight) for each in sets))
 
     def merge(self, other: Self) -> Self:

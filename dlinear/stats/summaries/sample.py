@@ -9,9 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import uniform

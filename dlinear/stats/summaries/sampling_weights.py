@@ -65,7 +65,7 @@ def by_surprise(block: Block, gram: Gram) -> Floats | float:
     fitted = np.linalg.solve(moments[:-1, :-1] + _RIDGE * np.eye(len(scale) - 1), moments[:-1, -1])
     unexplained = max(1 - float(fitted @ moments[:-1, -1]), _RIDGE)
     slopes = fitted / (scale[:-1] * scale[-1] * unexplained)
-    score = block.numbers.times_vector(gram.mean[:-1], np.append(0.0, slopes))
+    score = block.numbers.shifted_to(gram.mean[:-1]).times_vector(np.append(0.0, slopes))
     midway = (0.5 - share) * (1 - unexplained) / (scale[-1] ** 2 * unexplained)
     # Not SciPy's expit, whose import would add to every worker's memory.
     chance = share / (share + (1 - share) * np.exp(midway - score))

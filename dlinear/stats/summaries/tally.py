@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Floats, Ints, floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.columns import floats
-from dlinear.stats.blocks.factors import Factor
+from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.relabelling import Relabelling, gather
 
 
@@ -30,11 +29,11 @@ class Tally:
     @classmethod
     def of(cls, block: Block, n_classes: int, piece: int) -> Self:
         classes, unit = block.classes, bool((block.weight == 1).all())
-        of_classes = Factor(classes.astype(np.int32), n_classes)
+        of_classes = CodedColumns(classes.astype(np.int32), n_classes)
 
         def by_cell(weight: Floats) -> tuple[Floats, ...]:
-            plain = (factor._replace(slope=None) for factor in block.factors)
-            return tuple(factor.pair_sums(of_classes, floats(weight)) for factor in plain)
+            plain = (CodedColumns(factor.codes, factor.width) for factor in block.factors)
+            return tuple(factor.cross(of_classes, floats(weight)) for factor in plain)
 
         counts = by_cell(block.weight if unit else np.ones(len(block)))
         if n_classes in (1, 2):  # a sum is far quicker than counting

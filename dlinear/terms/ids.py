@@ -1,4 +1,4 @@
-"""Columns that name groups of rows, as clusters or absorbed effects, and their keys.
+"""Columns of ids, which name clusters or the levels of absorbed effects, and their keys.
 
 They may have millions of values, so a block gets a key for each row and not a code.
 """
