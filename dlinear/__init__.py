@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from dlinear.groups.loading import load
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
-    from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.lake.tables import DeltaSource
     from dlinear.sources.parquet.table import ParquetSource
 
 # Imported on first use, so that workers and the help text never load what they do not need.
 _HOMES = {
-    "CsvSource": "sources.csv.conversion",
+    "CsvSource": "sources.csv.options",
     "DeltaSource": "sources.lake.tables",
     "GLM": "estimators.glm",
     "GLMCV": "estimators.glm",

@@ -12,7 +12,7 @@ from dlinear.cli.arguments import CsvFlags
 from dlinear.errors import OptionError
 
 if TYPE_CHECKING:
-    from dlinear.sources.csv.conversion import CsvSource
+    from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.parquet.table import ParquetTable
 
 
@@ -27,8 +27,8 @@ def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
 
 
 def csv_source(paths: Sequence[str], flags: CsvFlags, where: str | None) -> "CsvSource":
-    from dlinear.sources.csv.conversion import CsvSource
     from dlinear.sources.csv.fields import with_usual_nulls
+    from dlinear.sources.csv.options import CsvSource
 
     options = flags.given()
     if flags.separator:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from dlinear.errors import DataError
-from dlinear.expressions import lacking
+from dlinear.expressions import unsupported
 from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER, exact_number
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
@@ -108,14 +108,14 @@ class Reader:
             case "signed":
                 return self._signed(parts[0], self.expression(parts[1]))
             case "range":
-                raise self._syntax.error(node, lacking.RANGE)
+                raise self._syntax.error(node, unsupported.RANGE)
         raise self._syntax.error(node, "A list cannot come here.")
 
     def arguments(self, node: Node) -> tuple[str, dict[str, Node]]:
         """The function of a call, and what was given for each of its parameters."""
         function, given = function_of(node), node.children[1:]
-        if function in lacking.FUNCTIONS:
-            raise self._syntax.error(node, lacking.FUNCTIONS[function])
+        if function in unsupported.FUNCTIONS:
+            raise self._syntax.error(node, unsupported.FUNCTIONS[function])
         if function not in _FUNCTIONS:
             near = _ELSEWHERE.get(function, re.split("[.:]", function)[-1])
             advice = suggestion(near, _FUNCTIONS)
@@ -133,7 +133,7 @@ class Reader:
             if value.data == "keyword":
                 name, value = str(value.children[0]), value.children[1]
             if function == "C" and name in ("levels", "labels", "ordered"):
-                raise self._syntax.error(place, lacking.LEVELS)
+                raise self._syntax.error(place, unsupported.LEVELS)
             if name not in names:
                 message = f"{function}() has no parameter {name!r:.60}. {suggestion(name, names)}"
                 raise self._syntax.error(place, message)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from dlinear.errors import OptionError
-from dlinear.expressions import lacking
+from dlinear.expressions import unsupported
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
@@ -64,7 +64,7 @@ DOT: "."
 """
 
 _HINTS = {
-    **lacking.SIGNS,
+    **unsupported.SIGNS,
     **dict.fromkeys(
         ["and", "or", "not", "in"], "Write it in lower case, and in a formula inside I(...)."
     ),
@@ -107,8 +107,8 @@ class Syntax:
         if level:
             raise self.too_deep(level[0])
         for node in self.root.iter_subtrees_topdown() if start == "formula" else ():
-            if node.data in lacking.RULES:
-                raise self.error(node, lacking.RULES[node.data])
+            if node.data in unsupported.RULES:
+                raise self.error(node, unsupported.RULES[node.data])
 
     def written(self, node: Node) -> str:
         return self._text[node.meta.start_pos : node.meta.end_pos]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lark import Token
 
 from dlinear.errors import DataError, OptionError
-from dlinear.expressions import lacking
+from dlinear.expressions import unsupported
 from dlinear.expressions.kinds import Kind
 from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader, function_of
 from dlinear.expressions.syntax import Node, Syntax
@@ -101,7 +101,7 @@ class _FormulaReader:
     def read(self) -> Formula:
         left, right, *after_bars = self._syntax.root.children
         if further := after_bars[2:]:
-            raise self._syntax.error(further[0], lacking.FURTHER_PARTS)
+            raise self._syntax.error(further[0], unsupported.FURTHER_PARTS)
         absorbed = tuple(self._absorbed(after_bars[1])) if after_bars else ()
         self._reserved.update(*absorbed)
         response = None if left is None else Named(*self._named(left))
@@ -365,7 +365,7 @@ class _FormulaReader:
 
     def _reference(self, call: Node, node: Node) -> Value:
         if node.data == "column":  # as in C(g, Sum)
-            raise self._syntax.error(node, lacking.CONTRASTS)
+            raise self._syntax.error(node, unsupported.CONTRASTS)
         reference = self._reader.constant(node)
         if call.children[0] == "relevel" and not isinstance(reference, str):
             message = "In R's relevel(), a number is a position. Put the level itself in quotes."

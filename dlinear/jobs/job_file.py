@@ -20,11 +20,12 @@ from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.csv.conversion import CsvSource, holds_csv, refuse_parquet
+from dlinear.sources.csv.conversion import holds_csv, refuse_parquet
 from dlinear.sources.csv.fields import with_usual_nulls
-from dlinear.sources.parquet.files import Listing
+from dlinear.sources.csv.options import CsvSource
+from dlinear.sources.files.listing import Listing
+from dlinear.sources.parquet.filters import parse_where
 from dlinear.sources.parquet.table import ParquetSource
-from dlinear.sources.parquet.where import parse_where
 
 _Table = dict[str, Any]
 _Text = Annotated[str, Field(min_length=1)]

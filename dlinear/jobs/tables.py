@@ -17,8 +17,8 @@ from dlinear.runtime.storage import UNFINISHED, is_local, reaching, redact
 from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
 from dlinear.sources.lake.tables import list_data
+from dlinear.sources.parquet.filters import parse_where
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
-from dlinear.sources.parquet.where import parse_where
 from dlinear.sources.writing import convert_csv
 
 
@@ -40,9 +40,7 @@ class Tables:
             if listing.snapshot is not None:
                 self.snapshots[name] = listing.snapshot
             # Only the listing shows where links inside the input lead.
-            self._check_outputs(
-                Footprint.of_listing(listing.asked, (f.path for f in listing.files))
-            )
+            self._check_outputs(listing.footprint)
             self._listings[source.path] = listing
         options = job.estimator().checked_options()
         # Version 0.1 left out unseen="null", which was its default.

@@ -13,6 +13,7 @@ from dlinear.runtime.execution import leaf_tasks
 from dlinear.runtime.pieces import Read
 from dlinear.scoring.counts import Counts, report, report_if_all_null
 from dlinear.scoring.scorer import Output, PredictionOnly, Scorer, TableScorer
+from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.source import Derived, Source
 
 
@@ -29,7 +30,7 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     if output == "prediction":
         return predict_frame(source, replace(scorer, outputs=PredictionOnly()), ())["prediction"]
     numbers = Derived(columns, partial(_numbers, scorer, output), scorer.coded_columns)
-    frame = source.to_dask([], numbers)
+    frame = to_dask(source, [], numbers)
     if scorer.classes is None or len(frame.columns) == 1:
         return frame[frame.columns[0]].rename(output)
     return frame.rename(columns=dict(zip(frame.columns, scorer.classes.tolist(), strict=True)))
@@ -42,7 +43,7 @@ def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> A
     counts = Counts() if source.in_memory else None
     needs = scorer.columns_to_read(source.schema, keep=())
     scores = Derived(needs, partial(_scores, scorer, counts), scorer.coded_columns)
-    frame = source.to_dask(keep, scores)
+    frame = to_dask(source, keep, scores)
     report(counts or Counts())
     return frame
 

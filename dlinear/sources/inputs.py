@@ -21,14 +21,15 @@ from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
 from dlinear.sources.csv.options import CsvSource
+from dlinear.sources.files.listing import Listing
 from dlinear.sources.frames.columns import select, to_arrow
+from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
-from dlinear.sources.parquet.files import Listing
+from dlinear.sources.parquet.filters import Filters
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
-from dlinear.sources.parquet.where import Filters
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
 
@@ -88,7 +89,7 @@ def open_frame(data: Any) -> DaskTable:
     """Any input, by way of the Dask DataFrame that it is or that it gives."""
     source = open_source(data)
     is_pandas = isinstance(source, PandasTable | DaskTable)
-    return _open_dask(source.to_dask() if is_pandas else streamed_frame(source))
+    return _open_dask(to_dask(source) if is_pandas else streamed_frame(source))
 
 
 def _open_dask(frame: Any) -> DaskTable:

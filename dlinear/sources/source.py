@@ -97,12 +97,6 @@ class Source(ABC):
         """Refuse a target or weights, given apart, whose rows are not in the order of these."""
         require_same_shuffles(None, values, role)
 
-    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
-        """A Dask DataFrame of these columns, and then of the derived ones."""
-        from dlinear.sources.frames.lazy import to_dask  # dask.dataframe is slow to import
-
-        return to_dask(self, self.schema.default_columns if columns is None else columns, derived)
-
     def partitions(
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
     ) -> list[list[Piece]]:

@@ -14,6 +14,7 @@ from dlinear.errors import OptionError
 from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.runner import run_job
+from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.inputs import open_files
 from tests.tables import write
 
@@ -85,8 +86,8 @@ def test_the_latest_of_half_floats(tmp_path):
 @pytest.mark.parametrize("latest", ["month", "day", "shop's name", "year(day) * 366 + day(day)"])
 def test_the_latest_rows_of_any_type(tmp_path, sales, latest):
     holdout = Holdout.of_latest(open_files(tmp_path / "sales"), latest)
-    assert_allclose(holdout.test.to_dask(["x"]).compute().x, sales.x[250:])
-    assert_allclose(holdout.train.to_dask(["x"]).compute().x, sales.x[:250])
+    assert_allclose(to_dask(holdout.test, ["x"]).compute().x, sales.x[250:])
+    assert_allclose(to_dask(holdout.train, ["x"]).compute().x, sales.x[:250])
 
 
 @pytest.mark.parametrize("spell", [str, "week {}".format, "2024-{}-01".format, Decimal])
@@ -94,7 +95,7 @@ def test_the_latest_text_and_decimals_go_by_their_numbers(tmp_path, spell):
     rows = pd.DataFrame({"when": map(spell, [9, 11, 10]), "x": [0.0, 1.0, 2.0]})
     rows.to_parquet(tmp_path / "rows.parquet")
     holdout = Holdout.of_latest(open_files(tmp_path / "rows.parquet"), "when")
-    assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1.0]
+    assert to_dask(holdout.test, ["x"]).compute().x.tolist() == [1.0]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_the_latest_text_and_decimals_go_by_their_numbers(tmp_path, spell):
 )
 def test_the_latest_time_is_the_latest_instant(tmp_path, when):
     holdout = Holdout.of_latest(open_files(write(tmp_path, {"when": when, "x": [0, 1]})), "when")
-    assert holdout.test.to_dask(["x"]).compute().x.tolist() == [1]
+    assert to_dask(holdout.test, ["x"]).compute().x.tolist() == [1]
 
 
 @pytest.mark.parametrize(

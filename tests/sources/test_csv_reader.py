@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from dlinear.errors import DataError, OptionError
-from dlinear.sources.csv.conversion import CsvSource, convert, is_csv, staged
+from dlinear.sources.csv.conversion import convert, is_csv, staged
+from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.spellings import TEXT_PREFIX
 
 CLEAN = "y,x,city\nYes,1.5,Zürich\nNo,,Bern\nNo,-3.25,Genève\n"

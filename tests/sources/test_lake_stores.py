@@ -16,8 +16,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pyroaring import BitMap64
 
 import dlinear as dl
+from dlinear.sources.files.listing import list_files
 from dlinear.sources.lake import tables
-from dlinear.sources.parquet.files import list_files
 from tests.sources.test_lake import commit, iceberg_table, live, rows
 from tests.sources.test_lake_access import keys_for, serving
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from dlinear.sources.parquet.files import list_files
+from dlinear.sources.files.listing import list_files
 from dlinear.sources.parquet.layouts import STORED_NAMES
 from dlinear.sources.parquet.pruning import needed_footers
 from dlinear.sources.parquet.unification import unify

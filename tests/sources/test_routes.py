@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from dlinear.runtime.pieces import Batch, Piece
+from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from tests.tables import B_FIT, B, L, cut, estimates, write
@@ -131,7 +132,7 @@ def test_a_new_source_is_one_small_class():
 
     model = dl.LinearRegression().fit(Line(), "y")
     assert_allclose(estimates(model), [3, 2])
-    assert_allclose(model.predict(Line()).compute(), Line().to_dask()["y"].compute())
+    assert_allclose(model.predict(Line()).compute(), to_dask(Line())["y"].compute())
 
 
 @pytest.mark.parametrize("wrap", [pa.table, pl.DataFrame])

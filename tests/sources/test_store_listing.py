@@ -7,9 +7,9 @@ import pytest
 
 from dlinear.errors import DataError
 from dlinear.runtime.storage import explained, is_passing
-from dlinear.sources.csv.conversion import CsvSource
+from dlinear.sources.csv.options import CsvSource
+from dlinear.sources.files.listing import list_files
 from dlinear.sources.inputs import open_source
-from dlinear.sources.parquet.files import list_files
 
 pytest.importorskip("s3fs")
 

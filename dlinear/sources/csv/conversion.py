@@ -21,7 +21,7 @@ from dlinear.runtime.storage import RemoteFile, filling, is_local, reaching
 from dlinear.sources.csv.file import CsvFile, is_gzip, naming_the_file, open_bytes
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.csv.reader import CsvReader
-from dlinear.sources.parquet.files import File, Listing, list_files
+from dlinear.sources.files.listing import File, Listing, list_files
 from dlinear.sources.row_groups import ahead, open_writer, row_groups
 
 READS = 2  # once for the types, once for the values

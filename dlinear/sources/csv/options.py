@@ -8,7 +8,7 @@ from dlinear.errors import OptionError
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.csv.fields import USUAL_NULLS
 from dlinear.sources.csv.times import DateFormat
-from dlinear.sources.parquet.files import urls_of
+from dlinear.sources.files.listing import urls_of
 
 
 @dataclass(frozen=True)

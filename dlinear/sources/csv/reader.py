@@ -134,7 +134,7 @@ def _column_names(files: Sequence[CsvFile]) -> list[str]:
 
 
 def _filled_rows(block: pa.RecordBatch, fields: Sequence[Fields]) -> pa.Array | None:
-    """Which rows are not blank, or None if none is. A spreadsheet saves a blank row as separators."""
+    """Which rows are not blank; None if all. A spreadsheet saves a blank row as separators."""
     if len(fields) == 1:  # here "" is a null, and a line of spaces is no row
         is_empty = pc.equal(pc.binary_length(block[0]), 0)
         return pc.or_kleene(is_empty, pc.greater(fields[0].lengths, 0))

@@ -9,34 +9,40 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import dask
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.utils import clear_known_categories
 
 from dlinear.expressions.kinds import Kind
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
-from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
+from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
 from dlinear.sources.schema import ROW_NUMBER
+from dlinear.sources.source import Derived, Source
 
 if TYPE_CHECKING:
-    from dlinear.sources.source import Derived, Source
+    import dask.dataframe as dd
 
 _BATCH_ROWS = 2**15
-# Otherwise Dask turns every object column into text, whatever it holds.
-KEEP_OBJECTS = {"dataframe.convert-string": False}
 
 
 def to_dask(
-    source: "Source",
-    columns: Sequence[str],
-    derived: "Derived | None" = None,
+    source: Source,
+    columns: Sequence[str] | None = None,
+    derived: Derived | None = None,
     divisions: Sequence[Any] | None = None,
-) -> dd.DataFrame:
-    """`divisions` are those of the frame that these rows were chosen from, if it has them."""
+) -> "dd.DataFrame":
+    """A Dask DataFrame of these columns, and then of the derived ones.
+
+    divisions: those of the frame that these rows were chosen from, if it has them.
+    """
+    import dask.dataframe as dd  # slow to import
+    from dask.dataframe.utils import clear_known_categories
+
+    if isinstance(source, PandasTable | DaskTable):
+        return source.extended(columns, derived)
     schema, index = source.schema, source.index_column or ROW_NUMBER
+    columns = schema.default_columns if columns is None else columns
     schema.require(columns)
     kept = list(dict.fromkeys([*columns, index]))
     needs = [name for name in derived.needs if name not in kept] if derived else []
@@ -66,12 +72,6 @@ def to_dask(
     return dd.from_map(reader, parts, meta=meta, divisions=divisions, label="dlinear-read")
 
 
-def from_pandas(frame: pd.DataFrame) -> dd.DataFrame:
-    """One partition, with the rows in their order. Dask has no MultiIndex, so that is flattened."""
-    with dask_settings(KEEP_OBJECTS):
-        return dd.from_pandas(frame.set_axis(frame.index.to_flat_index()), 1, sort=False)
-
-
 def _in_turn(pieces: Sequence[Piece], batch_rows: int, columns: Sequence[str]) -> Iterator[Batch]:
     return (batch for piece in pieces for batch in piece.read(batch_rows, columns=columns))
 
@@ -81,7 +81,7 @@ def _read_through(read: Read) -> pa.Table:
     return pa.table({})
 
 
-def _pandas_type(source: "Source", name: str) -> Any:
+def _pandas_type(source: Source, name: str) -> Any:
     schema = source.schema
     if name == ROW_NUMBER:
         return None
@@ -107,7 +107,7 @@ class _Reader:
     dtypes: Mapping[str, Any]
     empty: pa.Table
     index: str
-    derived: "Derived | None"
+    derived: Derived | None
     # Unique, so that Dask never serves the rows of an earlier version of the files.
     token: str
 

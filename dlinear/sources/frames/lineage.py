@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from dask.tokenize import tokenize
 
 from dlinear.runtime.pieces import Piece
+from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.source import Source
 from dlinear.sources.subsets import without_nulls
@@ -76,9 +77,7 @@ class StreamedTable(DaskTable):
 def streamed_frame(
     source: Source, columns: Sequence[str] | None = None, divisions: Sequence[Any] | None = None
 ) -> Any:
-    """`source.to_dask(columns)`, which `lineage_of` will know."""
-    from dlinear.sources.frames.lazy import to_dask
-
+    """`to_dask(source, columns)`, which `lineage_of` will know."""
     source = source.as_written(source.schema.dictionaries)
     columns = source.schema.default_columns if columns is None else list(columns)
     frame = to_dask(source, columns, divisions=divisions)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import numpy as np
@@ -17,7 +17,12 @@ from dlinear.sources.row_order import require_same_index, require_same_shuffles
 from dlinear.sources.schema import ROW_NUMBER, Schema
 from dlinear.sources.source import Derived, Source, batch_of, row_ranges
 
+if TYPE_CHECKING:  # it is slow to import, and a fit's workers do not need it
+    import dask.dataframe as dd
+
 _BATCH_ROWS = 2**15
+# Otherwise Dask turns every object column into text, whatever it holds.
+_KEEP_OBJECTS = {"dataframe.convert-string": False}
 
 
 class PandasTable(Source):
@@ -37,9 +42,8 @@ class PandasTable(Source):
         if isinstance(values, pd.Series):
             require_same_index(self.frame.index, values.index, role)
 
-    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
-        from dlinear.sources.frames.lazy import from_pandas
-
+    def extended(self, columns: Sequence[str] | None, derived: Derived | None) -> "dd.DataFrame":
+        """Its own columns as they are, and then the derived ones."""
         return from_pandas(_extended(columns, derived, self.name, self.frame))
 
 
@@ -48,7 +52,7 @@ class DaskTable(Source):
 
     name = "the Dask DataFrame"
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: "dd.DataFrame") -> None:
         self.frame = frame
         self.schema = lazy_schema(frame)
 
@@ -65,7 +69,8 @@ class DaskTable(Source):
     def require_same_order(self, values: Any, role: str) -> None:
         require_same_shuffles(self.frame, values, role)
 
-    def to_dask(self, columns: Sequence[str] | None = None, derived: Derived | None = None) -> Any:
+    def extended(self, columns: Sequence[str] | None, derived: Derived | None) -> "dd.DataFrame":
+        """Its own columns as they are, and then the derived ones."""
         if derived is None:
             return self.frame if columns is None else select(self.frame, columns)
         kept = list(self.schema.types if columns is None else columns)
@@ -73,11 +78,9 @@ class DaskTable(Source):
         extend = partial(_extended, kept, derived, self.name)
         return frame.map_partitions(extend, meta=extend(_empty_like(frame)), enforce_metadata=False)
 
-    def frame_of(self, subset: Source) -> Any:
+    def frame_of(self, subset: Source) -> "dd.DataFrame":
         """The frame's rows that are in this subset of it, with all their columns and types."""
         import dask.dataframe as dd
-
-        from dlinear.sources.frames.lazy import KEEP_OBJECTS
 
         parts = [
             dask.delayed(partial(_take, piece.read))(partition)
@@ -88,8 +91,16 @@ class DaskTable(Source):
         ]
         same_edges = self.frame.known_divisions and len(parts) == self.frame.npartitions
         divisions = self.frame.divisions if same_edges else None
-        with dask_settings(KEEP_OBJECTS):
+        with dask_settings(_KEEP_OBJECTS):
             return dd.from_delayed(parts, _empty_like(self.frame), divisions, verify_meta=False)
+
+
+def from_pandas(frame: pd.DataFrame) -> "dd.DataFrame":
+    """One partition, with the rows in their order. Dask has no MultiIndex, so that is flattened."""
+    import dask.dataframe as dd
+
+    with dask_settings(_KEEP_OBJECTS):
+        return dd.from_pandas(frame.set_axis(frame.index.to_flat_index()), 1, sort=False)
 
 
 def pinned_partitions(collection: Any) -> list[Any]:
@@ -102,7 +113,7 @@ def pinned_partitions(collection: Any) -> list[Any]:
         return collection.to_delayed()
 
 
-def lazy_schema(frame: Any) -> Schema:
+def lazy_schema(frame: "dd.DataFrame") -> Schema:
     from dask.dataframe.utils import clear_known_categories
 
     schema = schema_of(_empty_like(frame).items())
@@ -111,7 +122,7 @@ def lazy_schema(frame: Any) -> Schema:
     return replace(schema, types={**schema.types, **hidden})
 
 
-def inspected(schema: Schema, frame: Any, columns: Collection[str]) -> Schema:
+def inspected(schema: Schema, frame: "dd.DataFrame", columns: Collection[str]) -> Schema:
     """The first partition usually tells. Only if it does not are the others computed."""
     columns = set(columns) - schema.conflicts.keys()
     for chosen in (slice(1), slice(1, None)):
@@ -130,7 +141,7 @@ def _schema_of_frame(frame: pd.DataFrame) -> Schema:
     return schema_of(frame.items())
 
 
-def _empty_like(frame: Any) -> pd.DataFrame:
+def _empty_like(frame: "dd.DataFrame") -> pd.DataFrame:
     """A pandas DataFrame with a Dask DataFrame's columns, types and kind of index."""
     from dask.dataframe.utils import make_meta
 

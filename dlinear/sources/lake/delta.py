@@ -16,6 +16,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.storage import is_local
+from dlinear.sources.files.listing import Listing
 from dlinear.sources.lake.deletion_vectors import deleted_rows
 from dlinear.sources.lake.delta_log import copy_log
 from dlinear.sources.lake.snapshot import (
@@ -27,7 +28,6 @@ from dlinear.sources.lake.snapshot import (
     since,
     unsupported,
 )
-from dlinear.sources.parquet.files import Listing
 from dlinear.sources.parquet.layouts import STORED_NAMES
 
 _MAX_READER_VERSION = 3

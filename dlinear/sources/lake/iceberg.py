@@ -27,6 +27,7 @@ from pyiceberg.types import NestedField, PrimitiveType
 
 from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.storage import StorageOptions, for_each, locate
+from dlinear.sources.files.listing import Listing
 from dlinear.sources.lake.iceberg_access import filesystem_of
 from dlinear.sources.lake.snapshot import (
     column,
@@ -37,7 +38,6 @@ from dlinear.sources.lake.snapshot import (
     reliable,
     unsupported,
 )
-from dlinear.sources.parquet.files import Listing
 
 
 class _Files(FsspecFileIO):

@@ -16,7 +16,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.revisions import local_revision
 from dlinear.runtime.storage import redact
-from dlinear.sources.parquet.files import File
+from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
 
 # Spark's legacy calendar gives earlier days and times another meaning than the log may have.

@@ -21,8 +21,8 @@ from dlinear.runtime.storage import (
     redact,
     retried,
 )
-from dlinear.sources.parquet.commit_logs import HasLog
-from dlinear.sources.parquet.files import Listing, list_files
+from dlinear.sources.files.commit_logs import HasLog
+from dlinear.sources.files.listing import Listing, list_files
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 
 _METADATA_FILE = ".metadata.json"

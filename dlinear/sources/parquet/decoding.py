@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlinear.sizes import SIZES
-from dlinear.sources.parquet.files import File
+from dlinear.sources.files.listing import File
 
 # Such a row group takes less room than the readers that would stream it.
 _SHORT_GROUP_ROWS = 2**15

@@ -21,7 +21,7 @@ from dlinear.runtime.execution import gather_calls
 from dlinear.runtime.scratch import Scratch
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
-from dlinear.sources.parquet.files import File, Listing
+from dlinear.sources.files.listing import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
 from dlinear.sources.stores.client import Client, client_of, unreadable
 from dlinear.sources.stores.read_ahead import fetched

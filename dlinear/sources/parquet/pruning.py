@@ -18,11 +18,11 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.bounds import Bounds, PartStatistics
+from dlinear.sources.files.listing import File, Listing, key_values
 from dlinear.sources.parquet.calendars import LegacyCalendar
-from dlinear.sources.parquet.files import File, Listing, key_values
+from dlinear.sources.parquet.filters import Filters, RowFilter, row_filters
 from dlinear.sources.parquet.footers import Footer, columns_in, metadata_of, read_footers
 from dlinear.sources.parquet.unification import unify, widened
-from dlinear.sources.parquet.where import Filters, RowFilter, row_filters
 from dlinear.sources.source import batch_of
 from dlinear.stats.arrays import Bools
 

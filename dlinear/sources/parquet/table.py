@@ -18,13 +18,13 @@ from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, for_each, is_local, redact
+from dlinear.sources.files.listing import File, Listing, list_files, urls_of
 from dlinear.sources.parquet.decoding import Span
-from dlinear.sources.parquet.files import File, Listing, list_files, urls_of
+from dlinear.sources.parquet.filters import Filters, RowFilter, row_filters
 from dlinear.sources.parquet.layouts import Layout
 from dlinear.sources.parquet.pruning import matching_row_groups, needed_footers
 from dlinear.sources.parquet.stream import ParquetStream
 from dlinear.sources.parquet.unification import unify
-from dlinear.sources.parquet.where import Filters, RowFilter, row_filters
 from dlinear.sources.row_order import misaligned
 from dlinear.sources.source import Source
 from dlinear.sources.spellings import Loss

@@ -17,7 +17,7 @@ from dlinear.expressions.kinds import (
     to_float64,
     value_type,
 )
-from dlinear.sources.parquet.files import File, Listing
+from dlinear.sources.files.listing import File, Listing
 from dlinear.sources.parquet.footers import Footer
 from dlinear.sources.schema import Schema, widest
 from dlinear.sources.spellings import Loss, Spelling

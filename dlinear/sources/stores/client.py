@@ -12,7 +12,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.storage import StorageError, explained, is_local, retried
-from dlinear.sources.parquet.files import File, stamp_of
+from dlinear.sources.files.listing import File, stamp_of
 from dlinear.sources.stores import s3
 
 # After obstore has failed where fsspec did not, it is left alone for so many seconds.

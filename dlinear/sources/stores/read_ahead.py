@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from dlinear.runtime.scratch import Scratch
-from dlinear.sources.parquet.files import File
+from dlinear.sources.files.listing import File
 from dlinear.sources.stores.client import Client, Fetched
 from dlinear.sources.stores.requests import Requests, StoreRequest
 

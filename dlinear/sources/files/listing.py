@@ -36,14 +36,14 @@ from dlinear.runtime.storage import (
     retried,
 )
 from dlinear.runtime.table_logs import LOG_FOLDERS
-from dlinear.sources.parquet.commit_logs import (
+from dlinear.sources.files.commit_logs import (
     likely_logs,
     possible_logs,
     refuse_logs,
     refuse_tables,
     uncommitted,
 )
-from dlinear.sources.parquet.lookups import Lookups, entries, is_folder, strictly, tree
+from dlinear.sources.files.lookups import Lookups, entries, is_folder, strictly, tree
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")

@@ -11,7 +11,7 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime.storage import redact
 from dlinear.runtime.table_logs import LIST_ITS_FILES, LOG_FOLDERS, table_shown_by
-from dlinear.sources.parquet.lookups import Lookups
+from dlinear.sources.files.lookups import Lookups
 
 # Hive keys, and the other folders that engines put between a table's log and its data files.
 _INNER_FOLDER = re.compile(r".+=.*|data|bucket-\d+|[0-9A-Za-z]{2}|[01]{4}|[01]{8}")
