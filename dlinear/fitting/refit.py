@@ -11,7 +11,7 @@ from dlinear.fitting.options import Options
 from dlinear.fitting.surveying import survey
 from dlinear.formulas.profiles import Profiler
 from dlinear.passes.reuse import ReuseFolder
-from dlinear.passes.survey import Surveyor
+from dlinear.passes.surveyor import Surveyor
 from dlinear.results.model import Model
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import StorageOptions
@@ -122,7 +122,7 @@ class Refit:
         if isinstance(reader, Profiler):
             self._is_by_file = False  # what the terms learn moves with each new file
         is_first = isinstance(reader, Surveyor) and reader.encoding.fill is None
-        if not is_first or reader.allowances or reader.most_distinct:
+        if not is_first or reader.sample or reader.max_distinct:
             return compute()
         if not all(piece.stamp for piece in pieces):
             return compute()

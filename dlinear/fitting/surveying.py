@@ -22,7 +22,8 @@ from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_co
 from dlinear.formulas.formula import Formula
 from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
-from dlinear.passes.survey import Survey, Surveyor
+from dlinear.passes.survey import Survey
+from dlinear.passes.surveyor import SamplePlan, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.blas import one_blas_thread
@@ -130,24 +131,16 @@ def _run(
     purpose: str, passes: Passes, encoding: Encoding, plan: FirstPass, options: Options
 ) -> Survey:
     lengths = [piece.n_rows for piece in passes.pieces]
-    allowances: tuple[float, ...] = ()
-    rate = None
-    if plan.sample_rows:
-        # Each piece adds to the sample in proportion to its length, if the lengths are known.
-        sizes = [1] * len(lengths) if None in lengths else [length or 0 for length in lengths]
-        total = sum(sizes) or 1
-        allowances = tuple(plan.sample_rows * size / total for size in sizes)
-        rate = plan.sample_rows / total if all(lengths) else None
+    sample = SamplePlan.of(lengths, plan.sample_rows) if plan.sample_rows else None
     surveyor = Surveyor(
         encoding,
         plan.n_folds,
         options.random_state,
-        allowances,
+        sample,
         plan.distinct_rows,
         plan.derivatives_at,
-        rate,
     )
-    found = passes.run(purpose, surveyor)
+    found = passes.survey(purpose, surveyor)
     if not found.tally.n_rows:
         raise DataError(
             f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value"
@@ -160,7 +153,7 @@ def _run(
 
 def _reason_to_repeat(design: Design, plan: FirstPass) -> str | None:
     found = design.survey
-    if found.gap_weight.any():
+    if found.has_gaps:
         return "surveying with means filled in"
     if not found.is_dense:
         return None
@@ -209,7 +202,7 @@ def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> 
 def _as_found(terms: Terms, found: Survey, schema: Schema) -> Terms:
     levels = found.vocabulary.levels
     rows = (cells.sum(axis=1) for cells in found.tally.cell_rows)
-    met = map(Met, levels.values(), rows, found.mixed_levels, found.orders)
+    met = map(Met, levels.values(), rows, found.mixed_levels, found.vocabulary.orders)
     by_name = dict(zip(levels, met, strict=True))
     return as_found(terms, by_name, found.observed_means, found.extremes, schema)
 

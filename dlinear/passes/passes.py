@@ -10,6 +10,8 @@ from typing import Any, Generic
 import pyarrow as pa
 
 from dlinear.errors import DataError
+from dlinear.passes.survey import Survey
+from dlinear.passes.surveyor import Surveyor
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import Reader, S, keep_pieces, merged, reduce_kept, reduce_pieces
 from dlinear.runtime.journal import current_journal
@@ -19,6 +21,7 @@ from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.products import HessianForm
+from dlinear.stats.summaries.additive import Additive
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
@@ -32,14 +35,10 @@ _PILOT_PIECES = 2, 16
 
 
 @dataclass(frozen=True)
-class Counted(Generic[S]):
+class Counted(Additive, Generic[S]):
     summary: S
     n_rows: int
     n_skipped: int
-
-    def merge(self, other: "Counted[S]") -> "Counted[S]":
-        summary = self.summary.merge(other.summary)
-        return Counted(summary, self.n_rows + other.n_rows, self.n_skipped + other.n_skipped)
 
 
 @dataclass(frozen=True)
@@ -118,6 +117,9 @@ class Passes:
 
     def run(self, purpose: str, reader: Reader[S | None]) -> S:
         return self._run(purpose, reader, partial(self._reduce, self._encoding, reader))
+
+    def survey(self, purpose: str, surveyor: Surveyor) -> Survey:
+        return self.run(purpose, surveyor)
 
     def revisit(
         self, purpose: str, encoding: Encoding, summarise: Callable[[Block], S], n_rows: int

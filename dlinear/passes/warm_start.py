@@ -40,8 +40,7 @@ class WarmStart:
     def for_levels(self, vocabulary: Vocabulary, derivatives: Derivatives | None = None) -> Self:
         """A level that this start lacks gets a coefficient of zero."""
         change = vocabulary.relabelling_from(self.vocabulary)
-        n_levels = list(map(len, self.vocabulary.levels.values()))
-        coefficients = gather_terms(self.coefficients, n_levels, change)
+        coefficients = gather_terms(self.coefficients, self.vocabulary.n_levels, change)
         return type(self)(vocabulary, self.family, self.shift, coefficients, derivatives)
 
     def sums(self, block: Block, vocabulary: Vocabulary) -> tuple[Derivatives, Floats]:

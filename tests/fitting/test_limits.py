@@ -30,7 +30,7 @@ def no_matrix(monkeypatch, sizes):
 def test_100_classes_with_100_000_levels_are_refused_before_they_are_counted(monkeypatch):
     data = table(200_000, a=100_000, label=100)
     with monkeypatch.context() as patch:
-        patch.setattr("dlinear.passes.survey.Tally", None)
+        patch.setattr("dlinear.passes.surveyor.Tally", None)
         with pytest.raises(dl.DataError, match=r"100 classes.*5,000,000.*'a' has.*max_levels=100"):
             dl.LogisticRegression(features=["x", "a"], categorical=["a"], alpha=0.1).fit(
                 data, "label"

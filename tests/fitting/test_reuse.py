@@ -16,7 +16,6 @@ from sklearn.base import clone
 
 import dlinear as dl
 from dlinear.errors import OptionError
-from dlinear.runtime.summary_file import decode
 from dlinear.sources.parquet.stream import ParquetStream
 from tests.tables import FEATURES, FORMULA, cut, estimates, mixed, write
 
@@ -216,10 +215,8 @@ def test_the_folder_cannot_lie_among_the_data(data):
 
 def test_a_stored_folder_of_version_1_opens_and_a_newer_one_is_refused(data, folder):
     shutil.copytree(FIXTURE, folder)
-    (entry,) = folder.glob("*.npz")
-    key, (survey,) = decode(entry.read_bytes())
-    assert key in entry.name
-    assert_allclose(survey.gram.mean, [1.5, 3])
+    # Its entry is from other code, so it is never read, and the survey is made again.
+    assert list(folder.glob("*.npz"))
     model = dl.LinearRegression(features=FEATURES, reuse=folder)
     assert_is_fresh(model.fit(data, "y"), data, "y")
     (folder / "dlinear-reuse.json").write_text(

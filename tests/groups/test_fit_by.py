@@ -282,14 +282,14 @@ def test_groups_that_share_a_block_get_the_fits_of_their_own_blocks(monkeypatch,
     ]:
         shared = dl.fit_by(estimator, rows, target, "w", by="shop")
         with monkeypatch.context() as patch:
-            patch.setattr("dlinear.passes.by_group.blocks.MOST_LEVELS", -1)
+            patch.setattr("dlinear.passes.by_group.blocks.MAX_LEVELS", -1)
             for shop, own in dl.fit_by(estimator, rows, target, "w", by="shop").items():
                 assert_same_fit(shared[shop], own, 1e-8)
 
 
 def test_groups_with_levels_of_their_own_outgrow_a_stack(data, monkeypatch):
     expected = dl.fit_by(LINE, data, "y", by="shop")
-    monkeypatch.setattr("dlinear.passes.by_group.stack.MOST_LEVELS", 4)
+    monkeypatch.setattr("dlinear.passes.by_group.stack.MAX_LEVELS", 4)
     for shop, model in dl.fit_by(LINE, data, "y", by="shop").items():
         assert_same_fit(model, expected[shop], 1e-9)
         own = ROWS[ROWS.shop == shop]

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.passes.survey import Surveyor
+from dlinear.passes.surveyor import Surveyor
 
 
 def table(n_groups, n_levels, n_rows):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.passes.survey import Surveyor
+from dlinear.passes.surveyor import Surveyor
 from dlinear.runtime.pieces import Batch
 from dlinear.terms.encoder import Encoder, Skip
 from dlinear.terms.encoding import Encoding

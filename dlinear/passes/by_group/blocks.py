@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from dlinear.passes.by_group.memory import can_hold
-from dlinear.passes.by_group.stack import MOST_LEVELS, Stack, can_stack
+from dlinear.passes.by_group.stack import MAX_LEVELS, Stack, can_stack
 from dlinear.passes.passes import BlockReader, Counted
-from dlinear.passes.survey import Surveyor
+from dlinear.passes.surveyor import Surveyor
+from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level
@@ -57,7 +58,7 @@ def summaries(
     """
     encoder = Encoder(encoding, piece)
     whole = encoder.encode(batch)
-    if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > MOST_LEVELS:
+    if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > MAX_LEVELS:
         return None
     cost = Cost(len(encoding.numeric), whole.block.n_levels, len(encoder.class_coder) or 1)
     if isinstance(readers[0], Surveyor) and not can_hold(len(runs), cost, readers[0].n_folds):
@@ -68,11 +69,8 @@ def summaries(
     if whole.kept is not None:
         edges = np.searchsorted(whole.kept, edges)
     if isinstance(readers[0], Surveyor) and can_stack(readers[0]):
-        like = readers[0].of_block(
-            encoder, whole._replace(block=whole.block.take(slice(1))), 0, None
-        )
-        rows = with_target(whole.block)
-        return Stack.of(runs, like, rows, edges, _middle_values(rows, edges), n_skipped)
+        rows, vocabulary = with_target(whole.block), Vocabulary.met_by(encoder, encoding)
+        return Stack.of(runs, vocabulary, rows, edges, _middle_values(rows, edges), n_skipped)
     blocks = _numbered_apart(whole.block, edges, len(encoder.class_coder), piece)
     found: dict[Key, Any] = {}
     if isinstance(surveyor := readers[0], Surveyor):

@@ -1,173 +1,145 @@
-"""The least-squares surveys of many groups, in arrays whose first axis is the group.
+"""The least-squares surveys of many groups, held as one set of summaries with a group axis.
 
 They merge and travel as a few arrays, where separate surveys would cost Python time for each group
 in each load. The sums themselves are made by `Gram.of`, as for any other fit.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
-from typing import Self
+from operator import itemgetter
+from typing import Any, Self
 
 import numpy as np
 
 from dlinear.passes.by_group.memory import can_hold
-from dlinear.passes.survey import Survey, Surveyor
+from dlinear.passes.survey import Survey
+from dlinear.passes.surveyor import Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.sources.groups import Key
-from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.products import CrossProducts, translate
+from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
+from dlinear.stats.summaries.column_stats import ColumnStats
+from dlinear.stats.summaries.folds import FoldGrams
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally
 from dlinear.terms.cost import Cost
 
-# Each group pays for the levels of all, which are many where each group has its own.
-MOST_LEVELS = 200
+# Every group has sums for the levels of all groups, which is wasteful beyond so many.
+MAX_LEVELS = 200
 
 
 def can_stack(surveyor: Surveyor) -> bool:
-    """Whether one Gram matrix, with the counts of its rows, is all that its survey holds."""
+    """Whether its survey has one Gram matrix, and none of the optional summaries."""
     encoding = surveyor.encoding
     has_more = encoding.classify or encoding.family or encoding.slopes or encoding.offset
-    return surveyor.n_folds == 1 and not has_more
+    return surveyor.n_folds == 1 and not (has_more or surveyor.extras)
 
 
 @dataclass(frozen=True)
 class Stack:
-    """shift, dense, by_level, pairs: as in `Gram`. cell_rows: for each factor, (groups, levels).
-    low, high: (groups, numeric columns). counts: (groups, 2), the rows used and dropped.
+    """tally: has the groups in the place of classes.
+    gram, columns, n_dropped: their arrays have the group as a first axis.
+
+    After the last of the `keys` comes one more group, with no rows. It is what the index `ABSENT`
+    finds, for a group that only another stack has.
     """
 
     keys: tuple[Key, ...]
     vocabulary: Vocabulary
-    orders: tuple[tuple[Level, ...], ...]
-    shift: Floats
-    dense: Floats
-    by_level: tuple[Floats, ...]
-    pairs: tuple[Floats, ...]
-    cell_rows: tuple[Ints, ...]
-    low: Floats
-    high: Floats
-    counts: Ints
+    tally: Tally
+    gram: Gram
+    columns: ColumnStats
+    n_dropped: Ints
 
     @classmethod
     def of(
         cls,
         keys: Iterable[Key],
-        like: Survey,
+        vocabulary: Vocabulary,
         rows: Block,
         edges: Ints,
         shifts: Floats,
         n_dropped: Sequence[int],
     ) -> Self:
-        """rows: with the target as a last column, and cut into the groups at `edges`.
-        like: a survey with their vocabulary."""
+        """rows: from `with_target`, with no gaps, and cut into the groups at `edges`."""
+        edges, shifts = np.append(edges, edges[-1]), np.vstack([shifts, shifts[-1]])
         runs, sizes = map(slice, edges[:-1].tolist(), edges[1:].tolist()), np.diff(edges)
         with np.errstate(over="ignore", invalid="ignore"):
             grams = [
                 Gram.of(rows.take(run).shifted_to(s)) for run, s in zip(runs, shifts, strict=True)
             ]
-        products, group = [gram.products for gram in grams], np.arange(len(sizes)).repeat(sizes)
-        low, high = (np.full((len(sizes), shifts.shape[1] - 1), x) for x in (np.inf, -np.inf))
+        extremes = np.full((len(sizes), 2, shifts.shape[1] - 1), np.nan)
         for column, values in enumerate(rows.numbers.arrays[:-1]):
-            low[sizes > 0, column] = np.minimum.reduceat(values, edges[:-1][sizes > 0])
-            high[sizes > 0, column] = np.maximum.reduceat(values, edges[:-1][sizes > 0])
+            for side, extreme in enumerate([np.minimum, np.maximum]):
+                extremes[sizes > 0, side, column] = extreme.reduceat(values, edges[:-1][sizes > 0])
+        no_gaps = np.zeros_like(extremes[:, 0])
         return cls(
             tuple(keys),
-            like.vocabulary,
-            like.orders,
-            np.array([gram.shift for gram in grams]),
-            np.array([each.dense for each in products]),
-            tuple(map(np.array, zip(*(each.by_level for each in products), strict=True))),
-            tuple(map(np.array, zip(*(each.pairs for each in products), strict=True))),
-            tuple(
-                np.bincount(group * n + codes, minlength=len(sizes) * n).reshape(-1, n)
-                for codes, n in zip(rows.codes, rows.n_levels, strict=True)
-            ),
-            low,
-            high,
-            np.column_stack([sizes, n_dropped]),
+            vocabulary,
+            Tally.of(replace(rows, target=np.arange(len(sizes)).repeat(sizes)), len(sizes), 0),
+            _map_arrays(lambda *arrays: np.array(arrays), *grams),
+            ColumnStats(extremes, no_gaps, no_gaps),
+            np.append(n_dropped, 0),
         )
 
     def can_merge(self, other: Self) -> bool:
-        n_levels = list(map(len, self.vocabulary.union(other.vocabulary)[0].levels.values()))
-        cost = Cost(self.low.shape[1], n_levels)
-        return sum(n_levels) <= MOST_LEVELS and can_hold(len({*self.keys, *other.keys}), cost)
+        n_levels = self.vocabulary.union(other.vocabulary)[0].n_levels
+        cost = Cost(self.columns.extremes.shape[-1], n_levels)
+        return sum(n_levels) <= MAX_LEVELS and can_hold(len({*self.keys, *other.keys}), cost)
 
     def merge(self, other: Self) -> Self:
         keys = tuple(dict.fromkeys([*self.keys, *other.keys]))
         vocabulary, own, others = self.vocabulary.union(other.vocabulary)
-        a, b = self._for(keys, own), other._for(keys, others)
-        shift = np.where(a.dense[:, 0, :1] >= b.dense[:, 0, :1], a.shift, b.shift)
-        a, b = a._about(shift), b._about(shift)
-        return type(self)(
-            keys,
-            vocabulary,
-            tuple(max(both, key=len) for both in zip(a.orders, b.orders, strict=True)),
-            shift,
-            a.dense + b.dense,
-            tuple(map(np.add, a.by_level, b.by_level)),
-            tuple(map(np.add, a.pairs, b.pairs)),
-            tuple(map(np.add, a.cell_rows, b.cell_rows)),
-            np.minimum(a.low, b.low),
-            np.maximum(a.high, b.high),
-            a.counts + b.counts,
-        )
+        a, b = self._aligned(keys, own), other._aligned(keys, others)
+        # As in `Gram.merge`, each group keeps the shift of its heavier side.
+        is_heavier = a.tally.class_weight >= b.tally.class_weight
+        shift = np.where(is_heavier[:, None], a.gram.shift, b.gram.shift)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = Gram(shift, a.gram.about(shift).products.merge(b.gram.about(shift).products))
+        tally, columns = a.tally.merge(b.tally), a.columns.merge(b.columns)
+        return type(self)(keys, vocabulary, tally, gram, columns, a.n_dropped + b.n_dropped)
 
     def surveys(self) -> dict[Key, Survey]:
         return {key: self._survey(group) for group, key in enumerate(self.keys)}
 
     def _survey(self, group: int) -> Survey:
-        dense, (n_rows, n_dropped) = self.dense[group], self.counts[group].tolist()
-        by_level = tuple(table[group] for table in self.by_level)
-        weights, no_gaps = tuple(table[:, 0] for table in by_level), np.zeros(self.low.shape[1])
-        tally = Tally(
-            dense[0, :1],
-            tuple(table[group, :, None] for table in self.cell_rows),
-            tuple(each[:, None] for each in weights),
-            np.zeros(1, np.int64),
-            np.array([[n_rows]]),
-        )
-        products = CrossProducts(dense, by_level, weights, tuple(t[group] for t in self.pairs))
-        grams, extremes = (Gram(self.shift[group], products),), [self.low[group], self.high[group]]
-        return Survey(
-            self.vocabulary,
-            tally,
-            grams,
-            np.array(extremes),
-            n_dropped,
-            no_gaps,
-            no_gaps,
-            self.orders,
-        )
+        gram, columns = _map_arrays(itemgetter(group), (self.gram, self.columns))
+        tally = _map_arrays(lambda by_class: by_class[..., group : group + 1].copy(), self.tally)
+        tally = replace(tally, pieces=self.tally.pieces)
+        parts = {"tally": tally, "grams": FoldGrams((gram,)), "columns": columns}
+        return Survey(self.vocabulary, int(self.n_dropped[group]), parts)
 
-    def _for(self, keys: tuple[Key, ...], change: Relabelling) -> Self:
-        """With these groups and the new codes of levels. What it lacks has no rows."""
+    def _aligned(self, keys: tuple[Key, ...], change: Relabelling) -> Self:
+        """With these groups, and with the new codes of levels."""
         places = {key: place for place, key in enumerate(self.keys)}
-        old = np.array([places.get(key, ABSENT) for key in keys])
+        old = np.array([*(places.get(key, ABSENT) for key in keys), ABSENT])
+        gram = replace(self.gram, products=_relabelled(self.gram.products, change.levels))
+        by_group = _map_arrays(itemgetter(old), (gram, self.columns, self.n_dropped))
+        tally = self.tally.relabelled(replace(change, classes=old))
+        return type(self)(keys, self.vocabulary, tally, *by_group)
 
-        def by_level(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-            both = zip(tables, change.levels, strict=True)
-            return tuple(gather(gather(table, old), levels, 1) for table, levels in both)
 
-        pairs = zip(self.pairs, combinations(change.levels, 2), strict=True)
-        return replace(
-            self,
-            shift=gather(self.shift, old),
-            dense=gather(self.dense, old),
-            by_level=by_level(self.by_level),
-            pairs=tuple(gather(gather(gather(t, old), a, 1), b, 2) for t, (a, b) in pairs),
-            cell_rows=by_level(self.cell_rows),
-            low=np.where(old[:, None] == ABSENT, np.inf, self.low[old]),
-            high=np.where(old[:, None] == ABSENT, -np.inf, self.high[old]),
-            counts=gather(self.counts, old),
-        )
+def _relabelled(products: CrossProducts, levels: Sequence[Ints]) -> CrossProducts:
+    """As `CrossProducts.relabelled`, where the group is the first axis."""
+    by_row = partial(gather, axis=1)
+    pairs = zip(products.pairs, combinations(levels, 2), strict=True)
+    return CrossProducts(
+        products.dense,
+        tuple(map(by_row, products.by_level, levels)),
+        tuple(map(by_row, products.squares, levels)),
+        tuple(gather(by_row(table, rows), columns, 2) for table, (rows, columns) in pairs),
+    )
 
-    def _about(self, shift: Floats) -> Self:
-        offset = np.pad(self.shift - shift, [(0, 0), (1, 0)])
-        with np.errstate(over="ignore", invalid="ignore"):
-            dense, by_level = translate(self.dense, self.by_level, offset)
-        return replace(self, shift=shift, dense=dense, by_level=by_level)
+
+def _map_arrays(function: Callable[..., np.ndarray], *alike: Any) -> Any:
+    """Apply a function to the corresponding arrays within nested tuples and dataclasses."""
+    first = alike[0]
+    if isinstance(first, np.ndarray):
+        return function(*alike)
+    items = alike if isinstance(first, tuple) else (vars(each).values() for each in alike)
+    mapped = [_map_arrays(function, *each) for each in zip(*items, strict=True)]
+    return type(first)(mapped) if isinstance(first, tuple) else type(first)(*mapped)

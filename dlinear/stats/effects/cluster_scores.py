@@ -11,6 +11,7 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.keys import added, combined, numbered, united
 from dlinear.stats.families import Family
+from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import ByRow, rebalanced
 
 FIRST_KEY = int(np.iinfo(np.int64).min)
@@ -52,7 +53,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class ClusterScores:
+class ClusterScores(Additive):
     """ways: for each cluster column and then, with two, for their combinations."""
 
     ways: dict[int, Scores]
@@ -79,6 +80,3 @@ class ClusterScores:
                 if start is not None
             }
         )
-
-    def merge(self, other: Self) -> Self:
-        return type(self)({way: own.merge(other.ways[way]) for way, own in self.ways.items()})

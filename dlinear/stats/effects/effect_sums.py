@@ -144,7 +144,7 @@ class Equations:
         _check_size(sum(sizes), n_columns, sum(len(table.weights) for table in pairs))
         return cls(gram, parts[0].n_levels, effects, pairs)
 
-    def relabelled(self, change: Relabelling, classes: Ints) -> Self:
+    def relabelled(self, change: Relabelling) -> Self:
         """For new codes of the design's own factors."""
         if not self.n_levels:
             return self
@@ -152,7 +152,7 @@ class Equations:
             replace(each, products=gather_terms(each.products.T, self.n_levels, change).T)
             for each in self.effects
         )
-        gram = self.gram.relabelled(change, classes)
+        gram = self.gram.relabelled(change)
         return type(self)(gram, tuple(map(len, change.levels)), effects, self.pairs)
 
     def without_singletons(self) -> tuple[list[Bools], int]:
@@ -194,8 +194,8 @@ class EffectSums:
         total = both.total()
         return type(self)((replace(total, pairs=tuple(map(Pairs.narrowed, total.pairs))),), levels)
 
-    def relabelled(self, change: Relabelling, classes: Ints) -> Self:
-        return replace(self, parts=tuple(part.relabelled(change, classes) for part in self.parts))
+    def relabelled(self, change: Relabelling) -> Self:
+        return replace(self, parts=tuple(part.relabelled(change) for part in self.parts))
 
     @property
     def _is_worth_adding(self) -> bool:

@@ -11,11 +11,12 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.effect_sums import EffectSums
 from dlinear.stats.effects.within import located, with_factors
 from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import predictor_of
 
 
 @dataclass(frozen=True)
-class NullSums:
+class NullSums(Additive):
     """The model with only an intercept and the offset o, which has a closed form.
 
     sums: weighted, of y, of exp(o) and of y (log y - o).
@@ -29,9 +30,6 @@ class NullSums:
         surprise = y * (np.log(np.where(y > 0, y, 1.0)) - offset)
         return cls(np.array([y, np.exp(offset), surprise]) @ block.weight)
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.sums + other.sums)
-
     @property
     def intercept(self) -> float:
         return float(np.log(self.sums[0] / self.sums[1]))
@@ -42,7 +40,7 @@ class NullSums:
 
 
 @dataclass(frozen=True)
-class WorkingSums:
+class WorkingSums(Additive):
     """One round of iteratively reweighted least squares. The fit to `sums` is Newton's step.
 
     null: in the first round only.
@@ -89,6 +87,5 @@ class WorkingSums:
             return cls(sums, float(block.weight @ loss))
 
     def merge(self, other: Self) -> Self:
-        null = self.null and other.null and self.null.merge(other.null)
         with np.errstate(over="ignore", invalid="ignore"):
-            return type(self)(self.sums.merge(other.sums), self.loss + other.loss, null)
+            return super().merge(other)

@@ -15,13 +15,14 @@ from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
 from dlinear.stats.families import Family
 from dlinear.stats.families.base import PairProducts
+from dlinear.stats.summaries.additive import Additive
 
 # From this many classes on, one cross-product for all their pairs is quicker than one for each.
 _MANY_CLASSES = 8
 
 
 @dataclass(frozen=True)
-class Matrices:
+class Matrices(Additive):
     """The X'DX matrices from which a family assembles one matrix over all its predictors."""
 
     parts: tuple[CrossProducts, ...]
@@ -37,9 +38,6 @@ class Matrices:
             )
         products = partial(block.cross_products, always_diagonal=True)
         return cls(tuple(products(weight * diagonal) for diagonal in diagonals))
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(tuple(a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)))
 
     def assemble(self, family: Family) -> Floats:
         return family.assemble(part.to_matrix() for part in self.parts)
@@ -61,7 +59,7 @@ class ByRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Derivatives:
+class Derivatives(Additive):
     """Weighted sums of 1, of the loss, of its gradient (columns, k) and of its Hessian."""
 
     weight: float
@@ -94,15 +92,6 @@ class Derivatives:
                 gradient = block.transpose_times(residual)
                 hessian = None if diagonals is None else Matrices.of(block, weight, diagonals)
         return cls(float(weight.sum()), float(weight @ rows.loss), gradient, hessian)
-
-    def merge(self, other: Self) -> Self:
-        return replace(
-            self,
-            weight=self.weight + other.weight,
-            loss=self.loss + other.loss,
-            gradient=self.gradient + other.gradient,
-            hessian=self.hessian and other.hessian and self.hessian.merge(other.hessian),
-        )
 
     def relabelled(self, change: Relabelling) -> Self:
         """For new codes of levels. The Hessian must have its levels' part."""

@@ -9,8 +9,10 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
+from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import (
     ByRow,
     Derivatives,
@@ -48,7 +50,7 @@ class Folds:
 
 
 @dataclass(frozen=True)
-class FoldGrams:
+class FoldGrams(Additive):
     """For each fold, the Gram matrix of its numeric columns, and of its levels if asked."""
 
     grams: tuple[Gram, ...]
@@ -58,12 +60,12 @@ class FoldGrams:
         rows = with_target(block if with_levels else block.with_parts(block.numbers))
         return cls(tuple(map(Gram.of, rows.split(folds.of(block), folds.count))))
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(tuple(map(Gram.merge, self.grams, other.grams)))
+    def relabelled(self, change: Relabelling) -> Self:
+        return type(self)(tuple(gram.relabelled(change) for gram in self.grams))
 
 
 @dataclass(frozen=True)
-class FoldSums:
+class FoldSums(Additive):
     """Per model: weighted sums over its training rows, and over its held-out rows.
 
     gradient, held_gradient: (columns, models, predictors).
@@ -123,17 +125,6 @@ class FoldSums:
             by_row = ByRow.of(block, family, coefficients[:, points[model]], with_curvature=True)
             hessians[model] = Matrices.of(block, counted, by_row.curvature or ())
         return cls(weight, loss, gradient, held_weight, held_loss, held_gradient, hessians)
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.weight + other.weight,
-            self.loss + other.loss,
-            self.gradient + other.gradient,
-            self.held_weight + other.held_weight,
-            self.held_loss + other.held_loss,
-            self.held_gradient + other.held_gradient,
-            {model: own.merge(other.hessians[model]) for model, own in self.hessians.items()},
-        )
 
     def mean_held_loss(self, model: int, move: Floats) -> float:
         """To first order, once its coefficients have made a short move (columns, predictors).

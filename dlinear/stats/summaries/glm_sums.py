@@ -8,6 +8,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import Matrices, predictor_of
 from dlinear.stats.summaries.null_deviance import NullDeviance
 from dlinear.stats.summaries.outcomes import Residuals
@@ -58,7 +59,7 @@ class GlmSums:
 
 
 @dataclass(frozen=True)
-class ThetaScore:
+class ThetaScore(Additive):
     """The derivative of the negative binomial's log-likelihood by log(theta)."""
 
     score: float
@@ -77,12 +78,9 @@ class ThetaScore:
         rows = digamma(y + theta) - digamma(theta) - np.log1p(mean / theta)
         return cls(theta * float(weight @ (rows + (mean - y) / (mean + theta))))
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.score + other.score)
-
 
 @dataclass(frozen=True)
-class GlmOutcomes:
+class GlmOutcomes(Additive):
     """How a model's means compare with the truth.
 
     rates: in rising order of the predicted rate, the exposure (as `negatives`) and the target (as
@@ -122,13 +120,4 @@ class GlmOutcomes:
             ScoreBins.of_sums(rank[order], w[order], (w * mean)[order]),
             2 * float(w @ family.loss_and_residual(y, predictor)[0]),
             NullDeviance.of(y, w, offset, family, null_intercept),
-        )
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.residuals.merge(other.residuals),
-            self.rates.merge(other.rates),
-            self.expected.merge(other.expected),
-            self.deviance + other.deviance,
-            self.null.merge(other.null),
         )

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
-from dlinear.stats.blocks.relabelling import Relabelling, recode
+from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
 
 # A shift whose squared distance from the mean is this many variances costs four digits.
 _FAR = 1e4
@@ -51,19 +51,20 @@ class Gram:
         return np.maximum(squares / self.weight - (sums / self.weight) ** 2, 0.0)
 
     def about(self, shift: Floats) -> Self:
-        return type(self)(shift, self.products.translated(np.append(0.0, self.shift - shift)))
+        change = self.shift - shift
+        offset = np.concatenate([np.zeros((*change.shape[:-1], 1)), change], axis=-1)
+        return type(self)(shift, self.products.translated(offset))
 
     def merge(self, other: Self) -> Self:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         return replace(heavy, products=heavy.products.merge(light.about(heavy.shift).products))
 
-    def relabelled(self, change: Relabelling, classes: Ints) -> Self:
-        """`classes` are the old codes of those that have rows.
-
-        Renumbering two classes is linear, y -> a + b y. With more, the target's sums mean nothing.
-        """
+    def relabelled(self, change: Relabelling) -> Self:
+        """Renumbering two classes is linear, y -> a + b y. With more, the target's sums mean
+        nothing. Classes without rows must be absent from `change`."""
         products, shift = self.products.relabelled(change), self.shift
-        new = recode(classes, change.classes)
+        new = np.flatnonzero(change.classes != ABSENT)
+        classes = change.classes[new]
         if len(classes) <= 2 and not np.array_equal(new, classes):
             slope = (new[1] - new[0]) / (classes[1] - classes[0]) if len(classes) == 2 else 1.0
             products = products.scaled(np.append(np.ones(len(shift)), slope))

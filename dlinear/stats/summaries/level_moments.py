@@ -11,6 +11,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import translate
+from dlinear.stats.summaries.additive import Additive
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class LevelMoments:
+class LevelMoments(Additive):
     """parts: one for each set of factors."""
 
     parts: tuple[Moments, ...]
@@ -58,6 +59,3 @@ class LevelMoments:
         """The factors of a set are given by number."""
         factors = block.factors
         return cls(tuple(Moments.of([factors[i] for i in each], block.weight) for each in sets))
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(tuple(map(Moments.merge, self.parts, other.parts)))

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import Family
+from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.scores import ScoreBins
 
 _RESIDUAL_BINS = 512
@@ -15,7 +16,7 @@ _PROBABILITY_BINS = 64
 
 
 @dataclass(frozen=True)
-class ClassOutcomes:
+class ClassOutcomes(Additive):
     """confusion: (true class, predicted class), by weight. scores: for two classes only.
     calibration: for more, (classes, 3, bins): by the class's probability, the weighted sums of 1,
     of that probability and of being in the class.
@@ -49,16 +50,6 @@ class ClassOutcomes:
             float(weight @ (residual**2).sum(axis=1)),
             scores,
             _calibration(target, predictor, weight) if n_classes > 2 else None,
-        )
-
-    def merge(self, other: Self) -> Self:
-        ours, theirs = self.calibration, other.calibration
-        return type(self)(
-            self.confusion + other.confusion,
-            self.log_loss + other.log_loss,
-            self.brier + other.brier,
-            self.scores and other.scores and self.scores.merge(other.scores),
-            None if ours is None or theirs is None else ours + theirs,
         )
 
 

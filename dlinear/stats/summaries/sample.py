@@ -1,5 +1,5 @@
 """A bounded sample that spans every piece, and favours the rows that count for most in a fit:
-those of rare classes and rare levels, heavy ones, and those with some emphasis.
+those of rare classes and rare levels, heavy ones, and those of high importance.
 """
 
 from collections.abc import Sequence
@@ -26,44 +26,55 @@ _MOST_PARTS = 32
 
 @dataclass(frozen=True)
 class Drawn:
-    """emphasis: how many times an ordinary row's chance each row deserves for its position."""
+    """chance: of being drawn. importance: the factor on that chance, from `importance.py`."""
 
     rows: Block
     chance: Floats
-    emphasis: Floats
+    importance: Floats
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(
             Block.stacked([part.rows for part in parts]),
             np.concatenate([part.chance for part in parts]),
-            np.concatenate([part.emphasis for part in parts]),
+            np.concatenate([part.importance for part in parts]),
         )
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows whose lottery number fell below their `chance`.
+    """Rows whose uniform random number fell below their `chance`.
 
-    A row's lottery number is fixed, and its chance only falls as more rows are counted. So
+    A row's number is fixed, and its chance only falls as more rows are counted. So
     samples merge by thinning, and weights of `1 / chance` keep every sum unbiased.
 
     parts: kept apart, so that a merge need not copy them.
+    tally: of all the rows that it was drawn from.
     allowance: the rows that this part of the data may contribute to the whole `budget`.
     """
 
     parts: tuple[Drawn, ...]
+    tally: Tally
     allowance: float
     budget: int
     seed: int
 
     @classmethod
-    def of(cls, block: Block, emphasis: Floats, allowance: float, budget: int, seed: int) -> Self:
-        return cls((Drawn(block, np.ones(len(block)), emphasis),), allowance, budget, seed)
+    def of(
+        cls,
+        block: Block,
+        importance: Floats,
+        tally: Tally,
+        allowance: float,
+        budget: int,
+        seed: int,
+    ) -> Self:
+        everything = Drawn(block, np.ones(len(block)), importance)
+        return cls((everything,), tally, allowance, budget, seed).thinned()
 
     @classmethod
     def joined(cls, samples: Sequence[Self]) -> Self:
-        """In one part, with the last one's allowance."""
+        """In one part, with the last one's tally and allowance."""
         parts = [part for sample in samples for part in sample.parts]
         return replace(samples[-1], parts=(Drawn.joined(parts),))
 
@@ -79,34 +90,33 @@ class Sample:
     def rows(self) -> Block:
         return self.whole.rows
 
-    def merge(self, other: Self, tally: Tally) -> Self:
-        """`tally` is of all the rows that the two were drawn from."""
-        allowance = self.allowance + other.allowance
-        both = replace(other, parts=self.parts + other.parts, allowance=allowance)
+    def merge(self, other: Self) -> Self:
+        tally, allowance = self.tally.merge(other.tally), self.allowance + other.allowance
+        both = replace(other, parts=self.parts + other.parts, tally=tally, allowance=allowance)
         if len(both.parts) > _MOST_PARTS:
             both = self.joined([both])
-        return both.thinned(tally) if both.n_rows > _WORTH_THINNING * allowance else both
+        return both.thinned() if both.n_rows > _WORTH_THINNING * allowance else both
 
-    def thinned(self, tally: Tally) -> Self:
-        return replace(self, parts=tuple(self._thinned(part, tally) for part in self.parts))
+    def thinned(self) -> Self:
+        return replace(self, parts=tuple(map(self._thinned, self.parts)))
 
     def relabelled(self, change: Relabelling) -> Self:
         parts = (replace(part, rows=part.rows.relabelled(change)) for part in self.parts)
-        return replace(self, parts=tuple(parts))
+        return replace(self, parts=tuple(parts), tally=self.tally.relabelled(change))
 
-    def _thinned(self, part: Drawn, tally: Tally) -> Drawn:
-        chance = np.minimum(part.chance, self._deserved_chance(part, tally))
+    def _thinned(self, part: Drawn) -> Drawn:
+        chance = np.minimum(part.chance, self._target_chance(part))
         kept = np.flatnonzero(uniform(part.rows.row_id, self.seed) < chance)
-        return Drawn(part.rows.take(kept), chance[kept], part.emphasis[kept])
+        return Drawn(part.rows.take(kept), chance[kept], part.importance[kept])
 
-    def _deserved_chance(self, part: Drawn, tally: Tally) -> Floats:
-        block, class_rows = part.rows, tally.class_rows
+    def _target_chance(self, part: Drawn) -> Floats:
+        block, tally, class_rows = part.rows, self.tally, self.tally.class_rows
         if tally.n_rows <= self.allowance:
             return np.ones(len(block))
         # A piece may hold only one of a classifier's classes.
         per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 1 + block.has_classes)
         classes = block.classes
-        chance = (per_class / np.maximum(class_rows, 1)).take(classes) * part.emphasis
+        chance = (per_class / np.maximum(class_rows, 1)).take(classes) * part.importance
         if tally.is_weighted:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
             chance *= (1 + block.weight / mean_weight[classes]) / 2

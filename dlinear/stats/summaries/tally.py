@@ -1,6 +1,6 @@
 """Counts of rows by class, by level and by piece."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -95,3 +95,16 @@ class Tally:
             self.pieces,
             gather(self.piece_rows, change.classes, 1),
         )
+
+
+class SideTally(Tally):
+    """Has three sides in the place of classes: a target is at the lower edge of its family's range,
+    inside the range, or at the upper edge."""
+
+    @classmethod
+    def of_sides(cls, block: Block, sides: np.ndarray, piece: int) -> Self:
+        """sides: -1, 0 or 1 for each row."""
+        return cls.of(replace(block, target=1 + sides.astype(np.int64)), 3, piece)
+
+    def relabelled(self, change: Relabelling) -> Self:
+        return super().relabelled(replace(change, classes=np.arange(3)))

@@ -1,4 +1,7 @@
-"""Which rows a sample should favour. Weights undo any choice, so these guesses risk no bias."""
+"""Importance sampling: how much more often than an ordinary row each row should be drawn.
+
+A sampled row is weighted by the inverse of its chance, so a poor guess adds variance but no bias.
+"""
 
 import numpy as np
 
@@ -28,7 +31,7 @@ def by_curvature(block: Block, curvature: Floats, tally: Tally, others: Floats |
     """For a sample that estimates how the Hessian changes, to which a row adds in proportion to
     its curvature, whatever its class. So the even shares that classes get are undone.
 
-    others: the emphasis for a part of the sample that does not rely on the curvature being right.
+    others: the importance for a part of the sample that does not rely on the curvature being right.
     """
     if not 0 < (mean := curvature.mean()) < np.inf:
         return others * np.ones(len(block))
@@ -50,7 +53,7 @@ def by_size(block: Block, gram: Gram, is_proportion: bool) -> Floats:
     return sum(sizes[1:], sizes[0]) / len(sizes)
 
 
-def by_surprise(block: Block, gram: Gram) -> Floats | float:
+def by_residual(block: Block, gram: Gram) -> Floats | float:
     """For two classes: by the residual under a linear discriminant, which `gram` gives for free.
 
     A few common rows that look like the rare class carry most of their class's gradient.
