@@ -1,4 +1,4 @@
-"""The bins of `cut`, whose labels are true of every value in them."""
+"""The bins of `cut`. A label shows each edge exactly, so every value lies in the range it names."""
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
@@ -14,7 +14,7 @@ from dlinear.expressions.operands import Operand
 from dlinear.expressions.tree import Call, Value
 from dlinear.stats.arrays import Floats
 
-# The numbers of significant digits that an edge can be written with. The last is always exact.
+# The numbers of significant digits to try for an edge. Any float64 is exact with the last, 17.
 DIGITS = range(6, 18)
 
 
@@ -23,30 +23,33 @@ def cut(call: Call, operand: Operand, *_: Operand) -> pa.Array:
     if operand.kind is Kind.NUMBER:
         bins = count_below(operand, edges)
     else:
-        bins = np.zeros_like(operand.floats("cut()"))  # which refuses all but nulls
+        bins = np.zeros_like(operand.floats("cut()"))  # this raises unless the column is null
     codes = pa.array(bins.astype(np.int32), mask=operand.is_missing)
     return pa.DictionaryArray.from_arrays(codes, labels, ordered=True, safe=False)
 
 
 def bins_of(call: Call) -> tuple[list[float], pa.Array]:
-    """The edges and the labels. A call from an earlier model file lists its labels itself."""
+    """The edges and the labels of a `cut`. One from an earlier model file has its own labels."""
     return _bins(tuple(call.constants))
 
 
 def shortened(edges: Sequence[float], values: Floats, dtype: pa.DataType) -> list[float]:
-    """Each edge with as few digits as leave the rising `values`, of this type, in their bins."""
+    """Round each edge to as few digits as keep every value in the same bin.
+
+    values: sorted, from a column of type `dtype`.
+    """
     stored = np.dtype(dtype.to_pandas_dtype() if pa.types.is_floating(dtype) else float)
 
     def short(edge: float) -> float:
         if edge == int(edge):
             return edge
         n_below = values.searchsorted(edge, side="right")
-        # An edge that lies on a value can only move up.
+        # A bin includes its upper edge, so an edge that equals a value can only be rounded up.
         for digits, rounding in product(DIGITS, (ROUND_HALF_EVEN, ROUND_CEILING)):
             rounded = float(Context(digits, rounding).create_decimal(repr(edge)))
             if values.searchsorted(bracket(rounded, stored).low, side="right") == n_below:
                 return rounded
-        return float(values[n_below - 1])  # the type has nothing between this and the next
+        return float(values[n_below - 1])  # no short number lies between this value and the next
 
     return sorted(set(map(short, edges)))
 
@@ -61,7 +64,7 @@ def labels_between(edges: Sequence[str]) -> list[str]:
 
 
 def _written(edge: float, digits: int) -> str:
-    """A long integer is written out, since the integers beside it are compared with it exactly."""
+    """A large integer is written in full, since integer columns are compared with it exactly."""
     is_long_integer = 1e6 <= abs(edge) < LONGEST_INTEGER and edge == int(edge)
     return str(int(edge)) if is_long_integer else f"{edge:.{digits}g}"
 

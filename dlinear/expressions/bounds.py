@@ -1,4 +1,4 @@
-"""Which groups of rows a condition rules out, from what is known of them without reading any."""
+"""Which parts of a table a condition rules out, judging by their least and greatest values."""
 
 import re
 from collections.abc import Callable
@@ -24,9 +24,10 @@ from dlinear.expressions.tree import (
 from dlinear.stats.arrays import Bools
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-# Bounds the time spent on each file. A longer list rules nothing out.
+# A longer list in an `in` test is not used to rule parts out, since that would take too long.
 _MAX_MEMBERS = 100
-# The start of a text, as far as no other character is normalised to it: the Kelvin sign becomes K.
+# The start of a text, up to the first character that normalisation could have made from another
+# one. For example, the Kelvin sign becomes K.
 _STEM = re.compile(rb"[^K;`\x80-\xff]*")
 
 
@@ -47,9 +48,10 @@ class PartStatistics(NamedTuple):
 
 
 def may_be(outcome: bool, test: Expression, parts: PartStatistics) -> Bools:
-    """For each group, whether some row may give this outcome. A missing value gives neither.
+    """For each part, whether the test may have this outcome on some row.
 
-    Bounds are tested by the same code as rows, so the two cannot disagree.
+    A missing value gives neither outcome. The bounds are compared by the same code as the rows, so
+    the two cannot disagree.
     """
     if set(columns_of([test])) <= set(parts.constants.schema.names):
         found = condition(test, parts.constants, "").fill_null(not outcome)
@@ -75,6 +77,8 @@ def may_be(outcome: bool, test: Expression, parts: PartStatistics) -> Bools:
 def _may_hold(
     function: str, column: Column, value: Constant, low: pa.Array, high: pa.Array
 ) -> Bools:
+    """For each part, whether the comparison may hold for some value between its bounds."""
+
     def holds(bound: pa.Array, function: str) -> Bools:
         rows = pa.record_batch({column.column: bound})
         found = condition(Call(function, (column, value)), rows, "")
@@ -93,8 +97,11 @@ def _may_hold(
 
 
 def _may_equal(low: bytes | None, high: bytes | None, value: Constant) -> bool:
-    """Bounds are of text as it is stored. Unless a text starts with a blank, as it may if the
-    bounds allow one, it starts as its normal form does."""
+    """Whether a stored text between the bounds may equal the constant once it is normalised.
+
+    The bounds are of the text as stored. That has the same prefix as its normal form unless it
+    starts with a blank, so nothing is ruled out where the bounds allow a leading blank.
+    """
     if not (low and high and low[0] > ord(" ") and high[:1].isascii()):
         return True
     stem = _STEM.findall(as_bytes(str(value.value)))[0]
@@ -102,7 +109,10 @@ def _may_equal(low: bytes | None, high: bytes | None, value: Constant) -> bool:
 
 
 def _whole_days(lows: list[bytes | None], highs: list[bytes | None]) -> Bounds:
-    """Times in ISO 8601 sort as their days do, but within a day the spelling counts too."""
+    """Widen the bounds of ISO 8601 text to whole days.
+
+    Such text sorts by its day, but within a day its order also depends on how the time is written.
+    """
     days = [
         [(end or b"")[:10].decode(errors="replace") for end in pair]
         for pair in zip(lows, highs, strict=True)

@@ -38,8 +38,10 @@ _OF_TEXT = {
 
 
 class Bracket(NamedTuple):
-    """A value, as the nearest ones below and above it that a column can hold. Among integers, 2.5
-    lies between 2 and 3. If the column can hold the value itself, both are that."""
+    """The nearest values below and above a number that a column's type can hold.
+
+    Among integers, 2.5 lies between 2 and 3. If the type can hold the number itself, both equal it.
+    """
 
     low: Any
     high: Any
@@ -56,7 +58,7 @@ _OF_NUMBERS: dict[str, Callable[[np.ndarray, Bracket], Bools]] = {
 
 
 def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
-    """`left` has a value for each row."""
+    """Compare row by row. `left` is an array, and `right` an array or a constant."""
     if isinstance(left.expression, Constant) and not right.is_constant:
         constant = Operand(left.expression.value, left.expression)
         left, right = right, constant
@@ -71,24 +73,22 @@ def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
         other = _bytes([right])[0] if right.is_constant else normalised_bytes(right.values)
         return _OF_TEXT[operator](normalised_bytes(left.values), other)
     if right.is_constant:
-        (values, (other,)), is_missing = (
-            _with_constants(left, [right], is_equality),
-            left.is_missing,
-        )
+        values, (other,) = _with_constants(left, [right], is_equality)
+        is_missing = left.is_missing
     else:
-        (values, other), is_missing = _with_column(left, right), left.is_missing | right.is_missing
+        values, other = _with_column(left, right)
+        is_missing = left.is_missing | right.is_missing
     return pa.array(_OF_NUMBERS[operator](values, other), pa.bool_(), mask=is_missing)
 
 
 def is_among(operand: Operand, choices: Sequence[Operand]) -> pa.Array:
-    """Whether it equals any of these constants."""
+    """For each row, whether the operand equals any of these constants."""
     if operand.kind is Kind.EMPTY:
         return pa.nulls(len(operand.values), pa.bool_())
     alike: dict[tuple[bool, bool], list[Operand]] = {}
     for choice in choices:
-        alike.setdefault((_are_texts(operand, choice), times.has_offset(choice.values)), []).append(
-            choice
-        )
+        way = _are_texts(operand, choice), times.has_offset(choice.values)
+        alike.setdefault(way, []).append(choice)
     found = reduce(np.logical_or, (_is_among(operand, each) for each in alike.values()))
     return pa.array(found, mask=operand.is_missing)
 
@@ -97,11 +97,9 @@ def count_below(operand: Operand, edges: Sequence[float]) -> np.ndarray:
     """For each number, how many of the rising edges it is greater than."""
     values = _numbers(operand.values)
     lows = [bracket(edge, values.dtype).low for edge in edges]
-    if values.dtype.kind in "iu":
-        limits = np.iinfo(values.dtype)
-        held = np.array([low for low in lows if limits.min <= low <= limits.max], values.dtype)
-        return held.searchsorted(values) + sum(low < limits.min for low in lows)
-    return np.array(lows, object if values.dtype == object else float).searchsorted(values)
+    is_integer = values.dtype.kind in "iu"
+    n_below_all = sum(low < np.iinfo(values.dtype).min for low in lows) if is_integer else 0
+    return _comparable(lows, values.dtype).searchsorted(values) + n_below_all
 
 
 def bracket(number: float, dtype: np.dtype) -> Bracket:
@@ -115,7 +113,11 @@ def bracket(number: float, dtype: np.dtype) -> Bracket:
 
 
 def constant_time(text: str, dtype: pa.DataType, other: object = "a column") -> int:
-    """In nanoseconds, as the `other` side counts them. Without an offset, it is in its zone."""
+    """The time that the text spells, in nanoseconds, for comparison with a column of this type.
+
+    Text without an offset is taken to be in the column's zone. `other` names the column in
+    messages.
+    """
     if not times.is_dated(dtype):
         if (duration := times.parse_duration(text)) is None:
             raise DataError(f"Cannot compare {other}, with {text!r:.60}. Write it as '18:30:00'.")
@@ -139,18 +141,22 @@ def _is_among(operand: Operand, choices: Sequence[Operand]) -> Bools:
         return found.to_numpy(zero_copy_only=False)
     values, brackets = _with_constants(operand, choices, is_equality=True)
     wanted = [low for low, high in brackets if low == high]
-    if values.dtype.kind in "iu":
-        limits = np.iinfo(values.dtype)
-        return np.isin(
-            values, np.array([x for x in wanted if limits.min <= x <= limits.max], values.dtype)
-        )
-    return np.isin(values, np.array(wanted, object if values.dtype == object else float))
+    return np.isin(values, _comparable(wanted, values.dtype))
+
+
+def _comparable(numbers: Sequence[float], dtype: np.dtype) -> np.ndarray:
+    """The numbers as an array that NumPy compares exactly with values of this type. Those that an
+    integer type cannot hold are left out."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.array([x for x in numbers if limits.min <= x <= limits.max], dtype)
+    return np.array(numbers, object if dtype.kind == "O" else float)
 
 
 def _with_constants(
     operand: Operand, constants: Sequence[Operand], is_equality: bool
 ) -> tuple[np.ndarray, list[Bracket]]:
-    """Numbers or times, and the constants in their terms."""
+    """A column of numbers or times as a NumPy array, and each constant's bracket in its type."""
     wanted = Kind.NUMBER if operand.kind is Kind.NUMBER else Kind.TEXT
     for constant in constants:
         if constant.kind is not wanted or operand.kind is Kind.NESTED:
@@ -159,18 +165,18 @@ def _with_constants(
         values = _numbers(operand.values)
         return values, [bracket(each.values, values.dtype) for each in constants]
     if is_parsed := operand.kind is Kind.TEXT:
-        operand = operand._replace(
-            values=operand.times(times.has_offset(constants[0].values), is_equality)
-        )
+        parsed = operand.times(times.has_offset(constants[0].values), allows_words=is_equality)
+        operand = operand._replace(values=parsed)
     values, unit = times.ticks(operand.values), times.unit_of(operand.values.type)
     counts = [constant_time(each.values, operand.values.type, operand) for each in constants]
-    if is_parsed:  # to the microsecond, and with words that equal no time
+    if is_parsed:  # parsed text has only microseconds, and its other words equal no time
         values = np.where(operand.is_missing, _NO_TIME, values)
         counts = [count - count % unit for count in counts]
     return values, [Bracket(count // unit, -(-count // unit)) for count in counts]
 
 
 def _with_column(left: Operand, right: Operand) -> tuple[np.ndarray, Bracket]:
+    """Two columns as NumPy arrays that compare exactly: the first, and the second's bracket."""
     if left.kind is right.kind is Kind.NUMBER:
         x, y = _numbers(left.values), _numbers(right.values)
         # NumPy would compare long integers with floats as floats.
@@ -191,13 +197,14 @@ def _with_column(left: Operand, right: Operand) -> tuple[np.ndarray, Bracket]:
     if unit >= other_unit:
         low, rest = np.divmod(y, unit // other_unit)
         return x, Bracket(low, low + (rest > 0))
-    # The finer unit could overflow. Doubled, the coarser has room for what lies between two counts.
+    # Converting to the finer unit could overflow, so both are counted in halves of the coarser one.
+    # An odd count then stands for any time strictly between two whole ones.
     low, rest = np.divmod(x, other_unit // unit)
     return 2 * low + (rest > 0), Bracket(2 * y, 2 * y)
 
 
 def _numbers(values: pa.Array) -> np.ndarray:
-    """In their own type. Decimals that neither int64 nor float64 can hold are Python's numbers."""
+    """The values in their own type. Decimals that neither int64 nor float64 holds are objects."""
     if pa.types.is_floating(values.type):
         return values.to_numpy(zero_copy_only=False)
     if pa.types.is_integer(values.type):
@@ -210,6 +217,7 @@ def _numbers(values: pa.Array) -> np.ndarray:
 
 
 def _is_long(numbers: np.ndarray) -> bool:
+    """Whether any is so large that a float64 cannot tell it from the next integer."""
     if numbers.dtype == object or numbers.itemsize < 8:
         return False
     return bool(((numbers >= EXACT_IN_FLOAT64) | (numbers <= -EXACT_IN_FLOAT64)).any())
@@ -220,7 +228,7 @@ def _sort_of_time(dtype: pa.DataType) -> tuple[bool, ...]:
 
 
 def _are_texts(left: Operand, right: Operand) -> bool:
-    """Whether they are compared as text, which they are not if the second is a date."""
+    """Whether the two are compared as text. If the second spells a date, both are read as times."""
     return left.kind is right.kind is Kind.TEXT and not times.parse_date(right.values)
 
 

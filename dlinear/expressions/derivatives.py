@@ -1,4 +1,4 @@
-"""Derivatives of expressions. A step, such as a comparison, is flat wherever it has a slope."""
+"""Derivatives of expressions. A step function, such as a comparison, counts as constant."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ _ONE = Constant(1)
 
 
 def inputs_of(expression: Expression) -> Iterator[Expression]:
-    """What it is a smooth function of: columns, parts of dates, and tests."""
+    """The subexpressions of which it is a smooth function: columns, parts of dates, and tests."""
     if isinstance(expression, Call) and expression.function in SMOOTH:
         for argument in expression.arguments:
             yield from inputs_of(argument)
@@ -18,7 +18,7 @@ def inputs_of(expression: Expression) -> Iterator[Expression]:
 
 
 def derivative(expression: Expression, of: Expression) -> Expression | None:
-    """With respect to one of `inputs_of`. None is zero."""
+    """The derivative with respect to one of `inputs_of`. None stands for zero."""
     if expression == of:
         return _ONE
     if not (isinstance(expression, Call) and expression.function in SMOOTH):
@@ -29,7 +29,7 @@ def derivative(expression: Expression, of: Expression) -> Expression | None:
 
 
 def _partial(call: Call, position: int) -> Expression:
-    """With respect to the argument at this position."""
+    """The partial derivative of the call with respect to the argument at this position."""
     x, *others = arguments = call.arguments
     rest = arguments[:position] + arguments[position + 1 :]
     match call.function, position:

@@ -7,7 +7,6 @@ equal and less mean.
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from dlinear.stats.arrays import Floats
 
 
 def evaluate(expression: Expression, rows: pa.RecordBatch) -> pa.Array:
-    """On no rows, this checks the types: whatever is wrong with them raises a `DataError`."""
+    """The value for each row. Wrong types raise a `DataError`, even on a batch of no rows."""
     if isinstance(expression, Column):
         return rows.column(expression.column)
     if isinstance(expression, Constant):
@@ -47,7 +46,7 @@ def numbers(expression: Expression, rows: pa.RecordBatch, user: str) -> Floats:
 
 
 def as_numbers(values: pa.Array, expression: Expression, user: str) -> Floats:
-    """As `numbers`, for an expression whose values are at hand."""
+    """As `numbers`, for an expression that has been evaluated already."""
     return np.asarray(Operand(values, expression).floats(user))
 
 
@@ -65,7 +64,7 @@ def _decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _booleans(user: str, operand: Operand) -> Any:
+def _booleans(user: str, operand: Operand) -> pa.Array | pa.Scalar:
     if isinstance(operand.values, bool):
         return pa.scalar(operand.values)
     if operand.is_constant or operand.values.type not in (pa.bool_(), pa.null()):
@@ -90,7 +89,7 @@ def _from_the_left(function: Callable[..., Floats]) -> Callable[..., Floats]:
 
 
 def _divide(numerator: Floats, denominator: Floats) -> Floats:
-    # In a chain, x / 0 / y must not come back from infinity.
+    # NaN and not infinity, since y / 0 / z must stay missing whatever z is.
     return numerator / np.where(denominator == 0, np.nan, denominator)
 
 

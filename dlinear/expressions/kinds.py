@@ -10,9 +10,9 @@ from pyarrow import types
 
 from dlinear.expressions.texts import UUID_TYPE
 
-# A float64 tells apart all decimals of this many digits, and all integers up to this.
+# A float64 distinguishes all decimals of this many digits, and all integers up to this size.
 FLOAT_DIGITS, EXACT_IN_FLOAT64 = 15, 2**53
-# Integers below this are exact as constants. It is the limit of most engines' decimals.
+# An integer constant below this is kept exact. Most SQL engines' decimals end here too.
 LONGEST_INTEGER = 10**38
 
 
@@ -40,7 +40,7 @@ def kind_of(dtype: pa.DataType) -> Kind:
 
 
 def level_kind(dtype: pa.DataType) -> Kind:
-    """As a level or a key, a UUID is its text."""
+    """The kind of a column that is used as levels or as a key. There, a UUID counts as text."""
     return Kind.TEXT if dtype == UUID_TYPE else kind_of(dtype)
 
 
@@ -49,7 +49,7 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
 
 
 def to_float64(array: pa.Array) -> pa.Array:
-    """The nearest floats. Arrow's own cast can miss those by a bit for decimals."""
+    """The nearest float64 to each value. For decimals, Arrow's cast can be off in the last bit."""
     if types.is_float64(array.type):
         return array
     dtype = value_type(array.type)
@@ -62,7 +62,7 @@ def to_float64(array: pa.Array) -> pa.Array:
 
 
 def as_written(floats: pa.Array) -> pa.Array:
-    """Each as the shortest decimal that gives it, so a float32 0.1 is not 0.10000000149."""
+    """Widen floats by way of their shortest decimals, so a float32 0.1 is not 0.10000000149."""
     if types.is_float16(floats.type):
         shortest = floats.to_numpy(zero_copy_only=False).astype(str).astype(float)
         return pa.array(shortest, from_pandas=True)
@@ -79,13 +79,15 @@ def exact_number(value: float | Decimal) -> int | float:
 
 
 def type_named(name: str) -> pa.DataType:
-    """The type that Arrow prints so. For an unknown name, float64."""
+    """The type that Arrow prints under this name, or float64 if the name is unknown."""
     if found := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
         return pa.timestamp(found[1], found[2])
     if found := re.fullmatch(r"decimal\d+\((\d+), (-?\d+)\)", name):
         return pa.decimal256(int(found[1]), int(found[2]))
-    if name.startswith(("fixed_size_binary", "extension<arrow.uuid")):
-        return pa.binary() if name.startswith("fixed") else pa.string()
+    if name.startswith("fixed_size_binary"):
+        return pa.binary()
+    if name.startswith("extension<arrow.uuid"):
+        return pa.string()
     try:
         return pa.type_for_alias(name)
     except ValueError:

@@ -20,7 +20,7 @@ _TIME_OF_DAY = r"^\d\d?:\d\d(:\d\d(\.\d+)?)?$"
 
 
 class Operand(NamedTuple):
-    """values: an Arrow array that is no dictionary, or the Python value of a constant."""
+    """values: an Arrow array, never dictionary-encoded; or the Python value of a constant."""
 
     values: Any
     expression: Expression
@@ -48,7 +48,7 @@ class Operand(NamedTuple):
         return f"{self.kind} made from {names or 'constants':.200}"
 
     def floats(self, user: str) -> Floats | float:
-        """With NaN for missing values. `user` is what needs them, for messages."""
+        """The values, with NaN for missing ones. `user` names what needs them, for messages."""
         if self.kind not in (Kind.NUMBER, Kind.EMPTY):
             is_time = self.kind is Kind.TIME
             advice = (
@@ -61,9 +61,10 @@ class Operand(NamedTuple):
         return values.to_numpy(zero_copy_only=False).astype(float, copy=False)
 
     def times(self, as_instants: bool = False, allows_words: bool = False) -> pa.Array:
-        """Text as the timestamps that it spells in ISO 8601. Any other is refused.
+        """Parse ISO 8601 text as timestamps, and refuse any other text.
 
-        as_instants: whether its offsets count. Otherwise it is the time as it was written.
+        as_instants: whether to apply each text's offset from UTC. If not, the time is taken as
+            written.
         allows_words: whether text such as 'unknown', which is no date at all, gives a null.
         """
         parsed = parse_texts(self.values)
@@ -86,8 +87,11 @@ class Operand(NamedTuple):
         )
 
     def clock(self) -> pa.Array:
-        """Text as `times`, if it has no offset or that of UTC. Text carries no zone that a model
-        could keep, so with other offsets one instant would have several hours."""
+        """Parse text as timestamps from which to take parts such as the hour.
+
+        An offset other than UTC's is refused. Text names no zone that a model could store, so one
+        instant would have different hours according to how it was written.
+        """
         clock, instants = self.times(), pc.struct_field(parse_texts(self.values), "instant")
         for text in self.values.filter(pc.not_equal(clock, instants.cast(clock.type))):
             raise DataError(
@@ -97,7 +101,7 @@ class Operand(NamedTuple):
         return clock
 
     def require_spelt_like(self, other: "Operand", needs_order: bool) -> None:
-        """Refuse texts that are times, and that would be compared wrongly by their spelling."""
+        """Refuse to compare dates or times as text where their spelling would mislead."""
         for side in (self, other) if needs_order else ():
             for text in side._matching(_UNORDERED)[:1]:
                 raise DataError(
@@ -120,7 +124,7 @@ class Operand(NamedTuple):
         return next(iter(columns_of([self.expression])), "")
 
     def _matching(self, pattern: str) -> list[str]:
-        """Its distinct texts that match."""
+        """The distinct texts among its values that match the pattern."""
         texts = pa.array([as_bytes(self.values)]) if self.is_constant else self.values.unique()
         found = texts.filter(pc.match_substring_regex(texts.cast(pa.large_binary()), pattern))
         return [from_bytes(each) for each in found.cast(pa.large_binary()).to_pylist()]

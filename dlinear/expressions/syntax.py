@@ -87,7 +87,11 @@ def _parser() -> Lark:
 
 
 class Syntax:
-    """A parsed text. `parameter` is the one that held it, and `start` the rule that it follows."""
+    """A parsed text.
+
+    parameter: the name of the parameter that held it, for messages.
+    start: the rule of the grammar that it follows, "formula" or "expression".
+    """
 
     def __init__(self, text: str, parameter: str, start: str) -> None:
         self._text, self._parameter = text, parameter

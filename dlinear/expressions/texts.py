@@ -18,20 +18,21 @@ def normalised(text: str) -> str:
 
 
 def normalised_bytes(texts: pa.Array) -> pa.Array:
-    """As UTF-8, whose order is that of the code points. Other bytes stay as they are."""
+    """Normalise the texts, as UTF-8 bytes, which sort by code point. Invalid UTF-8 is unchanged."""
     texts = texts.cast(pa.large_binary())
-    if _is_ascii(texts):
-        return pc.utf8_trim(texts.view(pa.large_string()), BLANKS).view(texts.type)
-    # Arrow's own utf8_normalize does not compose.
-    return by_value(texts, lambda distinct: pa.array(map(_normalised_bytes, distinct), texts.type))
+    if not pc.string_is_ascii(as_strings := texts.view(pa.large_string())).false_count:
+        return pc.utf8_trim(as_strings, BLANKS).view(texts.type)
+    # Arrow's own utf8_normalize does not compose characters, so it cannot give NFC.
+    return by_value(texts, lambda each: pa.array(map(_normalised, each.to_pylist()), texts.type))
 
 
 def as_bytes(text: str) -> bytes:
-    """A constant in the form of `normalised_bytes`. `from_bytes` makes one of any bytes."""
+    """A constant in the form that `normalised_bytes` gives a column."""
     return _normalised(text.encode(errors="surrogateescape"))
 
 
 def from_bytes(value: bytes) -> str:
+    """Any bytes as text, which `as_bytes` turns back even if they are not UTF-8."""
     return value.decode(errors="surrogateescape")
 
 
@@ -46,14 +47,6 @@ def by_value(values: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.A
     """Apply a costly function to the distinct values alone. A null stays null."""
     coded = pc.dictionary_encode(values)
     return function(coded.dictionary).take(coded.indices)
-
-
-def _is_ascii(texts: pa.Array) -> bool:
-    return not pc.string_is_ascii(texts.view(pa.large_string())).false_count
-
-
-def _normalised_bytes(value: pa.Scalar) -> bytes:
-    return _normalised(value.as_py())
 
 
 def _normalised(value: bytes) -> bytes:

@@ -15,7 +15,7 @@ from dlinear.expressions.texts import BLANKS, by_value
 from dlinear.expressions.zones import first_instant, utc_offsets
 from dlinear.stats.arrays import Ints
 
-# In nanoseconds, as are all times here that are not counts of a column's own unit.
+# Times in this module are in nanoseconds, unless they are counts of a column's own unit.
 MICROSECOND, SECOND = 10**3, 10**9
 _UNITS = {"s": SECOND, "ms": 10**6, "us": MICROSECOND, "ns": 1}
 _DATE_UNITS = {pa.date32(): 86_400 * SECOND, pa.date64(): 10**6}
@@ -31,7 +31,11 @@ _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d)(?:\.(\d{
 
 
 class Moment(NamedTuple):
-    """clock: the time as it was written, since 1970. offset: from UTC, if it had one."""
+    """A parsed date or timestamp.
+
+    clock: the time as it was written, since 1970.
+    offset: its offset from UTC, if it had one.
+    """
 
     clock: int
     offset: int | None = None
@@ -41,7 +45,7 @@ class Moment(NamedTuple):
         return None if self.offset is None else self.clock - self.offset
 
     def in_zone(self, zone: str) -> int:
-        """Its instant. Without an offset of its own, it is a time in this zone."""
+        """Its instant. If it has no offset of its own, its clock is read in this zone."""
         if self.instant is not None:
             return self.instant
         seconds, fraction = divmod(self.clock, SECOND)
@@ -87,7 +91,7 @@ def parse_moment(text: str) -> Moment | None:
 
 
 def parse_date(value: object) -> Moment | None:
-    """As `parse_moment`, for a value that need not be a time: '20240131' may well be a code."""
+    """As `parse_moment`, but only for text that starts as YYYY-MM-DD: '20240131' may be a code."""
     return parse_moment(value) if isinstance(value, str) and re.match(_DATE, value) else None
 
 
@@ -105,7 +109,7 @@ def parse_offset(text: str) -> int | None:
 
 
 def parse_duration(text: str) -> int | None:
-    """None unless it is such as '18:30', '18:30:05.25' or '2 days, 1:00:00'."""
+    """A time of day or a duration, such as '18:30:05.25' or '2 days, 1:00:00'. Otherwise None."""
     if not (found := _DURATION.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:4])
@@ -136,7 +140,7 @@ def ticks(times: pa.Array) -> Ints:
 
 
 def wall_clock(times: pa.Array) -> pa.Array:
-    """Dates or timestamps as timestamps without a zone: the time in their own, to the second."""
+    """The local time in the column's own zone, as timestamps without a zone."""
     if pa.types.is_date(times.type):
         return times.cast(pa.timestamp("ms"))
     if not (zone := zone_of(times.type)):
@@ -162,7 +166,7 @@ def in_zone(times: pa.Array, zone: str) -> pa.Array:
 
 
 def as_texts(times: pa.Array) -> pa.Array:
-    """As Python prints them, whatever their unit."""
+    """The times as Python prints them, so that the text does not depend on their unit."""
     try:
         texts = list(_texts(times))
     except OverflowError:
@@ -173,7 +177,7 @@ def as_texts(times: pa.Array) -> pa.Array:
 
 
 def timestamp_text(clock: int, offset: int | None = None) -> str:
-    """One that its zone's clock would put outside the years 1 to 9999 is given in UTC."""
+    """A timestamp as Python prints it. If its local time is outside the years 1 to 9999, in UTC."""
     try:
         moment = _EPOCH + timedelta(microseconds=clock // MICROSECOND)
     except OverflowError:

@@ -57,7 +57,7 @@ class Call:
 
     @property
     def constants(self) -> list[Value]:
-        """Those after the first argument."""
+        """The values of the constants among the arguments after the first."""
         return [each.value for each in self.arguments[1:] if isinstance(each, Constant)]
 
 
@@ -102,7 +102,7 @@ def learnt_calls(expression: Expression) -> list[Call]:
 
 
 def rewritten(expression: Expression, rewrite: Callable[[Call], Expression]) -> Expression:
-    """With `rewrite` applied to every call, from the leaves up."""
+    """The expression with `rewrite` applied to every call, from the leaves up."""
     if not isinstance(expression, Call):
         return expression
     arguments = tuple(rewritten(argument, rewrite) for argument in expression.arguments)

@@ -19,12 +19,12 @@ _DAY = 86_400
 # No zone changes its offset before 1800. From 2100 each follows a rule of the calendar, and the
 # calendar repeats after 400 years.
 _EARLIEST, _RULED, _CYCLE = -62_091 * _DAY, 47_482 * _DAY, 146_097 * _DAY
-# Changes are looked for in spans of this length, once for each span that holds some time.
+# A zone's changes are searched for, and cached, in spans of this length.
 _SPAN = 366 * _DAY
 
 
 def utc_offsets(instants: Ints, zone: str) -> Ints:
-    """What a clock in the zone adds to each instant."""
+    """The zone's offset from UTC at each instant."""
     if (fixed := _zone_named(zone).utcoffset(None)) is not None:
         return np.full(len(instants), fixed // _SECOND)
     if not len(instants):
@@ -38,7 +38,10 @@ def utc_offsets(instants: Ints, zone: str) -> Ints:
 
 
 def first_instant(clock: int, zone: str) -> int:
-    """The first at which the zone's clock shows this time or, if it skips it, a later one."""
+    """The first instant at which the zone's clock shows this time.
+
+    If the clock skips that time, as when summer time starts, it is the instant of the jump.
+    """
 
     def offset(instant: int) -> int:
         return int(utc_offsets(np.array([instant]), zone)[0])

@@ -21,7 +21,7 @@ from dlinear.sources.source import Source
 from dlinear.sources.subsets import Chooser, Filtered, Part, Subset
 from dlinear.stats.draws import Plan, resampled_sizes
 
-# Oversampling cuts up a partition that would outgrow the largest one by more than this factor,
+# Oversampling splits a partition that would be more than this many times the largest original one,
 _GROWTH = 2
 # unless it would still have no more than this many rows.
 _SMALL_PARTITION = 1000
@@ -59,26 +59,31 @@ class Strata:
 
     @cached_property
     def may_change(self) -> bool:
-        """Whether the rows are computed anew for each read. Files are checked by their reader."""
+        """Whether each read computes the rows again, so they may differ. Files have their own
+        check.
+        """
         return any(partition.inputs for partition in chain(*self._partitions))
 
     def _count(self, label: str) -> list[Census]:
         if self.may_change:
             count = partial(take_census, self.columns, True)
             return gather_pieces(list(chain(*self._partitions)), count, label)
-        # A task for each piece, since a partition of a column or two is not worth one.
+        # One task counts all the partitions of a piece, since each is only a column or two.
         calls = [partial(_count_each, self.columns, piece) for piece in self._partitions]
         return list(chain(*gather_calls(calls, label)))
 
 
 class Draw(Subset):
-    """The rows that a plan for the strata keeps, as often as it does; or those that it leaves."""
+    """The rows that a plan draws from the strata, each as many times as it is drawn.
+
+    is_complement: give the rows that are not drawn instead, once each.
+    """
 
     def __init__(
-        self, strata: Strata, plan: Callable[[Population], Plan], leaves: bool = False
+        self, strata: Strata, plan: Callable[[Population], Plan], is_complement: bool = False
     ) -> None:
         super().__init__(strata.source, strata.columns)
-        self._strata, self._plan, self._leaves = strata, plan, leaves
+        self._strata, self._plan, self._is_complement = strata, plan, is_complement
 
     @property
     def n_reads(self) -> int:
@@ -95,7 +100,7 @@ class Draw(Subset):
         return [(self._chooser(share), slice(*each)) for each in pairwise(edges)]
 
     def _chooser(self, share: Share) -> Chooser:
-        return partial(share.choose, self.deciding, self._leaves, self._strata.may_change)
+        return partial(share.choose, self.deciding, self._is_complement, self._strata.may_change)
 
     @cached_property
     def _shares(self) -> list[list[Share]]:
@@ -119,7 +124,8 @@ def split(strata: Strata, test_size: float, key: Sequence[str], seed: int) -> tu
             keep = partial(_is_on_side, is_test, key, test_size, seed)
             sides.append(Filtered(strata.source, key, keep))
         else:
-            sides.append(Draw(strata, partial(_test_plan, test_size, seed), leaves=not is_test))
+            plan = partial(_test_plan, test_size, seed)
+            sides.append(Draw(strata, plan, is_complement=not is_test))
         sides[-1].name = f"the {'test' if is_test else 'training'} part of {strata.source.name}"
     return sides[0], sides[1]
 
@@ -149,7 +155,7 @@ def _resampling_plan(method: str, ratio: float, seed: int, population: Populatio
             f"{population.target!r} has only one class, {population.classes[0]!r}. "
             "Give at least two."
         )
-    # The complement keeps this draw apart from that of a split with the same seed.
+    # Inverting the seed's bits makes this draw independent of a split with the same seed.
     return population.plan(partial(resampled_sizes, method=method, ratio=ratio), ~seed)
 
 

@@ -58,7 +58,7 @@ def stratified_split(
         raise OptionError("A split by `key` ignores strata, so `by` cannot be honoured. Give one.")
     table, strata = _strata(frame, target, by, random_state)
     train, test = split(strata, test_size, _names(key), random_state)
-    _require_labels(strata)
+    strata.population.require_labels()
     return table.frame_of(train), table.frame_of(test)
 
 
@@ -102,10 +102,12 @@ def oversample(
     return _resample("oversample", frame, target, ratio, by, random_state)
 
 
-def _resample(method: str, frame: Any, target: str, ratio: float, by: Columns, seed: int) -> Any:
+def _resample(
+    method: str, frame: Any, target: str, ratio: float, by: Columns, seed: int
+) -> "dd.DataFrame":
     table, strata = _strata(frame, target, by, seed)
     rows = resample(strata, method, ratio, seed)
-    _require_labels(strata)
+    strata.population.require_labels()
     return table.frame_of(rows)
 
 
@@ -114,11 +116,6 @@ def _strata(frame: Any, target: str, by: Columns, seed: int) -> tuple[DaskTable,
         raise OptionError(f"random_state must be an integer, not {seed!r}.")
     table = open_frame(frame)
     return table, Strata(table, [str(target), *_names(by)])
-
-
-def _require_labels(strata: Strata) -> None:
-    remedy = f"Drop them first, with dropna(subset=[{strata.columns[0]!r}])."
-    strata.population.require_labels(remedy)
 
 
 def _names(columns: Columns) -> list[str]:

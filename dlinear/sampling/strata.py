@@ -1,4 +1,4 @@
-"""Counting strata, and turning exact totals for them into a choice of rows in each piece."""
+"""Counting the rows of each stratum, and choosing an exact number of them piece by piece."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +14,7 @@ from dlinear.errors import DataError
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Coder, Level, in_order
 from dlinear.sources.schema import listing
+from dlinear.sources.source import BATCH_ROWS
 from dlinear.stats.arrays import Bools, Ints
 from dlinear.stats.draws import Plan, apportion, ranks_within, scramble, uniform
 
@@ -21,11 +22,10 @@ from dlinear.stats.draws import Plan, apportion, ranks_within, scramble, uniform
 Stratum: TypeAlias = tuple[Level, ...]
 
 MAX_STRATA = 100_000
-BATCH_ROWS = 2**15
 
 
 class Stratifier:
-    """Numbers one piece's strata in the order met. With no columns, there is a single one."""
+    """Numbers the strata of one piece in order of appearance. Without columns, there is one."""
 
     def __init__(self, columns: Sequence[str], with_checksum: bool) -> None:
         self._coders = {name: Coder(name, None, missing_is_level=True) for name in columns}
@@ -64,7 +64,12 @@ class Stratifier:
 
 @dataclass(frozen=True)
 class Census:
-    """One piece's strata in the order met, the rows of each, and a checksum of their sequence."""
+    """The strata of one piece.
+
+    strata: in order of appearance.
+    rows: how many rows each has.
+    checksum: of the sequence of the rows' strata, to notice rows that come in another order.
+    """
 
     strata: tuple[Stratum, ...]
     rows: tuple[int, ...]
@@ -81,9 +86,10 @@ def take_census(columns: Sequence[str], with_checksum: bool, read: Read, piece: 
 
 @dataclass(frozen=True)
 class Share:
-    """The part that some consecutive rows have in a plan.
+    """What some consecutive rows need in order to carry out their part of a plan.
 
-    numbers: the plan's for their strata, in the order met. first_ranks: where each starts.
+    numbers: the plan's number for each stratum of the census.
+    first_ranks: for each of those, how many of its rows come before these in the table.
     """
 
     plan: Plan
@@ -93,21 +99,16 @@ class Share:
 
     @classmethod
     def joined(cls, shares: Sequence["Share"]) -> "Share":
-        """Of consecutive shares. It has no checksum."""
+        """One share for the rows of consecutive shares. Joining drops the checksums."""
         if len(shares) == 1:
             return shares[0]
         rows: Counter[Stratum] = Counter()
         firsts: dict[Stratum, tuple[int, int]] = {}
         for share in shares:
-            for stratum, n_rows, number, rank in zip(
-                share.census.strata,
-                share.census.rows,
-                share.numbers,
-                share.first_ranks,
-                strict=True,
-            ):
-                rows[stratum] += n_rows
-                firsts.setdefault(stratum, (number, rank))
+            census = share.census
+            rows.update(dict(zip(census.strata, census.rows, strict=True)))
+            for place, stratum in enumerate(census.strata):
+                firsts.setdefault(stratum, (share.numbers[place], share.first_ranks[place]))
         numbers, ranks = np.array(list(firsts.values()), np.int64).reshape(-1, 2).T
         return cls(shares[0].plan, Census(tuple(rows), tuple(rows.values()), 0), numbers, ranks)
 
@@ -116,11 +117,17 @@ class Share:
         return float((self.plan.totals / self.plan.sizes)[self.numbers] @ self.census.rows)
 
     def choose(
-        self, columns: Sequence[str], leaves: bool, verify: bool, batches: Iterable[pa.RecordBatch]
+        self,
+        columns: Sequence[str],
+        is_complement: bool,
+        verify: bool,
+        batches: Iterable[pa.RecordBatch],
     ) -> Iterator[np.ndarray]:
-        """For each batch, the copies of each row; or, if `leaves`, whether it has none.
+        """For each batch, how many copies of each row are drawn.
 
-        verify: first make sure that these are the rows that were counted. They are all held then.
+        is_complement: yield instead whether each row is not drawn.
+        verify: first check that these are the rows that were counted. That holds all the batches in
+            memory.
         """
         stratifier = Stratifier(columns, with_checksum=verify)
         numbered: Iterable[tuple[Ints, Ints]] = map(stratifier.number, batches)
@@ -133,14 +140,16 @@ class Share:
                     "Persist it or write it to Parquet first, or split with `key`."
                 )
         for strata, ranks in numbered:
-            copies = self.plan.copies(
-                self.numbers.take(strata), self.first_ranks.take(strata) + ranks
-            )
-            yield copies == 0 if leaves else copies
+            overall_ranks = self.first_ranks.take(strata) + ranks
+            copies = self.plan.copies(self.numbers.take(strata), overall_ranks)
+            yield copies == 0 if is_complement else copies
 
 
 class Population:
-    """The strata of each partition of each piece. Rows without a label get no copies in a plan."""
+    """The strata of a whole table, from the census of each partition of each piece.
+
+    Rows without a class label are never drawn.
+    """
 
     def __init__(self, columns: Sequence[str], censuses: Sequence[Sequence[Census]]) -> None:
         self.target, self._censuses = next(iter(columns), ""), censuses
@@ -162,13 +171,18 @@ class Population:
                 f"{listing(self.classes[:3])}, so it has no strata. Give a column of classes."
             )
 
-    def require_labels(self, remedy: str) -> None:
+    def require_labels(self) -> None:
         if n_missing := int(self._sizes[self._class_of < 0].sum()):
             rows = "1 row has" if n_missing == 1 else f"{n_missing:,} rows have"
-            raise DataError(f"{rows} a missing label in column {self.target!r}. {remedy}")
+            raise DataError(
+                f"{rows} a missing label in column {self.target!r}. Drop them first, with "
+                f"dropna(subset=[{self.target!r}])."
+            )
 
     def plan(self, resize: Callable[[Ints], np.ndarray], seed: int) -> Plan:
-        """`resize` gives each class's new size, which its strata share in proportion."""
+        """`resize` maps the classes' sizes to their new ones, which their strata share in
+        proportion.
+        """
         members = [np.flatnonzero(self._class_of == code) for code in range(len(self.classes))]
         class_totals = np.rint(resize(np.array([self._sizes[own].sum() for own in members])))
         totals = np.zeros_like(self._sizes)
@@ -189,7 +203,7 @@ class Population:
 
 
 def held_out_by_key(rows: pa.RecordBatch, key: Sequence[str], test_size: float, seed: int) -> Bools:
-    """A choice that depends on the key's value alone, and not on how that is stored."""
+    """Which rows are test rows. That depends only on the key's value, not on its type or place."""
     mixed = np.zeros(len(rows), dtype=np.uint64)
     for name in key:
         coder = Coder(name, None, missing_is_level=True)

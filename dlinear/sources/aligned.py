@@ -12,6 +12,7 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
@@ -21,14 +22,17 @@ from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
 from dlinear.sources.frames.tables import DaskTable, inspected, lazy_schema, pinned_partitions
 from dlinear.sources.matrices import unmasked
 from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
-from dlinear.sources.source import Source, Wrapper
-
-_BATCH_ROWS = 2**15
+from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
 
 
 @dataclass(frozen=True)
 class Vector:
-    """values: one-dimensional; NumPy, pandas, Arrow or Dask. role: "y" or "sample_weight"."""
+    """A target or weights that were given apart from X.
+
+    name: the column that they become.
+    role: "y" or "sample_weight".
+    values: one-dimensional; NumPy, pandas, Arrow or Dask.
+    """
 
     name: str
     role: str
@@ -45,21 +49,20 @@ class Vector:
             frame = values.to_frame(name)
             return inspected(lazy_schema(frame), frame, [name]).types[name]
         if dask.is_dask_collection(values):
-            values = (
-                values.blocks[0].compute() if values.dtype == object else np.empty(0, values.dtype)
-            )
+            is_object = values.dtype == object
+            values = values.blocks[0].compute() if is_object else np.empty(0, values.dtype)
         schema = schema_of([(name, values)])
         schema.require([name])
         return schema.types[name]
 
 
 class AlignedTable(Wrapper):
-    """A source with further columns."""
+    """A source with vectors joined to it as further columns."""
 
     def __init__(self, base: Source, vectors: Sequence[Vector]) -> None:
         super().__init__(base, [vector.name for vector in vectors])
         self._vectors = vectors
-        # What had to be counted: the rows in each piece of X, or in each chunk of a vector.
+        # Lengths that took a pass to count: of the pieces of "X", or of a vector's chunks.
         self._counts: dict[str, Sequence[int]] = {}
         added = {vector.name: vector.dtype for vector in vectors}
         gaps = {name: gap for name, gap in base.schema.gaps.items() if name not in added}
@@ -87,7 +90,7 @@ class AlignedTable(Wrapper):
         values = vector.values
         lengths_known = all(piece.n_rows is not None for piece in pieces)
         if not dask.is_dask_collection(values):
-            pieces = self._measured(pieces, len(values), vector.role)
+            pieces = self._with_lengths(pieces, len(values), vector.role)
             parts = (_joined([slice(*edges)], values) for edges in pairwise(row_edges(pieces)))
             chunks = [dask.delayed(part, traverse=False) for part in parts]
         elif not lengths_known and values.npartitions == len(pieces):
@@ -95,7 +98,7 @@ class AlignedTable(Wrapper):
         else:
             chunks = _chunks_of(vector)
             starts = [0, *accumulate(self._lengths(vector, chunks))]
-            pieces = self._measured(pieces, starts[-1], vector.role)
+            pieces = self._with_lengths(pieces, starts[-1], vector.role)
             chunks = [
                 _rows_between(chunks, starts, *edges) for edges in pairwise(row_edges(pieces))
             ]
@@ -109,14 +112,15 @@ class AlignedTable(Wrapper):
             for index, (piece, chunk) in enumerate(zip(pieces, chunks, strict=True))
         ]
 
-    def _lengths(self, vector: Vector, chunks: list[Any]) -> Sequence[int]:
+    def _lengths(self, vector: Vector, chunks: list[Delayed]) -> Sequence[int]:
         if not vector.is_dask_series and not isnan(vector.values.shape[0]):
             return vector.values.chunks[0]
         if vector.role not in self._counts:
             self._counts[vector.role] = dask.compute(*map(dask.delayed(len), chunks))
         return self._counts[vector.role]
 
-    def _measured(self, pieces: list[Piece], n_values: int, role: str) -> list[Piece]:
+    def _with_lengths(self, pieces: list[Piece], n_values: int, role: str) -> list[Piece]:
+        """The pieces with their numbers of rows, which must add up to the vector's length."""
         if any(piece.n_rows is None for piece in pieces):
             if "X" not in self._counts:
                 self._counts["X"] = gather_pieces(pieces, _count_rows, "Counting rows")
@@ -131,7 +135,7 @@ class AlignedTable(Wrapper):
 
 
 class AlignedFrame(AlignedTable):
-    """A Dask DataFrame with further columns, whose indexes are checked against its own."""
+    """A Dask DataFrame with vectors joined to it. The index of a series must match the frame's."""
 
     def __init__(self, frame: DaskTable, vectors: Sequence[Vector]) -> None:
         super().__init__(frame, vectors)
@@ -146,7 +150,7 @@ class AlignedFrame(AlignedTable):
             if not vector.is_dask_series or vector.values.npartitions != frame.npartitions:
                 apart.append(vector)
                 continue
-            # One graph for both, so that their shared upstream runs once.
+            # Joining them in one graph makes the steps that they share run only once.
             frame = frame.map_partitions(
                 partial(_with_series, vector.name, self._index_check(vector)),
                 vector.values,
@@ -166,18 +170,20 @@ class AlignedFrame(AlignedTable):
 
 
 def repeats_column(table: Source, column: str, vector: str) -> bool:
-    """Whether the vector has the values of X's column, in whatever type. It takes a pass."""
+    """Whether two columns hold the same values, whatever their types. It takes a pass."""
     pieces, compare = table.pieces([column, vector]), partial(_differences, column, vector)
     return reduce_pieces(pieces, compare, "Comparing y with X", table.in_memory, 16) is None
 
 
 class _Difference:
+    """The summary of a piece in which the two columns differ."""
+
     def merge(self, other: Self) -> Self:
         return self
 
 
 def _differences(first: str, second: str, read: Read, piece: int) -> _Difference | None:
-    for rows, _ in read(_BATCH_ROWS):
+    for rows, _ in read(BATCH_ROWS):
         a, b = rows.column(first), rows.column(second)
         kinds = {kind_of(a.type), kind_of(b.type)}
         if kinds == {Kind.NUMBER}:
@@ -190,17 +196,19 @@ def _differences(first: str, second: str, read: Read, piece: int) -> _Difference
     return None
 
 
-def _chunks_of(vector: Vector) -> list[Any]:
+def _chunks_of(vector: Vector) -> list[Delayed]:
     if vector.is_dask_series:
         return pinned_partitions(vector.values)
     return list(vector.values.to_delayed(optimize_graph=False))
 
 
 def _count_rows(read: Read, index: int) -> int:
-    return sum(len(batch.rows) for batch in read(_BATCH_ROWS))
+    return sum(len(batch.rows) for batch in read(BATCH_ROWS))
 
 
-def _rows_between(chunks: Sequence[Any], starts: Sequence[int], start: int, stop: int) -> Any:
+def _rows_between(
+    chunks: Sequence[Delayed], starts: Sequence[int], start: int, stop: int
+) -> Delayed:
     first = min(bisect_right(starts, start), len(chunks)) - 1
     needed = range(first, max(bisect_left(starts, stop), first + 1))
     cuts = [slice(max(start - starts[index], 0), stop - starts[index]) for index in needed]

@@ -1,4 +1,7 @@
-"""Arrow tables in memory, which Polars' are too, as sources."""
+"""Arrow data as sources: tables in memory, datasets of files, and queries and streams.
+
+Polars and DuckDB come this way too. A query or a stream is first copied to temporary Parquet.
+"""
 
 import re
 import shutil
@@ -8,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from glob import glob
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -23,6 +26,9 @@ from dlinear.sources.parquet.table import ParquetSource, ParquetTable, runs_of
 from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, batch_of, row_ranges
+
+if TYPE_CHECKING:  # it is slow to import
+    import pyarrow.dataset as ds
 
 # Bounds the scheduler's work for a pass over a dataset.
 _MAX_PIECES = 1024
@@ -48,7 +54,7 @@ class ArrowTable(Source):
 
 
 def _described(table: pa.Table) -> tuple[Schema, str | None]:
-    """Its schema, and the column that pandas stored its index in, if there is just one."""
+    """The table's schema, and the column that pandas stored its index in, if there is just one."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns", ())
     index = [name for name in stored if name in table.column_names]
     schema = schema_of(zip(table.column_names, table.columns, strict=True))
@@ -101,14 +107,17 @@ class Spool(ParquetTable):
 
 
 def spool_lazy_frame(frame: Any) -> Source:
-    """Polars tells which files it reads only in its plan, which names the first of each scan."""
+    """Only a LazyFrame's plan shows which files it reads, and only the first of each scan."""
     scans = re.findall(r"SCAN \[(.*)\]", frame.explain(optimized=False))
     paths = [path for scan in scans for path in scan.split(", ") if not path.startswith("...")]
     return Spool(frame.sink_parquet, "the LazyFrame", paths)
 
 
 def spool_stream(stream: Any, paths: Sequence[str] = ()) -> Source:
-    """`stream` is anything with `__arrow_c_stream__`. DuckDB's SQL names its files and globs."""
+    """`stream` is anything with `__arrow_c_stream__`.
+
+    The files that a DuckDB relation reads are found among the quoted texts of its SQL.
+    """
     texts = re.findall(r"'([^']*[/.][^']*[\w*])'", getattr(stream, "sql_query", str)())
     named = [text for text in texts if "://" in text or glob(text, recursive=True)]
     return Spool(partial(_write_stream, stream), "the stream", [*paths, *named])
@@ -131,8 +140,10 @@ def _write_stream(stream: Any, path: str) -> None:
             writer.write_table(group, row_group_size=len(group))
 
 
-def open_dataset(dataset: Any) -> Source:
-    """A dataset of files is read where it lies. Arrow lists no fragments for a filtered one."""
+def open_dataset(dataset: "ds.Dataset") -> Source:
+    """A dataset of files is read in place. Arrow lists no fragments for one that is filtered or in
+    memory, so that is read as a stream.
+    """
     try:
         if hasattr(dataset, "files"):
             dataset = _with_int96_in_microseconds(dataset)
@@ -143,8 +154,8 @@ def open_dataset(dataset: Any) -> Source:
     return spool_stream(reader, getattr(dataset, "files", ()))
 
 
-def _with_int96_in_microseconds(dataset: Any) -> Any:
-    """As `open_parquet` reads them. Like its schema, this goes by the dataset's first file."""
+def _with_int96_in_microseconds(dataset: "ds.Dataset") -> "ds.Dataset":
+    """Read INT96 timestamps as `open_parquet` does. The first file says which columns those are."""
     import pyarrow.dataset as ds
 
     fragments = list(dataset.get_fragments())
@@ -166,7 +177,7 @@ def _with_int96_in_microseconds(dataset: Any) -> Any:
 class DatasetTable(Source):
     name = "the dataset"
 
-    def __init__(self, dataset: Any, fragments: Sequence[Any]) -> None:
+    def __init__(self, dataset: "ds.Dataset", fragments: Sequence["ds.Fragment"]) -> None:
         self._arrow_schema, self._options = dataset.schema, _scan_options(dataset)
         self.schema, self.index_column = _described(dataset.schema.empty_table())
         self.footprint = Footprint.of_urls(*dataset.files)
@@ -185,7 +196,7 @@ class DatasetTable(Source):
         return [[Piece(partial(read, fragments)) for fragments in cut] for cut in cuts]
 
 
-def _parts_of(fragment: Any, width: int) -> list[Any]:
+def _parts_of(fragment: "ds.Fragment", width: int) -> list["ds.Fragment"]:
     """A Parquet file is cut between its row groups. Other formats cannot be cut."""
     groups = getattr(fragment, "row_groups", ())
     cells = (group.num_rows * width for group in groups)
@@ -193,7 +204,7 @@ def _parts_of(fragment: Any, width: int) -> list[Any]:
     return [fragment.subset(row_group_ids=run) for run in runs] or [fragment]
 
 
-def _scan_options(dataset: Any) -> dict[str, Any]:
+def _scan_options(dataset: "ds.Dataset") -> dict[str, Any]:
     """By default, Arrow reads far ahead, and holds all of a Parquet file that it has read."""
     import pyarrow.dataset as ds
 
@@ -207,7 +218,7 @@ def _scan_options(dataset: Any) -> dict[str, Any]:
 def _scan(
     schema: pa.Schema,
     options: dict[str, Any],
-    fragments: Sequence[Any],
+    fragments: Sequence["ds.Fragment"],
     batch_rows: int,
     columns: Sequence[str],
 ) -> Iterator[Batch]:

@@ -1,4 +1,4 @@
-"""Parquet as lazy Dask collections, with one schema and partitions that stay put."""
+"""Files as lazy Dask collections, whose partitions do not depend on the columns selected."""
 
 from collections.abc import Sequence
 from itertools import accumulate, chain
@@ -15,8 +15,7 @@ from dlinear.runtime.pieces import Piece
 from dlinear.sources.frames.lineage import streamed_frame
 from dlinear.sources.inputs import open_files
 from dlinear.sources.schema import choose_features
-
-_BATCH_ROWS = 2**15
+from dlinear.sources.source import BATCH_ROWS
 
 
 def read_parquet(path: Any, columns: Sequence[str] | None = None) -> dd.DataFrame:
@@ -54,7 +53,7 @@ def read_arrays(
 
 
 def _read_matrix(piece: Piece, columns: Sequence[str]) -> np.ndarray:
-    batches = [batch.rows for batch in piece.read(_BATCH_ROWS)]
+    batches = [batch.rows for batch in piece.read(BATCH_ROWS)]
     edges = [0, *accumulate(map(len, batches))]
     matrix = np.empty((edges[-1], len(columns)), order="F")
     for rows, start, stop in zip(batches, edges, edges[1:], strict=False):

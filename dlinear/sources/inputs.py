@@ -86,7 +86,9 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
 
 
 def open_frame(data: Any) -> DaskTable:
-    """Any input, by way of the Dask DataFrame that it is or that it gives."""
+    """Any input as a source that is backed by a Dask DataFrame, to which it is converted if need
+    be.
+    """
     source = open_source(data)
     is_pandas = isinstance(source, PandasTable | DaskTable)
     return _open_dask(to_dask(source) if is_pandas else streamed_frame(source))
@@ -98,7 +100,10 @@ def _open_dask(frame: Any) -> DaskTable:
 
 
 def _is_series(data: Any) -> bool:
-    """Of pandas, Dask or Polars. The class is asked, since a column may have any name."""
+    """Whether it is a series of pandas, Dask or Polars.
+
+    The attributes are looked up on the class, since a DataFrame may have columns of these names.
+    """
     return hasattr(type(data), "to_frame") and hasattr(type(data), "name")
 
 
@@ -223,7 +228,7 @@ def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
 
 
 def _own_name(values: Any) -> str | None:
-    """Of a series, or of a table of one column."""
+    """The name of a series, or of the only column of a table."""
     name = None
     if _is_series(values):
         name = values.name
@@ -239,9 +244,10 @@ def _unused(name: str, taken: Collection[str]) -> str:
 
 
 def _named(vector: Vector, name: str, source: Source, has_features: bool) -> Vector:
-    """The vector under its own name, unless that would pass it off as another column of X.
+    """Give the vector its own name, unless it would be mistaken for a different column of X.
 
-    Where all of X's columns are features, a series hides its namesake only if it is a copy.
+    If all of X's columns are features, a series replaces the column of its name only if the two
+    have the same values.
     """
     if has_features or name not in source.schema.default_columns:
         # Evaluations look the weights up by name, and 1 / X["v"] is still named "v".

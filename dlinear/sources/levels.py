@@ -25,8 +25,8 @@ from dlinear.stats.blocks.texts import TextTable
 Level: TypeAlias = bool | int | float | str | None
 
 MISSING, UNSEEN = -1, -2
-_NOT_MET = -3
-# Starts the key of a level that is not text. No text level starts so.
+_UNCODED = -3
+# The prefix of the key of a level that is not text. Normalised text never starts with a blank.
 _NOT_TEXT = " "
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _BOOLEANS = pa.array([False, True])
@@ -44,8 +44,8 @@ class Respelt(str):
         return super().__new__(cls, normalised(given))
 
 
-def canonical(value: Any) -> Level:
-    """One value for all the ways in which files store the same level."""
+def canonical(value: object) -> Level:
+    """The level that a value stands for, which is the same however it is stored: 1 for 1.0."""
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, str):
@@ -56,7 +56,7 @@ def canonical(value: Any) -> Level:
 
 
 def as_given(level: Level, dtype: pa.DataType) -> Level:
-    """A level as it was first met, in a column of this type."""
+    """The level as the data first spelt it, in a column of this type."""
     if isinstance(level, Respelt):
         return level.given
     return float(level) if level is not None and pa.types.is_floating(dtype) else level
@@ -76,9 +76,11 @@ def level_name(level: Level) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Levels(Sequence[Level]):
-    """Distinct levels, packed so that they unite, sort and travel with no Python object for each.
+    """Distinct levels in two arrays, to be merged, sorted and sent with no Python object for each.
 
-    Each has a key: text is its own, and any other level's is a space and then its JSON.
+    Each level is stored as a text, its key. A text is its own key, and any other level's key is a
+    space followed by its JSON.
+
     offsets, text: the keys, as the buffers of an Arrow large_string array.
     spellings: by code, how each `Respelt` level was first given.
     """
@@ -139,9 +141,8 @@ class Levels(Sequence[Level]):
         texts, others = np.flatnonzero(is_text), np.flatnonzero(~is_text)
         texts = texts[pc.sort_indices(self.keys.filter(is_text)).to_numpy()]
         codes = dict(zip(self.take(others), others.tolist(), strict=True))
-        missing = [codes.pop(None)] if None in codes else []
-        numbers = [codes[number] for number in sorted(codes)]  # type: ignore[type-var]
-        return np.concatenate([np.array(part, np.int64) for part in (numbers, texts, missing)])
+        ordered = np.array([codes[level] for level in in_order(codes)], np.int64)
+        return np.insert(ordered, len(ordered) - (None in codes), texts)
 
     def starts_with(self, other: Self) -> bool:
         return self is other or (
@@ -150,7 +151,7 @@ class Levels(Sequence[Level]):
         )
 
     def union(self, other: Self) -> tuple[Self, Ints]:
-        """These levels and then the other's new ones; and there, the codes of the other's."""
+        """These levels followed by the other's new ones, and the other's codes in that union."""
         if self.starts_with(other):
             return self, np.arange(len(other))
         if other.starts_with(self) and self.spellings == other.spellings:
@@ -183,9 +184,10 @@ class KnownLevels:
         return dict(zip(self.levels, count()))
 
     def match(self, level: Level, is_time: bool = False) -> Level:
-        """The known level that is the same time in another spelling or zone, or else this one.
+        """The known level that spells the same time as this one does, or else this level itself.
 
-        is_time: whether it is known to be one. Otherwise only a date is taken for a time.
+        is_time: whether the level comes from a column of times. If not, only a date counts as a
+            time.
         """
         if not isinstance(level, str) or level in self.codes:
             return level
@@ -196,14 +198,14 @@ class KnownLevels:
         return TimeIndex(level for level in self.levels if isinstance(level, str))
 
     def search(self, values: pa.Array) -> Ints:
-        """The code of each value that is a level as it stands, and `_NOT_MET` for the others."""
+        """The code of each value that is exactly a known level, and `_UNCODED` for the others."""
         if values.null_count or (keys := _keys(values)) is None:
-            codes = map(self.codes.get, values.to_pylist(), repeat(_NOT_MET))
+            codes = map(self.codes.get, values.to_pylist(), repeat(_UNCODED))
             return np.fromiter(codes, np.int64, len(values))
         found = self._table.find(*_buffers(keys))
         if values.type in _TEXT_TYPES:
             found[pc.starts_with(keys, _NOT_TEXT).to_numpy(zero_copy_only=False)] = -1
-        return np.where(found < 0, _NOT_MET, found)
+        return np.where(found < 0, _UNCODED, found)
 
     @cached_property
     def _table(self) -> TextTable:
@@ -215,8 +217,8 @@ class KnownLevels:
 class Coder:
     """Turns one column's values into codes, doing Python work per level and never per row.
 
-    Given no `known` levels, it numbers them as they come. It then spells them as the levels in
-    `like` are spelt, if it is given those.
+    known: the levels and their codes. Without it, levels are numbered as they are found.
+    like: levels whose spelling is taken by any found level that is the same time or number.
     """
 
     def __init__(
@@ -229,51 +231,53 @@ class Coder:
         self._column = column
         self._known, self._like = known, known or like
         self._missing_is_level = missing_is_level
-        self._met = Levels.of(())
+        self._found = Levels.of(())
         self.order: tuple[Level, ...] = ()  # the categories of an ordered column
         # The dictionary of the last batch, and each entry's code. A last entry stands for null.
         self._dictionary: pa.Array = pa.nulls(0)
-        self._codes = np.array([_NOT_MET], np.int32)
+        self._codes = np.array([_UNCODED], np.int32)
 
     def __len__(self) -> int:
         return len(self.levels)
 
     @property
     def levels(self) -> Levels:
-        return self._known.levels if self._known else self._met
+        return self._known.levels if self._known else self._found
 
     def codes(self, array: pa.Array) -> Codes:
         """A code, `MISSING` or `UNSEEN` for each value."""
-        if self._known and len(array) == 1:  # as in a service, where each call of Arrow counts
+        if self._known and len(array) == 1:  # for `predict_one`, where each call of Arrow counts
             value = array[0].as_py()
             if isinstance(value, str | int) and (code := self._known.codes.get(value)) is not None:
                 return np.array([code], np.int32)
         if array.type == UUID_TYPE:
             array = uuid_texts(array)
         dictionary, indices = _dictionary_and_indices(array)
-        self._turn_to(dictionary)
+        self._use_dictionary(dictionary)
         if getattr(array.type, "ordered", False) and len(dictionary) > len(self.order):
             self.order = tuple(self._levels_of(dictionary))
         if indices.null_count:
-            if self._codes[-1] == _NOT_MET:
+            if self._codes[-1] == _UNCODED:
                 self._codes[-1:] = self._look_up(pa.nulls(1))
             indices = indices.cast(pa.int64()).fill_null(len(dictionary))
         entries = indices.to_numpy().astype(np.int32, copy=False)
         codes, is_used = np.empty_like(entries), np.zeros(len(self._codes), bool)
         code_kernels().look_up(entries, self._codes, codes, is_used)
         # A category that no row has is no level, and must not count towards any limit.
-        if not self._known and len(new := np.flatnonzero(is_used & (self._codes == _NOT_MET))):
+        if not self._known and len(new := np.flatnonzero(is_used & (self._codes == _UNCODED))):
             self._codes[new] = self._look_up(dictionary.take(new))
             code_kernels().look_up(entries, self._codes, codes, is_used)
         return codes
 
-    def _turn_to(self, dictionary: pa.Array) -> None:
-        """The batches of a row group repeat its dictionary, or add to it."""
+    def _use_dictionary(self, dictionary: pa.Array) -> None:
+        """Keep the codes that are still valid: a row group's batches repeat or extend one
+        dictionary.
+        """
         last = self._dictionary
         n_same = len(last) if dictionary[: len(last)].equals(last) else 0
         if n_same == len(dictionary) == len(last):
             return
-        codes = np.full(len(dictionary) + 1, _NOT_MET, np.int32)
+        codes = np.full(len(dictionary) + 1, _UNCODED, np.int32)
         codes[:n_same], codes[-1] = self._codes[:n_same], self._codes[-1]
         if self._known:
             codes[n_same:-1] = self._look_up(dictionary[n_same:])
@@ -282,11 +286,11 @@ class Coder:
     def _look_up(self, values: pa.Array) -> Ints:
         if self._known is None:
             return self._number(values)
-        # Most values are levels as they stand, and those are found without a line of Python.
+        # Most values are in canonical form already, and those are found by a compiled search.
         codes = self._known.search(_as_levels(values))
         if not self._missing_is_level and values.null_count:
             codes[values.is_null().to_numpy(zero_copy_only=False)] = MISSING
-        if len(others := np.flatnonzero(codes == _NOT_MET)):
+        if len(others := np.flatnonzero(codes == _UNCODED)):
             known = self._known.codes
             codes[others] = [
                 known.get(level, UNSEEN) if self._is_level(level) else MISSING
@@ -297,15 +301,13 @@ class Coder:
     def _number(self, values: pa.Array) -> Ints:
         keys = None if values.null_count or self._like else _keys(values)
         if keys is not None and (values.type not in _TEXT_TYPES or _is_plain(keys)):
-            self._met, codes = self._met.extended(keys, {})
+            self._found, codes = self._found.extended(keys, {})
             return codes
         levels = self._levels_of(values)
-        codes, is_level = (
-            np.full(len(levels), MISSING),
-            np.fromiter(map(self._is_level, levels), bool),
-        )
+        codes = np.full(len(levels), MISSING)
+        is_level = np.fromiter(map(self._is_level, levels), bool)
         packed = Levels.of(list(compress(levels, is_level)))
-        self._met, codes[is_level] = self._met.extended(packed.keys, packed.spellings)
+        self._found, codes[is_level] = self._found.extended(packed.keys, packed.spellings)
         return codes
 
     def _levels_of(self, values: pa.Array) -> list[Level]:
@@ -324,7 +326,7 @@ class Coder:
     def _is_level(self, level: Level) -> bool:
         return level is not None or self._missing_is_level
 
-    def _canonical(self, value: Any) -> Level:
+    def _canonical(self, value: object) -> Level:
         try:
             return canonical(value)
         except (OverflowError, UnicodeDecodeError):
@@ -335,7 +337,7 @@ class Coder:
 
 
 def check_same_kind(name: str, kind: Kind, levels: Sequence[Level]) -> None:
-    """Otherwise every row would pass for an unseen level."""
+    """Refuse text where training had numbers, or the reverse. Every level would be unseen."""
     present = [level for level in levels if level is not None]
     kinds = {Kind.TEXT if isinstance(level, str) else Kind.NUMBER for level in present}
     is_time = kind is Kind.TIME and any(map(spells_a_time, present))
@@ -371,7 +373,7 @@ def _spellings(levels: Sequence[Level]) -> dict[int, str]:
 
 
 def _keys(values: pa.Array) -> pa.Array | None:
-    """Of integers, or of text as it stands. None for other types."""
+    """The keys of integers or of text, which is not normalised. None for other types."""
     if pa.types.is_integer(values.type):
         return pc.binary_replace_slice(values.cast(pa.large_string()), 0, 0, _NOT_TEXT)
     return values.cast(pa.large_string()) if values.type in _TEXT_TYPES else None
@@ -384,7 +386,7 @@ def _buffers(keys: pa.Array) -> tuple[Ints, np.ndarray]:
 
 
 def _is_plain(texts: pa.Array) -> bool:
-    """Printable ASCII with no space at either end, which `canonical` leaves as it is."""
+    """Whether all are printable ASCII with no space at either end, and so canonical already."""
     offsets, text = _buffers(texts)
     if not (len(text) and np.diff(offsets).all()):
         return False

@@ -19,7 +19,7 @@ _TILE_CELLS = 2**15
 
 
 class MatrixTable(Source):
-    """Columns take `names` if there are as many of those as columns, and are x0, x1, ... if not."""
+    """Its columns are called `names` if there is one for each, and otherwise x0, x1, ..."""
 
     name = "the array"
     is_array = True
@@ -60,7 +60,7 @@ class MatrixTable(Source):
 
 
 def unmasked(values: Any) -> Any:
-    """What a masked array hides is missing. Anything else is returned as it is."""
+    """A masked array with NaN or None for its masked values. Anything else is returned as it is."""
     if not isinstance(values, np.ma.MaskedArray):
         return values
     return np.where(

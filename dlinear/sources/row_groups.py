@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from io import IOBase
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +30,7 @@ def row_groups(batches: Iterable[pa.RecordBatch], size: int | None = None) -> It
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The items, of which none is None. A thread makes each one while the last is being used."""
+    """Prefetch the items, none of which is None: a thread makes each while the last is used."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -37,7 +38,7 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def open_writer(destination: Any, schema: pa.Schema) -> pq.ParquetWriter:
+def open_writer(destination: str | IOBase, schema: pa.Schema) -> pq.ParquetWriter:
     # Floats rarely repeat, so dictionary encoding would only cost them time and room.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
     writer = pq.ParquetWriter(

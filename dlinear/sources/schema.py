@@ -18,7 +18,7 @@ from dlinear.sources.spellings import Loss
 
 # Arrow cannot yet filter or take from its view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-# A column that the partitions of any source can give: each row's place before any was left out.
+# A column that `Source.partitions` can add: each row's position in the table before any sampling.
 ROW_NUMBER = "__dlinear_row__"
 
 
@@ -60,13 +60,16 @@ def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
 
 @dataclass(frozen=True)
 class Schema:
-    """dictionaries: columns that their writer stored as categories.
+    """The columns of a source: their types, and what else is known of them.
+
+    dictionaries: columns that their writer stored as categories.
     extras: columns that can be named but are never taken by default, such as a stored index.
     conflicts: why a column cannot be read. It is an error only if the column is used.
-    gaps: where a column is known to lack values, without reading any.
+    gaps: for each column that the metadata shows to have missing values, where they are.
     ordered: categories that have an order of their own.
-    null_spellings: by column of text from a CSV file, the spellings that were read as missing.
-    offsets: by column of timestamps that were written with several offsets from UTC, those.
+    null_spellings: for a text column of a CSV file, the spellings that were read as missing.
+    offsets: for a timestamp column that was written with several offsets from UTC, those offsets.
+    losses: for each column that was parsed from text which can still be read, what parsing lost.
     """
 
     types: Mapping[str, pa.DataType]
@@ -90,11 +93,14 @@ class Schema:
 
     @cached_property
     def _kinds(self) -> dict[str, Kind]:
-        """The fit of each of many groups asks again."""
+        """A cache, since the fit of every group asks for the same kinds."""
         return {}
 
     def coded_beside(self, as_codes: Iterable[str], kept: Container[str]) -> list[str]:
-        """Without the text that is also copied to an output, which must keep its type."""
+        """Those of `as_codes` that may be read as codes beside the columns `kept` for an output.
+
+        Text that is kept must keep its type, so it is left out.
+        """
         return [name for name in as_codes if name not in kept or self.kind(name) is Kind.NUMBER]
 
     def to_arrow(self, names: Iterable[str]) -> pa.Schema:
@@ -112,7 +118,7 @@ class Schema:
                 raise DataError(f"There is no column {name!r}. {self._suggest(name)}")
 
     def check_comparisons(self, expression: Expression) -> None:
-        """Refuse what the values alone would answer wrongly, since more is known of a column."""
+        """Refuse comparisons that would run, but give a misleading answer for these columns."""
         for function, name, texts in column_uses(expression):
             if function in ("<", "<=", ">", ">="):
                 self._require_unordered(name, function)
@@ -120,7 +126,10 @@ class Schema:
         self.check_clocks(expression)
 
     def check_clocks(self, expression: Expression, zoned: Container[str] = ()) -> None:
-        """zoned: columns whose zone is known by other means."""
+        """Refuse to use the local time of a column that was written with several offsets.
+
+        zoned: columns whose zone is known by other means.
+        """
         for function, name, texts in column_uses(expression):
             needs_clock = function in DATE_PARTS or not all(map(has_offset, texts))
             if needs_clock and name in self.offsets and name not in zoned:

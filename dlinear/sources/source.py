@@ -17,6 +17,8 @@ from dlinear.sizes import SIZES
 from dlinear.sources.row_order import require_same_shuffles
 from dlinear.sources.schema import ROW_NUMBER, Schema
 
+# The length of a batch where no fit chooses one, as in counting rows or filling a DataFrame.
+BATCH_ROWS = 2**15
 # A wider table is cut as if it had this many columns, since few of them may be read.
 _MAX_COUNTED_COLUMNS = 256
 

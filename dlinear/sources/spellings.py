@@ -1,7 +1,7 @@
 """Columns that a file holds as text and that are read as numbers: CSV fields and hive keys.
 
-As numbers, 3.1 and 3.10 are one value and 01 is 1. Such a column therefore keeps its text within
-reach, for the uses in which a number would lose something.
+As numbers, 3.1 and 3.10 are one value and 01 is 1. The text of such a column therefore stays
+available, for when it is used as levels or copied to an output.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,16 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# In the Parquet copy of a CSV file, a column whose text is known has its `Loss` under this key of
-# its metadata. Where a cast does not give that text, it is stored under this prefix.
+# These keys are in the metadata of the fields of a CSV file's Parquet copy. A column whose text can
+# be recovered has its `Loss` under LOSS_KEY. If casting the values does not give that text, it is
+# stored in a further column, whose name has TEXT_PREFIX.
 LOSS_KEY = b"dlinear.loss"
 TEXT_PREFIX = "__text__"
-# A column of text has under this key a JSON list of the spellings, such as NA, that were read as
-# missing and that it never has in quotes. The empty field is not listed, nor an empty list stored.
+# A JSON list of the spellings, such as NA, that a text column holds but never in quotes, and that
+# were read as missing. The empty field is not listed, and an empty list is not stored.
 NULLS_KEY = b"dlinear.nulls"
-# Times that were written with several offsets are stored in UTC, with a JSON list of the offsets
-# under this key. They are the right instants, but their hours and days are not those written.
+# A JSON list of the offsets of a timestamp column that was written with several. It is stored in
+# UTC, so the instants are right, but their hours and days are not those that were written.
 OFFSETS_KEY = b"dlinear.offsets"
 
 # A trailing zero (3.10), a code that looks like a power (12E3), or more digits than a float holds.
@@ -38,7 +39,8 @@ class Loss(Flag):
 class Spelling:
     """How the numbers of a column are written.
 
-    decimals: the least and the most digits after the point, in any batch.
+    has_extra_digits: whether any has digits that its float would lose, as 3.10 does.
+    decimals: the least and the most digits after the point, from each batch.
     """
 
     has_plus: bool = False
@@ -67,7 +69,9 @@ class Spelling:
 
     @property
     def loss(self) -> Loss:
-        """The label +1 is the number 1, and prices with two decimals each are kept as numbers."""
+        """As a level, +1 is just 1, so a plus sign matters only in output. Trailing zeros do not
+        matter there if every value has the same number of decimals, as prices do.
+        """
         is_format = len(self.decimals) == 1 and 0 not in self.decimals
         loss = Loss.AS_LEVEL if self.has_extra_digits else Loss.NONE
         if self.has_plus or (self.has_extra_digits and not is_format):

@@ -17,12 +17,12 @@ from dlinear.sources.source import Source, Wrapper, batch_of
 
 # Given the batches of a piece in order, yields for each the number of copies to keep of each row.
 Chooser: TypeAlias = Callable[[Iterable[pa.RecordBatch]], Iterator[np.ndarray]]
-# Chooses the rows of one partition, and says which stretch of them to keep.
+# One partition of a subset: its chooser, and which of the chosen rows it holds.
 Part: TypeAlias = tuple[Chooser, slice]
 
 
 class Subset(Wrapper):
-    """Rows are chosen by the `deciding` columns, as they stream by, and stay in order."""
+    """Some of the base's rows, in their order. They are chosen by the columns in `deciding`."""
 
     def __init__(self, base: Source, deciding: Sequence[str]) -> None:
         super().__init__(base, deciding)
@@ -33,11 +33,11 @@ class Subset(Wrapper):
 
     @abstractmethod
     def chooser(self, piece: int) -> Chooser:
-        """For the base's piece of this number."""
+        """The chooser of rows for the base's piece of this number."""
 
-    @abstractmethod
     def parts(self, piece: int, partition: int) -> list[Part]:
         """What one of that piece's partitions becomes: several, if it would grow too large."""
+        return [(self.chooser(piece), slice(0, None))]
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         pieces = self.base.pieces(_union(columns, self.deciding), as_codes)
@@ -67,7 +67,7 @@ class Subset(Wrapper):
         return self.base.may_have_nulls(name)
 
     def _chosen(self, piece: Piece, columns: Sequence[str], choose: Chooser, kept: slice) -> Piece:
-        read = _Read(piece.read, columns, self.deciding, choose, kept)
+        read = _SubsetReader(piece.read, columns, self.deciding, choose, kept)
         return Piece(read, piece.inputs, fetches=piece.fetches)
 
 
@@ -83,9 +83,6 @@ class Filtered(Subset):
     def chooser(self, piece: int) -> Chooser:
         return self._choose
 
-    def parts(self, piece: int, partition: int) -> list[Part]:
-        return [(self._choose, slice(0, None))]
-
 
 def without_nulls(source: Source, columns: Sequence[str]) -> Source:
     """As pandas' `dropna`: NaN counts as null."""
@@ -93,7 +90,7 @@ def without_nulls(source: Source, columns: Sequence[str]) -> Source:
 
 
 @dataclass(frozen=True)
-class _Read:
+class _SubsetReader:
     read: Callable[..., Iterator[Batch]]
     columns: Sequence[str]
     deciding: Sequence[str]
@@ -130,7 +127,7 @@ class _Read:
         self, batch_rows: int, inputs: Sequence[Any], columns: Sequence[str] | None
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         columns = None if columns is None else _union(columns, self.deciding)
-        if isinstance(self.read, _Read):  # so that a chain of subsets copies its rows only once
+        if isinstance(self.read, _SubsetReader):  # a chain of subsets copies its rows only once
             return self.read._chosen(batch_rows, inputs, columns)
         narrowed = {} if columns is None else {"columns": columns}
         batches = self.read(batch_rows, *inputs, **narrowed)
@@ -138,7 +135,7 @@ class _Read:
 
 
 def _positions(copies: np.ndarray, wanted: range, most: int) -> Iterator[np.ndarray]:
-    """`np.repeat(np.arange(n), copies)[wanted]` in runs, as one row may become millions."""
+    """`np.repeat(np.arange(n), copies)[wanted]` in short runs, as one row may become millions."""
     if copies.max() <= 1:
         yield np.flatnonzero(copies)[wanted.start : max(wanted.stop, 0)]
         return

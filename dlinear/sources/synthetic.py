@@ -95,9 +95,8 @@ def _population(n_columns: int, positive_rate: float, seed: int) -> _Population:
     nodes, weights = np.polynomial.hermite_e.hermegauss(64)
 
     def excess_rate(log_odds: float) -> float:
-        return (
-            np.average(expit(log_odds + _LOG_ODDS_SPREAD * nodes), weights=weights) - positive_rate
-        )
+        chances = expit(log_odds + _LOG_ODDS_SPREAD * nodes)
+        return np.average(chances, weights=weights) - positive_rate
 
     mean = scale * random.uniform(-5, 5, n_columns)
     return _Population(mean, scale, effects, brentq(excess_rate, -60, 60), seed)

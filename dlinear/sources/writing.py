@@ -39,7 +39,7 @@ from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.spellings import LOSS_KEY
 from dlinear.sources.stores.uploads import creating
 
-# Makes the rows to write from a piece. It may count what it likes in the counter.
+# Makes the rows to write from a piece. Whatever it adds to the counter is summed over the pieces.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
 
 
@@ -102,7 +102,9 @@ def convert_csv(
 
 
 def _with_notes(stored: pa.Schema, read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
-    """The rows, with what the CSV reader noted of each column, but for text that is left behind."""
+    """The rows, with the CSV reader's notes on each column. The note that a column's text can be
+    recovered is dropped, since that text is not copied.
+    """
     notes = {f.name: {k: v for k, v in (f.metadata or {}).items() if k != LOSS_KEY} for f in stored}
     for batch in read(SIZES.max_block_rows):
         counts["rows"] += len(batch.rows)

@@ -1,4 +1,4 @@
-"""The type of a CSV column, which is the first that holds every one of its values."""
+"""Inferring the type of a CSV column: the narrowest that holds every one of its values."""
 
 import json
 from dataclasses import dataclass, field
@@ -20,9 +20,11 @@ _WIDER = {pa.int64(): [pa.float64()]}
 _CODE = r"^0[0-9xX]"
 _ANY_NUMBER = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?$"
 _COMMA_NUMBER = r"^[-+]?[\d.]*,\d+([eE][-+]?\d+)?$"
-# Bounds the distinct values that are remembered for a column. Past it, they are no set of labels.
+# A column's distinct values are remembered up to this many. With more, it is unlikely to hold
+# labels.
 _FEW_VALUES = 1000
-# A column with this share of dates is meant as dates. With day and month exchanged, 12 in 31 are.
+# A column is taken to be meant as dates if this share of it fits `date_format`. A format with day
+# and month exchanged still fits 12 days in 31.
 _SHARE_OF_DATES = 0.25
 
 
@@ -100,9 +102,10 @@ class CsvColumn:
         return _cast(self._plain(trimmed(text)), self.dtype)
 
     def text_to_keep(self, always: bool) -> tuple[Loss | None, bool]:
-        """What its values lose, or None if its text will not be known; and whether to store that.
+        """What parsing loses of its text, and whether to store that text in a further column.
 
-        always: store the text of any column of few values, where casting them does not give it.
+        The loss is None if the text will not be recoverable.
+        always: store the text of any column of few values, unless casting the values gives it.
         """
         loss = self.spelling.loss
         if self.dtype == pa.string():
@@ -118,7 +121,9 @@ class CsvColumn:
         return (loss, True) if always else (None, False)
 
     def _plain(self, text: pa.Array) -> pa.Array:
-        """With the marks exchanged, so that beside decimal commas 1.234 is no number."""
+        """The text with a decimal point for a decimal comma. Its own points become invalid, so that
+        1.234 is not read as a number in a file with decimal commas.
+        """
         if self.decimal == ".":
             return text
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
@@ -128,7 +133,7 @@ def check_date_format(columns: list[CsvColumn], form: str) -> None:
     """Refuse a format that some dates do not fit, or that reads nothing."""
     has_times = any(column.times for column in columns)
     for column in columns:
-        # Beside a column of dates, ids may pass for 20240131 by chance.
+        # If another column holds the dates, numbers that fit a format such as %Y%m%d are ids.
         is_other = column.times or (has_times and column.dtype in _NUMBERS)
         times = None if is_other else column.formatted
         if times and times.n_dates >= _SHARE_OF_DATES * times.n_values:
@@ -136,7 +141,7 @@ def check_date_format(columns: list[CsvColumn], form: str) -> None:
                 f"column {column.name!r} holds {times.misfit!r:.60}, which is no date of the form "
                 f"{form!r}. Correct the value or `date_format`, or add the value to `nulls`."
             )
-    # Rows to score may share the option, and have their dates empty or in ISO 8601.
+    # Rows to score are often read with the same options, but with empty or ISO 8601 dates.
     if not has_times and all(column.has_values for column in columns):
         raise DataError(
             f"no column holds dates of the form {form!r}. Correct `date_format`, or leave it out. "
@@ -145,7 +150,8 @@ def check_date_format(columns: list[CsvColumn], form: str) -> None:
 
 
 def check_decimal_mark(columns: list[CsvColumn], texts: list[pa.Array], separator: str) -> None:
-    # Between commas, and beside decimal points, a quoted "1,2" is more likely a list.
+    """Refuse a column of numbers with decimal commas, which would otherwise be read as text."""
+    # In a comma-separated file that has decimal points elsewhere, "1,2" is more likely a list.
     if separator == "," and any(column.dtype == pa.float64() for column in columns):
         return
     for column, text in zip(columns, texts, strict=True):

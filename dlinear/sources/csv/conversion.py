@@ -27,7 +27,7 @@ from dlinear.sources.row_groups import ahead, open_writer, row_groups
 READS = 2  # once for the types, once for the values
 
 _GROUPS_PER_FILE = 8
-# Each holds 8 MB at a time.
+# Each download holds 8 MB in memory at a time.
 _PARALLEL_DOWNLOADS = 16
 _staged: dict[tuple[str, ...], str] = {}
 
@@ -119,7 +119,7 @@ def _local_files(source: CsvSource, listing: Listing, scratch: str) -> Iterator[
 
 
 def _local(filesystem: AbstractFileSystem, file: File, copy: str) -> str:
-    """The file itself, or else a copy, since it is read more than once."""
+    """The path of a local file, or of a downloaded copy of any other, since it is read twice."""
     if is_local(filesystem):
         with reaching(file.name, "read"):
             open(file.path, "rb").close()  # a plainer error than Arrow's

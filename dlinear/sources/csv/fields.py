@@ -23,8 +23,8 @@ def with_usual_nulls(spellings: Sequence[str]) -> tuple[str, ...]:
 class Fields:
     """Some fields of one column.
 
-    text: with a null for each that is missing.
-    bare: without the spaces around them, and with no nulls but the parser's.
+    text: the fields, with a null for each missing value.
+    bare: the fields without surrounding spaces. Only those that Arrow's parser made null are null.
     """
 
     text: pa.Array
@@ -32,19 +32,22 @@ class Fields:
 
     @property
     def lengths(self) -> pa.Array:
-        """Zero only where nothing is written."""
+        """The lengths of the fields. Only a blank one has length zero, and not one such as NA."""
         return pc.binary_length(self.bare).fill_null(1)
 
     def spellings_of_nulls(self) -> set[str]:
         return _distinct(self.bare.filter(self.text.is_null())) if self.text.null_count else set()
 
     def among(self, values: Sequence[str]) -> set[str]:
-        """Those of these that are values."""
+        """Those of the `values` that occur as text, and not as missing values."""
         return _distinct(self.text.filter(pc.is_in(self.text, pa.array(values, pa.string()))))
 
 
 class Nulls:
-    """unquoted: the spellings that are text when they are quoted, which are for the parser."""
+    """The spellings of a missing value.
+
+    unquoted: those that are text when they are quoted. They are given to Arrow's parser.
+    """
 
     def __init__(self, spellings: Sequence[str]) -> None:
         self._spellings = pa.array(["", *spellings], pa.string())
@@ -52,7 +55,7 @@ class Nulls:
         self.unquoted = [each for each in spellings if each and each in USUAL_NULLS]
 
     def fields(self, text: pa.Array, keeps_quoted: bool = False) -> Fields:
-        """keeps_quoted: it is a column of text, in which the parser made `unquoted` null."""
+        """keeps_quoted: whether it is a text column, in which a quoted "NA" stays text."""
         # Arrow takes no notice of a quote that follows a space or a tab, as in `1, "a"`.
         if (bare := trimmed(text)) is not text and pc.starts_with(bare, '"').true_count:
             text = pc.replace_substring_regex(text, r'^[ \t]+"([^"]*)"[ \t]*$', r"\1")
@@ -66,13 +69,17 @@ class Nulls:
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    """The array itself if it is all visible ASCII, as numbers are. That is far quicker to see."""
+    """The text without surrounding white space.
+
+    Text that is all visible ASCII, as numbers are, is returned itself. Checking for that is far
+    quicker than trimming.
+    """
     is_visible = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
     return text if is_visible else pc.utf8_trim_whitespace(text)
 
 
 def bytes_of(text: pa.Array) -> np.ndarray:
-    """Those of all its values, and perhaps more."""
+    """The array's buffer of characters. For a slice, that includes the values around it."""
     return np.frombuffer(text.buffers()[2] or b"", np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""Parsing one local UTF-8 CSV file into columns of text."""
+"""One local UTF-8 CSV file: finding its separator and its header, and parsing it as text."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ from dlinear.sources.row_groups import ahead, row_groups
 
 # Arrow parses a block at a time, and holds some dozens. No row may be longer than one.
 _BLOCK_BYTES = 2**21
-# Blocks are joined until each column has this much, which outweighs Python's time for it.
+# Blocks are joined until they have this many bytes per column, to keep Python's overhead small.
 _BYTES_PER_COLUMN, _MAX_BATCH_BYTES = 2**17, 2**26
 _OPEN_AFTER_SPACE = re.compile(r'[ \t]+"[^"]*')
 _HEAD_LINES = 200
@@ -36,7 +36,11 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Header:
-    """names: the header's fields. n_lines: the lines above the first row, with the header."""
+    """What the first lines of a file show.
+
+    names: the header's fields.
+    n_lines: the number of lines above the first row, including the header.
+    """
 
     separator: str
     names: Sequence[str]
@@ -51,7 +55,7 @@ class Header:
 
 @dataclass(frozen=True)
 class CsvFile:
-    """name: for messages. keys: the columns that its hive folders give it."""
+    """name: for messages. keys: the columns that the hive folders on its path add."""
 
     path: str
     name: str
@@ -73,7 +77,7 @@ class CsvFile:
     def blocks(
         self, nulls: Sequence[str], names: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """Every field as written, but for the unquoted `nulls`. By default, of all columns."""
+        """These columns as text, or all by default. Only unquoted `nulls` become null."""
         return ahead(self._blocks(nulls, names or ()))
 
     def _blocks(self, nulls: Sequence[str], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -223,6 +227,7 @@ def _width(rows: dict[int, list[str]]) -> int:
 
 
 def _even_rows(rows: dict[int, list[str]]) -> int:
+    """How many rows have the most common number of fields. The best separator has the most."""
     width = _width(rows)
     return sum(len(row) == width > 1 for row in rows.values())
 
@@ -234,7 +239,7 @@ def _header_line(rows: dict[int, list[str]]) -> int:
     line = next(full, min(rows))
     titles = [row for above, row in rows.items() if above < line]
     number = _first_number([rows[line]])
-    # Without numbers below it, nothing tells a title of several fields from a row.
+    # Unless the rows below hold numbers, a title with several fields cannot be told from a row.
     is_doubtful = any(any(row[1:]) for row in titles) and (
         number or not _first_number(list(rows.values()))
     )

@@ -1,4 +1,8 @@
-"""CSV columns of dates or times, for every year from 1 to 9999."""
+"""CSV columns of dates or times, in ISO 8601 or in a stated format, for the years 1 to 9999.
+
+`expressions.times` parses ISO 8601 too, but by a regular expression, which is too slow for every
+row of a file and drops the nanoseconds.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -28,7 +32,7 @@ class IsoTimes:
 
     zone: the one that the user named, for times that have an offset.
     offsets: in seconds east of UTC, with None for a time that has none.
-    year_digits: how many a year has. R and pandas write the year 1 with one.
+    year_digits: the numbers of digits that its years have. R and pandas write the year 1 as "1".
     """
 
     zone: str | None
@@ -39,7 +43,7 @@ class IsoTimes:
     fits_nanoseconds: bool = True
 
     def add(self, text: pa.Array) -> bool:
-        """Whether these values are times too, and have an offset if and only if the others do."""
+        """Take in a batch. False if it has other text, or mixes times with and without offsets."""
         try:
             _Parts.of(text[:1])  # a failing cast is slow, and most fail at once
             parts = _Parts.of(text)
@@ -69,7 +73,10 @@ class IsoTimes:
 
     @property
     def lost_offsets(self) -> list[str]:
-        """All of them, unless the column has a zone. One offset in whole minutes is a zone."""
+        """The offsets that the column's type cannot record.
+
+        There are none if the user named a zone, or if all times have one offset of whole minutes.
+        """
         is_zone = len(self.offsets) == 1 and not any(each and each % 60 for each in self.offsets)
         return [] if self.zone or is_zone else self._offset_names
 
@@ -106,7 +113,7 @@ class DateFormat:
         self._pattern = f"^(?P<clock>{clock})(?P<ending>{fraction}{offset})$"
 
     def to_iso(self, text: pa.Array) -> pa.Array:
-        """Null for a value of another form, and for a day that its month does not have."""
+        """The dates as ISO 8601 text. Null for another form, or a day such as 31 February."""
         coded = text.dictionary_encode()  # the pattern is slow, and dates repeat
         found = pc.extract_regex(coded.dictionary, self._pattern)
         parts = dict(zip(found.type.names, found.flatten(), strict=True))
@@ -128,7 +135,7 @@ class FormattedTimes(IsoTimes):
     misfit: str | None = None
 
     def add(self, text: pa.Array) -> bool:
-        """Whether any value so far has been such a date."""
+        """Take in a batch. False if no value so far has fitted the format."""
         iso = self.form.to_iso(text)
         if iso.null_count < len(iso) and not super().add(iso.drop_null()):
             iso = pa.nulls(len(iso))

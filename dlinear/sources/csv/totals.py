@@ -1,4 +1,4 @@
-"""Finding a row of totals, which would pass for an extreme observation."""
+"""Finding a row of totals, which would otherwise be fitted as an extreme observation."""
 
 import re
 from collections.abc import Collection
@@ -11,22 +11,24 @@ from dlinear.errors import DataError
 from dlinear.stats.arrays import Floats
 
 _LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|sum|average|mean)\b|\btotals?\s*:?\s*$"
-# In the last row, one column of sums is evidence enough for these. A firm may be called Total.
+# With such a label in the last row, one column that adds up is enough. The label alone is not,
+# since a firm may be called Total.
 _PLAIN_LABEL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
-# Without a label, so many columns must each add up, from so many values, to rule out chance.
+# Without a label, this many columns must each add up, from this many values, to rule out chance.
 _MIN_COLUMNS, _MIN_VALUES, _MANY_VALUES = 2, 4, 10
 _MAX_SUMMARY_ROWS = 2
 # A spreadsheet adds up its exact values and saves them rounded, so a sum may be a bit off.
 _EXACT, _ROUNDED = 1e-6, 5e-3
-# The last of 1, 2, 4, ... is the sum of the others too. Their squares add up to a third of its own.
+# In a doubling series 1, 2, 4, ..., the last value is nearly the sum of the others too. Such a
+# series is recognised by the squares of the others, which add up to a third of the last one's.
 _DOUBLING_SQUARES, _DOUBLING_TOLERANCE = 1 / 3, 0.05
 
 
 class TotalsCheck:
-    """Sums the columns as the batches go by, to compare the suspects with the other rows.
+    """Sums the columns batch by batch, and then checks whether some row holds those sums.
 
-    Those are the first row that has a label such as Total, the last row, and for each column the
-    row with its largest value. `names` are the columns to look at.
+    The rows checked are the first that has a label such as Total, the last row, and for each column
+    the row with its largest value. `names` are the columns to look at.
     """
 
     def __init__(self, schema: pa.Schema, names: Collection[str]) -> None:
@@ -87,13 +89,13 @@ class TotalsCheck:
         squares = values**2
         excess = np.abs(self._squares - (1 + _DOUBLING_SQUARES) * squares)
         is_doubling = (excess < _DOUBLING_TOLERANCE * squares) & (self._counts >= _MANY_VALUES)
-        # Among many rows, one that is half of a whole column is no chance, even if it is rounded.
+        # Among many rows, a value that is half of its column's sum is no accident, even if rounded.
         is_near = _equal(values, self._sums - values, _ROUNDED) & (self._counts >= _MANY_VALUES)
         if is_near.any() and is_doubling[is_near].all():
             return False
         if is_near.sum() >= needed and (is_near & (3 * np.abs(values) > self._sizes)).any():
             return True
-        # A column of text is room for a label in another language, which makes chance less likely.
+        # A text column may hold a label in another language, so fewer values are then enough.
         is_long = self._counts >= _MIN_VALUES + (not self._n_labels)
         is_long &= is_last | (self._counts >= _MANY_VALUES)
         return bool((_equal(values, self._sums / 2, _EXACT) & is_long).sum() >= needed)

@@ -23,7 +23,7 @@ class HasLog(DataError):
 
 
 def refuse_tables(paths: Iterable[str]) -> None:
-    """Refuse a read that meets these paths, if any belongs to a table."""
+    """Raise `HasLog` if any of these paths shows that it is inside a table with a commit log."""
     for path in paths:
         if table := table_shown_by(path):
             raise HasLog(
@@ -33,7 +33,7 @@ def refuse_tables(paths: Iterable[str]) -> None:
 
 
 def refuse_logs(lookups: Lookups, places: Sequence[str]) -> None:
-    """Refuse a read if a table's log is at one of these places."""
+    """Raise `HasLog` if a table's log is in one of these folders, which need not exist."""
     for log in lookups.folders_among(places):
         is_proof = table_shown_by(f"/{posixpath.basename(log)}")
         refuse_tables([f"{log}/"] if is_proof else lookups.names_in(log))
@@ -48,8 +48,11 @@ def possible_logs(folder: str) -> list[str]:
 
 
 def likely_logs(folder: str) -> list[str]:
-    """Those to look for while the folder is being listed: the ones that its listing cannot show,
-    and Delta Lake's, which lies among all the data files."""
+    """The logs to look for before the folder is listed.
+
+    Those in outer folders would not show in its listing. Delta Lake's would, but only among all the
+    data files, which may be very many.
+    """
     return [f"{folder.rstrip('/')}/_delta_log", *possible_logs(folder)[len(LOG_FOLDERS) :]]
 
 

@@ -43,7 +43,15 @@ from dlinear.sources.files.commit_logs import (
     refuse_tables,
     uncommitted,
 )
-from dlinear.sources.files.lookups import Lookups, entries, is_folder, strictly, tree
+from dlinear.sources.files.lookups import (
+    Details,
+    Entries,
+    Lookups,
+    entries,
+    is_folder,
+    strictly,
+    tree,
+)
 
 _MAX_NESTED_LINKS = 8
 _NOT_DATA = (".crc", ".md", "_$folder$")
@@ -52,12 +60,16 @@ _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 @dataclass(frozen=True)
 class File:
-    """stamp: what each read checks, to notice a writer. Any worker's copy of the file has the same.
-    keys: values of columns that it does not store, such as the hive keys on its path, as text.
+    """A data file, as it was when it was listed.
+
+    stamp: its size and its ETag or modification time, which each read checks to notice a writer. A
+        worker's own copy of the file has the same stamp.
+    keys: values of columns that it does not store, such as the hive keys on its path.
+    revision: changes whenever the file is replaced. Unlike `stamp`, new permissions or links can
+        change it too.
+    etag: the store's own ETag, for conditional requests.
     deleted: the rows that its table has deleted, as one bit for each, from `numpy.packbits`.
-    placed: the store's revision of it. New permissions or links can change this, but not `stamp`.
     is_logged: whether a table's log lists it.
-    etag: the store's own ETag, as its listing gave it, for conditional requests.
     """
 
     path: str
@@ -72,20 +84,19 @@ class File:
 
     @property
     def identity(self) -> str:
-        """Work that is kept, by a job or by `reuse`, holds for as long as this stays the same."""
+        """Results that a job or `reuse` has stored stay valid for as long as this is the same."""
         return f"{self.stamp}:{self.revision}"
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The files of a table, in order.
+    """The files of a table, in order. The last three fields are for a table with a commit log.
 
     outer_keys: hive keys at or above the folder that was asked for.
     asked: the paths as they were given, without their protocol.
-    declared: the columns that a table's log states. The files of such a table never change.
-    snapshot: which state of that table this is.
-    bounds: for a column, each file's least and greatest value, as that log states them. A value
-        is null where it is not known, and the answer is None if none is.
+    declared: the columns that the log states. The files of such a table never change.
+    snapshot: which state of the table this is.
+    bounds: gives each file's least and greatest value of a column, if the log has them.
     """
 
     filesystem: AbstractFileSystem
@@ -129,7 +140,7 @@ def list_files(
             lookups.start(is_folder, [] if has_magic(asked[0]) else likely_logs(asked[0]))
         paths = dict(zip(urls, asked, strict=True))
 
-        def expand(url: str) -> tuple[str, dict[str, Any]]:
+        def expand(url: str) -> tuple[str, Entries]:
             return _expand_or_explain(lookups, url, paths[url], storage_options)
 
         expanded = list(map(expand, urls)) if is_local(filesystem) else for_each(expand, urls)
@@ -148,7 +159,7 @@ def list_files(
     return Listing(filesystem, list(files.values()), frozenset(_hive_keys(common)), asked)
 
 
-def stamp_of(info: Mapping[str, Any]) -> str:
+def stamp_of(info: Details) -> str:
     version = next((info[key] for key in ("ETag", "etag", "mtime") if info.get(key)), "")
     # Some stores quote a tag in one kind of reply and not in another.
     return f"{info['size']}:{version}".replace('"', "")
@@ -156,7 +167,7 @@ def stamp_of(info: Mapping[str, Any]) -> str:
 
 def _expand_or_explain(
     lookups: Lookups, url: str, path: str, options: StorageOptions
-) -> tuple[str, dict[str, Any]]:
+) -> tuple[str, Entries]:
     try:
         root, found = _expand(lookups, path)
     except Exception as error:
@@ -171,13 +182,13 @@ def _expand_or_explain(
     return root, found
 
 
-def _expand(lookups: Lookups, path: str) -> tuple[str, dict[str, Any]]:
+def _expand(lookups: Lookups, path: str) -> tuple[str, Entries]:
     """The folder that a path starts from, and the details of the data files that it means."""
     # Some tools mark a folder on an object store with an empty object of the same name.
     if (file := lookups.file_at(path)) and file["size"] != 0:
         return posixpath.dirname(path), {path: file}
     if is_glob := has_magic(path) and not file and not lookups.ask(is_folder, path):
-        # A folder that exists is meant as it is spelt, brackets and all.
+        # The search starts from the deepest folder that exists, even if its name has brackets.
         root = posixpath.dirname(re.split(r"[*?]", path)[0])
         while has_magic(root) and not lookups.ask(is_folder, root):
             root = posixpath.dirname(root)
@@ -196,22 +207,21 @@ def _expand(lookups: Lookups, path: str) -> tuple[str, dict[str, Any]]:
     return root, {name: info for name, info in found.items() if name not in stale}
 
 
-def _top_of(lookups: Lookups, folder: str) -> dict[str, Any]:
+def _top_of(lookups: Lookups, folder: str) -> Entries:
     """The files of a flat folder on a store, or else the folder itself, to be searched.
 
     A table with a log is refused first, since it may be very large.
     """
     refuse_logs(lookups, likely_logs(folder))
-    top = (
-        lookups.ask(entries, folder) if lookups.is_store and lookups.ask(is_folder, folder) else {}
-    )
+    is_on_store = lookups.is_store and lookups.ask(is_folder, folder)
+    top = lookups.ask(entries, folder) if is_on_store else {}
     refuse_logs(lookups, possible_logs(folder))
     is_flat = top and all(info["type"] == "file" for info in top.values())
     return top if is_flat else {folder: {"type": "directory"}}
 
 
 def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> Iterator[str]:
-    """What a glob may have passed over in the folders of its files, such as a commit log."""
+    """The other paths in the folders of a glob's files. A commit log may be among them."""
     folders = {
         str(parent)
         for folder in set(map(posixpath.dirname, files))
@@ -226,7 +236,7 @@ def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> Iterator[str]:
     yield from (name for log in logs for name in lookups.names_in(log))
 
 
-def _glob(lookups: Lookups, root: str, path: str) -> dict[str, Any]:
+def _glob(lookups: Lookups, root: str, path: str) -> Entries:
     filesystem, pattern = lookups.filesystem, path.removeprefix(f"{root}/").strip("/")
     if lookups.is_store and "**" not in pattern:
         return _glob_by_levels(lookups, root, pattern)
@@ -241,9 +251,9 @@ def _glob(lookups: Lookups, root: str, path: str) -> dict[str, Any]:
     }
 
 
-def _glob_by_levels(lookups: Lookups, root: str, pattern: str) -> dict[str, Any]:
+def _glob_by_levels(lookups: Lookups, root: str, pattern: str) -> Entries:
     """fsspec's own glob lists one folder after another, even those that cannot match."""
-    matches: dict[str, Any] = {root: {"type": "directory"}}
+    matches: Entries = {root: {"type": "directory"}}
     for part in pattern.split("/"):
         expression = re.compile(glob_translate(part))
         folders = _folders(matches)
@@ -257,13 +267,13 @@ def _glob_by_levels(lookups: Lookups, root: str, pattern: str) -> dict[str, Any]
     return matches
 
 
-def _folders(listed: Mapping[str, Any]) -> list[str]:
+def _folders(listed: Entries) -> list[str]:
     return [name for name, info in listed.items() if info["type"] == "directory"]
 
 
 def _files_in(
-    lookups: Lookups, root: str, listed: Mapping[str, Any], n_links: int = 0
-) -> Iterator[tuple[str, Any]]:
+    lookups: Lookups, root: str, listed: Entries, n_links: int = 0
+) -> Iterator[tuple[str, Details]]:
     lookups.start(tree, _folders(listed))
     for name, info in listed.items():
         if info["type"] != "directory" and not _is_data(root, name):

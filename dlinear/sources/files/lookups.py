@@ -1,4 +1,7 @@
-"""What one listing asks of a file system. A store is asked each thing once, and many at a time."""
+"""The questions that one listing asks of a file system.
+
+A store is asked each question once, and many at a time, since each takes a round trip.
+"""
 
 import posixpath
 import threading
@@ -12,11 +15,17 @@ from fsspec import AbstractFileSystem
 from dlinear.runtime.storage import PARALLEL_REQUESTS, is_local, is_passing, retried
 
 T = TypeVar("T")
+# What fsspec tells of a file or folder, and that of several by their paths.
+Details: TypeAlias = dict[str, Any]
+Entries: TypeAlias = dict[str, Details]
 Question: TypeAlias = Callable[[AbstractFileSystem, str], T]
 
 
 class Lookups:
-    """is_store: false for a disk, and for a web server, whose folders are only pages of links."""
+    """Asks questions of a file system, and remembers a store's answers.
+
+    is_store: false for a disk, and for a web server, whose folders are only pages of links.
+    """
 
     def __init__(self, filesystem: AbstractFileSystem, path: str) -> None:
         self.filesystem = filesystem
@@ -32,7 +41,7 @@ class Lookups:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def start(self, question: Question, paths: Iterable[str]) -> None:
-        """Ask a store now what may be needed soon. An error is raised only where it is needed."""
+        """Ask a store in the background. If that fails, the error is raised by `ask`."""
         for path in paths if self.is_store else ():
             with self._lock:
                 if (question, path) not in self._answers:
@@ -45,7 +54,7 @@ class Lookups:
         self.start(question, [path])
         return self._answers[question, path].result()
 
-    def file_at(self, path: str) -> dict[str, Any] | None:
+    def file_at(self, path: str) -> Details | None:
         """The details of the file, if the path is one."""
         if (is_absent, path) in self._answers:
             if self.ask(is_absent, path):
@@ -56,21 +65,23 @@ class Lookups:
         return self.ask(_file_details, path)
 
     def expect_folder(self, path: str) -> None:
-        """Find out in one round trip whether it is one. A store's `info` would take two."""
+        """Start finding out whether the path is a file or a folder. A store's `info` would take two
+        round trips for that, and this takes one.
+        """
         self.start(is_absent, [path])
         self.start(is_folder, [path])
 
     def folders_among(self, paths: Sequence[str]) -> list[str]:
-        """Those in a folder that has been listed cost no request."""
-        unknown = [path for path in paths if not self._is_left_out(path)]
+        """The paths that are folders. One that its parent's listing lacks costs no request."""
+        unknown = [path for path in paths if not self._is_known_absent(path)]
         self.start(is_folder, unknown)
         return [path for path in unknown if self.ask(is_folder, path)]
 
     def names_in(self, folder: str) -> Iterable[str]:
-        """Whole paths. A disk gives them much sooner without their details."""
+        """The whole paths of the folder's entries. A disk lists them sooner without details."""
         return self.ask(entries, folder) if self.is_store else self.ask(_names, folder)
 
-    def _is_left_out(self, path: str) -> bool:
+    def _is_known_absent(self, path: str) -> bool:
         parent = posixpath.dirname(path)
         is_listed = (entries, parent) in self._answers
         return is_listed and self.ask(entries, parent).keys().isdisjoint([path, f"{path}/"])
@@ -81,7 +92,7 @@ def is_folder(filesystem: AbstractFileSystem, path: str) -> bool:
 
 
 def is_absent(filesystem: AbstractFileSystem, path: str) -> bool:
-    """Whether the store will give no object of this name. False if it does not say."""
+    """Whether the store says that it has no such object, or denies access to it."""
     try:
         filesystem.cat_file(path, start=0, end=1)
     except Exception as error:
@@ -91,21 +102,24 @@ def is_absent(filesystem: AbstractFileSystem, path: str) -> bool:
     return False
 
 
-def entries(filesystem: AbstractFileSystem, folder: str) -> dict[str, Any]:
+def entries(filesystem: AbstractFileSystem, folder: str) -> Entries:
     """The details of what the folder holds directly, by path."""
     with suppress(FileNotFoundError):
         return {entry["name"]: entry for entry in filesystem.ls(folder, detail=True)}
     return {}
 
 
-def tree(filesystem: AbstractFileSystem, folder: str) -> dict[str, Any]:
+def tree(filesystem: AbstractFileSystem, folder: str) -> Entries:
     """The details of the files at any depth below the folder, by path."""
     return filesystem.find(folder, detail=True, **strictly(filesystem))
 
 
 def strictly(filesystem: AbstractFileSystem) -> dict[str, Any]:
-    """fsspec's own `find` passes over a folder that cannot be listed, and its rows with it.
-    Object stores have a `find` of their own, which raises and takes no such option."""
+    """Options that make `find` raise an error for a folder that cannot be listed.
+
+    fsspec's default skips such a folder, and so loses its rows. Object stores have a `find` of
+    their own, which raises already and takes no such option.
+    """
     walks = getattr(filesystem.find, "__func__", None) is AbstractFileSystem.find
     return {"on_error": _raise_unless_absent} if walks else {}
 
@@ -119,7 +133,7 @@ def _names(filesystem: AbstractFileSystem, folder: str) -> list[str]:
     return filesystem.ls(folder, detail=False)
 
 
-def _file_details(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | None:
+def _file_details(filesystem: AbstractFileSystem, path: str) -> Details | None:
     try:
         details = filesystem.info(path)
     except Exception as error:

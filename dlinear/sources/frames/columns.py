@@ -32,7 +32,7 @@ def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0, ordered=is_ordered)
     plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
     try:
-        # Left as it is, NaN is found by the one check that every block gets anyway.
+        # NaN is not turned into null here, since every block is checked for NaN anyway.
         array = pa.array(np.asarray(values)) if plain else pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(
@@ -42,8 +42,8 @@ def to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     return usable(array, name)
 
 
-def usable(array: Any, name: str) -> Any:
-    """In a type that Arrow can compute with."""
+def usable(array: pa.Array | pa.ChunkedArray, name: str) -> pa.Array | pa.ChunkedArray:
+    """The array in a type that Arrow's compute functions accept."""
     if getattr(array.type, "extension_name", "") in ("pandas.period", "pandas.interval"):
         return to_arrow(array.to_pandas(), name)
     dtype = without_views(array.type)
@@ -81,7 +81,11 @@ def select(frame: Any, columns: Sequence[str]) -> Any:
 
 
 def pandas_type(dtype: pa.DataType, nullable: bool = True) -> Any:
-    """None where Arrow's own conversion keeps every value, and gives one type whatever they are."""
+    """The pandas type for a column of this type.
+
+    It is None where Arrow's own conversion keeps every value, and gives a type that does not depend
+    on the values.
+    """
     if pa.types.is_integer(dtype) or pa.types.is_boolean(dtype):
         return pd.array(np.empty(0, dtype.to_pandas_dtype())).dtype if nullable else None
     as_is = (pa.types.is_floating, pa.types.is_timestamp, pa.types.is_string)

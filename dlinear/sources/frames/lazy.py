@@ -18,12 +18,10 @@ from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
 from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
 from dlinear.sources.schema import ROW_NUMBER
-from dlinear.sources.source import Derived, Source
+from dlinear.sources.source import BATCH_ROWS, Derived, Source
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
-
-_BATCH_ROWS = 2**15
 
 
 def to_dask(
@@ -77,7 +75,7 @@ def _in_turn(pieces: Sequence[Piece], batch_rows: int, columns: Sequence[str]) -
 
 
 def _read_through(read: Read) -> pa.Table:
-    deque(read(_BATCH_ROWS), maxlen=0)
+    deque(read(BATCH_ROWS), maxlen=0)
     return pa.table({})
 
 
@@ -101,7 +99,11 @@ class _Partition:
 
 @dataclass(frozen=True)
 class _Reader:
-    """columns: the frame's. empty: a table with the types of those that are read, and the index."""
+    """Reads a partition as a pandas DataFrame.
+
+    columns: those of the frame.
+    empty: a table without rows, with the columns that are read and the index.
+    """
 
     columns: tuple[str, ...]
     dtypes: Mapping[str, Any]

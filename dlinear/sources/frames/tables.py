@@ -15,12 +15,11 @@ from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import pandas_type, schema_of, select, to_arrow, to_pandas
 from dlinear.sources.row_order import require_same_index, require_same_shuffles
 from dlinear.sources.schema import ROW_NUMBER, Schema
-from dlinear.sources.source import Derived, Source, batch_of, row_ranges
+from dlinear.sources.source import BATCH_ROWS, Derived, Source, batch_of, row_ranges
 
 if TYPE_CHECKING:  # it is slow to import, and a fit's workers do not need it
     import dask.dataframe as dd
 
-_BATCH_ROWS = 2**15
 # Otherwise Dask turns every object column into text, whatever it holds.
 _KEEP_OBJECTS = {"dataframe.convert-string": False}
 
@@ -123,7 +122,10 @@ def lazy_schema(frame: "dd.DataFrame") -> Schema:
 
 
 def inspected(schema: Schema, frame: "dd.DataFrame", columns: Collection[str]) -> Schema:
-    """The first partition usually tells. Only if it does not are the others computed."""
+    """The schema, with the types of these columns that only their values can tell.
+
+    The first partition usually has some values. The others are computed only if it has none.
+    """
     columns = set(columns) - schema.conflicts.keys()
     for chosen in (slice(1), slice(1, None)):
         untyped = [n for n, dtype in schema.types.items() if dtype == pa.null() and n in columns]
@@ -168,5 +170,5 @@ def _extended(
 
 
 def _take(read: Callable[..., Iterator[Batch]], partition: pd.DataFrame) -> pd.DataFrame:
-    positions = [rows.column(ROW_NUMBER).to_numpy() for rows, _ in read(_BATCH_ROWS, partition)]
+    positions = [rows.column(ROW_NUMBER).to_numpy() for rows, _ in read(BATCH_ROWS, partition)]
     return partition.take(np.concatenate([np.zeros(0, np.int64), *positions]))

@@ -31,7 +31,7 @@ from dlinear.sources.lake.snapshot import (
 from dlinear.sources.parquet.layouts import STORED_NAMES
 
 _MAX_READER_VERSION = 3
-# Honoured here, or of no concern to a reader of the files. A variant is a nested column.
+# The features that dlinear implements or that do not affect reading. A variant is a nested column.
 _READER_FEATURES = {
     "columnMapping",
     "deletionVectors",
@@ -47,7 +47,8 @@ _MILLISECOND = datetime.timedelta(milliseconds=1)
 # Spark drops the seconds of a zone's offset from its statistics. Some zones had them until 1972.
 _WHOLE_MINUTE_OFFSETS = datetime.date(1973, 1, 1)
 _LAST_CHARACTER = chr(sys.maxunicode)
-# What writers leave at the end of a greatest text that they cut: a mark, or half a character.
+# What a writer may leave at the end of a text maximum that it truncated: a mark, or half a
+# character.
 _CUT_MARKS = f"?\x7f\ufffd{_LAST_CHARACTER}"
 
 
@@ -129,7 +130,7 @@ def _bounds(actions: pa.Table, columns: pa.Schema, name: str) -> Bounds | None:
     if pa.types.is_timestamp(dtype):  # they are cut to milliseconds
         least = pc.subtract(since(_WHOLE_MINUTE_OFFSETS, least), _MILLISECOND)
         greatest = pc.add(since(_WHOLE_MINUTE_OFFSETS, greatest), _MILLISECOND)
-    elif pa.types.is_string(dtype):  # any text may be the start of a longer one
+    elif pa.types.is_string(dtype):  # a maximum may be a truncated longer text
         start = pc.utf8_rtrim(greatest, _CUT_MARKS)
         greatest = pc.binary_join_element_wise(start, _LAST_CHARACTER, "")
     return reliable(least, greatest)

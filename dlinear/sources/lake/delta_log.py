@@ -57,7 +57,7 @@ def _whole_checkpoints(sizes: Mapping[str, int | None]) -> dict[int, list[str]]:
 
 
 def _localise_sidecars(checkpoint: Path) -> list[str]:
-    """The names of its sidecars. Where it gives their whole URLs, it is rewritten with these."""
+    """The file names of a checkpoint's sidecars. It is rewritten to give those, not URLs."""
     if checkpoint.suffix == ".json":
         actions = [json.loads(line) for line in checkpoint.read_bytes().splitlines() if line]
         names = _shorten([action.get("sidecar") for action in actions])

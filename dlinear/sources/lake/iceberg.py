@@ -80,7 +80,7 @@ def list_metadata_file(url: str, options: StorageOptions) -> Listing:
 
 
 def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Listing:
-    """Without a file system, the table's own credentials are used."""
+    """List the current snapshot. Without a file system, the table's own credentials are used."""
     location = table.location()
     filesystem = filesystem or filesystem_of(table)
     try:
@@ -107,7 +107,9 @@ def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Li
 
 
 def _planned(table: Table, files: _Files) -> list[FileScanTask]:
-    """pyiceberg would fetch only a few manifests at a time, and with a client of its own."""
+    """The table's scan tasks. The manifests are fetched first, all at once: pyiceberg would fetch
+    only a few at a time, and with a client of its own.
+    """
     snapshot = table.current_snapshot()
     if snapshot and not table.catalog.supports_server_side_planning():
         files.fetch([manifest.manifest_path for manifest in snapshot.manifests(files)])
@@ -117,7 +119,7 @@ def _planned(table: Table, files: _Files) -> list[FileScanTask]:
 
 
 def _columns(table: Table) -> pa.Schema:
-    """Files that were added as they were have no field ids, and go by the table's name mapping."""
+    """The table's columns. A file that was imported has no field ids, and uses the name mapping."""
     names = {field.field_id: field.names for field in table.name_mapping() or ()}
     schema = table.schema()
     return pa.schema(
@@ -127,7 +129,7 @@ def _columns(table: Table) -> pa.Schema:
 
 
 class _Keys:
-    """What a file has in the columns that it lacks: its partition's value, or else the default."""
+    """A file's values for the columns that it lacks: its partition's value, or else the default."""
 
     def __init__(self, table: Table) -> None:
         fields = table.schema().fields

@@ -17,7 +17,7 @@ from dlinear.runtime.storage import redact
 
 
 def filesystem_of(table: Table) -> AbstractFileSystem:
-    """It can be pickled, and then has the same access on a worker."""
+    """A file system that can be pickled, and then has the same access on a worker."""
     url = urlsplit(table.location())
     # An auth manager holds locks and connections. Each process gets its own from the catalog.
     properties = {k: v for k, v in table.io.properties.items() if k != AUTH_MANAGER}

@@ -30,7 +30,7 @@ _VENDED_KEYS = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 _EXPIRY = "s3.session-token-expires-at-ms"
 # In seconds. A token is renewed this long before it expires, or this often if no expiry is stated.
 _RENEWAL = 300
-# A catalog may be down, or give the same token again. It is then left alone for this long.
+# The seconds between attempts at renewal, for when a catalog is down or gives the same token again.
 _PAUSE = 10
 
 
@@ -120,7 +120,10 @@ class _Signer:
 
 
 class _Vended(AioCredentials):
-    """botocore's own renewal would ask for every request in a token's last 15 minutes."""
+    """A catalog's token, renewed shortly before it expires.
+
+    botocore's own renewal would ask the catalog before every request in a token's last 15 minutes.
+    """
 
     _due: float
 

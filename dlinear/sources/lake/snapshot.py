@@ -1,4 +1,4 @@
-"""The files of one snapshot of a table, in the form that the Parquet reader takes."""
+"""One snapshot of a table in the form that the Parquet reader takes: columns, files and bounds."""
 
 import datetime
 import hashlib
@@ -19,7 +19,7 @@ from dlinear.runtime.storage import redact
 from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
 
-# Spark's legacy calendar gives earlier days and times another meaning than the log may have.
+# For earlier days, a file in Spark's legacy calendar may disagree with the log's bounds.
 _FIRST_CERTAIN_DAY = datetime.date(1900, 1, 2)
 _ORDERED = (
     pa.types.is_boolean,
@@ -52,7 +52,9 @@ def digest_of(columns: pa.Schema) -> str:
 def data_file(
     url: str, n_bytes: int, keys: Mapping[str, Any], deleted: bytes, columns_digest: str
 ) -> File:
-    """Its bytes never change, but the log can delete its rows or give its columns new meanings."""
+    """A file that a log lists. Its bytes never change, but the log can delete its rows or rename
+    its columns, so its stamp covers those.
+    """
     meaning = hashlib.sha256(f"{columns_digest}{keys}".encode() + deleted).hexdigest()[:32]
     path = strip_protocol(url)
     revision = local_revision(path) if urlsplit(url).scheme in ("", "file") else ""
@@ -77,7 +79,7 @@ def has_bounds(dtype: pa.DataType) -> bool:
 
 
 def reliable(least: pa.Array, greatest: pa.Array) -> Bounds:
-    """A log's statistics, widened or made null wherever a value could lie outside them."""
+    """A log's bounds, widened or made null wherever a value could lie outside them."""
     if pa.types.is_floating(least.type):
         # Writers differ in where they sort NaN, so one at either end discredits both.
         has_nan = pc.or_kleene(pc.is_nan(least), pc.is_nan(greatest)).fill_null(False)
@@ -93,7 +95,9 @@ def since(day: datetime.date, values: pa.Array) -> pa.Array:
 
 
 def _next_float32(values: pa.Array, toward: float, is_unknown: pa.Array) -> pa.Array:
-    """One step covers a number's way through JSON, and a float32 column that became float64."""
+    """Move bounds outward by one float32 step. That covers their rounding in JSON, and a float32
+    column that was later widened to float64.
+    """
     with np.errstate(over="ignore"):
         narrow = values.to_numpy(zero_copy_only=False).astype(np.float32)
         stepped = np.nextafter(narrow, np.float32(toward))

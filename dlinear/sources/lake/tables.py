@@ -63,14 +63,14 @@ class DeltaSource:
         return f"DeltaSource({redact(self.path)!r}, version={self.version}, where={self.where!r})"
 
 
-def is_lake_table(data: Any) -> bool:
+def is_lake_table(data: object) -> bool:
     return isinstance(data, DeltaSource) or is_a(data, *_ICEBERG) or is_a(data, *_DELTA)
 
 
 def open_lake_table(data: Any, chosen: ParquetSource | None = None) -> ParquetTable:
-    """A `DeltaSource`, or the table object of `deltalake` or `pyiceberg`.
+    """Open a `DeltaSource`, or the table object of `deltalake` or `pyiceberg`.
 
-    chosen: its `where` and `filters` select the rows of a table object.
+    chosen: a source whose `where` and `filters` select the rows of a table object.
     """
     if isinstance(data, DeltaSource):
         url = os.fspath(data.path)
@@ -99,7 +99,7 @@ def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None
         return _list_iceberg(url, options)
     try:
         return list_files(urls, options)
-    except HasLog as error:  # only now is it worth a request to ask which
+    except HasLog as error:  # only now is it worth asking which kind of table it is
         refusal = error
     filesystem, path = locate(url, options)
     with reaching(url, "read", options):
@@ -158,6 +158,6 @@ def _reading(url: str, options: StorageOptions, extra: str) -> Iterator[None]:
         raise DataError(f"Cannot read {redact(url)} as {kind} table: {cause}.") from None
 
 
-def is_a(data: Any, module: str, name: str) -> bool:
+def is_a(data: object, module: str, name: str) -> bool:
     """`isinstance` without importing the module, which is loaded if the data came from it."""
     return isinstance(data, getattr(sys.modules.get(module), name, ()))

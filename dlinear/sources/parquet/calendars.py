@@ -23,10 +23,12 @@ _REFORM, _YEAR_1900, _JULIAN_ORIGIN = -141_427, -25_567, -719_470
 
 @dataclass(frozen=True)
 class LegacyCalendar:
-    """Which of a file's columns are in that calendar.
+    """Which of a file's columns are in the Julian calendar.
 
-    has_legacy_types: whether its dates and its timestamps with a zone are.
+    has_legacy_types: whether all its dates, and all its timestamps with a zone, are.
+    int96: the INT96 columns that are.
     is_utc: whether the writer's zone is known to be UTC.
+    origin: the file's name, for messages.
     """
 
     has_legacy_types: bool
@@ -47,16 +49,14 @@ class LegacyCalendar:
 
     def rebased_batch(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         names = rows.schema.names
-        return (
-            pa.record_batch(list(map(self.rebased, names, rows.columns)), names) if names else rows
-        )
+        columns = list(map(self.rebased, names, rows.columns))
+        return pa.record_batch(columns, names) if names else rows
 
     def rebased(self, name: str, values: pa.Array) -> pa.Array:
         """The dates that the writer meant, in the Gregorian calendar that Parquet prescribes."""
         is_date = pa.types.is_date32(values.type)
-        if not (
-            name in self.int96 or (self.has_legacy_types and (is_date or zone_of(values.type)))
-        ):
+        is_legacy_type = self.has_legacy_types and (is_date or zone_of(values.type))
+        if not (is_legacy_type or name in self.int96):
             return values
         counts, per_day = ticks(values), unit_of(pa.date32()) // unit_of(values.type)
         days = counts // per_day

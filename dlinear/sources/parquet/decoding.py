@@ -17,18 +17,22 @@ import pyarrow.parquet as pq
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File
 
-# Such a row group takes less room than the readers that would stream it.
+# Decoding a row group of up to this many rows takes less memory than the readers that would stream
+# it.
 _SHORT_GROUP_ROWS = 2**15
-# One call decodes this many values, so that their pages stay in the cache; or so many columns.
+# A slab is the columns that one call decodes. It has up to this many values, so that their pages
+# stay in the cache, and up to this many columns.
 _SLAB_CELLS, _SLAB_COLUMNS = 2**18, 128
 _RUN_BYTES = 2**22
 
 
 @dataclass(frozen=True)
 class Span:
-    """Some row groups of one file. `rows` narrows a single row group to a range of its rows.
+    """Some row groups of one file.
 
-    tail: the file's footer, if the table has kept it.
+    rows: narrows a single row group to a range of its rows.
+    numbering, renames: as in the file's `Layout`.
+    raw_footer: the bytes of the file's footer, if the table has kept them.
     """
 
     file: File
@@ -51,9 +55,10 @@ class Span:
         return bool(self.rows and self.rows.start)
 
     def is_streamed(self, types: Sequence[pa.DataType], n_rows: int) -> bool:
-        """Whether so many of its rows are decoded with all these columns in step.
+        """Whether `n_rows` rows of these types are streamed, and not decoded a column at a time.
 
-        Text that is not read as codes has no known size. Of a part, the rest would be wasted.
+        A long row group is streamed if it is too large to hold, if it has text of unknown size, or
+        if only a part of it is wanted.
         """
         try:
             n_bits = n_rows * sum(dtype.bit_width for dtype in types)
@@ -76,8 +81,9 @@ class Cursor:
 class Decoder:
     """Decodes the columns `names` of an open file.
 
-    parquet: the file, which fetches each column chunk whole. schema: its own, as it was opened.
-    buffered: opens it again to be streamed, so that it fetches a little at a time.
+    parquet: the file, opened to read each column chunk whole.
+    schema: the Arrow schema that it was opened with.
+    buffered: opens it again for streaming, to read a little of each chunk at a time.
     """
 
     parquet: pq.ParquetFile
@@ -106,13 +112,11 @@ class Decoder:
             if self.cursor.rest:
                 rest, self.cursor.rest = self.cursor.rest, None
             elif self.names and not span.is_streamed(self._types, n_rows):
-                rest = _numbered(
-                    self._by_column(groups, n_rows, size, is_last and groups is runs[-1])
-                )
+                is_last_run = is_last and groups is runs[-1]
+                rest = _numbered(self._by_column(groups, n_rows, size, is_last_run))
             else:
-                rest = _numbered(
-                    self._streamed.iter_batches(size, groups, self.names, self.use_threads)
-                )
+                streamed = self._streamed.iter_batches(size, groups, self.names, self.use_threads)
+                rest = _numbered(streamed)
             for start, batch in self._within(span.rows, rest) if span.rows else rest:
                 yield firsts[groups[0]] + start, batch
 
@@ -130,7 +134,7 @@ class Decoder:
     def _runs(
         self, groups: Sequence[int], lengths: Mapping[int, int], most: int
     ) -> Iterator[list[int]]:
-        """Adjacent row groups that fit in one batch, since a call costs time for every column."""
+        """Join adjacent row groups that fit in one batch, since each call has a cost per column."""
         has_dictionaries = len(groups) > 1 and any(map(pa.types.is_dictionary, self._types))
         run: list[int] = []
         n_rows = n_bytes = 0
@@ -177,8 +181,11 @@ def _compacted(slab: pa.Table) -> pa.Table:
 
 
 def _in_batches(table: pa.Table, size: int, is_last: bool) -> list[pa.RecordBatch]:
-    """A reader holds each batch until it has the next, and a slice holds the whole table. So a
-    large table ends with a copy of one row, and is freed before the next is decoded."""
+    """Cut a table into batches, such that a large one is freed before the next is decoded.
+
+    A consumer holds each batch until it has the next, and a slice keeps its whole table alive. So
+    the last batch is a copy of just one row.
+    """
     batches = table.to_batches(size)
     if is_last or table.get_total_buffer_size() <= 8 * SIZES.max_batch_cells:
         return batches

@@ -1,4 +1,4 @@
-"""The spans that a task will read from a store, each opened with its bytes already on their way."""
+"""Fetching from a store the byte ranges that a task will decode, ahead of the decoder."""
 
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -29,8 +29,8 @@ _PARSED_FOOTER = 10
 
 _current: ContextVar["Fetcher | None"] = ContextVar("dlinear_fetcher", default=None)
 _SMALLEST_SLICE = 2**18
-# A request takes in what lies between two chunks while that is under this share of what it is for,
-# or is as short as the note that some writers put after each chunk.
+# Two chunks are fetched by one request if the gap between them is under this share of the wanted
+# bytes, or is as short as the metadata that some writers put after each chunk.
 _WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
 
 
@@ -44,9 +44,9 @@ class Opened(NamedTuple):
 
 @dataclass(frozen=True)
 class Spans:
-    """What one piece fetches.
+    """What one piece fetches. It is a `Fetch`, in the terms of `runtime.pieces`.
 
-    names: for a span and the names that its file has, the columns that are read, in order.
+    names: given a span and the names that its file has, the columns that are read, in order.
     types: what those are decoded to.
     """
 
@@ -75,7 +75,7 @@ class Spans:
 
     @contextmanager
     def fetcher(self) -> Iterator["Fetcher"]:
-        """The task's, if these spans are next in that. Otherwise one of their own."""
+        """The fetcher of the whole task, if these spans come next in it. Otherwise a new one."""
         if (current := _current.get()) and current.is_next(self.spans[0]):
             yield current
         else:
@@ -116,7 +116,7 @@ class Fetcher:
             with explaining(span.file):
                 yield Opened(PlannedFile(self._ahead, plan), cursor, plan.metadata)
         except DataError:
-            # Bytes of two versions would pass for a damaged file, or for bad values.
+            # A file that changed while it was read looks damaged, so check for that first.
             with suppress(OSError):
                 self._client.require_unchanged(span.file)
             raise
@@ -142,7 +142,9 @@ class Fetcher:
 
 
 def _joined(run: Sequence[Spans]) -> list[tuple[Span, Spans]]:
-    """Each span with its piece. The last of adjacent parts of a row group needs all their bytes."""
+    """Each span with its piece. Adjacent parts of one row group share a plan, which is that of the
+    last part, since it needs the bytes of all the earlier ones.
+    """
     work: list[tuple[Span, Spans]] = []
     for span, piece in ((span, each) for each in run for span in each.spans):
         if work and _follows(span, work[-1][0]):
@@ -157,7 +159,7 @@ def _follows(span: Span, last: Span) -> bool:
 
 
 class _Leaves:
-    """Which of Parquet's columns are wanted. The next file usually has the same ones."""
+    """Finds the numbers of the wanted Parquet columns, and reuses them for the same schema."""
 
     def __init__(self) -> None:
         self._last: tuple[pq.ParquetSchema, object] | None = None
@@ -178,7 +180,12 @@ class _Leaves:
 
 
 class _ChunkSlice(NamedTuple):
-    """order: sorts the slices by when they are needed."""
+    """Some bytes of a column chunk.
+
+    order: sorts the slices by when the decoder needs them.
+    is_whole: whether it is the whole chunk, and so may share a request with its neighbours.
+    is_likely: whether the decoder is expected to get this far.
+    """
 
     start: int
     stop: int
@@ -195,8 +202,12 @@ def _ranges(
     budget: int,
     is_kept: Callable[[int, int], bool],
 ) -> list[Range]:
-    """leaves: the wanted columns, in the order in which they are read. types: as they are decoded.
-    budget: the most bytes that are fetched ahead. is_kept: whether a range is on the scratch disk.
+    """The byte ranges to request for a span, in the order in which they are decoded.
+
+    leaves: the wanted columns, in the order in which they are read.
+    types: what they are decoded to.
+    budget: the most bytes that are fetched ahead.
+    is_kept: whether a range is on the scratch disk already.
     """
     slices = chain.from_iterable(
         _slices(metadata, group, span, leaves, types, budget) for group in span.row_groups
@@ -231,14 +242,17 @@ def _slices(
     types: Sequence[pa.DataType],
     budget: int,
 ) -> Iterator[_ChunkSlice]:
-    """A large row group is streamed, with all its columns in step. So each chunk is cut into slices
-    that are short enough for two of every column to be held."""
+    """The wanted column chunks of a row group, cut into slices of at most one request.
+
+    Streaming reads all columns side by side, so two slices of every column must then fit in the
+    budget.
+    """
     row_group = metadata.row_group(group)
     chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
     most, is_streamed = SIZES.request_bytes, span.is_streamed(types, row_group.num_rows)
     if is_streamed and sum(length for _, length in chunks) > budget:
         most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
-    # Of a part of a row group, the rows before it are decoded too, but not those after it.
+    # To decode a part of a row group, the rows before it are needed, but not those after it.
     reach = span.rows.stop / row_group.num_rows if span.rows else 1
     for rank, (start, length) in enumerate(chunks):
         count = ceil(length / most)
@@ -249,6 +263,6 @@ def _slices(
 
 
 def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    """Its start and its length. Some writers give a chunk without a dictionary the offset 0."""
+    """The chunk's start and length. Some writers give a missing dictionary the offset 0."""
     start = chunk.data_page_offset
     return min(chunk.dictionary_page_offset or start, start), chunk.total_compressed_size

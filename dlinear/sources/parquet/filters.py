@@ -158,14 +158,14 @@ def _test(name: str, operator: str, given: Any) -> Expression:
     values = list(map(_constant, given))
     members = [Constant(value) for value in values if value == value]
     is_member = Call("in", (column, *members)) if members else Call("!=", (column, column))
-    # In pyarrow's form, a list says of a missing value too whether it is a member.
+    # As in pyarrow, a missing value is `in` a list that holds one, and `not in` any other list.
     test = is_member if operator == "in" else Call("not", (is_member,))
     keeps_missing = (len(members) < len(values)) == (operator == "in")
     return Call("or", (test, Call("isnull", (column,)))) if keeps_missing else test
 
 
 def _constant(value: object) -> Value:
-    """As an expression would have it. A missing value is NaN."""
+    """A Python, NumPy or Arrow value as the constant of an expression. A missing value is NaN."""
     if isinstance(value, pa.Scalar):
         value = value.as_py()
     if pd.isna(value) is True:
@@ -195,7 +195,7 @@ def _constant(value: object) -> Value:
 
 
 def _needed_by(expression: pc.Expression, schema: pa.Schema) -> pa.Schema:
-    """An expression does not list its fields, so they are found by halving the schema."""
+    """The fields that an expression uses. Arrow does not list them, so this bisects the schema."""
 
     def narrowed(candidates: list[pa.Field], others: list[pa.Field]) -> list[pa.Field]:
         try:

@@ -27,7 +27,7 @@ from dlinear.sources.stores.client import Client, client_of, unreadable
 from dlinear.sources.stores.read_ahead import fetched
 from dlinear.sources.stores.requests import Requests
 
-# Fewer footers, or with fewer column chunks in all, are read sooner than a task is scheduled.
+# A task reads at least this many footers or column chunks. Fewer take less time than scheduling it.
 _MIN_FILES_PER_TASK, _MIN_CHUNKS_PER_TASK = 128, 20_000
 _MAX_TASKS = 256
 # Every task that reads from a file is sent its footer, unless that is longer than this.
@@ -36,16 +36,19 @@ _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|txt|(nd)?jsonl?|feather|arrow|ipc|orc|avro|xlsx?|html|npz)(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
 )
-# A footer's length is in the file's last bytes, so the first request has to guess it.
+# A footer's length is in the file's last bytes, so the first request has to guess it. The guess is
+# this share of the file, within these limits.
 _GUESSED_SHARE, _LEAST_GUESS, _MOST_GUESS = 1 / 64, 2**12, 2**17
 _MAGIC, _END_BYTES = b"PAR1", 8
 
 
 @dataclass(frozen=True)
 class Footer:
-    """nulls: for each flat column that may hold nulls, how many, or None if it is not recorded.
-    far_dated: the columns that may hold times which nanoseconds cannot count, such as 9999-12-31.
-    tail: its own bytes, if the file is on a store and there is room to keep them.
+    """What is kept of a file's footer.
+
+    nulls: for each flat column that may hold nulls, how many, or None if that is not recorded.
+    far_dated: the columns that may hold times beyond the range of nanoseconds, such as 9999-12-31.
+    raw: the footer's bytes, if the file is on a store and there is room to keep them.
     """
 
     file: File
@@ -89,7 +92,7 @@ def explaining(file: File) -> Iterator[None]:
 
 
 def open_parquet(handle: pa.NativeFile | RawIOBase, **options: Any) -> pq.ParquetFile:
-    """Spark's INT96 timestamps have microseconds. Read as nanoseconds, 9999 would become 1816."""
+    """INT96 timestamps are read as microseconds. As nanoseconds, 9999 would become 1816."""
     return pq.ParquetFile(
         handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
     )
@@ -106,7 +109,7 @@ def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
 
 
 def read_footers(listing: Listing) -> list[Footer]:
-    """In the order of the files. A long list is divided among a cluster's workers."""
+    """The footers, in the order of the files. A long list is divided among a cluster's workers."""
     files, filesystem = listing.files, listing.filesystem
     longest_kept = min(SIZES.kept_footer_bytes // max(len(files), 1), _LONGEST_KEPT)
     read = partial(_read_footers, filesystem, listing.declared, longest_kept)
@@ -126,7 +129,7 @@ def read_footers(listing: Listing) -> list[Footer]:
 
 
 def metadata_of(filesystem: AbstractFileSystem, footer: Footer) -> pq.FileMetaData:
-    """The whole footer, of which `Footer` has only a little."""
+    """Parse the whole footer again, since `Footer` keeps only a summary."""
     if footer.raw:
         return pq.read_metadata(pa.BufferReader(footer.raw))
     ((parquet, _),) = _opened(filesystem, [footer.file])
@@ -149,7 +152,7 @@ def _read_footers(
 def _opened(
     filesystem: AbstractFileSystem, files: Sequence[File]
 ) -> Iterator[tuple[pq.ParquetFile, bytes]]:
-    """Each file with only its footer read, and from a store the bytes of that."""
+    """Each file with only its footer read, and that footer's bytes if it came from a store."""
     if is_local(filesystem):
         for file in files:
             with explaining(file), pa.OSFile(file.path) as handle:
@@ -175,7 +178,7 @@ def _footer(
         layouts[signature] = layout_of(schema, numbering, declared)
     layout = layouts[signature]
     if layout.numbering and len(layout.numbering[1]) != metadata.num_rows:
-        layout = layout_of(schema, None, declared)  # the note was copied from another table
+        layout = layout_of(schema, None, declared)  # pandas' note is of another table
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     rows = tuple(group.num_rows for group in groups)
     nulls = _count_nulls(groups)

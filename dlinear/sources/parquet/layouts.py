@@ -24,10 +24,10 @@ class Layout:
     """What files with the same columns have in common.
 
     index: the columns in which pandas stored an index.
-    numbering: the name and values of an index that pandas noted as a range instead.
-    renames: the stored name of each column that has another, or None if its name is another's.
-    losses: the columns that were read from text, which is still known.
-    null_spellings, offsets: as for `Schema`.
+    numbering: the name and values of an index that pandas noted as a range instead of storing it.
+    renames: for a column of a lake table, its name in the file if that differs. It is None if the
+        file lacks the column but has another one of that name.
+    dictionaries, losses, ordered, null_spellings, offsets: as for `Schema`.
     """
 
     fields: tuple[tuple[str, pa.DataType], ...]
@@ -53,7 +53,7 @@ class Layout:
 def layout_of(
     schema: pa.Schema, numbering: tuple[str, range] | None, declared: pa.Schema | None
 ) -> Layout:
-    """declared: the table's own columns, if it has a log that states them."""
+    """The layout of a file's schema. `declared` has the table's columns, if a log states them."""
     renames: dict[str, str | None] = {}
     if declared is not None:
         schema, renames = _matched(schema, declared)
@@ -83,7 +83,7 @@ def layout_of(
 
 
 def numbering_of(schema: pa.Schema) -> tuple[str, range] | None:
-    """None for the plain count of rows."""
+    """The name and values of a pandas RangeIndex, unless it is just the default 0, 1, 2, ..."""
     for note in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(note, dict) and note.get("kind") == "range":
             name = str(note.get("name") or "__index_level_0__")

@@ -28,11 +28,11 @@ from dlinear.stats.arrays import Bools
 
 
 def needed_footers(listing: Listing, filters: Filters, where: str | None) -> list[Footer]:
-    """In order, the footers of the files that may hold a chosen row, and of some that show the
-    table's columns: the first and the last, unless a log declares them.
+    """The footers, in order, of the files that may hold a row that passes the filters.
 
-    A footer can change what a condition means, as by storing a key as a column. So the unread files
-    are tested again after each reading.
+    The first and the last file are read in any case, to learn the table's columns, unless a log
+    declares those. A footer can change what a condition means, for example by showing that a hive
+    key is also stored as a column. So the unread files are tested again after each reading.
     """
     files, has_log = listing.files, listing.declared is not None
     has_evidence = listing.bounds is not None if has_log else any(file.keys for file in files)

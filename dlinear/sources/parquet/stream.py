@@ -32,14 +32,15 @@ from dlinear.sources.stores.client import require_unchanged
 
 # Without a buffer size, Arrow reads a whole column chunk at once. This is for each column.
 _BUFFER_BYTES = 2**16
-# Bounds the files on a disk that are read whole.
+# A file on a disk of up to this size may be read whole, in one call.
 _SMALL_FILE_BYTES = 2**22
 
 
 class _Stored:
-    """Where one file holds some wanted columns. The next file usually holds them alike.
+    """How one file stores some wanted columns. It is reused for files with the same schema.
 
-    as_text: columns to take from their text, where the file has kept it.
+    as_text: columns to read from their stored text, where the file has that.
+    conforms: whether the file has them all, under the wanted names and in the wanted types.
     """
 
     def __init__(
@@ -106,7 +107,7 @@ class ParquetStream:
             yield from self._batches(spans, batch_rows, fetcher.opened)
 
     def fetch(self, spans: Sequence[Span]) -> Spans:
-        """What reading these takes from a store."""
+        """What must be fetched from a store to read these spans."""
         return Spans(self.filesystem, spans, self._names_in, self._decoded_types)
 
     def stamp(self, spans: Sequence[Span], layouts: Mapping[str, Layout]) -> str:
@@ -126,7 +127,7 @@ class ParquetStream:
 
     @cached_property
     def _decoded_types(self) -> list[pa.DataType]:
-        """Unless a file stores a column in another type."""
+        """The types that the columns are expected to be decoded to, for estimates of their size."""
         fields = chain(self.wanted, *(test.schema for test in self.filters))
         types = {field.name: field.type for field in fields}
         coded = {name for name in self.as_codes & types.keys() if _is_plain_text(types[name])}
@@ -156,7 +157,7 @@ class ParquetStream:
                     # Schemas are compared without their notes, such as a period's frequency.
                     last = None if any(stored.ranges.values()) else (schema, span.renames)
                 coded = {stored.names[name] for name in self.as_codes & stored.names.keys()}
-                # Asking again for what is a dictionary already would lose its order.
+                # A column that is stored as a dictionary would lose its order in `read_dictionary`.
                 coded = {n for n in coded if _is_plain_text(schema.field(n).type)}
                 coded = _readable_as_codes(parquet.metadata, span, coded)
                 reopen = partial(

@@ -41,7 +41,7 @@ _MAX_PIECE_CELLS = 2**25
 _MAX_PIECES = 2048
 # A wider table is cut as if it had this many columns, since few of them may be read.
 _MAX_COUNTED_COLUMNS = 32
-# Bounds a piece that is held in memory whole: 40 MB of float64.
+# The most values in a partition of a DataFrame, which is held in memory whole: 40 MB of float64.
 _MAX_HELD_CELLS = 5_000_000
 # Opening a file costs about as much as decoding this many values.
 _CELLS_PER_FILE = 2**16
@@ -89,7 +89,8 @@ class ParquetSource:
 class ParquetTable(Source):
     """The files of a `ParquetSource` as they were when it was opened.
 
-    n_reads: what it took to make the files, if they are a copy of other data.
+    shown_as: its name in messages, if the files are a copy of other data.
+    n_reads: how many readings of that data it took to make the copy.
     listing: the table's files, if they are known already, as from a commit log.
     """
 
@@ -106,7 +107,7 @@ class ParquetTable(Source):
         self.name = shown_as or redact(source.urls[0]) + others
         conditions = [str(each) for each in (source.where, source.filters) if each is not None]
         self.selection = " and ".join(conditions) or None
-        self.filesystem, self._asked = listing.filesystem, listing.asked
+        self.filesystem, self.asked = listing.filesystem, listing.asked
         self.footprint = listing.footprint
         cluster.require_readable(self.filesystem, listing.files)
         self.footers = needed_footers(listing, source.filters, source.where)
@@ -203,7 +204,7 @@ class ParquetTable(Source):
             self._as_text,
             self._filters,
             use_threads=len(packs) <= 2,
-            origin=Footprint(searched=self.footprint.searched.intersection(self._asked)),
+            origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
         cuts = (_partitioned(pack, width) if width else [pack] for pack in packs)
         return [[self._piece(stream, _joined_by_file(run)) for run in cut] for cut in cuts]

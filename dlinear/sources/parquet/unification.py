@@ -1,4 +1,4 @@
-"""One schema for all the files of a table, and for the hive keys on their paths."""
+"""One schema for all the files of a table and their hive keys, and casting values to it."""
 
 import re
 from collections import Counter, defaultdict
@@ -31,8 +31,8 @@ _FLOAT_KEY = re.compile(r"-?[0-9]{1,15}(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]
 def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
     """Match columns by name over all files, and widen their types.
 
-    `footers` may be those of only some files. Hive keys take their types from the others too.
-    Also returns the columns that were read from text, with what their values lose of it.
+    `footers` may be those of only some files. The types of hive keys are inferred from all the
+    paths.
     """
     empty = {footer.file.path for footer in footers if not footer.n_rows}
     listed = [file for file in listing.files if file.path not in empty] or listing.files
@@ -64,7 +64,8 @@ def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
         examples[name][dtype] = listed[0]
         losses[name] = Spelling.of(pa.array(texts, pa.string()), dtype).loss
         if any(re.match(r"-?0[0-9]", text) for text in texts) and dtype != pa.string():
-            # A key such as 01 is a code. It can be filtered as a number, but it has no slope.
+            # A key such as 01 is a code. Filters may treat it as a number, but a fit uses its
+            # levels.
             losses[name] = Loss.AS_LEVEL | Loss.IN_OUTPUT
             dictionaries.add(name)
 
@@ -112,7 +113,10 @@ def _distinct(footers: Sequence[Footer]) -> list[Footer]:
 def _changed_structs(
     examples: Mapping[str, Mapping[pa.DataType, File]], declared: pa.Schema
 ) -> Iterator[tuple[str, str]]:
-    """Fields inside a column are matched by name alone, which is wrong once they are renamed."""
+    """A conflict for each nested column whose inner fields differ between a file and the table.
+
+    Inner fields are matched by name alone, which would be wrong once one has been renamed.
+    """
 
     def inner_names(dtype: pa.DataType) -> list[object]:
         fields = map(dtype.field, range(dtype.num_fields))
@@ -151,8 +155,11 @@ def _describe_conflict(name: str, files: Mapping[pa.DataType, File]) -> str:
 
 
 def widened(values: pa.Array, field: pa.Field, is_compared: bool, origin: str) -> pa.Array:
-    """is_compared: whether they are used as levels or in comparisons, for which each must stay
-    equal to what it was equal to. Text may then stay a dictionary."""
+    """Cast a column from one file's type to the table's.
+
+    is_compared: whether it is used as levels or in comparisons. Values that were equal must then
+        stay equal, and others distinct. Text may stay a dictionary.
+    """
     if field.type == pa.float64():
         return _to_float64(values, field.name, origin) if is_compared else to_float64(values)
     if is_compared and value_type(values.type) != values.type:

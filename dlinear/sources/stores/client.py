@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fsspec import AbstractFileSystem
 
@@ -15,9 +15,14 @@ from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.files.listing import File, stamp_of
 from dlinear.sources.stores import s3
 
-# After obstore has failed where fsspec did not, it is left alone for so many seconds.
+if TYPE_CHECKING:
+    from obstore import GetOptions
+    from obstore.store import S3Store
+
+# After obstore has failed where fsspec did not, it is not tried again for this many seconds.
 _PAUSE_SECONDS = 60
-# These have one connection or one position, or write a file that a second request would read.
+# These file systems cannot serve requests in parallel: they have one connection or one position in
+# an archive, or write a cache file that a second request would read unfinished.
 _ONE_AT_A_TIME = {
     *("ftp", "sftp", "ssh", "tar", "libarchive"),
     *("blockcache", "cached", "filecache", "simplecache"),
@@ -32,11 +37,13 @@ class Fetched(NamedTuple):
 
 
 class Client:
-    """fsspec has the last word: whatever obstore cannot fetch, it is asked for."""
+    """Fetches by obstore where it can, which is quicker. Anything else, and anything that obstore
+    fails to fetch, goes through fsspec, whose errors are the ones that users see.
+    """
 
     def __init__(self, filesystem: AbstractFileSystem) -> None:
         self._filesystem = filesystem
-        self._buckets: dict[str, Any] = {}
+        self._buckets: dict[str, S3Store | None] = {}
         self._paused_until: dict[str, float] = {}
         self._opening = threading.Lock()
         protocol = type(filesystem).protocol
@@ -63,11 +70,12 @@ class Client:
     def _get_by_obstore(self, file: File, start: int, stop: int) -> Fetched | None:
         if not (bucket := self.bucket_of(file.path)):
             return None
-        condition = {"if_match": file.etag} if file.etag else {}
-        # Its errors are not for users: they quote the request, and fsspec will meet their cause.
+        options: GetOptions = {"range": (start, stop)}
+        if file.etag:
+            options["if_match"] = file.etag
+        # obstore's errors quote the request. If the cause is real, fsspec will report it.
         with suppress(Exception):
-            key = file.path.partition("/")[2]
-            reply = bucket.get(key, options={"range": (start, stop), **condition})
+            reply = bucket.get(file.path.partition("/")[2], options=options)
             etag = reply.meta["e_tag"] or ""
             is_same = not file.etag or etag.strip('"') == file.etag.strip('"')
             if is_same and reply.meta["size"] == file.n_bytes:
@@ -75,11 +83,11 @@ class Client:
         return None
 
     def pause_obstore(self, path: str) -> None:
-        """Leave its bucket to fsspec for a while."""
+        """Use only fsspec for the path's bucket for a while."""
         self._paused_until[path.partition("/")[0]] = time.monotonic() + _PAUSE_SECONDS
 
-    def bucket_of(self, path: str) -> Any:
-        """An obstore store, or None."""
+    def bucket_of(self, path: str) -> "S3Store | None":
+        """The obstore store for the path's bucket, or None if fsspec is to be used."""
         name = path.partition("/")[0]
         with self._opening:
             if name not in self._buckets:
@@ -91,7 +99,7 @@ class Client:
 
 @lru_cache(maxsize=16)
 def client_of(filesystem: AbstractFileSystem) -> Client:
-    """Kept, for its connections."""
+    """The file system's client, which is cached so that its connections are reused."""
     return Client(filesystem)
 
 
@@ -101,7 +109,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
-    """The files that a table's log lists never change."""
+    """Raise unless the file still has the stamp that it was listed with.
+
+    The files that a table's log lists never change, so they are not checked.
+    """
     if file.is_logged:
         return
     filesystem.invalidate_cache(file.path)

@@ -20,8 +20,8 @@ from dlinear.sources.stores.requests import Requests, StoreRequest
 class Range:
     """The bytes of one request.
 
-    n_unread: how many of them are still to be read. It is let go when none is.
-    is_likely: whether it is worth fetching before it is asked for.
+    n_unread: how many of them are still to be read. They are released when that reaches zero.
+    is_likely: whether they are worth fetching before they are asked for.
     """
 
     start: int
@@ -38,7 +38,8 @@ class Range:
 class FilePlan:
     """The ranges of one file, in the order in which they will be read.
 
-    n_other_bytes: what is held for it besides, such as its parsed footer.
+    n_other_bytes: the memory that its parsed footer, `metadata`, takes from the budget.
+    is_checked: whether every request so far has shown that the file is unchanged.
     """
 
     file: File
@@ -72,20 +73,20 @@ class ReadAhead:
         return self._plans.popleft()
 
     def content(self, plan: FilePlan, each: Range, n_bytes: int) -> memoryview:
-        """All of a range, of which so many bytes are now read."""
+        """The bytes of the whole range. The caller is about to read `n_bytes` of them."""
         request = each.request or self._start(plan.file, each, is_urgent=True)
         content, is_checked = self._requests.result(request)
         plan.is_checked &= is_checked
         each.n_unread -= n_bytes
         if each.n_unread <= 0:
-            self._let_go(each)
+            self._release(each)
             self._fill()
         return content
 
     def finish(self, plan: FilePlan) -> None:
-        """Its file is checked for a change, unless the requests for it have done that."""
+        """Release the plan's bytes, and check its file for changes unless its requests did."""
         for each in plan.ranges:
-            self._let_go(each)
+            self._release(each)
         self._room += plan.n_other_bytes
         if not plan.is_checked:
             check = partial(self._client.require_unchanged, plan.file)
@@ -120,7 +121,7 @@ class ReadAhead:
         self._room -= len(each)
         return each.request
 
-    def _let_go(self, each: Range) -> None:
+    def _release(self, each: Range) -> None:
         if each.request:
             each.request.outcome.cancel()
             self._room += len(each)
@@ -128,6 +129,7 @@ class ReadAhead:
 
 
 def fetched(client: Client, scratch: Scratch | None, file: File, start: int, stop: int) -> Fetched:
+    """A range from the scratch disk if it is there, and otherwise from the store."""
     if scratch and (kept := scratch.read(file, start, stop)):
         return Fetched(kept, file.is_logged)
     found = client.get(file, start, stop)

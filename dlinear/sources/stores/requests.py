@@ -1,4 +1,4 @@
-"""Many requests in flight, of which one that stalls is made again.
+"""Many requests in flight at once, with hedging: a request that stalls is sent again.
 
 A store answers a few requests in a hundred many times later than the rest, and a second request is
 then likely to be quick (Dean and Barroso, 2013).
@@ -22,18 +22,23 @@ T = TypeVar("T")
 # Enough to fill the network of one core, at the usual latency.
 _IN_FLIGHT = 48
 _MOST_ATTEMPTS = 3
-# A request is late after this many times what others of its size took, or with none to go by, after
-# so many seconds. Each further attempt waits twice as long.
+# A request is late after this multiple of the median time of others of its size, or after this many
+# seconds if too few have finished. Each further attempt waits twice as long.
 _LATE_MULTIPLE, _LATE_SECONDS = 2.0, 1.0
-_LOOK_SECONDS = 0.02
-_REMEMBERED, _FEWEST_TO_GO_BY = 64, 3
-# The share of the bytes that may be asked for twice, besides those that are being waited for.
+_POLL_SECONDS = 0.02
+_MAX_DURATIONS, _MIN_DURATIONS = 64, 3
+# Up to this share of all bytes may be requested twice. A request that is being waited for always
+# may.
 _REPEATED_SHARE = 0.05
 
 
 @dataclass(eq=False)
 class StoreRequest:
-    """n_bytes: 0 if it is not for the store after all. began: when it left the queue."""
+    """One call, which may be attempted several times.
+
+    n_bytes: its size, or 0 if the scratch disk serves it, so that it is never repeated.
+    began: when it left the queue.
+    """
 
     call: Callable[[], Any]
     n_bytes: int
@@ -43,15 +48,15 @@ class StoreRequest:
 
 
 class Requests:
-    """For one thread, which starts requests and waits for them. Closing drops those not begun."""
+    """A pool of requests, which one thread starts and waits for. Closing drops those not begun."""
 
     def __init__(self) -> None:
         guard_profiler()
         self._queue: SimpleQueue[StoreRequest | None] = SimpleQueue()
         self._n_threads, self._is_closed = 0, False
         self._running: set[StoreRequest] = set()
-        self._durations: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
-        self._spare_bytes = self._looked = 0.0
+        self._durations: deque[tuple[int, float]] = deque(maxlen=_MAX_DURATIONS)
+        self._spare_bytes = self._last_poll = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -76,11 +81,11 @@ class Requests:
     def result(self, request: StoreRequest) -> Any:
         while True:
             self._repeat_late(request)
-            if request.outcome.done() or wait([request.outcome], _LOOK_SECONDS).done:
+            if request.outcome.done() or wait([request.outcome], _POLL_SECONDS).done:
                 return request.outcome.result()
 
     def map(self, calls: Iterable[tuple[Callable[[], T], int]]) -> Iterator[T]:
-        """In order. Each call comes with its number of bytes, and all are small."""
+        """The results of small requests, in order. Each call comes with its number of bytes."""
         started: deque[StoreRequest] = deque()
         for call, n_bytes in calls:
             started.append(self.start(call, n_bytes))
@@ -112,13 +117,13 @@ class Requests:
                 self._running.discard(request)
 
     def _repeat_late(self, awaited: StoreRequest) -> None:
-        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+        if (now := time.monotonic()) < self._last_poll + _POLL_SECONDS:
             return
-        self._looked, durations = now, list(self._durations)
+        self._last_poll, durations = now, list(self._durations)
         for request in [each for each in list(self._running) if each.n_bytes]:
             alike = [took for n_bytes, took in durations if 2 * n_bytes >= request.n_bytes]
-            is_known = len(alike) >= _FEWEST_TO_GO_BY
-            late = _LATE_MULTIPLE * median(alike) + _LOOK_SECONDS if is_known else _LATE_SECONDS
+            is_known = len(alike) >= _MIN_DURATIONS
+            late = _LATE_MULTIPLE * median(alike) + _POLL_SECONDS if is_known else _LATE_SECONDS
             is_late = now > request.began + late * (2**request.n_attempts - 1)
             can_spare = request is awaited or (is_known and request.n_bytes <= self._spare_bytes)
             if is_late and can_spare and request.n_attempts < _MOST_ATTEMPTS:

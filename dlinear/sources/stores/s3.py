@@ -10,12 +10,15 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
 from dlinear.runtime.timeouts import timeout
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
 
 _CREDENTIALS = {
     "key": "aws_access_key_id",
@@ -37,8 +40,9 @@ _VALUES: dict[str, tuple[object, ...]] = {
     "s3": ({"addressing_style": "path"},),
 }
 _AMAZON = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
-# obstore asks again five minutes before this is over. botocore renews 15 minutes before the end.
-_CREDENTIALS_LAST = timedelta(minutes=10)
+# The lifetime that obstore is told. It asks again five minutes before that ends, which is in time,
+# since botocore renews credentials 15 minutes before they really expire.
+_CREDENTIALS_LIFETIME = timedelta(minutes=10)
 _RETRIES: Any = {
     "max_retries": 4,
     "backoff": {
@@ -52,13 +56,13 @@ _is_forked = False
 
 
 def after_fork() -> None:
-    """obstore's threads are not in the new process, which would wait for them for ever."""
+    """Stop using obstore in a forked process, which lacks its threads and would wait for ever."""
     global _is_forked
     _is_forked = "obstore" in sys.modules
 
 
-def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
-    """An obstore store, or None if that would not do just what the file system does."""
+def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> "S3Store | None":
+    """An obstore store for the bucket, or None if it would not behave as the file system does."""
     # A subclass may sign or send its requests in a way of its own.
     kind = type(filesystem)
     if (kind.__module__, kind.__name__) != ("s3fs.core", "S3FileSystem"):
@@ -77,18 +81,18 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> Any:
         "skip_signature": bool(filesystem.anon),
         "request_payer": bool(options.get("requester_pays")),
     }
-    patience = timedelta(seconds=timeout("store"))
+    read_timeout = timedelta(seconds=timeout("store"))
     client: Any = {
         "allow_http": endpoint.startswith("http:"),
         "allow_invalid_certificates": options.get("verify") is False,
-        "read_timeout": patience,
-        "timeout": 20 * patience,  # on a slow line, all the requests in flight share it
+        "read_timeout": read_timeout,
+        "timeout": 20 * read_timeout,  # on a slow line, all the requests in flight share it
     }
     return S3Store(
         bucket,
         config=config,
         client_options=client,
-        retry_config=_RETRIES | {"retry_timeout": patience},
+        retry_config=_RETRIES | {"retry_timeout": read_timeout},
         credential_provider=partial(_credentials, filesystem, options),
     )
 
@@ -113,15 +117,17 @@ def _location(filesystem: AbstractFileSystem, bucket: str) -> tuple[str, str]:
 
 def _credentials(filesystem: AbstractFileSystem, options: Mapping[str, Any]) -> Any:
     given = [getattr(filesystem, own) or options.get(name) for own, name in _CREDENTIALS.items()]
-    key, secret, token = given if given[0] else sync(filesystem.loop, _found, filesystem.session)
+    key, secret, token = (
+        given if given[0] else sync(filesystem.loop, _of_session, filesystem.session)
+    )
     return {
         "access_key_id": key,
         "secret_access_key": secret,
         "token": token,
-        "expires_at": datetime.now(UTC) + _CREDENTIALS_LAST,
+        "expires_at": datetime.now(UTC) + _CREDENTIALS_LIFETIME,
     }
 
 
-async def _found(session: Any) -> tuple[str, str, str | None]:
+async def _of_session(session: Any) -> tuple[str, str, str | None]:
     found = await (await session.get_credentials()).get_frozen_credentials()
     return found.access_key, found.secret_key, found.token

@@ -1,22 +1,25 @@
-"""Writing one file to a store, with its parts on their way while the next are made."""
+"""Writing one file to a store. Each part is uploaded while the next ones are being made."""
 
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 
 from dlinear.sources.stores.client import client_of
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
 
 # S3 takes parts from 5 MB, and 10,000 of them.
 _PART_BYTES, _PARTS_IN_FLIGHT = 2**23, 6
 
 
 @contextmanager
-def creating(filesystem: AbstractFileSystem, path: str) -> Iterator[Any]:
-    """A file to write, under `retried`. If obstore fails, the next attempt goes through fsspec."""
+def creating(filesystem: AbstractFileSystem, path: str) -> Iterator[io.IOBase]:
+    """Open a file for writing. The caller retries: after obstore fails, fsspec is used instead."""
     client = client_of(filesystem)
     if not (bucket := client.bucket_of(path)):
         with filesystem.open(path, "wb") as file:
@@ -30,7 +33,7 @@ def creating(filesystem: AbstractFileSystem, path: str) -> Iterator[Any]:
 class _Upload(io.RawIOBase):
     """obstore's writer, as a file that Arrow takes."""
 
-    def __init__(self, bucket: Any, key: str, on_failure: Callable[[], None]) -> None:
+    def __init__(self, bucket: "S3Store", key: str, on_failure: Callable[[], None]) -> None:
         from obstore import open_writer
 
         self._on_failure, self._position = on_failure, 0
