@@ -14,10 +14,10 @@ from dlinear.errors import (
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dlinear.estimators.fitted import compare
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
-    from dlinear.estimators.uses import compare
     from dlinear.groups.fitting import fit_by
     from dlinear.groups.loading import load
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
@@ -37,7 +37,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
-    "compare": "estimators.uses",
+    "compare": "estimators.fitted",
     "fit_by": "groups.fitting",
     "load": "groups.loading",
     "oversample": "sampling.resampling",

@@ -25,7 +25,18 @@ def respell(message: str, spell: Callable[[str, str | None], str | None]) -> str
 
 
 class DataError(ValueError):
-    """The data cannot give a right answer as it stands."""
+    """The data cannot give a right answer as it stands.
+
+    The message names the file or the column, the cause and the remedy. It is a ValueError.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> dl.LinearRegression().fit(pd.DataFrame({"x": [1, None, 3], "y": [2, 3, 5]}), "y")
+    Traceback (most recent call last):
+    dlinear.errors.DataError: Column 'x' has ...missing...
+    """
 
 
 class OptionError(ValueError):
@@ -33,16 +44,75 @@ class OptionError(ValueError):
 
 
 class ClusterError(RuntimeError):
-    """The cluster cannot run the work."""
+    """The cluster cannot run the work.
+
+    For example, its workers lack a package, cannot read the files, or keep dying. The message says
+    what to change. It is a RuntimeError.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+    >>> try:
+    ...     model = dl.LinearRegression().fit(rows, "y")
+    ... except dl.ClusterError as error:
+    ...     print(f"Check the workers: {error}")
+    """
 
 
 class FitWarning(UserWarning):
-    """The fit finished, but some coefficients are not ordinary estimates."""
+    """The fit finished, but some coefficients are not ordinary estimates.
+
+    For example, some terms are constant, dependent or separated. The model's summary repeats the
+    warning, and lists those terms in `flagged`. `fit_by` also warns of groups that have no model.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3], "floors": 1, "y": [2, 3, 5]})
+    >>> with warnings.catch_warnings(action="error", category=dl.FitWarning):
+    ...     dl.LinearRegression().fit(rows, "y")
+    Traceback (most recent call last):
+    dlinear.errors.FitWarning: These terms are constant...
+    """
 
 
 class PredictionWarning(UserWarning):
-    """Some predictions are null, met a level unseen in training, or are out of range."""
+    """Some predictions are null, met a level unseen in training, or are out of range.
+
+    One warning counts them by cause and column. Lazy output is not counted, and warns only if all
+    the predictions of a partition are null.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"shop": ["a", "a", "b", "b"], "y": [2, 3, 5, 6]})
+    >>> model = dl.LinearRegression().fit(rows, "y")
+    >>> with warnings.catch_warnings(action="error", category=dl.PredictionWarning):
+    ...     model.predict(pd.DataFrame({"shop": ["a", "new"]}))
+    Traceback (most recent call last):
+    dlinear.errors.PredictionWarning: 1 of 2 predictions ...
+    """
 
 
 class ConvergenceWarning(FitWarning):
-    """The fit stopped short of an optimum."""
+    """The fit stopped short of an optimum.
+
+    The model then has ``converged_ = False``, and no standard errors. It is a `FitWarning`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "late": [0, 1, 0, 1]})
+    >>> with warnings.catch_warnings(action="error", category=dl.ConvergenceWarning):
+    ...     dl.LogisticRegression(max_iter=1).fit(rows, "late")
+    Traceback (most recent call last):
+    dlinear.errors.ConvergenceWarning: ...
+    """

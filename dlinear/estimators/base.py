@@ -1,57 +1,82 @@
-"""What every estimator does with a fitted model."""
+"""What every estimator does: fitting, predicting, evaluating and saving."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
 
-from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
-from dlinear.estimators.parameters import Common, SearchedAlpha
-from dlinear.estimators.uses import Uses, as_list
+from dlinear.docstrings import documented
+from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
+from dlinear.estimators.fitted import FittedModel, has_text
+from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate, segment_expression
-from dlinear.evaluation.weights import tell_weighting, weights_for
+from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import refit
-from dlinear.results.combinations import DEFAULT_LEVEL
-from dlinear.results.model import Model
 from dlinear.results.model_file import write_model
-from dlinear.results.outputs import with_interval
-from dlinear.results.summary import Summary
-from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
-from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.scorer import Output
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
-from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Estimator(Uses, Common, BaseEstimator):
-    """`X` is a path, a source, a DataFrame or an array, lazy or in memory. `y` and
-    `sample_weight` are column names, or arrays or series aligned with `X`. A formula's left side
-    takes the place of `y`.
-    """
+class Estimator(FittedModel):
+    """The base of the estimators. A subclass names the `Options` that check its parameters."""
 
-    options_type: ClassVar[type[Options]]
-    model_: Model
-    _trained_on = Footprint()  # no output may touch it
+    _options_type: ClassVar[type[Options]]
     _training_data: str | None = None  # for a report, since the model's file holds no paths
 
+    @documented()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model, on the current Dask client if there is one."""
-        options, inputs = self.checked_options(), self._inputs(X, y, sample_weight)
+        """Fit the model, reading the data as few times as possible.
+
+        The work runs on the current ``distributed.Client``, or else on all the cores of this
+        machine. Data in pandas or NumPy is always fitted in this process.
+
+        Parameters
+        ----------
+        sample_weight : str or array-like of shape (n_rows,), default=None
+            The name of a column of weights, or its values. They mean what they do in R. In a
+            logistic model they are counts of repeated rows, and in the others a row's variance is
+            divided by its weight.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        DataError
+            If the data cannot give a right answer. The message names the cause and the remedy.
+        ValueError
+            If a parameter is not valid, or cannot be honoured together with another.
+
+        Warns
+        -----
+        FitWarning
+            If some terms are constant, dependent or separated.
+        ConvergenceWarning
+            If the solver stops short of the optimum.
+
+        Examples
+        --------
+        >>> pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]}).to_parquet("rows.parquet")
+        >>> dl.LinearRegression().fit("rows.parquet", "y").coef_
+        array([1.4])
+        """
+        options, inputs = self._checked_options(), self._inputs(X, y, sample_weight)
         self.model_ = refit(inputs, options) if options.reuse else fit(inputs, options).model
         self._trained_on = inputs.source.footprint
         self._training_data = inputs.source.description
@@ -61,14 +86,14 @@ class Estimator(Uses, Common, BaseEstimator):
             warnings.warn(message, ConvergenceWarning if is_failure else FitWarning, stacklevel=2)
         return self
 
-    def checked_options(self) -> Options:
+    def _checked_options(self) -> Options:
         """The parameters, or an error that names the one that is wrong."""
-        return self.options_type.of(self.get_params())
+        return self._options_type.of(self.get_params())
 
-    def with_levels_as_written(self, source: Source, target: str) -> Source:
+    def _with_levels_as_written(self, source: Source, target: str) -> Source:
         """The source, with its categories and labels as text where numbers would merge them."""
-        labels = [target] if is_classifier(self) else []
-        options = self.checked_options()
+        options = self._checked_options()
+        labels = [target] if options.classifies else []
         categorical = [
             *options.categorical,
             *(name for name in options.group_columns if name in source.schema.types),
@@ -76,140 +101,128 @@ class Estimator(Uses, Common, BaseEstimator):
         ]
         return source.as_written([*categorical, *source.schema.dictionaries - {target}, *labels])
 
-    def summary(self) -> Summary:
-        """The estimates with their uncertainty. Its `table` is a DataFrame."""
-        return Summary(self._model())
-
+    @documented()
     def predict(self, X: Any) -> Any:
-        """A prediction for each row: lazy for lazy input, and otherwise a NumPy array."""
-        return self._predict(X, "prediction")
+        """Predict the mean of the target for each row, or for a classifier its class.
 
-    def predict_frame(
-        self,
-        X: Any,
-        keep: Sequence[str] = (),
-        *,
-        interval: str | None = None,
-        level: float = DEFAULT_LEVEL,
-    ) -> Any:
-        """A Dask DataFrame of the kept columns, `prediction` and a classifier's probabilities.
-
-        Two classes give `probability`, that of the positive one. More give `probability[CLASS]`
-        for each.
-
-        An `interval` adds `lower` and `upper`, at this `level`. It is "confidence", for the mean or
-        the probability; or in a linear model "prediction", for the row's own target.
-        """
-        from dlinear.scoring.prediction import predict_frame  # dask.dataframe is slow to import
-
-        scorer = with_interval(self._model(), interval, level)
-        return predict_frame(self._open(X, keep), scorer, as_list(keep))
-
-    def predict_to_parquet(
-        self,
-        X: Any,
-        path: Path,
-        keep: Sequence[str] = (),
-        *,
-        interval: str | None = None,
-        level: float = DEFAULT_LEVEL,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-    ) -> int:
-        """Stream what `predict_frame` holds to a folder, which appears only once it is whole.
-
-        Returns the number of rows.
-        """
-        from dlinear.scoring.scored_files import write_predictions
-
-        scorer, source = with_interval(self._model(), interval, level), self._open(X, keep)
-        inputs = source.footprint | self._trained_on
-        output = FolderOutput(path, overwrite, storage_options, inputs)
-        return write_predictions(source, scorer, as_list(keep), output)
-
-    def evaluate(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, by: str | None = None
-    ) -> Evaluation[Any]:
-        """Metrics, curves and plots, from one pass.
-
-        Parameters
-        ----------
-        X, y
-            As in `fit`.
-        sample_weight
-            As in `fit`. None takes the model's own weight column, if `X` has it. "" weights all
-            rows alike. The result's `weight` says which was used.
-        by
-            A column of `X`, or an expression such as "month(pickup)". The result's `segments`
-            then has the metrics for each of its values.
+        Returns
+        -------
+        ndarray of shape (n_rows,), or a Dask collection
+            A NumPy array if `X` is in memory. Otherwise it is lazy: a Dask array for a Dask array,
+            and else a Dask Series. A row that cannot be scored has NaN, or None among labels that
+            are not floats.
 
         Examples
         --------
-        >>> model.evaluate("test/", "late", by="origin").segments
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").predict(pd.DataFrame({"x": [5, 10]}))
+        array([ 7.5, 14.5])
+        """
+        return self._predict(X, "prediction")
+
+    @documented()
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, by: str | None = None
+    ) -> Evaluation[Any]:
+        """Measure the model on some rows, in one pass and in constant memory.
+
+        Parameters
+        ----------
+        sample_weight : str or array-like of shape (n_rows,), default=None
+            The name of a column of weights, or its values. None takes the column that the model
+            was fitted with, if `X` has it, and ``""`` weights all rows alike.
+        by : str, default=None
+            A column of `X`, or an expression such as ``"month(pickup)"``, with up to 2,000 values.
+            The result's `segments` then has the metrics for each value.
+
+        Returns
+        -------
+        RegressionEvaluation, GlmEvaluation, BinaryEvaluation or ClassEvaluation
+            The metrics, curves and plots that suit the model, and its report.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> evaluation = dl.LinearRegression().fit(rows, "y").evaluate(rows, "y")
+        >>> round(evaluation.metrics["rmse"], 3)
+        0.224
         """
         source = self._open(X)
         segmenting = [] if by is None else columns_of([segment_expression(by, source.schema)])
         inputs = self._measured(source, y, sample_weight, segmenting)
         evaluation = evaluate(self._model(), inputs, by)
         evaluation.training_data = self._training_data
-        evaluation.footprint = inputs.source.footprint | self._trained_on
+        evaluation._footprint = inputs.source.footprint | self._trained_on
         return evaluation
 
+    @documented()
     def save(
         self, path: Path, *, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> None:
-        """Write the model as JSON, for `dlinear.load`."""
+        """Write the fitted model as JSON, which `load` opens.
+
+        The file holds column names, levels and means, but no rows, paths of data or credentials.
+        A loaded model predicts exactly as this one does.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file or fsspec URL to write.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").save("model.json")
+        """
         output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
         write_model(self._model(), output)
 
     @property
     def terms_(self) -> list[str]:
-        """The names of the entries of `coef_`."""
+        """list of str: The name of each term in `coef_`, such as "distance" or "carrier[AA]"."""
         return self._fitted.terms.names()[1:]
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """ndarray of shape (n_features_in_,): The raw columns that a prediction needs."""
         return np.array(self._fitted.terms.columns, dtype=object)
 
     @property
     def n_features_in_(self) -> int:
+        """int: The number of raw columns that a prediction needs."""
         return len(self._fitted.terms.columns)
 
     @property
     def n_rows_(self) -> int:
+        """int: The number of rows that the fit used."""
         return self._fitted.fit.n_rows
 
     @property
     def n_dropped_(self) -> int:
+        """int: The number of rows that the fit left out, such as those with a missing value."""
         return self._fitted.fit.n_dropped
 
     @property
     def n_passes_(self) -> int:
+        """int: The number of times that the fit read all the data."""
         return self._fitted.fit.n_passes
 
     @property
     def n_iter_(self) -> int:
+        """int: The number of steps that the solver took."""
         return self._fitted.fit.n_iterations
 
     @property
     def converged_(self) -> bool:
+        """bool: Whether the fit reached the optimum. If not, it has no standard errors."""
         return self._fitted.fit.converged
-
-    @property
-    def _fitted(self) -> Model:
-        check_is_fitted(self, "model_")
-        return self.model_
-
-    def _model(self) -> Model:
-        """The fitted model, under today's values of the parameters that need no refit."""
-        fitted, options = self._fitted, Options.of({"missing": self.missing, "unseen": self.unseen})
-        return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
     def _score(self, metric: str, X: Any, y: Any, sample_weight: Any) -> float:
         evaluation = self.evaluate(X, y, sample_weight)
-        # On arrays, which have no weight column, scikit-learn's searches call this many times.
+        # Say nothing if no weights were found: scikit-learn's searches call this many times, on
+        # arrays that cannot have the column.
         if sample_weight is None and evaluation.weight is not None:
-            tell_weighting(evaluation.model, evaluation.weight)
+            log_weighting(evaluation.model, evaluation.weight)
         metrics = evaluation.metrics
         if n_skipped := metrics["n_skipped"]:
             warnings.warn(
@@ -226,8 +239,8 @@ class Estimator(Uses, Common, BaseEstimator):
         return predict(self._open(X), scorer, output)
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
-        """To fit on."""
-        options = self.checked_options()
+        """The data to fit on."""
+        options = self._checked_options()
         others = [*filter(None, options.offsets), *options.group_columns]
         if outline := options.outline:
             named = None if outline.takes_others else [*outline.terms.all_columns, *others]
@@ -235,35 +248,19 @@ class Estimator(Uses, Common, BaseEstimator):
         else:
             named = None if options.features is None else [*options.features, *others]
             inputs = open_inputs(open_source(X, options.features), y, sample_weight, named)
-        return replace(inputs, source=self.with_levels_as_written(inputs.source, inputs.target))
+        return replace(inputs, source=self._with_levels_as_written(inputs.source, inputs.target))
 
     def _measured(
         self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
     ) -> Inputs:
-        """To evaluate on. others: the columns that are read besides this model's own."""
+        """The data to evaluate on. others: the columns to read besides this model's own."""
         terms, weights = self._fitted.terms, weights_for(self._fitted, source.schema, sample_weight)
         inputs = open_inputs(source, y, weights, [*terms.all_columns, *others], terms.target)
-        if _has_text(getattr(self, "classes_", ())):
+        if has_text(getattr(self, "classes_", ())):
             return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
         return inputs
 
-    def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
-        features = list(self.feature_names_in_)
-        source, parameters = open_source(X, features), self._fitted.parameters
-        width = len(source.schema.types)
-        chosen = any(parameters.get(name) for name in ("features", "formula", "cluster"))
-        picks_by_number = chosen and source.schema.types.keys() >= set(features)
-        if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
-            raise DataError(
-                f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
-                "features as input. Give the columns that it was fitted on, in that order."
-            )
-        effects = self._fitted.effects
-        coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
-        text = [name for name, variable in coded.items() if _has_text(variable.own_levels)]
-        return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
@@ -274,26 +271,38 @@ class Searching(SearchedAlpha, Estimator):
 
     @property
     def alpha_(self) -> float:
+        """float: The alpha with the least held-out loss, at which the model is fitted."""
         return self._fitted.fit.alpha
 
     @property
     def path_(self) -> pd.DataFrame:
-        """A row for each alpha, falling: `alpha`, `mean_loss`, `std_error` and `n_nonzero`."""
+        """pandas.DataFrame: A row for each `alpha` that was tried, from the largest down.
+
+        `mean_loss` is the held-out loss, averaged over the folds, and `std_error` is that mean's.
+        `n_nonzero` counts the coefficients that are not zero in the fit to all rows.
+        """
         assert self._fitted.search
         return pd.DataFrame(self._fitted.search.model_dump(exclude={"effects"}))
 
     def plot_path(self) -> "Figure":
-        """The coefficients and the held-out loss, against alpha."""
+        """Plot the coefficients and the held-out loss against alpha.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> figure = dl.LinearRegressionCV(cv=2).fit(rows, "y").plot_path()
+        """
         from dlinear.results.plots import plot_search
 
         assert self._fitted.search
         return plot_search(self._fitted.search, self.alpha_)
 
-    def checked_options(self) -> Options:
+    def _checked_options(self) -> Options:
         if self.cv is None:
             raise OptionError("cv=None is not valid: it must be a number of folds, such as 5.")
-        return super().checked_options()
-
-
-def _has_text(levels: Iterable[object]) -> bool:
-    return any(isinstance(level, str) for level in levels)
+        return super()._checked_options()

@@ -33,7 +33,7 @@ def make_estimator(kind: str, parameters: Mapping[str, Any]) -> Estimator:
             )
         for other in (other for other, (plain, _) in _KINDS.items() if hasattr(plain, name)):
             raise OptionError(f"`{name}` applies to {other} regression only. Leave it out.")
-    options = estimator.options_type.of(own | dict(parameters))
+    options = estimator._options_type.of(own | dict(parameters))
     return estimator.set_params(**{name: getattr(options, name) for name in parameters})
 
 
@@ -52,5 +52,6 @@ def estimator_of(model: Model) -> Estimator:
 
 
 def _blank(kind: str, parameters: Mapping[str, Any]) -> Estimator:
+    """An estimator of the class that takes these parameters, with its defaults."""
     plain, searching = _KINDS[kind]
     return searching() if "cv" in parameters or "alphas" in parameters else plain()

@@ -6,21 +6,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from dlinear.docstrings import documented
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator, Searching
-from dlinear.estimators.parameters import Classification, GivenAlpha
+from dlinear.estimators.parameters import GivenAlpha, LogisticParameters
 from dlinear.fitting.options import LogisticOptions
 from dlinear.results.model import Classes, Model
+from dlinear.sources.inputs import Inputs
 from dlinear.stats.arrays import Floats
 
 
-class _Logistic(ClassifierMixin, Classification, Estimator):
-    options_type = LogisticOptions
+class _Logistic(ClassifierMixin, LogisticParameters, Estimator):
+    _options_type = LogisticOptions
     _is_clone = False
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        # cross_val_predict fits clones on labels recoded as 0 and 1, where the label 1 of (1, 2)
-        # has become the other class. Nothing tells those codes from labels.
+    def _inputs(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
+        # cross_val_predict fits clones on labels recoded as 0 and 1. If the labels were 1 and 2,
+        # `positive=1` then means the other class, and codes cannot be told from real labels.
         may_be_codes = self._is_clone and isinstance(y, np.ndarray) and y.dtype.kind == "i"
         if may_be_codes and self.prevalence and self.positive == 1 and y.min(initial=1) == 0:
             raise OptionError(
@@ -28,7 +30,7 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
                 "recoded the labels as 0 and 1. Leave `positive` out, and give as `prevalence` the "
                 "share of the last class in sorted order."
             )
-        return super().fit(X, y, sample_weight)
+        return super()._inputs(X, y, sample_weight)
 
     def __sklearn_clone__(self) -> Self:
         clone = super().__sklearn_clone__()
@@ -37,20 +39,30 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
 
     @property
     def coef_(self) -> Floats:
-        """(1, terms) for the positive class of two; otherwise (classes, terms)."""
+        """ndarray of shape (1, n_terms) or (n_classes, n_terms): The coefficients of `terms_`.
+
+        Two classes have one row, for the log odds of the positive class. They are in the data's
+        own units.
+        """
         return self._fitted.coefficients[1:].T
 
     @property
     def intercept_(self) -> Floats:
+        """ndarray of shape (1,) or (n_classes,): The intercept of each row of `coef_`."""
         return self._fitted.coefficients[0]
 
     @property
     def classes_(self) -> np.ndarray:
+        """ndarray of shape (n_classes,): The class labels, in sorted order."""
         return np.array(self._classes().labels)
 
     @property
     def threshold_(self) -> float | None:
-        """The probability above which a row is positive. It can be set, and needs no refit."""
+        """float or None: The probability above which a row is predicted to be positive.
+
+        It is None for more than two classes. Assigning a number to it, or a rule that the fit
+        computed, changes the predictions without a refit.
+        """
         return self._classes(self.threshold).threshold_value
 
     @threshold_.setter
@@ -58,22 +70,70 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
         self._classes(value)
         self.threshold = value
 
+    @documented()
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities in the real population, with a column for each of `classes_`."""
+        """Predict the probability of each class.
+
+        They are probabilities in the real population, even after `balance` or with `prevalence`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes), or a Dask collection
+            A column for each of `classes_`, with NaN for a row that cannot be scored. It is lazy
+            unless `X` is in memory.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
+        >>> dl.LogisticRegression().fit(rows, "late").predict_proba(rows[:2]).round(2)
+        array([[0.95, 0.05],
+               [0.86, 0.14]])
+        """
         return self._predict(X, "probabilities")
 
+    @documented()
     def decision_function(self, X: Any) -> Any:
-        """The log odds of `classes_[1]`; with more than two, a predictor for each."""
+        """Compute the linear predictor of each row.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes), or a Dask collection
+            For two classes, the log odds of ``classes_[1]`` whichever is `positive`, since
+            scikit-learn's scorers rely on that. For more, a column for each class. It is lazy
+            unless `X` is in memory.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
+        >>> dl.LogisticRegression().fit(rows, "late").decision_function(rows[:2]).round(2)
+        array([-3.04, -1.82])
+        """
         return self._predict(X, "decision")
 
+    @documented(Estimator.evaluate)
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy. For rare classes, `evaluate` says far more from the same arguments."""
+        """Compute the accuracy. For rare classes, `evaluate` says far more.
+
+        Rows that cannot be scored are left out, with a warning.
+
+        Returns
+        -------
+        float
+            The weighted share of the rows whose class is predicted rightly.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
+        >>> round(dl.LogisticRegression().fit(rows, "late").score(rows, "late"), 3)
+        0.667
+        """
         return self._score("accuracy", X, y, sample_weight)
 
     def _model(self) -> Model:
         return super()._model().model_copy(update={"classes": self._classes(self.threshold)})
 
     def _classes(self, threshold: float | str | None = None) -> Classes:
+        """The model's classes, with this threshold in place of the fitted one if it is given."""
         classes = self._fitted.classes
         assert classes
         if threshold is None:
@@ -90,53 +150,63 @@ class _Logistic(ClassifierMixin, Classification, Estimator):
         return classes.model_copy(update={"threshold": threshold})
 
 
+@documented()
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(GivenAlpha, _Logistic):
-    """Maximum likelihood for two classes or more, in as few passes over the data as possible.
+    """Logistic regression for two classes or more, on data of any size.
 
-    Parameters
-    ----------
-    solver
-        "auto" is "newton" from a start fitted on a sample, or "lbfgs" where there are too many
-        levels for a Hessian. "gradient_descent" also serves.
-    tol, max_iter
-        The error that may remain in a term's effect on the log odds; and the most steps.
-    cov_type
-        Standard errors: "classical", "HC0" or "HC1". "auto" is classical wherever that is valid.
-    positive
-        The class that coefficients, threshold and metrics speak of. None is the last in order.
-    balance, balance_ratio
-        "undersample", "oversample" or "weights", until the smallest class is `balance_ratio`
-        times the largest. Probabilities are corrected back to the real population.
-    prevalence
-        The true share of positives, for data that was resampled before it got here.
-    threshold
-        A probability; "prior", the share of positives; or "f1" or "youden", tuned in training.
-        "auto" is 0.5, or the point where a rebalanced model would say 0.5.
+    The fit is by maximum likelihood, and usually takes two or three passes over the data. Its loss
+    is the negative log-likelihood. With more than two classes, up to 100, the model is multinomial.
+    Unlike scikit-learn's, it has no penalty by default, and then has standard errors and tests.
 
-    The others are those of `LinearRegression`.
+    See Also
+    --------
+    LogisticRegressionCV : The same model, with `alpha` chosen by cross-validation.
+    stratified_split : Held-out rows with the same share of each class.
+    fit_by : One model for each group of rows.
 
     Examples
     --------
-    >>> model = dl.LogisticRegression(features=["hour", "carrier"], threshold="prior")
-    >>> print(model.fit("train/", "late").evaluate("test/", "late"))
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> flights = pd.DataFrame({
+    ...     "hour": [6, 8, 10, 12, 14, 16, 18, 20],
+    ...     "late": [False, False, False, False, True, False, False, True],
+    ... })
+    >>> model = dl.LogisticRegression(threshold="prior").fit(flights, "late")
+    >>> model.coef_.round(3)
+    array([[0.341]])
+    >>> model.threshold_
+    0.25
+    >>> model.predict(pd.DataFrame({"hour": [7, 19]}))
+    array([False,  True])
+    >>> model.evaluate(flights, "late").confusion_matrix
+    predicted  False  True
+    actual
+    False          4      2
+    True           1      1
     """
 
 
+@documented()
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegressionCV(Searching, _Logistic):
-    """`LogisticRegression` with alpha chosen by cross-validation. Folds and alphas share passes.
+    """Logistic regression, with `alpha` chosen by cross-validation.
 
-    Parameters
-    ----------
-    alphas
-        The values to try, or how many. None is an automatic grid of 20.
-    cv
-        The number of folds, which are stratified. Held-out rows are never rebalanced.
+    Each pass over the data advances the fit of every fold and every alpha by one step.
 
-    The others are those of `LogisticRegression`.
+    See Also
+    --------
+    LogisticRegression : The same model, for a given `alpha`.
 
     Examples
     --------
-    >>> dl.LogisticRegressionCV(alphas=[0.01, 0.001]).fit("train/", "late").path_
+    >>> import numpy as np
+    >>> import dlinear as dl
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 3))
+    >>> y = X[:, 0] + rng.logistic(size=200) > 0
+    >>> model = dl.LogisticRegressionCV(alphas=[10, 1, 0.01]).fit(X, y)
+    >>> model.alpha_
+    0.01
     """

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
-from dlinear.evaluation.base import Chapter, Evaluation, as_table, json_columns, pooled
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
 from dlinear.evaluation.tallies import Tallies
 from dlinear.results.model import Model
 from dlinear.results.rendering import Section, Table, number, printable
@@ -19,20 +21,44 @@ from dlinear.stats.summaries.outcomes import ClassOutcomes
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DECILES = 10
 _CALIBRATED = "Predicted and observed shares, in groups of similar probability. They should agree."
 
 
+@documented()
 class ClassEvaluation(Evaluation[ClassOutcomes]):
-    """With more than two classes, precision, recall and F1 are plain means over the classes."""
+    """How a classifier of three or more classes does on some rows, as its `evaluate` returns it.
 
-    headline: tuple[str, ...] = ("log_loss", "accuracy", "balanced_accuracy", "f1")
+    It prints as text, and shows as HTML in a notebook. Its `metrics` are `log_loss`, `brier`,
+    `accuracy`, `balanced_accuracy`, `precision`, `recall` and `f1`. The last three are unweighted
+    means over the classes.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": range(9), "grade": list("aababcbcc")})
+    >>> evaluation = dl.LogisticRegression(formula="grade ~ x").fit(rows).evaluate(rows)
+    >>> round(evaluation.metrics["accuracy"], 3)
+    0.556
+    """
+
+    _headline: tuple[str, ...] = ("log_loss", "accuracy", "balanced_accuracy", "f1")
 
     @property
     def confusion_matrix(self) -> pd.DataFrame:
-        """The weight of the rows, by actual and predicted class."""
+        """pandas.DataFrame: The number of rows, or their weight, by actual and predicted class.
+
+        Examples
+        --------
+        >>> evaluation.confusion_matrix
+        predicted  a  b  c
+        actual
+        a          2  1  0
+        b          1  1  1
+        c          0  1  2
+        """
         assert self.model.classes
-        labels, cells = self.model.classes.labels, self._summary.confusion
+        labels, cells = self.model.classes.labels, self._outcomes.confusion
         return pd.DataFrame(
             cells.astype(np.int64) if (cells % 1 == 0).all() else cells,
             index=pd.Index(labels, name="actual"),
@@ -41,18 +67,50 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
 
     @property
     def per_class(self) -> pd.DataFrame:
-        table = self._rates() | {"support": self._summary.confusion.sum(axis=1)}
+        """pandas.DataFrame: Each class's `precision`, `recall`, `f1` and `support`, its weight.
+
+        Examples
+        --------
+        >>> evaluation.per_class.round(2)
+               precision  recall    f1  support
+        class
+        a           0.67    0.67  0.67      3.0
+        b           0.33    0.33  0.33      3.0
+        c           0.67    0.67  0.67      3.0
+        """
+        table = self._rates() | {"support": self._outcomes.confusion.sum(axis=1)}
         return pd.DataFrame(table, index=self.confusion_matrix.index.rename("class"))
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """For each class, its predicted and observed shares in groups of similar probability."""
-        assert self.model.classes and self._summary.calibration is not None
-        groups = map(_calibration, self._summary.calibration)
-        return pd.concat(groups, keys=self.model.classes.labels, names=["class", "group"])
+        """pandas.DataFrame: Each class's `predicted` and `observed` shares, by probability.
+
+        A class has up to ten bins of about equal `weight`, from the lowest probability up.
+
+        Examples
+        --------
+        >>> evaluation.calibration.loc["a"].tail(2).round(2)
+               predicted  observed  weight
+        group
+        7           0.86       1.0     1.0
+        8           0.95       1.0     1.0
+        """
+        assert self.model.classes and self._outcomes.calibration is not None
+        bins = map(_calibration, self._outcomes.calibration)
+        return pd.concat(bins, keys=self.model.classes.labels, names=["class", "group"])
 
     def plot(self) -> "Figure":
-        """The confusion matrix, and each class's precision and recall."""
+        """Plot the confusion matrix, and each class's precision and recall.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> figure = evaluation.plot()
+        """
         from dlinear.evaluation.plots import plot_classes
 
         return plot_classes(self.confusion_matrix, self.per_class)
@@ -65,13 +123,13 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
             "per_class": json_columns(self.per_class),
         }
 
-    def chapters(self) -> list[Chapter]:
+    def _chapters(self) -> list[Chapter]:
         from dlinear.evaluation.plots import plot_class_calibration
 
         return [Chapter("Calibration", _CALIBRATED, None, plot_class_calibration(self.calibration))]
 
     def _rates(self) -> dict[str, Floats]:
-        cells = self._summary.confusion
+        cells = self._outcomes.confusion
         right, actual, predicted = cells.diagonal(), cells.sum(axis=1), cells.sum(axis=0)
         return {
             "precision": ratio(right, predicted),
@@ -80,7 +138,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         }
 
     def _measures(self) -> dict[str, Any]:
-        outcomes, rates = self._summary, self._rates()
+        outcomes, rates = self._outcomes, self._rates()
         weight = outcomes.confusion.sum()
         return {
             "log_loss": outcomes.log_loss / weight,
@@ -90,7 +148,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
             **{name: each.mean() for name, each in rates.items()},
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         matrix = self.confusion_matrix
         labels = list(map(printable, matrix.index))
         rates = self.per_class[["precision", "recall"]].to_numpy().tolist()
@@ -103,21 +161,50 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         ]
 
 
+@documented()
 class BinaryEvaluation(ClassEvaluation):
-    """Precision, recall and F1 are the positive class's, at the model's threshold."""
+    """How a classifier of two classes does on some rows, as its `evaluate` returns it.
 
-    headline = ("roc_auc", "ks", "average_precision", "log_loss", "precision", "recall")
+    It prints as text, and shows as HTML in a notebook. Its `metrics` are `roc_auc`, `gini`, `ks`
+    (the Kolmogorov-Smirnov distance between the classes' scores), `average_precision`, `log_loss`,
+    `brier`, `accuracy`, `balanced_accuracy`, `precision`, `recall` and `f1`. The last three are the
+    positive class's. Curves are exact up to 65,536 distinct scores, and binned beyond that.
+
+    Attributes
+    ----------
+    threshold : float
+        The probability above which a row was predicted to be positive.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": range(10), "late": [0, 0, 0, 1, 0, 0, 1, 0, 1, 1]})
+    >>> evaluation = dl.LogisticRegression(formula="late ~ x").fit(rows).evaluate(rows)
+    >>> round(evaluation.metrics["roc_auc"], 3)
+    0.833
+    """
+
+    _headline = ("roc_auc", "ks", "average_precision", "log_loss", "precision", "recall")
 
     def __init__(self, model: Model, tallies: Tallies) -> None:
         super().__init__(model, tallies)
-        classes, scores = model.classes, self._summary.scores
+        classes, scores = model.classes, self._outcomes.scores
         assert classes and scores and classes.positive is not None
         self._positive, self.threshold = classes.positive, classes.threshold_value or 0.0
         self._scores, self._sweep = scores, Sweep.of(scores)
 
     @property
     def warnings(self) -> list[str]:
-        if self._summary.confusion[:, self._positive].any():
+        """list of str: A warning if the threshold flags no row, which rare classes often cause.
+
+        Examples
+        --------
+        >>> model = dl.LogisticRegression(formula="late ~ x", threshold=0.95).fit(rows)
+        >>> model.evaluate(rows).warnings
+        ['The threshold 0.95 flags nothing: ...']
+        """
+        if self._outcomes.confusion[:, self._positive].any():
             return []
         return [
             f"The threshold {self.threshold:.4g} flags nothing: the highest probability is "
@@ -126,38 +213,67 @@ class BinaryEvaluation(ClassEvaluation):
 
     @property
     def curves(self) -> pd.DataFrame:
-        """The ROC and precision-recall curves, with a row for each threshold, falling."""
+        """pandas.DataFrame: The ROC and precision-recall curves, from the highest threshold down.
+
+        The columns are `threshold`, `precision`, `recall` and `false_positive_rate`.
+
+        Examples
+        --------
+        >>> evaluation.curves.head(4).round(2)
+           threshold  precision  recall  false_positive_rate
+        0       1.00        NaN    0.00                 0.00
+        1       0.82       1.00    0.25                 0.00
+        2       0.73       1.00    0.50                 0.00
+        3       0.61       0.67    0.50                 0.17
+        """
         names = ("threshold", "precision", "recall", "false_positive_rate")
         return pd.DataFrame({name: getattr(self._sweep, name) for name in names})
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """Predicted and observed shares of positives, in groups of about equal weight."""
+        """pandas.DataFrame: The `predicted` and `observed` shares of positives, by probability.
+
+        There are up to ten bins of about equal `weight`, from the lowest probability up.
+
+        Examples
+        --------
+        >>> evaluation.calibration.tail(2).round(2)
+           predicted  observed  weight
+        8       0.77       1.0     1.0
+        9       0.85       1.0     1.0
+        """
         return _calibration(self._by_score())
 
     @property
     def gains(self) -> pd.DataFrame:
-        """Ten groups of equal weight, from the highest probability down.
+        """pandas.DataFrame: The gains and the lift by decile, from the highest probability down.
 
-        `gain` is the share of all positives that a group and those before it hold. `lift` is the
-        group's `rate` of positives over that of all rows. Tied rows are shared in proportion.
+        A decile has its `weight`, its `positives`, their `rate`, and as `lift` that rate over the
+        rate of all rows. `gain` is the share of all positives in this decile and those before it,
+        and `cumulative_lift` is their lift. Rows that tie across a boundary are shared out.
+
+        Examples
+        --------
+        >>> evaluation.gains.head(3).round(2)
+                weight  positives  rate  lift  gain  cumulative_lift
+        decile
+        1          1.0        1.0   1.0   2.5  0.25             2.50
+        2          1.0        1.0   1.0   2.5  0.50             2.50
+        3          1.0        0.0   0.0   0.0  0.50             1.67
         """
-        sweep, shares = self._sweep, np.linspace(0, 1, _DECILES + 1)
-        flagged, n_positives = (
-            sweep.true_positives + sweep.false_positives,
-            sweep.true_positives[-1],
-        )
+        sweep, shares = self._sweep, np.linspace(0, 1, DECILES + 1)
+        flagged = sweep.true_positives + sweep.false_positives
         found = np.interp(shares * flagged[-1], flagged, sweep.true_positives)
-        weight, gain = flagged[-1] / _DECILES, ratio(found, n_positives)
+        weight, gain = flagged[-1] / DECILES, ratio(found, sweep.true_positives[-1])
         table = {
             "weight": weight,
             "positives": np.diff(found),
             "rate": np.diff(found) / weight,
-            "lift": np.diff(gain) * _DECILES,
+            "lift": np.diff(gain) * DECILES,
             "gain": gain[1:],
             "cumulative_lift": gain[1:] / shares[1:],
         }
-        return pd.DataFrame(table, index=pd.RangeIndex(1, _DECILES + 1, name="decile"))
+        return pd.DataFrame(table, index=pd.RangeIndex(1, DECILES + 1, name="decile"))
 
     def threshold_for(
         self,
@@ -166,11 +282,34 @@ class BinaryEvaluation(ClassEvaluation):
         recall: float | None = None,
         costs: tuple[float, float] | None = None,
     ) -> float:
-        """The threshold that does best on this data, given one requirement.
+        """Find the threshold that does best on these rows, given exactly one requirement.
 
-        precision: the most recall with at least this precision.
-        recall: the most precision with at least this recall.
-        costs: the least total, given the costs of a false positive and of a false negative.
+        Parameters
+        ----------
+        precision : float, default=None
+            Give the most recall with at least this precision.
+        recall : float, default=None
+            Give the most precision with at least this recall.
+        costs : tuple of (float, float), default=None
+            Give the least total cost, where these are the costs of a false positive and of a
+            false negative.
+
+        Returns
+        -------
+        float
+            A probability, which can be assigned to the estimator's `threshold_`.
+
+        Raises
+        ------
+        DataError
+            If no threshold reaches the precision or the recall.
+
+        Examples
+        --------
+        >>> round(evaluation.threshold_for(recall=0.75), 2)
+        0.48
+        >>> round(evaluation.threshold_for(costs=(1, 10)), 2)
+        0.16
         """
         if [precision, recall, costs].count(None) != 2:
             raise OptionError("Give exactly one of precision, recall and costs.")
@@ -192,7 +331,17 @@ class BinaryEvaluation(ClassEvaluation):
         return float(sweep.threshold[enough][other[enough].argmax()])
 
     def plot(self) -> "Figure":
-        """ROC, precision-recall and calibration curves, and both rates against the threshold."""
+        """Plot the ROC, precision-recall and calibration curves, and the rates by threshold.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> figure = evaluation.plot()
+        """
         from dlinear.evaluation.plots import plot_curves
 
         return plot_curves(self.curves, self.calibration, self.threshold, self.metrics)
@@ -205,19 +354,19 @@ class BinaryEvaluation(ClassEvaluation):
             "gains": json_columns(self.gains),
         }
 
-    def chapters(self) -> list[Chapter]:
+    def _chapters(self) -> list[Chapter]:
         from dlinear.evaluation.plots import plot_gains
 
         caption = (
             "Tenths of the rows, from the highest probability down. The gain is the share of all "
             "positives found so far, and KS is its greatest lead over the share of negatives."
         )
-        groups = self.calibration.rename(lambda place: place + 1)
+        bins = self.calibration.rename(lambda place: place + 1)
         return [
             Chapter(
                 "Gains and KS", caption, as_table(self.gains, "decile"), plot_gains(self._sweep)
             ),
-            Chapter("Calibration", _CALIBRATED, as_table(groups, "group")),
+            Chapter("Calibration", _CALIBRATED, as_table(bins, "group")),
         ]
 
     def _by_score(self) -> Floats:
@@ -240,15 +389,15 @@ class BinaryEvaluation(ClassEvaluation):
             **{name: each[self._positive] for name, each in self._rates().items()},
         }
 
-    def section(self) -> Section:
+    def _section(self) -> Section:
         positive = printable(self.confusion_matrix.index[self._positive])
         title = f"{self.title}: positive class {positive}, threshold {self.threshold:.4g}"
-        return replace(super().section(), title=title)
+        return replace(super()._section(), title=title)
 
 
 def _calibration(sums: Floats) -> pd.DataFrame:
-    """From the weight, the expected weight and the observed weight, by rising probability."""
-    weight, expected, observed = pooled(sums, _DECILES)
+    """sums: (3, bins), the weight and the expected and observed positives, by probability."""
+    weight, expected, observed = pooled(sums, DECILES)
     return pd.DataFrame(
         {"predicted": expected / weight, "observed": observed / weight, "weight": weight}
     )

@@ -1,4 +1,4 @@
-"""Effects in the coordinates of SVG. A report may have hundreds, too many for Matplotlib's pace."""
+"""Laying out partial effects as SVG. A report may have hundreds, and Matplotlib is too slow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from dlinear.evaluation.effects import Effect
+from dlinear.evaluation.partial_effects import PartialEffect
 from dlinear.results.rendering import number, printable, rounded
 from dlinear.stats.arrays import Floats
 
@@ -19,13 +19,15 @@ _FEWEST_DIGITS, _ALL_DIGITS = 4, 17
 
 @dataclass(frozen=True)
 class _Axis:
+    """Maps values from `low` to `high` onto pixels from `start` to `end`."""
+
     low: float
     high: float
     start: float
     end: float
 
     @classmethod
-    def around(cls, values: Sequence[Any], start: float, end: float) -> Self:
+    def around(cls, values: Sequence[Floats | float], start: float, end: float) -> Self:
         known = np.concatenate([np.ravel(each) for each in values])
         low, high = known[np.isfinite(known)].min(), known[np.isfinite(known)].max()
         margin = 0.0 if low < high else abs(low) or 1.0
@@ -43,20 +45,20 @@ class _Axis:
         return list(zip(self(values), labels, strict=True))
 
 
-def drawn(effect: Effect) -> dict[str, Any]:
-    """What the template needs."""
+def drawn(effect: PartialEffect) -> dict[str, Any]:
+    """The values that templates/effect.html needs to draw the effect."""
     shape = _bars(effect) if effect.bars else _curves(effect)
     return shape | {"title": printable(effect.title), "n_hidden": effect.n_hidden}
 
 
-def _bars(effect: Effect) -> dict[str, Any]:
-    ends = [_with_interval(bar.estimate, bar.reach) for bar in effect.bars]
+def _bars(effect: PartialEffect) -> dict[str, Any]:
+    ends = [_with_interval(bar.estimate, bar.half_width) for bar in effect.bars]
     axis = _Axis.around([0.0, *ends], 2, FRAME["bar"] - 2)
     bars = [
         {
             "label": printable(bar.label),
             "rows": number(bar.rows, undefined=""),
-            "text": bar.note or rounded(bar.estimate, 3) + _plus_or_minus(bar.reach),
+            "text": bar.note or rounded(bar.estimate, 3) + _plus_or_minus(bar.half_width),
             "places": axis(own) if np.isfinite(bar.estimate) else None,
         }
         for bar, own in zip(effect.bars, ends, strict=True)
@@ -64,9 +66,9 @@ def _bars(effect: Effect) -> dict[str, Any]:
     return {"bars": bars, "zero": axis(0.0)}
 
 
-def _curves(effect: Effect) -> dict[str, Any]:
+def _curves(effect: PartialEffect) -> dict[str, Any]:
     assert effect.x is not None and effect.histogram is not None
-    ends = [_with_interval(curve.estimate, curve.reach) for curve in effect.curves]
+    ends = [_with_interval(curve.estimate, curve.half_width) for curve in effect.curves]
     across = _Axis.around([effect.x], FRAME["left"], FRAME["right"])
     up = _Axis.around([0.0, *ends], FRAME["bottom"], FRAME["top"])
     x, counts = across(effect.x), effect.histogram
@@ -79,7 +81,7 @@ def _curves(effect: Effect) -> dict[str, Any]:
         for curve, (low, middle, high) in zip(effect.curves, ends, strict=True)
     ]
     edges = np.linspace(x[0], x[-1], len(counts) + 1).round(1)
-    # However few its rows, a bar that has any can be seen.
+    # Round up, so that a bar with few rows is still visible.
     heights = np.ceil(_HISTOGRAM_HEIGHT * counts / max(counts.max(), 1)).astype(int)
     return {
         "curves": curves,
@@ -93,14 +95,14 @@ def _curves(effect: Effect) -> dict[str, Any]:
     }
 
 
-def _with_interval(estimate: Any, reach: Any) -> Floats:
+def _with_interval(estimate: Floats | float, half_width: Floats | float) -> Floats:
     """The low end, the estimate and the high end. Without an interval, all are the estimate."""
-    reach = np.nan_to_num(reach)
-    return np.array([estimate - reach, estimate, estimate + reach])
+    half_width = np.nan_to_num(half_width)
+    return np.array([estimate - half_width, estimate, estimate + half_width])
 
 
-def _plus_or_minus(reach: float) -> str:
-    return f" ± {rounded(reach, 2)}" if np.isfinite(reach) else ""
+def _plus_or_minus(half_width: float) -> str:
+    return f" ± {rounded(half_width, 2)}" if np.isfinite(half_width) else ""
 
 
 def _points(x: Floats, y: Floats) -> str:

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from dlinear.evaluation.base import Chapter, Evaluation, as_table, json_columns, pooled
+from dlinear.docstrings import documented
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
 from dlinear.evaluation.regression import mean_values
 from dlinear.results.model import Model
-from dlinear.results.rendering import Table, printable
+from dlinear.results.rendering import Table
 from dlinear.stats.curves import ratio
 from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.summaries.glm_sums import GlmOutcomes
@@ -18,29 +20,42 @@ from dlinear.stats.summaries.null_deviance import least_null_deviance
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DECILES = 10
 
-
+@documented()
 class GlmEvaluation(Evaluation[GlmOutcomes]):
-    """Rows are ranked by their predicted rate: the mean for a unit of exposure, if there is one."""
+    """How a generalised linear model does on some rows, as its `evaluate` returns it.
 
-    headline = ("mean_deviance", "d2", "gini", "rmse", "exposure")
+    It prints as text, and shows as HTML in a notebook. Its `metrics` are `mean_deviance`, `d2`,
+    `gini`, `rmse` and `mae`. `d2` is the share of the deviance that is explained. With an exposure,
+    or an offset under the log or cloglog link, they also have the rates `actual` and `predicted`,
+    and the total `exposure`. Rows are ranked by their prediction for a unit of exposure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> policies = pd.DataFrame(
+    ...     {"urban": [0, 0, 1, 1], "years": [1, 3, 1, 3], "claims": [1, 3, 5, 7]}
+    ... )
+    >>> model = dl.GLM(formula="claims ~ urban", exposure="years").fit(policies)
+    >>> evaluation = model.evaluate(policies)
+    >>> round(evaluation.metrics["d2"], 3)
+    0.725
+    """
+
+    _headline = ("mean_deviance", "d2", "gini", "rmse", "exposure")
 
     @classmethod
-    def metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
-        return super().metrics_together(evaluations) | {"d2": _deviance_explained(evaluations)}
+    def _metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
+        return super()._metrics_together(evaluations) | {"d2": _deviance_explained(evaluations)}
 
     @property
-    def family(self) -> ExponentialFamily:
+    def _family(self) -> ExponentialFamily:
         assert self.model.distribution
         return self.model.distribution.build()
 
     @property
-    def rate(self) -> str | None:
-        """The unit of `actual` and `predicted`, such as "claims per unit of years".
-
-        None for a model without an exposure, where they are means of the target.
-        """
+    def _rate(self) -> str | None:
         terms = self.model.terms
         if not has_exposure(self.model):
             return None
@@ -48,17 +63,22 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         return f"{self.model.target} per unit of {' * '.join(filter(None, factors))}"
 
     @property
-    def notes(self) -> list[str]:
-        if self.rate is None:
-            return super().notes
-        return [*super().notes, f"Actual and predicted are rates: {printable(self.rate)}."]
-
-    @property
     def deciles(self) -> pd.DataFrame:
-        """The `predicted` and `actual` rates, in ten groups of about equal `exposure`, rising."""
-        rates, expected = self._summary.rates, self._summary.expected.positives
+        """pandas.DataFrame: The `predicted` and `actual` rates, in bins of about equal `exposure`.
+
+        There are ten bins, from the lowest predicted rate up, or fewer if many predictions tie.
+
+        Examples
+        --------
+        >>> evaluation.deciles.round(2)
+               predicted  actual  exposure
+        group
+        1            1.0     1.0       4.0
+        2            3.0     3.0       4.0
+        """
+        rates, expected = self._outcomes.rates, self._outcomes.expected.positives
         exposure, expected, actual = pooled(
-            np.array([rates.negatives, expected, rates.positives]), _DECILES
+            np.array([rates.negatives, expected, rates.positives]), DECILES
         )
         table = {
             "predicted": expected / exposure,
@@ -69,8 +89,19 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
 
     @property
     def lorenz(self) -> pd.DataFrame:
-        """The shares of the `exposure` and of the `target` that lie at or below each rate."""
-        rates = self._summary.rates
+        """pandas.DataFrame: The Lorenz curve, from which the Gini is computed.
+
+        Each row has the shares of the `exposure` and of the `target` at or below a predicted rate.
+
+        Examples
+        --------
+        >>> evaluation.lorenz
+           exposure  target
+        0       0.0    0.00
+        1       0.5    0.25
+        2       1.0    1.00
+        """
+        rates = self._outcomes.rates
         sums = {"exposure": rates.negatives, "target": rates.positives}
         totals = {name: np.append(0.0, np.cumsum(each)) for name, each in sums.items()}
         return pd.DataFrame(
@@ -78,7 +109,17 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         )
 
     def plot(self) -> "Figure":
-        """Actual against predicted by decile, and the Lorenz curve."""
+        """Plot the actual against the predicted rates by decile, and the Lorenz curve.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> figure = evaluation.plot()
+        """
         from dlinear.evaluation.plots import plot_lift
 
         return plot_lift(self.deciles, self.lorenz, self.metrics["gini"])
@@ -86,30 +127,30 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"deciles": json_columns(self.deciles)}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         return [as_table(self.deciles, "by predicted rate")]
 
-    def chapters(self) -> list[Chapter]:
+    def _chapters(self) -> list[Chapter]:
         caption = "Predicted and actual rates, in tenths of the exposure. They should agree."
-        return [Chapter("Calibration", caption, self.tables()[0])]
+        return [Chapter("Calibration", caption, self._tables()[0])]
 
     def _means(self) -> dict[str, float]:
-        means = mean_values(self._summary.residuals)
-        if self.rate is None:
+        means = mean_values(self._outcomes.residuals)
+        if self._rate is None:
             return means
-        weight, exposure = self._summary.residuals.weight, self._summary.rates.negatives.sum()
+        weight, exposure = self._outcomes.residuals.weight, self._outcomes.rates.negatives.sum()
         rates = {name: mean * weight / exposure for name, mean in means.items()}
         return rates | {"exposure": exposure}
 
     def _measures(self) -> dict[str, Any]:
-        residuals, lorenz = self._summary.residuals, self.lorenz
+        residuals, lorenz = self._outcomes.residuals, self.lorenz
         return {
-            "mean_deviance": self._summary.deviance / residuals.weight,
+            "mean_deviance": self._outcomes.deviance / residuals.weight,
             "d2": _deviance_explained([self]),
             "gini": 1 - 2 * np.trapezoid(lorenz["target"], lorenz["exposure"]),
             "rmse": np.sqrt(residuals.bins[3].sum() / residuals.weight),
             "mae": residuals.absolute / residuals.weight,
-            **(self._means() if self.rate else {}),
+            **(self._means() if self._rate else {}),
         }
 
 
@@ -120,7 +161,7 @@ def has_exposure(model: Model) -> bool:
 
 
 def _deviance_explained(evaluations: Sequence[GlmEvaluation]) -> float:
-    """Against the one model without features that suits all their rows best."""
-    outcomes: list[GlmOutcomes] = [each.tallies.whole.summary for each in evaluations]
-    nulls = [(each.family, own.null) for each, own in zip(evaluations, outcomes, strict=True)]
-    return float(1 - ratio(sum(own.deviance for own in outcomes), least_null_deviance(nulls)))
+    """D-squared of all their rows, against the one best model without features for them."""
+    deviance = sum(each._outcomes.deviance for each in evaluations)
+    nulls = [(each._family, each._outcomes.null) for each in evaluations]
+    return float(1 - ratio(deviance, least_null_deviance(nulls)))

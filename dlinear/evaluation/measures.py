@@ -13,19 +13,19 @@ from dlinear.stats.summaries.glm_sums import GlmOutcomes
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 
 
-class Scored(NamedTuple):
-    """bare: (n, k), the linear predictors without the offset, which is (n, 1)."""
+class PredictedRows(NamedTuple):
+    """The rows of a block. without_offset: (n, k), their linear predictors. offset: (n, 1)."""
 
     target: np.ndarray
     weight: Floats
-    bare: Floats
+    without_offset: Floats
     offset: Floats
 
     @classmethod
     def of(cls, block: Block, coefficients: Floats) -> Self:
         offset = np.zeros(len(block)) if block.offset is None else block.offset
-        bare = block.times_repeatably(coefficients)
-        return cls(block.target, block.weight, bare, offset[:, None])
+        without_offset = block.times_repeatably(coefficients)
+        return cls(block.target, block.weight, without_offset, offset[:, None])
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
@@ -33,22 +33,22 @@ class Scored(NamedTuple):
 
     @property
     def predictor(self) -> Floats:
-        return self.bare + self.offset
+        return self.without_offset + self.offset
 
     def take(self, rows: Ints) -> Self:
         return type(self)(*(array[rows] for array in self))
 
 
-# Gives a summary that merges.
-Measure: TypeAlias = Callable[[Scored], Any]
+# Reduces some rows to a summary that merges.
+Measure: TypeAlias = Callable[[PredictedRows], Any]
 
 
-def residuals(scale: tuple[float, float], rows: Scored) -> Residuals:
+def residuals(scale: tuple[float, float], rows: PredictedRows) -> Residuals:
     predicted, offset = rows.predictor[:, 0], rows.offset[:, 0]
     return Residuals.of(rows.target, predicted, rows.weight, *scale, offset)
 
 
-def class_outcomes(scorer: Scorer, rows: Scored) -> ClassOutcomes:
+def class_outcomes(scorer: Scorer, rows: PredictedRows) -> ClassOutcomes:
     predictor, positive = rows.predictor, scorer.positive
     family = Bernoulli(positive) if scorer.is_binary else Multinomial(predictor.shape[1])
     predicted = scorer.class_codes(predictor)
@@ -60,6 +60,6 @@ def glm_outcomes(
     null_intercept: float,
     scale: tuple[float, float],
     has_exposure: bool,
-    rows: Scored,
+    rows: PredictedRows,
 ) -> GlmOutcomes:
     return GlmOutcomes.of(*rows, family, null_intercept, scale, has_exposure)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,7 +30,11 @@ from dlinear.terms.variables import Numeric
 def evaluate(
     model: Model, inputs: Inputs, by: str | None = None, binned_like: Model | None = None
 ) -> Evaluation[Any]:
-    """binned_like: the model whose bins of predictions to use, so that several's sums add up."""
+    """Evaluate the model, for each value of `by` too if that is given.
+
+    binned_like: the model whose bins of predictions to use. The tallies of several models can be
+        merged only if they share their bins.
+    """
     scorer, family = model.scorer(), model.distribution.build() if model.distribution else None
     encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
     source = inputs.source
@@ -38,7 +42,7 @@ def evaluate(
         source = with_segments(source, by, used=[*model.terms.all_columns, *encoding.columns])
     source = replace(scorer.derivation, with_response=True).of(source)
     check_columns(source.schema, encoding)
-    measure, kind = _suited_to(model, scorer, binned_like or model)
+    measure, evaluation_type = _KINDS[model.kind](model, scorer, (binned_like or model).fit.scale)
     numbers = [each for each in model.terms.variables if isinstance(each, Numeric)]
     ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
     read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
@@ -49,13 +53,13 @@ def evaluate(
             f"No row of {inputs.source.name} can be scored: each has a missing value, a level "
             f"{model.unseen_cause}, or a weight of zero. Check that it is the right data."
         )
-    evaluation = kind(model, tallies)
+    evaluation = evaluation_type(model, tallies)
     evaluation.data = inputs.source.description
     return evaluation
 
 
 def segment_expression(by: object, schema: Schema) -> Expression:
-    """A column's name, whatever characters it holds; or else an expression."""
+    """Read `by` as a column's name if there is such a column, and else as an expression."""
     from dlinear.expressions.parsing import parse_expression
 
     if not isinstance(by, str):
@@ -80,16 +84,24 @@ def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source
     return source
 
 
-def _suited_to(
-    model: Model, scorer: Scorer, binned_like: Model
-) -> tuple[measures.Measure, type[Evaluation[Any]]]:
-    """What to sum over the rows, and what reads those sums."""
-    if classes := model.classes:
-        kind = ClassEvaluation if classes.positive is None else BinaryEvaluation
-        return partial(measures.class_outcomes, scorer), kind
-    scale = binned_like.fit.scale
-    if own := model.distribution:
-        settings = own.build(), own.null_intercept, scale, has_exposure(model)
-        measure = partial(measures.glm_outcomes, *settings)
-        return measure, GlmEvaluation
+# What to sum over the rows, and the class that turns those sums into metrics.
+_Method: TypeAlias = tuple[measures.Measure, type[Evaluation[Any]]]
+
+
+def _linear(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
     return partial(measures.residuals, scale), RegressionEvaluation
+
+
+def _logistic(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
+    evaluation_type = BinaryEvaluation if scorer.is_binary else ClassEvaluation
+    return partial(measures.class_outcomes, scorer), evaluation_type
+
+
+def _glm(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
+    assert model.distribution
+    family, null_intercept = model.distribution.build(), model.distribution.null_intercept
+    measure = partial(measures.glm_outcomes, family, null_intercept, scale, has_exposure(model))
+    return measure, GlmEvaluation
+
+
+_KINDS = {"linear": _linear, "logistic": _logistic, "glm": _glm}

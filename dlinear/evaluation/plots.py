@@ -1,4 +1,4 @@
-"""An evaluation's figures, from its small tables."""
+"""The figures of an evaluation, drawn from its tables."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,7 @@ _MOST_ANNOTATED_CLASSES = 12
 def plot_curves(
     curves: pd.DataFrame, calibration: pd.DataFrame, threshold: float, metrics: Mapping[str, float]
 ) -> Figure:
-    figure, (roc, tradeoff, calibrated, moving) = new_figure(4, width=2.9)
+    figure, (roc, tradeoff, calibrated, by_threshold) = new_figure(4, width=2.9)
     roc.plot(curves["false_positive_rate"], curves["recall"], color=BLUE)
     _diagonal(roc, 0)
     name_axes(roc, f"ROC (AUC {number(metrics['roc_auc'], 3)})", "False positive rate", "Recall")
@@ -34,11 +34,11 @@ def plot_curves(
     name_axes(calibrated, "Calibration", "Predicted probability", "Observed share")
 
     inner = curves.iloc[1:-1]
-    moving.plot(inner["threshold"], inner["recall"], color=BLUE, label="Recall")
-    moving.plot(inner["threshold"], inner["precision"], color=ORANGE, label="Precision")
-    moving.axvline(threshold, color=GREY, linestyle=":", label="Threshold")
-    moving.legend(frameon=False)
-    name_axes(moving, "Moving the threshold", "Threshold", "")
+    by_threshold.plot(inner["threshold"], inner["recall"], color=BLUE, label="Recall")
+    by_threshold.plot(inner["threshold"], inner["precision"], color=ORANGE, label="Precision")
+    by_threshold.axvline(threshold, color=GREY, linestyle=":", label="Threshold")
+    by_threshold.legend(frameon=False)
+    name_axes(by_threshold, "Moving the threshold", "Threshold", "")
     return figure
 
 

@@ -3,10 +3,9 @@
 from typing import Any
 
 from dlinear import __version__
-from dlinear.evaluation.base import Chapter, Evaluation
 from dlinear.evaluation.drawings import FRAME, drawn
-from dlinear.evaluation.effects import effects_of
-from dlinear.evaluation.glm import GlmEvaluation
+from dlinear.evaluation.metrics import Chapter, Metrics
+from dlinear.evaluation.partial_effects import partial_effects
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
 from dlinear.results.model import Classes, Model
 from dlinear.results.plots import data_url, plot_search
@@ -15,7 +14,7 @@ from dlinear.results.summary import Summary
 from dlinear.runtime.storage import redact
 from dlinear.sources.schema import listing
 
-# The strongest effects are in view, the next are a click away, and the rest are left out.
+# The strongest effects are shown, the next are in a collapsed section, and the rest are left out.
 _EFFECTS_IN_VIEW, _MOST_EFFECTS = 12, 600
 _MOST_FLAGGED = 500
 _FLAGS = {
@@ -27,11 +26,11 @@ _FLAGS = {
 _UNITS = {"logit": "the log odds", "log": "the logarithm of the mean", "identity": "the prediction"}
 
 
-def report_page(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> str:
+def report_page(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
     model = evaluation.model
     summary = Summary(model)
-    section = summary.section()
-    chapters = [*evaluation.chapters(), *_segments(evaluation), *_search(model)]
+    section = summary._section()
+    chapters = [*evaluation._chapters(), *_segments(evaluation), *_search(model)]
     return render(
         "report.html",
         package=__package__,
@@ -41,7 +40,7 @@ def report_page(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -
         options=[(name, _option(value)) for name, value in model.parameters.items()],
         metrics=_metrics(evaluation, training),
         heading=_heading(evaluation, training),
-        tables=[t for t in evaluation.tables() if all(t != each.table for each in chapters)],
+        tables=[t for t in evaluation._tables() if all(t != each.table for each in chapters)],
         plot=evaluation.plot(),
         chapters=chapters,
         effects=_effects(evaluation, training),
@@ -53,8 +52,8 @@ def report_page(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -
     )
 
 
-def _facts(title: str, evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> Table:
-    model, whole = evaluation.model, evaluation.tallies.whole
+def _facts(title: str, evaluation: Metrics[Any], training: Metrics[Any] | None) -> Table:
+    model, whole = evaluation.model, evaluation._tallies.whole
     fit, formula = model.fit, model.parameters.get("formula")
     trained_on = evaluation.training_data or (training.data if training else None)
     features = [feature.name for feature in model.terms.features]
@@ -70,7 +69,7 @@ def _facts(title: str, evaluation: Evaluation[Any], training: Evaluation[Any] | 
         "Measured on": f"{_count(whole.n_rows, 'row')}{_of(evaluation.data)}; "
         f"{whole.n_skipped:,} skipped",
         "Weights in the metrics": evaluation.weight or (model.weight and "none"),
-        "Actual and predicted": evaluation.rate if isinstance(evaluation, GlmEvaluation) else None,
+        "Actual and predicted": evaluation._rate,
         "Version": f"Fitted by dlinear {model.library_version or 'of an unrecorded version'}; "
         f"reported by {__version__}",
     }
@@ -85,20 +84,20 @@ def _classes(classes: Classes) -> str:
     return f"{labels}; {positive!r} is predicted above a probability of {threshold}"
 
 
-def _heading(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> str:
-    if evaluation.title != Evaluation.title:
+def _heading(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
+    if evaluation.title != Metrics.title:
         return evaluation.title
     return "Test rows" if training else "Measured rows"
 
 
-def _metrics(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> Table:
+def _metrics(evaluation: Metrics[Any], training: Metrics[Any] | None) -> Table:
     columns = [each.metrics for each in (training, evaluation) if each]
     header = ["metric", *["Training rows"] * bool(training), _heading(evaluation, training)]
     return Table(header, [[name, *(rounded(c[name]) for c in columns)] for name in columns[0]])
 
 
-def _segments(evaluation: Evaluation[Any]) -> list[Chapter]:
-    if (table := evaluation.segment_table()) is None:
+def _segments(evaluation: Metrics[Any]) -> list[Chapter]:
+    if (table := evaluation._segment_table()) is None:
         return []
     caption = f"The metrics for each value of {table.header[0]}."
     if "actual" in table.header:
@@ -113,9 +112,9 @@ def _search(model: Model) -> list[Chapter]:
     return [Chapter("The penalty", caption, None, plot_search(model.search, model.fit.alpha))]
 
 
-def _effects(evaluation: Evaluation[Any], training: Evaluation[Any] | None) -> dict[str, Any]:
-    model, histograms = evaluation.model, (training or evaluation).tallies.histograms
-    effects = effects_of(model, histograms)
+def _effects(evaluation: Metrics[Any], training: Metrics[Any] | None) -> dict[str, Any]:
+    model, histograms = evaluation.model, (training or evaluation)._tallies.histograms
+    effects = partial_effects(model, histograms)
     unit = _UNITS.get(model.link.name, f"the {model.link.name} of the mean")
     if model.classes and model.classes.positive is None:
         first = printable(model.classes.labels[0])
@@ -143,7 +142,7 @@ def _flagged(summary: Summary) -> list[dict[str, Any]]:
 
 
 def _option(value: Any) -> str:
-    """An option such as `reuse` may hold a URL."""
+    """A parameter's value as text, without credentials: `reuse` may be a URL."""
     return redact(f"[{listing(value, 8)}]" if isinstance(value, list) else repr(value))
 
 

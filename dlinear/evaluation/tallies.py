@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.evaluation.measures import Measure, Scored
+from dlinear.evaluation.measures import Measure, PredictedRows
 from dlinear.runtime.execution import merged
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Coder, Level
@@ -30,19 +30,22 @@ _SEGMENT_BINS = 2**21
 _RUN_CELLS = 2**19
 # With more numeric variables, histograms count every n-th row, which bounds the cost of a row.
 MOST_COUNTED_IN_FULL = 16
-_FEWEST_COUNTED = 500  # of a block
+_FEWEST_COUNTED = 500  # rows of a block
 
 
 @dataclass(frozen=True)
-class Tally:
-    """summary: what the model's `Measure` gives; None if no row could be scored."""
+class SegmentTally:
+    """The sums over one segment, or over all the rows.
+
+    summary: what the model's `Measure` gives; None if no row could be scored.
+    """
 
     summary: Any
     n_rows: int
     n_skipped: int
 
     @classmethod
-    def of(cls, measure: Measure, rows: Scored, n_skipped: int) -> Self:
+    def of(cls, measure: Measure, rows: PredictedRows, n_skipped: int) -> Self:
         n_rows = len(rows.target)
         return cls(measure(rows) if n_rows else None, n_rows, n_skipped)
 
@@ -59,7 +62,7 @@ class Tally:
 
 
 def _coarsened(summary: Any, n_bins: int) -> Any:
-    """With at most this many bins in each `ScoreBins` that it holds."""
+    """The summary, with at most this many bins in each `ScoreBins` that it holds."""
     if isinstance(summary, ScoreBins):
         return summary.within(n_bins)
     if isinstance(summary, ClassOutcomes | GlmOutcomes | NullDeviance):
@@ -69,15 +72,17 @@ def _coarsened(summary: Any, n_bins: int) -> Any:
 
 @dataclass(frozen=True)
 class Tallies:
-    """segments: by each value of the column `by`, and empty without one.
+    """All that an evaluation keeps of the rows.
+
+    segments: by each value of the column `by`, and empty without one.
     order: the categories of `by`, if it is ordered.
-    histograms: (numeric variables, bins), the rows in equal steps of each one's training range.
+    histograms: (numeric variables, bins), row counts in equal bins of each training range.
     weight: the column of weights in the sums.
     """
 
-    whole: Tally
+    whole: SegmentTally
     by: str | None
-    segments: dict[Level, Tally]
+    segments: dict[Level, SegmentTally]
     order: tuple[Level, ...]
     histograms: Ints
     weight: str | None
@@ -96,7 +101,7 @@ class Tallies:
 class _Part(NamedTuple):
     """kept, skipped: the segment of each row that was scored, and of each that could not be."""
 
-    rows: Scored
+    rows: PredictedRows
     kept: Codes
     skipped: Codes
     histograms: Ints
@@ -104,7 +109,11 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Tallier:
-    """Reads a piece into `Tallies`. ranges: (2, variables), of the block's first numbers."""
+    """Reads a piece into `Tallies`.
+
+    ranges: (2, variables), the training minimum and maximum of each numeric variable. Those
+        variables are a block's first numeric columns.
+    """
 
     encoding: Encoding
     coefficients: Floats
@@ -128,7 +137,7 @@ class Tallier:
             codes = coder.codes(batch.rows.column(self.by))
             _check_count(self.by, len(coder))
         return _Part(
-            Scored.of(encoded.block, self.coefficients),
+            PredictedRows.of(encoded.block, self.coefficients),
             codes if encoded.kept is None else codes[encoded.kept],
             codes[np.any([np.zeros(len(codes), bool), *encoded.skips.values()], axis=0)],
             _histograms(encoded.block, *self.ranges),
@@ -136,7 +145,7 @@ class Tallier:
 
     def _tallies(self, run: Sequence[_Part], coder: Coder) -> Tallies:
         parts, *codes, histograms = zip(*run, strict=True)
-        rows, (kept, skipped) = Scored.stacked(parts), map(np.concatenate, codes)
+        rows, (kept, skipped) = PredictedRows.stacked(parts), map(np.concatenate, codes)
         segments = {}
         if self.by is not None:
             sizes, n_skipped = (np.bincount(each, minlength=len(coder)) for each in (kept, skipped))
@@ -144,14 +153,14 @@ class Tallier:
             places = np.split(kept.astype(np.int16).argsort(kind="stable"), sizes.cumsum()[:-1])
             for level, own, n in zip(coder.levels, places, n_skipped.tolist(), strict=True):
                 if len(own) or n:
-                    segments[level] = Tally.of(self.measure, rows.take(own), n)
-        whole = Tally.of(self.measure, rows, len(skipped))
+                    segments[level] = SegmentTally.of(self.measure, rows.take(own), n)
+        whole = SegmentTally.of(self.measure, rows, len(skipped))
         counts = np.sum(histograms, axis=0)
         return Tallies(whole, self.by, segments, coder.order, counts, self.encoding.weight)
 
 
 def _histograms(block: Block, low: Floats, high: Floats) -> Ints:
-    """A value outside the range counts at its nearer end."""
+    """(variables, bins) of row counts. A value outside the range counts in the nearest bin."""
     step = max(min(ceil(len(low) / MOST_COUNTED_IN_FULL), len(block) // _FEWEST_COUNTED), 1)
     counts = np.zeros((len(low), HISTOGRAM_BINS), np.int64)
     scales = HISTOGRAM_BINS / np.where(high > low, high - low, np.inf)
@@ -167,7 +176,7 @@ def _runs(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
     run, n_cells = [], 0
     for part in parts:
         run.append(part)
-        n_cells += part.rows.bare.size + len(part.skipped) + part.histograms.size
+        n_cells += part.rows.without_offset.size + len(part.skipped) + part.histograms.size
         if n_cells >= _RUN_CELLS:
             yield run
             run, n_cells = [], 0

@@ -1,4 +1,4 @@
-"""Which weights a figure about a fitted model uses, by every route."""
+"""Choosing the weights for `evaluate`, `score` and `margins`, and saying which were used."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from dlinear.sources.schema import Schema
 
 
 def weights_for(model: Model, schema: Schema, sample_weight: Any) -> Any:
-    """Those that are given, or else the model's own column if the data has it. "" gives none."""
+    """The given weights, or else the model's own column if the data has it. "" means none."""
     if sample_weight is None:
         is_there = model.weight in schema.types or model.weight in schema.conflicts
         return model.weight if is_there else None
@@ -16,7 +16,7 @@ def weights_for(model: Model, schema: Schema, sample_weight: Any) -> Any:
 
 
 def weighting_note(model: Model, weight: str | None) -> str | None:
-    """What to tell a reader of figures that used this column. None if no weights are involved."""
+    """A sentence on how the rows were weighted; None if neither they nor the fit had weights."""
     if weight is not None:
         return f"Rows are weighted by {weight!r}{', as in training' * (weight == model.weight)}."
     if model.weight is not None:
@@ -24,7 +24,7 @@ def weighting_note(model: Model, weight: str | None) -> str | None:
     return None
 
 
-def tell_weighting(model: Model, weight: str | None) -> None:
-    """For a result that has no place for the note, such as a number."""
+def log_weighting(model: Model, weight: str | None) -> None:
+    """Log the note, for a result that has no place for it, such as a number."""
     if note := weighting_note(model, weight):
         current_journal().note(note)

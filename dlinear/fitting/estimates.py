@@ -116,6 +116,7 @@ def assemble(
         warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
+        kind=options.kind,
         library_version=__version__,
         target=design.target,
         weight=design.encoding.weight,

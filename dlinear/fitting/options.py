@@ -23,6 +23,7 @@ from pydantic import (
 from dlinear.errors import OptionError
 from dlinear.formulas.choice import Offsets, check_clusters, choose_terms, groupings_in
 from dlinear.formulas.formula import Formula, parse_formula
+from dlinear.results.model import ModelKind
 from dlinear.runtime.storage import redact
 from dlinear.solvers.coordinates import Penalty
 from dlinear.sources.schema import Schema
@@ -91,6 +92,7 @@ class Options(Checked):
     """classifies: whether the target is a class. is_quadratic: whether the first pass's Gram
     matrices are all that a fit needs; if not, that pass also draws a sample."""
 
+    kind: ClassVar[ModelKind]
     classifies: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
 
@@ -239,12 +241,14 @@ class Options(Checked):
 
 
 class LinearOptions(Options):
+    kind = "linear"
     is_quadratic = True
 
     solver: Literal["auto", "normal", "qr", "lbfgs", "gradient_descent"] = "auto"
 
 
 class LogisticOptions(Options):
+    kind = "logistic"
     classifies = True
 
     solver: Literal["auto", "newton", "lbfgs", "gradient_descent"] = "auto"
@@ -271,6 +275,8 @@ class LogisticOptions(Options):
 
 
 class GlmOptions(Options):
+    kind = "glm"
+
     solver: Literal["auto", "newton", "lbfgs", "gradient_descent"] = "auto"
     family: str = "poisson"
     link: str | None = None

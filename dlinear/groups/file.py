@@ -1,34 +1,44 @@
 """The file of a model for each group. docs/groups.md describes it."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from dlinear.results.model import Model, Record
-from dlinear.results.model_file import check_version, damage_reported, model_of
+from dlinear.results.model_file import check_version, damage_reported, model_of, read_json
 from dlinear.runtime.output.file import FileOutput
+from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level
 
-FORMAT, _VERSION = "dlinear-groups", 1
+_FORMAT, _VERSION = "dlinear-groups", 1
 
 
-class _Group(Record):
-    """It has a model, or else the reason why it has none."""
+class Groups(NamedTuple):
+    """The content of the file. failed: for each group without a model, the reason."""
+
+    by: Sequence[str]
+    models: dict[Key, Model]
+    failed: dict[Key, str]
+    n_passes: int
+
+
+class _StoredGroup(Record):
+    """A group as it is stored: with its model, or else the reason why it has none."""
 
     key: tuple[Level, ...]
     model: dict[str, Any] | None = None
     reason: str | None = None
 
 
-class _Groups(Record):
+class _StoredGroups(Record):
     format: Literal["dlinear-groups"]
     version: int
     by: tuple[str, ...] = Field(min_length=1)
     n_passes: int
-    groups: tuple[_Group, ...]
+    groups: tuple[_StoredGroup, ...]
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
@@ -42,30 +52,25 @@ class _Groups(Record):
         return self
 
 
-def write_groups(
-    by: Sequence[str], outcomes: Mapping[Key, Model | str], n_passes: int, output: FileOutput
-) -> None:
-    """A line for each group."""
-
-    def line(key: Key, outcome: Model | str) -> str:
-        if isinstance(outcome, str):
-            return json.dumps({"key": key, "reason": outcome})
-        return f'{{"key": {json.dumps(key)}, "model": {outcome.model_dump_json()}}}'
-
-    head = json.dumps({"format": FORMAT, "version": _VERSION, "by": by, "n_passes": n_passes})
-    lines = ",\n".join(line(*each) for each in outcomes.items())
-    output.write(f'{head[:-1]}, "groups": [\n{lines}\n]}}\n'.encode())
+def write_groups(groups: Groups, output: FileOutput) -> None:
+    """Write JSON that has a line for each group."""
+    head = {"format": _FORMAT, "version": _VERSION, "by": groups.by, "n_passes": groups.n_passes}
+    lines = [
+        f'{{"key": {json.dumps(key)}, "model": {model.model_dump_json()}}}'
+        for key, model in groups.models.items()
+    ]
+    lines += [json.dumps({"key": key, "reason": reason}) for key, reason in groups.failed.items()]
+    body = ",\n".join(lines)
+    output.write(f'{json.dumps(head)[:-1]}, "groups": [\n{body}\n]}}\n'.encode())
 
 
-def groups_of(
-    content: dict[str, Any], name: str
-) -> tuple[tuple[str, ...], dict[Key, Model | str], int]:
-    """What `write_groups` was given."""
+def read_model_or_groups(path: Path, options: StorageOptions) -> Model | Groups:
+    content, name = read_json(path, options), redact(path)
+    if content.get("format") != _FORMAT:
+        return model_of(content, name)
     check_version(content, name, _VERSION)
     with damage_reported(name):
-        stored = _Groups.model_validate(content)
-    outcomes: dict[Key, Model | str] = {
-        group.key: model_of(group.model, name) if group.model else str(group.reason)
-        for group in stored.groups
-    }
-    return stored.by, outcomes, stored.n_passes
+        stored = _StoredGroups.model_validate(content)
+    models = {each.key: model_of(each.model, name) for each in stored.groups if each.model}
+    failed = {each.key: str(each.reason) for each in stored.groups if not each.model}
+    return Groups(stored.by, models, failed, stored.n_passes)

@@ -9,9 +9,10 @@ from typing import Any
 
 from sklearn.base import clone
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError, FitWarning, OptionError
 from dlinear.estimators.base import Estimator
-from dlinear.estimators.uses import as_list
+from dlinear.estimators.predictor import as_list
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
@@ -27,6 +28,7 @@ from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.source import Source
 
 
+@documented(Estimator.fit)
 def fit_by(
     estimator: Estimator,
     X: Any,
@@ -37,28 +39,49 @@ def fit_by(
 ) -> GroupModels:
     """Fit one model for each group of rows. All the groups share each pass over the data.
 
-    Each model is the one that `estimator` would fit to that group's rows alone. A group that cannot
-    be fitted is listed in the result's `failed`. There can be up to 10,000 groups.
+    Each model is the one that `estimator` would fit to that group's rows alone, with its own
+    levels, knots, penalty and threshold. A group whose fit is refused, or does not converge, is
+    listed in the result's `failed`, and the others go on.
 
     Parameters
     ----------
-    estimator
-        Any of dlinear's. It is left as it is.
-    X, y, sample_weight
-        As for the estimator's `fit`.
-    by
+    estimator : estimator
+        Any of dlinear's, without `reuse`. It is not changed.
+    by : str or sequence of str
         The column, or columns, whose values make the groups. They are not features by default.
+        There can be up to 10,000 groups.
 
     Returns
     -------
     GroupModels
-        A mapping from each group's key to its fitted estimator.
+        A mapping from each group's key to its fitted estimator, which also predicts, evaluates and
+        saves as a whole.
+
+    Raises
+    ------
+    DataError
+        If no group can be fitted, or if the groups need too much memory.
+
+    Warns
+    -----
+    FitWarning
+        If some groups have no model, or their fits have warnings.
 
     Examples
     --------
-    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), "trips/", by="city")
-    >>> models.table.xs("distance", level="term")
-    >>> models.failed
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> trips = pd.DataFrame({
+    ...     "city": ["Oslo", "Oslo", "Oslo", "Rome", "Rome", "Rome"],
+    ...     "distance": [1, 2, 3, 1, 2, 3],
+    ...     "fare": [9, 14, 17, 5, 6, 9],
+    ... })
+    >>> dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), trips, by="city")
+    2 models of fare, by city
+    <BLANKLINE>
+    city  rows  Intercept  distance
+    Oslo     3    5.33333         4
+    Rome     3    2.66667         2
     """
     options, names = check_by(estimator, by), as_list(by)
     source = open_source(X)
@@ -93,7 +116,7 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
     is_list = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
     if not by or not (is_list or isinstance(by, str)):
         raise OptionError(f"by={by!r:.60} is not valid: it must name one column or more.")
-    options = estimator.checked_options()
+    options = estimator._checked_options()
     if options.reuse is not None:
         raise OptionError(
             "`reuse` cannot be honoured with `by`: a summary for each group in each file can take "

@@ -2,38 +2,45 @@
 
 from typing import Any
 
+from dlinear.docstrings import documented
 from dlinear.estimators.loading import estimator_of
-from dlinear.groups.file import FORMAT, groups_of
+from dlinear.groups.file import read_model_or_groups
 from dlinear.groups.models import GroupModels
 from dlinear.results.model import Model
-from dlinear.results.model_file import model_of, read_json
-from dlinear.runtime.storage import Path, StorageOptions, redact
+from dlinear.runtime.storage import Path, StorageOptions
 
 
+@documented()
 def load(path: Path, storage_options: StorageOptions = None) -> Any:
-    """Open a model file.
+    """Open a model file, without running any code from it.
 
     Parameters
     ----------
-    path
-        A file or fsspec URL that `save` wrote.
-    storage_options
-        Passed to fsspec.
+    path : str or path-like
+        A file or fsspec URL that `save`, ``dlinear fit`` or a job wrote, in this release or
+        an earlier one.
 
     Returns
     -------
-    The fitted estimator, or what `fit_by` gave.
+    estimator or GroupModels
+        A fitted estimator of the class that was saved, or the models of `fit_by`.
+
+    Raises
+    ------
+    DataError
+        If the file is not a model file, is damaged, or has a newer format.
 
     Examples
     --------
-    >>> dl.load("late.json").predict_to_parquet("next-week/", "scored/")
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+    >>> dl.LinearRegression(formula="y ~ x").fit(rows).save("line.json")
+    >>> dl.load("line.json").coef_
+    array([1.4])
     """
-    content, name = read_json(path, storage_options), redact(path)
-    if content.get("format") != FORMAT:
-        return estimator_of(model_of(content, name))
-    by, outcomes, n_passes = groups_of(content, name)
-    estimators = {
-        key: estimator_of(each) if isinstance(each, Model) else each
-        for key, each in outcomes.items()
-    }
-    return GroupModels(by, estimators, n_passes)
+    content = read_model_or_groups(path, storage_options)
+    if isinstance(content, Model):
+        return estimator_of(content)
+    estimators = {key: estimator_of(model) for key, model in content.models.items()}
+    return GroupModels(content.by, estimators | content.failed, content.n_passes)

@@ -7,52 +7,58 @@ from typing import Any, Self
 
 import pandas as pd
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError
 from dlinear.estimators.base import Estimator
-from dlinear.estimators.uses import as_list
+from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
-from dlinear.groups.file import write_groups
+from dlinear.groups.file import Groups, write_groups
 from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
-from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.results.model import Model
 from dlinear.results.outputs import with_interval
+from dlinear.results.rendering import Displayed, Section
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
-from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.groups import GroupScorer
-from dlinear.scoring.prediction import predict_frame
-from dlinear.scoring.scored_files import write_predictions
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, KnownKeys, in_key_order, with_keys_like
 from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.source import Source
 
 
-class GroupModels(Mapping[Any, Estimator]):
-    """What `fit_by` gives: a mapping from each group's key to its fitted estimator.
+@documented()
+class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
+    """A mapping from each group's key to its fitted estimator, as `fit_by` returns it.
 
-    A key is the group's value in the `by` column, or a tuple of its values in several.
+    A key is the group's value in the `by` column, or a tuple of its values in several. Keys are in
+    sorted order, and rows with a null form the group None. `predict_frame` and `predict_to_parquet`
+    score each row by its own group's model, and give null for a group that has none.
 
     Attributes
     ----------
-    by
-        The columns' names.
-    failed
-        From the key of each group that has no model, to the reason.
-    table
-        The estimates of all the groups, by key and term.
-    n_passes_
-        The passes over the data, for all the groups together.
+    by : tuple of str
+        The columns whose values make the groups.
+    n_passes_ : int
+        The number of times that all the fits together read the data.
 
     Examples
     --------
-    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), "trips/", by="city")
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> trips = pd.DataFrame({
+    ...     "city": ["Oslo", "Oslo", "Oslo", "Rome", "Rome", "Rome"],
+    ...     "distance": [1, 2, 3, 1, 2, 3],
+    ...     "fare": [9, 14, 17, 5, 6, 9],
+    ... })
+    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), trips, by="city")
+    >>> list(models)
+    ['Oslo', 'Rome']
     >>> models["Oslo"].coef_
-    >>> models.predict_to_parquet("new-trips/", "scored/")
+    array([4.])
     """
 
     def __init__(
@@ -86,67 +92,98 @@ class GroupModels(Mapping[Any, Estimator]):
     def __len__(self) -> int:
         return len(self._estimators)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().section().to_html()
-
     @property
     def failed(self) -> dict[Any, str]:
+        """dict: For the key of each group that has no model, the reason.
+
+        Examples
+        --------
+        >>> gaps = trips.assign(fare=[9, 14, 17, 5, 6, None])
+        >>> failed = dl.fit_by(dl.LinearRegression(), gaps, "fare", by="city").failed  # warns
+        >>> print(failed["Rome"])
+        Column 'fare' has missing values ...
+        """
         return {_plain(key): reason for key, reason in self._failed.items()}
 
     @property
     def example(self) -> Estimator:
-        """The first group's estimator. All have its options and target."""
+        """estimator: The first group's. All the groups have its parameters and its target.
+
+        Examples
+        --------
+        >>> models.example
+        LinearRegression(formula='fare ~ distance')
+        """
         return next(iter(self._estimators.values()))
 
     @cached_property
     def table(self) -> pd.DataFrame:
+        """pandas.DataFrame: The `Summary.table` of every group, indexed by key and term.
+
+        Examples
+        --------
+        >>> models.table.xs("distance", level="term").round(2)
+              estimate  std_error  statistic  p_value  ci_low  ci_high
+        city
+        Oslo       4.0       0.58       6.93     0.09   -3.34    11.34
+        Rome       2.0       0.58       3.46     0.18   -5.34     9.34
+        """
         return self.summary().table
 
     def summary(self) -> GroupSummary:
-        """The groups side by side. `models[key].summary()` has all of one group's."""
+        """Put the groups' estimates side by side. ``models[key].summary()`` has more on one group.
+
+        Returns
+        -------
+        GroupSummary
+            It prints as text and shows as HTML.
+
+        Examples
+        --------
+        >>> models.summary()
+        2 models of fare, by city
+        <BLANKLINE>
+        city  rows  Intercept  distance
+        Oslo     3    5.33333         4
+        Rome     3    2.66667         2
+        """
         return GroupSummary(self.by, self._models(), self._failed)
 
     def set_params(self, **parameters: Any) -> Self:
-        """For every group: those that need no refit, `missing`, `unseen` and `threshold`."""
+        """Set parameters of every group's estimator.
+
+        Parameters
+        ----------
+        **parameters : dict
+            New values of those that need no refit: `missing`, `unseen` and `threshold`.
+
+        Returns
+        -------
+        self
+            These same models.
+
+        Examples
+        --------
+        >>> models.set_params(missing="drop")["Rome"].missing
+        'drop'
+        """
         for estimator in self._estimators.values():
             estimator.set_params(**parameters)
         return self
 
-    def predict_frame(
-        self,
-        X: Any,
-        keep: Sequence[str] = (),
-        *,
-        interval: str | None = None,
-        level: float = DEFAULT_LEVEL,
-    ) -> Any:
-        """A Dask DataFrame of the kept columns, and what each row's own model predicts."""
-        return predict_frame(self._open(X, keep), self._scorer(interval, level), as_list(keep))
-
-    def predict_to_parquet(
-        self,
-        X: Any,
-        path: Path,
-        keep: Sequence[str] = (),
-        *,
-        interval: str | None = None,
-        level: float = DEFAULT_LEVEL,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-    ) -> int:
-        """Stream what `predict_frame` holds to a folder, and return the number of rows."""
-        source, scorer, keep = self._open(X, keep), self._scorer(interval, level), as_list(keep)
-        inputs = source.footprint | self._trained_on
-        output = FolderOutput(path, overwrite, storage_options, inputs)
-        return write_predictions(source, scorer, keep, output)
-
+    @documented(Estimator.evaluate)
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> GroupEvaluation:
-        """Metrics for all the rows together and for each group, from one pass.
+        """Measure each group's model on that group's rows, in one pass.
 
-        The arguments are those of an estimator's `evaluate`.
+        Returns
+        -------
+        GroupEvaluation
+            The metrics of all the rows together, and of each group.
+
+        Examples
+        --------
+        >>> round(models.evaluate(trips).metrics["rmse"], 3)
+        0.471
         """
         used = (name for each in self._distinct for name in each.model_.terms.all_columns)
         columns = list(dict.fromkeys([*used, *self.by]))
@@ -164,15 +201,23 @@ class GroupModels(Mapping[Any, Estimator]):
             raise DataError(f"No row of {inputs.source.name} can be scored. {reason}")
         n_unscored = passes.n_rows - sum(passes.group_rows[key] for key in done)
         evaluation = GroupEvaluation(self.summary(), done, failed, n_unscored)
-        evaluation.footprint = inputs.source.footprint | self._trained_on
+        evaluation._footprint = inputs.source.footprint | self._trained_on
         return evaluation
 
+    @documented(Estimator.save)
     def save(
         self, path: Path, *, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> None:
-        """Write all the models, and the reasons for the failures, as JSON for `dlinear.load`."""
+        """Write all the models, and the reasons for any failures, as one JSON file for `load`.
+
+        Examples
+        --------
+        >>> models.save("fares.json")
+        >>> list(dl.load("fares.json"))
+        ['Oslo', 'Rome']
+        """
         output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
-        write_groups(self.by, {**self._models(), **self._failed}, self.n_passes_, output)
+        write_groups(Groups(self.by, self._models(), self._failed, self.n_passes_), output)
 
     @cached_property
     def _known(self) -> KnownKeys:
@@ -180,9 +225,12 @@ class GroupModels(Mapping[Any, Estimator]):
 
     @cached_property
     def _distinct(self) -> list[Estimator]:
-        """One for each set of columns, since a group leaves out those in which it has one level."""
+        """An estimator for each distinct set of columns. A group omits those with one level."""
         estimators = reversed(self._estimators.values())
         return list({each.model_.terms.columns: each for each in estimators}.values())
+
+    def _section(self) -> Section:
+        return self.summary()._section()
 
     def _models(self) -> dict[Key, Model]:
         return {key: estimator._model() for key, estimator in self._estimators.items()}

@@ -1,4 +1,4 @@
-"""The groups' models, and how they do on some data, as people read them."""
+"""The summary and the evaluation of a model for each group."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,15 +7,22 @@ from typing import Any, Self
 
 import pandas as pd
 
-from dlinear.evaluation.base import Evaluation, json_columns
-from dlinear.groups.file import FORMAT, groups_of
-from dlinear.results.model import Model
-from dlinear.results.model_file import model_of, read_json
-from dlinear.results.rendering import Section, Table, json_number, number, printable, render
+from dlinear.docstrings import documented
+from dlinear.evaluation.base import Evaluation, Reportable
+from dlinear.evaluation.metrics import json_columns
+from dlinear.groups.file import read_model_or_groups
+from dlinear.results.model import Coefficients, Model
+from dlinear.results.rendering import (
+    Displayed,
+    Section,
+    Table,
+    json_number,
+    number,
+    printable,
+    render,
+)
 from dlinear.results.summary import Summary
-from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.output.file import REPORT_FILE, FileOutput
-from dlinear.runtime.storage import Path, StorageOptions, redact
+from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.groups import Key
 from dlinear.sources.levels import level_name
 
@@ -23,30 +30,53 @@ _MOST_GROUPS_SHOWN, _MOST_TERMS_SHOWN, _MOST_REASONS_SHOWN = 50, 6, 10
 _OTHER_CLASSES = "The groups have different classes, so there are no metrics for all rows together."
 
 
-class _Shown:
-    def section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
-        raise NotImplementedError
+@documented()
+class GroupSummary(Displayed):
+    """The estimates of all the groups, as `GroupModels.summary` returns them.
 
-    def __repr__(self) -> str:
-        return str(self.section())
+    It prints as text, and shows as HTML in a notebook, with the first 50 groups and 6 terms.
 
-    def _repr_html_(self) -> str:
-        return self.section().to_html()
+    Attributes
+    ----------
+    by : tuple of str
+        The columns whose values make the groups.
+    target : str
+        The name of the target.
 
-
-class GroupSummary(_Shown):
-    """Prints as text, and shows as HTML in a notebook."""
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> trips = pd.DataFrame({
+    ...     "city": ["Oslo", "Oslo", "Oslo", "Rome", "Rome", "Rome"],
+    ...     "distance": [1, 2, 3, 1, 2, 3],
+    ...     "fare": [9, 14, 17, 5, 6, 9],
+    ... })
+    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), trips, by="city")
+    >>> summary = models.summary()
+    >>> summary.target
+    'fare'
+    """
 
     def __init__(
         self, by: Sequence[str], models: Mapping[Key, Model], failed: Mapping[Key, str]
     ) -> None:
-        self.by, self.failed = by, failed
+        self.by, self._failed = by, failed
         self._summaries = {key: Summary(model) for key, model in models.items()}
         self.target = next(iter(models.values())).target
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Each group's own table, by key and then by term."""
+        """pandas.DataFrame: The `Summary.table` of every group, indexed by key and term.
+
+        Examples
+        --------
+        >>> summary.table.loc["Oslo"].round(2)
+                   estimate  std_error  statistic  p_value  ci_low  ci_high
+        term
+        Intercept      5.33       1.25       4.28     0.15  -10.51    21.18
+        distance       4.00       0.58       6.93     0.09   -3.34    11.34
+        """
         tables = [summary.table for summary in self._summaries.values()]
         if len({table.index.nlevels for table in tables}) > 1:
             # Where only some groups have more than two classes, the others' rows name theirs too.
@@ -59,21 +89,40 @@ class GroupSummary(_Shown):
 
     @property
     def warnings(self) -> list[str]:
+        """list of str: Why groups have no model, and the warnings of the others; ten of each.
+
+        Examples
+        --------
+        >>> summary.warnings
+        []
+        """
         warned = {key: s.model.fit.warnings for key, s in self._summaries.items()}
         return [
-            *listed("has no model", self.failed),
-            *listed("has a warning", {k: " ".join(each) for k, each in warned.items() if each}),
+            *_listed("has no model", self._failed),
+            *_listed("has a warning", {k: " ".join(each) for k, each in warned.items() if each}),
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON."""
+        """Convert the summary to plain values for JSON.
+
+        Returns
+        -------
+        dict
+            `by`; `groups`, with each one's `key` and its `Summary.to_dict`; and `failed`, with the
+            `key` and the `reason` of each group that has no model.
+
+        Examples
+        --------
+        >>> [group["key"] for group in summary.to_dict()["groups"]]
+        [['Oslo'], ['Rome']]
+        """
         return {
             "by": list(self.by),
             "groups": [{"key": list(k), **s.to_dict()} for k, s in self._summaries.items()],
-            "failed": [{"key": list(k), "reason": reason} for k, reason in self.failed.items()],
+            "failed": [{"key": list(k), "reason": reason} for k, reason in self._failed.items()],
         }
 
-    def section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
+    def _section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
         shown = dict(list(self._summaries.items())[:most])
         estimates = {key: summary.table["estimate"] for key, summary in shown.items()}
         terms = list(dict.fromkeys(term for each in estimates.values() for term in each.index))
@@ -93,20 +142,46 @@ class GroupSummary(_Shown):
         )
 
 
-class GroupEvaluation(_Shown):
-    """How the models do, each on its own group's rows.
+@documented()
+class GroupEvaluation(Displayed, Reportable):
+    """How each group's model does on that group's rows, as `GroupModels.evaluate` returns it.
+
+    It prints as text, and shows as HTML in a notebook. The metrics are those of a single model of
+    the same kind.
 
     Attributes
     ----------
-    metrics
-        Of all the rows together. Those of a group without a model count in `n_skipped`.
-    segments
-        The metrics of each group, as a DataFrame.
-    weight
-        The name of the weights that they use, or None.
-    """
+    weight : str or None
+        The name of the weights that the metrics use, if any.
+    title : str
+        The heading in print and in the report. It can be set.
+    cautions : sequence of str
+        Further warnings for the report, such as how the rows were chosen. It can be set.
 
-    footprint = Footprint()  # the data, which a report must not touch
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> trips = pd.DataFrame({
+    ...     "city": ["Oslo", "Oslo", "Oslo", "Rome", "Rome", "Rome"],
+    ...     "distance": [1, 2, 3, 1, 2, 3],
+    ...     "fare": [9, 14, 17, 5, 6, 9],
+    ... })
+    >>> models = dl.fit_by(dl.LinearRegression(formula="fare ~ distance"), trips, by="city")
+    >>> evaluation = models.evaluate(trips)
+    >>> evaluation
+    Evaluation
+    <BLANKLINE>
+    n_rows     6
+    n_skipped  0
+    rmse       0.471405
+    mae        0.444444
+    r2         0.987654
+    <BLANKLINE>
+    city  n_rows      rmse       mae        r2
+    Oslo       3  0.471405  0.444444  0.979592
+    Rome       3  0.471405  0.444444  0.923077
+    """
 
     def __init__(
         self,
@@ -122,27 +197,66 @@ class GroupEvaluation(_Shown):
 
     @cached_property
     def metrics(self) -> dict[str, float]:
+        """dict: The metrics of all the rows together, each scored by its own group's model.
+
+        The rows of a group without a model count in `n_skipped`. If the groups have different
+        classes, there are only `n_rows` and `n_skipped`.
+
+        Examples
+        --------
+        >>> round(evaluation.metrics["r2"], 3)
+        0.988
+        """
         every = list(self._each.values())
         counts = {
-            "n_rows": sum(each.tallies.whole.n_rows for each in every),
-            "n_skipped": sum(each.tallies.whole.n_skipped for each in every) + self._n_unscored,
+            "n_rows": sum(each._tallies.whole.n_rows for each in every),
+            "n_skipped": sum(each._tallies.whole.n_skipped for each in every) + self._n_unscored,
         }
-        if not self._are_alike:
+        if not self._have_same_classes:
             return dict(counts)
-        return self._first.metrics_together(every) | counts
+        return self._first._metrics_together(every) | counts
 
     @cached_property
     def segments(self) -> pd.DataFrame:
+        """pandas.DataFrame: The metrics of each group, indexed by key.
+
+        Examples
+        --------
+        >>> evaluation.segments.round(2)
+              n_rows  n_skipped  rmse   mae    r2
+        city
+        Oslo       3          0  0.47  0.44  0.98
+        Rome       3          0  0.47  0.44  0.92
+        """
         by, metrics = list(self._summary.by), [each.metrics for each in self._each.values()]
         return pd.DataFrame(metrics, _frame_of(by, list(self._each)).set_index(by).index)
 
     @property
     def warnings(self) -> list[str]:
-        mixed = [] if self._are_alike else [_OTHER_CLASSES]
-        return [*mixed, *listed("could not be evaluated", self._failed)]
+        """list of str: Why groups could not be evaluated, or why their metrics cannot be pooled.
+
+        Examples
+        --------
+        >>> evaluation.warnings
+        []
+        """
+        mixed = [] if self._have_same_classes else [_OTHER_CLASSES]
+        return [*mixed, *_listed("could not be evaluated", self._failed)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON, in which undefined is null."""
+        """Convert the evaluation to plain values for JSON.
+
+        Returns
+        -------
+        dict
+            Each metric, with None for NaN; `weight`, `warnings`, `notes` and `by`; and `segments`,
+            which has a list for each metric, and the groups' keys as `value`.
+
+        Examples
+        --------
+        >>> evaluation.to_dict()["segments"]["value"]
+        [['Oslo'], ['Rome']]
+        """
         segments = {"value": list(map(list, self._each))} | json_columns(self.segments)
         metrics = {name: json_number(value) for name, value in self.metrics.items()}
         return metrics | {
@@ -153,8 +267,8 @@ class GroupEvaluation(_Shown):
             "segments": segments,
         }
 
-    def section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
-        shown = ["n_rows", "actual", "predicted", *self._first.headline]
+    def _section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
+        shown = ["n_rows", "actual", "predicted", *self._first._headline]
         segments = self.segments.iloc[:most].filter(shown)
         rows = [
             [name_of(key), *map(number, row.values())]
@@ -169,46 +283,29 @@ class GroupEvaluation(_Shown):
         notes = notes * bool(self._n_unscored) + cut * (len(rows) < len(self._each))
         return Section(self.title, self.warnings, tables, [*self._first.notes, *notes])
 
-    def save_report(
-        self,
-        path: Path,
-        *,
-        training: Self | None = None,
-        overwrite: bool = False,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        """Write one self-contained HTML page with each group's metrics and first estimates.
+    def _estimates(self) -> list[Coefficients]:
+        return [each.model.estimates for each in self._summary._summaries.values()]
 
-        `training` is the same models' evaluation on their training rows, to show after this one.
-        """
-        own = replace(self.section(None), warnings=[*self.cautions, *self.warnings])
-        sections = [own, self._summary.section(None)]
+    def _report_page(self, training: Self | None) -> str:
+        own = replace(self._section(None), warnings=[*self.cautions, *self.warnings])
+        sections = [own, self._summary._section(None)]
         if training:
-            sections.insert(1, replace(training.section(None), title="Training rows"))
-        page = render(
-            "report.html",
-            __package__,
-            title=f"A model of {printable(self._summary.target)} for each group",
-            sections=sections,
-        )
-        FileOutput(REPORT_FILE, path, overwrite, storage_options, self.footprint).write(
-            page.encode()
-        )
+            sections.insert(1, replace(training._section(None), title="Training rows"))
+        title = f"A model of {printable(self._summary.target)} for each group"
+        return render("report.html", __package__, title=title, sections=sections)
 
     @property
-    def _are_alike(self) -> bool:
+    def _have_same_classes(self) -> bool:
         classes = (each.model.classes for each in self._each.values())
         return len({each and each.labels for each in classes}) == 1
 
 
 def read_summary(path: Path, options: StorageOptions = None) -> Summary | GroupSummary:
-    """Of a file with one model or with one for each group. It does not import scikit-learn."""
-    content, name = read_json(path, options), redact(path)
-    if content.get("format") != FORMAT:
-        return Summary(model_of(content, name))
-    by, outcomes, _ = groups_of(content, name)
-    models = {key: each for key, each in outcomes.items() if isinstance(each, Model)}
-    return GroupSummary(by, models, {k: str(outcomes[k]) for k in outcomes if k not in models})
+    """The summary of a file of one model or of groups. It does not import scikit-learn."""
+    content = read_model_or_groups(path, options)
+    if isinstance(content, Model):
+        return Summary(content)
+    return GroupSummary(content.by, content.models, content.failed)
 
 
 def name_of(key: Any) -> str:
@@ -216,7 +313,7 @@ def name_of(key: Any) -> str:
     return printable(", ".join(map(level_name, parts)))
 
 
-def listed(what: str, reasons: Mapping[Key, str]) -> list[str]:
+def _listed(what: str, reasons: Mapping[Key, str]) -> list[str]:
     lines = [f"The group {name_of(key)} {what}. {reason}" for key, reason in reasons.items()]
     if (n_more := len(lines) - _MOST_REASONS_SHOWN) > 0:
         lines[_MOST_REASONS_SHOWN:] = [f"The same goes for {n_more:,} more."]

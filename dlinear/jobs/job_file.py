@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from dlinear.errors import DataError, OptionError, respell
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
-from dlinear.estimators.uses import as_list
+from dlinear.estimators.predictor import as_list
 from dlinear.fitting.options import Checked, Options
 from dlinear.groups.fitting import check_by
 from dlinear.jobs.folder import JobFolder
@@ -174,7 +174,7 @@ class Job:
             check_target(estimator, data.target)
         if score:
             with _section("score"):
-                score.check(outline.model["kind"], estimator.checked_options())
+                score.check(outline.model["kind"], estimator._checked_options())
         return job
 
     @property

@@ -41,7 +41,7 @@ class SplitOptions(Checked):
 
 def check_target(estimator: Estimator, target: str | None) -> None:
     """Before any data is read: there must be a target, or a formula's left side, and not both."""
-    outline = estimator.checked_options().outline
+    outline = estimator._checked_options().outline
     response = outline.terms.target if outline else None
     if target is None and response is None:
         raise OptionError(
@@ -102,14 +102,14 @@ class Pipeline:
             return cls(estimator, split.train, split.test, target, weight, groups, split)
         if split is None:
             return cls(estimator, table, None, target, weight, groups)
-        options = estimator.checked_options()
+        options = estimator._checked_options()
         _check_key(split.key, options, table)
         response = options.outline.terms.response if options.outline else None
         name = response.name if response else str(target)
         # Classes such as qcut's are learnt from the training rows, so they cannot choose those.
         is_learnt = response and any(learnt_calls(response.expression))
         classes = [name] if options.classifies and not is_learnt else []
-        table = estimator.with_levels_as_written(table.as_written(levels=groups), name)
+        table = estimator._with_levels_as_written(table.as_written(levels=groups), name)
         if classes and response and response.expression != Column(name):
             table = with_column(table, name, response.expression)
         strata = draws.Strata(table, [*classes, *split.by])
@@ -151,7 +151,7 @@ class Pipeline:
         evaluation.title = "Held-out rows" if self.test else "Training rows"
         if self.holdout:
             evaluation.title, evaluation.cautions = self.holdout.title, self.warnings
-            evaluation.footprint |= self.train.footprint
+            evaluation._footprint |= self.train.footprint
         return evaluation
 
     def evaluate_training(self) -> Any:

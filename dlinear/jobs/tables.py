@@ -42,7 +42,7 @@ class Tables:
             # Only the listing shows where links inside the input lead.
             self._check_outputs(listing.footprint)
             self._listings[source.path] = listing
-        options = job.estimator().checked_options()
+        options = job.estimator()._checked_options()
         # Version 0.1 left out unseen="null", which was its default.
         names = type(options).model_fields.keys() - (
             {"unseen"} if options.unseen == "null" else set()
@@ -84,7 +84,7 @@ class Tables:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight, *job.groups]))
-        options = job.estimator().checked_options()
+        options = job.estimator()._checked_options()
         terms = options.terms(schema, target, weight).terms
         if job.data.where:  # it may leave a column with one level, which the model will not need
             tested = columns_of([parse_where(job.data.where)])

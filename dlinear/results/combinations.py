@@ -13,7 +13,7 @@ DEFAULT_LEVEL = 0.95
 
 
 def stored_covariance(model: Model) -> Covariance:
-    """Or an error that says why there is none."""
+    """The model's covariance. If it has none, the error says why."""
     if covariance := model.estimates.covariance:
         return covariance
     if model.fit.cov_type:
@@ -24,38 +24,36 @@ def stored_covariance(model: Model) -> Covariance:
     raise OptionError(" ".join(["The model has no covariance matrix.", *reasons]))
 
 
-def with_covariance(by_predictor: np.ndarray) -> np.ndarray:
-    """Of (predictors, terms), the entries that the covariance is of: not a first class's."""
+def in_covariance_order(by_predictor: np.ndarray) -> np.ndarray:
+    """Flatten (predictors, terms) to match the covariance, which omits the reference class."""
     return by_predictor[int(len(by_predictor) > 1) :].ravel()
 
 
 def lacks_error(model: Model) -> Bools:
-    """For each estimate that the covariance is of, whether it has no standard error."""
-    return with_covariance(np.isnan(np.array(model.estimates.std_errors, float)))
+    """For each estimate in the covariance, whether it has no standard error."""
+    return in_covariance_order(np.isnan(np.array(model.estimates.std_errors, float)))
 
 
 def is_unbounded(model: Model) -> Bools:
-    """The estimates that leave whatever depends on them without a variance.
+    """For each estimate, whether any combination that uses it has no finite variance.
 
-    Redundant terms are not among them: the data determines their combinations in its own rows.
+    That holds for a separated term. It does not hold for a constant, absorbed or dependent one,
+    although that has no standard error either: the fitted values are still determined.
     """
-    is_redundant = np.zeros(model.coefficients.T.shape, bool)
-    is_redundant[:, 0] = not model.fit_intercept
-    for flag, places in model.estimates.flags.items():
-        for place in places if flag != "separated" else ():
-            is_redundant[place] = True
-    return lacks_error(model) & ~with_covariance(is_redundant)
+    is_redundant = model.has_flag("constant", "absorbed", "dependent")
+    is_redundant[:, 0] |= not model.fit_intercept
+    return lacks_error(model) & ~in_covariance_order(is_redundant)
 
 
 def centred_rows(model: Model, rows: Floats) -> Floats:
-    """Rows (n, estimates) as they apply to `Covariance.centred`."""
+    """Centre rows (n, estimates) as `Covariance.centred` expects: z = x - x[0] * centre."""
     centre = np.array(stored_covariance(model).centre)
     by_predictor = rows.reshape(len(rows), rows.shape[1] // len(centre), len(centre))
     return (by_predictor - by_predictor[:, :, :1] * centre).reshape(rows.shape)
 
 
 def variances(model: Model, rows: Floats) -> Floats:
-    """Of each row's combination of the estimates, or NaN where it has none.
+    """The variance of x'b for each row x, or NaN where it is not finite.
 
     rows: (n, terms). With more than two classes, the terms of each class but the first, in turn.
     """
@@ -64,17 +62,17 @@ def variances(model: Model, rows: Floats) -> Floats:
     return np.where(rows[:, is_unbounded(model)].any(axis=1), np.nan, np.maximum(variance, 0))
 
 
-def standard_errors_to(level: float, model: Model) -> float:
-    """How many lie on each side of an estimate, in an interval of this level."""
+def critical_value(level: float, model: Model) -> float:
+    """The t or normal quantile for a two-sided interval of this level."""
     tail, freedom = (1 + level) / 2, model.fit.df_tests
     return float(ndtri(tail) if freedom is None else stdtrit(freedom, tail))
 
 
 def with_tests(table: pd.DataFrame, model: Model) -> pd.DataFrame:
-    """Each `estimate` and `std_error`, with its t or z test and its interval."""
+    """Add a t or z test and a 95% interval to a table of `estimate` and `std_error`."""
     statistic, freedom = table["estimate"] / table["std_error"], model.fit.df_tests
     tail = ndtr(-statistic.abs()) if freedom is None else stdtr(freedom, -statistic.abs())
-    margin = standard_errors_to(DEFAULT_LEVEL, model) * table["std_error"]
+    margin = critical_value(DEFAULT_LEVEL, model) * table["std_error"]
     return table.assign(
         statistic=statistic,
         p_value=2 * tail,

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from dlinear.stats.arrays import Floats
 
-_FLOAT = np.dtype("<f8")
+STORED_FLOAT = np.dtype("<f8")
 
 
 def _decoded(value: Any) -> Any:
@@ -26,7 +26,7 @@ Packed = Annotated[
 
 @dataclass(frozen=True)
 class Covariance:
-    """Of the estimates, predictor by predictor and then term by term, the intercept first.
+    """The covariance of the estimates, ordered by predictor and then by term, intercept first.
 
     With more than two classes, the predictors are the differences from the first class. Where
     terms are dependent or separated it is a generalised inverse, which is right for whatever the
@@ -44,24 +44,24 @@ class Covariance:
     @classmethod
     def of(cls, centred: Floats, centre: Floats) -> Self:
         lower = centred[np.tri(len(centred), dtype=bool)]
-        return cls(tuple(centre.tolist()), lower.astype(_FLOAT).tobytes())
+        return cls(tuple(centre.tolist()), lower.astype(STORED_FLOAT).tobytes())
 
     def __repr__(self) -> str:
         return f"Covariance(of {self.size} estimates)"
 
     @property
     def size(self) -> int:
-        return int((2 * len(self.triangle) / _FLOAT.itemsize) ** 0.5)
+        return int((2 * len(self.triangle) / STORED_FLOAT.itemsize) ** 0.5)
 
-    def is_of(self, n_terms: int, n_predictors: int) -> bool:
+    def has_shape(self, n_terms: int, n_predictors: int) -> bool:
         size = n_terms * n_predictors
-        n_bytes = _FLOAT.itemsize * size * (size + 1) // 2
+        n_bytes = STORED_FLOAT.itemsize * size * (size + 1) // 2
         return (len(self.centre), len(self.triangle)) == (n_terms, n_bytes)
 
     def centred(self) -> Floats:
         """V such that x'b has the variance z'Vz, where z = x - x[0] * centre."""
         is_lower, matrix = np.tri(self.size, dtype=bool), np.empty((self.size, self.size))
-        matrix[is_lower] = matrix.T[is_lower] = np.frombuffer(self.triangle, _FLOAT)
+        matrix[is_lower] = matrix.T[is_lower] = np.frombuffer(self.triangle, STORED_FLOAT)
         return matrix
 
     def matrix(self) -> Floats:

@@ -7,18 +7,18 @@ from typing import Self, SupportsFloat
 import numpy as np
 import pandas as pd
 
-from dlinear.results.covariance import Packed
+from dlinear.results.covariance import STORED_FLOAT, Packed
 from dlinear.stats.arrays import Floats
 from dlinear.terms.terms import Feature, Terms
-
-_FLOAT = np.dtype("<f8")
 
 
 @dataclass(frozen=True)
 class Effects:
-    """terms: a categorical variable for each absorbed column, and a feature for each effect.
+    """The estimated values of the absorbed effects.
+
+    terms: a categorical variable for each absorbed column, and a feature for each effect.
     packed: a number for each cell of each feature.
-    means: of each effect in training.
+    means: the mean of each effect over the training rows.
     """
 
     terms: Terms
@@ -29,13 +29,13 @@ class Effects:
         terms = self.terms
         if terms.numeric or any(feature.references for feature in terms.features):
             raise ValueError("an effect must be categorical, with a value for every level")
-        n_bytes = _FLOAT.itemsize * sum(self.sizes.values())
+        n_bytes = STORED_FLOAT.itemsize * sum(self.sizes.values())
         if (len(self.packed), len(self.means)) != (n_bytes, len(terms.features)):
             raise ValueError("the effects do not match their levels")
 
     @classmethod
     def of(cls, terms: Terms, values: Floats, means: Iterable[SupportsFloat]) -> Self:
-        return cls(terms, values.astype(_FLOAT).tobytes(), tuple(map(float, means)))
+        return cls(terms, values.astype(STORED_FLOAT).tobytes(), tuple(map(float, means)))
 
     def __repr__(self) -> str:
         return f"Effects({self.sizes})"
@@ -47,10 +47,10 @@ class Effects:
 
     @property
     def values(self) -> Floats:
-        return np.frombuffer(self.packed, _FLOAT)
+        return np.frombuffer(self.packed, STORED_FLOAT)
 
     def series(self) -> dict[str, pd.Series]:
-        """By effect and then by level. A combination has a MultiIndex."""
+        """Each effect's values by level. A combination of columns has a MultiIndex."""
         parts = np.split(self.values.copy(), np.cumsum(list(self.sizes.values()))[:-1])
         return {
             feature.name: pd.Series(values, self._index(feature), name=feature.name).sort_index()
@@ -58,7 +58,7 @@ class Effects:
         }
 
     def after(self, slopes: Terms) -> Terms:
-        """The model's other terms, and then these. A column that both use gets a second name."""
+        """The terms of `slopes` followed by these. A variable in both is renamed C(name) here."""
         names = {}
         for name in self.terms.named:
             names[name] = name

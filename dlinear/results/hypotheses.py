@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from dlinear.results.model import Model
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats, Ints
 
-# A combination with less than this share of its variance to itself repeats the others.
+# A restriction is redundant if the others explain all but this share of its variance.
 _REDUNDANT = 1e-11
 _QUOTED = "`(?:[^`]|``)*`"
 _EXAMPLE = "Write a feature's name, or equations in the terms, such as 'a = b, 2 * c = 1'."
@@ -29,17 +29,29 @@ _EXAMPLE = "Write a feature's name, or equations in the terms, such as 'a = b, 2
 
 @dataclass(frozen=True)
 class WaldTest:
-    """The result of `wald_test`.
+    """The result of an estimator's `wald_test`.
 
     Attributes
     ----------
-    statistic
-        F if the model's tests are t tests, and otherwise chi-squared.
-    p_value
-        The chance of so large a statistic if the hypothesis holds.
-    df, df_resid
-        The number of independent restrictions; and the denominator's degrees of freedom for F,
-        or None for chi-squared.
+    statistic : float
+        An F statistic if the model's tests are t tests, and otherwise a chi-squared one.
+    p_value : float
+        The probability of a statistic at least this large, if the hypothesis holds.
+    df : int
+        The number of independent restrictions.
+    df_resid : float or None
+        The denominator's degrees of freedom of an F test. None for a chi-squared test.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+    >>> test = dl.LinearRegression().fit(rows, "y").wald_test("x = 1")
+    >>> print(test)
+    F(1, 2) = 8, p-value 0.106
+    >>> test.df
+    1
     """
 
     statistic: float
@@ -53,7 +65,7 @@ class WaldTest:
 
 
 class Hypotheses:
-    """Tests on one model. Its *estimates* are those of the covariance matrix, in that order."""
+    """Wald tests on one model. A *place* is the position of an estimate in its covariance."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -71,7 +83,7 @@ class Hypotheses:
                 f"{self._names[place]!r} has no standard error, so it cannot be tested. The "
                 "summary says why."
             )
-        # In standard errors, so that a column's units cannot make two restrictions look alike.
+        # Scale by the standard errors, so that the rank does not depend on the columns' units.
         scaled = csr_array(rows * np.sqrt(np.abs(self._covariance.diagonal())))
         products = (scaled @ scaled.T).toarray()
         independent, root = _factorised(products)
@@ -93,21 +105,18 @@ class Hypotheses:
         return found
 
     def by_feature(self) -> pd.DataFrame:
-        """That all of a feature's terms are zero. NaN where that cannot be tested."""
+        """For each feature, the test that all its terms are zero; NaN if it cannot be tested."""
         tests = {}
         for name, places in self._features.items():
             found = self._wald(self._estimates[places], self._covariance[np.ix_(places, places)])
-            figures = (
-                [np.nan] * 2
-                if self._lacks_error[places].any()
-                else [found.statistic, found.p_value]
-            )
-            tests[name] = (*figures, found.df)
+            if self._lacks_error[places].any():
+                found = replace(found, statistic=np.nan, p_value=np.nan)
+            tests[name] = found.statistic, found.p_value, found.df
         table = pd.DataFrame.from_dict(tests, "index", columns=["statistic", "p_value", "df"])
         return table.rename_axis("feature")
 
     def _wald(self, gaps: Floats, covariance: Floats) -> WaldTest:
-        """d'V^-1 d, for the gaps d between the two sides of the restrictions."""
+        """The test of d' V^-1 d, where d holds the gaps between the restrictions' two sides."""
         df, df_resid = len(gaps), self._model.fit.df_tests
         order, root = _factorised(covariance)
         if len(order) < df or not df:
@@ -163,7 +172,10 @@ class Hypotheses:
         return np.array(rows).reshape(-1, len(self._estimates) + 1)
 
     def _with_names_quoted(self, text: str) -> str:
-        """Names hold brackets, commas and operators. The longest one that fits is meant."""
+        """Put terms' names in backticks, since they hold brackets, commas and operators.
+
+        Where several names match, the longest is taken.
+        """
         present = sorted((name for name in self._places if name in text), key=len, reverse=True)
         names = "|".join(re.escape(name) for name in present if name) or "(?!)"
         pattern = rf"{_QUOTED}|(?<![\w.])(?P<name>{names})(?![\w.\[])|(?P<unknown>[\w.]+\[.*?\])"
@@ -200,7 +212,7 @@ class Hypotheses:
         return np.eye(1, len(self._estimates) + 1, place)[0]
 
     def _linear(self, expression: Expression) -> Floats:
-        """Its coefficient on each estimate, and last its constant."""
+        """The expression's coefficient on each estimate, followed by its constant."""
         match expression:
             case Column(name):
                 if len(places := self._look_up(name)) != 1:
@@ -226,7 +238,7 @@ class Hypotheses:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    """At each separator that is outside backticks."""
+    """Split at each match of `separator` that is outside backticks."""
     marks = [each for each in re.finditer(f"{_QUOTED}|({separator})", text) if each[1]]
     starts, ends = [0, *(m.end() for m in marks)], [*(m.start() for m in marks), len(text)]
     return [text[start:end] for start, end in zip(starts, ends, strict=True)]

@@ -8,8 +8,13 @@ import pandas as pd
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import columns_of
-from dlinear.results.combinations import stored_covariance, variances, with_covariance, with_tests
-from dlinear.results.model import Flag, Model
+from dlinear.results.combinations import (
+    in_covariance_order,
+    stored_covariance,
+    variances,
+    with_tests,
+)
+from dlinear.results.model import Model
 from dlinear.runtime.execution import reduce_pieces
 from dlinear.scoring.counts import report
 from dlinear.scoring.margins import MarginReader
@@ -22,16 +27,18 @@ from dlinear.terms.changes import Input, inputs
 # Each level costs one more mean over all the rows.
 MAX_LEVELS = 500
 _FAN_IN = 8
-_FAINT = 1e-4
+# A gradient times its coefficient counts as zero below this share of the marginal effect.
+_NEGLIGIBLE = 1e-4
 
 
 def margins(
     model: Model, source: Source, columns: Sequence[str] | None, weight: str | None
 ) -> pd.DataFrame:
+    """The table that an estimator's `margins` returns."""
     has_errors = model.fit.cov_type is not None and bool(stored_covariance(model))
     absorbed = model.effects.terms.columns if model.effects else ()
     if model.link.name == "identity":
-        model = model.model_copy(update={"effects": None})  # they move no margin
+        model = model.model_copy(update={"effects": None})  # margins do not depend on them
     # Under any other link a margin depends on the absorbed effects, which have no covariance.
     has_errors &= model.effects is None
     scorer = model.scorer()
@@ -56,13 +63,13 @@ def margins(
     estimate, gradient = by_outcome[:, :, 0].ravel(), np.concatenate(by_outcome[:, :, 1:])
     std_error, by_term = np.full_like(estimate, np.nan), None
     if has_errors:
-        by_term = _at_the_limit(model, chosen, _on_terms(model, scorer, gradient), estimate)
+        by_term = _without_separated(model, chosen, _on_terms(model, scorer, gradient), estimate)
         std_error = np.sqrt(variances(model, by_term))
     # As in the summary, there is no error where the data cannot tell a term from the others.
-    unknown = np.resize(_rests_on(("absorbed",), model, chosen, by_term), len(estimate))
-    redundant = _rests_on(("constant", "dependent"), model, chosen, by_term)
-    estimate[unknown] = np.nan
-    std_error[unknown | np.resize(redundant, len(estimate))] = np.nan
+    unknown = _depends_on(model.has_flag("absorbed"), model, chosen, by_term)
+    redundant = _depends_on(model.has_flag("constant", "dependent"), model, chosen, by_term)
+    estimate[np.resize(unknown, len(estimate))] = np.nan
+    std_error[np.resize(unknown | redundant, len(estimate))] = np.nan
     index = pd.Index([name for each in chosen for name in each.effect_names], name="term")
     if model.classes and not scorer.is_binary:
         index = pd.MultiIndex.from_product([model.classes.labels, index], names=["class", "term"])
@@ -70,7 +77,7 @@ def margins(
 
 
 def _own_inputs(model: Model, source: Source, absorbed: Sequence[str]) -> list[Input]:
-    """A move to another level of an absorbed column would change its effect too."""
+    """The inputs that use no absorbed column, since changing one would change its effect too."""
     every = inputs(model.terms, source.schema)
     return [x for x in every if set(absorbed).isdisjoint(columns_of([x.expression]))]
 
@@ -90,55 +97,49 @@ def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
     return chosen
 
 
-def _flagged(flags: Sequence[Flag], model: Model) -> Bools:
-    """(predictors, terms)."""
-    is_flagged = np.zeros(model.coefficients.T.shape, bool)
-    for place in (place for flag in flags for place in model.estimates.flags.get(flag, ())):
-        is_flagged[place] = True
-    return is_flagged
-
-
-def _entered(is_flagged: Bools, model: Model, chosen: list[Input]) -> Bools:
-    """(effects, terms): the flagged terms that are made of the effect's own columns."""
+def _flagged_terms_of(is_flagged: Bools, model: Model, chosen: list[Input]) -> Bools:
+    """(effects, terms): whether the term is flagged and uses one of the effect's raw columns."""
     terms, any_class = model.terms, np.asarray(is_flagged.any(axis=0))
     own = [set(columns_of([x.expression])) for x in chosen for _ in x.effect_names]
-    entered = np.zeros((len(own), len(any_class)), bool)
+    uses = np.zeros((len(own), len(any_class)), bool)
     for feature, run in zip(terms.features, terms.placement().features, strict=True):
         if any_class[run].any():
             used = columns_of(terms.named[name].expression for name in feature.variables)
-            entered[[not each.isdisjoint(used) for each in own], run] = any_class[run]
-    return entered
+            uses[[not each.isdisjoint(used) for each in own], run] = any_class[run]
+    return uses
 
 
-def _rests_on(
-    flags: Sequence[Flag], model: Model, chosen: list[Input], gradient: Floats | None
+def _depends_on(
+    is_flagged: Bools, model: Model, chosen: list[Input], gradient: Floats | None
 ) -> Bools:
-    """The effects that move such a term. Without a gradient, all of an input's effects may."""
-    entered = _entered(_flagged(flags, model), model, chosen)
+    """Which effects depend on a flagged term. Without a gradient, any that shares a column does."""
+    uses = _flagged_terms_of(is_flagged, model, chosen)
     if gradient is not None:
-        n_effects, n_terms = entered.shape
+        n_effects, n_terms = uses.shape
         is_moved = (gradient != 0).reshape(len(gradient), -1, n_terms).any(axis=1)
-        entered &= np.reshape(is_moved, (-1, n_effects, n_terms)).any(axis=0)
-    return np.asarray(entered.any(axis=1))
+        uses &= np.reshape(is_moved, (-1, n_effects, n_terms)).any(axis=0)
+    return np.asarray(uses.any(axis=1))
 
 
-def _at_the_limit(model: Model, chosen: list[Input], gradient: Floats, effects: Floats) -> Floats:
-    """Separated rows have means at the edge of their range, which no other input moves. The other
-    inputs' gradients in the separated terms are then zero, but for where the fit stopped."""
-    is_separated = _flagged(("separated",), model)
-    is_other = ~_entered(is_separated, model, chosen).any(axis=1)
-    is_faint = (
-        np.abs(gradient * with_covariance(model.coefficients.T))
-        <= _FAINT * np.abs(effects)[:, None]
-    )
-    is_zero = is_faint & with_covariance(is_separated) & np.resize(is_other, len(effects))[:, None]
-    return np.where(is_zero, 0.0, gradient)
+def _without_separated(
+    model: Model, chosen: list[Input], gradient: Floats, effects: Floats
+) -> Floats:
+    """The gradient, with zeros in the separated terms for effects that do not use their columns.
+
+    Separated rows have means at the edge of their range, which no other input changes. Those
+    entries are therefore zero in the limit, and are merely tiny where the solver stopped.
+    """
+    is_separated = model.has_flag("separated")
+    is_other = ~_flagged_terms_of(is_separated, model, chosen).any(axis=1)
+    sizes = np.abs(gradient * in_covariance_order(model.coefficients.T))
+    is_zero = (sizes <= _NEGLIGIBLE * np.abs(effects)[:, None]) & in_covariance_order(is_separated)
+    return np.where(is_zero & np.resize(is_other, len(effects))[:, None], 0.0, gradient)
 
 
 def _on_terms(model: Model, scorer: Scorer, gradient: Floats) -> Floats:
-    """From (n, design columns * predictors) to (n, estimates that have a covariance)."""
+    """Convert a gradient from (n, design columns * predictors) to (n, estimates)."""
     n_terms, n_predictors = model.coefficients.shape
-    # Each design column takes one term's coefficient, or none. That is 0 here.
+    # Number the terms from 1, to find which one each design column belongs to. 0 is none.
     numbered = np.arange(1.0, n_terms + 1)[:, None]
     owners = model.terms.on_design(numbered, scorer.encoding.unseen, False)[:, 0].astype(int)
     by_term = np.zeros((n_terms + 1, n_predictors, len(gradient)))

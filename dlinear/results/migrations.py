@@ -1,4 +1,4 @@
-"""From the content of an earlier model file to that of the current version."""
+"""Converting the content of an earlier model file to the current version."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from dlinear.expressions.kinds import zone_in
 from dlinear.results.covariance import Covariance
@@ -12,27 +12,32 @@ from dlinear.results.effects import Effects
 from dlinear.scoring.counts import UNSEEN_CAUSE
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.terms import Terms
 
+ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
 Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated"]
 
 
 class Record(BaseModel):
+    """An immutable part of a stored file. Its fields' names are the file's keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Coefficients(Record):
-    """values, std_errors: for each linear predictor, an entry for each term. There is one predictor
-    in all, or one for each of three or more classes. The first term is the intercept, which is zero
-    in a model without one.
+    """The estimates.
+
+    values, std_errors: for each linear predictor, an entry for each term. There is one predictor,
+        or one for each of three or more classes. The first term is the intercept, which is zero
+        in a model without one.
     flags: the (predictor, term) positions of the values that are not ordinary estimates.
     covariance: None if there are no standard errors, or if the file was of version 1.
-    means: for each linear predictor, each feature's mean part of it in training.
+    means: for each linear predictor, each feature's mean contribution to it in training.
     """
 
     values: tuple[tuple[float, ...], ...]
@@ -43,9 +48,12 @@ class Coefficients(Record):
 
 
 class Classes(Record):
-    """positive: a position among `labels`; for two classes only, like `threshold`.
-    cutoffs: for each threshold rule that was worked out in training, a weight for each class. The
-    predicted class is the one whose probability, divided by its cutoff, is greatest.
+    """A classifier's labels, and its rule for choosing among them.
+
+    positive: the position of the positive class in `labels`; None for more than two classes.
+    threshold: a probability, or the name of a rule in `cutoffs`.
+    cutoffs: for each threshold rule that was computed in training, a number for each class. The
+        predicted class is the one whose probability, divided by its cutoff, is greatest.
     """
 
     labels: tuple[Level, ...]
@@ -69,7 +77,7 @@ class Classes(Record):
 
 
 class Distribution(Record):
-    """A generalised linear model's family. null_intercept: that of its model without features."""
+    """A GLM's family and link. null_intercept: the intercept of its model without features."""
 
     family: str
     link: str
@@ -94,10 +102,13 @@ class Distribution(Record):
 
 
 class Fit(Record):
-    """cov_type: how the standard errors were made; None if there are none.
+    """How the fit went.
+
+    cov_type: how the standard errors were estimated; None if there are none.
     df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
-    clusters: for clustered errors, how many each column has.
-    scale: the mean and standard deviation of a linear model's fitted values, to bin them by.
+    clusters: for clustered errors, the number of clusters in each column.
+    scale: the mean and standard deviation of a linear model's fitted values, which set the bins
+        of its residual plot.
     warnings: what a reader must know before trusting the coefficients. notes: what may help.
     """
 
@@ -131,13 +142,17 @@ class Search(Record):
 
 
 class Model(Record):
-    """parameters: the estimator's, as they were at the time of the fit.
+    """Everything that is known about a fitted model.
+
+    kind: the kind of estimator that it belongs to. The file does not store it.
+    parameters: the estimator's, as they were at the time of the fit.
     column_types: the name of each raw column's Arrow type in training. Version 1 had none.
     effects: the absorbed ones. `terms` and `estimates` then hold the slopes, with no intercept.
 
     A member that only some models have is optional, and null by default.
     """
 
+    kind: ModelKind = Field(exclude=True)
     format: Literal["dlinear-model"] = "dlinear-model"
     version: Literal[3] = 3
     library_version: str | None = None
@@ -171,19 +186,15 @@ class Model(Record):
             if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
                 raise ValueError("a flag is not on an estimate")
         covariance = estimates.covariance
-        if covariance and not covariance.is_of(n_terms, max(n_predictors - 1, 1)):
+        if covariance and not covariance.has_shape(n_terms, max(n_predictors - 1, 1)):
             raise ValueError("the covariance does not match the estimates")
         if self.effects and not set(self.terms.columns) >= set(self.effects.terms.columns):
             raise ValueError("an effect needs a column that is not listed")
         return self
 
     @property
-    def kind(self) -> str:
-        return "logistic" if self.classes else "glm" if self.distribution else "linear"
-
-    @property
     def link(self) -> Link:
-        """From the linear predictor to the mean, or to the probability of the positive class."""
+        """The link of the mean, or for a classifier that of the probability."""
         name = "logit" if self.classes else "identity"
         return LINKS[self.distribution.link if self.distribution else name]
 
@@ -192,16 +203,25 @@ class Model(Record):
         """(terms, predictors)."""
         return np.array(self.estimates.values).T
 
+    def has_flag(self, *flags: Flag) -> Bools:
+        """(predictors, terms): whether each estimate has any of these flags."""
+        is_flagged = np.zeros(self.coefficients.T.shape, bool)
+        for flag in flags:
+            for place in self.estimates.flags.get(flag, ()):
+                is_flagged[place] = True
+        return is_flagged
+
     @property
     def unseen_cause(self) -> str:
-        """Why a level has no estimate. The model does not list the absorbed ones it dropped."""
+        """Why a level may have no estimate, for messages. Dropped levels are not stored, so a
+        model with absorbed effects cannot tell them from new ones."""
         if not (self.effects and self.fit.n_dropped):
             return UNSEEN_CAUSE
         zeros = " or for having only zero targets" if self.distribution else ""
         return f"that is new, or that the fit dropped as a singleton{zeros}"
 
     def expanded(self) -> Self:
-        """For scoring: the same predictions, with any absorbed effects as categorical features."""
+        """An equivalent model for scoring, in which absorbed effects are categorical features."""
         if self.effects is None:
             return self
         values = (*self.estimates.values[0], *self.effects.values.tolist())
@@ -213,6 +233,7 @@ class Model(Record):
         return self.model_copy(update={"terms": terms, "estimates": estimates, "effects": None})
 
     def scorer(self) -> Scorer:
+        """What a worker needs to apply the model to rows."""
         if self.effects:
             expanded = self.expanded()
             absorbed = expanded.terms.factors.keys() - self.terms.factors.keys()
@@ -221,7 +242,8 @@ class Model(Record):
             return replace(scorer, encoding=replace(scorer.encoding, unseen_causes=causes))
         classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
         if unseen == "auto":
-            # A penalised effect with no rows to move it is exactly zero. Otherwise there is none.
+            # Under a penalty, a level without rows has an estimate of exactly zero. Without a
+            # penalty it has no estimate.
             unseen = "reference" if penalised else "null"
         encoding = self.terms.encoding(
             target=None,
@@ -243,15 +265,8 @@ class Model(Record):
             family = own.build() if own and own.family in FAMILIES else None
             support = family.support if family and family.edges else None
             return Scorer(derivation, encoding, coefficients, link=self.link, support=support)
-        labels = np.array(classes.labels)
+        scorer = Scorer(derivation, encoding, coefficients, np.array(classes.labels))
         if classes.positive is not None and classes.threshold_value is not None:
-            return Scorer(
-                derivation,
-                encoding,
-                coefficients,
-                labels,
-                classes.positive,
-                classes.threshold_value,
-            )
-        leaning = -np.log(classes.cutoffs[str(classes.threshold)])
-        return Scorer(derivation, encoding, coefficients, labels, leaning=leaning - leaning[0])
+            return replace(scorer, positive=classes.positive, threshold=classes.threshold_value)
+        offsets = -np.log(classes.cutoffs[str(classes.threshold)])
+        return replace(scorer, leaning=offsets - offsets[0])

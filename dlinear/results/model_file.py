@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dlinear.errors import DataError
 from dlinear.results.migrations import migrated
-from dlinear.results.model import Model
+from dlinear.results.model import Model, ModelKind
 from dlinear.runtime.output.file import FileOutput
 from dlinear.runtime.storage import (
     Path,
@@ -33,7 +33,7 @@ def read_model(url: Path, options: StorageOptions = None) -> Model:
 
 
 def read_json(url: Path, options: StorageOptions = None) -> dict[str, Any]:
-    """Empty unless the file holds a JSON object."""
+    """The JSON object in the file, or an empty dict if it holds anything else."""
     filesystem, path = locate(url, options)
     filesystem.invalidate_cache()
     name = redact(url)
@@ -58,7 +58,14 @@ def model_of(content: dict[str, Any], name: str) -> Model:
         raise DataError(f"{name} is not a whole dlinear model file. Give one that `save` wrote.")
     check_version(content, name, _VERSION)
     with damage_reported(name):
-        return Model.model_validate(migrated(content))
+        return Model.model_validate(migrated(content) | {"kind": _kind_of(content)})
+
+
+def _kind_of(content: dict[str, Any]) -> ModelKind:
+    """A file does not name its kind, but only a classifier has classes, and a GLM a family."""
+    if content.get("classes"):
+        return "logistic"
+    return "glm" if content.get("distribution") else "linear"
 
 
 def check_version(content: dict[str, Any], name: str, newest: int) -> None:
@@ -71,6 +78,7 @@ def check_version(content: dict[str, Any], name: str, newest: int) -> None:
 
 @contextmanager
 def damage_reported(name: str) -> Iterator[None]:
+    """Turn an error in validating the content of this file into a `DataError`."""
     try:
         yield
         return

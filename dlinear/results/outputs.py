@@ -1,4 +1,4 @@
-"""A model's scorers that give more than a prediction: intervals, and explanations."""
+"""Scorers that give more than a prediction: intervals, and each feature's contribution."""
 
 from dataclasses import replace
 
@@ -7,8 +7,8 @@ import numpy as np
 from dlinear.errors import OptionError
 from dlinear.results.combinations import (
     DEFAULT_LEVEL,
+    critical_value,
     is_unbounded,
-    standard_errors_to,
     stored_covariance,
 )
 from dlinear.results.model import Model
@@ -34,6 +34,7 @@ def check_interval(interval: str | None, level: float, kind: str) -> None:
 
 
 def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
+    """The model's scorer, which also gives `lower` and `upper` unless `interval` is None."""
     check_interval(interval, level, model.kind)
     scorer = model.scorer()
     if interval is None:
@@ -55,7 +56,7 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
         covariance=on_design(on_design(covariance.centred()).T),
         centre=on_design(np.array(covariance.centre)[:, None])[1 : 1 + len(model.terms.numeric), 0],
         is_unbounded=on_design(is_unbounded(model)[:, None])[:, 0] != 0,
-        reach=standard_errors_to(level, model),
+        reach=critical_value(level, model),
     )
     if interval == "prediction":
         noise = float(model.fit.statistics["residual_se"] or 0) ** 2
@@ -64,6 +65,7 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
 
 
 def explaining(model: Model) -> Scorer:
+    """The scorer behind `explain`."""
     model = model.expanded()
     if model.estimates.means is None:
         raise OptionError(

@@ -1,4 +1,4 @@
-"""Figures, from small tables. They need no display, and leave pyplot's state alone."""
+"""Figures of a model. They need no display, and leave pyplot's state alone."""
 
 import base64
 import io
@@ -46,8 +46,8 @@ def plot_coefficients(table: pd.DataFrame) -> Figure:
         table = table[strength.rank(ascending=False, method="first") <= _MOST_TERMS]
         title += f": the {len(table)} strongest"
     figure, (axes,) = new_figure(1, width=8, height=1.2 + 0.22 * len(table))
-    places, reach = np.arange(len(table)), (table["ci_high"] - table["estimate"]).fillna(0)
-    axes.errorbar(table["estimate"], places, xerr=reach, fmt="o", color=BLUE, markersize=4)
+    places, half_width = np.arange(len(table)), (table["ci_high"] - table["estimate"]).fillna(0)
+    axes.errorbar(table["estimate"], places, xerr=half_width, fmt="o", color=BLUE, markersize=4)
     axes.axvline(0, color=GREY, linestyle=":")
     axes.set_yticks(places, as_labels(table.index))
     axes.invert_yaxis()
@@ -79,14 +79,14 @@ def new_figure(n_panels: int, width: float, height: float = 3.1) -> tuple[Figure
     return figure, list(figure.subplots(1, n_panels, squeeze=False)[0])
 
 
-def name_axes(axes: Axes, title: str, across: str, up: str) -> None:
-    axes.set(xlabel=across, ylabel=up)
+def name_axes(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.set_title(title, fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def as_labels(names: Iterable[object]) -> list[str]:
-    """Matplotlib would typeset whatever lies between two dollar signs."""
+    """Names as short labels. Dollar signs are escaped, or Matplotlib would read them as TeX."""
     texts = map(printable, names)
     short = (t if len(t) <= _LONGEST_LABEL else t[: _LONGEST_LABEL - 1] + "…" for t in texts)
     return [text.replace("$", r"\$") for text in short]

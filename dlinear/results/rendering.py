@@ -1,7 +1,8 @@
-"""Values as text and pages as HTML. Whatever came from the data stays plain text in both."""
+"""Rendering results as text and as HTML. Names and values from the data are escaped in both."""
 
 import math
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,7 @@ import jinja2
 
 @dataclass(frozen=True)
 class Table:
-    """Cells that are text already. The first column names the rows."""
+    """A table of formatted cells. The first column names the rows."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -32,7 +33,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
-    """What a summary or an evaluation shows, in either medium."""
+    """The content of a printed result, which can be laid out as text or as HTML."""
 
     title: str
     warnings: Sequence[str]
@@ -44,12 +45,22 @@ class Section:
         parts = [self.title, warnings, *map(str, self.tables), "\n".join(self.notes)]
         return "\n\n".join(filter(None, parts))
 
-    def to_html(self) -> str:
-        return render("section.html", section=self)
+
+class Displayed(ABC):
+    """A result that prints as text, and shows as HTML in a notebook."""
+
+    @abstractmethod
+    def _section(self) -> Section: ...
+
+    def __repr__(self) -> str:
+        return str(self._section())
+
+    def _repr_html_(self) -> str:
+        return render("section.html", section=self._section())
 
 
 def printable(value: object) -> str:
-    """Control characters are spelt out, so that they cannot move a cursor or recolour a screen."""
+    """The value as text, with control characters escaped so that a terminal cannot act on them."""
     text = str(value)
     if text.isprintable():
         return text
@@ -69,14 +80,14 @@ def rounded(value: float, digits: int = 4) -> str:
 
 
 def json_number(value: float | None) -> float | None:
-    """JSON has no NaN and no infinity."""
+    """The number, or None for NaN and the infinities, which JSON lacks."""
     if value is None or not math.isfinite(value):
         return None
     return value if isinstance(value, int) else float(value)
 
 
 def render(template: str, package: str = __package__, **values: Any) -> str:
-    """A template of the package, which may include those of this one."""
+    """Fill in a template of `package`, which may include the templates of this package."""
     return _templates(package).get_template(template).render(values)
 
 
@@ -87,4 +98,5 @@ def _templates(package: str) -> jinja2.Environment:
 
 
 def _width(text: str) -> int:
+    """The columns that the text takes in a terminal, where East Asian characters take two."""
     return len(text) + sum(unicodedata.east_asian_width(char) in "WF" for char in text)

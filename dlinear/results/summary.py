@@ -1,15 +1,17 @@
 """A model as people read it: estimates, their uncertainty, and how the fit went."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from dlinear.docstrings import documented
 from dlinear.results.combinations import with_tests
 from dlinear.results.hypotheses import Hypotheses
 from dlinear.results.model import Model
-from dlinear.results.rendering import Section, Table, json_number, number, printable
+from dlinear.results.rendering import Displayed, Section, Table, json_number, number, printable
 from dlinear.stats.arrays import Ints
 from dlinear.terms.terms import INTERCEPT
 from dlinear.terms.variables import Numeric
@@ -37,41 +39,129 @@ _STATISTICS = {
 }
 
 
-class Summary:
-    """Prints as text, and shows as HTML in a notebook."""
+@documented()
+class Summary(Displayed):
+    """A model's estimates with their uncertainty, as an estimator's `summary` returns them.
+
+    It prints as text, and shows as HTML in a notebook. A model that estimates its dispersion, as a
+    linear one does, has t and F tests. The others have z and chi-squared tests.
+
+    Attributes
+    ----------
+    model : Model
+        The record that is summarised, with the fields of the model file.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> homes = pd.DataFrame({
+    ...     "area": [50, 60, 80, 100, 120, 140],
+    ...     "zone": ["a", "b", "c", "a", "b", "c"],
+    ...     "price": [150, 210, 280, 270, 320, 430],
+    ... })
+    >>> summary = dl.LinearRegression().fit(homes, "price").summary()
+    >>> summary
+    Linear regression of price
+    ...
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model
 
     @property
     def statistics(self) -> dict[str, float | None]:
-        """Measures of the whole fit, such as `r_squared` or `deviance`. None is undefined."""
+        """dict: Measures of the whole fit. One that is undefined is None.
+
+        A linear model has `r_squared`, `adj_r_squared`, `residual_se`, `f_statistic`, `f_p_value`,
+        `df_model` and `df_resid`, and with absorbed effects `within_r_squared`. A logistic one has
+        `deviance`, `null_deviance`, `aic`, `bic` and `df_resid`. A GLM has `deviance`,
+        `null_deviance`, `dispersion`, `df_resid` and `aic`. Those that are not valid for the fit,
+        such as the F test under robust errors, are left out.
+
+        Examples
+        --------
+        >>> round(summary.statistics["r_squared"], 3)
+        0.99
+        """
         return dict(self.model.fit.statistics)
 
     @property
     def table(self) -> pd.DataFrame:
-        """Estimates with 95% intervals, by term; for more than two classes, by class and term."""
+        """pandas.DataFrame: The estimates with their tests and 95% intervals, by term.
+
+        The columns are `estimate`, `std_error`, `statistic`, `p_value`, `ci_low` and `ci_high`.
+        All but the first are NaN where there is no standard error, and a separated term has no
+        estimate either. With more than two classes, the index is the class and the term, and an
+        unpenalised model shows each class against the first.
+
+        Examples
+        --------
+        >>> summary.table.round(2)
+                   estimate  std_error  statistic  p_value  ci_low  ci_high
+        term
+        Intercept     42.99      19.34       2.22     0.16  -40.21   126.19
+        area           2.23       0.22      10.33     0.01    1.30     3.15
+        zone[b]       21.60      15.35       1.41     0.29  -44.46    87.66
+        zone[c]       67.06      16.80       3.99     0.06   -5.21   139.34
+        """
         return self._table.drop(columns="flag")
 
     @cached_property
     def tests(self) -> pd.DataFrame:
-        """By feature, the Wald test that all its terms are zero: `statistic`, `p_value`, `df`."""
+        """pandas.DataFrame: For each feature, the Wald test that all its terms are zero.
+
+        The columns are `statistic`, `p_value` and `df`. The first two are NaN for a feature that
+        cannot be tested. A model without standard errors raises ValueError.
+
+        Examples
+        --------
+        >>> summary.tests.round(3)
+                 statistic  p_value  df
+        feature
+        area       106.764    0.009   1
+        zone         8.325    0.107   2
+        """
         return Hypotheses(self.model).by_feature()
 
     @property
     def flagged(self) -> dict[str, str]:
-        """The terms that are "constant", "absorbed", "dependent" or "separated"."""
-        flags = zip(self.names, self._table["flag"], strict=True)
+        """dict: The terms that are not ordinary estimates, each with the reason.
+
+        A "constant" term has one value in all the rows. An "absorbed" one is explained by the
+        absorbed effects, and a "dependent" one by other terms. A "separated" one predicts some
+        rows perfectly, so that its estimate is infinite.
+
+        Examples
+        --------
+        >>> model = dl.LinearRegression().fit(homes.assign(floors=1), "price")  # warns
+        >>> model.summary().flagged
+        {'floors': 'constant'}
+        """
+        flags = zip(self._names, self._table["flag"], strict=True)
         return {name: flag for name, flag in flags if flag}
 
     @property
     def level_rows(self) -> pd.Series:
-        """The number of training rows in each level, references included."""
+        """pandas.Series: The number of training rows in each level, reference levels included.
+
+        Examples
+        --------
+        >>> summary.level_rows.to_dict()
+        {'zone[a]': 2, 'zone[b]': 2, 'zone[c]': 2}
+        """
         return pd.Series(self._level_rows, dtype="int64", name="rows")
 
     @property
     def ranges(self) -> pd.DataFrame:
-        """The `mean`, `min` and `max` of each numeric variable in training."""
+        """pandas.DataFrame: The `mean`, `min` and `max` of each numeric variable in training.
+
+        Examples
+        --------
+        >>> summary.ranges.round(1)
+              mean   min    max
+        area  91.7  50.0  140.0
+        """
         ranges = {
             variable.name: (variable.mean, variable.low, variable.high)
             for variable in self.model.terms.variables
@@ -81,12 +171,36 @@ class Summary:
 
     @property
     def odds_ratios(self) -> pd.DataFrame:
-        """A logistic model's estimates and intervals, as factors on the odds."""
+        """pandas.DataFrame: The exponentials of `estimate`, `ci_low` and `ci_high`, as odds ratios.
+
+        Only a logistic model, or a GLM with the logit link, has this attribute.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"dose": [0, 0, 0, 1, 1, 1], "cured": [0, 0, 1, 0, 1, 1]})
+        >>> dl.LogisticRegression().fit(rows, "cured").summary().odds_ratios.round(2)
+                   estimate  ci_low  ci_high
+        term
+        Intercept       0.5    0.05     5.51
+        dose            4.0    0.13   119.23
+        """
         return self._ratios("logit")
 
     @property
     def rate_ratios(self) -> pd.DataFrame:
-        """Under a log link, the estimates and intervals as factors on the mean."""
+        """pandas.DataFrame: The exponentials of `estimate`, `ci_low` and `ci_high`, as rate ratios.
+
+        They are factors on the mean. Only a GLM with the log link has this attribute.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"urban": [0, 0, 1, 1], "claims": [1, 3, 5, 7]})
+        >>> dl.GLM(family="poisson").fit(rows, "claims").summary().rate_ratios.round(2)
+                   estimate  ci_low  ci_high
+        term
+        Intercept       2.0    0.75     5.33
+        urban           3.0    0.97     9.30
+        """
         return self._ratios("log")
 
     def _ratios(self, link: str) -> pd.DataFrame:
@@ -96,28 +210,49 @@ class Summary:
             return np.exp(self._table[["estimate", "ci_low", "ci_high"]])
 
     def plot(self) -> "Figure":
-        """The estimates with their intervals."""
+        """Plot the estimates with their 95% intervals.
+
+        The intercept is left out. Of more than 40 terms, those with the largest test statistics
+        are drawn, or the largest estimates if there are no standard errors.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> figure = summary.plot()
+        """
         from dlinear.results.plots import plot_coefficients
 
-        table = self.table.set_axis(self.names)
+        table = self.table.set_axis(self._names)
         is_slope = self._table.index.get_level_values("term") != INTERCEPT
         return plot_coefficients(table[is_slope] if self.model.fit_intercept else table)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON."""
-        model, flagged = self.model, self.flagged
-        terms = {
-            name: {key: json_number(value) for key, value in row.items()}
-            | {"flag": flagged.get(name)}
-            for name, row in zip(self.names, self.table.to_dict("records"), strict=True)
-        }
+        """Convert the summary to plain values for JSON, as the command line prints them.
+
+        Returns
+        -------
+        dict
+            `kind` and `target`; `terms`, with each row of `table` and its `flag`; how the fit
+            went, such as `n_rows`, `converged`, `statistics` and `warnings`; and where the model
+            has them, its `tests`, family, classes and absorbed effects. NaN becomes None.
+
+        Examples
+        --------
+        >>> content = summary.to_dict()
+        >>> content["kind"], content["n_rows"], list(content["terms"])
+        ('linear', 6, ['Intercept', 'area', 'zone[b]', 'zone[c]'])
+        """
+        model, terms = self.model, _json_rows(self.table, self._names)
+        for term, flag in zip(self._names, self._table["flag"], strict=True):
+            terms[term]["flag"] = flag or None
         content: dict[str, Any] = {"kind": model.kind, "target": model.target, "terms": terms}
         content |= model.fit.model_dump(mode="json", exclude={"scale"})
         if model.estimates.covariance:
-            content["tests"] = {
-                name: {key: json_number(value) for key, value in row.items()}
-                for name, row in self.tests.to_dict("index").items()
-            }
+            content["tests"] = _json_rows(self.tests, self.tests.index)
         if model.distribution:
             content |= model.distribution.model_dump(exclude={"null_intercept"})
         if model.effects:
@@ -131,16 +266,16 @@ class Summary:
             }
         return content
 
-    def section(self) -> Section:
+    def _section(self) -> Section:
         model, fit = self.model, self.model.fit
         notes = list(fit.notes)
-        if (hidden := len(self._table) - len(self.shown)) > 0:
+        if (hidden := len(self._table) - len(self._shown)) > 0:
             notes.append(f"{hidden:,} more terms are in summary().table, and in the JSON output.")
         tables = [
-            Table([], self.facts()),
+            Table([], self._facts()),
             self._estimates(),
             self._joint_tests(),
-            Table([], self.measures()),
+            Table([], self._measures()),
             self._ranges(),
         ]
         kind = model.distribution.family.replace("_", " ") if model.distribution else model.kind
@@ -151,12 +286,6 @@ class Summary:
             notes,
         )
 
-    def __repr__(self) -> str:
-        return str(self.section())
-
-    def _repr_html_(self) -> str:
-        return self.section().to_html()
-
     @cached_property
     def _table(self) -> pd.DataFrame:
         model = self.model
@@ -164,8 +293,8 @@ class Summary:
         estimate = model.coefficients.T
         std_error = np.full(estimate.shape, model.estimates.std_errors or np.nan, float)
         flag = np.full(estimate.shape, "", object)
-        for name, places in model.estimates.flags.items():
-            flag[tuple(np.array(places, int).reshape(-1, 2).T)] = name
+        for name in model.estimates.flags:
+            flag[model.has_flag(name)] = name
         estimate, std_error, flag = (each[:, first:] for each in (estimate, std_error, flag))
         index = pd.Index(model.terms.names()[first:], name="term")
         if model.classes and len(estimate) > 1:
@@ -184,11 +313,12 @@ class Summary:
         return classes is not None and classes.positive is None and not self.model.fit.alpha
 
     @cached_property
-    def names(self) -> list[str]:
+    def _names(self) -> list[str]:
+        """A name for each row of the table: "term", or "class: term"."""
         return [key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in self._table.index]
 
     @cached_property
-    def shown(self) -> Ints:
+    def _shown(self) -> Ints:
         """The rows of the table that are printed. Every feature has at least one."""
         first = 0 if self.model.fit_intercept else 1
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
@@ -202,15 +332,15 @@ class Summary:
         terms = np.concatenate([np.arange(run.start, run.stop)[:most] for run in runs]) - first
         return (n_terms * np.arange(n_classes)[:, None] + terms).ravel()
 
-    def measures(self) -> list[list[str]]:
+    def _measures(self) -> list[list[str]]:
         statistics = self.model.fit.statistics
         return [[_STATISTICS[key], number(value)] for key, value in statistics.items()]
 
     def _joint_tests(self) -> Table:
-        """For the features that have several terms."""
-        tests = (
-            self.tests[self.tests["df"] > 1].itertuples() if self.model.estimates.covariance else ()
-        )
+        """The tests of the features that have several terms."""
+        if self.model.estimates.covariance is None:
+            return Table([], [])
+        tests = self.tests[self.tests["df"] > 1].itertuples()
         rows = [
             [printable(name), number(df), number(statistic, 4), number(p_value, 3)]
             for name, statistic, p_value, df in tests
@@ -224,7 +354,7 @@ class Summary:
         return Table(["in training", *ranges.columns], rows)
 
     def _estimates(self) -> Table:
-        table = self._table.iloc[self.shown]
+        table = self._table.iloc[self._shown]
         columns = {"estimate": [number(value, undefined="") for value in table["estimate"]]}
         if self.model.fit.cov_type:
             statistic = "z" if self.model.fit.df_tests is None else "t"
@@ -237,14 +367,14 @@ class Summary:
             ]:
                 columns[title] = [number(value, digits, "") for value in table[key]]
         if (link := self.model.link.name) in _RATIOS:
-            ratios = self._ratios(link)["estimate"].iloc[self.shown]
+            ratios = self._ratios(link)["estimate"].iloc[self._shown]
             columns[_RATIOS[link]] = [number(value, 5, "") for value in ratios]
         counts = self._level_rows.get
         if any(rows := [counts(name) for name in table.index.get_level_values("term")]):
             columns["rows"] = [number(count, undefined="") for count in rows]
         if any(table["flag"]):
             columns["flag"] = list(table["flag"])
-        names = (printable(self.names[row]) for row in self.shown)
+        names = (printable(self._names[row]) for row in self._shown)
         return Table(["term", *columns], list(zip(names, *columns.values(), strict=False)))
 
     @cached_property
@@ -265,7 +395,7 @@ class Summary:
                 shown.append(f"{name} ({rows:,} row{'s' * (rows != 1)})" if rows else name)
         return ", ".join(shown)
 
-    def facts(self) -> list[list[str]]:
+    def _facts(self) -> list[list[str]]:
         model, fit, parameters = self.model, self.model.fit, self.model.parameters
         outcome = "converged" if fit.converged else "NOT CONVERGED"
         passes = f"{fit.n_passes} pass{'es' * (fit.n_passes != 1)}"
@@ -300,3 +430,8 @@ class Summary:
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _json_rows(table: pd.DataFrame, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    rows = zip(names, table.to_dict("records"), strict=True)
+    return {name: {key: json_number(value) for key, value in row.items()} for name, row in rows}

@@ -68,7 +68,7 @@ def test_scorers_are_right_whichever_class_is_positive():
     [dl.LinearRegression, dl.LogisticRegression, dl.LinearRegressionCV, dl.LogisticRegressionCV],
 )
 def test_an_estimators_defaults_are_those_of_its_options(kind):
-    assert kind().checked_options().model_dump(exclude_defaults=True).keys() <= {"cv"}
+    assert kind()._checked_options().model_dump(exclude_defaults=True).keys() <= {"cv"}
 
 
 def test_labels_that_scikit_learn_recodes_do_not_turn_the_prevalence_round():

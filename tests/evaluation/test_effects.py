@@ -8,15 +8,15 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.evaluation.effects import effects_of
+from dlinear.evaluation.partial_effects import partial_effects
 from tests.tables import mixed, partitioned
 
 DATA = mixed(800)
 
 
 def effects(model, data=DATA):
-    histograms = model.fit(DATA).evaluate(data).tallies.histograms
-    return {effect.title: effect for effect in effects_of(model.model_, histograms)}
+    histograms = model.fit(DATA).evaluate(data)._tallies.histograms
+    return {effect.title: effect for effect in partial_effects(model.model_, histograms)}
 
 
 def change(reference, x, **others):
@@ -38,13 +38,13 @@ def test_curves_and_bars(right):
     for curve, rows in drawn:
         expected = reference.t_test(rows)
         assert_allclose(curve.estimate, expected.effect, atol=1e-8)
-        assert_allclose(curve.estimate + curve.reach, expected.conf_int()[:, 1], atol=1e-8)
+        assert_allclose(curve.estimate + curve.half_width, expected.conf_int()[:, 1], atol=1e-8)
     assert main.histogram.tolist() == np.histogram(DATA.b, 24)[0].tolist()
     bars = found["g"].bars
     assert {bar.label: bar.rows for bar in bars} == DATA.g.value_counts().to_dict()
     assert (bars[0].note == "reference") == ("*" in right)
     expected = reference.conf_int().loc["g[T.s]" if "*" in right else "g[s]"]
-    assert_allclose(bars[3].estimate + np.array([-1, 1]) * bars[3].reach, expected)
+    assert_allclose(bars[3].estimate + np.array([-1, 1]) * bars[3].half_width, expected)
 
 
 def test_each_class_is_measured_against_the_first():
@@ -55,7 +55,7 @@ def test_each_class_is_measured_against_the_first():
     rows, covariance = change(reference, effect.x), reference.cov_params().to_numpy()[4:, 4:]
     assert_allclose(effect.curves[0].estimate, rows @ reference.params[1], atol=1e-6)
     errors = np.sqrt(np.diag(rows @ covariance @ rows.T))
-    assert_allclose(effect.curves[0].reach, 1.959964 * errors, rtol=1e-4)
+    assert_allclose(effect.curves[0].half_width, 1.959964 * errors, rtol=1e-4)
 
 
 def test_effects_are_ranked_whatever_their_units():
@@ -63,4 +63,4 @@ def test_effects_are_ranked_whatever_their_units():
     found = effects(dl.LinearRegression(formula=formula, alpha=1e-9))
     assert list(found) == ["c", "b"]
     assert [each.spread for each in found.values()] == pytest.approx([3, 1], rel=0.02)
-    assert np.isnan(found["b"].curves[0].reach).all()
+    assert np.isnan(found["b"].curves[0].half_width).all()

@@ -42,7 +42,7 @@ def test_a_segment_has_the_metrics_of_its_rows_alone(target, tmp_path, streaming
         evaluation.segments.iterrows(), data.groupby("shop", dropna=False), strict=True
     ):
         assert dict(row) == pytest.approx(model.evaluate(own, target, "w").metrics, nan_ok=True)
-    resumed = type(evaluation)(evaluation.model, decode(encode(evaluation.tallies)))
+    resumed = type(evaluation)(evaluation.model, decode(encode(evaluation._tallies)))
     assert resumed.to_dict() == evaluation.to_dict()
     assert json.loads(json.dumps(evaluation.to_dict()))["segments"]["n_rows"] == [490] * 3
 
@@ -83,7 +83,7 @@ def test_many_segments_share_a_bounded_number_of_bins(monkeypatch):
     monkeypatch.setattr("dlinear.evaluation.tallies._SEGMENT_BINS", 800)
     model = fitted("label")
     evaluation = model.evaluate(partitioned(DATA, [700]), "label", by="g")
-    assert max(len(t.summary.scores.lowest) for t in evaluation.tallies.segments.values()) <= 200
+    assert max(len(t.summary.scores.lowest) for t in evaluation._tallies.segments.values()) <= 200
     exact = [roc_auc_score(o.label, model.predict_proba(o)[:, 1]) for _, o in DATA.groupby("g")]
     assert_allclose(evaluation.segments.roc_auc, exact, atol=5e-3)
 

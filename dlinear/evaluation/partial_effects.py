@@ -1,4 +1,4 @@
-"""Each feature's part of the linear predictor, with its 95% interval and its rows."""
+"""Each feature's partial effect on the linear predictor, with its 95% interval, for the report."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlinear.expressions.tree import Column
-from dlinear.results.combinations import variances
+from dlinear.results.combinations import DEFAULT_LEVEL, critical_value, variances
 from dlinear.results.model import Model
 from dlinear.results.summary import Summary
 from dlinear.sources.levels import level_name
@@ -21,29 +21,29 @@ _MOST_CURVES = 6
 
 
 class Curve(NamedTuple):
-    """The change from the variable's mean. reach: half the interval; NaN where there is none."""
+    """The effect, relative to that at the variable's mean. half_width: NaN without an interval."""
 
     label: str
     estimate: Floats
-    reach: Floats
+    half_width: Floats
 
 
 class Bar(NamedTuple):
-    """note: "reference", or the term's flag."""
+    """The effect of one level or term. note: "reference", or the term's flag."""
 
     label: str
     estimate: float
-    reach: float
+    half_width: float
     rows: int | None
     note: str
 
 
 @dataclass(frozen=True)
-class Effect:
-    """Either curves over `x`, with the rows in equal steps of it; or bars.
+class PartialEffect:
+    """One feature's effect: either curves over `x`, with a histogram of its rows, or bars.
 
     spread: its standard deviation over the rows, by which effects are ranked.
-    n_hidden: the curves or bars with the fewest rows, which are left out.
+    n_hidden: how many curves or bars are left out. They are those with the fewest rows.
     """
 
     title: str
@@ -56,36 +56,34 @@ class Effect:
     histogram: Ints | None = None
 
 
-def effects_of(model: Model, histograms: Ints) -> list[Effect]:
-    """Strongest first. With more than two classes, there is one for each feature and class."""
+def partial_effects(model: Model, histograms: Ints) -> list[PartialEffect]:
+    """The effects, strongest first. With more than two classes, each class has its own."""
     numbers = (each.name for each in model.terms.variables if isinstance(each, Numeric))
-    effects = _Effects(model, dict(zip(numbers, histograms, strict=True)))
+    effects = _PartialEffects(model, dict(zip(numbers, histograms, strict=True)))
     return sorted(effects, key=lambda effect: -effect.spread)
 
 
-class _Effects:
+class _PartialEffects:
     def __init__(self, model: Model, histograms: Mapping[str, Ints]) -> None:
         self._model, self._terms, self._histograms = model, model.terms, histograms
         summary, self._placement = Summary(model), model.terms.placement()
-        table, flagged = summary.table, summary.flagged
+        table = summary._table
         self._classes = table.index.unique("class").tolist() if table.index.nlevels > 1 else [None]
-        keys = (key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in table.index)
         self._estimate = self._by_term(table["estimate"], 0.0)
-        self._reach = self._by_term(table["ci_high"] - table["estimate"], 0.0)
-        self._note = self._by_term(
-            np.array([flagged.get(k, "") for k in keys], object), "reference"
-        )
-        # Every term's interval is the same number of standard errors wide.
-        self._quantile = ((table["ci_high"] - table["estimate"]) / table["std_error"]).max()
+        self._half_width = self._by_term(table["ci_high"] - table["estimate"], 0.0)
+        self._note = self._by_term(table["flag"].to_numpy(object), "reference")
         self._term_of = np.zeros(self._placement.n_columns, np.int64)
         self._term_of[self._placement.columns] = np.arange(len(self._placement.columns))
 
     def _by_term(self, column: Any, of_a_reference: Any) -> np.ndarray:
-        """(classes, terms). The intercept's place stands for every reference, which has no term."""
+        """A column of the summary as (classes, terms).
+
+        Reference levels have no term, so they all use position 0, in place of the intercept.
+        """
         slopes = np.asarray(column).reshape(len(self._classes), -1)[:, self._model.fit_intercept :]
         return np.insert(slopes, 0, of_a_reference, axis=1)
 
-    def __iter__(self) -> Iterator[Effect]:
+    def __iter__(self) -> Iterator[PartialEffect]:
         terms = self._terms
         for feature in terms.features:
             spans = map(
@@ -94,14 +92,14 @@ class _Effects:
             places = np.array([self._term_of[span] for span in spans])  # (columns, cells)
             numbers = terms.numbers(feature)
             is_curve = len(numbers) == 1 and None not in (numbers[0].low, numbers[0].mean)
-            # A slope in each of many levels reads better as bars than as a few of its lines.
+            # If there is a slope for each of many levels, bars can show more of them than lines.
             if is_curve and numbers[0].width == 1 and places.shape[1] > _MOST_CURVES:
                 is_curve = False
             for k, label in enumerate(self._classes):
                 title = feature.name if label is None else f"{feature.name}, for class {label}"
                 yield (self._curves if is_curve else self._bars)(title, feature, k, places)
 
-    def _curves(self, title: str, feature: Feature, k: int, places: Ints) -> Effect:
+    def _curves(self, title: str, feature: Feature, k: int, places: Ints) -> PartialEffect:
         (variable,) = self._terms.numbers(feature)
         x = np.linspace(variable.low or 0.0, variable.high or 0.0, _POINTS)
         at = np.append(x, variable.mean or 0.0)
@@ -110,38 +108,39 @@ class _Effects:
         cells, rows = self._cells(feature)
         shown = _commonest(rows, _MOST_CURVES)
         estimates = (change @ self._estimate[k, places[:, shown]]).T
-        reaches = self._reaches(change, k, places[:, shown])
+        half_widths = self._half_widths(change, k, places[:, shown])
         curves = []
-        for cell, estimate, reach in zip(shown, estimates, reaches, strict=True):
+        for cell, estimate, half_width in zip(shown, estimates, half_widths, strict=True):
             facts = [f"{rows[cell]:,} rows" * bool(feature.rows), *self._note[k, places[:, cell]]]
             label = ", ".join(filter(None, dict.fromkeys([cells[cell], *facts])))
-            curves.append(Curve(label, estimate, reach))
+            curves.append(Curve(label, estimate, half_width))
         # Every other point is the middle of a bar of the histogram.
         spread = _spread(estimates[:, 1::2], np.outer(rows[shown], histogram))
         n_hidden = len(cells) - len(shown)
         name = variable.expression.column if isinstance(variable.expression, Column) else None
-        return Effect(
+        return PartialEffect(
             title, spread, n_hidden, (), tuple(curves), name or variable.name, x, histogram
         )
 
-    def _reaches(self, change: Floats, k: int, places: Ints) -> Floats:
-        """(cells, points)."""
+    def _half_widths(self, change: Floats, k: int, places: Ints) -> Floats:
+        """(cells, points): half the width of each curve's interval."""
         if len(places) == 1 or self._model.estimates.covariance is None:
-            lone = self._reach[k, places[0]] if len(places) == 1 else places[0] * np.nan
+            lone = self._half_width[k, places[0]] if len(places) == 1 else places[0] * np.nan
             return np.outer(lone, np.abs(change[:, 0]))
         rows = np.zeros((places.shape[1], len(change), *self._estimate.shape))
         for own, terms in zip(rows, places.T, strict=True):
             own[:, k, terms] = change * (terms > 0)
         variance = variances(self._model, rows.reshape(-1, self._estimate.size))
-        return self._quantile * np.sqrt(variance).reshape(rows.shape[:2])
+        std_error = np.sqrt(variance).reshape(rows.shape[:2])
+        return critical_value(DEFAULT_LEVEL, self._model) * std_error
 
-    def _bars(self, title: str, feature: Feature, k: int, places: Ints) -> Effect:
+    def _bars(self, title: str, feature: Feature, k: int, places: Ints) -> PartialEffect:
         cells, rows = self._cells(feature)
-        # A level's one slope needs no name but the level's.
+        # If each level has a single slope, the level's name is enough of a label.
         is_named = len(places) > 1 or not self._terms.categories(feature)
         products = list(self._terms.products(feature)) if is_named else [""]
         terms, rows = places.T.ravel(), rows.repeat(len(places))
-        estimate, reach, note = (e[k, terms] for e in (self._estimate, self._reach, self._note))
+        estimate, half_width = self._estimate[k, terms], self._half_width[k, terms]
         bars = []
         has_references = 0 < (terms == 0).sum() < _MOST_BARS / 2
         priority = np.where((terms == 0) & has_references, rows.max() + 1, rows)
@@ -149,14 +148,15 @@ class _Effects:
             cell, product = divmod(i, len(places))
             label = ", ".join(filter(None, [cells[cell], products[product]]))
             count = int(rows[i]) if feature.rows else None
-            bars.append(Bar(label, estimate[i], reach[i], count, note[i]))
+            bars.append(Bar(label, estimate[i], half_width[i], count, self._note[k, terms[i]]))
         spread = _spread(estimate, rows)
         if numbers := self._terms.numbers(feature):
-            # Slopes, times the spread of their numbers as if those were independent.
+            # The root mean square of the slopes, times the standard deviation of each number, as if
+            # the numbers were independent.
             spread = _spread(np.append(estimate, -estimate), np.tile(rows, 2))
             title += ": slopes"
             spread *= np.prod([self._deviation(variable) for variable in numbers])
-        return Effect(title, spread, len(terms) - len(bars), tuple(bars))
+        return PartialEffect(title, spread, len(terms) - len(bars), tuple(bars))
 
     def _deviation(self, variable: Numeric) -> float:
         x = np.linspace(variable.low or 0.0, variable.high or 0.0, _POINTS)[1::2]
@@ -173,11 +173,12 @@ class _Effects:
 
 
 def _commonest(rows: Ints, most: int) -> Ints:
-    """In their own order."""
+    """The positions of the `most` largest counts, in rising order of position."""
     return np.sort(np.argsort(-rows, kind="stable")[:most])
 
 
 def _spread(values: Floats, weights: Ints) -> float:
+    """The weighted standard deviation of the finite values."""
     is_known = np.isfinite(values) & (weights > 0)
     if not is_known.any():
         return 0.0

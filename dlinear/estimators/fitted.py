@@ -1,0 +1,338 @@
+"""What a fitted model offers besides predictions: inference, explanations and export."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dlinear.docstrings import documented
+from dlinear.errors import DataError, OptionError
+from dlinear.estimators.parameters import CommonParameters
+from dlinear.estimators.predictor import TablePredictor, as_list
+from dlinear.evaluation.weights import log_weighting, weights_for
+from dlinear.fitting.options import Options
+from dlinear.results.combinations import lacks_error, stored_covariance
+from dlinear.results.comparison import Comparison
+from dlinear.results.hypotheses import Hypotheses, WaldTest
+from dlinear.results.model import Model
+from dlinear.results.outputs import explaining, with_interval
+from dlinear.results.summary import Summary
+from dlinear.scoring.scorer import Scorer
+from dlinear.sources.inputs import open_source
+from dlinear.sources.matrices import MatrixTable
+from dlinear.sources.source import Source
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+    from dlinear.scoring.one_row import RowScorer
+
+# For each estimator, its scorer for `predict_one`, with the model and the rules that it was made
+# from. They are kept here so that predicting changes neither the attributes nor the pickles.
+_row_scorers: WeakKeyDictionary[object, tuple[object, tuple, "RowScorer"]] = WeakKeyDictionary()
+
+
+class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
+    """The methods of an estimator that need only its fitted model, and no target.
+
+    Attributes
+    ----------
+    model_ : Model
+        The immutable record of the fit, with the fields of the model file.
+    """
+
+    model_: Model
+
+    def summary(self) -> Summary:
+        """Summarise the estimates, their uncertainty and how the fit went.
+
+        Returns
+        -------
+        Summary
+            It prints as text and shows as HTML. Its `table` is a DataFrame.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").summary().table.round(3)
+                   estimate  std_error  statistic  p_value  ci_low  ci_high
+        term
+        Intercept       0.5      0.387      1.291    0.326  -1.166    2.166
+        x               1.4      0.141      9.899    0.010   0.792    2.008
+        """
+        return Summary(self._model())
+
+    def cov_params(self) -> pd.DataFrame:
+        """Give the covariance matrix of the estimates.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its rows and columns are named like the rows of the summary's table. A term that has no
+            standard error has NaN in its row and column.
+
+        Raises
+        ------
+        ValueError
+            If the model has no standard errors, as under a penalty.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").cov_params()
+        term       Intercept     x
+        term
+        Intercept       0.15 -0.05
+        x              -0.05  0.02
+        """
+        model = self._model()
+        covariance, lacks = stored_covariance(model), lacks_error(model)
+        matrix = covariance.matrix()
+        matrix[lacks] = matrix[:, lacks] = np.nan
+        is_listed = (np.arange(len(matrix)) % len(covariance.centre) > 0) | model.fit_intercept
+        index = Summary(model).table.index
+        return pd.DataFrame(matrix[np.ix_(is_listed, is_listed)], index, index)
+
+    def wald_test(self, hypothesis: str) -> WaldTest:
+        """Test linear restrictions on the estimates, all together.
+
+        Parameters
+        ----------
+        hypothesis : str
+            Linear equations in the terms, separated by commas. Write terms as the summary does. A
+            name by itself is tested against zero, and a feature's name stands for all its terms.
+
+        Returns
+        -------
+        WaldTest
+            It has the `statistic`, its `p_value` and the degrees of freedom.
+
+        Raises
+        ------
+        ValueError
+            If the hypothesis is not linear, or names a term that has no standard error.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
+        >>> model = dl.LinearRegression().fit(rows, "y")
+        >>> print(model.wald_test("shop"))
+        F(2, 2) = 20.619, p-value 0.0463
+        >>> print(model.wald_test("2 * shop[b] = shop[c], x = 1"))
+        F(2, 2) = 1.33333, p-value 0.429
+        """
+        if not isinstance(hypothesis, str):
+            raise OptionError("The hypothesis must be text, such as 'a = b, c = 0'.")
+        return Hypotheses(self._model()).test(hypothesis)
+
+    @documented()
+    def margins(
+        self, X: Any, columns: Sequence[str] | None = None, sample_weight: str | None = None
+    ) -> pd.DataFrame:
+        """Compute the average marginal effect of each raw column on the prediction, in one pass.
+
+        A number's effect is the mean slope, through every transform and interaction that it enters.
+        A level's is the mean change when all rows move to it from the baseline. For a classifier,
+        the effects are on the probability. They are averaged over the rows of `X`.
+
+        Parameters
+        ----------
+        columns : sequence of str, default=None
+            The raw columns whose effects are wanted, each with at most 500 levels. None is all but
+            the absorbed ones.
+        sample_weight : str, default=None
+            The name of a column of weights for the average. None takes the column that the model
+            was fitted with, if `X` has it, and says so on standard error. ``""`` weights all rows
+            alike.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each effect, and with more than two classes for each class. The columns are
+            those of the summary's table, with standard errors by the delta method.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
+        >>> dl.LogisticRegression().fit(rows, "late").margins(rows).round(3)
+              estimate  std_error  statistic  p_value  ci_low  ci_high
+        term
+        x        0.159      0.022      7.142      0.0   0.115    0.202
+        """
+        from dlinear.results.margins import margins
+
+        if not isinstance(sample_weight, str | None):
+            raise OptionError("`sample_weight` must be the name of a column here.")
+        chosen = None if columns is None else as_list(columns)
+        model, source = self._model(), self._open(X)
+        weight = weights_for(model, source.schema, sample_weight)
+        if sample_weight is None:
+            log_weighting(model, weight)
+        return margins(model, source, chosen, weight)
+
+    @documented()
+    def explain(self, X: Any, keep: Sequence[str] = ()) -> "dd.DataFrame":
+        """Split each row's linear predictor into the contributions of the features.
+
+        A contribution is measured from its mean in training. The linear predictor is the prediction
+        of a linear model, and the log odds of a logistic one.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            The kept columns, and then those that sum to the linear predictor: `baseline`, one for
+            each feature, and `offset` if the model has an offset or an exposure. With more than two
+            classes, each class has its own, named like ``"late: baseline"``.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
+        >>> dl.LinearRegression().fit(rows, "y").explain(rows[:3], keep=["y"]).compute().round(2)
+           y  baseline    x  shop
+        0  1      6.17 -2.5 -2.17
+        1  4      6.17 -1.5 -0.67
+        2  9      6.17 -0.5  2.83
+        """
+        from dlinear.scoring.prediction import predict_frame
+
+        return predict_frame(self._open(X, keep), explaining(self._model()), as_list(keep))
+
+    def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Score a single row, quickly enough for a service.
+
+        The first call prepares the model, and later ones take a fraction of a millisecond. Threads
+        may share a model.
+
+        Parameters
+        ----------
+        row : mapping of str to value
+            The raw value of each column that the model needs. None or NaN is a missing value, and
+            other keys are ignored. Give dates as ``date``, ``datetime`` or ISO 8601 text.
+
+        Returns
+        -------
+        dict
+            The columns of `predict_frame`: `prediction`, and a classifier's probabilities. They are
+            None where `predict_frame` has a null.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
+        >>> dl.LogisticRegression().fit(rows, "late").predict_one({"x": 5})
+        {'prediction': 1, 'probability': 0.86...}
+        """
+        fitted = getattr(self, "model_", None)
+        rules = tuple([getattr(self, name, None) for name in ("missing", "unseen", "threshold")])
+        kept = _row_scorers.get(self)
+        if kept is None or kept[0] is not fitted or kept[1] != rules:
+            from dlinear.scoring.one_row import RowScorer
+
+            model = self._model()
+            kept = _row_scorers[self] = fitted, rules, RowScorer(model.scorer(), model.column_types)
+        return kept[2](row)
+
+    def to_sql(
+        self, table: str | Sequence[str], dialect: str = "duckdb", keep: Sequence[str] = ()
+    ) -> str:
+        """Export the model as one SQL query over a table of the raw columns.
+
+        Parameters
+        ----------
+        table : str or sequence of str
+            A name such as ``"trips"`` or ``"sales.trips"``, or a list of its parts. Each part is
+            quoted. Its columns must have the types that they had in training.
+        dialect : {"duckdb", "postgres", "spark", "bigquery", "snowflake"}, default="duckdb"
+            The engine that will run the query.
+        keep : sequence of str, default=()
+            Columns of `table` to copy to the output, such as an id.
+
+        Returns
+        -------
+        str
+            A SELECT that gives the columns of `predict_frame`. Where Python would raise an error
+            for a row, it gives null.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> print(dl.LinearRegression().fit(rows, "y").to_sql("sales.trips", "postgres"))
+        SELECT ... FROM "sales"."trips"...
+        """
+        from dlinear.sql.query import to_sql
+
+        model = self._model()
+        return to_sql(model.scorer(), model.column_types, table, dialect, as_list(keep))
+
+    @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _model(self) -> Model:
+        """The fitted model, with the current values of the parameters that need no refit."""
+        fitted, options = self._fitted, Options.of({"missing": self.missing, "unseen": self.unseen})
+        return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
+
+    def _scorer(self, interval: str | None, level: float) -> Scorer:
+        return with_interval(self._model(), interval, level)
+
+    def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
+        features = list(self.feature_names_in_)
+        source, parameters = open_source(X, features), self._fitted.parameters
+        width = len(source.schema.types)
+        chosen = any(parameters.get(name) for name in ("features", "formula", "cluster"))
+        picks_by_number = chosen and source.schema.types.keys() >= set(features)
+        if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
+            raise DataError(
+                f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
+                "features as input. Give the columns that it was fitted on, in that order."
+            )
+        effects = self._fitted.effects
+        coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
+        text = [name for name, variable in coded.items() if has_text(variable.own_levels)]
+        return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
+
+
+def compare(*models: FittedModel, names: Sequence[str] | None = None) -> Comparison:
+    """Put fitted models side by side.
+
+    Parameters
+    ----------
+    *models : estimators
+        Fitted or loaded estimators, of any kinds.
+    names : sequence of str, default=None
+        A different heading for each model. None numbers them.
+
+    Returns
+    -------
+    Comparison
+        It prints as text and shows as HTML. Its `table` is a DataFrame.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5], "z": [0, 1, 1, 0, 1], "y": [2, 3, 5, 8, 8]})
+    >>> plain = dl.LinearRegression(formula="y ~ x").fit(rows)
+    >>> adjusted = dl.LinearRegression(formula="y ~ x + z").fit(rows)
+    >>> dl.compare(plain, adjusted, names=["plain", "adjusted"])
+    Models compared
+    <BLANKLINE>
+    term         plain  adjusted
+    Intercept      0.1 ...
+    ...
+    """
+    if not models or not all(isinstance(model, FittedModel) for model in models):
+        raise OptionError("Give fitted estimators, as in compare(a, b). Open a file with load.")
+    headings = [f"({k + 1})" for k in range(len(models))] if names is None else map(str, names)
+    if len(named := list(dict.fromkeys(headings))) != len(models):
+        raise OptionError("`names` must have a different name for each model.")
+    return Comparison({name: model._model() for name, model in zip(named, models, strict=True)})
+
+
+def has_text(levels: Iterable[object]) -> bool:
+    return any(isinstance(level, str) for level in levels)
