@@ -11,6 +11,7 @@ from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, JobFolder
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.tables import Tables
 from dlinear.runtime import cluster
+from dlinear.runtime.dask_internals import scheduler_address
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.storage import is_local, reaching
 from dlinear.runtime.timeouts import timeout
@@ -62,7 +63,7 @@ class Claim:
             identity=self.tables.identity,
             state=state,
             patience=timeout("heartbeat"),
-            scheduler=client and client.scheduler.address,
+            scheduler=scheduler_address(client) if client else None,
             n_passes=resumed.n_passes if resumed else 0,
             snapshots=self.tables.snapshots,
         )

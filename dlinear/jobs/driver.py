@@ -10,16 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distributed import Reschedule, Status, get_worker, worker_client
+from distributed import Reschedule, Worker, get_worker, worker_client
 
 from dlinear.errors import ClusterError, DataError
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Cancelled, Lease, Superseded
 from dlinear.runtime.cluster import current_client
+from dlinear.runtime.dask_internals import is_closing, is_pending
 from dlinear.runtime.storage import StorageOptions
-
-_PENDING = ("released", "waiting", "no-worker", "queued", "processing")
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,31 +50,27 @@ def drive(submission: Submission) -> None:
                 lease.confirm()
                 _execute(submission, lease)
         except Exception as error:
-            if _is_closing(worker):
+            if is_closing(worker):
                 raise Reschedule from None
             lease.fail(error)
 
 
-async def keep_queued(submission: Submission, dask_worker: Any) -> None:
+async def keep_queued(submission: Submission, dask_worker: Worker) -> None:
     """Send heartbeats for a job that waits for a free thread, or it would count as lost."""
-    lease, key = Lease(submission.folder, submission.queued), submission.key
+    lease = Lease(submission.folder, submission.queued)
     try:
         while True:
             await asyncio.sleep(lease.interval)
-            states = await dask_worker.scheduler.get_task_status(keys=[key])
+            is_waiting = await is_pending(dask_worker, submission.key)
             with suppress(DataError, OSError):
                 await asyncio.to_thread(lease.confirm)
-            if states[key] not in _PENDING:
+            if not is_waiting:
                 raise ClusterError(
                     "The job never started: it was cancelled in Dask, or its worker could not "
                     "reach the output. Look in the workers' logs, and submit it again."
                 )
     except (Cancelled, ClusterError, Superseded) as reason:
         await asyncio.to_thread(lease.fail, reason)
-
-
-def knows_task(key: str, dask_scheduler: Any) -> bool:
-    return key in dask_scheduler.tasks
 
 
 def _take_over(submission: Submission) -> Lease | None:
@@ -99,7 +94,3 @@ def _execute(submission: Submission, lease: Lease) -> None:
 
     job = Job.of(submission.document, submission.base)
     execute(job, Tables(job, lease.attempt.snapshots), lease)
-
-
-def _is_closing(worker: Any) -> bool:
-    return worker.status not in (Status.running, Status.paused, Status.closing_gracefully)

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dlinear.runtime.cluster import current_worker
+from dlinear.runtime.dask_internals import has_nanny
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _GLIBC_MMAP_THRESHOLD = 2**17
@@ -30,7 +31,7 @@ _n_reading = 0
 def reusing_memory(starts_threads: bool = False) -> Iterator[None]:
     """starts_threads: from now on, new threads share the arenas that there are. Each further one
     would keep the most memory that it has ever held."""
-    if (worker := current_worker()) is None or worker.nanny is None:
+    if (worker := current_worker()) is None or not has_nanny(worker):
         yield
         return
     _count(+1, starts_threads)

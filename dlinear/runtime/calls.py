@@ -1,14 +1,18 @@
 """Talking to a scheduler in bounded time. Dask's own calls can wait for ever."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dlinear.errors import ClusterError
+from dlinear.runtime import dask_internals
+from dlinear.runtime.dask_internals import ClusterState
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.timeouts import timeout
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 POLL_SECONDS = 0.25
 
@@ -24,18 +28,19 @@ class SchedulerLost(ClusterError):
         )
 
 
-def start(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> futures.Future:
+def start(
+    client: "Client", method: Callable[..., Any], *args: Any, **options: Any
+) -> futures.Future:
     """Begin a call of one of the client's methods, without blocking on it."""
 
     async def call() -> Any:
-        # On the client's own event loop, its methods return awaitables.
         return await method(*args, **options)
 
     require_connected(client)
-    return asyncio.run_coroutine_threadsafe(call(), client.loop.asyncio_loop)
+    return dask_internals.run_on_client_loop(client, call())
 
 
-def ask(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def ask(client: "Client", method: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """The result of a call that should be quick."""
     reply, limit = start(client, method, *args, **options), timeout("reply")
     deadline = time.monotonic() + limit
@@ -53,7 +58,7 @@ def ask(client: Any, method: Callable[..., Any], *args: Any, **options: Any) -> 
         reply.cancel()
 
 
-def ask_workers(client: Any, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+def ask_workers(client: "Client", function: Callable[..., Any], *args: Any) -> dict[str, Any]:
     """Each worker's answer, by address. A worker that leaves meanwhile gives none."""
     answers = ask(client, client.run, function, *args, on_error="return")
     for address, answer in answers.items():
@@ -62,16 +67,16 @@ def ask_workers(client: Any, function: Callable[..., Any], *args: Any) -> dict[s
     return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
 
 
-def require_connected(client: Any) -> None:
-    if client.status != "running":
+def require_connected(client: "Client") -> None:
+    if not dask_internals.is_connected(client):
         raise SchedulerLost
 
 
-def require_workers(client: Any) -> frozenset[str]:
-    """The workers' addresses. With none, it waits for one: visibly, and not for ever."""
+def require_workers(client: "Client") -> frozenset[str]:
+    """The workers' addresses. If there are none, it says so and waits a limited time for one."""
     if workers := ask(client, client.nthreads):
         return frozenset(workers)
-    address, limit = client.scheduler.address, timeout("workers")
+    address, limit = dask_internals.scheduler_address(client), timeout("workers")
     current_journal().note(f"The scheduler at {address} has no workers. Waiting up to {limit:g} s.")
     deadline = time.monotonic() + limit
     # An adaptive cluster starts workers only for a task that is waiting.
@@ -91,19 +96,20 @@ def require_workers(client: Any) -> frozenset[str]:
     return frozenset(workers)
 
 
-def identity(client: Any, n_workers: int = 0) -> dict[str, Any]:
-    """Like `Client.scheduler_info`, which hides a scheduler that has gone."""
-    require_connected(client)
-    return ask(client, client.scheduler.identity, n_workers=n_workers)
+def cluster_state(client: "Client", with_workers: bool = False) -> ClusterState:
+    return ask(client, dask_internals.cluster_state, client, with_workers)
 
 
 class PauseWatch:
-    """Dask pauses a worker that is short of memory. If nothing frees any, it never resumes, and
-    a lone task that it was given is never handed to another."""
+    """Ends a pass that is stuck on paused workers.
+
+    Dask pauses a worker that is short of memory. If nothing frees any, the worker never resumes,
+    and a lone task that it was given is never handed to another.
+    """
 
     _CHECKS = 10
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: "Client") -> None:
         self._client, self._limit = client, timeout("workers")
         self._checked = self._last_moving = time.monotonic()
         self._assigned: object = None
@@ -123,14 +129,9 @@ class PauseWatch:
 
     def _is_stalled(self) -> bool:
         """Whether some worker is paused, none is at work, and no task has come or gone."""
-        workers = identity(self._client, n_workers=-1)["workers"].values()
-        is_paused = any(worker["status"] == "paused" for worker in workers)
-        if not is_paused or any(map(_is_at_work, workers)):
+        workers = cluster_state(self._client, with_workers=True).workers
+        if not any(w.is_paused for w in workers) or any(w.is_executing for w in workers):
             return False
         processing = ask(self._client, self._client.processing)
         earlier, self._assigned = self._assigned, {name: set(k) for name, k in processing.items()}
         return earlier == self._assigned
-
-
-def _is_at_work(worker: dict[str, Any]) -> bool:
-    return bool(worker["metrics"].get("task_counts", {}).get("executing"))

@@ -7,17 +7,22 @@ import uuid
 from collections.abc import Sequence
 from concurrent import futures
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-from dask.system import CPU_COUNT
+from dask.delayed import Delayed
+from fsspec import AbstractFileSystem
+from tqdm import tqdm
 
 from dlinear.errors import ClusterError
-from dlinear.runtime import calls
+from dlinear.runtime import calls, dask_internals
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.settings import dask_settings
 from dlinear.runtime.storage import is_local, reaching, redact, remove, retried
 from dlinear.runtime.timeouts import timeout
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
 
 # Bounds the extra tasks that only move the progress bar.
 _PROGRESS_MARKS = 40
@@ -25,17 +30,14 @@ _PROGRESS_MARKS = 40
 _connecting = threading.Lock()
 
 
-def connect(address: str) -> Any:
-    from distributed import Client, default_client
+def connect(address: str) -> "Client":
+    from distributed import Client
 
     limit = timeout("connect")
     try:
         return Client(address, timeout=limit)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
-        # After some failures Dask leaves the client as its default, and later work would hang.
-        with suppress(ValueError):
-            if (half_made := default_client()).status == "connecting":
-                half_made.close()
+        dask_internals.close_half_made_client()
         cause = error.__cause__ or error
         advice = "Check the address, and that `dask scheduler` is running there."
         if address.startswith("tls://"):
@@ -44,16 +46,15 @@ def connect(address: str) -> Any:
         raise ClusterError(f"No scheduler answers at {address} ({reason}). {advice}") from None
 
 
-def current_client() -> Any:
+def current_client() -> "Client | None":
     """The client that Dask itself would use, or None."""
     if "distributed" not in sys.modules:
         return None
-    from dask.base import get_scheduler
     from distributed import Client
 
     try:
         with _connecting:
-            owner = getattr(get_scheduler(), "__self__", None)
+            return dask_internals.client_of_compute()
     except RuntimeError:
         with suppress(ValueError):  # there is no client
             if Client.current().asynchronous:
@@ -63,10 +64,9 @@ def current_client() -> Any:
                     "model.fit, X, y)`, or use a Client that is not asynchronous."
                 ) from None
         raise
-    return owner if isinstance(owner, Client) else None
 
 
-def current_worker() -> Any:
+def current_worker() -> "Worker | None":
     """The worker whose task this is, or None."""
     if "distributed" not in sys.modules:
         return None
@@ -77,7 +77,7 @@ def current_worker() -> Any:
     return None
 
 
-def prepare() -> Any:
+def prepare() -> "Client | None":
     """The current client, once its cluster is known to be able to run dlinear's tasks; or None."""
     if (client := current_client()) is None:
         return None
@@ -87,7 +87,7 @@ def prepare() -> Any:
     return client
 
 
-def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
+def require_readable(filesystem: AbstractFileSystem, files: Sequence[Any]) -> None:
     if not (client := prepare()) or not files:
         return
     # A worker's disk may hold a part of the files, but all see the same store.
@@ -102,7 +102,7 @@ def require_readable(filesystem: Any, files: Sequence[Any]) -> None:
         raise ClusterError(f"{place} cannot read {name}: {cause}. {advice}")
 
 
-def require_writable(filesystem: Any, folder: str, name: str) -> None:
+def require_writable(filesystem: AbstractFileSystem, folder: str, name: str) -> None:
     """`name` is what the user calls the output that the folder belongs to."""
     if not (client := prepare()):
         return
@@ -123,7 +123,10 @@ def require_writable(filesystem: Any, folder: str, name: str) -> None:
 
 
 def _try_storage(
-    client: Any, filesystem: Any, to_read: Sequence[str], folder_to_write: str | None
+    client: "Client",
+    filesystem: AbstractFileSystem,
+    to_read: Sequence[str],
+    folder_to_write: str | None,
 ) -> tuple[str, str, str] | None:
     """The first failure, as who, which path and why."""
     from dlinear.runtime.bootstrap import try_storage
@@ -145,53 +148,44 @@ def _try_storage(
 
 def memory_in_all() -> int:
     """The bytes that the workers, or this machine, may hold."""
-    from distributed.system import MEMORY_LIMIT
-
     if (client := current_client()) is None:
-        return MEMORY_LIMIT
-    workers = calls.identity(client, n_workers=-1)["workers"].values()
-    return sum(worker["memory_limit"] or 0 for worker in workers)
+        return dask_internals.machine_memory()
+    return sum(each.memory_limit for each in calls.cluster_state(client, with_workers=True).workers)
 
 
 def memory_of_a_task() -> int:
     """The bytes that each thread of this worker, or of this machine, may hold."""
-    from distributed.system import MEMORY_LIMIT
-
     if (worker := current_worker()) is None:
-        return MEMORY_LIMIT // CPU_COUNT
-    return (worker.memory_manager.memory_limit or MEMORY_LIMIT) // worker.state.nthreads
-
-
-def _leave_thread_pool() -> bool:
-    """Whether this is a worker's task. One that waits in a thread of the pool can block a pass."""
-    from distributed import secede
-
-    if current_worker() is None:
-        return False
-    with suppress(AttributeError, KeyError):  # it has left already
-        secede()
-    return True
+        return dask_internals.machine_memory() // dask_internals.machine_cores()
+    return dask_internals.memory_per_thread(worker)
 
 
 def threads_in_all() -> int:
     """The tasks that the workers, or this machine, run at once."""
-    client = current_client()
-    return max(calls.identity(client)["total_threads"], 1) if client else CPU_COUNT
+    if (client := current_client()) is None:
+        return dask_internals.machine_cores()
+    return max(calls.cluster_state(client).n_threads, 1)
 
 
 def worker_of_each_thread() -> list[str]:
     """The current cluster's addresses, in order, each as often as it has threads."""
-    client = current_client()
+    if (client := current_client()) is None:
+        return []
     threads = calls.ask(client, client.nthreads)
     return [address for address in sorted(threads) for _ in range(threads[address])]
 
 
-def compute(client: Any, roots: Sequence[Any], leaves: Sequence[Any], bar: Any) -> list[Any]:
+def compute(
+    client: "Client", roots: Sequence[Delayed], leaves: Sequence[Delayed], bar: tqdm
+) -> list[Any]:
+    """The values of the roots. The bar shows how many of the leaves are done."""
     from distributed import KilledWorker
 
     calls.require_connected(client)
-    # Ahead of the other tasks that wait, or a `client.map` would start all its fits at once.
-    priority = int(_leave_thread_pool())
+    if is_in_task := current_worker() is not None:
+        dask_internals.leave_thread_pool()  # waiting in a thread of the pool could block the pass
+    # A task's pass goes ahead of other tasks, or a `client.map` would start all its fits at once.
+    priority = int(is_in_task)
     # A future of a leaf would keep its summary in memory, so progress follows empty markers.
     watched = [] if bar.disable else leaves[:: -(-len(leaves) // _PROGRESS_MARKS)]
     # Dask would advise scattering a large reader, but what is scattered cannot be computed again.

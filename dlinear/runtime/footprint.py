@@ -15,6 +15,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from fsspec.core import strip_protocol
 from fsspec.utils import glob_translate
 
+from dlinear.runtime import dask_internals
 from dlinear.runtime.storage import Path
 
 
@@ -134,9 +135,10 @@ class _Finder(cloudpickle.Pickler):
             self.footprint |= value
         elif hasattr(type(value), "footprint"):
             self.footprint |= value.footprint
-        elif hasattr(type(value), "__dask_graph__"):
-            self.footprint |= Footprint.found_in(value.__dask_graph__().values())
-            self.footprint |= Footprint.of_urls(*_paths_given_to(value))
+        elif dask_internals.has_graph(value):
+            self.footprint |= Footprint.found_in(dask_internals.tasks_of(value))
+            if dask_internals.is_dask_frame(value):
+                self.footprint |= Footprint.of_urls(*dask_internals.parquet_paths(value))
         elif not (isinstance(value, bytes) or hasattr(type(value), "shape")):  # rows in memory
             return None
         return True
@@ -148,11 +150,3 @@ class _Finder(cloudpickle.Pickler):
                 self.files.add(os.path.abspath(text))
             elif "/" in text.strip("/") and not os.path.isdir(text):
                 self.files.add(text.rpartition("://")[2])
-
-
-def _paths_given_to(collection: Any) -> Iterator[Path]:
-    """The `path` of each `dd.read_parquet` that a Dask DataFrame stems from."""
-    for step in collection.expr.walk() if hasattr(type(collection), "divisions") else ():
-        path = getattr(step, "path", None)
-        paths = path if isinstance(path, list | tuple) else [path]
-        yield from (each for each in paths if isinstance(each, str | os.PathLike))

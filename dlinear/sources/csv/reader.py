@@ -7,9 +7,9 @@ from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.system import CPU_COUNT
 
 from dlinear.errors import DataError
+from dlinear.runtime.dask_internals import machine_cores
 from dlinear.sources.csv.columns import CsvColumn, check_date_format, check_decimal_mark
 from dlinear.sources.csv.fields import Fields, Nulls
 from dlinear.sources.csv.file import NO_HEADER, SKIP, CsvFile, may_be_misquoted, naming_the_file
@@ -32,7 +32,7 @@ class CsvReader:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         # Arrow's functions release the GIL, so the columns of a batch are worked on side by side.
-        with ThreadPoolExecutor(CPU_COUNT) as pool:
+        with ThreadPoolExecutor(machine_cores()) as pool:
             columns = self._columns(pool)
             kept = [column.text_to_keep(self._keeps_text) for column in columns]
             with_text = [index for index, (_, is_stored) in enumerate(kept) if is_stored]

@@ -1,19 +1,23 @@
 """Dask DataFrames whose rows can be streamed from their source, without going through pandas.
 
 That holds for a frame that dlinear made, and still after column selections and `dropna`. A step is
-taken for one of those only if doing it again gives the very same expression. Any other frame is
-read partition by partition.
+recognised by repeating it on the parent frame, and finding that Dask builds the same expression.
+Any other frame is read partition by partition.
 """
 
-import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from dask.tokenize import tokenize
-
+from dlinear.runtime.dask_internals import (
+    DaskFrame,
+    call_when_unused,
+    frame_token,
+    is_dask_frame,
+    last_step,
+)
 from dlinear.runtime.pieces import Piece
 from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.frames.tables import DaskTable
@@ -22,7 +26,11 @@ from dlinear.sources.subsets import without_nulls
 
 
 class Lineage(NamedTuple):
-    """width: what its partitions were cut for. complete: columns whose nulls were dropped."""
+    """Where a frame's rows come from.
+
+    width: the number of columns by which the size of its partitions was chosen.
+    complete: the columns whose nulls `dropna` has removed.
+    """
 
     source: Source
     width: int
@@ -36,7 +44,7 @@ _lineages: dict[str, Lineage] = {}
 class StreamedTable(DaskTable):
     """further: columns of the source that the frame has left out, to be read all the same."""
 
-    def __init__(self, frame: Any, lineage: Lineage, further: Sequence[str] = ()) -> None:
+    def __init__(self, frame: DaskFrame, lineage: Lineage, further: Sequence[str] = ()) -> None:
         self.frame, self.lineage = frame, lineage
         self._rows = without_nulls(lineage.source, sorted(lineage.complete))
         self.name, self.footprint = self._rows.name, self._rows.footprint
@@ -64,48 +72,48 @@ class StreamedTable(DaskTable):
     def may_have_nulls(self, name: str) -> bool:
         return self._rows.may_have_nulls(name)
 
-    def frame_of(self, subset: Source) -> Any:
+    def frame_of(self, subset: Source) -> DaskFrame:
         divisions = self.frame.divisions if self.frame.known_divisions else None
         return streamed_frame(subset, list(self.frame.columns), divisions)
 
     def holds(self, values: Any, name: str) -> bool:
         """Whether the values are the source's column of this name, in these very rows."""
-        is_series = hasattr(values, "divisions") and values.name == name
+        is_series = is_dask_frame(values) and values.name == name
         return is_series and lineage_of(values) == self.lineage
 
 
 def streamed_frame(
     source: Source, columns: Sequence[str] | None = None, divisions: Sequence[Any] | None = None
-) -> Any:
+) -> DaskFrame:
     """`to_dask(source, columns)`, which `lineage_of` will know."""
     source = source.as_written(source.schema.dictionaries)
     columns = source.schema.default_columns if columns is None else list(columns)
     frame = to_dask(source, columns, divisions=divisions)
     if not source.in_memory and len(set(columns)) == len(columns):
-        token = tokenize(frame.expr)
+        token = frame_token(frame)
         _lineages[token] = Lineage(source, len(columns))
-        weakref.finalize(frame.expr, _lineages.pop, token, None)
+        call_when_unused(frame, partial(_lineages.pop, token, None))
     return frame
 
 
-def lineage_of(frame: Any) -> Lineage | None:
-    """For a Dask DataFrame or Series."""
-    import dask.dataframe as dd
-
-    token, inputs = tokenize(frame.expr), frame.expr.dependencies()
-    if token in _lineages or len(inputs) != 1 or inputs[0].ndim != 2:
+def lineage_of(frame: DaskFrame) -> Lineage | None:
+    """None unless the frame's rows can be streamed from a source."""
+    token = frame_token(frame)
+    if token in _lineages or (made_from := last_step(frame)) is None:
         return _lineages.get(token)
-    parent = dd.DataFrame(inputs[0])
-    for step, complete in _steps(parent, frame.expr.operands):
-        with suppress(KeyError, TypeError, ValueError):  # the operand named no columns after all
-            if tokenize(step().expr) == token and (found := lineage_of(parent)):
+    parent, arguments = made_from
+    for step, complete in _steps(parent, arguments):
+        with suppress(KeyError, TypeError, ValueError):  # the argument named no columns after all
+            if frame_token(step()) == token and (found := lineage_of(parent)):
                 return found._replace(complete=found.complete.union(complete))
     return None
 
 
-def _steps(parent: Any, operands: Sequence[Any]) -> Iterator[tuple[Any, Sequence[str]]]:
-    """The calls that may have had these operands, each with the columns whose nulls it drops."""
-    for names in (None, *(each for each in operands if isinstance(each, str | list | tuple))):
+def _steps(
+    parent: DaskFrame, arguments: Sequence[object]
+) -> Iterator[tuple[Callable[[], DaskFrame], Sequence[str]]]:
+    """The calls that may have had these arguments, each with the columns whose nulls it drops."""
+    for names in (None, *(each for each in arguments if isinstance(each, str | list | tuple))):
         subset = parent.columns if names is None else [names] if isinstance(names, str) else names
         yield partial(parent.dropna, subset=names), subset
         yield partial(parent.dropna, subset=names, how="any"), subset

@@ -1,0 +1,264 @@
+"""What dlinear assumes of Dask beyond its documentation, with a test named after each function."""
+
+import asyncio
+import gc
+import inspect
+import os
+import pickle
+import socket
+import threading
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import pandas as pd
+import psutil
+import pytest
+from dask.callbacks import Callback
+from distributed import Client, Status, get_worker
+
+from dlinear.runtime import dask_internals as internals
+from tests.clusters import until
+from tests.runtime.test_own_process import IN_PROCESS
+
+ROWS = pd.DataFrame({"a": [3, 1, 2, 1], "b": [0.5, 1.5, None, 3.5]})
+MEMORY_LIMIT = 10**11  # the worker shares this process, and must not pause for its memory
+
+
+@pytest.fixture
+def frame():
+    return dd.from_pandas(ROWS, 2)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"threads_per_worker": 2, "memory_limit": MEMORY_LIMIT, "set_as_default": False}
+    with Client(**IN_PROCESS, **options) as client:
+        yield client
+
+
+@pytest.fixture
+def worker(client):
+    return client.cluster.workers[0]
+
+
+@pytest.fixture
+def running_task(client):
+    """A task that keeps one thread until the test is over."""
+    _release.clear()
+    task = client.submit(_wait_for_release, pure=False)
+    until(lambda: any(task.key in keys for keys in client.processing().values()))
+    yield task
+    _release.set()
+    task.result(timeout=10)
+
+
+_release = threading.Event()
+
+
+def _wait_for_release():
+    _release.wait(60)
+
+
+def answer(client, coroutine):
+    return internals.run_on_client_loop(client, coroutine).result(timeout=10)
+
+
+# DataFrames
+
+
+def test_is_dask_frame(frame):
+    assert all(map(internals.is_dask_frame, [frame, frame["a"]]))
+    others = [ROWS.assign(divisions=1), da.ones(2), dask.delayed(ROWS)]
+    assert not any(map(internals.is_dask_frame, others))
+
+
+def test_frame_token(frame):
+    assert internals.frame_token(frame[["a"]]) == internals.frame_token(frame[["a"]])
+    assert internals.frame_token(frame[["a"]]) != internals.frame_token(frame[["b"]])
+
+
+def test_are_same_values(frame):
+    assert internals.are_same_values(frame["a"], frame[["b", "a"]][["a"]]["a"])
+    assert not internals.are_same_values(frame["a"], frame["a"] + 1)
+
+
+def test_call_when_unused():
+    first, calls = dd.from_pandas(ROWS.assign(only_here=0), 2), []
+    internals.call_when_unused(first, lambda: calls.append("unused"))
+    second = first.dropna()
+    del first
+    gc.collect()
+    assert not calls
+    del second
+    gc.collect()
+    assert calls == ["unused"]
+
+
+def test_last_step(frame):
+    parent, arguments = internals.last_step(frame.dropna(subset=["b"]))
+    pd.testing.assert_frame_equal(parent.compute(), ROWS)
+    assert ["b"] in [each for each in arguments if isinstance(each, list)]
+    for other in (frame, frame["a"].abs(), frame[frame["a"] > 1]):
+        assert internals.last_step(other) is None
+
+
+def test_parquet_paths(frame, tmp_path):
+    paths = [str(tmp_path / name) for name in ("1.parquet", "2.parquet")]
+    for path in paths:
+        ROWS.to_parquet(path)
+    assert list(internals.parquet_paths(dd.read_parquet(paths).dropna()["a"])) == paths
+    assert list(internals.parquet_paths(dd.read_parquet(str(tmp_path)))) == [str(tmp_path)]
+    assert not list(internals.parquet_paths(frame))
+
+
+def test_with_unknown_categories():
+    rows = pd.DataFrame({"g": pd.Categorical(["x"])})
+    meta = internals.with_unknown_categories(rows[:0])
+    assert not dd.from_map(lambda _: rows, [0], meta=meta)["g"].cat.known
+
+
+# Graphs
+
+
+def test_has_graph(frame):
+    assert all(map(internals.has_graph, [frame, da.ones(2), dask.delayed(1)]))
+    assert not internals.has_graph(ROWS)
+
+
+def test_tasks_of():
+    assert b"some/file" in pickle.dumps(list(internals.tasks_of(dask.delayed(len)("some/file"))))
+
+
+def test_shuffle_barriers(frame):
+    assert len(internals.shuffle_barriers(frame.shuffle("a", shuffle_method="disk"))) == 1
+    assert len(internals.shuffle_barriers(frame.shuffle("a", shuffle_method="p2p"))) == 1
+    for ordered in (frame, frame - frame.mean(), da.ones(4, chunks=2), ROWS):
+        assert not internals.shuffle_barriers(ordered)
+
+
+def test_callbacks_with():
+    ours, users, task = [], [], dask.delayed(abs)(-1)
+    with Callback(posttask=lambda key, *_: users.append(key)):
+        task.compute(scheduler="sync", callbacks=internals.callbacks_with(ours.append))
+    assert ours == users == [task.key]
+
+
+# This machine
+
+
+def test_machine_cores():
+    assert 1 <= internals.machine_cores() <= os.cpu_count()
+
+
+def test_machine_memory():
+    assert 2**28 < internals.machine_memory() <= psutil.virtual_memory().total
+
+
+# Clients and their scheduler
+
+
+def test_client_of_compute(client):
+    with dask.config.set(scheduler=client):
+        assert internals.client_of_compute() is client
+    with dask.config.set(scheduler="threads"):
+        assert internals.client_of_compute() is None
+
+
+def test_close_half_made_client(client):
+    with Client(client.scheduler_info()["address"]) as other:
+        internals.close_half_made_client()
+        assert internals.is_connected(other)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(TypeError):  # there are no certificates
+            Client(f"tls://127.0.0.1:{unanswered.getsockname()[1]}", timeout=1)
+    internals.close_half_made_client()
+    assert internals.client_of_compute() is None
+
+
+def test_is_connected(client):
+    with Client(client.scheduler_info()["address"], set_as_default=False) as other:
+        assert internals.is_connected(other)
+    assert not internals.is_connected(other)
+
+
+def test_scheduler_address(client):
+    assert internals.scheduler_address(client) == client.cluster.scheduler_address
+
+
+def test_run_on_client_loop(client):
+    async def threads():
+        return await client.nthreads()
+
+    assert list(answer(client, threads()).values()) == [2]
+
+
+def test_cluster_state(client, worker, running_task):
+    def state():
+        return answer(client, internals.cluster_state(client, with_workers=True))
+
+    until(lambda: state().workers[0].is_executing)
+    limit = client.scheduler_info()["workers"][worker.address]["memory_limit"]
+    assert state() == (client.scheduler_info()["id"], 2, [(limit, False, True)])
+    assert answer(client, internals.cluster_state(client)).workers == []
+
+
+def test_cluster_state_of_a_paused_worker():
+    settings = {"distributed.worker.memory.spill": False, "distributed.worker.memory.target": False}
+    with dask.config.set(settings), Client(**IN_PROCESS, memory_limit=1000) as client:
+        state = lambda: answer(client, internals.cluster_state(client, True))  # noqa: E731
+        until(lambda: state().workers == [(1000, True, False)])
+
+
+def test_is_known(client, running_task):
+    assert answer(client, internals.is_known(client, running_task.key))
+    assert not answer(client, internals.is_known(client, "never submitted"))
+
+
+def test_is_pending(client, worker, running_task):
+    finished, waiting = client.submit(int, pure=False), client.submit(str, running_task)
+    finished.result(timeout=10)
+    until(lambda: answer(client, internals.is_known(client, waiting.key)))
+    keys = [running_task.key, waiting.key, finished.key, "never submitted"]
+    pending = [answer(client, internals.is_pending(worker, key)) for key in keys]
+    assert pending == [True, True, False, False]
+
+
+# Workers
+
+
+def test_memory_per_thread(worker):
+    assert internals.memory_per_thread(worker) == min(MEMORY_LIMIT, internals.machine_memory()) // 2
+
+
+def test_has_nanny(worker):
+    assert not internals.has_nanny(worker)
+    assert "nanny" in inspect.signature(type(worker)).parameters
+
+
+def test_is_closing():
+    async def states():
+        async with Client(**IN_PROCESS, asynchronous=True) as client:
+            worker = client.cluster.workers[0]
+            found = [internals.is_closing(worker)]
+            worker.status = Status.closing_gracefully
+            found.append(internals.is_closing(worker))
+        return [*found, internals.is_closing(worker)]
+
+    assert asyncio.run(states()) == [False, False, True]
+
+
+def _leave_twice():
+    internals.leave_thread_pool()
+    internals.leave_thread_pool()
+    return threading.current_thread() in get_worker().executor._threads
+
+
+def test_leave_thread_pool(client):
+    assert not client.submit(_leave_twice, pure=False).result(timeout=10)
+
+
+def test_what_bootstrap_assumes(client, worker):
+    assert os.path.isdir(client.cluster.scheduler.local_directory)
+    assert os.path.isdir(worker.local_directory)
