@@ -47,7 +47,7 @@ _ALIASES = {
     **{f"splines::{name}": name for name in ("bs", "ns")},
     "is.na": "isnull",
 }
-# What R, patsy and SQL call functions that are only like these.
+# For suggestions: names from R, patsy and SQL, with the function here that is most like each.
 _ELSEWHERE = {
     "isna": "isnull",
     **dict.fromkeys(["standardize", "center"], "scale"),
@@ -61,7 +61,7 @@ Require = Callable[[Sequence[str]], None]
 
 
 def parse_expression(text: str, parameter: str, require: Require | None = None) -> Expression:
-    """An expression that needs nothing but its own row. `parameter` is for messages."""
+    """Parse an expression that learns nothing from the data. `parameter` is for messages."""
     syntax = Syntax(text, parameter, "expression")
     return Reader(syntax, require, may_learn=False).expression(syntax.root.children[0])
 
@@ -73,7 +73,10 @@ def function_of(node: Node) -> str:
 
 
 class Reader:
-    """Reads the nodes of one text."""
+    """Turns the nodes of one parsed text into expressions and constants.
+
+    may_learn: whether it may use `scale` and `qcut`, which depend on the training rows.
+    """
 
     def __init__(self, syntax: Syntax, require: Require | None, may_learn: bool) -> None:
         self._syntax, self._require, self._may_learn = syntax, require, may_learn
@@ -158,7 +161,7 @@ class Reader:
         return int(value)
 
     def rising_numbers(self, node: Node, most: int) -> tuple[float, ...]:
-        """As floats, but for integers that a float could not hold."""
+        """A list of increasing numbers. They are floats, except integers too large to be exact."""
         values = self._constants(node)
         numbers = tuple(
             float(value) if abs(value) < EXACT_IN_FLOAT64 else value
@@ -172,7 +175,10 @@ class Reader:
         return numbers
 
     def unlearnt(self, node: Node) -> Expression:
-        """What a term can learn from. One pass learns everything, so nothing can wait for more."""
+        """The argument of a function that learns from the data.
+
+        All such functions learn in the same pass, so none can depend on the result of another.
+        """
         expression = self.expression(node)
         for call in learnt_calls(expression):
             message = f"{call.function}() learns from the data, so it cannot be inside another "
@@ -182,7 +188,7 @@ class Reader:
     def _constants(self, node: Node) -> list[Value]:
         if node.data != "list" or not node.children:
             if node.data in ("call", "range"):
-                self.expression(node)  # which names c() and 1:3
+                self.expression(node)  # this refuses R's c() and 1:3 by name
             raise self._syntax.error(node, "A list of one or more values is needed, as in [1, 2].")
         return list(map(self.constant, node.children))
 

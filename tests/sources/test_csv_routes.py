@@ -138,3 +138,11 @@ def test_an_option_holds_by_every_route(name):
     in_python = dl.LinearRegression(formula=formula).fit(dl.CsvSource("a.csv", **{name: value}))
     for model in (in_python, dl.load("m.json"), fit_as_a_job("a.csv", formula, **{name: value})):
         assert_allclose(model.coef_, [2])
+
+
+def test_a_source_is_shown_without_its_credentials():
+    url = "https://me:hunter2@example.invalid/a.csv?signature=hunter3"
+    shown = repr(dl.CsvSource(url, decimal=",", storage_options={"token": "hunter4"}))
+    assert "hunter" not in shown
+    assert "'https://example.invalid/a.csv'" in shown
+    assert "decimal=','" in shown

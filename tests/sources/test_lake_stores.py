@@ -153,10 +153,12 @@ def test_a_refused_delta_log_is_reported_at_once(status, store, bucket):
 
 
 def test_plain_parquet_pays_no_request_beyond_its_listing(store, bucket):
-    pq.write_table(rows(range(5)), bucket / "f.parquet")
+    # At a bucket's root, one request is started early and may end after the listing does.
+    (folder := bucket / "t").mkdir()
+    pq.write_table(rows(range(5)), folder / "f.parquet")
     counts = []
     for lister in (list_files, tables.list_data):
-        lister([store.url(bucket)], store.storage_options)
+        lister([store.url(folder)], store.storage_options)
         counts.append(len(store.take_record()))
     assert counts[0] == counts[1]
 

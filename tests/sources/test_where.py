@@ -1,7 +1,10 @@
 """`where` keeps the rows that SQL would, and skips what it safely can."""
 
 import json
+import os
 import sqlite3
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -133,3 +136,19 @@ def test_a_job_takes_it(tmp_path, monkeypatch):
     assert run_job(read_job(job)).state == "done"
     assert json.loads((tmp_path / "out" / "model.json").read_text())["fit"]["n_rows"] == 4
     assert pd.read_parquet(tmp_path / "out" / "scores").prediction.tolist() == [pytest.approx(13.5)]
+
+
+def test_a_stamp_is_the_same_in_every_process(tmp_path):
+    """Otherwise `reuse` would find nothing. Each hash seed orders a set of names differently."""
+    write(tmp_path / "a=01" / "b=01" / "c=01" / "d=01", {"x": [1.0]})
+    where = "a == '01' and b == '01' and c == '01' and d == '01' and x > 0"
+    script = (
+        "from dlinear.sources.parquet.table import ParquetSource, ParquetTable;"
+        f"table = ParquetTable(ParquetSource({str(tmp_path)!r}, where={where!r}));"
+        "print(table.stamped(True).pieces(['x'])[0].stamp)"
+    )
+    command = [sys.executable, "-c", script]
+    stamps = [
+        subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"
+    ]
+    assert stamps[0] == stamps[1] != b"None\n"

@@ -2,16 +2,16 @@
 
 import zoneinfo
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from dlinear.errors import OptionError
-from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.fields import USUAL_NULLS
 from dlinear.sources.csv.times import DateFormat
 from dlinear.sources.files.listing import urls_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CsvSource:
     """CSV or TSV files, read as one table. One whose name ends in ``.gz`` is gzipped.
 
@@ -61,7 +61,7 @@ class CsvSource:
     date_format: str | None = None
     time_zone: str | None = None
     keep_totals: bool = False
-    storage_options: StorageOptions = field(default=None, repr=False)
+    storage_options: StorageOptions = None
     where: str | None = None
 
     def __post_init__(self) -> None:
@@ -92,3 +92,8 @@ class CsvSource:
     def urls(self) -> list[str]:
         """The paths, as a list."""
         return urls_of(self.path)
+
+    def __repr__(self) -> str:
+        hidden = ("path", "storage_options")
+        options = (f"{name}={value!r}" for name, value in vars(self).items() if name not in hidden)
+        return f"CsvSource({list(map(redact, self.urls))}, {', '.join(options)})"
