@@ -1,4 +1,16 @@
-"""Exact linear, logistic and generalised linear models on Parquet larger than memory, with Dask."""
+"""Exact linear, logistic and generalised linear models on Parquet larger than memory, with Dask.
+
+The estimators are `LinearRegression`, `LogisticRegression` and `GLM`. Each has a twin that chooses
+its penalty by cross-validation, such as `LinearRegressionCV`. `fit_by` fits one model for each
+group of rows, `compare` puts models side by side, and `load` opens a saved one.
+
+They take a path, a DataFrame or an array. `ParquetSource`, `CsvSource` and `DeltaSource` add row
+filters and options to a path, and `read_parquet` and `read_arrays` give lazy Dask collections.
+`stratified_split`, `undersample` and `oversample` prepare data that has rare classes.
+
+The examples in the docstrings use ``import dlinear as dl`` and ``import pandas as pd``. That of a
+method or a property may continue the example of its class.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -19,7 +31,7 @@ if TYPE_CHECKING:
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
     from dlinear.groups.fitting import fit_by
-    from dlinear.groups.loading import load
+    from dlinear.groups.models import load
     from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.options import CsvSource
@@ -39,7 +51,7 @@ _HOMES = {
     "ParquetSource": "sources.parquet.table",
     "compare": "estimators.fitted",
     "fit_by": "groups.fitting",
-    "load": "groups.loading",
+    "load": "groups.models",
     "oversample": "sampling.resampling",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",

@@ -133,8 +133,7 @@ def evaluate(
 
 def _load(path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None) -> tuple[Any, Any]:
     """What the file holds, and one of its models. of_one_model: what groups would not give."""
-    from dlinear.groups.loading import load
-    from dlinear.groups.models import GroupModels
+    from dlinear.groups.models import GroupModels, load
 
     loaded = estimator = load(path)
     if isinstance(loaded, GroupModels):

@@ -227,13 +227,14 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         """
         fitted = getattr(self, "model_", None)
         rules = tuple([getattr(self, name, None) for name in ("missing", "unseen", "threshold")])
-        kept = _row_scorers.get(self)
-        if kept is None or kept[0] is not fitted or kept[1] != rules:
+        made_for, made_with, scorer = _row_scorers.get(self, (None, None, None))
+        if scorer is None or made_for is not fitted or made_with != rules:
             from dlinear.scoring.one_row import RowScorer
 
             model = self._model()
-            kept = _row_scorers[self] = fitted, rules, RowScorer(model.scorer(), model.column_types)
-        return kept[2](row)
+            scorer = RowScorer(model.scorer(), model.column_types)
+            _row_scorers[self] = fitted, rules, scorer
+        return scorer(row)
 
     def to_sql(
         self, table: str | Sequence[str], dialect: str = "duckdb", keep: Sequence[str] = ()
@@ -284,6 +285,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         features = list(self.feature_names_in_)
         source, parameters = open_source(X, features), self._fitted.parameters
         width = len(source.schema.types)
+        # An array may have further columns if the fit chose its own by their names, x0, x1, ...
         chosen = any(parameters.get(name) for name in ("features", "formula", "cluster"))
         picks_by_number = chosen and source.schema.types.keys() >= set(features)
         if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:

@@ -15,6 +15,7 @@ from dlinear.evaluation.glm import GlmEvaluation, has_exposure
 from dlinear.evaluation.regression import RegressionEvaluation
 from dlinear.evaluation.tallies import Tallier
 from dlinear.expressions.kinds import Kind, level_kind
+from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Column, Expression
 from dlinear.passes.passes import Passes
 from dlinear.results.model import Model
@@ -60,8 +61,6 @@ def evaluate(
 
 def segment_expression(by: object, schema: Schema) -> Expression:
     """Read `by` as a column's name if there is such a column, and else as an expression."""
-    from dlinear.expressions.parsing import parse_expression
-
     if not isinstance(by, str):
         raise OptionError("`by` must be one column's name, or an expression such as month(t).")
     if by in schema.types or by in schema.conflicts or "(" not in by:

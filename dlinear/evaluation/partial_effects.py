@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dlinear.expressions.tree import Column
 from dlinear.results.combinations import DEFAULT_LEVEL, critical_value, variances
@@ -71,11 +72,11 @@ class _PartialEffects:
         self._classes = table.index.unique("class").tolist() if table.index.nlevels > 1 else [None]
         self._estimate = self._by_term(table["estimate"], 0.0)
         self._half_width = self._by_term(table["ci_high"] - table["estimate"], 0.0)
-        self._note = self._by_term(table["flag"].to_numpy(object), "reference")
+        self._note = self._by_term(table["flag"].astype(object), "reference")
         self._term_of = np.zeros(self._placement.n_columns, np.int64)
         self._term_of[self._placement.columns] = np.arange(len(self._placement.columns))
 
-    def _by_term(self, column: Any, of_a_reference: Any) -> np.ndarray:
+    def _by_term(self, column: pd.Series, of_a_reference: float | str) -> np.ndarray:
         """A column of the summary as (classes, terms).
 
         Reference levels have no term, so they all use position 0, in place of the intercept.

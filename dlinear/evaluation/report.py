@@ -141,7 +141,7 @@ def _flagged(summary: Summary) -> list[dict[str, Any]]:
     ]
 
 
-def _option(value: Any) -> str:
+def _option(value: object) -> str:
     """A parameter's value as text, without credentials: `reuse` may be a URL."""
     return redact(f"[{listing(value, 8)}]" if isinstance(value, list) else repr(value))
 

@@ -1,7 +1,6 @@
 """The file of a model for each group. docs/groups.md describes it."""
 
 import json
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -19,7 +18,7 @@ _FORMAT, _VERSION = "dlinear-groups", 1
 class Groups(NamedTuple):
     """The content of the file. failed: for each group without a model, the reason."""
 
-    by: Sequence[str]
+    by: tuple[str, ...]
     models: dict[Key, Model]
     failed: dict[Key, str]
     n_passes: int

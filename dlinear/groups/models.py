@@ -1,4 +1,4 @@
-"""The fitted models of all the groups, which score, evaluate and save as one."""
+"""The fitted models of all the groups, which score, evaluate, save and load as one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,10 +10,11 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.errors import DataError
 from dlinear.estimators.base import Estimator
+from dlinear.estimators.loading import estimator_of
 from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
-from dlinear.groups.file import Groups, write_groups
+from dlinear.groups.file import Groups, read_model_or_groups, write_groups
 from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
@@ -27,6 +28,7 @@ from dlinear.scoring.groups import GroupScorer
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import Key, KnownKeys, in_key_order, with_keys_like
 from dlinear.sources.inputs import Inputs, open_source
+from dlinear.sources.levels import Level
 from dlinear.sources.source import Source
 
 
@@ -252,7 +254,44 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         return source
 
 
-def _plain(key: Key) -> Any:
+@documented()
+def load(path: Path, storage_options: StorageOptions = None) -> Any:
+    """Open a model file, without running any code from it.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file or fsspec URL that `save`, ``dlinear fit`` or a job wrote, in this release or
+        an earlier one.
+
+    Returns
+    -------
+    estimator or GroupModels
+        A fitted estimator of the class that was saved, or the models of `fit_by`.
+
+    Raises
+    ------
+    DataError
+        If the file is not a model file, is damaged, or has a newer format.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+    >>> dl.LinearRegression(formula="y ~ x").fit(rows).save("line.json")
+    >>> dl.load("line.json").coef_
+    array([1.4])
+    """
+    content = read_model_or_groups(path, storage_options)
+    if isinstance(content, Model):
+        return estimator_of(content)
+    estimators = {key: estimator_of(model) for key, model in content.models.items()}
+    return GroupModels(content.by, estimators | content.failed, content.n_passes)
+
+
+def _plain(key: Key) -> Key | Level:
+    """A key as users see it: the value itself, unless there are several columns."""
     return key if len(key) > 1 else key[0]
 
 

@@ -24,7 +24,7 @@ from dlinear.results.rendering import (
 from dlinear.results.summary import Summary
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.groups import Key
-from dlinear.sources.levels import level_name
+from dlinear.sources.levels import Level, level_name
 
 _MOST_GROUPS_SHOWN, _MOST_TERMS_SHOWN, _MOST_REASONS_SHOWN = 50, 6, 10
 _OTHER_CLASSES = "The groups have different classes, so there are no metrics for all rows together."
@@ -59,7 +59,7 @@ class GroupSummary(Displayed):
     """
 
     def __init__(
-        self, by: Sequence[str], models: Mapping[Key, Model], failed: Mapping[Key, str]
+        self, by: tuple[str, ...], models: Mapping[Key, Model], failed: Mapping[Key, str]
     ) -> None:
         self.by, self._failed = by, failed
         self._summaries = {key: Summary(model) for key, model in models.items()}
@@ -308,8 +308,8 @@ def read_summary(path: Path, options: StorageOptions = None) -> Summary | GroupS
     return GroupSummary(content.by, content.models, content.failed)
 
 
-def name_of(key: Any) -> str:
-    parts = key if isinstance(key, tuple | list) else [key]
+def name_of(key: tuple[Level, ...] | Level) -> str:
+    parts = key if isinstance(key, tuple) else [key]
     return printable(", ".join(map(level_name, parts)))
 
 

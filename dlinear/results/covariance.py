@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
@@ -12,7 +12,7 @@ from dlinear.stats.arrays import Floats
 STORED_FLOAT = np.dtype("<f8")
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> object:
     return b64decode(value, validate=True) if isinstance(value, str) else value
 
 

@@ -106,3 +106,10 @@ def test_a_lone_float_is_a_penalty_and_an_integer_is_a_count():
 
     assert tried(2.0).tolist() == [2.0]
     assert len(tried(2)) == 2
+
+
+@pytest.mark.parametrize("kind", [dl.LinearRegression, dl.LogisticRegression, dl.GLM])
+def test_a_warning_points_at_the_callers_line(kind):
+    with pytest.warns(dl.FitWarning, match="constant") as caught:
+        kind(features=["a", "one"]).fit(mixed(100).assign(one=1), "label")
+    assert {each.filename for each in caught} == {__file__}

@@ -213,6 +213,18 @@ def test_keys_stay_text_in_the_report(tmp_path):
     assert "\x1b" not in repr(models)
 
 
+def test_a_report_takes_only_the_same_models_training_rows_and_protects_them(tmp_path):
+    models, others = (dl.fit_by(LINE, rows, "y", by="shop") for rows in (ROWS, ROWS[::2]))
+    held_out, folder = models.evaluate(ROWS, "y"), tmp_path / "training"
+    with pytest.raises(OptionError, match="this same model"):
+        held_out.save_report(tmp_path / "report.html", training=others.evaluate(ROWS, "y"))
+    folder.mkdir()
+    ROWS.to_parquet(folder / "rows.parquet")
+    with pytest.raises(ValueError, match="input"):
+        held_out.save_report(folder / "report", training=models.evaluate(folder, "y"))
+    assert [path.name for path in folder.iterdir()] == ["rows.parquet"]
+
+
 @pytest.mark.parametrize(
     ("estimator", "by", "error", "message"),
     [
