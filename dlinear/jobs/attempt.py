@@ -54,8 +54,6 @@ class Attempt:
 
     def to_json(self) -> bytes:
         content = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
-        if not self.snapshots:
-            del content["snapshots"]  # so that version 0.1 can still read the record
         return json.dumps(content, indent=1).encode() + b"\n"
 
     @classmethod

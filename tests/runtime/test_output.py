@@ -159,7 +159,7 @@ def test_a_users_parts_are_not_replaced(place, checksums):
     assert get(f"{place}/out") == [1]
 
 
-@pytest.mark.parametrize("version", ["v0.1", "v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2"])
 @pytest.mark.parametrize("kind", ["predicted", "converted", "generated"])
 def test_a_folder_is_replaced_only_by_its_own_kind(model, tmp_path, version, kind):
     model.save("m.json")
@@ -177,6 +177,14 @@ def test_a_folder_is_replaced_only_by_its_own_kind(model, tmp_path, version, kin
     for _ in range(2):
         assert dlinear(*own, "--overwrite").code == 0
     assert contents(tmp_path / "out") != before
+
+
+@pytest.mark.parametrize("kind", ["predicted", "converted", "generated"])
+def test_parts_without_a_stamp_are_read_but_not_replaced(tmp_path, kind):
+    out = shutil.copytree(FIXTURES / "output-v0.1" / kind, tmp_path / "out")
+    assert len(dl.read_parquet(out)) == len(pd.read_parquet(out))
+    with pytest.raises(FileExistsError, match="not one of dlinear's parts"):
+        put(out, [1], overwrite=True)
 
 
 @pytest.mark.parametrize("flags", [[], ["--where", "x > 0"]])
@@ -338,12 +346,13 @@ def test_the_next_run_removes_what_a_dead_one_left(place, tmp_path, monkeypatch)
         pass
     own = drafts._new_name("out")
     abandoned, alive = (own.replace(f"-{os.getpid()}-", f"-{n}-") for n in (dead.pid, os.getppid()))
-    for name in (abandoned, alive, ".out.0123456789ab.draft", ".other.0123456789ab.draft"):
+    elsewhere = ".out.01234567-1-0123456789ab.draft"  # from another machine
+    for name in (abandoned, alive, elsewhere, another := elsewhere.replace(".out.", ".other.")):
         pipe(f"{place}/{name}/part", b"rows")
     pipe(f"{place}/out/_UNFINISHED", abandoned.encode())
     put(f"{place}/out", [1], overwrite=True)
     assert names(place) == [
-        ".other.0123456789ab.draft/part",
+        f"{another}/part",
         f"{alive}/part",
         "out/part-00000.parquet",
     ]

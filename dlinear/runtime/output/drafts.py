@@ -21,8 +21,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.runtime.storage import is_local, is_storage_error, names_in, remove_tree
 
-# .OUTPUT.MACHINE-PROCESS-RANDOM.draft; version 0.1 wrote no machine or process.
-_DRAFT = re.compile(r"\.(?P<of>.*)\.(?:(?P<host>\w{8})-(?P<pid>\d+)-)?[0-9a-f]{12}\.draft")
+# .OUTPUT.MACHINE-PROCESS-RANDOM.draft
+_DRAFT = re.compile(r"\.(?P<of>.*)\.(?P<host>\w{8})-(?P<pid>\d+)-[0-9a-f]{12}\.draft")
 # Keeps a draft's name within the 255 bytes that disks allow, at four bytes a character.
 _MAX_STEM = 50
 _SCRATCH = "dlinear-scratch"
@@ -101,7 +101,7 @@ def _discard(filesystem: AbstractFileSystem, folder: str, name: str, output: str
         if not is_local(filesystem):
             remove_tree(filesystem, posixpath.join(folder, name))
             return
-        # Taken away whole, so that its owner can never publish a part of it.
+        # Renaming is atomic, so an owner that is still alive cannot publish a half-deleted draft.
         with draft_in(filesystem, folder, output) as taken:
             os.rename(posixpath.join(folder, name), taken)
 
