@@ -156,6 +156,7 @@ def test_plain_parquet_pays_no_request_beyond_its_listing(store, bucket):
     # At a bucket's root, one request is started early and may end after the listing does.
     (folder := bucket / "t").mkdir()
     pq.write_table(rows(range(5)), folder / "f.parquet")
+    store.behave(latency=0.2)  # or one reply may come in time to spare a parallel request
     counts = []
     for lister in (list_files, tables.list_data):
         lister([store.url(folder)], store.storage_options)

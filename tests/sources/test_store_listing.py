@@ -26,6 +26,7 @@ def listed(store, bucket, *paths):
 
 
 def test_a_flat_folder_is_listed_once(store, bucket):
+    store.behave(latency=0.2)  # or one reply may come in time to spare a parallel request
     put(bucket, "trips/part-10.parquet", "trips/part-2.parquet", "trips/_SUCCESS")
     assert listed(store, bucket, "trips") == ["trips/part-2.parquet", "trips/part-10.parquet"]
     asked = [(each.method, each.key.removeprefix(bucket.name)) for each in store.take_record()]
@@ -33,6 +34,7 @@ def test_a_flat_folder_is_listed_once(store, bucket):
 
 
 def test_a_hive_tree_is_listed_twice_however_many_folders_it_has(store, bucket):
+    store.behave(latency=0.2)  # or one reply may come in time to spare a parallel request
     names = [f"trips/year={year}/month={month}/a.parquet" for year in (1, 2) for month in range(9)]
     put(bucket, *names)
     assert listed(store, bucket, "trips") == names
