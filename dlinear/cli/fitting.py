@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
-from dlinear.cli.messages import tell
+from dlinear.cli.terminal import print_json, tell
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.journal import Journal, journalling
 
@@ -18,7 +18,9 @@ NOT_CONVERGED = 3
 _LISTS_OF_COLUMNS = ("features", "categorical", "cluster", "absorb")
 
 
-class _Telling(Journal):
+class _TerminalJournal(Journal):
+    """Shows in the terminal what a job would write to its log."""
+
     def log(self, message: str) -> None:
         tell(message)
 
@@ -79,7 +81,7 @@ def fit(
     if by is not None:
         check_by(estimator, support.names(by) or ())
     ways = (test_size, test_latest, test_where if test_data is None else test_data)
-    if sum(way is not None for way in ways) > 1:
+    if (n_ways := sum(way is not None for way in ways)) > 1:
         raise OptionError(
             "Give only one of --test-size, --test-latest, and --test-data or --test-where."
         )
@@ -89,9 +91,10 @@ def fit(
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     for each in filter(None, [data, test_data]):
         support.check_outputs(overwrite, each, model=out, report=report)
-    reads_again = report or evaluate_by or any(way is not None for way in ways)
-    keeping = fetching_once() if reads_again else nullcontext()
-    with support.connected(scheduler), journalling(_Telling()), keeping:
+    # An evaluation reads the rows again, and can then use the bytes that the fit has fetched.
+    is_evaluated = bool(n_ways or report or evaluate_by)
+    fetching = fetching_once() if is_evaluated else nullcontext()
+    with support.connected(scheduler), journalling(_TerminalJournal()), fetching:
         table = support.open_data(data, csv, where)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
@@ -112,7 +115,7 @@ def fit(
         pipeline.fit()
         if out:
             pipeline.fitted.save(out, overwrite=overwrite)
-        evaluation = pipeline.evaluate(evaluate_by) if split or report or evaluate_by else None
+        evaluation = pipeline.evaluate(evaluate_by) if is_evaluated else None
         training = pipeline.evaluate_training() if report else None
     if evaluation and report:
         evaluation.save_report(report, training=training, overwrite=overwrite)
@@ -120,7 +123,7 @@ def fit(
     summary = pipeline.fitted.summary()
     if as_json:
         metrics = {"metrics": pipeline.metrics(evaluation)} if evaluation else {}
-        support.print_json(summary.to_dict() | metrics)
+        print_json(summary.to_dict() | metrics)
     else:
         typer.echo("\n\n".join(map(repr, filter(None, [summary, evaluation]))))
     if not pipeline.converged:
@@ -129,7 +132,7 @@ def fit(
 
 @contextmanager
 def _known_as(parameter: str, option: str) -> Iterator[None]:
-    """Errors about the test rows must name their own flag, and not the training rows'."""
+    """Rename a parameter in errors, so that one about the test rows names their own flag."""
     try:
         yield
     except (DataError, OptionError) as error:

@@ -61,6 +61,6 @@ def _shown(default: Any) -> str | None:
 
 
 def _estimator_defaults() -> dict[str, Any]:
-    """But for `cv`, which turns the search on."""
+    """The estimators' defaults. `cv` is left out, since a search is off without that flag."""
     groups = filter(is_dataclass, vars(parameters).values())
     return {f.name: f.default for group in groups for f in fields(group) if f.name != "cv"}

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.fitting import NOT_CONVERGED
-from dlinear.cli.messages import tell
-from dlinear.errors import DataError, OptionError
+from dlinear.cli.terminal import print_json, print_text, tell
+from dlinear.errors import DataError
 
 if TYPE_CHECKING:
     from dlinear.jobs.attempt import Attempt
@@ -56,7 +56,7 @@ def submit(job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: Clust
     from dlinear.jobs.submission import submit_job
 
     job = read_job(job_file)
-    with _connect(scheduler):
+    with support.connected(scheduler, required=True):
         attempt = submit_job(job, overwrite=overwrite)
     if attempt.state == "done":
         tell("The job is done already. --overwrite runs it again.")
@@ -82,11 +82,13 @@ def status(
     folder = _folder(output)
     attempt = watching.wait(folder) if wait else folder.status()
     if as_json:
-        support.print_json(watching.describe(folder, attempt))
+        print_json(watching.describe(folder, attempt))
     else:
-        _print(f"{attempt.state}, after {attempt.n_passes} pass{'es' * (attempt.n_passes != 1)}")
+        print_text(
+            f"{attempt.state}, after {attempt.n_passes} pass{'es' * (attempt.n_passes != 1)}"
+        )
         if attempt.error:
-            _print(attempt.error)
+            print_text(attempt.error)
     raise typer.Exit(_exit_code(attempt) if wait else 0)
 
 
@@ -102,7 +104,7 @@ def logs(
     from dlinear.jobs.watching import log_lines
 
     for line in log_lines(_folder(output), follow):
-        _print(line)
+        print_text(line)
 
 
 def cancel(output: Output) -> None:
@@ -130,24 +132,16 @@ def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
     """
     from dlinear.jobs.submission import submitted_outputs
 
-    with _connect(scheduler) as client:
+    with support.connected(scheduler, required=True) as client:
         found = list(map(_describe, submitted_outputs(client)))
     if as_json:
-        support.print_json(found)
+        print_json(found)
     elif not found:
         tell("No job has been submitted to this scheduler.")
     else:
-        _print(f"{'STATE':<9}  PASSES  OUTPUT")
+        print_text(f"{'STATE':<9}  PASSES  OUTPUT")
         for job in found:
-            _print(f"{job['state']:<9}  {job.get('n_passes', ''):>6}  {job['output']}")
-
-
-def _connect(address: str | None) -> Any:
-    from dlinear.runtime.cluster import connect
-
-    if not (address := support.scheduler_address(address)):
-        raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")
-    return connect(address)
+            print_text(f"{job['state']:<9}  {job.get('n_passes', ''):>6}  {job['output']}")
 
 
 def _folder(output: str) -> "JobFolder":
@@ -169,12 +163,6 @@ def _describe(output: str) -> dict[str, Any]:
         return describe(folder, folder.status())
     except (DataError, OSError) as error:
         return {"state": "unknown", "error": str(error), "output": output}
-
-
-def _print(text: str) -> None:
-    from dlinear.results.rendering import printable
-
-    typer.echo("\n".join(map(printable, text.splitlines())))
 
 
 def _exit_code(attempt: "Attempt") -> int:

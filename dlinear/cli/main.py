@@ -9,14 +9,14 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dlinear import __version__
-from dlinear.cli import fitting, jobs, messages, models, tables
+from dlinear.cli import fitting, jobs, models, tables
 from dlinear.cli.help import Command
-from dlinear.cli.messages import tell
+from dlinear.cli.terminal import set_command, tell
 from dlinear.errors import ClusterError, DataError, OptionError
 
 app = typer.Typer(
@@ -59,10 +59,10 @@ def _dlinear(
     ] = False,
 ) -> None:
     """Exact linear and logistic regression on Parquet larger than memory."""
-    messages.set_command(context)
+    set_command(context)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     tell(f"Warning: {message}")
 
 

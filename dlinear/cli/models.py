@@ -1,14 +1,17 @@
 """Commands that use a saved model."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
-from dlinear.cli.messages import tell
+from dlinear.cli.terminal import print_result, tell
 from dlinear.errors import OptionError
+
+if TYPE_CHECKING:
+    from dlinear.results.model import Model
 
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
 
@@ -29,9 +32,9 @@ def show(
     from dlinear.runtime.storage import redact
 
     if len(model) == 1:
-        _print(read_summary(model[0]), as_json)
+        print_result(read_summary(model[0]), as_json)
     else:
-        _print(Comparison({redact(path): read_model(path) for path in model}), as_json)
+        print_result(Comparison({redact(path): read_model(path) for path in model}), as_json)
 
 
 @arg.with_flag_groups
@@ -128,11 +131,16 @@ def evaluate(
         evaluation.save_report(report, overwrite=overwrite)
     if as_json and (note := weighting_note(fitted, evaluation.weight)):
         tell(note)
-    _print(evaluation, as_json)
+    print_result(evaluation, as_json)
 
 
-def _load(path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None) -> tuple[Any, Any]:
-    """What the file holds, and one of its models. of_one_model: what groups would not give."""
+def _load(
+    path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None
+) -> tuple[Any, "Model"]:
+    """The estimator or the groups' models that the file holds, and one fitted model of those.
+
+    of_one_model: names what is asked for, if a model for each group cannot give it.
+    """
     from dlinear.groups.models import GroupModels, load
 
     loaded = estimator = load(path)
@@ -148,10 +156,3 @@ def _load(path: str, scoring: arg.ScoringFlags, of_one_model: str | None = None)
     if not estimator.converged_:
         tell(f"Warning: {estimator.model_.fit.warnings[0]}")
     return loaded.set_params(**scoring.given()), estimator.model_
-
-
-def _print(result: Any, as_json: bool) -> None:
-    if as_json:
-        support.print_json(result.to_dict())
-    else:
-        typer.echo(repr(result))

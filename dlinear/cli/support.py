@@ -1,25 +1,25 @@
-"""From flags to the objects that commands work with, and from results to the terminal."""
+"""From flags to the objects that commands work with."""
 
-import json
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
-
-import typer
+import csv
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from dlinear.cli.arguments import CsvFlags
 from dlinear.errors import OptionError
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.parquet.table import ParquetTable
 
 
 def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
-    """A list that is separated by commas. A name that holds one goes in double quotes."""
-    import csv
+    """The names in a list that is separated by commas. A name that holds one goes in double quotes.
 
+    Spaces around a name are dropped, unless one of the `columns` is spelt with them.
+    """
     if text is None:
         return None
     parts = next(csv.reader([text]), [])
@@ -55,41 +55,39 @@ def check_outputs(
     report: str | None = None,
     folder: str | None = None,
 ) -> None:
-    """Before the data is opened, so that no work is wasted. Writing checks them again."""
+    """Refuse outputs before the data is opened, so that no work is wasted. Writing checks again."""
     from dlinear.runtime.footprint import Footprint
+    from dlinear.runtime.output.base import Output
     from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
     from dlinear.runtime.output.folder import FolderOutput
 
-    asked: list[tuple[Any, str | None]] = [
-        (partial(FileOutput, MODEL_FILE), model),
-        (partial(FileOutput, REPORT_FILE), report),
-        (FolderOutput, folder),
-    ]
     inputs = Footprint.of_urls(data)
-    outputs = [make(url, overwrite, None, inputs) for make, url in asked if url is not None]
+    outputs: list[Output] = [
+        FileOutput(kind, url, overwrite, inputs=inputs)
+        for kind, url in ((MODEL_FILE, model), (REPORT_FILE, report))
+        if url is not None
+    ]
+    if folder is not None:
+        outputs.append(FolderOutput(folder, overwrite, inputs=inputs))
     for output in outputs:
         output.check()
     if len({output.path for output in outputs}) < len(outputs):
         raise OptionError(f"{outputs[-1].name} is another output too. Choose another name.")
 
 
-def scheduler_address(flag: str | None) -> str | None:
+def connected(
+    address: str | None, *, required: bool = False
+) -> AbstractContextManager["Client | None"]:
+    """A client of the scheduler at the address, or of the one that Dask is configured for.
+
+    With neither, work runs on this machine, unless a cluster is required.
+    """
     import dask
 
-    return flag or dask.config.get("scheduler-address", None)
-
-
-@contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Work inside runs on the cluster at the address, or on the one that Dask is configured for."""
-    if not (address := scheduler_address(address)):
-        yield
-        return
     from dlinear.runtime.cluster import connect
 
-    with connect(address):
-        yield
-
-
-def print_json(content: Any) -> None:
-    typer.echo(json.dumps(content, indent=1, allow_nan=False))
+    if address := address or dask.config.get("scheduler-address", None):
+        return connect(address)
+    if required:
+        raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")
+    return nullcontext()

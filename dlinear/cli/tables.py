@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
-from dlinear.cli.messages import tell
+from dlinear.cli.terminal import tell
 
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 

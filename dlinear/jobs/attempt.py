@@ -14,8 +14,10 @@ _FORMAT, _VERSION = "dlinear-job", 1
 
 @dataclass(frozen=True)
 class Attempt:
-    """number: from 1. The highest owns the folder.
-    ticket: one `run` or `submit`, which keeps it when another worker takes the job over.
+    """One process's work on a job.
+
+    number: from 1. The attempt with the highest number owns the folder.
+    ticket: identifies one `run` or `submit`. It stays when another worker takes the job over.
     identity: a digest of the job's options and of its data's files.
     patience: the seconds after `updated` at which an attempt that is not over counts as lost.
     n_passes: finished so far, of which `n_replayed` came from checkpoints.

@@ -3,7 +3,6 @@
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.jobs.attempt import Attempt, State
@@ -21,9 +20,9 @@ _QUIET_SECONDS = 3.0
 
 
 class Claim:
-    """Nothing in the folder changes until `begin` has passed its checks.
+    """A job's claim on its folder. Nothing there changes until `begin` has passed its checks.
 
-    finished: the attempt that has done this very job already, if that spares doing it again.
+    finished: the attempt that has already done the same job, if the job need not run again.
     """
 
     def __init__(self, job: Job, overwrite: bool) -> None:
@@ -54,7 +53,7 @@ class Claim:
         if self._has_scores:
             checks.append(self._folder.subfolder(SCORES).check)
         self._folder.at_once(*checks)
-        cluster.require_writable(*self._state_folder(), str(self._folder))
+        _require_shared(self._folder)
         client = cluster.current_client()
         resumed = self._same if self._same and self._same.converged is None else None
         attempt = Attempt(
@@ -71,16 +70,21 @@ class Claim:
             raise _taken(self._folder)
         return attempt
 
-    def _state_folder(self) -> tuple[Any, str]:
-        filesystem, path = self._folder.locate(STATE)
-        if is_local(filesystem):
-            with reaching(self._folder.url, "write to"):
-                filesystem.makedirs(path, exist_ok=True)
-        return filesystem, path
+
+def _require_shared(folder: JobFolder) -> None:
+    """Raise unless every worker can write the job's state."""
+    filesystem, path = folder.locate(STATE)
+    if is_local(filesystem):
+        with reaching(folder.url, "write to"):
+            filesystem.makedirs(path, exist_ok=True)
+    cluster.require_writable(filesystem, path, str(folder))
 
 
 def _once_idle(folder: JobFolder) -> Attempt | None:
-    """The last attempt. One that has only just died looks active, until it misses a heartbeat."""
+    """The last attempt, once it is known to be over. Raises if it is still running.
+
+    An attempt that has only just died looks active, so this waits for its next heartbeat.
+    """
     first = attempt = folder.latest()
     started, told = time.monotonic(), False
     while first and attempt and attempt.is_active:

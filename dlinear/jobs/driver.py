@@ -23,7 +23,7 @@ from dlinear.runtime.storage import StorageOptions
 
 @dataclass(frozen=True, repr=False)
 class Submission:
-    """It holds the credentials, and so has no repr for Dask to log."""
+    """What a worker needs to run a job. It holds credentials, so it has no repr for Dask to log."""
 
     folder: JobFolder
     queued: Attempt
@@ -37,7 +37,7 @@ class Submission:
 
 
 def drive(submission: Submission) -> None:
-    """Dask runs this again from the top, on another worker, if its own dies."""
+    """Run the job, as a Dask task. If its worker dies, Dask runs it again on another."""
     worker = get_worker()
     current_client()  # connects safely, even if another job starts in the next thread
     # It gives up its thread, so that even a lone one-thread worker can run the passes.
@@ -74,7 +74,7 @@ async def keep_queued(submission: Submission, dask_worker: Worker) -> None:
 
 
 def _take_over(submission: Submission) -> Lease | None:
-    """None if the job is over, or has been submitted again since."""
+    """Begin a new attempt. None if the job is over, or has been submitted again since."""
     folder, last = submission.folder, submission.folder.latest()
     if last is None or last.ticket != submission.queued.ticket:
         return None

@@ -1,7 +1,7 @@
 """A job's output folder: the only thing that its runner and its watchers have in common.
 
 Each attempt has a numbered record, which is created exclusively and has one writer. So a runner
-that was given up for lost cannot overwrite the state of the one that took its place.
+that was presumed lost cannot overwrite the state of the one that took its place.
 """
 
 import posixpath
@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+
+from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.jobs.attempt import Attempt
@@ -48,7 +50,7 @@ class JobFolder:
     def url_of(self, name: str) -> str:
         return posixpath.join(self.url, name)
 
-    def locate(self, name: str = "") -> tuple[Any, str]:
+    def locate(self, name: str = "") -> tuple[AbstractFileSystem, str]:
         filesystem, path = storage.locate(self.url_of(name), self.options)
         # Other processes change the folder all the time.
         filesystem.invalidate_cache()
@@ -62,14 +64,14 @@ class JobFolder:
         return storage.at_once(self.locate()[0], *calls)
 
     def exists(self, name: str) -> bool:
-        """A store takes two requests to give the details of a file that is not there."""
+        # A store takes one request to read an absent file, but two to give its details.
         look = storage.details_of if self.is_local else storage.content_of
         with self._reaching(name, "read") as place:
             return look(*place) is not None
 
     def names_in(self, name: str) -> list[str]:
         with self._reaching(name, "read") as place:
-            return sorted(storage.entries_in(*place))
+            return sorted(storage.names_in(*place))
 
     def read(self, name: str) -> bytes | None:
         with self._reaching(name, "read") as place:
@@ -91,8 +93,11 @@ class JobFolder:
         return FolderOutput(self.url_of(name), True, self.options, inputs)
 
     def longest_silence(self, attempt: Attempt) -> float:
-        """The seconds for which a live attempt may leave its record as it is. A disk's is written
-        at every beat, but a bucket may keep each version."""
+        """The seconds for which a live attempt may leave its record as it is.
+
+        On a disk it is written at every heartbeat. A bucket may keep every version of it, so there
+        it is written less often.
+        """
         return 0.0 if self.is_local else attempt.patience / _RECORDS_PER_PATIENCE
 
     def numbers(self) -> list[int]:
@@ -129,7 +134,7 @@ class JobFolder:
         raise DataError(f"There is no job in {self}. Give the `output` of its job file.")
 
     def begin(self, attempt: Attempt) -> bool:
-        """False if another attempt has taken the number."""
+        """Create the attempt's record. False if another attempt has taken its number."""
         with self._reaching(_record(attempt.number), "write to") as place:
             return create_file(*place, attempt.to_json())
 
@@ -143,7 +148,7 @@ class JobFolder:
         return self.exists(_cancellation(attempt))
 
     @contextmanager
-    def _reaching(self, name: str, action: str) -> Iterator[tuple[Any, str]]:
+    def _reaching(self, name: str, action: str) -> Iterator[tuple[AbstractFileSystem, str]]:
         with reaching(self.url_of(name), action, self.options):
             yield self.locate(name)
 

@@ -26,7 +26,9 @@ _DIGITS = re.compile("[0-9]+")
 
 @dataclass(frozen=True)
 class Holdout:
-    """n_overlapping: the test rows that are also training rows: the same rows of the same files.
+    """Training rows, and test rows that were chosen by other means than a random split.
+
+    n_overlapping: how many test rows are also training rows, as the same rows of the same files.
     condition: what chose the test rows, if the training rows are all the others.
     """
 
@@ -36,7 +38,7 @@ class Holdout:
     condition: str | None = None
 
     def __post_init__(self) -> None:
-        """What the files' statistics show to be empty is refused before the fit."""
+        """Refuse before the fit a table that the files' statistics show to be empty."""
         for role, table in (("test", self.test), ("training", self.train)):
             if not table.pieces([]):
                 raise DataError(
@@ -103,7 +105,7 @@ def _n_rows(read: Read, piece: int) -> int:
 
 
 def _greatest(expression: Expression, read: Read, piece: int) -> list[Any]:
-    """Of each batch that has a value."""
+    """The expression's greatest value in each batch, for the batches that have one."""
     columns = (evaluate(expression, batch.rows) for batch in read(SIZES.max_batch_rows))
     plain = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns)
     values = map(_greatest_in, plain)
@@ -119,9 +121,10 @@ def _greatest_in(column: pa.Array) -> Any:
 
 
 def _latest_of(values: Sequence[Any]) -> Any:
-    """Text that is not ISO 8601 goes by the numbers in it, since the alphabet puts "9" after "10".
+    """The greatest value, taking text for a time.
 
-    That is the order of time only if all are spelt alike, with one number or with the year first.
+    Text that is not ISO 8601 is ordered by the numbers in it, since the alphabet puts "9" after
+    "10". That is the order of time only if all are spelt alike, with one number or the year first.
     """
     if not values or not isinstance(values[0], str | bytes):
         return max(values, default=None)

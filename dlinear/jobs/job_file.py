@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
@@ -37,7 +37,10 @@ _Paths = Annotated[
 
 
 class CsvOptions(Checked):
-    """nulls: spellings of null besides the usual ones, or all of them if one is empty."""
+    """The `csv` table of a section, with the options of `CsvSource`.
+
+    nulls: spellings of null besides the usual ones, or all of them if one is empty.
+    """
 
     separator: str | None = None
     decimal: str = "."
@@ -50,7 +53,9 @@ class CsvOptions(Checked):
     keep_totals: bool = False
 
 
-class Input(Checked):
+class InputSection(Checked):
+    """The keys of every section that names a table."""
+
     path: _Paths
     filters: list[list[Any]] | None = Field(None, min_length=1)
     where: str | None = None
@@ -67,7 +72,7 @@ class Input(Checked):
         return self
 
     def reads_csv(self, listing: Listing) -> bool:
-        """Given the files that its paths mean."""
+        """Whether the listed files are to be read as CSV."""
         if self.csv is None:
             return holds_csv(listing)
         refuse_parquet(listing)
@@ -79,19 +84,15 @@ class Input(Checked):
     def csv_source(self) -> CsvSource:
         layout = (self.csv or CsvOptions()).model_dump()
         layout["nulls"] = with_usual_nulls(layout["nulls"])
-        return CsvSource(
-            self.path,
-            **layout,
-            storage_options=self.storage_options,
-        )
+        return CsvSource(self.path, **layout, storage_options=self.storage_options)
 
 
-class Data(Input):
+class DataSection(InputSection):
     target: str | None = None
     sample_weight: str | None = None
 
 
-class Score(Input):
+class ScoreSection(InputSection):
     keep: tuple[str, ...] = ()
     interval: str | None = None
     level: float = DEFAULT_LEVEL
@@ -105,20 +106,20 @@ class Score(Input):
             raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
 
 
-class Test(Input):
-    """Without a `path` in the file, it has that of [data]."""
-
+class TestSection(InputSection):
     latest: str | None = None
 
 
-class Evaluate(Checked):
+class EvaluateSection(Checked):
     by: _Text | None = None
 
 
-_Section = TypeVar("_Section", bound=Input)
+_Section = TypeVar("_Section", bound=InputSection)
 
 
 class _Outline(Checked):
+    """The top level of the file, before its sections are checked."""
+
     output: _Text
     data: _Table
     model: _Table
@@ -131,36 +132,35 @@ class _Outline(Checked):
 
 @dataclass(frozen=True, repr=False)
 class Job:
-    """document, base: the file's content and its folder, from which a worker makes the same job."""
+    """A job file that has passed every check that needs no data.
+
+    document, base: the file's content and its folder, from which a worker makes the same job.
+    """
 
     folder: JobFolder
-    data: Data
+    data: DataSection
     split: SplitOptions | None
-    test: Test | None
+    test: TestSection | None
     model: Mapping[str, Any]
-    evaluate: Evaluate
-    score: Score | None
+    evaluate: EvaluateSection
+    score: ScoreSection | None
     document: Mapping[str, Any]
     base: str
 
     @classmethod
     def of(cls, document: Mapping[str, Any], base: str) -> Self:
-        # Ahead of the other checks, whose messages quote the value that is wrong.
+        # This comes first, since the other checks would quote the value, and so a credential.
         if not all(isinstance(each, dict) for each in _storage_options(document).values()):
             raise OptionError("storage_options must be a table, such as { anon = true }.")
         outline = _Outline.of(document)
-        shared = {"storage_options": outline.storage_options}
-        data = _input(Data, "data", shared | outline.data, base)
+        data = _input(DataSection, "data", outline, base)
         with _section("split"):
             split = None if outline.split is None else SplitOptions.of(outline.split)
         with _section("evaluate"):
-            evaluate = Evaluate.of(outline.evaluate)
+            evaluate = EvaluateSection.of(outline.evaluate)
         score = None
         if outline.score is not None:
-            # Without a path of its own, the rows to score are those of [data].
-            if "path" not in outline.score:
-                shared |= {k: v for k, v in outline.data.items() if k in Input.model_fields}
-            score = _input(Score, "score", shared | outline.score, base)
+            score = _input(ScoreSection, "score", outline, base, InputSection.model_fields)
         test = None if outline.test is None else _test(outline, base)
         folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
         job = cls(folder, data, split, test, outline.model, evaluate, score, document, base)
@@ -174,22 +174,26 @@ class Job:
             check_target(estimator, data.target)
         if score:
             with _section("score"):
-                score.check(outline.model["kind"], estimator._checked_options())
+                score.check(outline.model["kind"], job.options)
         return job
 
     @property
-    def inputs(self) -> list[Input]:
+    def inputs(self) -> list[InputSection]:
         return [each for each in (self.data, self.test, self.score) if each]
 
     @property
     def secrets(self) -> StorageOptions:
-        """For `redact`."""
+        """The storage options of every section, which `redact` keeps out of messages."""
         return _storage_options(self.document)
 
     @property
     def groups(self) -> list[str]:
         """The columns to fit by, if any."""
         return as_list(self.model.get("by", ()))
+
+    @property
+    def options(self) -> Options:
+        return self.estimator()._checked_options()
 
     def estimator(self) -> Estimator:
         parameters = dict(self.model)
@@ -220,7 +224,7 @@ def read_job(path: Path) -> Job:
 
 @contextmanager
 def naming_job_keys() -> Iterator[None]:
-    """Errors inside write their parameters as a job file does."""
+    """Respell the parameters in an error's message as the keys of a job file."""
     try:
         yield
     except (DataError, OptionError) as error:
@@ -249,7 +253,13 @@ def _storage_options(document: Mapping[str, Any]) -> _Table:
     return {name: table.get("storage_options", {}) for name, table in tables.items()}
 
 
-def _input(kind: type[_Section], name: str, section: _Table, base: str) -> _Section:
+def _input(
+    kind: type[_Section], name: str, outline: _Outline, base: str, inherited: Container[str] = ()
+) -> _Section:
+    """The named section. Without a `path` of its own, it takes the `inherited` keys of [data]."""
+    own = getattr(outline, name)
+    from_data = {} if "path" in own else {k: v for k, v in outline.data.items() if k in inherited}
+    section = {"storage_options": outline.storage_options} | from_data | own
     # Checked on its own, so that its messages name its own keys.
     if isinstance(section.get("csv"), dict):
         with _section(f"{name}.csv"):
@@ -261,11 +271,9 @@ def _input(kind: type[_Section], name: str, section: _Table, base: str) -> _Sect
     return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})
 
 
-def _test(outline: _Outline, base: str) -> Test:
-    own, shared = outline.test or {}, {"storage_options": outline.storage_options}
-    if "path" not in own:
-        shared |= {k: v for k, v in outline.data.items() if k in ("path", "csv", "storage_options")}
-    test = _input(Test, "test", shared | own, base)
+def _test(outline: _Outline, base: str) -> TestSection:
+    own = outline.test or {}
+    test = _input(TestSection, "test", outline, base, ("path", "csv", "storage_options"))
     with _section("test"):
         if outline.split is not None:
             raise OptionError("It takes the place of [split]. Leave one of them out.")

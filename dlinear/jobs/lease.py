@@ -34,8 +34,10 @@ class Superseded(Exception):
 
 
 class Lease:
-    """secrets: storage options whose credentials are kept out of all that is recorded.
-    echo: is shown each line of the log.
+    """The one writer of an attempt's record.
+
+    secrets: storage options whose credentials are kept out of all that is recorded.
+    echo: is called with each line of the log.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Lease:
 
     @property
     def interval(self) -> float:
+        """The seconds between heartbeats."""
         return min(self.attempt.patience / _BEATS_PER_PATIENCE, _LONGEST_BEAT_SECONDS)
 
     @contextmanager
@@ -128,6 +131,7 @@ class Lease:
         return self.attempt
 
     def fail(self, error: Exception) -> Attempt:
+        """End in the state that the error calls for. Only an unforeseen one logs a traceback."""
         if isinstance(error, Cancelled):
             return self.end("cancelled")
         if isinstance(error, Superseded):
@@ -135,7 +139,7 @@ class Lease:
         if isinstance(error, SchedulerLost):
             return self.end("lost", str(error))
         if isinstance(error, DataError):
-            # The next run must see the table as it has been mended.
+            # The next run must read a lake table's latest snapshot, in which the data may be fixed.
             return self.end("failed", str(error), snapshots={})
         if isinstance(error, ClusterError | OptionError | OSError):
             return self.end("failed", str(error))

@@ -23,7 +23,7 @@ from dlinear.terms.computed import with_column
 
 
 class SplitOptions(Checked):
-    """random_state: None takes the estimator's."""
+    """A random split into training and test rows. Without a seed, it takes the estimator's."""
 
     test_size: float = Field(0.2, gt=0, lt=1)
     by: tuple[str, ...] = ()
@@ -74,9 +74,10 @@ def _check_key(key: Sequence[str], options: Options, table: Source) -> None:
 
 @dataclass
 class Pipeline:
-    """The split comes first, so that only training rows are ever resampled.
+    """An estimator with its training and test rows. Only training rows are ever resampled.
 
-    groups: the columns to fit by, if any. fitted: the estimator once it is fitted, or the groups'.
+    groups: the columns to fit by, if any.
+    fitted: after `fit`, the estimator or the models of the groups.
     """
 
     estimator: Estimator
@@ -122,7 +123,7 @@ class Pipeline:
         return self.holdout.warnings if self.holdout else []
 
     def check_segments(self, by: str | None) -> None:
-        """Before the fit, so that no work is wasted."""
+        """Refuse before the fit a column that the evaluation could not be segmented by."""
         check_not_both(self.groups, by)
         if by is not None:
             with_segments(self.test or self.train, by)
@@ -144,7 +145,7 @@ class Pipeline:
         summary = self.fitted.summary()
         return summary.warnings if isinstance(summary, GroupSummary) else summary.model.fit.warnings
 
-    def evaluate(self, by: str | None = None) -> Any:
+    def evaluate(self, by: str | None = None) -> Evaluation[Any] | GroupEvaluation:
         """On the test rows; without a split, on the training rows."""
         rows, segments = self.test or self.train, {} if by is None else {"by": by}
         evaluation = self.fitted.evaluate(rows, self.target, **segments)
@@ -155,16 +156,16 @@ class Pipeline:
         return evaluation
 
     def evaluate_training(self) -> Any:
-        """For a report to show beside the test rows, if there are any.
+        """The evaluation that a report shows beside that of the test rows, if there are any.
 
-        Not with `reuse`, whose purpose is that the training rows are not all read again.
+        There is none with `reuse`, whose purpose is not to read all the training rows again.
         """
         if self.test is None or self.estimator.reuse is not None:
             return None
         return self.fitted.evaluate(self.train, self.target)
 
     def metrics(self, evaluation: Evaluation[Any] | GroupEvaluation) -> dict[str, Any]:
-        """For JSON."""
+        """The evaluation as plain values for JSON, with any overlap of the test rows."""
         metrics = evaluation.to_dict()
         if self.holdout:
             metrics["n_overlapping"] = self.holdout.n_overlapping

@@ -16,6 +16,7 @@ _plotting = threading.Lock()
 
 
 def draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
+    """Evaluate the fitted model, and write the results where only `publish` will look."""
     evaluation, training = pipeline.evaluate(by), pipeline.evaluate_training()
     options = folder.options
     metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
@@ -39,7 +40,7 @@ def withdraw(folder: JobFolder) -> None:
 
 
 def publish(folder: JobFolder, has_scores: bool) -> None:
-    """The model comes last: once it opens, all the results are its own."""
+    """Move the drafts into place. The model is last, so if it opens, all results belong to it."""
     withdraw(folder)
     if not has_scores:
         folder.subfolder(SCORES).remove_own_files()

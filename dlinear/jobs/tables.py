@@ -1,8 +1,9 @@
 """The tables that a job reads, and what tells one job from another."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+
+from pydantic import BaseModel
 
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import columns_of
@@ -10,12 +11,13 @@ from dlinear.fitting.single_levels import left_out_of, without_columns
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
 from dlinear.jobs.holdout import Holdout
-from dlinear.jobs.job_file import Input, Job
+from dlinear.jobs.job_file import InputSection, Job
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import UNFINISHED, is_local, reaching, redact
 from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
+from dlinear.sources.files.listing import Listing
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.filters import parse_where
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
@@ -23,14 +25,16 @@ from dlinear.sources.writing import convert_csv
 
 
 class Tables:
-    """identity: equal for jobs with the same options and the same files, wherever they run.
+    """A job's inputs, which are listed once and opened when they are first needed.
+
+    identity: equal for jobs with the same options and the same files, wherever they run.
     snapshots: by path, the state of each Delta Lake or Iceberg table. By default, its latest.
     """
 
     def __init__(self, job: Job, snapshots: Mapping[str, str] | None = None) -> None:
         self._job = job
         self.snapshots = dict(snapshots or {})
-        self._listings = {}
+        self._listings: dict[tuple[str, ...], Listing] = {}
         self._opened: dict[str, ParquetTable] = {}
         for source in job.inputs:
             self._check_outputs(Footprint.of_urls(*source.path))
@@ -42,26 +46,15 @@ class Tables:
             # Only the listing shows where links inside the input lead.
             self._check_outputs(listing.footprint)
             self._listings[source.path] = listing
-        options = job.estimator()._checked_options()
-        # Version 0.1 left out unseen="null", which was its default.
-        names = type(options).model_fields.keys() - (
-            {"unseen"} if options.unseen == "null" else set()
-        )
-        settings = [*map(_settings, (job.data, job.split)), _settings(options, names)]
-        files = [[(f.name, f.stamp) for f in self._listings[s.path].files] for s in job.inputs]
-        in_version_0_1 = token([job.model["kind"], *settings, _settings(job.score), files])
-        newer: list[object] = [_settings(job.test)] if job.test else []
-        newer += [job.evaluate.by] if job.evaluate.by else []
-        newer += [job.groups] if job.groups else []
-        by_stamps = token([in_version_0_1, options.unseen, *newer])
-        self.identity = token([by_stamps, *map(self._identities, job.inputs)])
-        self._older_identities = {by_stamps} if newer else {by_stamps, in_version_0_1}
+        stamps = [[(f.name, f.stamp) for f in self._listings[s.path].files] for s in job.inputs]
+        self._earlier_identities = _identities_by_stamps(job, stamps)
+        self.identity = token([self._earlier_identities[0], *map(self._files_of, job.inputs)])
 
     def are_those_of(self, attempt: Attempt) -> bool:
         """Whether the attempt had the same options and the same files."""
-        if attempt.identity not in self._older_identities:
+        if attempt.identity not in self._earlier_identities:
             return attempt.identity == self.identity
-        # Earlier releases recorded no `ctime`, which must then be from before the attempt.
+        # Such an identity ignores `ctime`, which must then be from before the attempt began.
         return all(
             os.path.exists(file.path) and os.path.getctime(file.path) < attempt.started
             for listing in self._listings.values()
@@ -84,7 +77,7 @@ class Tables:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight, *job.groups]))
-        options = job.estimator()._checked_options()
+        options = job.options
         terms = options.terms(schema, target, weight).terms
         if job.data.where:  # it may leave a column with one level, which the model will not need
             tested = columns_of([parse_where(job.data.where)])
@@ -101,23 +94,22 @@ class Tables:
             self.open(job.score).schema.require([*terms.columns, *job.groups, *job.score.keep])
 
     def holdout(self) -> Holdout | None:
-        """The rows of [data] and of [test]."""
+        """The training and test rows, if the job has a [test] section."""
         data, test = self._job.data, self._job.test
         if test is None:
             return None
         table = self.open(data)
         if test.latest is not None:
             return Holdout.of_latest(table, test.latest)
-        if (
-            test.path == data.path
-            and test.where
-            and not (data.where or data.filters or test.filters)
-        ):
+        is_filtered = data.where or data.filters or test.filters
+        if test.path == data.path and test.where and not is_filtered:
             return Holdout.where(table, test.where)
         return Holdout.of(table, self.open(test))
 
-    def open(self, source: Input) -> ParquetTable:
-        key = token([self._identities(source), _settings(source, set(Input.model_fields))])
+    def open(self, source: InputSection) -> ParquetTable:
+        # Sections that read the same rows share a table, whatever else each of them says.
+        other_keys = type(source).model_fields.keys() - InputSection.model_fields
+        key = token([self._files_of(source), _settings(source, other_keys)])
         if key not in self._opened:
             if self._is_csv(source):
                 self._opened[key] = self._open_csv(source)
@@ -128,10 +120,10 @@ class Tables:
                     )
         return self._opened[key]
 
-    def _open_csv(self, source: Input) -> ParquetTable:
+    def _open_csv(self, source: InputSection) -> ParquetTable:
         """The Parquet copy is kept in the job's folder, where workers and a resumed job find it."""
         folder = self._job.folder
-        name = f"{STAGED}/{token([self._identities(source), _settings(source.csv)])}"
+        name = f"{STAGED}/{token([self._files_of(source), _settings(source.csv)])}"
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
             folder.remove(name)
@@ -141,10 +133,10 @@ class Tables:
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options, source.where)
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 
-    def _is_csv(self, source: Input) -> bool:
+    def _is_csv(self, source: InputSection) -> bool:
         return source.reads_csv(self._listings[source.path])
 
-    def _identities(self, source: Input) -> list[tuple[str, str]]:
+    def _files_of(self, source: InputSection) -> list[tuple[str, str]]:
         return [(file.name, file.identity) for file in self._listings[source.path].files]
 
     def _check_outputs(self, inputs: Footprint) -> None:
@@ -155,8 +147,24 @@ class Tables:
             folder.result(name, inputs).check_inputs("one of this job's results")
 
 
-def _settings(section: Any, names: set[str] | None = None) -> str | None:
+def _identities_by_stamps(job: Job, stamps: object) -> list[str]:
+    """The identities that releases 0.2 and then 0.1 recorded for this job in its folder.
+
+    A job that they finished must still count as done, so what is digested here cannot change.
+    Release 0.1 has an identity only for a job that needs no later feature.
+    """
+    options = job.options
+    # It was the default in 0.1, and so was left out.
+    omitted = {"unseen"} if options.unseen == "null" else set()
+    settings = [_settings(job.data), _settings(job.split), _settings(options, omitted)]
+    first = token([job.model["kind"], *settings, _settings(job.score), stamps])
+    later_features = list(filter(None, [_settings(job.test), job.evaluate.by, job.groups]))
+    second = token([first, options.unseen, *later_features])
+    return [second] if later_features else [second, first]
+
+
+def _settings(section: BaseModel | None, omitted: Iterable[str] = ()) -> str | None:
     """Without defaults, so that a new option does not make every finished job a different one."""
-    return section and section.model_dump_json(
-        include=names, exclude={"path"}, exclude_defaults=True
-    )
+    if section is None:
+        return None
+    return section.model_dump_json(exclude={"path", *omitted}, exclude_defaults=True)

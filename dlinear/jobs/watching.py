@@ -22,13 +22,16 @@ def describe(folder: JobFolder, attempt: Attempt) -> dict[str, Any]:
 
 
 def wait(folder: JobFolder, seconds: float = float("inf")) -> Attempt:
-    """The job's status once it is over, or once the time is."""
+    """The job's status once it has ended, or after so many seconds."""
     deadline = time.monotonic() + seconds
     return next(a for a in _statuses(folder) if not a.is_active or time.monotonic() >= deadline)
 
 
 def _statuses(folder: JobFolder) -> Iterator[Attempt]:
-    """The status, again and again. Silence is timed here too, since a clock may run ahead."""
+    """Poll the status without end.
+
+    The time since the last heartbeat is also measured here, since the runner's clock may be ahead.
+    """
     updated, changed = None, time.monotonic()
     while True:
         attempt = folder.status()

@@ -59,7 +59,7 @@ def digest_of(files: Mapping[str, bytes]) -> str:
 
 
 def installed_digest() -> str | None:
-    """None where there is no dlinear."""
+    """A digest of the dlinear that this process would run, or None if it has none."""
     files = installed_files()
     on_disk = digest_of(files) if files else None
     loaded = getattr(sys.modules.get(_PACKAGE), _LOADED, on_disk)

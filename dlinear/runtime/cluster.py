@@ -88,6 +88,7 @@ def prepare() -> "Client | None":
 
 
 def require_readable(filesystem: AbstractFileSystem, files: Sequence[Any]) -> None:
+    """Raise unless every worker of the current cluster can read the listed files."""
     if not (client := prepare()) or not files:
         return
     # A worker's disk may hold a part of the files, but all see the same store.
@@ -103,7 +104,7 @@ def require_readable(filesystem: AbstractFileSystem, files: Sequence[Any]) -> No
 
 
 def require_writable(filesystem: AbstractFileSystem, folder: str, name: str) -> None:
-    """`name` is what the user calls the output that the folder belongs to."""
+    """Raise unless every worker can write to the folder. `name` is the output's, for messages."""
     if not (client := prepare()):
         return
     # A worker that cannot see this file has a disk of its own under the same path.
@@ -128,7 +129,7 @@ def _try_storage(
     to_read: Sequence[str],
     folder_to_write: str | None,
 ) -> tuple[str, str, str] | None:
-    """The first failure, as who, which path and why."""
+    """The first failure, as the process, the path and the cause; or None."""
     from dlinear.runtime.bootstrap import try_storage
 
     pickled = pickle.dumps(filesystem)

@@ -33,7 +33,10 @@ def digest_of_definition(definition: type) -> str:
 
 
 class _Describer(cloudpickle.Pickler):
-    """Its output is never loaded. The package of `home` is described even if it is installed."""
+    """Pickles the user's classes and functions by their content. Its output is never loaded.
+
+    home: a module whose package counts as the user's, even if it is installed like a library.
+    """
 
     def __init__(self, file: io.BytesIO, home: str) -> None:
         super().__init__(file)

@@ -1,4 +1,4 @@
-"""The paths that some work reads, and whether an output would collide with them."""
+"""Telling what some work reads, and whether an output would collide with it."""
 
 import io
 import os
@@ -21,7 +21,7 @@ from dlinear.runtime.storage import Path
 
 @dataclass(frozen=True)
 class Footprint:
-    """Paths as their file system spells them: absolute, and without a protocol.
+    """The paths that some work reads, as their file system spells them: without a protocol.
 
     files: what is read now.
     searched: the folders and globs that were given, in which a later read would find new files.
@@ -57,17 +57,17 @@ class Footprint:
     def lies_in(self, path: str) -> bool:
         """Whether replacing this file or folder would remove something that is read."""
         inputs = {_resolved(each) for each in self.files | self.searched}
-        lineage = {parent for each in inputs for parent in _lineage(each)}
-        return _identity(_resolved(path)) in set(map(_identity, lineage))
+        enclosing = {parent for each in inputs for parent in _with_parents(each)}
+        return _identity(_resolved(path)) in set(map(_identity, enclosing))
 
     def would_find(self, path: str) -> bool:
         """Whether a later read would take a new file at this path for data."""
         below = {
             _identity(parent): PurePosixPath(spelling).relative_to(parent).parts
             for spelling in (_resolved(path), posixpath.normpath(path))
-            for parent in _lineage(spelling)
+            for parent in _with_parents(spelling)
         }
-        for root, pattern in (each for given in self.searched for each in _readings(given)):
+        for root, pattern in (each for given in self.searched for each in _splits(given)):
             parts = below.get(_identity(_resolved(root)))
             if parts is not None and not is_hidden(parts) and _matches(pattern, parts):
                 return True
@@ -79,7 +79,7 @@ def is_hidden(parts: Iterable[str]) -> bool:
     return any(part.startswith(".") or (part[:1] == "_" and "=" not in part) for part in parts)
 
 
-def _readings(path: str) -> Iterator[tuple[str, str]]:
+def _splits(path: str) -> Iterator[tuple[str, str]]:
     """Each way to split a path into a folder and a glob, since a name may hold brackets."""
     yield path, "**"
     parts = path.rstrip("/").split("/")
@@ -89,7 +89,7 @@ def _readings(path: str) -> Iterator[tuple[str, str]]:
 
 
 def _matches(pattern: str, parts: Sequence[str]) -> bool:
-    """A folder that matches is read with all that it holds."""
+    """Whether the glob matches the path or a folder above it, which is then read whole."""
     with suppress(re.error, ValueError):  # the name only looked like a glob
         expression = re.compile(glob_translate(pattern))
         return any(expression.match("/".join(parts[: n + 1])) for n in range(len(parts)))
@@ -97,11 +97,11 @@ def _matches(pattern: str, parts: Sequence[str]) -> bool:
 
 
 def _resolved(path: str) -> str:
-    """Only a local path is absolute: an object store's starts with its bucket."""
+    """The path with its links followed, if it is local. A store's path starts with its bucket."""
     return os.path.realpath(path) if os.path.isabs(path) else posixpath.normpath(path)
 
 
-def _lineage(path: str) -> list[str]:
+def _with_parents(path: str) -> list[str]:
     return [path, *map(str, PurePosixPath(path).parents)]
 
 
@@ -114,7 +114,7 @@ def _identity(path: str) -> object:
 
 
 class _Finder(cloudpickle.Pickler):
-    """Visits all that a worker would be sent. Dask has no other way to tell what a graph reads."""
+    """Finds paths by pickling a value, since Dask has no way to tell what a graph reads."""
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO())
@@ -144,6 +144,7 @@ class _Finder(cloudpickle.Pickler):
         return True
 
     def _note(self, text: str) -> None:
+        """Any text may be a path: that of a local file, or one that looks like a store's."""
         if text not in self._texts and "\0" not in text:
             self._texts.add(text)
             if os.path.isfile(text):

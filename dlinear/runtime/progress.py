@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from tqdm import tqdm
 
 _QUIET_SECONDS = 0.5
-# Passes with no longer a pause between them are one wait, as those of a fit are.
+# Passes that follow each other within this time count as one wait, as those of a fit do.
 _PAUSE_SECONDS = 1.0
 _LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
 

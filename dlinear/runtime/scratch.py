@@ -39,7 +39,10 @@ class _Extent(NamedTuple):
 
 
 class Scratch:
-    """share: of the folder's free space, the most that this and other processes fill meanwhile."""
+    """A cache of byte ranges on a local disk.
+
+    share: writing stops once this share of the folder's free space is used, by any process.
+    """
 
     def __init__(self, folder: str, share: float) -> None:
         self._folder, self._share = folder, share
@@ -54,7 +57,7 @@ class Scratch:
             self._buffers.put(_blocks(0))
 
     def __del__(self) -> None:
-        """Not before: a thread that is still writing would reach whatever is opened next."""
+        """Closing it sooner would let a thread that is still writing hit a reused descriptor."""
         if self._disk:
             self._disk.close()
 
@@ -90,7 +93,7 @@ class Scratch:
                 self._buffers.put(buffer)
 
     def _parts(self, file: Stored, start: int, stop: int) -> list[_Extent]:
-        """Those that make up the range, or none if any of it is missing."""
+        """The extents that make up the range, or none if any of it is missing."""
         extents, parts = self._extents.get((file.path, file.stamp), []), []
         while start < stop:
             index = bisect_right(extents, start, key=attrgetter("start"))

@@ -34,7 +34,7 @@ UNFINISHED = "_UNFINISHED"
 _SECRET_NAME = re.compile("auth|connection_string|credential|key|passw|secret|token", re.IGNORECASE)
 _OUT_OF_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
 # s3fs turns HTTP 500 and 503 into EIO, EREMOTEIO or EBUSY.
-_PASSING = ("EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETUNREACH", "EREMOTEIO", "ESTALE")
+_TRANSIENT = ("EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETUNREACH", "EREMOTEIO", "ESTALE")
 # These packages raise errors that are no OSError, as for a reset or for missing credentials.
 _STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs")
 # Clients that give no HTTP status word it in their messages: gcsfs, Arrow and object_store.
@@ -97,7 +97,7 @@ def is_passing(error: Exception) -> bool:
         return False
     if isinstance(error, OSError):
         is_bare = type(error) is OSError and error.errno is None
-        return is_bare or errno.errorcode.get(error.errno or 0) in _PASSING
+        return is_bare or errno.errorcode.get(error.errno or 0) in _TRANSIENT
     status = getattr(error, "status", None)  # of an HTTP reply
     if isinstance(status, int) and 400 <= status < 500:
         return status in (408, 429)
@@ -118,7 +118,7 @@ def _refusal(error: BaseException) -> int | None:
 
 
 def retried(call: Callable[..., T], *args: Any, **options: Any) -> T:
-    """The call's result. After a store's passing error it is made again, with growing pauses."""
+    """The call's result. After a transient error it is made again, with growing pauses."""
     started = time.monotonic()
     for pause in _RETRY_PAUSES:
         try:

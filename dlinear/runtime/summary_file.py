@@ -47,7 +47,10 @@ def token(value: object) -> str:
 
 
 def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
-    """A plain value, or a list that starts with its kind. Arrays are set aside."""
+    """The value for JSON: itself if it is plain, or else a list that starts with its kind.
+
+    Each array is appended to `arrays`, and the outline holds its position there.
+    """
     inner = partial(_outline, arrays=arrays)
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         return ["objects", inner(value.tolist())]

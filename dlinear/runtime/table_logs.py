@@ -26,7 +26,7 @@ LOG_FOLDERS = ("_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot
 
 
 class LoggedTable(NamedTuple):
-    """engine: with its article. remedy: how to read the table."""
+    """A table with a commit log. Its `engine` has an article, and `remedy` says how to read it."""
 
     folder: str
     engine: str
@@ -34,7 +34,7 @@ class LoggedTable(NamedTuple):
 
 
 def table_shown_by(path: str) -> LoggedTable | None:
-    """The table that this path is proof of, if any."""
+    """The table that the path shows to exist, if it is that of a log or another engine's file."""
     if not (found := _ANY_LOG.search(path)):
         return None
     folder, inside = path[: found.start()], path[found.start() + 1 :]

@@ -67,8 +67,10 @@ class Output(ABC):
         at_once(self.filesystem, self.check_place, self._check_replaceable)
 
     def check_place(self, role: str = "") -> None:
-        """Raise if the output would touch an input, or join any table. `role` tells what the output
-        is for, where the user did not name it."""
+        """Raise if the output would touch an input, or would lie inside any table.
+
+        role: what the output is for, to explain a path that the user did not give.
+        """
         self.check_inputs(role)
         # A table's readers follow its links, so both spellings count.
         for path in dict.fromkeys([self.path, posixpath.normpath(self._given)]):
@@ -109,6 +111,7 @@ class Output(ABC):
         return f"{self.name}, {role}," if role else self.name
 
     def _sample_file(self) -> str:
+        """The path of one file that will be written."""
         return self._given
 
     def _draft_folder(self) -> str:
@@ -129,7 +132,7 @@ class Output(ABC):
 
 
 def copy_permissions(old: str, new: str) -> None:
-    """The owner, group, mode and access lists of a local path, as far as the disk allows."""
+    """Copy a local path's owner, group, mode and access lists, as far as the disk allows."""
     with suppress(OSError):
         status = os.stat(old)
         for owner in (-1, status.st_uid):  # only root may give a file away

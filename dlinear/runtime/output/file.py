@@ -18,7 +18,7 @@ _HEAD_BYTES = 512
 
 
 class FileKind(NamedTuple):
-    """start: a pattern for how every release has begun its files of this kind."""
+    """A kind of file. `start` is a pattern for the first bytes that every release has written."""
 
     name: str
     start: bytes

@@ -44,7 +44,7 @@ _MARKERS = (_BLOCKER, UNFINISHED)
 
 @dataclass
 class Draft:
-    """names: the files that were written, for the writer to fill in. All must be there."""
+    """The hidden folder to write in. The writer lists its files in `names`, to be checked."""
 
     path: str
     names: list[str] = field(default_factory=list)
@@ -118,7 +118,7 @@ class FolderOutput(Output):
         return self.path if is_fixed else self._parent
 
     def _check_existing(self) -> set[str]:
-        """Returns the names that would be replaced."""
+        """The names of the files that would be replaced. Raises if any of them may not be."""
         own_details = partial(details_of, self.filesystem, self.path)
         details, entries = at_once(self.filesystem, own_details, self._entries)
         # Some tools mark a folder on a store with an empty object.
@@ -154,6 +154,7 @@ class FolderOutput(Output):
         return {name: kind for name, kind in zip(files, kinds, strict=True) if kind} | markers
 
     def _finish(self, draft: Draft, found: set[str], old: set[str]) -> None:
+        """Check that the draft is whole, and give its files the old ones' permissions."""
         if lost := set(draft.names) - found:
             raise StorageError(
                 f"{min(lost)} of {self.name} is missing. Either a worker wrote to a disk of its "
@@ -190,6 +191,7 @@ class FolderOutput(Output):
                 raise
 
     def _lock(self, draft: str) -> None:
+        """Create the marker, or take it over from a writer that has died."""
         marker, own = self._inside(UNFINISHED), posixpath.basename(draft).encode()
         if create_file(self.filesystem, marker, own):
             return
@@ -205,6 +207,7 @@ class FolderOutput(Output):
         replace_file(self.filesystem, marker, own)
 
     def _exchange(self, old: set[str], draft: Draft) -> None:
+        """Replace the old files by the draft's one by one, while the markers keep readers out."""
         filesystem, stale = self.filesystem, old.difference(_MARKERS)
         replace_file(filesystem, self._inside(_BLOCKER), _BLOCKER_TEXT)
         remove(filesystem, *map(self._inside, stale))

@@ -54,7 +54,7 @@ def table_around(
             break
         is_partition = kind and all(map(_PARTITION.fullmatch, below))
         if len(below) == 1 or "=" not in below[0]:
-            names.discard(below[0])  # earlier output neither makes a table nor unmakes one
+            names.discard(below[0])  # earlier output at this path is no evidence either way
         parts = [part for part in _parts(filesystem, folder, names) if _is_file(filesystem, part)]
         if parts and not (is_partition and _are_of_kind(filesystem, folder, parts, kind)):
             return folder, f"a table that holds {posixpath.relpath(parts[0], folder)}"
@@ -62,7 +62,7 @@ def table_around(
 
 
 def _folders_above(path: str) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Those whose readers could see the path, the nearest first, and its parts below each."""
+    """The folders whose readers could see the path, nearest first, with its parts below each."""
     for folder in map(str, PurePosixPath(path).parents):
         below = PurePosixPath(path).relative_to(folder).parts
         if not folder.strip("/.") or is_hidden(set(below) - {_CHANGE_FEED}):
@@ -94,7 +94,7 @@ def _parts(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> list
     is_plain = all(map(_PARTITION.fullmatch, visible))
     partitions = [name for name in visible if is_plain or "=" in name[1:]]
     others = set(visible) - {*parts, *partitions, *parquet}
-    # A stray part beside code or other things makes no table, and a manifest unmakes none.
+    # One stray part in a project's folder is no table, but a table may hold a few other files.
     if len(parts) + len(partitions) < len(others) + any(name.endswith(_CODE) for name in others):
         return []
     return [f"{folder}/{name}" for name in parts[:1]] + [
@@ -105,7 +105,7 @@ def _parts(filesystem: AbstractFileSystem, folder: str, names: set[str]) -> list
 
 
 def _first_file(filesystem: AbstractFileSystem, partition: str, depth: int) -> Iterator[str]:
-    """Nothing for a folder such as `alpha=0.1/` that holds a model or other results."""
+    """One file of rows in the partition. A folder of results, such as `alpha=0.1/`, has none."""
     if UNFINISHED in (every := _names(filesystem, partition)):
         return  # its files are being exchanged
     names, is_hive = _visible(every), "=" in posixpath.basename(partition)

@@ -1,10 +1,11 @@
-"""Messages for the terminal, in which a parameter goes by the name of its flag."""
+"""What commands print: results to stdout, and messages to stderr."""
 
 import ast
+import json
 import re
 import shlex
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import typer
 
@@ -14,20 +15,40 @@ from dlinear.errors import respell
 _options: ContextVar[dict[str, Any]] = ContextVar("dlinear_options")
 
 
+class _Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
 def set_command(context: Any) -> None:
+    """Note which subcommand is about to run, so that messages can name its flags."""
     parameters = context.command.get_command(context, context.invoked_subcommand).params
     _options.set({each.name: each for each in parameters if each.param_type_name == "option"})
 
 
-def tell(message: str) -> None:
-    """To stderr, with control characters spelt out, since a message may quote the data."""
+def print_text(text: str, *, err: bool = False) -> None:
+    """Print with control characters escaped, since the text may quote the data."""
     from dlinear.results.rendering import printable
 
+    typer.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def print_json(content: object) -> None:
+    typer.echo(json.dumps(content, indent=1, allow_nan=False))
+
+
+def print_result(result: _Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        typer.echo(repr(result))
+
+
+def tell(message: str) -> None:
+    """Print a message to stderr, with each parameter that it names spelt as a flag."""
     # A formula that is quoted above a caret is the user's own text, backticks and all.
     parts = re.split(r"(\n  .*\n +\^)", message)
     parts[::2] = [respell(part, _as_flag) for part in parts[::2]]
-    lines = "".join(parts).split("\n")
-    typer.echo("\n".join(map(printable, lines)), err=True)
+    print_text("".join(parts), err=True)
 
 
 def _as_flag(name: str, value: str | None) -> str | None:
