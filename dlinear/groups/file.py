@@ -16,7 +16,7 @@ _FORMAT, _VERSION = "dlinear-groups", 1
 
 
 class Groups(NamedTuple):
-    """The content of the file. failed: for each group without a model, the reason."""
+    """The outcome of `fit_by`, in the order of the keys. failed: why a group has no model."""
 
     by: tuple[str, ...]
     models: dict[Key, Model]

@@ -17,13 +17,14 @@ from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import PassValidator
+from dlinear.groups.file import Groups
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import name_of
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
 from dlinear.results.model import Model
 from dlinear.sources.frames.tables import DaskTable
-from dlinear.sources.groups import Key, in_key_order
+from dlinear.sources.groups import in_key_order
 from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.source import Source
 
@@ -99,14 +100,16 @@ def fit_by(
     passes = GroupPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
     with passes_of(options):
         ends = passes.for_all(partial(_fit_group, inputs, options))
-    outcomes = {key: end.reason if isinstance(end, Failure) else end for key, end in ends.items()}
-    _report(outcomes)
+    groups = Groups(tuple(names), {}, {}, passes.count)
+    for key in in_key_order(ends):
+        if isinstance(end := ends[key], Failure):
+            groups.failed[key] = end.reason
+        else:
+            groups.models[key] = end
+    _report(groups)
     blank = clone(estimator)
-    fitted = {
-        key: each if isinstance(each, str) else _with_model(blank, each)
-        for key, each in outcomes.items()
-    }
-    return GroupModels(names, fitted, passes.count, inputs.source.footprint)
+    blank._trained_on = inputs.source.footprint
+    return GroupModels(groups, partial(_with_model, blank))
 
 
 def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
@@ -146,19 +149,15 @@ def _with_model(blank: Estimator, model: Model) -> Estimator:
     return estimator
 
 
-def _report(outcomes: dict[Key, Model | str]) -> None:
+def _report(groups: Groups) -> None:
     """One warning for the groups without a model, and one for those whose fit has warnings."""
-    keys = in_key_order(outcomes)
-    failed = {key: each for key in keys if isinstance(each := outcomes[key], str)}
-    if len(failed) == len(keys):
-        raise DataError(f"No group can be fitted. The first, {name_of(keys[0])}: {failed[keys[0]]}")
-    warned = {
-        key: each.fit.warnings[0]
-        for key in keys
-        if isinstance(each := outcomes[key], Model) and each.fit.warnings
-    }
+    models, failed = groups.models, groups.failed
+    warned = {key: model.fit.warnings[0] for key, model in models.items() if model.fit.warnings}
     for what, reasons in (("Without a model", failed), ("With a warning", warned)):
-        for key, reason in list(reasons.items())[:1]:
-            count = f"{len(reasons):,} of {len(keys):,} groups"
-            message = f"{what}: {count}. The first, {name_of(key)}: {reason}"
-            warnings.warn(message, FitWarning, stacklevel=3)
+        if reasons:
+            key = next(iter(reasons))
+            first = f"The first, {name_of(key)}: {reasons[key]}"
+            if not models:
+                raise DataError(f"No group can be fitted. {first}")
+            count = f"{len(reasons):,} of {len(models) + len(failed):,} groups"
+            warnings.warn(f"{what}: {count}. {first}", FitWarning, stacklevel=3)

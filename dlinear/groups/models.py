@@ -1,6 +1,6 @@
 """The fitted models of all the groups, which score, evaluate, save and load as one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -19,14 +19,12 @@ from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
 from dlinear.results.model import Model
-from dlinear.results.outputs import with_interval
 from dlinear.results.rendering import Displayed, Section
-from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.groups import GroupScorer
 from dlinear.sources.frames.tables import DaskTable
-from dlinear.sources.groups import Key, KnownKeys, in_key_order, with_keys_like
+from dlinear.sources.groups import Key, KnownKeys, with_keys_like
 from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.levels import Level
 from dlinear.sources.source import Source
@@ -63,22 +61,10 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
     array([4.])
     """
 
-    def __init__(
-        self,
-        by: Sequence[str],
-        outcomes: Mapping[Key, Estimator | str],
-        n_passes: int,
-        trained_on: Footprint | None = None,
-    ) -> None:
-        self.by, self.n_passes_, self._trained_on = tuple(by), n_passes, trained_on or Footprint()
-        self._estimators: dict[Key, Estimator] = {}
-        self._failed: dict[Key, str] = {}
-        for key in in_key_order(outcomes):
-            if isinstance(outcome := outcomes[key], str):
-                self._failed[key] = outcome
-            else:
-                self._estimators[key] = outcome
-                outcome._trained_on = self._trained_on
+    def __init__(self, groups: Groups, estimator_of: Callable[[Model], Estimator]) -> None:
+        self.by, self.n_passes_, self._failed = groups.by, groups.n_passes, groups.failed
+        self._estimators = {key: estimator_of(model) for key, model in groups.models.items()}
+        self._trained_on = self.example._trained_on
 
     def __getitem__(self, key: Any) -> Estimator:
         own = self._known.match(key if isinstance(key, tuple) else (key,))
@@ -149,7 +135,7 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         Oslo     3    5.33333         4
         Rome     3    2.66667         2
         """
-        return GroupSummary(self.by, self._models(), self._failed)
+        return GroupSummary(self._groups())
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters of every group's estimator.
@@ -190,10 +176,10 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         used = (name for each in self._distinct for name in each.model_.terms.all_columns)
         columns = list(dict.fromkeys([*used, *self.by]))
         inputs = self.example._measured(self._open(X), y, sample_weight, columns)
-        first = self.example.model_
+        groups, first = self._groups(), self.example.model_
         passes = GroupPasses(inputs.source, self.by, len(columns))
         found = passes.for_each(
-            {key: partial(_evaluate, model, first, inputs) for key, model in self._models().items()}
+            {key: partial(_evaluate, model, first, inputs) for key, model in groups.models.items()}
         )
         found = {key: each for key, each in found.items() if passes.group_rows.get(key)}
         failed = {key: each.reason for key, each in found.items() if isinstance(each, Failure)}
@@ -202,7 +188,7 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
             reason = next(iter(failed.values()), "None is in a group that has a model.")
             raise DataError(f"No row of {inputs.source.name} can be scored. {reason}")
         n_unscored = passes.n_rows - sum(passes.group_rows[key] for key in done)
-        evaluation = GroupEvaluation(self.summary(), done, failed, n_unscored)
+        evaluation = GroupEvaluation(GroupSummary(groups), done, failed, n_unscored)
         evaluation._footprint = inputs.source.footprint | self._trained_on
         return evaluation
 
@@ -219,7 +205,7 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         ['Oslo', 'Rome']
         """
         output = FileOutput(MODEL_FILE, path, overwrite, storage_options, self._trained_on)
-        write_groups(Groups(self.by, self._models(), self._failed, self.n_passes_), output)
+        write_groups(self._groups(), output)
 
     @cached_property
     def _known(self) -> KnownKeys:
@@ -234,13 +220,13 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
     def _section(self) -> Section:
         return self.summary()._section()
 
-    def _models(self) -> dict[Key, Model]:
-        return {key: estimator._model() for key, estimator in self._estimators.items()}
+    def _groups(self) -> Groups:
+        """With the current values of the parameters that need no refit."""
+        models = {key: estimator._model() for key, estimator in self._estimators.items()}
+        return Groups(self.by, models, self._failed, self.n_passes_)
 
     def _scorer(self, interval: str | None, level: float) -> GroupScorer:
-        scorers = {
-            key: with_interval(model, interval, level) for key, model in self._models().items()
-        }
+        scorers = {key: each._scorer(interval, level) for key, each in self._estimators.items()}
         return GroupScorer.of(self.by, scorers, must_know=self.example.unseen == "error")
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
@@ -286,8 +272,7 @@ def load(path: Path, storage_options: StorageOptions = None) -> Any:
     content = read_model_or_groups(path, storage_options)
     if isinstance(content, Model):
         return estimator_of(content)
-    estimators = {key: estimator_of(model) for key, model in content.models.items()}
-    return GroupModels(content.by, estimators | content.failed, content.n_passes)
+    return GroupModels(content, estimator_of)
 
 
 def _plain(key: Key) -> Key | Level:

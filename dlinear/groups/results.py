@@ -1,6 +1,6 @@
 """The summary and the evaluation of a model for each group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,7 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.evaluation.base import Evaluation, Reportable
 from dlinear.evaluation.metrics import json_columns
-from dlinear.groups.file import read_model_or_groups
+from dlinear.groups.file import Groups, read_model_or_groups
 from dlinear.results.model import Coefficients, Model
 from dlinear.results.rendering import (
     Displayed,
@@ -58,12 +58,10 @@ class GroupSummary(Displayed):
     'fare'
     """
 
-    def __init__(
-        self, by: tuple[str, ...], models: Mapping[Key, Model], failed: Mapping[Key, str]
-    ) -> None:
-        self.by, self._failed = by, failed
-        self._summaries = {key: Summary(model) for key, model in models.items()}
-        self.target = next(iter(models.values())).target
+    def __init__(self, groups: Groups) -> None:
+        self.by, self._failed = groups.by, groups.failed
+        self._summaries = {key: Summary(model) for key, model in groups.models.items()}
+        self.target = next(iter(groups.models.values())).target
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -82,7 +80,7 @@ class GroupSummary(Displayed):
             # Where only some groups have more than two classes, the others' rows name theirs too.
             tables = list(map(_by_class, tables, self._summaries.values()))
         whole = pd.concat(tables)
-        keys = _frame_of(self.by, list(self._summaries))
+        keys = pd.DataFrame(list(self._summaries), columns=self.by)
         keys = keys.loc[keys.index.repeat(list(map(len, tables)))]
         own = (whole.index.get_level_values(level) for level in range(whole.index.nlevels))
         return whole.set_axis(pd.MultiIndex.from_arrays([*(keys[n] for n in self.by), *own]))
@@ -124,13 +122,13 @@ class GroupSummary(Displayed):
 
     def _section(self, most: int | None = _MOST_GROUPS_SHOWN) -> Section:
         shown = dict(list(self._summaries.items())[:most])
-        estimates = {key: summary.table["estimate"] for key, summary in shown.items()}
-        terms = list(dict.fromkeys(term for each in estimates.values() for term in each.index))
+        estimates = {key: summary.table["estimate"].to_dict() for key, summary in shown.items()}
+        terms = list(dict.fromkeys(term for own in estimates.values() for term in own))
         columns = terms[:_MOST_TERMS_SHOWN]
         rows = [
             [name_of(key), number(shown[key].model.fit.n_rows)]
             + [number(own.get(term), undefined="") for term in columns]
-            for key, own in ((key, dict(each.items())) for key, each in estimates.items())
+            for key, own in estimates.items()
         ]
         header = [name_of(self.by), "rows", *(name_of(t) for t in columns)]
         is_cut = len(shown) < len(self._summaries) or len(columns) < len(terms)
@@ -229,7 +227,7 @@ class GroupEvaluation(Displayed, Reportable):
         Rome       3          0  0.47  0.44  0.92
         """
         by, metrics = list(self._summary.by), [each.metrics for each in self._each.values()]
-        return pd.DataFrame(metrics, _frame_of(by, list(self._each)).set_index(by).index)
+        return pd.DataFrame(metrics, pd.DataFrame(list(self._each), columns=by).set_index(by).index)
 
     @property
     def warnings(self) -> list[str]:
@@ -303,9 +301,7 @@ class GroupEvaluation(Displayed, Reportable):
 def read_summary(path: Path, options: StorageOptions = None) -> Summary | GroupSummary:
     """The summary of a file of one model or of groups. It does not import scikit-learn."""
     content = read_model_or_groups(path, options)
-    if isinstance(content, Model):
-        return Summary(content)
-    return GroupSummary(content.by, content.models, content.failed)
+    return Summary(content) if isinstance(content, Model) else GroupSummary(content)
 
 
 def name_of(key: tuple[Level, ...] | Level) -> str:
@@ -318,10 +314,6 @@ def _listed(what: str, reasons: Mapping[Key, str]) -> list[str]:
     if (n_more := len(lines) - _MOST_REASONS_SHOWN) > 0:
         lines[_MOST_REASONS_SHOWN:] = [f"The same goes for {n_more:,} more."]
     return lines
-
-
-def _frame_of(by: Sequence[str], keys: Sequence[Key]) -> pd.DataFrame:
-    return pd.DataFrame(keys, columns=list(by))
 
 
 def _by_class(table: pd.DataFrame, summary: Summary) -> pd.DataFrame:

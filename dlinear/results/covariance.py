@@ -24,7 +24,7 @@ Packed = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Covariance:
     """The covariance of the estimates, ordered by predictor and then by term, intercept first.
 
@@ -45,9 +45,6 @@ class Covariance:
     def of(cls, centred: Floats, centre: Floats) -> Self:
         lower = centred[np.tri(len(centred), dtype=bool)]
         return cls(tuple(centre.tolist()), lower.astype(STORED_FLOAT).tobytes())
-
-    def __repr__(self) -> str:
-        return f"Covariance(of {self.size} estimates)"
 
     @property
     def size(self) -> int:

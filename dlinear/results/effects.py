@@ -12,7 +12,7 @@ from dlinear.stats.arrays import Floats
 from dlinear.terms.terms import Feature, Terms
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Effects:
     """The estimated values of the absorbed effects.
 
@@ -36,9 +36,6 @@ class Effects:
     @classmethod
     def of(cls, terms: Terms, values: Floats, means: Iterable[SupportsFloat]) -> Self:
         return cls(terms, values.astype(STORED_FLOAT).tobytes(), tuple(map(float, means)))
-
-    def __repr__(self) -> str:
-        return f"Effects({self.sizes})"
 
     @property
     def sizes(self) -> dict[str, int]:
