@@ -12,8 +12,8 @@ from dlinear.jobs.tables import Tables
 from dlinear.runtime import cluster
 from dlinear.runtime.dask_internals import scheduler_address
 from dlinear.runtime.journal import current_journal
+from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import is_local, reaching
-from dlinear.runtime.timeouts import timeout
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 3.0

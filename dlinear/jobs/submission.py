@@ -12,7 +12,7 @@ from dlinear.jobs.lease import Lease
 from dlinear.runtime import calls, cluster
 from dlinear.runtime.compatibility import JOB_MODULES, require_packages
 from dlinear.runtime.dask_internals import is_known, scheduler_address
-from dlinear.runtime.timeouts import timeout
+from dlinear.runtime.settings import timeout
 
 if TYPE_CHECKING:
     from dlinear.jobs.job_file import Job

@@ -9,7 +9,7 @@ from dlinear.errors import ClusterError
 from dlinear.runtime import dask_internals
 from dlinear.runtime.dask_internals import ClusterState
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.timeouts import timeout
+from dlinear.runtime.settings import timeout
 
 if TYPE_CHECKING:
     from distributed import Client

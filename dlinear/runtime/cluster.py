@@ -17,9 +17,8 @@ from tqdm import tqdm
 from dlinear.errors import ClusterError
 from dlinear.runtime import calls, dask_internals
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.settings import dask_settings
+from dlinear.runtime.settings import dask_settings, timeout
 from dlinear.runtime.storage import is_local, reaching, redact, remove, retried
-from dlinear.runtime.timeouts import timeout
 
 if TYPE_CHECKING:
     from distributed import Client, Worker

@@ -9,12 +9,16 @@ Dask is imported only inside the functions. A fit's tasks must not load `dask.da
 """
 
 import asyncio
+import gc
 import os
+import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
@@ -255,3 +259,32 @@ def leave_thread_pool() -> None:
 
     with suppress(AttributeError, KeyError):
         secede()
+
+
+# The profiler
+
+_current_frames = sys._current_frames
+_frames_lock = threading.RLock()
+
+
+def guard_profiler() -> None:
+    """Keep Dask's profiler from freezing a process that starts many threads.
+
+    The profiler calls `sys._current_frames`, which locks the interpreter's list of threads. Before
+    Python 3.11.9, a garbage collection can begin inside it and give up the GIL. If a thread starts
+    or ends just then, the two wait for each other for ever (CPython's gh-106883). Later versions
+    disable the collector during the call, and so does this.
+    """
+    if sys.version_info < (3, 11, 9):
+        sys._current_frames = _frames_without_collection
+
+
+def _frames_without_collection() -> dict[int, FrameType]:
+    with _frames_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return _current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()

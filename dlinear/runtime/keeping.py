@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import dask
 
-from dlinear.errors import ClusterError, OptionError
+from dlinear.errors import ClusterError
 from dlinear.runtime import calls, cluster
 from dlinear.runtime.scratch import Scratch
+from dlinear.runtime.settings import scratch_share
 
-_DEFAULT_SHARE = 0.5
 # If the process that began the fit dies, nothing tells the workers that it is over.
 _IDLE_SECONDS = 600
 
@@ -52,7 +52,7 @@ _lock = threading.Lock()
 @contextmanager
 def fetching_once() -> Iterator[None]:
     """Around several passes: what one fetches is kept for the others, and removed at the end."""
-    if _keeping.get() or not (share := _share()):
+    if _keeping.get() or not (share := scratch_share()):
         yield
         return
     reset = _keeping.set(keeping := Keeping(share))
@@ -95,15 +95,6 @@ def _release_when_idle(token: uuid.UUID) -> None:
     if earlier:
         earlier.cancel()
     timer.start()
-
-
-def _share() -> float:
-    value = dask.config.get("dlinear.scratch-share", _DEFAULT_SHARE)
-    if not (isinstance(value, int | float) and 0 <= value <= 1):
-        raise OptionError(
-            f"dlinear.scratch-share={value!r} is not valid. Give a share from 0 to 1."
-        )
-    return value
 
 
 def _folder() -> str:

@@ -1,17 +1,50 @@
-"""Changing Dask's configuration for a moment."""
+"""Dask's configuration: reading dlinear's own settings from it, and changing it for a moment.
+
+Dask is imported only inside the functions, since `dlinear status` starts sooner without it.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Literal
 
-import dask
+from dlinear.errors import OptionError
+
+_TIMEOUTS = {"connect": "10s", "reply": "60s", "workers": "60s", "heartbeat": "20s", "store": "30s"}
+_SCRATCH_SHARE = 0.5
 
 _lock = threading.RLock()
 
 
+def timeout(name: Literal["connect", "reply", "workers", "heartbeat", "store"]) -> float:
+    """How long dlinear waits, in seconds."""
+    import dask
+    from dask.utils import parse_timedelta
+
+    value = dask.config.get(f"dlinear.timeouts.{name}", _TIMEOUTS[name])
+    with suppress(IndexError, KeyError, TypeError, ValueError):
+        if (seconds := parse_timedelta(value)) > 0:
+            return float(seconds)
+    raise OptionError(f"dlinear.timeouts.{name}={value!r} is not valid. Give a time such as '90s'.")
+
+
+def scratch_share() -> float:
+    """The share of a scratch disk's free space that may hold bytes fetched from a store."""
+    import dask
+
+    value = dask.config.get("dlinear.scratch-share", _SCRATCH_SHARE)
+    if isinstance(value, int | float) and 0 <= value <= 1:
+        return value
+    raise OptionError(f"dlinear.scratch-share={value!r} is not valid. Give a share from 0 to 1.")
+
+
 @contextmanager
-def dask_settings(settings: Mapping[str, Any]) -> Iterator[None]:
-    """One thread at a time: of two that overlap, the second would restore the first's values."""
+def dask_settings(settings: Mapping[str, object]) -> Iterator[None]:
+    """Like `dask.config.set`, but for one thread at a time.
+
+    If two overlapped, the later one to end would restore the other's temporary values for good.
+    """
+    import dask
+
     with _lock, dask.config.set(settings):
         yield

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -20,8 +21,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dlinear.errors import ClusterError, DataError
-from dlinear.runtime.profiler import guard_profiler
-from dlinear.runtime.timeouts import timeout
+from dlinear.runtime.dask_internals import guard_profiler
+from dlinear.runtime.settings import timeout
 
 T = TypeVar("T")
 F = TypeVar("F")
@@ -43,6 +44,12 @@ _REFUSALS = {
     301: re.compile(r"301 Moved|PermanentRedirect|HTTP status 301|redirect without LOCATION"),
 }
 _RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+# What stores call a file's revision, the strongest first: a digest of the content, then a time.
+_REVISION_KEYS = (
+    *("ETag", "etag", "generation", "Content-MD5", "Digest", "blob_id", "sha", "CRC"),
+    *("mtime", "LastModified", "last_modified", "Last-Modified", "modificationTime", "modified"),
+    *("modify", "created"),
+)
 # Bounds the requests that one process has open to a store.
 PARALLEL_REQUESTS = 32
 
@@ -89,7 +96,7 @@ def is_storage_error(error: BaseException) -> bool:
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _STORE_CLIENTS
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether the same request might succeed a moment later."""
     if isinstance(error, ConnectionError | TimeoutError):
         return True
@@ -125,7 +132,7 @@ def retried(call: Callable[..., T], *args: Any, **options: Any) -> T:
             return call(*args, **options)
         except Exception as error:
             # A store's own client may have spent long on retries already.
-            if not is_passing(error) or time.monotonic() - started > timeout("store"):
+            if not is_transient(error) or time.monotonic() - started > timeout("store"):
                 raise
         time.sleep(pause)
     return call(*args, **options)
@@ -147,7 +154,7 @@ def explained(error: Exception, url: Path, action: str, options: StorageOptions 
         advice = "Give its region or endpoint in `storage_options`."
     elif refusal:
         cause = f"the store denies access ({cause})"
-    elif is_passing(error):
+    elif is_transient(error):
         cause = f"the store keeps failing ({cause})"
         advice = "Check that it can be reached, and try again later."
     return StorageError(f"Cannot {action} {redact(url)}: {cause}. {advice}")
@@ -250,6 +257,24 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | No
     with suppress(FileNotFoundError, NotADirectoryError):
         return retried(filesystem.info, path)
     return None
+
+
+def revision_of(filesystem: AbstractFileSystem, path: str, details: Mapping[str, Any]) -> str:
+    """Text that changes whenever the file is written again. `details` are fsspec's.
+
+    On a store that tells only sizes it is new each time, so that no file counts as unchanged.
+    """
+    if is_local(filesystem):
+        return local_revision(path)
+    return next((str(details[key]) for key in _REVISION_KEYS if details.get(key)), uuid.uuid4().hex)
+
+
+def local_revision(path: str) -> str:
+    """A copy can keep an earlier file's size and modification time, but not its `ctime`."""
+    with suppress(OSError):  # reading the file will tell what is wrong
+        status = os.stat(path)
+        return f"{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return ""
 
 
 def content_of(filesystem: AbstractFileSystem, path: str, most: int | None = None) -> bytes | None:

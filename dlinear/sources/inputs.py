@@ -11,12 +11,12 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.tokenize import tokenize
 from pandas.api.extensions import ExtensionArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
+from dlinear.runtime.dask_internals import are_same_values, is_dask_frame
 from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
@@ -53,7 +53,7 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         data = data.to_frame()
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
-    if _is_dask_frame(data):
+    if is_dask_frame(data):
         return _open_dask(data)
     if _is_arrow_table(data):
         return ArrowTable(pa.table(data))
@@ -105,11 +105,6 @@ def _is_series(data: Any) -> bool:
     The attributes are looked up on the class, since a DataFrame may have columns of these names.
     """
     return hasattr(type(data), "to_frame") and hasattr(type(data), "name")
-
-
-def _is_dask_frame(data: Any) -> bool:
-    """A DataFrame or a Series. Asking by class would import dask.dataframe, which is slow."""
-    return dask.is_dask_collection(data) and hasattr(type(data), "divisions")
 
 
 def _is_arrow_table(data: Any) -> bool:
@@ -206,7 +201,7 @@ def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
         n_columns = len(values.columns) if hasattr(values, "columns") else values.shape[-1]
         if getattr(values, "ndim", 2) > 1 and (n_columns != 1 or len(values.shape) > 2):
             raise DataError(f"{role} has {n_columns} columns. Pass a single one.")
-    if isinstance(values, pd.DataFrame) or (_is_dask_frame(values) and values.ndim == 2):
+    if isinstance(values, pd.DataFrame) or (is_dask_frame(values) and values.ndim == 2):
         values = values[values.columns[0]]
     if dask.is_dask_collection(values):
         values = values if values.ndim == 1 else values[:, 0]
@@ -273,6 +268,6 @@ def _named(vector: Vector, name: str, source: Source, has_features: bool) -> Vec
 def _is_copy(vector: Vector, name: str, source: Source) -> bool:
     if isinstance(source, DaskTable) and vector.is_dask_series:
         column = select(source.frame, [name])[name]
-        if tokenize(column.simplify().expr) == tokenize(vector.values.simplify().expr):
+        if are_same_values(column, vector.values):
             return True
     return repeats_column(_with_vectors(source, [vector]), name, vector.name)

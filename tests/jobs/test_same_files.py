@@ -11,7 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import dlinear as dl
 from dlinear.jobs.folder import JobFolder
-from dlinear.runtime.revisions import revision_of
+from dlinear.runtime.storage import revision_of
 from dlinear.runtime.summary_file import token
 from tests.clusters import dlinear, write_job
 from tests.tables import L

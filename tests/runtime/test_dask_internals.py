@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 import socket
+import sys
 import threading
 
 import dask
@@ -257,6 +258,15 @@ def _leave_twice():
 
 def test_leave_thread_pool(client):
     assert not client.submit(_leave_twice, pure=False).result(timeout=10)
+
+
+def test_guard_profiler():
+    """Dask must look the function up at each call, and not have imported it by name."""
+    from distributed import profile, worker
+
+    internals.guard_profiler()
+    assert threading.get_ident() in sys._current_frames()
+    assert all("sys._current_frames()" in inspect.getsource(each) for each in (profile, worker))
 
 
 def test_what_bootstrap_assumes(client, worker):

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from dlinear.runtime import profiler
+from dlinear.runtime import dask_internals
 from dlinear.sources.stores.requests import Requests
 
 pytestmark = pytest.mark.skipif(sys.version_info >= (3, 11, 9), reason="Python does this itself")
@@ -36,7 +36,7 @@ def test_the_collector_is_held_back_and_left_as_it_was(monkeypatch, was_enabled,
         return {}
 
     caller = threading.current_thread()
-    monkeypatch.setattr(profiler, "_current_frames", current_frames)
+    monkeypatch.setattr(dask_internals, "_current_frames", current_frames)
     (gc.enable if was_enabled else gc.disable)()
     with pytest.raises(MemoryError) if fails else nullcontext():
         sys._current_frames()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dlinear.errors import DataError
-from dlinear.runtime.storage import explained, is_passing
+from dlinear.runtime.storage import explained, is_transient
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.files.listing import list_files
 from dlinear.sources.inputs import open_source
@@ -118,7 +118,7 @@ def test_a_refusal_is_plain_and_is_not_retried(store, bucket, monkeypatch, statu
     ],
 )
 def test_a_refusal_is_known_by_its_words_where_it_has_no_status(text, message):
-    assert not is_passing(OSError(text))
+    assert not is_transient(OSError(text))
     assert message in str(explained(OSError(text), "s3://bucket/t", "read"))
 
 

@@ -19,6 +19,7 @@ from dlinear.runtime.output.base import Occupied, Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
 from dlinear.runtime.output.file import create_file, replace_file
 from dlinear.runtime.output.parts import FolderKind, kind_of, part_name
+from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import (
     UNFINISHED,
     Path,
@@ -33,7 +34,6 @@ from dlinear.runtime.storage import (
     remove,
     retried,
 )
-from dlinear.runtime.timeouts import timeout
 
 # UNFINISHED names the draft of the run that is exchanging the files, and so is its lock. Globs and
 # other programs skip that file, but fail on this one, which is not Parquet.

@@ -21,7 +21,6 @@ from fsspec.utils import glob_translate
 from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.footprint import Footprint, is_hidden
-from dlinear.runtime.revisions import revision_of
 from dlinear.runtime.storage import (
     UNFINISHED,
     Path,
@@ -29,11 +28,12 @@ from dlinear.runtime.storage import (
     explained,
     for_each,
     is_local,
-    is_passing,
     is_storage_error,
+    is_transient,
     locate,
     redact,
     retried,
+    revision_of,
 )
 from dlinear.runtime.table_logs import LOG_FOLDERS
 from dlinear.sources.files.commit_logs import (
@@ -171,7 +171,7 @@ def _expand_or_explain(
     try:
         root, found = _expand(lookups, path)
     except Exception as error:
-        if is_passing(error):
+        if is_transient(error):
             raise explained(error, url, "read", options) from None
         if not is_storage_error(error):
             raise

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from fsspec import AbstractFileSystem
 
-from dlinear.runtime.storage import PARALLEL_REQUESTS, is_local, is_passing, retried
+from dlinear.runtime.storage import PARALLEL_REQUESTS, is_local, is_transient, retried
 
 T = TypeVar("T")
 # What fsspec tells of a file or folder, and that of several by their paths.
@@ -96,7 +96,7 @@ def is_absent(filesystem: AbstractFileSystem, path: str) -> bool:
     try:
         filesystem.cat_file(path, start=0, end=1)
     except Exception as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return isinstance(error, FileNotFoundError | PermissionError)
     return False
@@ -137,7 +137,7 @@ def _file_details(filesystem: AbstractFileSystem, path: str) -> Details | None:
     try:
         details = filesystem.info(path)
     except Exception as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return None  # one may be allowed to read below a name, but not the name itself
     return details if details.get("type") == "file" else None

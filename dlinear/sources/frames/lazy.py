@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.expressions.kinds import Kind
+from dlinear.runtime.dask_internals import with_unknown_categories
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
 from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
@@ -35,7 +36,6 @@ def to_dask(
     divisions: those of the frame that these rows were chosen from, if it has them.
     """
     import dask.dataframe as dd  # slow to import
-    from dask.dataframe.utils import clear_known_categories
 
     if isinstance(source, PandasTable | DaskTable):
         return source.extended(columns, derived)
@@ -58,7 +58,7 @@ def to_dask(
 
     if source.in_memory or not pieces:
         return from_pandas(reader(_Partition(0, Piece(partial(_in_turn, pieces)))))
-    meta, edges = clear_known_categories(meta), row_edges(pieces)
+    meta, edges = with_unknown_categories(meta), row_edges(pieces)
     if index == ROW_NUMBER and all(piece.n_rows for piece in pieces):
         divisions = (*edges[:-1], edges[-1] - 1)
     elif divisions is not None and len(divisions) != len(edges):

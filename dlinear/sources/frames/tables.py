@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dlinear.runtime.dask_internals import with_unknown_categories
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import pandas_type, schema_of, select, to_arrow, to_pandas
@@ -113,10 +114,8 @@ def pinned_partitions(collection: Any) -> list[Any]:
 
 
 def lazy_schema(frame: "dd.DataFrame") -> Schema:
-    from dask.dataframe.utils import clear_known_categories
-
     schema = schema_of(_empty_like(frame).items())
-    unknown = clear_known_categories(pd.Series([], dtype="category")).dtype
+    unknown = with_unknown_categories(pd.Series([], dtype="category")).dtype
     hidden = {str(label): pa.null() for label, dtype in frame.dtypes.items() if dtype == unknown}
     return replace(schema, types={**schema.types, **hidden})
 

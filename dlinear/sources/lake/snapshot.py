@@ -14,8 +14,7 @@ from fsspec.core import strip_protocol
 
 from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
-from dlinear.runtime.revisions import local_revision
-from dlinear.runtime.storage import redact
+from dlinear.runtime.storage import local_revision, redact
 from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
 

@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from statistics import median
 from typing import Any, Self, TypeVar
 
-from dlinear.runtime.profiler import guard_profiler
+from dlinear.runtime.dask_internals import guard_profiler
 
 T = TypeVar("T")
 

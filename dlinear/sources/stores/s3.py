@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
-from dlinear.runtime.timeouts import timeout
+from dlinear.runtime.settings import timeout
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
