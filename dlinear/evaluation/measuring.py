@@ -25,7 +25,6 @@ from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
 from dlinear.terms.roles import check_columns
-from dlinear.terms.variables import Numeric
 
 
 def evaluate(
@@ -44,7 +43,7 @@ def evaluate(
     source = replace(scorer.derivation, with_response=True).of(source)
     check_columns(source.schema, encoding)
     measure, evaluation_type = _KINDS[model.kind](model, scorer, (binned_like or model).fit.scale)
-    numbers = [each for each in model.terms.variables if isinstance(each, Numeric)]
+    numbers = model.terms.numeric_variables.values()
     ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
     read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
     tallier = Tallier(encoding, scorer.coefficients, measure, by, ranges)

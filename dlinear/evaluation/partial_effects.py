@@ -59,7 +59,7 @@ class PartialEffect:
 
 def partial_effects(model: Model, histograms: Ints) -> list[PartialEffect]:
     """The effects, strongest first. With more than two classes, each class has its own."""
-    numbers = (each.name for each in model.terms.variables if isinstance(each, Numeric))
+    numbers = model.terms.numeric_variables
     effects = _PartialEffects(model, dict(zip(numbers, histograms, strict=True)))
     return sorted(effects, key=lambda effect: -effect.spread)
 
@@ -104,7 +104,7 @@ class _PartialEffects:
         (variable,) = self._terms.numbers(feature)
         x = np.linspace(variable.low or 0.0, variable.high or 0.0, _POINTS)
         at = np.append(x, variable.mean or 0.0)
-        columns = np.array(variable.basis.columns(at) if variable.basis else [at]).T
+        columns = np.array(variable.columns(at)).T
         change, histogram = columns[:-1] - columns[-1], self._histograms[variable.name]
         cells, rows = self._cells(feature)
         shown = _commonest(rows, _MOST_CURVES)
@@ -161,7 +161,7 @@ class _PartialEffects:
 
     def _deviation(self, variable: Numeric) -> float:
         x = np.linspace(variable.low or 0.0, variable.high or 0.0, _POINTS)[1::2]
-        columns = variable.basis.columns(x) if variable.basis else [x]
+        columns = variable.columns(x)
         return max(_spread(column, self._histograms[variable.name]) for column in columns)
 
     def _cells(self, feature: Feature) -> tuple[list[str], Ints]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -40,7 +40,6 @@ FORMULA_FUNCTIONS: dict[str, Sequence[str]] = {
     "ns": ("x", "*", "df", "knots"),
     "offset": ("x",),
 }
-_FUNCTIONS = _ROW_FUNCTIONS | FORMULA_FUNCTIONS
 # R's names for functions that mean the same here.
 _ALIASES = {
     **dict.fromkeys(["factor", "as.factor", "relevel"], "C"),
@@ -76,10 +75,18 @@ class Reader:
     """Turns the nodes of one parsed text into expressions and constants.
 
     may_learn: whether it may use `scale` and `qcut`, which depend on the training rows.
+    formula_functions: the parameters of those that make a whole variable, as `ns` does.
     """
 
-    def __init__(self, syntax: Syntax, require: Require | None, may_learn: bool) -> None:
+    def __init__(
+        self,
+        syntax: Syntax,
+        require: Require | None,
+        may_learn: bool,
+        formula_functions: Mapping[str, Sequence[str]] = FORMULA_FUNCTIONS,
+    ) -> None:
         self._syntax, self._require, self._may_learn = syntax, require, may_learn
+        self._functions = {**_ROW_FUNCTIONS, **formula_functions}
 
     def expression(self, node: Node) -> Expression:
         parts: list[Any] = node.children
@@ -117,13 +124,13 @@ class Reader:
     def arguments(self, node: Node) -> tuple[str, dict[str, Node]]:
         """The function of a call, and what was given for each of its parameters."""
         function, given = function_of(node), node.children[1:]
-        if function in unsupported.FUNCTIONS:
-            raise self._syntax.error(node, unsupported.FUNCTIONS[function])
-        if function not in _FUNCTIONS:
+        if function not in self._functions:
+            if function in unsupported.FUNCTIONS:
+                raise self._syntax.error(node, unsupported.FUNCTIONS[function])
             near = _ELSEWHERE.get(function, re.split("[.:]", function)[-1])
-            advice = suggestion(near, _FUNCTIONS)
+            advice = suggestion(near, self._functions)
             raise self._syntax.error(node, f"There is no function {function!r:.60}. {advice}")
-        signature = _FUNCTIONS[function]
+        signature = self._functions[function]
         names = [name for name in signature if name != "*"]
         usage = f"Its parameters are {', '.join(names)}."
         if len(given) > len(names):
@@ -232,7 +239,7 @@ class Reader:
 
     def _call(self, node: Node) -> Expression:
         function, given = self.arguments(node)
-        if function in FORMULA_FUNCTIONS:
+        if function not in _ROW_FUNCTIONS:
             message = f"{function}() can only stand on its own, on the right side of a formula."
             raise self._syntax.error(node, message)
         if function in LEARNT and not self._may_learn:

@@ -11,9 +11,9 @@ from itertools import compress
 from dlinear.expressions.tree import Column
 from dlinear.fitting.options import Options
 from dlinear.formulas.learning import ask
-from dlinear.formulas.profiles import Question
 from dlinear.sources.schema import Schema, listing
 from dlinear.sources.source import Source
+from dlinear.terms.questions import AskLevels
 from dlinear.terms.terms import Terms
 
 
@@ -58,7 +58,7 @@ def dropping_rows(columns: Sequence[str], source: Source, weight: str | None) ->
 
     Those with the fewest levels in all the rows go first: their nulls may hide another's levels.
     """
-    questions = tuple(Question(name, Column(name), "levels") for name in columns)
+    questions = tuple(AskLevels(name, Column(name)) for name in columns)
     answers = ask(questions, source, weight, missing="fill")  # so that null is a level
     met = {own.name: list(compress(own.levels, own.rows)) for own in answers}
     sizes = {name: len(levels) for name, levels in met.items() if None in levels}

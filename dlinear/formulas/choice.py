@@ -46,7 +46,7 @@ def choose_terms(
         features = choose_features(schema, features, target or "", weight)
         coded = split_by_kind(schema, features, categorical)[1]
         terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets, schema)
-        chosen = Formula(terms, {}, None, False, clusters=clusters)
+        chosen = Formula(terms, None, False, clusters=clusters)
         return _with_effects(chosen, absorbed, schema, target)
     schema.require(categorical)
     chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])

@@ -1,7 +1,7 @@
 """Reading a formula: its operators, which make features, and its variables."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, product
 from math import prod
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 from lark import Token
+from pydantic import ValidationError
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions import unsupported
@@ -25,11 +26,12 @@ from dlinear.expressions.tree import (
     columns_of,
     learnt_calls,
 )
-from dlinear.formulas.learning import Plan, PolynomialPlan, PoolingPlan, SplinePlan
+from dlinear.formulas.plans import PolynomialPlan, PoolingPlan, SplinePlan
 from dlinear.sources.schema import Schema
+from dlinear.terms.bases import Number
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
 from dlinear.terms.terms import Feature, Terms
-from dlinear.terms.variables import Categorical, Named, Numeric, Variable
+from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
 _MAX_PRODUCTS = 500_000
@@ -41,7 +43,7 @@ _Features: TypeAlias = dict[frozenset[str], tuple[str, ...]]
 
 @dataclass(frozen=True)
 class Formula:
-    """terms: before any data is read. plans: by name, for the variables that have yet to learn.
+    """terms: before any data is read.
     intercept: None if the formula has neither 0 nor 1.
     takes_others: whether it has a dot, for every other column.
     absorbed: for each effect after the bar, the columns that it combines.
@@ -49,17 +51,18 @@ class Formula:
     """
 
     terms: Terms
-    plans: Mapping[str, Plan]
     intercept: bool | None
     takes_others: bool
     absorbed: tuple[tuple[str, ...], ...] = ()
     clusters: tuple[tuple[str, ...], ...] = ()
+    plans: None = None
 
     @property
     def learns(self) -> bool:
         """Whether any term takes something from the data, such as knots or a mean."""
         named = filter(None, [*self.terms.inputs, self.terms.response])
-        return bool(self.plans) or any(any(learnt_calls(each.expression)) for each in named)
+        asks = any(variable.question for variable in self.terms.variables)
+        return asks or any(any(learnt_calls(each.expression)) for each in named)
 
 
 def parse_formula(
@@ -89,10 +92,10 @@ class _FormulaReader:
     ) -> None:
         self._syntax = Syntax(text, "formula", "formula")
         self._schema, self._declared, self._reserved = schema, set(declared), set(reserved)
-        self._reader = Reader(self._syntax, self._require, may_learn=True)
+        self._functions = _functions()
+        self._reader = Reader(self._syntax, self._require, True, self._functions)
         self._variables: dict[str, Variable] = {}
-        self._names: dict[tuple[Variable, Plan | None], str] = {}
-        self._plans: dict[str, Plan] = {}
+        self._names: dict[Variable, str] = {}
         self._offsets: dict[Expression, str] = {}
         self._intercept: bool | None = None
         self._takes_others = False
@@ -122,8 +125,7 @@ class _FormulaReader:
         if self._schema:  # an array's columns are known by their order
             columns = list(filter(set(columns).__contains__, self._schema.types))
         terms = Terms(tuple(columns), variables, tuple(map(Feature, features)), response, offset)
-        plans = {name: plan for name, plan in self._plans.items() if name in terms.named}
-        return Formula(terms, plans, self._intercept, self._takes_others, absorbed)
+        return Formula(terms, self._intercept, self._takes_others, absorbed)
 
     def _code_booleans(self, features: Sequence[tuple[str, ...]]) -> None:
         """In R, true and false are levels. A 0/1 number gives the same terms, unless it is in a
@@ -133,8 +135,7 @@ class _FormulaReader:
             present.add(frozenset())
         for name in {n for each in features for n in each if frozenset(each) - {n} not in present}:
             variable = self._variables[name]
-            is_plain = isinstance(variable, Numeric) and name not in self._plans
-            if is_plain and self._is_boolean(variable.expression):
+            if variable.is_plain and self._is_boolean(variable.expression):
                 self._variables[name] = Categorical(name, variable.expression, is_declared=True)
 
     def _is_boolean(self, expression: Expression) -> bool:
@@ -208,7 +209,7 @@ class _FormulaReader:
                 message = "A number can only be the 0 or 1 of the intercept. Put arithmetic in I()."
                 raise self._syntax.error(node, message)
             case _:
-                names = [self._add(node, *each) for each in self._variables_of(node)]
+                names = [self._add(node, each) for each in self._variables_of(node)]
         return {frozenset([name]): (name,) for name in names}
 
     def _check_not_division(self, sign: Token, outer: _Features, inner: _Features) -> None:
@@ -280,7 +281,7 @@ class _FormulaReader:
         return self._syntax.error(node, message)
 
     def _check_size(self, node: Node, features: Sequence[tuple[str, ...]]) -> None:
-        widths = [prod(self._plans[n].width for n in each if n in self._plans) for each in features]
+        widths = [prod(self._variables[name].width for name in each) for each in features]
         self._check_count(node, sum(widths))
         n_interactions = sum(
             width
@@ -309,59 +310,69 @@ class _FormulaReader:
                 schema and (column in schema.dictionaries or schema.kind(column) is Kind.TEXT)
             ):
                 return Categorical(name, expression, is_declared=column in self._declared)
-        return Numeric(name, expression)
+        return Number(name, expression)
 
-    def _variables_of(self, node: Node) -> list[tuple[Variable, Plan | None]]:
+    def _variables_of(self, node: Node) -> list[Variable]:
         """One, or the powers of a raw polynomial."""
-        if function_of(node) not in FORMULA_FUNCTIONS:
-            return [(self._plain(*self._named(node)), None)]
+        if function_of(node) not in self._functions:
+            return [self._plain(*self._named(node))]
         reader, name = self._reader, self._syntax.written(node)
         function, given = reader.arguments(node)
         if function == "offset":
             raise self._syntax.error(node, "An offset can only be added, on its own.")
         if function == "C":
             return [self._category(node, given)]
-        variable = Numeric(name, reader.unlearnt(given["x"]))
+        x = reader.unlearnt(given.pop("x"))
+        if function not in FORMULA_FUNCTIONS:
+            return [self._of_kind(node, x, given)]
         degree = reader.whole_number(given["degree"], 1, MAX_DEGREE) if "degree" in given else 3
         if function != "poly":
-            return [(variable, self._spline(node, given, degree))]
+            knots = self._knots(node, given, degree)
+            return [SplinePlan(name, x, degree, knots, is_natural=function == "ns")]
         if not ("raw" in given and self._is_true(given["raw"])):
-            return [(variable, PolynomialPlan(degree))]
-        x = variable.expression
+            return [PolynomialPlan(name, x, degree)]
         powers = [x, *(Call("**", (x, Constant(k))) for k in range(2, degree + 1))]
-        return [(Numeric(f"{name}[{k}]", power), None) for k, power in enumerate(powers, 1)]
+        return [Number(f"{name}[{k}]", power) for k, power in enumerate(powers, 1)]
+
+    def _of_kind(self, node: Node, x: Expression, given: Mapping[str, Node]) -> Variable:
+        """A function that is one of `KINDS`. Its arguments are checked as a model file's are."""
+        members = {"kind": function_of(node), "name": self._syntax.written(node), "expression": x}
+        try:
+            return variable_from(members | {k: self._reader.constant(given[k]) for k in given})
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = given.get(str(first["loc"][0]), node) if first["loc"] else node
+            raise self._syntax.error(place, f"{first['msg']}.") from None
 
     def _is_true(self, node: Node) -> bool:
         if (written := self._syntax.written(node)) in ("T", "F"):
             return written == "T"
         return bool(self._reader.whole_number(node, 0, 1))
 
-    def _spline(self, node: Node, given: Mapping[str, Node], degree: int) -> SplinePlan:
+    def _knots(self, node: Node, given: Mapping[str, Node], degree: int) -> tuple[float, ...] | int:
+        """A spline's inner knots, or how many it has."""
         reader, function = self._reader, function_of(node)
         if ("df" in given) == ("knots" in given):
             raise self._syntax.error(node, f"{function}() needs either df or knots, but not both.")
-        is_natural = function == "ns"
         if "knots" in given:
             if function_of(knots := given["knots"]) == "c":
                 knots = Node("list", knots.children[1:], knots.meta)
-            inner = tuple(map(float, reader.rising_numbers(knots, MAX_KNOTS)))
-            return SplinePlan(degree, inner, is_natural)
-        least = 1 if is_natural else degree
-        df = reader.whole_number(given["df"], least, least + MAX_KNOTS)
-        return SplinePlan(degree, df - least, is_natural)
+            return tuple(map(float, reader.rising_numbers(knots, MAX_KNOTS)))
+        least = 1 if function == "ns" else degree
+        return reader.whole_number(given["df"], least, least + MAX_KNOTS) - least
 
-    def _category(self, node: Node, given: Mapping[str, Node]) -> tuple[Variable, Plan | None]:
+    def _category(self, node: Node, given: Mapping[str, Node]) -> Categorical:
         reader, name = self._reader, self._syntax.written(node)
         if function_of(given["x"]) == "C":  # as in relevel(factor(g), ref="b")
             given = {**reader.arguments(given["x"])[1], **{k: given[k] for k in given if k != "x"}}
         label, expression = self._named(given["x"])
         reference = self._reference(node, given["ref"]) if "ref" in given else None
-        variable = Categorical(name, expression, label, is_declared=True, reference=reference)
         limits = {k: reader.whole_number(given[k], 1) for k in given if k not in ("x", "ref")}
         if not limits:
-            return variable, None
+            return Categorical(name, expression, label=label, is_declared=True, reference=reference)
         reader.unlearnt(given["x"])
-        return variable, PoolingPlan(limits.get("min_count", 1), limits.get("max_levels"))
+        least, most = limits.get("min_count", 1), limits.get("max_levels")
+        return PoolingPlan(name, expression, least, most, label=label, reference=reference)
 
     def _reference(self, call: Node, node: Node) -> Value:
         if node.data == "column":  # as in C(g, Sum)
@@ -372,19 +383,21 @@ class _FormulaReader:
             raise self._syntax.error(node, message)
         return reference
 
-    def _add(self, node: Node, variable: Variable, plan: Plan | None = None) -> str:
+    def _add(self, node: Node, variable: Variable) -> str:
         """Its name. Two ways to write one variable, such as g and C(g), share the first name."""
-        meaning = replace(variable, name="")
-        if isinstance(meaning, Categorical):
-            meaning = replace(meaning, label=None, is_declared=False)
-        if (meaning, plan) not in self._names:
+        if (meaning := variable.meaning) not in self._names:
             if variable.name in self._variables:
                 message = f"{variable.name!r} is also the name of a column. Rename that one."
                 raise self._syntax.error(node, message, DataError if self._schema else OptionError)
-            self._names[meaning, plan], self._variables[variable.name] = variable.name, variable
-            if plan:
-                self._plans[variable.name] = plan
-        return self._names[meaning, plan]
+            self._names[meaning], self._variables[variable.name] = variable.name, variable
+        return self._names[meaning]
+
+
+def _functions() -> dict[str, Sequence[str]]:
+    """The parameters of each function that makes a variable. A bare column needs no function."""
+    bare = Number.kind, Categorical.kind
+    kinds = {name: kind.signature() for name, kind in KINDS.items() if name not in bare}
+    return kinds | FORMULA_FUNCTIONS
 
 
 def _all_in_one(features: _Features) -> _Features:

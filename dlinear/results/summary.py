@@ -14,7 +14,6 @@ from dlinear.results.model import Model
 from dlinear.results.rendering import Displayed, Section, Table, json_number, number, printable
 from dlinear.stats.arrays import Ints
 from dlinear.terms.terms import INTERCEPT
-from dlinear.terms.variables import Numeric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -164,8 +163,8 @@ class Summary(Displayed):
         """
         ranges = {
             variable.name: (variable.mean, variable.low, variable.high)
-            for variable in self.model.terms.variables
-            if isinstance(variable, Numeric) and variable.mean is not None
+            for variable in self.model.terms.numeric_variables.values()
+            if variable.mean is not None
         }
         return pd.DataFrame.from_dict(ranges, "index", float, ["mean", "min", "max"])
 

@@ -1,7 +1,7 @@
 """The parts that a query is built from: arithmetic on doubles, and values that are used again."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import count
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from dlinear.errors import DataError
 from dlinear.sql.dialects import Dialect
 
 Sql: TypeAlias = exp.Expr
-Number: TypeAlias = Sql | float
+Operand: TypeAlias = Sql | float
 
 MAX_COLUMNS = 1_600  # PostgreSQL allows few more in one SELECT
 MAX_STEPS = 45  # Spark gives up on few more subqueries
@@ -73,6 +73,8 @@ class Builder:
     columns: the table's columns that the query reads.
     """
 
+    call = staticmethod(call)
+
     def __init__(self, dialect: Dialect, columns: Sequence[str]) -> None:
         self.dialect, self._columns = dialect, columns
         self._prefix = next(
@@ -116,7 +118,7 @@ class Builder:
         aliased = [exp.Alias(this=v, alias=self.dialect.identifier(n)) for n, v in outputs.items()]
         return exp.Select(expressions=aliased).from_(source, copy=False)
 
-    def double(self, value: Number) -> Sql:
+    def double(self, value: Operand) -> Sql:
         if isinstance(value, exp.Expr):
             return value
         digits = repr(float(value))
@@ -125,15 +127,15 @@ class Builder:
         literal = exp.Literal(this=digits if "e" in digits else f"{digits}e0", is_string=False)
         return exp.Paren(this=literal) if digits.startswith("-") else literal
 
-    def apply(self, operator: str, *operands: Number) -> Sql:
-        """From the left."""
+    def apply(self, operator: str, *operands: Operand) -> Sql:
+        """An operator of Python's, such as "+" or "==", applied from the left."""
         first, *others = (grouped(self.double(each)) for each in operands)
         kind = _OPERATORS[operator]
         # `typed` keeps sqlglot from casting a numerator, which is a double already.
         options = {"typed": True} if operator == "/" else {}
         return reduce(lambda a, b: kind(this=a, expression=b, **options), others, first)
 
-    def total(self, parts: Sequence[Number]) -> Sql:
+    def total(self, parts: Sequence[Operand]) -> Sql:
         while len(parts) > _LONGEST_CHAIN:
             starts = range(0, len(parts), _LONGEST_CHAIN)
             parts = [self.apply("+", *parts[start : start + _LONGEST_CHAIN]) for start in starts]
@@ -147,7 +149,16 @@ class Builder:
             value = self.apply("+", self.apply("*", value, x), coefficient)
         return value
 
-    def only_if(self, test: Sql, value: Number) -> Sql:
+    def interval(self, x: Sql, breaks: Iterable[float]) -> Sql:
+        """How many of the rising breaks are at or below x."""
+        below = [(self.apply("<", x, each), integer(k)) for k, each in enumerate(breaks)]
+        return case(below, integer(len(below)))
+
+    def chosen(self, index: Sql, values: Mapping[int, Sql]) -> Sql:
+        """The value at the index, or zero if there is none."""
+        return case(((integer(k), value) for k, value in values.items()), self.double(0), of=index)
+
+    def only_if(self, test: Sql, value: Operand) -> Sql:
         return case([(test, self.double(value))])
 
     def finite(self, value: Sql) -> Sql:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
@@ -11,15 +10,14 @@ from dlinear.expressions.kinds import is_narrow_float
 from dlinear.expressions.tree import Column, Expression
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Level
-from dlinear.sql.building import Builder, Sql, call, case, cast, integer, is_null
+from dlinear.sql.building import Builder, Sql, call, case, cast, is_null
 from dlinear.sql.expressions import Translator, rounded
 from dlinear.stats.arrays import Floats
-from dlinear.terms.bases import Polynomial, Spline
 from dlinear.terms.terms import Feature
-from dlinear.terms.variables import POOL, Categorical, Numeric
+from dlinear.terms.variables import POOL, Categorical
 
 
-class Design:
+class LinearPredictor:
     """A row that `Scorer` would leave without a prediction, or refuse, has a null in some part."""
 
     def __init__(self, scorer: Scorer, sql: Builder, translator: Translator) -> None:
@@ -31,7 +29,7 @@ class Design:
         self._number, self._parts = cache(self._new_number), cache(self._new_parts)
         self._level, self._cell = cache(self._new_level), cache(self._new_cell)
 
-    def predictor(self, coefficients: Floats) -> Sql:
+    def at(self, coefficients: Floats) -> Sql:
         """Without offsets. coefficients: (design columns,)."""
         sql, terms = self._sql, self._terms
         parts = [sql.double(coefficients[0])]
@@ -49,8 +47,7 @@ class Design:
         return self._sql.apply("*", *(self._parts(v)[k] for v, k in self._terms.made_columns[name]))
 
     def _new_number(self, name: str) -> Sql:
-        variable = self._terms.named[name]
-        assert isinstance(variable, Numeric)
+        variable = self._terms.numeric_variables[name]
         sql, expression = self._sql, variable.expression
         if self._fills:
             return call(
@@ -61,37 +58,8 @@ class Design:
         return self._translator.number(expression)
 
     def _new_parts(self, name: str) -> list[Sql]:
-        x, basis = self._sql.named(self._number(name)), getattr(self._terms.named[name], "basis")  # noqa: B009
-        if isinstance(basis, Polynomial):
-            return self._polynomials(x, basis)
-        return self._splines(x, basis) if basis else [x]
-
-    def _polynomials(self, x: Sql, basis: Polynomial) -> list[Sql]:
-        sql = self._sql
-        q = [sql.double(0), sql.double(basis.n_rows**-0.5)]
-        for a, b, b_before in zip(basis.a, basis.b, (0.0, *basis.b), strict=False):
-            raised = sql.apply("*", sql.apply("-", x, a), q[-1])
-            q.append(
-                sql.named(
-                    sql.apply("/", sql.apply("-", raised, sql.apply("*", b_before, q[-2])), b)
-                )
-            )
-        return q[2:]
-
-    def _splines(self, x: Sql, basis: Spline) -> list[Sql]:
-        sql, (breaks, polynomials) = self._sql, basis.pieces
-        below = [(sql.apply("<", x, knot), integer(k)) for k, knot in enumerate(breaks)]
-        interval = sql.named(case(below, integer(len(breaks))))
-        origins = [breaks[0], *breaks]
-
-        def piece(k: int, coefficients: Floats) -> tuple[Sql, Sql]:
-            distance = sql.apply("-", x, origins[k])
-            return integer(k), sql.polynomial(distance, np.trim_zeros(coefficients, "b").tolist())
-
-        pieces = (
-            [piece(k, c) for k, c in enumerate(column.T) if c.any()] for column in polynomials
-        )
-        return [sql.named(case(each, sql.double(0), of=interval)) for each in pieces]
+        x = self._sql.named(self._number(name))
+        return self._terms.numeric_variables[name].sql_columns(x, self._sql)
 
     def _effect(self, feature: Feature, effects: Floats) -> Sql:
         results = list(map(self._sql.double, effects))
@@ -108,8 +76,7 @@ class Design:
     def _new_cell(self, names: Sequence[str]) -> Sql:
         """The positions of the levels, joined by commas. Null if one is missing."""
         parts: list[Sql] = []
-        for variable in (self._terms.named[name] for name in names):
-            assert isinstance(variable, Categorical)
+        for variable in (self._terms.categorical_variables[name] for name in names):
             positions = [exp.Literal.string(k) for k in range(len(variable.levels))]
             takes_baseline = self._scorer.derivation.takes_baseline
             unseen = positions[variable.baseline] if takes_baseline else exp.Literal.string("new")
@@ -159,8 +126,8 @@ class Design:
 
     def _new_level(self, name: str) -> Sql:
         """The row's value as `canonical` makes it."""
-        sql, variable, translator = self._sql, self._terms.named[name], self._translator
-        assert isinstance(variable, Categorical)
+        sql, translator = self._sql, self._translator
+        variable = self._terms.categorical_variables[name]
         expression = variable.expression
         if _is_text(variable) and not pa.types.is_temporal(translator.type_of(expression)):
             return sql.named(translator.text(expression))

@@ -10,7 +10,7 @@ from dlinear.expressions.tree import Column
 from dlinear.scoring.scorer import Scorer, check_kept
 from dlinear.sql import functions
 from dlinear.sql.building import Builder, Sql, call, case, integer, too_large
-from dlinear.sql.columns import Design
+from dlinear.sql.columns import LinearPredictor
 from dlinear.sql.dialects import dialect_named
 from dlinear.sql.expressions import Translator
 
@@ -42,10 +42,10 @@ def to_sql(
 
 
 def _outputs(scorer: Scorer, sql: Builder, translator: Translator) -> dict[str, Sql]:
-    terms, design = scorer.derivation.terms, Design(scorer, sql, translator)
+    terms, predictor = scorer.derivation.terms, LinearPredictor(scorer, sql, translator)
     offsets = [translator.number(terms.offset.expression)] if terms.offset else []
     predictors = [
-        sql.named(sql.finite(sql.apply("+", design.predictor(b), *offsets)))
+        sql.named(sql.finite(sql.apply("+", predictor.at(b), *offsets)))
         for b in scorer.coefficients.T
     ]
     if scorer.classes is None:

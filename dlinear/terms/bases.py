@@ -1,15 +1,16 @@
-"""Bases that turn one number into several columns. Both give the very columns that R does."""
+"""The package's own numeric variable, and its bases, which give the same columns as R's."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import factorial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.terms.limits import MAX_DEGREE, MAX_KNOTS
+from dlinear.terms.variables import Numeric, S, SqlBuilder
 
 _CACHED_CELLS = 2**14
 
@@ -46,6 +47,14 @@ class Polynomial:
         for q, a, b, b_before in zip(values, self.a, self.b, (0.0, *self.b), strict=False):
             d.append((q + (x - a) * d[-1] - b_before * d[-2]) / b)
         return d[2:]
+
+    def sql_columns(self, x: S, sql: SqlBuilder[S]) -> list[S]:
+        q = [sql.double(0), sql.double(self.n_rows**-0.5)]
+        for a, b, b_before in zip(self.a, self.b, (0.0, *self.b), strict=False):
+            raised = sql.apply("*", sql.apply("-", x, a), q[-1])
+            unscaled = sql.apply("-", raised, sql.apply("*", b_before, q[-2]))
+            q.append(sql.named(sql.apply("/", unscaled, b)))
+        return q[2:]
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,17 @@ class Spline:
         """The derivatives of `columns`."""
         return self._evaluated(np.polynomial.polynomial.polyder(self.pieces[1], axis=1), x)
 
+    def sql_columns(self, x: S, sql: SqlBuilder[S]) -> list[S]:
+        breaks, polynomials = self.pieces
+        interval, origins = sql.named(sql.interval(x, breaks)), [breaks[0], *breaks]
+
+        def piece(k: int, coefficients: Floats) -> S:
+            distance = sql.apply("-", x, origins[k])
+            return sql.polynomial(distance, np.trim_zeros(coefficients, "b").tolist())
+
+        pieces = ({k: piece(k, c) for k, c in enumerate(each.T) if c.any()} for each in polynomials)
+        return [sql.named(sql.chosen(interval, each)) for each in pieces]
+
     def _evaluated(self, polynomials: Floats, x: Floats) -> list[Floats]:
         breaks = self.pieces[0]
         interval = breaks.searchsorted(x, side="right")
@@ -121,4 +141,27 @@ class Spline:
         return columns
 
 
-Basis: TypeAlias = Polynomial | Spline
+@dataclass(frozen=True)
+class Number(Numeric):
+    """A number, as it stands or through a basis."""
+
+    kind = "numeric"
+
+    basis: Polynomial | Spline | None = None
+
+    @property
+    def width(self) -> int:
+        return self.basis.width if self.basis else 1
+
+    @property
+    def is_plain(self) -> bool:
+        return self.basis is None
+
+    def columns(self, x: Floats) -> list[Floats]:
+        return self.basis.columns(x) if self.basis else [x]
+
+    def slopes(self, x: Floats) -> list[Floats]:
+        return self.basis.slopes(x) if self.basis else [np.ones(len(x))]
+
+    def sql_columns(self, x: S, sql: SqlBuilder[S]) -> list[S]:
+        return self.basis.sql_columns(x, sql) if self.basis else [x]

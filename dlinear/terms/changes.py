@@ -16,7 +16,7 @@ from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.terms.terms import Product, Terms
-from dlinear.terms.variables import POOL, Categorical, Numeric
+from dlinear.terms.variables import POOL, Variable
 
 _USER = "A marginal effect"
 
@@ -44,10 +44,10 @@ class Input:
 def inputs(terms: Terms, schema: Schema) -> list[Input]:
     found: dict[Expression, Input] = {}
     for variable in terms.variables:
-        if isinstance(variable, Categorical):
-            levels = list(variable.levels)
-            levels.insert(0, levels.pop(variable.baseline))
-            name, expression = variable.label or variable.name, variable.expression
+        if category := terms.categorical_variables.get(variable.name):
+            levels = list(category.levels)
+            levels.insert(0, levels.pop(category.baseline))
+            name, expression = category.label or category.name, category.expression
             found[expression] = Input(name, expression, tuple(levels))
             continue
         for each in inputs_of(variable.expression):
@@ -63,7 +63,7 @@ def inputs(terms: Terms, schema: Schema) -> list[Input]:
     ]
 
 
-def _numeric_input(expression: Expression, variable: Numeric, schema: Schema) -> Input:
+def _numeric_input(expression: Expression, variable: Variable, schema: Schema) -> Input:
     if isinstance(expression, Column):
         is_boolean = pa.types.is_boolean(schema.types[expression.column])
         return Input(expression.column, expression, (False, True) if is_boolean else ())
@@ -130,17 +130,17 @@ def slope_of(
         return np.nan_to_num(values)
 
     own = dict(zip(terms.numeric, block.numbers.arrays, strict=True))
-    variables = {v.name: v for v in terms.variables if isinstance(v, Numeric)}
+    variables = terms.numeric_variables
     rates = {
         name: each for name, v in variables.items() if (each := rate(v.expression)) is not None
     }
 
     @cache
     def parts(name: str, is_slope: bool) -> list[Floats]:
-        basis, x = variables[name].basis, own[name].astype(float, copy=False)
-        if not is_slope:
-            return basis.columns(x) if basis else [x]
-        return [slope * rates[name] for slope in basis.slopes(x)] if basis else [rates[name]]
+        variable, x = variables[name], own[name].astype(float, copy=False)
+        if is_slope:
+            return [slope * rates[name] for slope in variable.slopes(x)]
+        return variable.design_columns(pa.array(x), rows)
 
     def product_rule(product: Product) -> Iterator[Floats]:
         for moved in (name for name, _ in product if name in rates):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import value_type
 from dlinear.expressions.tree import Expression, columns_of, compared_columns
+from dlinear.runtime.definitions import digest_of_definition
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.summary_file import token
 from dlinear.sources.schema import Schema
@@ -22,6 +23,7 @@ Compute: TypeAlias = Callable[[pa.RecordBatch], Mapping[str, pa.Array]]
 class Computed(Wrapper):
     """needs: the columns that the others are computed from. coded: those that may be dictionaries.
     start: makes the function for one piece. On no rows, that checks the types and gives its own.
+    definitions: a user's classes that it runs. Work that was kept is stale once they are edited.
     """
 
     def __init__(
@@ -30,7 +32,9 @@ class Computed(Wrapper):
         needs: Sequence[str],
         coded: Collection[str],
         start: Callable[[], Compute],
+        definitions: Sequence[type] = (),
     ) -> None:
+        self._definitions = definitions
         self._needs, self._coded, self._start = needs, coded, start
         columns = start()(base.schema.no_rows(needs))
         self._made = frozenset(columns)
@@ -43,12 +47,13 @@ class Computed(Wrapper):
         read = list(dict.fromkeys([*(n for n in columns if n not in self._made), *self._needs]))
         coded = [name for name in read if name in as_codes or name in self._coded]
         pieces = self.base.pieces(read, coded)
-        own = token(self._start) if any(piece.stamp for piece in pieces) else None
+        stamped = any(piece.stamp for piece in pieces)
+        own = [token(self._start), *map(digest_of_definition, self._definitions)] if stamped else []
         return [
             replace(
                 piece,
                 read=partial(_read, piece.read, self._start, columns),
-                stamp=piece.stamp and token([piece.stamp, own]),
+                stamp=piece.stamp and token([piece.stamp, *own]),
             )
             for piece in pieces
         ]

@@ -72,7 +72,7 @@ def _spanned(
     if not (categories and shared):
         return ()
     cells = terms.cells(feature)
-    baselines = [-1 if penalised and v.reference is None else v.baseline for v in categories]
+    baselines = [v.baseline if v.has_reference(penalised) else -1 for v in categories]
     departs = cells != np.array(baselines)[:, None]
     masks = [np.array([variable.name in each for variable in categories]) for each in shared]
     is_spanned = np.any([~departs[~inside].any(axis=0) for inside in masks], axis=0)

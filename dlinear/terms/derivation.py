@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.expressions.evaluation import as_numbers, evaluate
 from dlinear.expressions.kinds import level_kind
 from dlinear.expressions.times import in_zone
 from dlinear.expressions.tree import Column, columns_of, compared_columns
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
-from dlinear.stats.arrays import Codes, Floats
+from dlinear.stats.arrays import Codes
 from dlinear.terms.computed import Computed
 from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Categorical, Named, Numeric, keys_of
@@ -50,10 +49,9 @@ class Derivation:
 
     @cached_property
     def combined(self) -> list[Numeric]:
-        """The variables that have a basis, or are multiplied."""
-        terms = self.terms
+        """The variables that make further columns, alone or in products."""
         names = {name for product in self.products.values() for name, _ in product}
-        return [v for v in terms.variables if isinstance(v, Numeric) and v.name in names]
+        return [v for name, v in self.terms.numeric_variables.items() if name in names]
 
     @cached_property
     def is_needed(self) -> bool:
@@ -90,7 +88,9 @@ class Derivation:
             return source
         self.check_clocks(source.schema)
         needs = columns_of(each.expression for each in self._expressions)
-        return Computed(source, needs, self.coded_columns, self.start)
+        kinds = dict.fromkeys(map(type, self.terms.variables))
+        users = [kind for kind in kinds if not kind.__module__.startswith("dlinear.")]
+        return Computed(source, needs, self.coded_columns, self.start, users)
 
     def check_clocks(self, schema: Schema) -> None:
         for each in self.computed if schema.offsets else ():
@@ -119,25 +119,24 @@ class Deriver:
     def __init__(self, derivation: Derivation) -> None:
         self._derivation, self._terms = derivation, derivation.terms
         self._keyers = {
-            name: _Keyer(variable, known, derivation.missing)
+            name: _Keyer(self._terms.categorical_variables[name], known, derivation.missing)
             for name, known in derivation.known_levels.items()
-            if isinstance(variable := self._terms.named[name], Categorical)
         }
 
     def __call__(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         if not self._derivation.is_needed:
             return {}
         rows = self._derivation.in_training_zones(rows)
-        made = {each.name: evaluate(each.expression, rows) for each in self._derivation.computed}
+        made = {each.name: each.values(rows) for each in self._derivation.computed}
         own = {
             name: made[name] if name in made else rows.column(name) for name in self._terms.named
         }
-        return made | self._numeric(own) | self._coded(own)
+        return made | self._numeric(own, rows) | self._coded(own)
 
-    def _numeric(self, own: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    def _numeric(self, own: Mapping[str, pa.Array], rows: pa.RecordBatch) -> dict[str, pa.Array]:
         """Bases, products and slopes."""
-        parts = {v.name: _parts(v, own[v.name]) for v in self._derivation.combined}
         with np.errstate(over="ignore", invalid="ignore"):
+            parts = {v.name: v.design_columns(own[v.name], rows) for v in self._derivation.combined}
             return {
                 name: pa.array(reduce(np.multiply, (parts[variable][k] for variable, k in product)))
                 for name, product in self._derivation.products.items()
@@ -194,12 +193,3 @@ class _Keyer:
         """Into `keys`."""
         stand_in = 1 + self._variable.baseline if takes_baseline else 0
         return np.where(codes < 0, np.int32(stand_in), codes + 1)
-
-
-def _parts(variable: Numeric, own: pa.Array) -> list[Floats]:
-    """Never missing: under missing="fill" the mean stands in, and otherwise the row is not used."""
-    x = as_numbers(own, Column(variable.name), "The formula")
-    if not (is_known := np.isfinite(x)).all():
-        x = np.where(is_known, x, variable.mean or 0.0)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return variable.basis.columns(x) if variable.basis else [x]

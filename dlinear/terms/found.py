@@ -13,7 +13,7 @@ from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
 from dlinear.terms.terms import Feature, Terms
-from dlinear.terms.variables import POOL, Categorical, Numeric, Variable, levels_in
+from dlinear.terms.variables import POOL, Categorical, levels_in
 
 
 class Met(NamedTuple):
@@ -40,16 +40,13 @@ def as_found(
 ) -> Terms:
     """means, extremes: of the block's numeric columns."""
     ranges = dict(zip(terms.numeric, np.vstack([means, extremes]).T.tolist(), strict=True))
-    variables: list[Variable] = []
-    level_rows = {}
-    for variable in terms.variables:
-        if isinstance(variable, Numeric):
-            mean, low, high = ranges[variable.name]
-            variables.append(replace(variable, mean=mean, low=low, high=high))
-        else:
-            own, level_rows[variable.name] = _with_levels(variable, met[variable.name], schema)
-            variables.append(own)
-    terms = replace(terms, variables=tuple(variables))
+    found, level_rows = dict(terms.named), {}
+    for name, number in terms.numeric_variables.items():
+        mean, low, high = ranges[name]
+        found[name] = replace(number, mean=mean, low=low, high=high)
+    for name, category in terms.categorical_variables.items():
+        found[name], level_rows[name] = _with_levels(category, met[name], schema)
+    terms = replace(terms, variables=tuple(found.values()))
 
     def with_cells(feature: Feature) -> Feature:
         categories = terms.categories(feature)

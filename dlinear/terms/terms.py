@@ -21,6 +21,7 @@ import numpy as np
 from dlinear.expressions.tree import Column, columns_of
 from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.terms.bases import Number
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
 from dlinear.terms.variables import Categorical, Named, Numeric, Variable, keys_of
@@ -118,7 +119,7 @@ class Terms:
         variables = tuple(
             Categorical(name, Column(name), is_declared=name in declared)
             if name in coded
-            else Numeric(name, Column(name))
+            else Number(name, Column(name))
             for name in names
         )
         return cls(tuple(names), variables, tuple(Feature((name,)) for name in names))
@@ -127,15 +128,23 @@ class Terms:
     def named(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self.variables}
 
+    @cached_property
+    def numeric_variables(self) -> dict[str, Numeric]:
+        return {v.name: v for v in self.variables if isinstance(v, Numeric)}
+
+    @cached_property
+    def categorical_variables(self) -> dict[str, Categorical]:
+        return {v.name: v for v in self.variables if isinstance(v, Categorical)}
+
     def is_plain(self, feature: Feature) -> bool:
         """Whether it is one number as it stands, and so one term on one design column."""
         names = feature.variables
         is_bare = len(names) == 1 and not (feature.cells or feature.rows or feature.references)
-        return is_bare and names[0] in self._bare_numbers
+        return is_bare and names[0] in self._plain_variables
 
     @cached_property
-    def _bare_numbers(self) -> set[str]:
-        return {v.name for v in self.variables if isinstance(v, Numeric) and v.basis is None}
+    def _plain_variables(self) -> set[str]:
+        return {v.name for v in self.variables if v.is_plain}
 
     @cached_property
     def _composed(self) -> list[Feature]:
@@ -163,14 +172,14 @@ class Terms:
     @property
     def coded_columns(self) -> dict[str, Categorical]:
         """The raw columns that are categories as they stand."""
-        categories = (v for v in self.variables if isinstance(v, Categorical))
+        categories = self.categorical_variables.values()
         return {v.expression.column: v for v in categories if isinstance(v.expression, Column)}
 
     def numbers(self, feature: Feature) -> list[Numeric]:
-        return [v for name in feature.variables if isinstance(v := self.named[name], Numeric)]
+        return [v for name in feature.variables if (v := self.numeric_variables.get(name))]
 
     def categories(self, feature: Feature) -> list[Categorical]:
-        return [v for name in feature.variables if isinstance(v := self.named[name], Categorical)]
+        return [v for name in feature.variables if (v := self.categorical_variables.get(name))]
 
     def width(self, feature: Feature) -> int:
         """How many terms each cell has."""
@@ -234,12 +243,12 @@ class Terms:
     @cached_property
     def numeric(self) -> tuple[str, ...]:
         """The block's numeric columns."""
-        return (*(v.name for v in self.variables if isinstance(v, Numeric)), *self.made_columns)
+        return (*self.numeric_variables, *self.made_columns)
 
     @cached_property
     def factors(self) -> dict[str, CodedFeature]:
         """The block's columns of codes."""
-        own = (Feature((v.name,)) for v in self.variables if isinstance(v, Categorical))
+        own = (Feature((name,)) for name in self.categorical_variables)
         return {n: f for each in (*own, *self._composed) for n, f in self.factors_of(each).items()}
 
     def without_gaps(self, numeric: str) -> str:
@@ -255,8 +264,7 @@ class Terms:
         """How a block is made. `roles` are the members of `Encoding` that are not about terms."""
         levels = tuple(Levels.of(self._levels(factor.feature)) for factor in self.factors.values())
         # Bases and products are never missing: their variables are.
-        means = {v.name: v.mean for v in self.variables if isinstance(v, Numeric)}
-        fill = [means.get(name, 0.0) for name in self.numeric]
+        fill = [v.mean for v in self.numeric_variables.values()] + [0.0] * len(self.made_columns)
         return Encoding(
             numeric=self.numeric,
             categorical=tuple(self.factors),
@@ -329,7 +337,7 @@ class Terms:
         shape = [variable.width for variable in self.numbers(feature)]
         in_bases = iter(np.unravel_index(numbers, shape) if shape else ())
         in_levels = iter(self.cells(feature)[:, cells])
-        is_numeric = (isinstance(self.named[name], Numeric) for name in feature.variables)
+        is_numeric = (name in self.numeric_variables for name in feature.variables)
         positions = np.array([next(in_bases if each else in_levels) for each in is_numeric])
         order = np.lexsort(positions)
         return numbers[order], cells[order], positions[:, order]
