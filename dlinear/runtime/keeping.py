@@ -21,7 +21,10 @@ _IDLE_SECONDS = 600
 
 @dataclass
 class Keeping:
-    """Names the bytes that one fit keeps, on every worker. is_used: whether any task has had it."""
+    """The handle, sent with each task, to the bytes that one fit keeps on each worker.
+
+    share: of the scratch disk's free space. is_used: whether any task has been given it.
+    """
 
     share: float
     token: uuid.UUID = field(default_factory=uuid.uuid4)
@@ -29,23 +32,31 @@ class Keeping:
 
     @contextmanager
     def in_task(self) -> Iterator[None]:
-        with _lock:
-            if self.token not in _kept:
-                _kept[self.token] = Scratch(_folder(), self.share)
-            scratch = _kept[self.token]
-        _release_when_idle(self.token)
-        reset = _scratch.set(scratch)
+        """Around a task's reading: `current_scratch` is this fit's file on this worker."""
+        reset = _scratch.set(self._renew())
         try:
             yield
         finally:
             _scratch.reset(reset)
-            _release_when_idle(self.token)
+            self._renew()
+
+    def _renew(self) -> Scratch:
+        """The fit's file in this process, which is now kept for `_IDLE_SECONDS` more."""
+        timer = threading.Timer(_IDLE_SECONDS, _release, [self.token])
+        timer.daemon = True
+        with _lock:
+            scratch, earlier = _kept.get(self.token) or (Scratch(_folder(), self.share), None)
+            _kept[self.token] = scratch, timer
+        if earlier:
+            earlier.cancel()
+        timer.start()
+        return scratch
 
 
 _keeping: ContextVar[Keeping | None] = ContextVar("dlinear_keeping", default=None)
 _scratch: ContextVar[Scratch | None] = ContextVar("dlinear_scratch", default=None)
-_kept: dict[uuid.UUID, Scratch] = {}
-_timers: dict[uuid.UUID, threading.Timer] = {}
+# By token, each fit's file in this process, and the timer that will discard it.
+_kept: dict[uuid.UUID, tuple[Scratch, threading.Timer]] = {}
 _lock = threading.Lock()
 
 
@@ -68,33 +79,23 @@ def fetching_once() -> Iterator[None]:
 
 
 def current_keeping() -> Keeping | None:
-    """In the process that makes the passes."""
+    """The cache of the enclosing `fetching_once`, in the process that starts the passes."""
     return _keeping.get()
 
 
 def current_scratch() -> Scratch | None:
-    """In a task."""
+    """The file in which the running task may keep what it fetches."""
     return _scratch.get()
 
 
 def _release(token: uuid.UUID) -> None:
     with _lock:
-        scratch, timer = _kept.pop(token, None), _timers.pop(token, None)
-    if timer:
-        timer.cancel()
-    if scratch:
-        # Freeing gigabytes of a disk takes long enough to hold up a worker's event loop.
-        threading.Thread(target=scratch.discard, daemon=True).start()
-
-
-def _release_when_idle(token: uuid.UUID) -> None:
-    timer = threading.Timer(_IDLE_SECONDS, _release, [token])
-    timer.daemon = True
-    with _lock:
-        earlier, _timers[token] = _timers.get(token), timer
-    if earlier:
-        earlier.cancel()
-    timer.start()
+        if token not in _kept:
+            return
+        scratch, timer = _kept.pop(token)
+    timer.cancel()
+    # Freeing gigabytes of a disk takes long enough to hold up a worker's event loop.
+    threading.Thread(target=scratch.discard, daemon=True).start()
 
 
 def _folder() -> str:
