@@ -8,12 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dlinear.errors import DataError, OptionError
-from dlinear.evaluation import measures
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
-from dlinear.evaluation.glm import GlmEvaluation, has_exposure
-from dlinear.evaluation.regression import RegressionEvaluation
-from dlinear.evaluation.tallies import Tallier
+from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation, has_exposure
+from dlinear.evaluation.tallies import Measure, Tallier, class_outcomes, glm_outcomes, residuals
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Column, Expression
@@ -83,22 +81,22 @@ def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source
 
 
 # What to sum over the rows, and the class that turns those sums into metrics.
-_Method: TypeAlias = tuple[measures.Measure, type[Evaluation[Any]]]
+_Method: TypeAlias = tuple[Measure, type[Evaluation[Any]]]
 
 
 def _linear(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
-    return partial(measures.residuals, scale), RegressionEvaluation
+    return partial(residuals, scale), RegressionEvaluation
 
 
 def _logistic(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
     evaluation_type = BinaryEvaluation if scorer.is_binary else ClassEvaluation
-    return partial(measures.class_outcomes, scorer), evaluation_type
+    return partial(class_outcomes, scorer), evaluation_type
 
 
 def _glm(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
     assert model.distribution
     family, null_intercept = model.distribution.build(), model.distribution.null_intercept
-    measure = partial(measures.glm_outcomes, family, null_intercept, scale, has_exposure(model))
+    measure = partial(glm_outcomes, family, null_intercept, scale, has_exposure(model))
     return measure, GlmEvaluation
 
 

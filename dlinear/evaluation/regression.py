@@ -1,14 +1,20 @@
-"""How a linear model does: its errors, overall and by prediction."""
+"""How a model of a number does: a linear one, or a generalised linear one."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from dlinear.docstrings import documented
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.metrics import DECILES, Chapter, as_table, pooled
+from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
+from dlinear.results.model import Model
+from dlinear.results.rendering import Table
 from dlinear.stats.curves import ratio
+from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.summaries.glm_sums import GlmOutcomes
+from dlinear.stats.summaries.null_deviance import least_null_deviance
 from dlinear.stats.summaries.outcomes import Residuals
 
 if TYPE_CHECKING:
@@ -90,7 +96,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
         return [Chapter("Calibration", caption, as_table(bins, "group"))]
 
     def _means(self) -> dict[str, float]:
-        return mean_values(self._outcomes)
+        return _mean_values(self._outcomes)
 
     def _measures(self) -> dict[str, Any]:
         residuals = self._outcomes
@@ -102,6 +108,152 @@ class RegressionEvaluation(Evaluation[Residuals]):
         }
 
 
-def mean_values(residuals: Residuals) -> dict[str, float]:
+@documented()
+class GlmEvaluation(Evaluation[GlmOutcomes]):
+    """How a generalised linear model does on some rows, as its `evaluate` returns it.
+
+    It prints as text, and shows as HTML in a notebook. Its `metrics` are `mean_deviance`, `d2`,
+    `gini`, `rmse` and `mae`. `d2` is the share of the deviance that is explained. With an exposure,
+    or an offset under the log or cloglog link, they also have the rates `actual` and `predicted`,
+    and the total `exposure`. Rows are ranked by their prediction for a unit of exposure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> policies = pd.DataFrame(
+    ...     {"urban": [0, 0, 1, 1], "years": [1, 3, 1, 3], "claims": [1, 3, 5, 7]}
+    ... )
+    >>> model = dl.GLM(formula="claims ~ urban", exposure="years").fit(policies)
+    >>> evaluation = model.evaluate(policies)
+    >>> round(evaluation.metrics["d2"], 3)
+    0.725
+    """
+
+    _headline = ("mean_deviance", "d2", "gini", "rmse", "exposure")
+
+    @classmethod
+    def _metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
+        return super()._metrics_together(evaluations) | {"d2": _deviance_explained(evaluations)}
+
+    @property
+    def _family(self) -> ExponentialFamily:
+        assert self.model.distribution
+        return self.model.distribution.build()
+
+    @property
+    def _rate(self) -> str | None:
+        terms = self.model.terms
+        if not has_exposure(self.model):
+            return None
+        factors = [terms.exposure, f"exp({terms.offset.name})" if terms.offset else None]
+        return f"{self.model.target} per unit of {' * '.join(filter(None, factors))}"
+
+    @property
+    def deciles(self) -> pd.DataFrame:
+        """pandas.DataFrame: The `predicted` and `actual` rates, in bins of about equal `exposure`.
+
+        There are ten bins, from the lowest predicted rate up, or fewer if many predictions tie.
+
+        Examples
+        --------
+        >>> evaluation.deciles.round(2)
+               predicted  actual  exposure
+        group
+        1            1.0     1.0       4.0
+        2            3.0     3.0       4.0
+        """
+        rates, expected = self._outcomes.rates, self._outcomes.expected.positives
+        exposure, expected, actual = pooled(
+            np.array([rates.negatives, expected, rates.positives]), DECILES
+        )
+        table = {
+            "predicted": expected / exposure,
+            "actual": actual / exposure,
+            "exposure": exposure,
+        }
+        return pd.DataFrame(table, index=pd.RangeIndex(1, len(exposure) + 1, name="group"))
+
+    @property
+    def lorenz(self) -> pd.DataFrame:
+        """pandas.DataFrame: The Lorenz curve, from which the Gini is computed.
+
+        Each row has the shares of the `exposure` and of the `target` at or below a predicted rate.
+
+        Examples
+        --------
+        >>> evaluation.lorenz
+           exposure  target
+        0       0.0    0.00
+        1       0.5    0.25
+        2       1.0    1.00
+        """
+        rates = self._outcomes.rates
+        sums = {"exposure": rates.negatives, "target": rates.positives}
+        totals = {name: np.append(0.0, np.cumsum(each)) for name, each in sums.items()}
+        return pd.DataFrame(
+            {name: ratio(each, max(each[-1], 0.0)) for name, each in totals.items()}
+        )
+
+    def plot(self) -> "Figure":
+        """Plot the actual against the predicted rates by decile, and the Lorenz curve.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Examples
+        --------
+        >>> figure = evaluation.plot()
+        """
+        from dlinear.evaluation.plots import plot_lift
+
+        return plot_lift(self.deciles, self.lorenz, self.metrics["gini"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"deciles": json_columns(self.deciles)}
+
+    def _tables(self) -> list[Table]:
+        return [as_table(self.deciles, "by predicted rate")]
+
+    def _chapters(self) -> list[Chapter]:
+        caption = "Predicted and actual rates, in tenths of the exposure. They should agree."
+        return [Chapter("Calibration", caption, self._tables()[0])]
+
+    def _means(self) -> dict[str, float]:
+        means = _mean_values(self._outcomes.residuals)
+        if self._rate is None:
+            return means
+        weight, exposure = self._outcomes.residuals.weight, self._outcomes.rates.negatives.sum()
+        rates = {name: mean * weight / exposure for name, mean in means.items()}
+        return rates | {"exposure": exposure}
+
+    def _measures(self) -> dict[str, Any]:
+        residuals, lorenz = self._outcomes.residuals, self.lorenz
+        return {
+            "mean_deviance": self._outcomes.deviance / residuals.weight,
+            "d2": _deviance_explained([self]),
+            "gini": 1 - 2 * np.trapezoid(lorenz["target"], lorenz["exposure"]),
+            "rmse": np.sqrt(residuals.bins[3].sum() / residuals.weight),
+            "mae": residuals.absolute / residuals.weight,
+            **(self._means() if self._rate else {}),
+        }
+
+
+def has_exposure(model: Model) -> bool:
+    """Under the log and cloglog links, exp(offset) multiplies a rate, just as an exposure does."""
+    terms = model.terms
+    return bool(terms.exposure or (terms.offset and model.link.name in ("log", "cloglog")))
+
+
+def _deviance_explained(evaluations: Sequence[GlmEvaluation]) -> float:
+    """D-squared of all their rows, against the one best model without features for them."""
+    deviance = sum(each._outcomes.deviance for each in evaluations)
+    nulls = [(each._family, each._outcomes.null) for each in evaluations]
+    return float(1 - ratio(deviance, least_null_deviance(nulls)))
+
+
+def _mean_values(residuals: Residuals) -> dict[str, float]:
     sums = {"actual": residuals.total, "predicted": residuals.bins[1].sum()}
     return {name: each / residuals.weight for name, each in sums.items()}
