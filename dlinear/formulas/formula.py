@@ -88,7 +88,11 @@ def _outline(text: str) -> Formula:
 
 class _FormulaReader:
     def __init__(
-        self, text: str, schema: Schema | None, declared: Sequence[str], reserved: Iterable[Any]
+        self,
+        text: str,
+        schema: Schema | None,
+        declared: Sequence[str],
+        reserved: Iterable[str | None],
     ) -> None:
         self._syntax = Syntax(text, "formula", "formula")
         self._schema, self._declared, self._reserved = schema, set(declared), set(reserved)

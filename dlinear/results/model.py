@@ -269,4 +269,4 @@ class Model(Record):
         if classes.positive is not None and classes.threshold_value is not None:
             return replace(scorer, positive=classes.positive, threshold=classes.threshold_value)
         offsets = -np.log(classes.cutoffs[str(classes.threshold)])
-        return replace(scorer, leaning=offsets - offsets[0])
+        return replace(scorer, class_offset=offsets - offsets[0])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -113,7 +113,9 @@ class GroupScorer:
         scorers = reversed(list(self.scorers.values()))
         return list({each.derivation.terms.columns: each for each in scorers}.values())
 
-    def _scored(self, key: Key, batch: Batch, counts: Counts) -> Iterable[Any]:
+    def _scored(
+        self, key: Key, batch: Batch, counts: Counts
+    ) -> Iterable[pa.RecordBatch | dict[str, pa.Array]]:
         if scorer := self.scorers.get(key):
             read = partial(read_slices, self.features, given=batch)
             return scorer.scored_batches((), read, counts)

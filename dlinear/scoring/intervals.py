@@ -18,10 +18,10 @@ _BOUNDS = ("lower", "upper")
 
 @dataclass(frozen=True)
 class Intervals(Outputs):
-    """Made for the linear predictor, and then taken through the link.
+    """An interval is made for the linear predictor, and its ends go through the inverse link.
 
     covariance: (design columns, design columns), with `centre` taken off the numeric ones.
-    is_unbounded: the design columns that leave a row without an interval, if it has them.
+    is_unbounded: the design columns of infinite variance. A row that uses one has no interval.
     reach: how many standard errors lie on each side.
     noise: for a prediction interval, the variance about the mean of a row of weight 1.
     """
@@ -50,7 +50,7 @@ class Intervals(Outputs):
             variance += self.noise
         predictor, margin = scored.predictor[:, 0], self.reach * np.sqrt(variance)
         low, high = predictor - margin, predictor + margin
-        if isinstance(self.link, Inverse):  # it falls, and has no bound as the predictor nears zero
+        if isinstance(self.link, Inverse):  # 1 / e is decreasing, and is unbounded near zero
             spans_zero = (low <= 0) & (high >= 0)
             high = np.where(spans_zero & (predictor < 0), -0.0, high)
             low, high = high, np.where(spans_zero & (predictor >= 0), 0.0, low)

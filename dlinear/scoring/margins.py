@@ -17,7 +17,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.links import Link
 from dlinear.terms.changes import Input, at_level, own_factors, slope_of
 
-# The means of a strip of rows at some codes stay in the cache.
+# Means are taken for a strip of rows and a few levels at a time, so that they stay in the cache.
 _STRIP_CELLS, _CODES_AT_ONCE = 2**15, 32
 
 # One entry of `MarginSums.totals`, and its weight.
@@ -43,7 +43,8 @@ class MarginSums:
 
 @dataclass(frozen=True)
 class MarginReader:
-    """With means m(e) of the predictors e = x'B, a slope is m'(e) s, where s is the slope of e."""
+    """Reads a piece into `MarginSums`. For a mean m(e) of the predictor e = x'B, the marginal
+    effect of a number u is m'(e) de/du, and that of a level is a difference between means."""
 
     scorer: Scorer
     link: Link
@@ -89,7 +90,7 @@ class MarginReader:
             yield from ((each, float(block.weight.sum())) for each in totals)
 
     def _at(self, block: Block, rest: Floats, own: list[int], codes: Ints) -> Floats:
-        """(codes, outcomes, 1 + coefficients). Each pairing of a row and a code counts as a row."""
+        """(codes, outcomes, 1 + coefficients). The sums with every row set to each code in turn."""
         (n, k), spans = rest.shape, block.spans[1:]
         predictor = rest[:, None]
         for index in own:

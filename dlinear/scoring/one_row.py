@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -15,6 +14,7 @@ from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch
 from dlinear.scoring.counts import report
 from dlinear.scoring.scorer import Scored, Scorer
+from dlinear.sources.levels import Level
 from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
@@ -26,7 +26,7 @@ _NARROW: dict[str, type[np.floating]] = {
 
 
 class RowScorer:
-    """Keeps what does not depend on the row. Several threads may call it at once.
+    """Prepares once all that does not depend on the row. Several threads may call it at once.
 
     types: the name of each raw column's Arrow type in training.
     """
@@ -37,7 +37,7 @@ class RowScorer:
         self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)
 
-    def __call__(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, row: Mapping[str, object]) -> dict[str, Level]:
         arrays = [self._array(row, name) for name in self._columns]
         schema = self._schema_of(tuple([array.type for array in arrays]))
         batch = Batch(pa.RecordBatch.from_arrays(arrays, schema=schema), "the row")
@@ -53,7 +53,7 @@ class RowScorer:
             report(scorer.counts(scored))
         return scorer.to_dict(scored.predictor)
 
-    def _array(self, row: Mapping[str, Any], name: str) -> pa.Array:
+    def _array(self, row: Mapping[str, object], name: str) -> pa.Array:
         try:
             value = row[name]
         except KeyError:
@@ -85,7 +85,7 @@ class RowScorer:
         return schema.to_arrow(self._scorer.columns_to_read(schema, keep=()))
 
 
-def _holds(dtype: type[np.floating], value: Any) -> bool:
+def _holds(dtype: type[np.floating], value: object) -> bool:
     """Whether it is a float that this type holds exactly."""
     return (
         isinstance(value, float)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -97,7 +97,7 @@ class Scorer:
     """coefficients: (design columns, k), in the data's own units.
     classes: None for a regression.
     positive, threshold: for two classes.
-    leaning: for more classes, what is added to each one's predictor to choose the label.
+    class_offset: for more classes, what is added to each one's predictor before the argmax.
     link: for a regression.
     support: the range of a GLM's target, if its link can give means outside that.
     """
@@ -108,7 +108,7 @@ class Scorer:
     classes: np.ndarray | None = None
     positive: int = 1
     threshold: float = 0.5
-    leaning: Floats | float = 0.0
+    class_offset: Floats | float = 0.0
     link: Link = LINKS["identity"]
     support: Support | None = None
     outputs: Outputs = Outputs()
@@ -175,7 +175,7 @@ class Scorer:
         unseen = {Skip(name, "unseen"): rows for name, rows in self.unseen_rows(scored).items()}
         for skips, is_null in [(encoded.skips, True), (unseen, False)]:
             for skip, rows in skips.items():
-                # A slope's codes are those of another column, which has the same counts.
+                # A factor with a slope shares its codes with one without, which is counted.
                 if skip.column not in self.encoding.slopes:
                     counts[Cause(self._reason(skip), is_null)] = int(rows.sum())
         return counts
@@ -212,7 +212,7 @@ class Scorer:
 
     def class_codes(self, predictor: Floats) -> Ints:
         if not self.is_binary:
-            return (predictor + self.leaning).argmax(axis=1)
+            return (predictor + self.class_offset).argmax(axis=1)
         return np.where(expit(predictor[:, 0]) > self.threshold, self.positive, 1 - self.positive)
 
     def to_numpy(self, output: Output, predictor: Floats) -> np.ndarray:
@@ -228,7 +228,7 @@ class Scorer:
         labels = self.classes[self.class_codes(predictor)]
         if not (null := np.isnan(predictor[:, 0])).any():
             return labels
-        # Beside a NaN, integers would become floats. Beside None, each label stays what it is.
+        # NaN would turn integer labels into floats, so None marks their nulls.
         return np.where(null, np.array(np.nan if labels.dtype.kind == "f" else None), labels)
 
     def to_arrow(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, pa.Array]:
@@ -240,7 +240,7 @@ class Scorer:
             columns["prediction"] = pa.array(self.classes).take(columns["prediction"])
         return columns
 
-    def to_dict(self, predictor: Floats) -> dict[str, Any]:
+    def to_dict(self, predictor: Floats) -> dict[str, Level]:
         """What `to_arrow` gives for a single row, as Python values."""
         row = {name: column.item() for name, column in self._values(predictor).items()}
         if math.isnan(predictor[0, 0]):
@@ -250,7 +250,7 @@ class Scorer:
         return row
 
     def _values(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, np.ndarray]:
-        """A predicted class is still a code."""
+        """The output columns, with each predicted class as its code."""
         if self.classes is None:
             return {"prediction": self.link.mean(predictor[:, 0])}
         values: dict[str, np.ndarray] = {"prediction": self.class_codes(predictor)}

@@ -18,7 +18,7 @@ from dlinear.terms.variables import POOL, Categorical
 
 
 class LinearPredictor:
-    """A row that `Scorer` would leave without a prediction, or refuse, has a null in some part."""
+    """XB in SQL. It is null for a row that `Scorer` would refuse, or leave without a prediction."""
 
     def __init__(self, scorer: Scorer, sql: Builder, translator: Translator) -> None:
         self._scorer, self._sql, self._translator = scorer, sql, translator
@@ -118,7 +118,7 @@ class LinearPredictor:
                 [translator.times.level(level, dtype)] if is_time else translator.spellings(level)
             )
         assert level is not None
-        # An engine without float32 has either the float's own value or the one that was written.
+        # An engine without float32 holds 0.1 either as that or as 0.10000000149, so both match.
         values = dict.fromkeys(
             [level, *([rounded(level, dtype)] if is_narrow_float(dtype) else [])]
         )

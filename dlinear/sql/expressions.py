@@ -89,7 +89,7 @@ class Translator:
         return dialect.fill(dialect.nfc or ":x", x=trimmed)
 
     def spellings(self, text: str) -> list[Sql]:
-        """What `text` may give for this one."""
+        """The literals that `text` may give for this text: NFC, and NFD if it cannot normalise."""
         dialect, composed = self._sql.dialect, normalised(text)
         texts = dict.fromkeys([composed, composed if dialect.nfc else normalize("NFD", composed)])
         return list(map(dialect.text, texts))
@@ -107,7 +107,8 @@ class Translator:
         return cast(value, "INT") if dtype == pa.bool_() else value
 
     def constant(self, number: float, dtype: pa.DataType) -> Sql:
-        """Beside a value of this type. A whole number keeps long integers apart."""
+        """A literal to compare with this type. It is an integer where it can be, since doubles
+        cannot tell long integers apart."""
         is_whole = number == int(number) and abs(number) < LONGEST_INTEGER
         is_exact = is_whole and not pa.types.is_floating(dtype)
         return integer(int(number)) if is_exact else self._sql.double(number)
@@ -183,7 +184,7 @@ class Translator:
         return self._sql.apply("or", *tests)
 
     def _with_constants(self, side: Expression, values: Sequence[Value]) -> tuple[Sql, list[Sql]]:
-        """One side of a comparison, and constants of one sort in its terms."""
+        """One side of a comparison, and the constants as literals of a matching type."""
         texts = [value for value in values if isinstance(value, str)]
         if not texts:
             dtype = self.type_of(side)
@@ -214,7 +215,7 @@ class Translator:
 
 
 def rounded(number: float, dtype: pa.DataType) -> float:
-    """As a column of floats would store it. Beside any other, it stays as it is."""
+    """The number as a float column of this type would store it. Other types leave it as it is."""
     if not pa.types.is_floating(dtype):
         return number
     return float(bracket(number, np.dtype(dtype.to_pandas_dtype())).low)

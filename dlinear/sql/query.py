@@ -52,9 +52,9 @@ def _outputs(scorer: Scorer, sql: Builder, translator: Translator) -> dict[str, 
         return {"prediction": _mean(scorer, sql, translator, predictors[0])}
     labels = [_label(sql, label) for label in scorer.classes.tolist()]
     if not scorer.is_binary:
-        leaning = np.broadcast_to(scorer.leaning, len(predictors))
+        class_offset = np.broadcast_to(scorer.class_offset, len(predictors))
         scores = [
-            sql.named(sql.apply("+", *each)) for each in zip(predictors, leaning, strict=True)
+            sql.named(sql.apply("+", *each)) for each in zip(predictors, class_offset, strict=True)
         ]
         label = case(zip(scores, labels, strict=True), of=call("GREATEST", *scores))
         names = list(map(sql.dialect.made_name, scorer.probability_names))

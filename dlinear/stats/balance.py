@@ -1,28 +1,24 @@
 """Rebalancing classes inside a fit: copies of a row become its weight, so no row is repeated."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.draws import Plan, resampled_sizes, uniform
-from dlinear.stats.summaries.tally import Tally
-
-# Undersampling could leave a level with one class, or none, and so with an infinite coefficient.
-# Where it would keep fewer rows of a class than this, they are weighted down instead of drawn.
-_MIN_DRAWN_PER_CELL = 20
+from dlinear.stats.draws import Plan, uniform
 
 
 @dataclass(frozen=True)
 class Balance:
     """rates: (classes,), the mean number of copies of a row.
     plan: which rows get them, when their number is exact.
-    unit: (classes,), when weighted rows are undersampled: the least weight that a drawn row
-        carries. A row that is due more stays, at what it is due.
+    unit: (classes,), when weighted rows are undersampled. A row whose weight times its rate is
+        under this is kept with probability (weight * rate) / unit, and then weighs `unit`. Any
+        other row is kept, with its weight times its rate.
     first_ranks: (pieces, classes), to turn a rank in a piece into a rank in the data.
-    spared: for each categorical column, (levels, classes): cells too small to draw from.
+    spared: for each categorical column, (levels, classes): the cells that have too few rows to
+        draw from, whose rows are weighted instead.
     """
 
     rates: Floats
@@ -31,27 +27,6 @@ class Balance:
     seed: int
     first_ranks: Ints
     spared: tuple[Bools, ...]
-
-    @classmethod
-    def of(cls, tally: Tally, method: str, ratio: float, seed: int, least: float = 0) -> Self:
-        """Undersampling that would leave a class under `least` rows weights them instead."""
-        rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
-        sizes, plan, unit = tally.class_rows, None, None
-        # A count is that many rows. Weights that average under 1 are drawn in units of their mean.
-        units = np.minimum(tally.class_weight / sizes, 1.0)
-        drawn = (rates * tally.class_weight / units)[rates < 1]
-        if method == "undersample" and drawn.min(initial=np.inf) < least:
-            method = "weights"
-        if method == "undersample" and tally.is_weighted:
-            unit = np.where(rates < 1, units, 0.0)
-        elif method != "weights" and not tally.is_weighted:
-            plan = Plan(sizes, np.maximum(np.rint(sizes * rates), 1).astype(np.int64), seed)
-            rates = plan.totals / sizes
-        spared = tuple(
-            (rows > 0) & (rates < 1) & (rows * rates < _MIN_DRAWN_PER_CELL)
-            for rows in tally.cell_rows
-        )
-        return cls(rates, plan, unit, seed, tally.first_ranks(), spared)
 
     def copies(self, block: Block) -> Floats:
         classes = block.target

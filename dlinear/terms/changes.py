@@ -1,4 +1,4 @@
-"""How a row's design changes with one input: its slope along a number, or its move to a level."""
+"""For marginal effects: the derivative of a block, and the terms with one input at a level."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +23,8 @@ _USER = "A marginal effect"
 
 @dataclass(frozen=True)
 class Input:
-    """A raw column; or a part of a date, a bin or a test, which has no slope in its column.
+    """What a marginal effect is taken of. That is a raw column, or else a step function of one,
+    such as a part of a date, a bin or a comparison.
 
     levels: none for a number. Otherwise the baseline comes first.
     """
@@ -52,7 +53,7 @@ def inputs(terms: Terms, schema: Schema) -> list[Input]:
             continue
         for each in inputs_of(variable.expression):
             found.setdefault(each, _numeric_input(each, variable, schema))
-    # A test on a category moves with the category.
+    # A comparison of a category, such as g == "a", changes with g and is no input of its own.
     categories = set(terms.coded_columns)
     return [
         each
@@ -83,7 +84,7 @@ def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
     def replaced(expression: Expression) -> Expression:
         if expression == changed.expression:
             return constant
-        # A pooled or missing level is no value to compute with, and nor is a date's text.
+        # Nothing can be computed from a pooled or a missing level, or from a date's text.
         if (
             not isinstance(expression, Call)
             or expression.function in DATE_PARTS

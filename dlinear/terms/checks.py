@@ -1,4 +1,4 @@
-"""Guards against columns that would fit without complaint, but not as the user meant them."""
+"""Refusing designs that are too large, and columns that would not mean what the user meant."""
 
 from collections.abc import Mapping, Sequence
 

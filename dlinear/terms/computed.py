@@ -22,7 +22,8 @@ Compute: TypeAlias = Callable[[pa.RecordBatch], Mapping[str, pa.Array]]
 
 class Computed(Wrapper):
     """needs: the columns that the others are computed from. coded: those that may be dictionaries.
-    start: makes the function for one piece. On no rows, that checks the types and gives its own.
+    start: makes the `Compute` of one piece. Calling one on an empty batch checks the types of the
+        raw columns, and gives those of the new ones.
     definitions: a user's classes that it runs. Work that was kept is stale once they are edited.
     """
 
@@ -70,7 +71,7 @@ def with_column(source: Source, name: str, expression: Expression) -> Source:
 
 
 def extended(batch: Batch, compute: Compute, columns: Iterable[str]) -> Batch:
-    """These columns, of which `compute` gives some."""
+    """A batch of these columns, each of which is computed or is taken from this batch."""
     rows, names, made = batch.rows, list(columns), compute(batch.rows)
     if not made:
         return batch

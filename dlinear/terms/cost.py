@@ -1,6 +1,6 @@
 """What a fit holds in memory, from the sizes of its design. The unit is one float64.
 
-Each size has a limit of its own. The limits on their products are all stated in these terms.
+Each size has a limit of its own in `limits`. The limits on their products are in this unit.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
 
 # Beside its Hessian, Newton's method holds the Gram matrix, its metric, a factor and the next sums.
 _MATRICES = 4
-# L-BFGS holds 20 moves and their changes in the gradient, beside its points and its scalings.
+# L-BFGS holds 20 moves and their changes in the gradient, and some working vectors.
 _VECTORS = 60
 # A model holds each coefficient, its error and its level as Python objects.
 _PER_ESTIMATE = 16

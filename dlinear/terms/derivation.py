@@ -42,7 +42,8 @@ class Derivation:
 
     @cached_property
     def products(self) -> dict[str, Product]:
-        """A slope that is a variable gets a copy too, since its own column may have gaps."""
+        """The numeric columns to make. A variable that is a slope by level gets a copy among
+        them, since its own column may have missing values."""
         terms = self.terms
         slopes = (slope for _, slope in terms.factors.values() if slope in terms.named)
         return terms.made_columns | {terms.without_gaps(n): ((n, 0),) for n in slopes if n}
@@ -55,12 +56,12 @@ class Derivation:
 
     @cached_property
     def is_needed(self) -> bool:
-        """False for plain features."""
+        """False if every feature is a raw column as it stands."""
         return bool(self.computed) or any(len(f.variables) > 1 for f in self.terms.features)
 
     @cached_property
     def known_levels(self) -> dict[str, KnownLevels | None]:
-        """For the variables that are written as keys."""
+        """For the variables that are pooled or are in cells, whose levels become `keys_of`."""
         terms = self.terms
         keyed = (feature for feature, _ in terms.factors.values() if terms.is_keyed(feature))
         variables = {v.name: v for feature in keyed for v in terms.categories(feature)}
@@ -68,7 +69,7 @@ class Derivation:
 
     @cached_property
     def made_factors(self) -> dict[str, tuple[tuple[str, ...], bool]]:
-        """The factors that are no variable as it stands: their categories, and whether keyed."""
+        """The columns of codes to make: the variables of each, and whether it `is_keyed`."""
         terms = self.terms
         return {
             name: (tuple(each.name for each in terms.categories(feature)), terms.is_keyed(feature))
@@ -97,7 +98,8 @@ class Derivation:
             schema.check_clocks(each.expression, zoned=self.zones)
 
     def in_training_zones(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """The same instants. Delta Lake, Iceberg and DuckDB give them in a zone of their own."""
+        """With each timestamp in the zone that it had in training, where its hour was taken.
+        Delta Lake, Iceberg and DuckDB give the same instants in a zone of their own."""
         for name, zone in self.zones.items():
             index = rows.schema.get_field_index(name)
             if index >= 0:
@@ -190,6 +192,6 @@ class _Keyer:
         return codes
 
     def indices(self, codes: Codes, takes_baseline: bool) -> Codes:
-        """Into `keys`."""
+        """The position of each code's key in `keys`."""
         stand_in = 1 + self._variable.baseline if takes_baseline else 0
         return np.where(codes < 0, np.int32(stand_in), codes + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from math import ceil
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -21,13 +22,13 @@ from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import combined
 from dlinear.terms.encoding import Encoding, missing_values
-from dlinear.terms.exposure import check_range, with_exposure
 from dlinear.terms.ids import keyed
 from dlinear.terms.joining import joined, short_runs
 
 T = TypeVar("T")
 
-# A block has at least this many rows for each level, since its tables of levels cost time too.
+# A block has at least this many rows for each level, or summing its tables of levels would take
+# longer than reading its rows.
 _ROWS_PER_LEVEL = 100
 _ROWS_FOR_A_SHIFT = 255
 
@@ -84,8 +85,11 @@ class Encoder:
     def summarise_all(
         self, read: Read, summarise: Callable[[Encoded], T], is_finite: Callable[[T], bool]
     ) -> Iterator[tuple[Encoded, T]]:
-        """For a summary that shows whether the numbers were finite, which saves reading them for
-        a check. Once some were not, that block is made again, and all later ones are checked."""
+        """Each block and its summary, for a summary that shows whether the numbers were finite.
+
+        That saves reading them once more to check. The first block that turns out to have a
+        missing number is encoded again with the check, and so is every later one.
+        """
 
         def summarised(block: Block, skips: Skips, origin: str) -> tuple[Encoded, T]:
             if not self._has_gaps:
@@ -101,7 +105,7 @@ class Encoder:
         return self._each(read, summarised)
 
     def _each(self, read: Read, finish: Callable[[Block, Skips, str], T]) -> Iterator[T]:
-        """Short batches, as of small files, share a block."""
+        """Short batches, such as those of small files, are joined into one block."""
         batch_rows = self._encoding.batch_rows
         for run in short_runs(read(batch_rows), batch_rows):
             with self.naming_the_file(run):
@@ -112,7 +116,7 @@ class Encoder:
 
     @contextmanager
     def naming_the_file(self, run: Sequence[Batch]) -> Iterator[None]:
-        """An error in batches that were joined is raised again by the very one that has it."""
+        """If joined batches raise an error, encodes each alone, so that it names the right file."""
         try:
             yield
         except DataError:
@@ -121,7 +125,7 @@ class Encoder:
             raise
 
     def encode(self, batch: Batch) -> Encoded:
-        """As one block."""
+        """The whole batch as one block."""
         return self._checked(*self._unchecked(batch), batch.origin)
 
     def _cut(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
@@ -134,7 +138,7 @@ class Encoder:
             yield block.take(rows), {skip: where[rows] for skip, where in skips.items()}
 
     def _unchecked(self, batch: Batch) -> tuple[Block, Skips]:
-        """Every row, and the reasons to leave some out that lie outside the numeric columns."""
+        """A block of every row, and the rows to skip. The numeric columns are checked later."""
         encoding, n_rows = self._encoding, len(batch.rows)
         skips: Skips = {}
 
@@ -153,10 +157,10 @@ class Encoder:
         parts = numbers, *map(CodedColumns, codes, widths, slopes)
         row_id = np.empty(n_rows, np.int64)
         block = Block(parts, target, weight, row_id, offset, *self._keys(batch, skips))
-        check_range(block, encoding, batch.origin)
+        _check_support(block, encoding, batch.origin)
         if name := encoding.exposure:
             exposure = self._required_numbers(batch, name, skips)
-            block = with_exposure(block, exposure, encoding, batch.origin)
+            block = _with_exposure(block, exposure, encoding, batch.origin)
             if encoding.target and not exposure.all():
                 skips[Skip(name, "unexposed")] = exposure == 0
         return block, skips
@@ -271,12 +275,42 @@ class Encoder:
         code_kernels().fill_ranks(block.classes, self._next_ids, block.row_id)
 
 
+def _check_support(block: Block, encoding: Encoding, origin: str) -> None:
+    if (family := encoding.family) is None:
+        return
+    if (wrong := family.support.excludes(block.target) & (block.weight > 0)).any():
+        raise DataError(
+            f"Column {encoding.target!r} holds {block.target[wrong][0]:g} in {origin}, but the "
+            f"{family.name} family needs values that are {family.support}. Choose another "
+            "`family`, or leave those rows out with `where`."
+        )
+
+
+def _with_exposure(block: Block, exposure: Floats, encoding: Encoding, origin: str) -> Block:
+    """The block with log(exposure) added to its offset. An exposure of 0 gives a mean of 0."""
+    name, counts = encoding.exposure, block.weight > 0
+    if (negative := (exposure < 0) & counts).any():
+        raise DataError(
+            f"The exposure {name!r} holds {exposure[negative][0]:g} in {origin}, but must be 0 or "
+            "more. Correct those rows, or leave them out with `where`."
+        )
+    if (impossible := (exposure == 0) & (np.abs(block.target) > 0) & counts).any():
+        raise DataError(
+            f"The exposure {name!r} is 0 in a row of {origin} where {encoding.target!r} is "
+            f"{block.target[impossible][0]:g}, which no rate can explain. Correct those rows, or "
+            "leave them out with `where`."
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        offset = np.log(exposure)
+    return replace(block, offset=offset if block.offset is None else offset + block.offset)
+
+
 def _not_finite(numbers: DenseColumns) -> list[int]:
     return np.flatnonzero(~np.isfinite(numbers.extremes).all(axis=0)).tolist()
 
 
 def _middle_values(numbers: DenseColumns) -> Floats:
-    """A middle value of each column's first rows. Being one of them, it keeps integers exact."""
+    """The low median of each column's first rows. An integer column stays exact under it."""
     first = numbers.take(slice(_ROWS_FOR_A_SHIFT)).shifted_to(np.zeros(numbers.width - 1))
     head = first.to_matrix()[:, 1:]
     head.sort(axis=0)

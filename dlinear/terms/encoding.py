@@ -14,7 +14,8 @@ from dlinear.stats.families import ExponentialFamily
 
 @dataclass(frozen=True)
 class Encoding:
-    """How columns become a block. What is None is worked out from each piece's own rows.
+    """How columns become a block. Where `levels`, `classes`, `fill` or `shift` is None, each
+    piece finds them from its own rows.
 
     fill: what replaces a missing number under missing="fill".
     shift: what is taken off each numeric column.
@@ -22,8 +23,9 @@ class Encoding:
     family: one whose range a numeric target must be in.
     slopes: for some categorical columns, the column that multiplies their indicators.
     cluster, absorbed: for each way of clustering and for each effect, the columns it combines.
-    is_finite: whether an earlier pass found the numeric columns so, and they need no check.
-    unseen_causes: why a level has no coefficient, for the columns in which it need not be new.
+    is_finite: whether an earlier pass found every number finite, so that no check is needed.
+    unseen_causes: for messages, why a level of a column may lack a coefficient although it was in
+        the training rows.
     """
 
     numeric: tuple[str, ...]
@@ -86,7 +88,7 @@ class Encoding:
 
     @property
     def block_rows(self) -> int:
-        if self.id_columns:  # each block pays for a merge of its sums by key
+        if self.id_columns:  # merging each block's sums by key is slow, so blocks are long
             return self.batch_rows
         return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
 

@@ -19,8 +19,9 @@ from dlinear.terms.variables import POOL, Categorical, levels_in
 class Met(NamedTuple):
     """What a column of codes held.
 
-    rows: (levels,). is_mixed: whether each level's targets leave it a finite estimate.
-    order: that of an ordered category.
+    rows: (levels,). is_mixed: (levels,), false where the level's targets alone would make its
+        estimate infinite, as when they are all of one class.
+    order: the levels of an ordered category, as its type lists them.
     """
 
     levels: Sequence[Level]
@@ -29,7 +30,7 @@ class Met(NamedTuple):
     order: Sequence[Level]
 
     def present(self) -> "Met":
-        """Without the levels of rows that do not count."""
+        """Without the levels whose rows were all skipped or have no weight."""
         has_rows = self.rows > 0
         levels = Levels.of(self.levels).take(np.flatnonzero(has_rows))
         return Met(levels, self.rows[has_rows], self.is_mixed[has_rows], self.order)
@@ -65,7 +66,7 @@ def as_found(
 def _with_levels(
     variable: Categorical, met: Met, schema: Schema
 ) -> tuple[Categorical, tuple[int, ...]]:
-    """Once they have passed the guards on meaning. Also gives the rows of each level."""
+    """The variable with its levels and its baseline, and the number of rows in each level."""
     name, (present, rows, is_mixed, order) = variable.name, met.present()
     if variable.is_pooled:
         present, order = [level for (level,) in levels_in(present)], variable.levels
@@ -80,7 +81,7 @@ def _with_levels(
         check_case(name, levels)
         check_not_an_id(name, rows)
     if variable.reference is None:
-        # Every other level would be infinitely far from a baseline that lacks a class.
+        # Against a baseline that lacks a class, every other level's estimate would be infinite.
         baseline = int(is_mixed[places].argmax())
     else:
         baseline = _position_of_reference(variable, levels)

@@ -19,7 +19,9 @@ _LARGEST = 10**18 - 1
 
 
 class Keyed(NamedTuple):
-    """is_missing: None if no row is. labels: the levels that may not be their own keys."""
+    """is_missing: None if no row is missing.
+    labels: the levels, unless all are whole numbers, which are their own keys.
+    """
 
     keys: Ints
     is_missing: Bools | None

@@ -11,7 +11,7 @@ _MAX_RUN_BYTES = 2**24
 
 
 def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]]:
-    """The batches in order, in runs that can be joined. Only a lone one exceeds the limit."""
+    """The batches in order, in runs that can be joined. Only a lone batch exceeds the limit."""
     run: list[Batch] = []
     n_rows = n_bytes = 0
     schema, coded, is_long = pa.schema([]), [], False
@@ -19,9 +19,9 @@ def short_runs(batches: Iterable[Batch], most_rows: int) -> Iterator[list[Batch]
         rows = batch.rows
         if is_new := rows.schema != schema:
             schema, coded = rows.schema, _dictionary_columns(rows.schema)
-        # If another like it would not fit, its rows are best used while they are in the cache.
+        # A batch of over half the limit is not held back, so that it is used while in the cache.
         was_long, is_long = is_long, 2 * len(rows) > most_rows
-        # The remainder of a long batch is passed on at once, so that readers let go of that.
+        # Nor is the short one after it, which may be a slice that keeps a row group in memory.
         is_lone = is_long or was_long or not all(_can_unite(rows.column(i)) for i in coded)
         if run and (
             is_new or is_lone or n_rows + len(rows) > most_rows or n_bytes > _MAX_RUN_BYTES
@@ -49,8 +49,8 @@ def _dictionary_columns(schema: pa.Schema) -> list[int]:
 
 
 def _can_unite(array: pa.DictionaryArray) -> bool:
-    """Two dictionaries together may have more values than a narrow index can count, and one that
-    is longer than its batch takes longer to unite than joining saves."""
+    """Whether its dictionary can be united with others. A narrow index could overflow, and a
+    dictionary that is longer than its batch takes more time to unite than joining saves."""
     dtype, dictionary = array.type, array.dictionary
     is_plain = dtype.index_type.bit_width >= 32 and not dtype.ordered and not dictionary.null_count
     return is_plain and len(dictionary) <= len(array)

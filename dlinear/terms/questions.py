@@ -69,7 +69,7 @@ class AskLevels(Question):
 
 @dataclass(frozen=True)
 class LevelCounts:
-    """order: that of an ordered category."""
+    """order: the levels of an ordered category, as its type lists them."""
 
     name: str
     levels: Levels
@@ -87,7 +87,8 @@ class LevelCounts:
 class _OfNumbers:
     def __init__(self, question: Question, summarise: Callable[[Floats], Summary]) -> None:
         self._question, self._summarise = question, summarise
-        # Equal numbers of batches merge, as in a binary counter, so that errors grow as a log.
+        # Summaries of equally many batches are merged, as in pairwise summation, so that the
+        # error grows only as the logarithm of the number of batches.
         self._stack: list[tuple[int, Summary]] = []
 
     def add(self, rows: pa.RecordBatch) -> None:

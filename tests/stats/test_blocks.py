@@ -12,7 +12,7 @@ from scipy import sparse
 from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals
 from dlinear.stats.blocks.dense import DenseColumns
-from dlinear.stats.blocks.part import Part
+from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.relabelling import Relabelling
 from tests.summaries import design_matrix, random_block
 
@@ -160,7 +160,7 @@ def test_packing_a_block_loses_nothing(n_levels, is_weighted):
 
 
 @dataclass(frozen=True)
-class SparseColumns(Part):
+class SparseColumns(BlockPart):
     matrix: sparse.csr_array
 
     width = property(lambda self: self.matrix.shape[1])

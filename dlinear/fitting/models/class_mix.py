@@ -21,12 +21,17 @@ from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.curves import Sweep
+from dlinear.stats.draws import Plan, resampled_sizes
 from dlinear.stats.families import Bernoulli, Family, Multinomial
 from dlinear.stats.summaries.scores import ScoreBins
+from dlinear.stats.summaries.tally import Tally
 
 TUNED_RULES = ("f1", "youden")
 # With fewer rows of a class than this for each term, a logistic fit is badly biased.
 _ROWS_PER_TERM = 10
+# Undersampling could leave a level with one class, or none, and so with an infinite coefficient.
+# Where it would keep fewer rows of a class than this, they are weighted down instead of drawn.
+_MIN_DRAWN_PER_CELL = 20
 
 
 class ClassMix:
@@ -52,7 +57,7 @@ class ClassMix:
             # Folds and the sample draw on the same row ids, so each has a seed of its own.
             seed = options.random_state + 2
             least = _ROWS_PER_TERM * (1 + len(design.encoding.numeric)) if draws else np.inf
-            self.balance = Balance.of(
+            self.balance = _balance(
                 self._tally, options.balance, options.balance_ratio, seed, least
             )
             self._rates = self.balance.rates
@@ -136,3 +141,23 @@ def _positive(design: Design, options: LogisticOptions) -> int | None:
         f"positive={options.positive!r} is not a class of {design.target!r}. Choose one of "
         f"{listing(labels)}."
     )
+
+
+def _balance(tally: Tally, method: str, ratio: float, seed: int, least: float) -> Balance:
+    """Undersampling that would leave a class under `least` rows weights them instead."""
+    rates = resampled_sizes(tally.class_weight, method, ratio) / tally.class_weight
+    sizes, plan, unit = tally.class_rows, None, None
+    # A count is that many rows. Weights that average under 1 are drawn in units of their mean.
+    units = np.minimum(tally.class_weight / sizes, 1.0)
+    drawn = (rates * tally.class_weight / units)[rates < 1]
+    if method == "undersample" and drawn.min(initial=np.inf) < least:
+        method = "weights"
+    if method == "undersample" and tally.is_weighted:
+        unit = np.where(rates < 1, units, 0.0)
+    elif method != "weights" and not tally.is_weighted:
+        plan = Plan(sizes, np.maximum(np.rint(sizes * rates), 1).astype(np.int64), seed)
+        rates = plan.totals / sizes
+    spared = tuple(
+        (rows > 0) & (rates < 1) & (rows * rates < _MIN_DRAWN_PER_CELL) for rows in tally.cell_rows
+    )
+    return Balance(rates, plan, unit, seed, tally.first_ranks(), spared)

@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.stats.arrays import Codes, Floats, Ints, floats, narrowed
 from dlinear.stats.blocks.coded import CodedColumns, Crossed, crossed, is_one_hot
 from dlinear.stats.blocks.dense import DenseColumns
-from dlinear.stats.blocks.part import Part
+from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
 
@@ -30,7 +30,7 @@ class Block:
     effect_keys: for each absorbed effect, (columns that it combines, n), their keys.
     """
 
-    parts: tuple[Part, ...]
+    parts: tuple[BlockPart, ...]
     target: np.ndarray
     weight: Floats
     row_id: Ints
@@ -153,7 +153,7 @@ class Block:
         edges = np.bincount(subsets, minlength=n_subsets).cumsum().tolist()
         return [ordered.take(slice(*rows)) for rows in pairwise([0, *edges])]
 
-    def with_parts(self, *parts: Part) -> Self:
+    def with_parts(self, *parts: BlockPart) -> Self:
         return type(self)(
             parts,
             self.target,
@@ -207,7 +207,7 @@ class Block:
             joined(block.effect_keys for block in blocks),
         )
 
-    def _at(self, rows: Ints | slice, parts: Sequence[Part]) -> Self:
+    def _at(self, rows: Ints | slice, parts: Sequence[BlockPart]) -> Self:
         return type(self)(
             tuple(parts),
             self.target[rows],

@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.stats.arrays import Codes, Floats, Ints, floats, narrowed
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.dense import DenseColumns
-from dlinear.stats.blocks.part import Part
+from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.relabelling import recode
 
 # Factors are crossed while their cells are far fewer than the rows, and their sums fit the cache.
@@ -18,7 +18,7 @@ _ROWS_PER_CELL, _MOST_SUMS = 8, 2**16
 
 
 @dataclass(frozen=True)
-class CodedColumns(Part):
+class CodedColumns(BlockPart):
     """Z, which has a column for each level: its indicator, times the slope if there is one.
 
     codes: (n,), contiguous, from zero to below `width`.
@@ -53,7 +53,7 @@ class CodedColumns(Part):
     def gram(self, diagonal: Floats) -> Floats:
         return self.transpose_times(self.scaled(diagonal)[:, None])[:, 0]
 
-    def cross(self, other: Part, diagonal: Floats) -> Floats:
+    def cross(self, other: BlockPart, diagonal: Floats) -> Floats:
         if isinstance(other, DenseColumns):
             return other.by_level(self.codes, self.width, self.scaled(diagonal))
         if not isinstance(other, CodedColumns):
@@ -82,7 +82,7 @@ class CodedColumns(Part):
         return type(self)(self.codes.astype(np.int32, copy=False), self.width, self.slope)
 
 
-def is_one_hot(part: Part) -> TypeGuard[CodedColumns]:
+def is_one_hot(part: BlockPart) -> TypeGuard[CodedColumns]:
     return isinstance(part, CodedColumns) and part.slope is None
 
 
@@ -95,14 +95,14 @@ class Crossed(NamedTuple):
     margins: by its position among the parts, each factor with a row for each cell.
     """
 
-    cells: Part
+    cells: BlockPart
     margins: dict[int, CodedColumns]
 
     def by_part(self, by_cell: Floats) -> list[Floats]:
         return [each.transpose_times(by_cell) for each in self.margins.values()] or [by_cell]
 
 
-def crossed(parts: Sequence[Part], n_rows: int, n_sums: int) -> Iterator[Crossed]:
+def crossed(parts: Sequence[BlockPart], n_rows: int, n_sums: int) -> Iterator[Crossed]:
     """The parts in order, crossed where that saves time. n_sums: how many each cell gets."""
     most_cells = min(n_rows // _ROWS_PER_CELL, _MOST_SUMS // n_sums)
     run: dict[int, CodedColumns] = {}

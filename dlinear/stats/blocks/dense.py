@@ -16,7 +16,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints, floats
 from dlinear.stats.blocks.compiled import kernels
-from dlinear.stats.blocks.part import Part
+from dlinear.stats.blocks.part import BlockPart
 
 # What the kernels read in place.
 TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4"])}
@@ -35,7 +35,7 @@ _thread = threading.local()
 
 
 @dataclass(frozen=True)
-class DenseColumns(Part):
+class DenseColumns(BlockPart):
     """P = [1, columns - shift]. The shift is near the columns' means, so that sums keep digits.
 
     arrays: the columns, unshifted. Each is (n_rows,), contiguous, and of one of `TYPES`.

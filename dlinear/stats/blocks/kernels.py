@@ -202,7 +202,7 @@ def _plus_products(sums: Any, address: int, ys: Any) -> Any:
 def _add_tile(left: int, right: int, n_rows: int, out: int, out_stride: int, ahead: int) -> None:
     """out += A'B, for the four strips from the address `left` on, and the four from `right` on.
 
-    The arithmetic hides the wait for as many rows from the address `ahead` on.
+    Meanwhile it prefetches as many rows from the address `ahead` on.
     """
     for first in range(0, TILE, _SWEPT):
         s0 = s1 = s2 = s3 = (zero_lanes(), zero_lanes(), zero_lanes(), zero_lanes())
@@ -304,7 +304,8 @@ def add_level_products(
 ) -> None:
     """out += Z' diag(weight) P.
 
-    out: padded to whole tiles, which get sums of no use. buffer: (TILE + 1, STRIP_CELLS).
+    out: padded to whole tiles, whose extra columns get meaningless sums.
+    buffer: (TILE + 1, STRIP_CELLS).
     """
     buffer[:TILE] = 0.0
     x0, x1, x2, x3 = buffer[0], buffer[1], buffer[2], buffer[3]

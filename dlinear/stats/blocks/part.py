@@ -9,7 +9,7 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 
 
-class Part(ABC):
+class BlockPart(ABC):
     """Adjacent columns P of the design matrix that are stored in one way, as in tabmat.
 
     A subclass is a frozen dataclass. `Block` gives it contiguous float64 arrays of the right
@@ -44,7 +44,7 @@ class Part(ABC):
     def stacked(cls, parts: Sequence[Self]) -> Self:
         """The rows of all the parts, in the columns of the last."""
 
-    def cross(self, other: "Part", diagonal: Floats) -> Floats:
+    def cross(self, other: "BlockPart", diagonal: Floats) -> Floats:
         """P'DQ, for another part Q.
 
         A new kind of part overrides this for every kind that it can meet in a block. The older

@@ -18,7 +18,7 @@ MAX_DENSE_LEVELS = 4_000
 
 
 class HessianForm(Enum):
-    """How a design's X'DX is held. More levels only ever move a design down this list.
+    """How a design's X'DX is held. As levels are added, a design can only move down this list.
 
     DENSE: as one matrix of all the terms.
     ELIMINATED: by its structure. The largest factor's part is diagonal, and solvers eliminate it.
@@ -45,7 +45,7 @@ class CrossProducts:
 
     dense: (q, q).
     by_level: for each other part, (levels, q).
-    squares: for each other part, its `Part.gram`. A factor's is diagonal, and so is (levels,).
+    squares: for each other part, its `BlockPart.gram`. A factor's is diagonal, and so is (levels,).
     pairs: for each two other parts, in `combinations` order, (levels, levels).
     """
 

@@ -40,7 +40,7 @@ def gather(table: np.ndarray, old_codes: Ints, axis: int = 0) -> np.ndarray:
 
 
 def gather_terms(table: np.ndarray, n_levels: Sequence[int], change: Relabelling) -> np.ndarray:
-    """The same for a table with a row for each dense column, and then for each old level."""
+    """As `gather`, for a table with a row for each dense column and then for each old level."""
     dense, *by_level, _ = np.split(table, len(table) - sum(n_levels) + np.cumsum([0, *n_levels]))
     return np.concatenate([dense, *map(gather, by_level, change.levels)])
 
