@@ -8,6 +8,8 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.nesting import Nest, nests_of
+from dlinear.fitting.options import Options
+from dlinear.fitting.penalty import NO_PENALTY, FeaturePenalty, ModelPenalty, feature_penalties
 from dlinear.fitting.rows import Rows
 from dlinear.fitting.single_levels import without_columns
 from dlinear.passes.passes import Passes
@@ -87,6 +89,25 @@ class Design:
         sizes = np.append(0.0, np.abs(extremes).max(axis=0))
         return np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
 
+    def penalty(self, options: Options) -> ModelPenalty:
+        return ModelPenalty(options.alpha, options.l1_ratio, options.standardize, self._penalties)
+
+    @cached_property
+    def _penalties(self) -> dict[str, FeaturePenalty]:
+        return feature_penalties(self.terms)
+
+    def independent(
+        self, coordinates: Coordinates, gram: Floats, penalty: ModelPenalty, curvature: float = 1.0
+    ) -> tuple[Coordinates, Floats]:
+        """The coordinates less the columns that the others span, and (columns, directions) that
+        change neither a prediction nor the penalty. gram: X'WX. curvature: the loss's, about."""
+        own = penalty.of_features(len(gram))
+        # Leaving out a column could break another's sign constraint, or raise its L1 penalty.
+        judged = coordinates.without(penalty.shrunk(len(gram)) | own.kink.is_present)
+        factor = Factoring(gram + own.hessian() / curvature if own else gram, judged).from_gram()
+        self.check_rank_is_not_from_weights(judged, factor)
+        return coordinates.without(factor.left_out & judged.used), factor.null
+
     def check_rank_is_not_from_weights(self, coordinates: Coordinates, factor: Factor) -> None:
         """Weights above zero cannot change which terms are dependent, except through rounding."""
         if not (factor.null.size and self.survey.tally.is_weighted):
@@ -99,10 +120,10 @@ class Design:
                 "fit those rows apart."
             )
 
-    def terms_under(self, penalised: bool) -> Terms:
-        """The terms that have coefficients. Under a penalty, every level has one."""
+    def terms_under(self, penalty: ModelPenalty) -> Terms:
+        """The terms that have coefficients. Every level of a shrunk feature has one."""
         kept = without_columns(self.terms, self.left_out)
-        kept = with_references(kept, self.fit_intercept, penalised)
+        kept = with_references(kept, self.fit_intercept, penalty.shrinks)
         if not self.left_out:
             return kept
         # A feature that is left out keeps its design columns, all of which are references.
@@ -113,44 +134,46 @@ class Design:
         )
         return replace(self.terms, features=tuple(features))
 
-    def coordinates(self, penalised: bool, gram: Gram | None = None) -> Coordinates:
+    def coordinates(self, penalty: ModelPenalty, gram: Gram | None = None) -> Coordinates:
         """`gram` is of some of the rows, if they are to have a scaling of their own."""
-        placement = self.terms_under(penalised).placement()
+        placement = self.terms_under(penalty).placement()
         is_fitted = np.zeros(placement.n_columns, dtype=bool)
         is_fitted[placement.columns] = True
-        for nest in () if penalised else self.nests:
+        for nest in self.nests(penalty):
             is_fitted = nest.by_cells(is_fitted)
         slopes = np.zeros(placement.n_columns, np.int64)
         for name, (_, slope) in self.terms.factors.items():
             slopes[placement.spans[name]] = placement.spans[slope].start if slope else 0
         coordinates = Coordinates.of(gram or self.gram, slopes, self.fit_intercept)
-        coordinates = coordinates.without(~is_fitted)
-        if penalised:
-            return coordinates
-        return coordinates.rebased(self._whole_factors())
+        return coordinates.without(~is_fitted).rebased(self._whole_factors(penalty))
 
-    def recoded(self, coefficients: Floats, penalised: bool) -> Floats:
+    def recoded(self, coefficients: Floats, penalty: ModelPenalty) -> Floats:
         """(columns, predictors): from the columns that `coordinates` leave free, to the terms."""
-        for nest in () if penalised else self.nests:
+        for nest in self.nests(penalty):
             coefficients = nest.recoded(coefficients)
         return coefficients
 
+    def nests(self, penalty: ModelPenalty) -> list[Nest]:
+        """Interactions that are fitted by their cells, for solvers that go by gradients. That
+        would change the meaning of a penalty."""
+        return [] if penalty else self._nests
+
     @cached_property
-    def nests(self) -> list[Nest]:
-        """Interactions that are fitted by their cells, for solvers that go by gradients."""
+    def _nests(self) -> list[Nest]:
         if self.survey.form is not HessianForm.PRODUCTS:
             return []
-        terms = self.terms_under(penalised=False)
+        terms = self.terms_under(NO_PENALTY)
         kept = without_columns(terms, self.left_out)
         return list(nests_of(kept, terms.placement().spans, self.fit_intercept))
 
-    def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
-        """For each factor without a slope, its columns, and the weights of its mixed levels."""
+    def _whole_factors(self, penalty: ModelPenalty) -> Iterator[tuple[slice, Floats]]:
+        """For each factor with no slope or penalty: its columns, and its mixed levels' weights."""
         start = 1 + len(self.encoding.numeric)
         levels = self.survey.tally.cell_weight, self.survey.mixed_levels
         for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):
             span = slice(start, start := start + len(cells))
-            if name not in self.encoding.slopes:
+            feature, slope = self.terms.factors[name]
+            if not (slope or penalty.acts_on(feature)):
                 yield span, cells.sum(axis=1) * is_mixed
 
     @cached_property

@@ -20,7 +20,7 @@ from dlinear.results.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.contrasts import unused_references
-from dlinear.terms.terms import Placement, Terms
+from dlinear.terms.terms import Placement
 
 _FLAGGED: dict[Flag, str] = {
     "constant": "These terms are constant, and have a coefficient of zero: {}.",
@@ -77,14 +77,8 @@ class Estimates:
     undetermined: Bools | None = None
 
 
-def describe(design: Design, penalised: bool) -> tuple[Terms, list[str], Ints]:
-    """The terms; and the name and design column of each, the intercept first."""
-    terms = design.terms_under(penalised)
-    return terms, terms.names(), terms.placement().columns
-
-
 def check_term_names(design: Design, options: Options) -> None:
-    names = describe(design, penalised=True)[1]
+    names = design.terms_under(design.penalty(options).at(1.0)).names()
     names = names if options.fit_intercept else names[1:]
     if len(set(names)) < len(names):
         name = Counter(names).most_common(1)[0][0]
@@ -94,11 +88,12 @@ def check_term_names(design: Design, options: Options) -> None:
 def assemble(
     design: Design, options: Options, estimates: Estimates, search: Search | None = None
 ) -> Model:
-    surveyed = design.terms_under(options.alpha > 0)
+    penalty = design.penalty(options)
+    surveyed = design.terms_under(penalty)
     terms, placement = without_columns(surveyed, design.left_out), surveyed.placement()
     runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
-    values = design.recoded(estimates.coefficients, options.alpha > 0)
+    values = design.recoded(estimates.coefficients, penalty)
     flags, messages = dict(estimates.flags), dict(_FLAGGED)
     if estimates.undetermined is not None and estimates.undetermined.any():
         flags["dependent"] = flags["dependent"] | estimates.undetermined

@@ -10,6 +10,7 @@ from dlinear.fitting.first_pass import LastFit
 from dlinear.fitting.many_terms.refusals import check_many_terms
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import Options
+from dlinear.fitting.penalty import check_feature_penalties
 from dlinear.fitting.references import with_needed_references
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
@@ -35,6 +36,7 @@ def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted
     with passes_of(options):
         design = survey(inputs, options, last)
         check_term_names(design, options)
+        check_feature_penalties(design.penalty(options), options, len(design.classes))
         if not design.is_dense:
             check_many_terms(design, options)
         with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():

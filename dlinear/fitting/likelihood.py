@@ -19,7 +19,6 @@ from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import DenseCurvature
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Solution, drive
-from dlinear.solvers.rank import Factoring
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.balance import Balance
 
@@ -46,7 +45,7 @@ class Response:
 class Likelihood(ABC):
     """The objective, on the columns that are independent. Each form of Hessian has a subclass.
 
-    null: (columns, directions) that leave every prediction unchanged. Empty under a penalty.
+    null: (columns, directions) that change neither a prediction nor the penalty.
     """
 
     def __init__(
@@ -57,17 +56,18 @@ class Likelihood(ABC):
         extra: ExtraSummaries | None = None,
     ) -> None:
         self.design, self.response, self.options = design, response, options
-        coordinates = design.coordinates(penalised=options.alpha > 0)
+        self.penalty = penalty = design.penalty(options)
+        coordinates = design.coordinates(penalty)
         if options.fit_intercept:
             coordinates = replace(coordinates, shift=_robust_centre(design))
         gram = self._gram(coordinates)
         self.null: Floats = np.empty((len(coordinates.spread), 0))
-        if not options.alpha:
+        if not penalty.shrinks_all:
             coordinates, self.null = self._independent(coordinates, gram)
         if (k := response.baseline.family.n_predictors) > 1:
-            coordinates = coordinates.for_classes(k, penalised=options.alpha > 0)
-        reach = design.reach(coordinates)
-        self.objective = Objective(coordinates, response.baseline, options.penalty, reach, gram)
+            coordinates = coordinates.for_classes(k, penalty.shrunk(len(coordinates.free)))
+        total, reach = penalty.on_free(coordinates), design.reach(coordinates)
+        self.objective = Objective(coordinates, response.baseline, total, reach, gram)
         self.exact = on_all_rows(design, self.objective, response.balance, extra)
         self.sample = on_sample(design, self.objective, response.balance)
         self.solver = self._default_solver() if options.solver == "auto" else options.solver
@@ -131,9 +131,8 @@ class DenseLikelihood(Likelihood):
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
         assert gram is not None
-        factor = Factoring(gram, coordinates).from_gram()
-        self.design.check_rank_is_not_from_weights(coordinates, factor)
-        return coordinates.without(factor.left_out), factor.null
+        curvature = self.response.baseline.curvature
+        return self.design.independent(coordinates, gram, self.penalty, curvature)
 
     def _default_solver(self) -> str:
         return "newton"
@@ -148,7 +147,7 @@ class DenseLikelihood(Likelihood):
                 start = guess.point.position
         solver = descent(objective, start, lambda g: -curvature.step(g), self.options)
         solution = drive(solver, self.exact)
-        return solution if self.options.alpha else self._with_exact_hessian(solution)
+        return solution if self.penalty.shrinks_all else self._with_exact_hessian(solution)
 
 
 def _robust_centre(design: Design) -> Floats:

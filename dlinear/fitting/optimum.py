@@ -59,13 +59,16 @@ class Optimum:
             response.balance,
             clusters_of(likelihood.design, objective.coordinates.shift),
         )
-        is_dense = not objective.penalty.alpha and self.point.hessian is not None
-        self._curvature = likelihood.curvature(self.point) if is_dense else None
+        self._penalty = likelihood.penalty
+        is_smooth = objective.penalty.is_smooth and self.point.hessian is not None
+        self._curvature = None
+        if is_smooth and not self._penalty.shrinks_all:
+            self._curvature = likelihood.curvature(self.point)
         self._is_perfect = objective.is_perfect(self.point)
         self._certain = _CERTAIN * baseline.curvature * baseline.unit
 
         wanted = dict(also)
-        if self._curvature and solution.converged:
+        if self.rank is not None and solution.converged:
             wanted |= self._sandwich.summarisers()
         if self._curvature and (self._curvature.root is None or self._is_perfect):
             wanted[_SEPARATION] = partial(
@@ -79,19 +82,20 @@ class Optimum:
         if _SEPARATION in self.sums:
             from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
 
-            self.separated = separated_directions(objective, self.sums[_SEPARATION])
+            n_rows = likelihood.design.n_rows
+            self.separated = separated_directions(objective, self.sums[_SEPARATION], n_rows)
 
     @property
     def rank(self) -> int | None:
         """None where it does not count the degrees of freedom, or is not known."""
-        return self._objective.coordinates.n_free if self._curvature else None
+        return self._objective.coordinates.n_free if self._curvature and not self._penalty else None
 
     @property
     def failure(self) -> str | None:
         if self.separated.shape[1] == self.rank != 0 and self._objective.baseline.is_separable:
             return _COMPLETE_SEPARATION
         if self._is_perfect:
-            return _COMPLETE_SEPARATION if self._curvature is None else _UNEQUAL_WEIGHTS
+            return _COMPLETE_SEPARATION if self.rank is None else _UNEQUAL_WEIGHTS
         return failure_of(self._solution, self._likelihood.solver)
 
     @property
@@ -109,7 +113,7 @@ class Optimum:
         overstated: Floats | float = 0.0,
     ) -> Uncertainty:
         """`information` takes the Hessian's place. For the others, see `Sandwich.uncertainty`."""
-        if self._objective.penalty.alpha:
+        if self._penalty:
             return Uncertainty.absent(inference.PENALISED)
         if self.failure or self._curvature is None:
             return Uncertainty.absent(
@@ -138,7 +142,7 @@ class Optimum:
         )
 
     def _undetermined(self) -> Bools | None:
-        if self._objective.penalty.alpha or self.failure:
+        if self._penalty.shrinks_all or self.failure:
             return None
         return self._likelihood.undetermined(self.coefficients, self._certain)
 
@@ -154,17 +158,17 @@ class Optimum:
         return DenseCurvature.of(self._objective, hessian, np.zeros(len(hessian)))
 
     def _in_own_units(self) -> Floats:
-        coordinates, options = self._objective.coordinates, self._likelihood.options
+        coordinates = self._objective.coordinates
         (position,) = reported_positions([(self._objective, self.point)])
         coefficients = least_penalised(
             coordinates.unshifted(coordinates.unpack(position)),
             coordinates.unshifted(self._likelihood.null),
-            coordinates.penalty_scale(options.standardize),
+            coordinates.penalty_scale(self._penalty.standardize),
         )
         if coefficients.shape[1] > 1:
             # As in scikit-learn, what no penalty pins down sums to zero over the classes.
-            loose = coefficients[:1] if options.alpha else coefficients
-            loose -= loose.mean(axis=1, keepdims=True)
+            loose = ~self._penalty.shrunk(len(coefficients))
+            coefficients[loose] -= coefficients[loose].mean(axis=1, keepdims=True)
         return coefficients
 
     def _flags(self) -> dict[Flag, Bools]:

@@ -25,7 +25,6 @@ from dlinear.formulas.choice import Offsets, check_clusters, choose_terms, group
 from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.results.model import ModelKind
 from dlinear.runtime.storage import redact
-from dlinear.solvers.coordinates import Penalty
 from dlinear.sources.schema import Schema
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import ExponentialFamily
@@ -116,10 +115,6 @@ class Options(Checked):
     # Set for a cross-validated search, and then `alpha` is its result.
     alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)
-
-    @property
-    def penalty(self) -> Penalty:
-        return Penalty(self.alpha, self.l1_ratio, self.standardize)
 
     def with_ridge(self, alpha: float) -> Self:
         return self.model_copy(update={"alpha": alpha, "l1_ratio": 0.0, "standardize": True})

@@ -20,13 +20,6 @@ _LIGHT_REFERENCE = 1e-4
 
 
 @dataclass(frozen=True)
-class Penalty:
-    alpha: float
-    l1_ratio: float
-    standardize: bool
-
-
-@dataclass(frozen=True)
 class Coordinates:
     """spread: (columns,), the standard deviation of a numeric column, or of the one that
         multiplies a level; 1 for the others.
@@ -63,11 +56,11 @@ class Coordinates:
         shift = mean if fit_intercept else np.zeros_like(mean)
         return cls(shift, spread, constant, free[:, None], slopes)
 
-    def for_classes(self, n_classes: int, penalised: bool) -> Self:
-        """The first class is the reference. A penalty treats all classes alike, and needs one
-        only for the intercept."""
+    def for_classes(self, n_classes: int, shrunk: Bools) -> Self:
+        """The first class is the reference, but in the columns that a penalty shrinks. There all
+        classes are treated alike."""
         free = np.repeat(self.free, n_classes, axis=1)
-        free[0 if penalised else slice(None), 0] = False
+        free[~shrunk, 0] = False
         return replace(self, free=free)
 
     def rebased(self, factors: Iterable[tuple[slice, Floats]]) -> Self:
@@ -108,12 +101,6 @@ class Coordinates:
         scale = self.spread.copy() if standardize else np.ones_like(self.spread)
         scale[0] = 0.0
         return scale
-
-    def penalty_weights(self, penalty: Penalty) -> tuple[Floats, Floats]:
-        """(columns,) each: the penalty is sum(l1 * |b|) + sum(l2 * b**2) / 2."""
-        scale = self.penalty_scale(penalty.standardize)
-        ridge = penalty.alpha * (1 - penalty.l1_ratio)
-        return penalty.alpha * penalty.l1_ratio * scale, ridge * scale**2
 
     def pack(self, values: np.ndarray) -> np.ndarray:
         """(columns,) or (columns, predictors) to (free,)."""

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
 
-from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.objective import Objective, Point
+from dlinear.solvers.penalties import TotalPenalty
 from dlinear.solvers.rank import inverse_triangle
 from dlinear.stats.arrays import Floats
 
@@ -54,14 +54,14 @@ class Curvature(ABC):
 
 @dataclass(frozen=True)
 class ProximalCurvature(Curvature):
-    """Under an L1 penalty, a step minimises the quadratic model plus that penalty."""
+    """Under a penalty with kinks, a step minimises the quadratic model plus those kinks."""
 
     hessian: Floats
-    l1: Floats
+    penalty: TotalPenalty
     position: Floats
 
     def step(self, gradient: Floats) -> Floats:
-        return proximal_step(self.hessian, gradient, self.l1, self.position)
+        return self.penalty.proximal_step(self.hessian, gradient, self.position)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
@@ -90,7 +89,7 @@ def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -
     """
     here, earlier = (yield Request(start)), 0.0
     for iteration in range(1, limits.max_iter + 1):
-        step = proximal_step(hessian, here.gradient, objective.l1, here.position)
+        step = objective.penalty.proximal_step(hessian, here.gradient, here.position)
         size = objective.typical_effect(step)
         rate, earlier = max(size / earlier, _FASTEST_RATE) if size < earlier else 1.0, size
         if rate * size <= limits.tol:

@@ -1,10 +1,11 @@
-"""The exact minimum of a quadratic plus an L1 penalty, by an active-set method.
+"""The exact minimum of a quadratic plus an L1 penalty or sign constraints, by active sets.
 
 Coordinate descent only approaches that minimum, and slowly on correlated columns. Here each
 step is a linear solve, so the result is exact to rounding and its zeros are true zeros.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,37 +23,62 @@ _SLACK = 1e-10
 _STEPS_PER_COEFFICIENT = 20
 
 
-def minimise_lasso(hessian: Floats, gradient: Floats, l1: Floats, start: Floats) -> Floats:
-    """argmin over x of g's + s'Hs / 2 + sum(l1 * |x|), where s = x - start. H may be sparse."""
+class Kink(NamedTuple):
+    """The cost of each coefficient per unit `below` zero, and per unit `above` it.
+
+    An L1 penalty has equal costs. An infinite cost forbids that sign.
+    """
+
+    below: Floats | float
+    above: Floats | float
+
+    @property
+    def is_present(self) -> Bools:
+        return np.maximum(self.below, self.above) > 0
+
+    def slopes(self, x: Floats) -> Floats:
+        """The derivatives at x, taken to be 0 where x is."""
+        return np.where(x > 0, self.above, 0.0) - np.where(x < 0, self.below, 0.0)
+
+    def values(self, x: Floats) -> Floats:
+        return self.slopes(x) * x
+
+
+def minimise_lasso(hessian: Floats, gradient: Floats, kink: Kink, start: Floats) -> Floats:
+    """argmin over x of g's + s'Hs / 2 + sum(kink.values(x)), where s = x - start.
+
+    H may be sparse. The start must have no forbidden sign.
+    """
     x, slope = start.copy(), gradient.copy()
-    settled = False
+    settled, is_kinked = False, kink.is_present
     for _ in range(_STEPS_PER_COEFFICIENT * (len(x) + 5)):
         entering = np.zeros(len(x), dtype=bool)
         if settled:
-            noise = _SLACK * l1 + 1e-14 * (abs(hessian) @ np.abs(x))
-            entering = (x == 0) & (l1 > 0) & (np.abs(slope) > l1 + noise)
+            cost = np.where(slope < 0, kink.above, kink.below)
+            noise = _SLACK * cost + 1e-14 * (abs(hessian) @ np.abs(x))
+            entering = (x == 0) & is_kinked & (np.abs(slope) > cost + noise)
             if not entering.any():
                 return x
         signs = np.where(entering, -np.sign(slope), np.sign(x))
-        active = (signs != 0) | (l1 == 0)
+        active = (signs != 0) | ~is_kinked
         while True:
-            step = _face_step(hessian, slope + l1 * signs, active)
+            step = _face_step(hessian, slope + kink.slopes(signs), active)
             contrary = entering & active & (step * signs <= 0)
             if not contrary.any():
                 break
             active &= ~contrary
         if settled and not (entering & active).any():
             return x + step
-        moved, settled = _advance(hessian, slope, l1, x, step)
+        moved, settled = _advance(hessian, slope, kink, x, step)
         slope += hessian @ (moved - x)
         x = moved
     raise ArithmeticError("The lasso's active set did not settle.")
 
 
-def proximal_step(hessian: Floats, gradient: Floats, l1: Floats, position: Floats) -> Floats:
+def proximal_step(hessian: Floats, gradient: Floats, kink: Kink, position: Floats) -> Floats:
     """One step of an iteration, whose Hessian may be singular or only a guess."""
     damped = hessian + np.diag(_DAMPING * hessian.diagonal())
-    return minimise_lasso(damped, gradient, l1, position) - position
+    return minimise_lasso(damped, gradient, kink, position) - position
 
 
 def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
@@ -72,20 +98,21 @@ def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
 
 
 def _advance(
-    hessian: Floats, slope: Floats, l1: Floats, x: Floats, step: Floats
+    hessian: Floats, slope: Floats, kink: Kink, x: Floats, step: Floats
 ) -> tuple[Floats, bool]:
     """Go along the step as far as the signs hold. Also says whether that was all the way."""
-    crossing = (l1 > 0) & (x * (x + step) < 0)
+    crossing = kink.is_present & (x * (x + step) < 0)
     if not crossing.any():
         return x + step, True
     fractions = np.full(len(x), np.inf)
     fractions[crossing] = -x[crossing] / step[crossing]
-    stopped = np.where(fractions == fractions.min(), 0.0, x + fractions.min() * step)
+    stopped = x + fractions.min() * step
+    stopped[(fractions == fractions.min()) | (crossing & (x * stopped < 0))] = 0.0
     # Zeroing every crossing coefficient at once is often better still, and saves many solves.
     clipped = np.where(crossing, 0.0, x + step)
 
     def value(point: Floats) -> float:
         change = point - x
-        return float(change @ (slope + hessian @ change / 2) + l1 @ np.abs(point))
+        return float(change @ (slope + hessian @ change / 2) + kink.values(point).sum())
 
     return min(stopped, clipped, key=value), False

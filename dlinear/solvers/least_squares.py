@@ -1,13 +1,14 @@
 """Least squares from a Gram matrix, and its refinement by a QR pass where that is not enough."""
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
 
-from dlinear.solvers.coordinates import Coordinates, Penalty
-from dlinear.solvers.rank import Factor, Factoring
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.penalties import TotalPenalty
+from dlinear.solvers.rank import Factor, Factoring, square_root
 from dlinear.stats.arrays import EPSILON, Floats
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.qr import QRFactor, stack_triangles, triangle_of
@@ -25,8 +26,7 @@ def is_nearly_perfect(mean_square: float, target_square: float) -> bool:
     return low * target_square < mean_square < high * target_square
 
 
-@dataclass(frozen=True)
-class LeastSquares:
+class RidgeSolution(NamedTuple):
     """coefficients: (columns,), in the data's own units."""
 
     coefficients: Floats
@@ -54,20 +54,19 @@ class NormalEquations:
 
 
 class Ridge:
-    """Least squares with an L2 penalty, which may be zero."""
+    """Least squares with a penalty b'Sb / 2 on the design columns, which may be zero."""
 
-    def __init__(self, equations: NormalEquations, penalty: Penalty) -> None:
-        self._equations = equations
-        self._l2 = equations.coordinates.penalty_weights(penalty)[1]
-        self._matrix = equations.xx + np.diag(self._l2) if penalty.alpha else equations.xx
+    def __init__(self, equations: NormalEquations, penalty: TotalPenalty) -> None:
+        self._equations, self._penalty = equations, penalty
+        self._matrix = equations.xx + penalty.hessian() if penalty else equations.xx
         self._factoring = Factoring(self._matrix, equations.coordinates)
         self.factor = self._factoring.from_gram()
         self._shifted = self.factor.solve(equations.xy)
 
     @cached_property
-    def solution(self) -> LeastSquares:
+    def solution(self) -> RidgeSolution:
         coefficients = self._equations.in_own_units(self._shifted)
-        return LeastSquares(coefficients, self._equations.mean_square(self._shifted), self.factor)
+        return RidgeSolution(coefficients, self._equations.mean_square(self._shifted), self.factor)
 
     @property
     def is_accurate(self) -> bool:
@@ -90,16 +89,17 @@ class Ridge:
     def mixing(self) -> Floats:
         return self._factoring.mixing()
 
-    def refined(self, triangle: QRFactor) -> LeastSquares:
+    def refined(self, triangle: QRFactor) -> RidgeSolution:
         """`triangle` is of `mixing` and of the residuals of `solution`."""
         equations, factoring = self._equations, self._factoring
         upper = triangle.factor / np.sqrt(equations.weight)
         products = triangle.products / equations.weight
-        if self._l2.any():
-            # Ridge is least squares with one more row for each coefficient.
-            rows = np.sqrt(self._l2)[:, None] * np.column_stack([self.mixing, -self._shifted])
+        if self._penalty:
+            # Ridge is least squares with more rows: those of a square root of S.
+            extra = square_root(self._penalty.hessian())
+            rows = extra @ np.column_stack([self.mixing, -self._shifted])
             upper = stack_triangles(upper, rows)
-            products[:, :-1] += self._l2[:, None] * self.mixing
+            products[:, :-1] += extra.T @ rows[:, :-1]
         factor = factoring.from_triangle(upper[:-1, :-1], products[:, :-1])
 
         independent = ~factor.left_out[factoring.numeric]
@@ -110,13 +110,12 @@ class Ridge:
         coordinates, root = equations.coordinates, reduced[:-1, :-1]
         slope = triangle.gradient.sum(axis=0) / equations.weight
         slope[coordinates.numeric] -= coordinates.shift * slope[0]
-        slope -= self._l2 * self._shifted
+        slope -= self._penalty.gradient(self._shifted)
         numeric_step = cho_solve((root, False), slope @ self.mixing[:, independent])
         indicator_step = factoring.indicators.solve(slope)
         step = indicator_step + self.mixing[:, independent] @ numeric_step
 
-        left = (
-            reduced[-1, -1] ** 2 - indicator_step @ slope - self._l2 @ (self._shifted + step) ** 2
-        )
+        left = reduced[-1, -1] ** 2 - indicator_step @ slope
+        left -= 2 * self._penalty.value(self._shifted + step)
         coefficients = self.solution.coefficients + coordinates.unshifted(step)
-        return LeastSquares(coefficients, max(left, 0.0), factor)
+        return RidgeSolution(coefficients, max(left, 0.0), factor)

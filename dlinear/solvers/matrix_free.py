@@ -35,7 +35,8 @@ class BlockPreconditioner:
         damping: Floats | float = 0.0,
     ) -> None:
         self._coordinates = coordinates = objective.coordinates
-        ridge, free = coordinates.penalty_weights(objective.penalty)[1] + damping, coordinates.used
+        ridge = coordinates.unpack(objective.penalty.diagonal)[:, -1] + damping
+        free = coordinates.used
         edges = np.cumsum([len(dense), *map(len, diagonals)])
         self._solvers = [LevelSolver(each, coordinates, ridge) for each in slopes]
         solved = {start for each in slopes for start in each.columns[0]}

@@ -42,7 +42,7 @@ def newton(
     objective: Objective, start: Floats, limits: Limits, sample: Evaluate | None = None
 ) -> Solver[Solution]:
     """Minimise from `start`. `sample` is an estimate of the objective that costs no pass."""
-    is_quadratic = objective.family.converges_quadratically
+    is_quadratic = objective.family.converges_quadratically and objective.penalty.is_quadratic
     sample = sample if is_quadratic else None
     here, curvature = yield from _begin(objective, start)
     earlier, boost, gain, fraction = None, 1.0, np.inf, 1.0
@@ -57,21 +57,20 @@ def newton(
         if sample and objective.typical_effect(step) < _SHORT_STEP:
             anchor = sample(Request(here.position, with_hessian=True))
             step, error = _corrected(objective, sample, anchor, here, steering, step, error)
-        if here.hessian is not None and not objective.penalty.alpha:
+        if here.hessian is not None and not objective.penalty:
             error = max(error, _STALE_HESSIAN * _staleness(objective, here, anchor, step))
         if error <= limits.tol and steering is curvature:
             if fraction < 1 and not is_quadratic:
                 # Steps also shrink as a mean nears the edge of its range, where no optimum is.
                 beyond = yield Request(here.position + 2 * step)
-                if not np.isfinite(beyond.value):
+                if not np.isfinite(beyond.loss):
                     return Solution(here, False, iteration)
             return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
         gain, earlier_gain = -objective.slope(here, step) / objective.baseline.size, gain
         if not curvature.finds_limits and _SLOW * earlier_gain < gain < _NO_GAIN:
             return Solution(here, False, iteration)
 
-        # A penalty leaves no direction that decays for ever.
-        if earlier and effect > _SHORT_STEP and not objective.penalty.alpha:
+        if earlier and effect > _SHORT_STEP and objective.can_separate:
             decaying = curvature.decaying_step(here, earlier, _DECAY)
             boost = 2 * boost if decaying.any() else 1.0
             step = step + (boost - 1) * decaying
@@ -90,13 +89,14 @@ def newton(
 
 def curvature_at(objective: Objective, point: Point, damping: Floats | None = None) -> Curvature:
     """In the form in which the point holds its Hessian. `damping` is added to the diagonal."""
+    penalty = objective.penalty
     if point.hessian is None:
         assert point.products is not None
-        ridge = objective.l2 if damping is None else objective.l2 + damping
+        ridge = penalty.diagonal if damping is None else penalty.diagonal + damping
         return Elimination(objective.coordinates, point.products, ridge)
     hessian = point.hessian if damping is None else point.hessian + np.diag(damping)
-    if objective.l1.any():
-        return ProximalCurvature(hessian, objective.l1, point.position)
+    if not penalty.is_smooth:
+        return ProximalCurvature(hessian, penalty, point.position)
     return DenseCurvature.of(objective, hessian, point.gradient)
 
 
@@ -165,13 +165,14 @@ def _corrected(
     ):
         ahead = sample(Request(here.position + step))
         remainder = ahead.gradient - anchor.gradient - anchor.hessian @ step
-        change = curvature.step(here.gradient + remainder) - step
+        corrected = curvature.step(here.gradient + remainder)
+        change = corrected - step
         lengths.append(float(change @ here.hessian @ change))
         # One heavy row can make the sample's remainder far larger than the data's. Changes that
         # keep shrinking add up to less than the step, so it still leads downhill.
         if not lengths[-1] <= _CONTRACTION**2 * lengths[-2]:
             return plain, plain_error
-        step = step + change
+        step = corrected
     correction = objective.typical_effect(step - plain)
     coordinates = objective.coordinates
     heavy_tailed = coordinates.pack(objective.reach > _HEAVY_TAIL * coordinates.spread)
@@ -190,7 +191,7 @@ def _arrive(
         ahead = sample(Request(position, with_hessian=True))
         assert hessian is not None and anchor.hessian is not None and ahead.hessian is not None
         hessian = hessian + (ahead.hessian - anchor.hessian)
-    loss, gradient = value - objective.penalty_at(position), here.gradient + change
+    loss, gradient = value - objective.penalty.value(position), here.gradient + change
     return replace(
         here, position=position, loss=loss, value=value, gradient=gradient, hessian=hessian
     )

@@ -7,15 +7,16 @@ where points come from, so many solvers can share one pass.
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from scipy.linalg import lstsq
 
-from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.penalties import TotalPenalty
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.products import CrossProducts
-from dlinear.stats.families import Family
+from dlinear.stats.families import Family, Gaussian
 from dlinear.stats.summaries.derivatives import Derivatives
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class Point:
-    """loss: the mean loss. value: that plus the penalty. The derivatives leave out its L1 part.
+    """loss: the mean loss. value: that plus the penalty. The derivatives leave out its kinks.
     weight: the total over which the mean was taken.
     diagonal: the Hessian's, however that is held; empty without one.
     products: in place of `hessian` where that would be too large, the loss's own, on all columns.
@@ -95,6 +96,11 @@ class Baseline:
     offset: Floats | float = 0.0
     is_separable: bool = False
 
+    @classmethod
+    def of_least_squares(cls, mean_square: float, offset: float = 0.0) -> Self:
+        """`mean_square` is the target's, about `offset`."""
+        return cls(Gaussian(), np.zeros(1), mean_square / 2, 1.0, mean_square**0.5 or 1.0, offset)
+
     @property
     def size(self) -> float:
         """The scale of the loss, which is 1 for a negative log-probability."""
@@ -103,13 +109,14 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Objective:
-    """reach: (columns,), how far from its shift each column goes.
+    """penalty: on the free coefficients.
+    reach: (columns,), how far from its shift each column goes.
     gram: X'WX for a unit of weight; None where there are too many terms for it.
     """
 
     coordinates: Coordinates
     baseline: Baseline
-    penalty: Penalty
+    penalty: TotalPenalty
     reach: Floats
     gram: Floats | None
 
@@ -119,13 +126,15 @@ class Objective:
 
     @cached_property
     def null_model(self) -> Floats:
-        """The baseline's predictor. Without an intercept, the nearest that the columns give."""
+        """The baseline's predictor. Without an intercept, the nearest that the columns give,
+        less any coefficient whose sign the penalty forbids."""
         coordinates = self.coordinates
         constant: Floats = np.zeros(len(coordinates.used))
         constant[0] = 1.0
         if not coordinates.used[0] and self.gram is not None and self.baseline.intercept.any():
             constant = self.nearest(constant)
-        return coordinates.pack(np.outer(constant, self.baseline.intercept))
+        position = coordinates.pack(np.outer(constant, self.baseline.intercept))
+        return np.where(np.isinf(self.penalty.kink.slopes(position)), 0.0, position)
 
     def nearest(self, coefficients: Floats) -> Floats:
         """(columns,) to (columns,): the nearest predictor that the columns in use give."""
@@ -138,25 +147,23 @@ class Objective:
             nearest[used] += lstsq(gram, right, _DEPENDENT, lapack_driver="gelsy")[0] / scale
         return nearest
 
+    @cached_property
+    def can_separate(self) -> bool:
+        """Whether the penalty leaves any term free to go to infinity."""
+        is_term = self.coordinates.pack(np.arange(len(self.reach)) > 0)
+        return not (self.penalty and self.penalty.shrunk[is_term].all())
+
     def is_perfect(self, point: Point) -> bool:
         """Whether every row is predicted with certainty: complete separation."""
-        can_be = self.baseline.is_separable and not self.penalty.alpha
-        return can_be and point.loss < _PERFECT * self.baseline.loss
-
-    @cached_property
-    def l1(self) -> Floats:
-        return self.coordinates.pack(self.coordinates.penalty_weights(self.penalty)[0])
-
-    @cached_property
-    def l2(self) -> Floats:
-        return self.coordinates.pack(self.coordinates.penalty_weights(self.penalty)[1])
+        is_certain = self.baseline.is_separable and point.loss < _PERFECT * self.baseline.loss
+        return is_certain and self.can_separate
 
     @cached_property
     def metric(self) -> Floats:
         """The Hessian if every row had the typical curvature: the yardstick for the real one."""
         assert self.gram is not None
         blocks = np.kron(np.eye(self.family.n_predictors), self.baseline.curvature * self.gram)
-        return self.coordinates.pack_matrix(blocks) + np.diag(self.l2)
+        return self.coordinates.pack_matrix(blocks) + self.penalty.hessian()
 
     def coefficients(self, position: Floats) -> Floats:
         """(columns, predictors), as a pass needs them."""
@@ -165,27 +172,28 @@ class Objective:
         return coefficients
 
     def point(self, position: Floats, sums: Derivatives) -> Point:
-        gradient = self.coordinates.pack(sums.gradient) / sums.weight + self.l2 * position
+        coordinates, penalty = self.coordinates, self.penalty
+        gradient = coordinates.pack(sums.gradient) / sums.weight + penalty.gradient(position)
         hessian = products = None
         diagonal: Floats = np.empty(0)
         if sums.hessian is not None and self.gram is None:
             products = sums.hessian.parts[0].divided(sums.weight)
-            diagonal = self.coordinates.pack(products.diagonal()) + self.l2
+            diagonal = coordinates.pack(products.diagonal()) + penalty.diagonal
         elif sums.hessian is not None:
-            hessian = self.coordinates.pack_matrix(sums.hessian.assemble(self.family)) / sums.weight
-            hessian[np.diag_indices_from(hessian)] += self.l2
+            hessian = coordinates.pack_matrix(sums.hessian.assemble(self.family)) / sums.weight
+            if penalty:
+                hessian += penalty.hessian(position)
             diagonal = hessian.diagonal()
         loss = sums.loss / sums.weight
-        value = loss + self.penalty_at(position)
+        value = loss + penalty.value(position)
         return Point(position, sums.weight, loss, value, gradient, hessian, diagonal, products)
 
-    def penalty_at(self, position: Floats) -> float:
-        return float(self.l1 @ np.abs(position) + self.l2 @ position**2 / 2)
-
     def slope(self, point: Point, step: Floats) -> float:
-        """The first-order change in the value over a whole step."""
-        moved = np.abs(point.position + step) - np.abs(point.position)
-        return float(point.gradient @ step + self.l1 @ moved)
+        """The first-order change in the value over a whole step. The kinks' change is exact."""
+        slope, kink = point.gradient @ step, self.penalty.kink
+        if not self.penalty.is_smooth:
+            slope += np.sum(kink.values(point.position + step) - kink.values(point.position))
+        return float(slope)
 
     @cached_property
     def largest_effects(self) -> Floats:

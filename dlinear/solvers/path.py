@@ -1,15 +1,16 @@
 """Penalised least squares for a whole list of alphas, at about the cost of one fit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
 
-from dlinear.solvers.coordinates import Penalty
 from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.least_squares import NormalEquations
+from dlinear.solvers.newton import newton
+from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
+from dlinear.solvers.penalties import TotalPenalty
 from dlinear.solvers.ties import break_ties
 from dlinear.stats.arrays import Bools, Floats
 
@@ -18,32 +19,64 @@ from dlinear.stats.arrays import Bools, Floats
 _MANY_COLUMNS, _BORDER_SHARE = 300, 0.05
 # Up to this condition number, an eigendecomposition leaves the path seven digits.
 _WELL_CONDITIONED = 1e9
+# Steps on a Gram matrix cost no pass, so they go on until only rounding is left.
+_LIMITS = Limits(tol=1e-10, max_iter=1000)
 
 
-def penalised_path(equations: NormalEquations, penalty: Penalty, alphas: Sequence[float]) -> Floats:
-    """(alphas, columns): shifted coefficients, for falling alphas."""
+def penalised_path(
+    equations: NormalEquations, fixed: TotalPenalty, scaled: TotalPenalty, alphas: Sequence[float]
+) -> Floats:
+    """(alphas, columns): shifted coefficients under fixed + alpha * scaled, for falling alphas.
+
+    Both penalties are on the design columns.
+    """
     coordinates = equations.coordinates
     xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
-    l1, l2 = map(coordinates.pack, coordinates.penalty_weights(replace(penalty, alpha=1.0)))
-    is_bordered = _is_bordered(xx != 0)
-    path = [] if is_bordered or l1.any() else _ridge_path(xx, xy, l2, alphas)
+    fixed, scaled = fixed.packed(coordinates.free), scaled.packed(coordinates.free)
+    is_bordered = (fixed + scaled).is_diagonal and _is_bordered(xx != 0)
+    path = []
+    if not (is_bordered or fixed) and scaled.is_ridge and scaled.is_diagonal:
+        path = _ridge_path(xx, xy, scaled.diagonal, alphas)
     matrix = sparse.csr_array(xx) if is_bordered else xx
     for alpha in alphas[len(path) :]:
-        hessian = matrix + sparse.diags_array(alpha * l2)
-        start = path[-1] if path else np.zeros(len(xy))
-        path.append(minimise_lasso(hessian, hessian @ start - xy, alpha * l1, start))
+        penalty, start = fixed + scaled * alpha, path[-1] if path else np.zeros(len(xy))
+        if penalty.is_quadratic:
+            added = sparse.diags_array(penalty.diagonal) if is_bordered else penalty.hessian()
+            hessian = matrix + added
+            path.append(minimise_lasso(hessian, hessian @ start - xy, penalty.kink, start))
+        else:
+            path.append(_by_newton(equations, penalty, start))
     return coordinates.unpack(np.array(path).T)[:, 0].T
 
 
-def reported_path(equations: NormalEquations, penalty: Penalty, alphas: Sequence[float]) -> Floats:
+def reported_path(
+    equations: NormalEquations, fixed: TotalPenalty, scaled: TotalPenalty, alphas: Sequence[float]
+) -> Floats:
     """`penalised_path`, with the lasso's ties broken."""
-    path, coordinates = penalised_path(equations, penalty, alphas), equations.coordinates
-    if penalty.l1_ratio == 1:
+    path, coordinates = penalised_path(equations, fixed, scaled, alphas), equations.coordinates
+    if (fixed + scaled * alphas[0]).is_lasso:
         free, xx = coordinates.used, equations.xx
-        l1 = np.outer(alphas, coordinates.penalty_scale(penalty.standardize)[free])
+        l1 = (fixed.kink.above + np.outer(alphas, scaled.kink.above))[:, free]
         gradients = (path @ xx - equations.xy)[:, free]
         path[:, free] = break_ties(coordinates.pack_matrix(xx), l1, path[:, free], gradients)
     return path
+
+
+def _by_newton(equations: NormalEquations, penalty: TotalPenalty, start: Floats) -> Floats:
+    coordinates, baseline = equations.coordinates, Baseline.of_least_squares(equations.yy)
+    xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
+
+    def evaluate(request: Request) -> Point:
+        b = request.position
+        loss = equations.mean_square(coordinates.unpack(b)[:, 0]) / 2
+        gradient, hessian = xx @ b - xy + penalty.gradient(b), xx + penalty.hessian(b)
+        return Point(b, 1.0, loss, loss + penalty.value(b), gradient, hessian, hessian.diagonal())
+
+    objective = Objective(coordinates, baseline, penalty, coordinates.spread, equations.xx)
+    solution = drive(newton(objective, start, _LIMITS), evaluate)
+    if not solution.converged:
+        raise ArithmeticError("Newton's method did not reach the penalised least squares solution.")
+    return solution.point.position
 
 
 def _is_bordered(is_filled: Bools) -> bool:

@@ -155,7 +155,17 @@ def factor_of(gram: Floats, scale: Floats) -> Factor:
 
 def null_space(gram: Floats) -> Floats:
     """(columns, directions) d with gram @ d = 0, in echelon form."""
-    return factor_of(gram, np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))).null
+    return factor_of(gram, _norms(gram)).null
+
+
+def square_root(gram: Floats) -> Floats:
+    """(rank, columns): R with R'R = gram."""
+    pivoted = _cholesky(gram, _norms(gram))
+    return pivoted.rows[:, np.argsort(pivoted.order)]
+
+
+def _norms(gram: Floats) -> Floats:
+    return np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
 
 
 def unexplained(gram: Floats, scale: Floats, given: Ints, columns: Ints) -> Floats:

@@ -20,10 +20,12 @@ from dlinear.stats.summaries.overlap import Overlap
 _MOVES = 1e-8
 
 
-def separated_directions(objective: Objective, overlap: Overlap) -> Floats:
+def separated_directions(objective: Objective, overlap: Overlap, n_rows: int) -> Floats:
     """(free coefficients, directions): a basis of the space that the cone spans."""
     coordinates = objective.coordinates
-    null = null_space(coordinates.pack_matrix(overlap.doubt.assemble(objective.family)))
+    doubt = coordinates.pack_matrix(overlap.doubt.assemble(objective.family))
+    # Nor can a penalty grow along d.
+    null = null_space(doubt + (objective.penalty * n_rows).hessian())
     if not null.size:
         return null
     sizes = np.abs(null) * objective.typical_effects[:, None]

@@ -47,14 +47,14 @@ def break_ties(gram: Floats, l1: Floats, path: Floats, gradients: Floats) -> Flo
 def reported_positions(optima: Sequence[tuple[Objective, Point]]) -> Floats:
     """(optima, free coefficients), for a likelihood under penalties that differ only in alpha."""
     objective, path = optima[0][0], np.array([point.position for _, point in optima])
-    if objective.penalty.l1_ratio < 1 or objective.gram is None:
+    if not objective.penalty.is_lasso or objective.gram is None:
         return path
     # Adding one amount to every class's predictor changes no probability.
     k = objective.family.n_predictors
     classes = np.eye(k) - (1 / k if k > 1 else 0)
     gram = objective.coordinates.pack_matrix(np.kron(classes, objective.gram))
-    l1, gradients = np.array([(each.l1, point.gradient) for each, point in optima]).swapaxes(0, 1)
-    return break_ties(gram, l1, path, gradients)
+    l1 = np.array([each.penalty.kink.above for each, _ in optima])
+    return break_ties(gram, l1, path, np.array([point.gradient for _, point in optima]))
 
 
 def _least_norm(x: Floats, moves: Floats, l1: Floats, weights: Floats) -> Floats:

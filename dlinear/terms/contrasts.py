@@ -6,6 +6,7 @@ That gives R's columns wherever those are independent, and otherwise just enough
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,27 +14,32 @@ import numpy as np
 from dlinear.terms.terms import Feature, Terms
 
 
-def with_references(terms: Terms, fit_intercept: bool, penalised: bool) -> Terms:
-    """Under a penalty, a category has a baseline only if the user asked for one.
+def with_references(
+    terms: Terms, fit_intercept: bool, is_shrunk: Callable[[Feature], bool]
+) -> Terms:
+    """In a feature that a penalty shrinks, a category has a baseline only if the user asked for
+    one. Nor can such a feature stand in for cells of one that is not shrunk.
 
     Cells that are references already stay so.
     """
-    earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
+    # By their numbers: the categories of earlier features, and whether those are shrunk.
+    earlier: dict[frozenset[str], set[tuple[frozenset[str], bool]]] = defaultdict(set)
     if fit_intercept:
-        earlier[frozenset()].add(frozenset())
+        earlier[frozenset()].add((frozenset(), False))
     features = []
     for feature in terms.features:
+        penalised = is_shrunk(feature)
         if terms.is_plain(feature):
             features.append(feature)
-            earlier[frozenset(feature.variables)].add(frozenset())
+            earlier[frozenset(feature.variables)].add((frozenset(), penalised))
             continue
         numbers = frozenset(variable.name for variable in terms.numbers(feature))
         categories = frozenset(feature.variables) - numbers
-        shared = {categories & other for other in earlier[numbers]}
+        shared = {categories & each for each, shrunk in earlier[numbers] if penalised or not shrunk}
         widest = [one for one in shared if not any(one < other for other in shared)]
         references = sorted({*feature.references, *_spanned(terms, feature, widest, penalised)})
         features.append(replace(feature, references=tuple(references)))
-        earlier[numbers].add(categories)
+        earlier[numbers].add((categories, penalised))
     return terms if tuple(features) == terms.features else replace(terms, features=tuple(features))
 
 

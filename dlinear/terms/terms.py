@@ -212,6 +212,10 @@ class Terms:
                 names += _names([self.named[v] for v in feature.variables], self._grid(feature)[2])
         return names
 
+    def positions(self, feature: Feature) -> Ints:
+        """(its variables, its terms): which of each one's columns or levels a term has."""
+        return self._grid(feature)[2]
+
     def products(self, feature: Feature) -> dict[str, Product]:
         """The numeric columns that the feature's numbers make, by name."""
         numbers = self.numbers(feature)

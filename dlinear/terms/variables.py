@@ -22,9 +22,11 @@ from dlinear.sources.levels import Level, level_name
 from dlinear.stats.arrays import Floats
 from dlinear.terms.questions import Question
 
-if TYPE_CHECKING:  # workers do without pydantic
+if TYPE_CHECKING:  # workers do without pydantic and the solvers
     from pydantic import GetCoreSchemaHandler, TypeAdapter
     from pydantic_core import CoreSchema
+
+    from dlinear.solvers.penalties import Penalty
 
 POOL = "<other>"
 # Every subclass of `Variable` that has a `kind` of its own.
@@ -100,6 +102,11 @@ class Variable(Named, ABC):
     def learnt(self, answer: Any) -> "Variable":
         """The variable that takes its place, given the summary that its `question` asked for."""
         return self
+
+    def penalty(self) -> "Penalty | None":
+        """Its own penalty, on one coefficient for each of its `part_names`. It is asked once its
+        levels are known. In an interaction, it applies at each value of the other variables."""
+        return None
 
     def stored(self) -> dict[str, object]:
         """Its entry in a model file, which `variable_from` reads."""

@@ -17,6 +17,7 @@ from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions
+from dlinear.fitting.penalty import NO_PENALTY
 from dlinear.results.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.effects.working_sums import WorkingSums
@@ -100,7 +101,7 @@ def _maximise(step: Within, options: GlmOptions) -> _Maximum:
     panel, coordinates, per_level = step.panel, step.coordinates, np.ones(len(step.projection))
     # How far a change of 1 in each coefficient moves a typical row's predictor, and any row's.
     spread = np.append(coordinates.spread, per_level)
-    reach = np.append(panel.design.reach(panel.design.coordinates(penalised=False)), per_level)
+    reach = np.append(panel.design.reach(panel.design.coordinates(NO_PENALTY)), per_level)
     lightest = min(each.totals.min() for each in panel.sums.effects)
     total, limit = panel.sums.effects[0].totals.sum(), options.max_iter or NEWTON_ITERATIONS
     summarise = partial(WorkingSums.of, levels=panel.levels, family=options.distribution)

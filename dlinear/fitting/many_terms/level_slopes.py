@@ -9,6 +9,7 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
+from dlinear.fitting.penalty import ModelPenalty
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Objective
@@ -34,10 +35,10 @@ class _Sloped(NamedTuple):
     slopes: dict[str, str]
 
 
-def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
+def level_slopes(design: Design, objective: Objective, penalty: ModelPenalty) -> list[LevelSlopes]:
     """One for each category that has slopes, as far as memory allows."""
-    terms, is_penalised = design.terms, objective.penalty.alpha > 0
-    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design, is_penalised))):
+    terms = design.terms
+    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design, penalty))):
         return []
     places = {name: index for index, name in enumerate(terms.factors)}
     sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
@@ -46,7 +47,7 @@ def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
     spans, found = terms.placement().spans, []
     for sloped, moments in zip(chosen, parts, strict=True):
         found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))
-        if not is_penalised:
+        if not _is_shrunk(terms, sloped, penalty):
             _check_determined(terms, sloped, found[-1], moments, objective.coordinates)
     return found
 
@@ -61,15 +62,20 @@ def _with_slopes(terms: Terms) -> list[_Sloped]:
     return [_Sloped(name, features[name], slopes) for name, slopes in by_category.items()]
 
 
-def _affordable(design: Design, is_penalised: bool) -> Iterator[_Sloped]:
+def _is_shrunk(terms: Terms, sloped: _Sloped, penalty: ModelPenalty) -> bool:
+    return all(penalty.shrinks(terms.factors[name].feature) for name in sloped.slopes)
+
+
+def _affordable(design: Design, penalty: ModelPenalty) -> Iterator[_Sloped]:
     """Gradients alone must do for the others, which takes a penalty or ample rows."""
     room = MAX_SLOPE_CELLS
     for sloped in _with_slopes(design.terms):
         n_levels, n_slopes = design.terms.n_cells(sloped.feature), len(sloped.slopes)
+        has_ample_rows = design.n_rows >= _AMPLE_ROWS * n_levels * n_slopes
         if (n_cells := n_levels * (1 + n_slopes) ** 2) <= room:
             room -= n_cells
             yield sloped
-        elif not is_penalised and design.n_rows < _AMPLE_ROWS * n_levels * n_slopes:
+        elif not (has_ample_rows or _is_shrunk(design.terms, sloped, penalty)):
             raise DataError(
                 f"The model is too large to fit without a penalty: {sloped.name!r} has {n_slopes} "
                 f"slopes for each level, and under {_AMPLE_ROWS} rows for each slope. Levels times "

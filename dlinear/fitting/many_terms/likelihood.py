@@ -20,7 +20,9 @@ class ManyTermsLikelihood(Likelihood):
     def undetermined(self, coefficients: Floats, certain: float) -> Bools | None:
         if self.solver == "elimination":
             return None
-        return undetermined_at(self.design, self.objective, self._slopes, coefficients, certain)
+        return undetermined_at(
+            self.design, self.objective, self.penalty, self._slopes, coefficients, certain
+        )
 
     def _gram(self, coordinates: Coordinates) -> None:
         return None
@@ -28,7 +30,7 @@ class ManyTermsLikelihood(Likelihood):
     def _independent(
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
-        return independent(self.design, coordinates)
+        return independent(self.design, coordinates, self.penalty)
 
     def _default_solver(self) -> str:
         return "elimination" if elimination_of(self.design, self.objective) else "lbfgs"
@@ -42,4 +44,4 @@ class ManyTermsLikelihood(Likelihood):
 
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:
-        return level_slopes(self.design, self.objective)
+        return level_slopes(self.design, self.objective, self.penalty)

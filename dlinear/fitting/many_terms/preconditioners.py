@@ -31,7 +31,8 @@ def elimination_of(design: Design, objective: Objective) -> Elimination | None:
     """For the objective. None also for several predictors, or terms that are nearly dependent."""
     if objective.family.n_predictors > 1:
         return None
-    found = eliminated(design, objective.coordinates, objective.l2, objective.baseline.curvature)
+    ridge, curvature = objective.penalty.diagonal, objective.baseline.curvature
+    found = eliminated(design, objective.coordinates, ridge, curvature)
     return found if found and found.is_usable else None
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.penalty import ModelPenalty
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 
@@ -14,7 +15,7 @@ _ROUNDING = 1e-12
 
 
 def check_many_terms(design: Design, options: Options) -> None:
-    cause = _cause(design)
+    cause, penalty = _cause(design), design.penalty(options)
     for is_asked, option, remedy in (
         (
             options.solver not in ("auto", *FIRST_ORDER),
@@ -25,12 +26,17 @@ def check_many_terms(design: Design, options: Options) -> None:
         (options.cluster, "`cluster`", "Absorb the feature with `absorb`, or leave it out"),
         (options.absorbs, "A fit with absorbed effects", "Absorb that feature too"),
         (options.cv, "Cross-validation", "Give one alpha instead"),
-        (options.alpha and options.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0"),
+        (penalty.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0"),
+        *(
+            (not (own.is_ridge and own.is_diagonal), f"The penalty of {name!r}", "Leave it out")
+            for name, (own, _) in penalty.by_feature.items()
+        ),
     ):
         if is_asked:
             raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}.")
-    if not options.alpha:
-        for finding in (*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)):
+    if not penalty.shrinks_all:
+        unmixed = _levels_that_are_not_mixed(design, penalty)
+        for finding in (*unmixed, *_numbers_that_mark_a_class(design, penalty)):
             raise DataError(
                 f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
                 f"that, because {cause}. Set alpha above 0."
@@ -50,24 +56,27 @@ def _cause(design: Design) -> str:
     )
 
 
-def _levels_that_are_not_mixed(design: Design) -> Iterator[str]:
+def _levels_that_are_not_mixed(design: Design, penalty: ModelPenalty) -> Iterator[str]:
     columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
     fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
     for name, levels, is_mixed in zip(*columns, strict=True):
-        if lacking := [levels[code] for code in np.flatnonzero(~is_mixed)]:
+        lacking = [levels[code] for code in np.flatnonzero(~is_mixed)]
+        if lacking and not penalty.shrinks(design.terms.factors[name].feature):
             yield f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
 
-def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
+def _numbers_that_mark_a_class(design: Design, penalty: ModelPenalty) -> Iterator[str]:
     """Such as a flag that is only ever set in one of two classes."""
     extremes, gram = design.survey.extremes, design.gram
     if extremes is None or len(design.classes) != 2:
         return
+    shrunk = penalty.shrunk(design.terms.placement().n_columns)[1 : 1 + extremes.shape[1]]
+    can_mark = (extremes[0] < extremes[1]) & ~shrunk
     for end, values in zip(("least", "greatest"), extremes, strict=True):
         # The target's codes are 0 and 1, so these are sums of the distance from that end.
         products = gram.about(np.append(values, 0.0)).products.dense
         in_all, in_one_class = np.abs(products[0, 1:-1]), np.abs(products[-1, 1:-1])
         least = np.minimum(in_one_class, np.abs(in_all - in_one_class))
-        for index in np.flatnonzero((least < _ROUNDING * in_all) & (extremes[0] < extremes[1])):
+        for index in np.flatnonzero((least < _ROUNDING * in_all) & can_mark):
             name = design.encoding.numeric[index]
             yield f"Column {name!r} has its {end} value in every row of one class"

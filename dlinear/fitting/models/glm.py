@@ -56,7 +56,7 @@ class Glm(LikelihoodProblem[GlmOptions]):
         if options.estimates_theta:
             family, start, failure, notes = self._with_theta(options, start)
         null = _null_model(design, family)
-        has_rank = design.is_dense and not options.alpha
+        has_rank = design.is_dense and not design.penalty(options)
         extra = _Statistics(design, family, null, is_wanted=has_rank)
         likelihood = self.likelihood(Response(null.baseline), options, extra)
         solution = likelihood.maximise(start)

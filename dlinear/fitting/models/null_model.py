@@ -10,9 +10,10 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import NEWTON_ITERATIONS
-from dlinear.solvers.coordinates import Coordinates, Penalty
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
+from dlinear.solvers.penalties import TotalPenalty
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
@@ -37,7 +38,7 @@ class NullModel:
         one = np.ones((1, 1))
         coordinates = Coordinates(np.empty(0), one[0], one[0] == 0, one == 1, np.zeros(1, int))
         own = replace(rough, loss=np.inf, is_separable=False, offset=0.0)
-        self._objective = Objective(coordinates, own, Penalty(0.0, 0.0, True), one[0], one)
+        self._objective = Objective(coordinates, own, TotalPenalty(1), one[0], one)
         sample, start = design.rows.sample(self._shift), rough.intercept + rough.offset
 
         def evaluate(request: Request) -> Point:

@@ -59,7 +59,7 @@ class LikelihoodProblem(Problem[OptionsT]):
         baseline = response.baseline
         if baseline.family.n_predictors > 1:
             return None
-        if not options.alpha:
+        if not design.penalty(options).shrinks_all:
             options = options.with_ridge(baseline.size / baseline.unit**2 / design.n_rows)
         likelihood = self.likelihood(response, options)
         objective, sample = likelihood.objective, likelihood.sample

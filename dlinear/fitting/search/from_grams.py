@@ -16,8 +16,8 @@ class GramValidator(Validator):
     grid_size = 100
 
     def __init__(self, design: Design, options: Options) -> None:
-        self._design, self._options = design, options
-        self.coordinates = design.coordinates(penalised=True)
+        self._design, self._penalty = design, design.penalty(options).at(1.0)
+        self.coordinates = design.coordinates(self._penalty)
         self._whole = NormalEquations(design.gram, self.coordinates)
         self.curvatures = self._whole.xx.diagonal()
 
@@ -25,13 +25,16 @@ class GramValidator(Validator):
         return self._whole.xy[:, None]
 
     def validate(self, alphas: Sequence[float]) -> Validation:
-        design, penalty, losses = self._design, self._options.penalty, []
+        design, penalty, losses = self._design, self._penalty, []
+        fixed = penalty.of_features(len(self.curvatures))
         for held_out, gram in all_but_one(design.survey.grams).values():
             # Scaling is part of fitting, so it comes from the training rows alone.
-            training = NormalEquations(gram, design.coordinates(True, gram))
+            training = NormalEquations(gram, design.coordinates(penalty, gram))
             centre = np.append(training.coordinates.shift, training.target_shift)
             xx, xy, yy = held_out.about(centre).split()
             ties_matter = lacks_a_column(training.xx, self.coordinates)
-            path = (reported_path if ties_matter else penalised_path)(training, penalty, alphas)
+            solve = reported_path if ties_matter else penalised_path
+            path = solve(training, fixed, penalty.per_alpha(training.coordinates), alphas)
             losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
-        return Validation(np.array(losses), reported_path(self._whole, penalty, alphas)[:, :, None])
+        path = reported_path(self._whole, fixed, penalty.per_alpha(self.coordinates), alphas)
+        return Validation(np.array(losses), path[:, :, None])

@@ -12,12 +12,12 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample
 from dlinear.fitting.likelihood import DenseLikelihood, Response
 from dlinear.fitting.options import Options
+from dlinear.fitting.penalty import ModelPenalty
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.fitting.starting import SAMPLE_LIMITS
-from dlinear.solvers.coordinates import Penalty
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
-from dlinear.solvers.lasso import proximal_step
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
 from dlinear.solvers.ties import reported_positions
@@ -49,6 +49,7 @@ _JITTER = 1e-10
 class _Candidate:
     """One alpha, trained on all folds but `held_out`. hessian: about the loss's, at the start."""
 
+    penalty: ModelPenalty
     objective: Objective
     held_out: int
     request: Request
@@ -60,7 +61,7 @@ class _Candidate:
 
     def receive(self, point: Point, limits: Limits) -> None:
         if self.solver is None:
-            hessian = self.hessian + np.diag(self.objective.l2)
+            hessian = self.hessian + self.objective.penalty.hessian(point.position)
             self.solver = bfgs(self.objective, point.position, limits, hessian)
             next(self.solver)
         if self.best is None or point.value < self.best.value:
@@ -85,6 +86,7 @@ class PassValidator(Validator):
     def __init__(self, design: Design, response: Response, options: Options) -> None:
         self._design, self._response, self._options = design, response, options
         penalised = options.model_copy(update={"alpha": 1.0})
+        self._penalty = design.penalty(penalised)
         self._whole = whole = DenseLikelihood(design, response, penalised).objective
         assert whole.gram is not None and options.cv  # without one, a search is refused
         self.coordinates = whole.coordinates
@@ -92,7 +94,7 @@ class PassValidator(Validator):
         means = whole.gram[0] * self.coordinates.numeric * options.fit_intercept
         self.curvatures = whole.baseline.curvature * (whole.gram.diagonal() - means**2)
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
-        self._can_tie = options.l1_ratio == 1
+        self._can_tie = whole.penalty.is_lasso
         self._partial_grams: dict[int, Floats] = {}  # of the folds in which the lasso's ties matter
         self._limits = Limits(
             options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS
@@ -116,9 +118,10 @@ class PassValidator(Validator):
                 "folds at once. Give fewer alphas, folds or features."
             )
         wholes, start = [], self._whole.null_model
-        for objective in map(self._at, alphas):
+        for penalty in map(self._penalty_at, alphas):
+            objective = self._objective(penalty, self.coordinates)
             start, hessian = self._guess(objective, start)
-            wholes.append(_Candidate(objective, _NO_FOLD, Request(start), hessian))
+            wholes.append(_Candidate(penalty, objective, _NO_FOLD, Request(start), hessian))
         if self._design.survey.sample and not self._design.rows.in_memory:
             self._approach(wholes)
         grid = [[replace(each, held_out=i) for i in range(_NO_FOLD, n_folds)] for each in wholes]
@@ -154,7 +157,7 @@ class PassValidator(Validator):
         ]
         positions = reported_positions(optima)
         is_noise = np.abs(positions) * self._whole.typical_effects <= self._limits.tol
-        return np.where(is_noise & (self._whole.l1 > 0), 0.0, positions)
+        return np.where(is_noise & self._whole.penalty.kink.is_present, 0.0, positions)
 
     def _rescore_ties(self, candidates: Sequence[_Candidate]) -> None:
         """One more pass, if breaking a tie moves a fold's predictions for rows that it lacks."""
@@ -181,18 +184,22 @@ class PassValidator(Validator):
         wanted = {purpose: partial(summarise, folds=folds)}
         return self._design.rows.summarise_together(self.coordinates.shift, wanted)[purpose]
 
-    def _at(self, alpha: float) -> Objective:
-        whole = self._whole
-        least = Penalty(_VANISHING_RIDGE * whole.baseline.curvature, 0.0, standardize=True)
-        return replace(whole, penalty=replace(whole.penalty, alpha=alpha) if alpha else least)
+    def _penalty_at(self, alpha: float) -> ModelPenalty:
+        if alpha:
+            return self._penalty.at(alpha)
+        least = _VANISHING_RIDGE * self._whole.baseline.curvature
+        return replace(self._penalty, alpha=least, l1_ratio=0.0, standardize=True)
+
+    def _objective(self, penalty: ModelPenalty, coordinates: Coordinates) -> Objective:
+        return replace(self._whole, coordinates=coordinates, penalty=penalty.on_free(coordinates))
 
     def _guess(self, objective: Objective, start: Floats) -> tuple[Floats, Floats]:
         """A position near the optimum, and about the Hessian of the loss there."""
         if sample := on_sample(self._design, objective, self._response.balance):
             point = drive(newton(objective, start, SAMPLE_LIMITS), sample).point
             assert point.hessian is not None
-            return point.position, point.hessian - np.diag(objective.l2)
-        return start, objective.metric - np.diag(objective.l2)
+            return point.position, point.hessian - objective.penalty.hessian(point.position)
+        return start, objective.metric - objective.penalty.hessian()
 
     def _approach(self, wholes: Sequence[_Candidate]) -> None:
         """Take each alpha one step on all the rows, before its folds set out from there.
@@ -205,8 +212,8 @@ class PassValidator(Validator):
         for index, each in enumerate(wholes):
             objective, position = each.objective, each.request.position
             gradient = objective.point(position, sums.training(index)).gradient
-            hessian = each.hessian + np.diag(objective.l2)
-            step = proximal_step(hessian, gradient, objective.l1, position)
+            hessian = each.hessian + objective.penalty.hessian(position)
+            step = objective.penalty.proximal_step(hessian, gradient, position)
             if objective.largest_effect(step) <= _SAFE_STEP:
                 each.request = Request(position + step)
 
@@ -260,7 +267,7 @@ class PassValidator(Validator):
         """
         whole, by_fold = self.coordinates, {}
         for fold, (_, gram) in all_but_one(grams).items():
-            own = self._design.coordinates(True, gram)
+            own = self._design.coordinates(self._penalty, gram)
             if self._can_tie:
                 training = gram.about(np.append(whole.shift, 0.0)).split()[0]
                 if lacks_a_column(training, whole):
@@ -268,7 +275,7 @@ class PassValidator(Validator):
             by_fold[fold] = replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
         for candidate in candidates:
             coordinates = by_fold.get(candidate.held_out, whole)
-            candidate.objective = replace(candidate.objective, coordinates=coordinates)
+            candidate.objective = self._objective(candidate.penalty, coordinates)
 
 
 def _correct_hessians(candidates: Sequence[_Candidate], sums: FoldSums) -> None:
@@ -279,7 +286,7 @@ def _correct_hessians(candidates: Sequence[_Candidate], sums: FoldSums) -> None:
         objective, position = candidates[index].objective, candidates[index].request.position
         exact = objective.point(position, sums.training(index)).hessian
         assert exact is not None
-        errors[index] = exact - np.diag(objective.l2) - candidates[index].hessian
+        errors[index] = exact - objective.penalty.hessian(position) - candidates[index].hessian
     for index, candidate in enumerate(candidates if errors else ()):
         hessian, error = candidate.hessian, errors[min(errors, key=lambda at: abs(at - index))]
         if is_positive_definite(hessian / 2 + error + np.diag(_JITTER * hessian.diagonal())):

@@ -9,12 +9,12 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
-from dlinear.fitting.estimates import describe
 from dlinear.fitting.options import Options
 from dlinear.results.model import Search
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.gram import Gram
+from dlinear.terms.terms import Terms
 
 # The lasso's smallest alpha, as a share of the one that frees the first coefficient.
 _LASSO_RANGE = 1e-4
@@ -65,7 +65,8 @@ def search(design: Design, options: Options, validator: Validator) -> Found:
         )
     alphas = _grid(options, validator)
     validation = validator.validate(alphas)
-    record = _record(design, validator.coordinates, alphas, validation)
+    terms = design.terms_under(design.penalty(options).at(1.0))
+    record = _record(terms, validator.coordinates, alphas, validation)
     best = int(np.argmin(record.mean_loss))
     # A fit without a penalty has reference levels, and so other coordinates.
     start = validation.starts[best] if validation.starts and alphas[best] else None
@@ -119,13 +120,10 @@ def _grid(options: Options, validator: Validator) -> list[float]:
 
 
 def _record(
-    design: Design,
-    coordinates: Coordinates,
-    alphas: Sequence[float],
-    validation: Validation,
+    terms: Terms, coordinates: Coordinates, alphas: Sequence[float], validation: Validation
 ) -> Search:
     losses, path = validation.losses, validation.path
-    _, names, columns = describe(design, penalised=True)
+    names, columns = terms.names(), terms.placement().columns
     effects = (path * coordinates.spread[:, None])[:, columns[1:]]
     # Of a term's coefficients for several classes, the plot follows the one that ends largest.
     strongest = effects[:, np.arange(effects.shape[1]), np.abs(effects[-1]).argmax(axis=1)]
