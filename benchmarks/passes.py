@@ -1,18 +1,17 @@
 """A record of each pass that dlinear makes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import Client, SchedulerPlugin
 
 from benchmarks.contestants import Stopwatch
-from dlinear.runtime.journal import Journal, journalling
+from dlinear.runtime.execution import Pass
+from dlinear.runtime.runner import Runner, wrapping_passes
 
-T = TypeVar("T")
 
-
-class _Recorder(Journal, SchedulerPlugin):
+class _Recorder(SchedulerPlugin):
     def __init__(self) -> None:
         self.passes: list[dict[str, Any]] = []
         self._n_tasks = 0
@@ -20,10 +19,11 @@ class _Recorder(Journal, SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         self._n_tasks += (start, finish) == ("processing", "memory")
 
-    def run(self, label: str, request: object, compute: Callable[[], T]) -> T:
+    def run(self, inner: Runner, this: Pass[Any]) -> Any:
         self._n_tasks, stopwatch = 0, Stopwatch()
-        summary = compute()
-        record = {"label": label, "seconds": round(stopwatch.seconds, 3), "n_tasks": self._n_tasks}
+        summary = inner(this)
+        seconds = round(stopwatch.seconds, 3)
+        record = {"label": this.label, "seconds": seconds, "n_tasks": self._n_tasks}
         counted = getattr(summary, "tally", summary)
         self.passes.append(record | {"n_rows": getattr(counted, "n_rows", 0)})
         return summary
@@ -34,6 +34,6 @@ def recording_passes(client: Client) -> Iterator[list[dict[str, Any]]]:
     """Each pass's label, time and tasks, and the rows that it summed."""
     recorder, scheduler = _Recorder(), client.cluster.scheduler
     scheduler.add_plugin(recorder, name="pass-recorder")
-    with journalling(recorder):
+    with wrapping_passes(recorder.run):
         yield recorder.passes
     scheduler.remove_plugin("pass-recorder")

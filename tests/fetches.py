@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 
 import dlinear as dl
 from benchmarks.store import Record
-from dlinear.runtime.journal import Journal
 from tests.tables import FEATURES, cut, mixed, write
 
 # Of the bytes of the wanted columns, the most that a whole fit may fetch.
@@ -57,14 +56,14 @@ def per_file(record):
     return set(Counter(request.key for request in record).values())
 
 
-class AfterEachPass(Journal):
+class AfterEachPass:
     """Calls `action` with the number of passes that have ended."""
 
     def __init__(self, action):
         self.action, self.n_passes = action, 0
 
-    def run(self, label, request, compute):
-        summary = compute()
+    def __call__(self, inner, this):
+        summary = inner(this)
         self.n_passes += 1
         self.action(self.n_passes)
         return summary

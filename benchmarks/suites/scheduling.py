@@ -27,11 +27,11 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
 
 
 def _schedule(n_pieces: int, workload: Workload, stopwatch: Stopwatch) -> Outcome:
-    from dlinear.runtime.execution import reduce_pieces
+    from dlinear.runtime.execution import Pass, on_dask
     from dlinear.runtime.pieces import Piece
 
     n_pieces = n_pieces if workload.table.warm_up else 2
-    reduce_pieces([Piece(_nothing)] * n_pieces, _nothing, "Scheduling", in_memory=False, fan_in=4)
+    on_dask(Pass("Scheduling", [Piece(_nothing)] * n_pieces, _nothing))
     return Outcome(n_passes=1)
 
 

@@ -1,27 +1,22 @@
-"""What `reuse` does for a fit: it keeps each file's survey, and a likelihood's last answer."""
+"""What `reuse` does for a fit: it keeps each file's survey, and a likelihood's last optimum."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.first_pass import LastFit
-from dlinear.fitting.fit import Fitted, fit, passes_of
+from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.surveying import survey
-from dlinear.formulas.profiles import Profiler
 from dlinear.passes.reuse import ReuseFolder
-from dlinear.passes.surveyor import Surveyor
 from dlinear.results.model import Model
-from dlinear.runtime.pieces import Piece
+from dlinear.runtime.runner import wrapping_passes
 from dlinear.runtime.storage import StorageOptions
-from dlinear.runtime.summary_file import token
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.parquet.table import ParquetTable
 from dlinear.sources.source import Source, Wrapper
 
 # These leave a survey as it is, so that changing one starts from the same entries.
-_OF_THE_SOLVER = {
+_SOLVER_OPTIONS = {
     *("alpha", "alphas", "l1_ratio", "standardize", "solver", "tol", "max_iter"),
     *("cov_type", "unseen", "threshold", "reuse"),
 }
@@ -35,17 +30,60 @@ _ABSORBED = "Nothing is reused: a Poisson model with absorbed effects finds its 
 
 def refit(inputs: Inputs, options: Options) -> Model:
     """A fit that uses what earlier ones kept in the folder `reuse`, and keeps its own."""
-    with passes_of(options):
-        kept = Refit(inputs, options)
-        fitted = fit(kept.inputs, options, kept.last)
-        if kept.last and fitted.problem.design.start and not _is_finite(fitted.estimates):
-            # Without an optimum, where a fit ends depends on where it began.
-            fitted = fit(kept.inputs, options)
-        model, n_passes = fitted.model, fitted.model.fit.n_passes
-        if kept.keeps_answers and _is_finite(fitted.estimates):
-            n_passes += kept.keep(fitted)
-    changes = {"notes": (*model.fit.notes, *kept.notes), "n_passes": n_passes}
+    surveys, optima = _folder(inputs, options, "surveys"), _folder(inputs, options, "answer")
+    table = inputs.source if isinstance(inputs.source, ParquetTable) else None
+    notes = _why_nothing_is_reused(options, has_files=table is not None)
+    if table and (options.is_quadratic or options.can_start_warm):
+        # A row's fold follows from its piece, so a search cuts the table as a fresh fit does.
+        inputs = replace(inputs, source=table.stamped(by_file=not options.cv))
+    with passes_of(options), wrapping_passes(surveys.run):
+        if options.is_quadratic or notes:
+            model, n_more = fit(inputs, options).model, 0
+        else:
+            model, n_more = _refit_likelihood(inputs, options, optima, has_files=table is not None)
+    changes = {"notes": (*model.fit.notes, *notes), "n_passes": model.fit.n_passes + n_more}
     return model.model_copy(update={"fit": model.fit.model_copy(update=changes)})
+
+
+def _why_nothing_is_reused(options: Options, has_files: bool) -> tuple[str, ...]:
+    if options.is_quadratic:
+        return () if has_files else (_NOT_FILES,)
+    return (_SEARCHED,) if options.cv else (_ABSORBED,) if options.absorbs else ()
+
+
+def _refit_likelihood(
+    inputs: Inputs, options: Options, optima: ReuseFolder, has_files: bool
+) -> tuple[Model, int]:
+    """Start at the last optimum, and keep the new one. Gives the passes that keeping it took.
+
+    Each file's derivatives at the optimum give the next fits their first Newton step. They are not
+    made again for as long as two more passes reach the new optimum from there.
+    """
+    # At fixed coefficients, a file's survey then depends on that file alone.
+    is_by_file = has_files and options.can_start_warm and options.missing != "fill"
+    # The folder knows only the family's name, and a user's family may have been defined again.
+    subject = options.distribution
+    last: LastFit | None = optima.get(subject)
+    if last and not is_by_file:
+        last = replace(last, has_surveys=False)
+    problem, estimates, model = fit(inputs, options, last)
+    if last and problem.design.start and not _is_finite(estimates):
+        # Without an optimum, where a fit ends depends on where it began.
+        problem, estimates, model = fit(inputs, options)
+    design, encoding = problem.design, problem.design.encoding
+    is_near = design.passes.count - inputs.source.n_reads <= 3
+    if not _is_finite(estimates) or (design.start and last and last.has_surveys and is_near):
+        return model, 0
+    start = problem.warm_start(estimates)
+    assert start
+    last = LastFit(start, encoding.numeric, encoding.categorical, design.rows.in_memory)
+    has_derivatives = design.is_dense and start.family.n_predictors == 1
+    if is_by_file and has_derivatives and not (design.has_learnt_terms or last.was_in_memory):
+        last = replace(last, has_surveys=True)
+        survey(inputs, options, last)
+    optima.put(subject, last)
+    optima.keep_only([subject])
+    return model, int(last.has_surveys)
 
 
 def _is_finite(estimates: Estimates) -> bool:
@@ -53,82 +91,12 @@ def _is_finite(estimates: Estimates) -> bool:
     return not (estimates.failure or (separated is not None and separated.any()))
 
 
-class Refit:
-    """inputs: whose passes use the folder. last: where a likelihood starts."""
-
-    def __init__(self, inputs: Inputs, options: Options) -> None:
-        self.inputs, self._options = inputs, options
-        self.last: LastFit | None = None
-        self.notes: tuple[str, ...] = ()
-        self.keeps_answers = self._is_by_file = False
-        if options.reuse is not None:
-            self._open(options.reuse)
-
-    @property
-    def can_keep_surveys(self) -> bool:
-        """Whether a likelihood's first pass, at fixed coefficients, depends on each file alone."""
-        return self._is_by_file and self._options.can_start_warm and self._options.missing != "fill"
-
-    def keep(self, fitted: Fitted) -> int:
-        """Keep a likelihood's optimum. Returns the number of passes that this took.
-
-        Each file's derivatives at the optimum give the next fits their first Newton step. They are
-        not made again for as long as two more passes reach the new optimum from there.
-        """
-        design, encoding = fitted.problem.design, fitted.problem.design.encoding
-        is_near = design.passes.count - self.inputs.source.n_reads <= 3
-        if design.start and self.last and self.last.has_surveys and is_near:
-            return 0
-        start = fitted.problem.warm_start(fitted.estimates)
-        assert start
-        last = LastFit(start, encoding.numeric, encoding.categorical, design.rows.in_memory)
-        has_sums = design.is_dense and start.family.n_predictors == 1
-        if self.can_keep_surveys and has_sums and not last.was_in_memory:
-            last = replace(last, has_surveys=True)
-            survey(self.inputs, self._options, last)
-        self._answers.put(self._about, last)
-        self._answers.keep_only([self._about])
-        return int(last.has_surveys)
-
-    def _open(self, url: str) -> None:
-        inputs, options, source = self.inputs, self._options, self.inputs.source
-        settings = options.model_dump_json(exclude=_OF_THE_SOLVER)
-        model = [type(options).__name__, settings, inputs.target, inputs.weight]
-        # The options give only the family's name, and a user's may have been defined again.
-        self._about = token([model, options.distribution])
-        self._surveys, self._answers = (
-            ReuseFolder(url, _storage_options(source, url), [model, kind], source.footprint)
-            for kind in ("surveys", "answer")
-        )
-        if not options.is_quadratic and (options.cv or options.absorbs):
-            self.notes = (_SEARCHED if options.cv else _ABSORBED,)
-            return
-        if not options.is_quadratic:
-            self.last, self.keeps_answers = self._answers.get(self._about), True
-        if isinstance(source, ParquetTable) and (options.is_quadratic or options.can_start_warm):
-            # A row's fold follows from its piece, so a search cuts the table as a fresh fit does.
-            table = source.stamped(by_file=not options.cv)
-            table.reducer, self._is_by_file = self._reduce, True
-            self.inputs = replace(inputs, source=table)
-        elif options.is_quadratic:
-            self.notes = (_NOT_FILES,)
-        if self.last and not self.can_keep_surveys:
-            self.last = replace(self.last, has_surveys=False)
-
-    def _reduce(
-        self, label: str, pieces: Sequence[Piece], reader: Any, compute: Callable[[], Any]
-    ) -> Any:
-        """Only a first survey is kept, and never one that holds rows."""
-        if isinstance(reader, Profiler):
-            self._is_by_file = False  # what the terms learn moves with each new file
-        is_first = isinstance(reader, Surveyor) and reader.encoding.fill is None
-        if not is_first or reader.sample or reader.max_distinct:
-            return compute()
-        if not all(piece.stamp for piece in pieces):
-            return compute()
-        return self._surveys.reduce(
-            pieces, reader, label, about=self._about, is_positional=reader.n_folds > 1
-        )
+def _folder(inputs: Inputs, options: Options, kind: str) -> ReuseFolder:
+    url, source = options.reuse, inputs.source
+    assert url is not None
+    settings = options.model_dump_json(exclude=_SOLVER_OPTIONS)
+    model = [type(options).__name__, settings, inputs.target, inputs.weight]
+    return ReuseFolder(url, _storage_options(source, url), [model, kind], source.footprint)
 
 
 def _storage_options(source: Source, url: str) -> StorageOptions:

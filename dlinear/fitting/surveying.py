@@ -57,6 +57,7 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
     chosen = options.terms(source.schema, target, weight)
     terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
     unread: tuple[str, ...] = ()
+    has_learnt = n_passes > 0
     while True:
         design = _survey(inputs, options, replace(chosen, terms=terms), n_passes, last)
         single = {name for name, v in design.terms.coded_columns.items() if len(v.levels) == 1}
@@ -64,11 +65,12 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
         if not (left_out and design.survey.n_dropped):
             break
         design.passes.count += 1
+        has_learnt = True
         if not (dropping := dropping_rows(left_out, source, weight)):
             break
         terms, unread = without_columns(terms, dropping), (*unread, *dropping)
         n_passes = design.passes.count - source.n_reads
-    return replace(design, left_out=(*unread, *left_out))
+    return replace(design, left_out=(*unread, *left_out), has_learnt_terms=has_learnt)
 
 
 def _survey(

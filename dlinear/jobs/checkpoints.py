@@ -1,25 +1,21 @@
-"""A journal that stores each pass's summary in the job's folder.
+"""A wrapper of passes that stores each one's summary in the job's folder.
 
 No solver's state is saved. A fit is a deterministic function of its summaries, so a resumed job
 starts from the top, is answered from the checkpoints, and arrives at the very same bits.
 """
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
-from dlinear.jobs import results
 from dlinear.jobs.folder import CHECKPOINTS
 from dlinear.jobs.lease import Lease
 from dlinear.runtime.compatibility import own_digest
-from dlinear.runtime.journal import Journal
+from dlinear.runtime.execution import Pass, S
+from dlinear.runtime.runner import Runner
 from dlinear.runtime.summary_file import decode, encode, token
 
-T = TypeVar("T")
 
-
-class Checkpoints(Journal):
+class Checkpoints:
     """`fingerprint` stands for the data and the options."""
 
     def __init__(self, lease: Lease, fingerprint: object) -> None:
@@ -35,12 +31,12 @@ class Checkpoints(Journal):
         for name in others:
             self._folder.remove(f"{CHECKPOINTS}/{name}")
 
-    def run(self, label: str, request: object, compute: Callable[[], T]) -> T:
-        self.keep_going()
+    def run(self, inner: Runner, this: Pass[S]) -> S | None:
+        self._lease.keep_going()
         number = self._n_passes + 1
-        name = f"{CHECKPOINTS}/{self._prefix}-{number:04d}-{token([label, request])}.npz"
+        name = f"{CHECKPOINTS}/{self._prefix}-{number:04d}-{token([this.label, this.reader])}.npz"
         # Evaluating starts its own count, whereas a job's passes are numbered throughout.
-        title = f"Pass {number}: {label.partition(': ')[2] or label}"
+        title = f"Pass {number}: {this.purpose}"
         if stored := self._folder.read(name):
             with suppress(ValueError):  # a damaged checkpoint only costs its pass
                 summary = decode(stored)
@@ -48,30 +44,13 @@ class Checkpoints(Journal):
                 self._record(f"{title} (from its checkpoint)")
                 return summary
         started = time.monotonic()
-        content = encode(compute())
+        content = encode(inner(this))
         self._folder.write(name, content)
         self._n_passes = number
         self._record(f"{title} ({time.monotonic() - started:.1f} s)")
         self._lease.confirm()
         # Return what a resumed job would read: rounding can depend on an array's memory layout.
         return decode(content)
-
-    def keep_going(self) -> None:
-        self._lease.keep_going()
-
-    def before_replacing(self) -> None:
-        """The new scores are whole."""
-        self._lease.confirm()
-        results.withdraw(self._folder)
-
-    def log(self, message: str) -> None:
-        self._lease.note(message)
-
-    def note(self, message: str) -> None:
-        self._lease.note(message)
-
-    def warn(self, message: str) -> None:
-        self._lease.note(f"Warning: {message}")
 
     def _record(self, message: str) -> None:
         self._lease.note(message, n_passes=self._n_passes, n_replayed=self._n_replayed)

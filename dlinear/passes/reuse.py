@@ -9,16 +9,18 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.runtime import cluster, storage
-from dlinear.runtime.execution import Reader, S, gather_pieces, merged
+from dlinear.runtime.execution import Pass, Reader, Reuse, S, gather_pieces, merged
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.output.drafts import is_draft, is_in_use
 from dlinear.runtime.output.file import FileKind, FileOutput, replace_file
-from dlinear.runtime.pieces import Piece, Read
+from dlinear.runtime.pieces import Read
+from dlinear.runtime.runner import Runner
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 from dlinear.runtime.summary_file import decode, encode, token
 
@@ -45,24 +47,24 @@ class ReuseFolder:
         if not self._has_marker():
             marker.write(json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n")
 
-    def get(self, about: object) -> Any:
-        """What `put` stored about the same thing, or None."""
-        key = _key(about)
+    def get(self, subject: object) -> Any:
+        """What `put` stored about the same subject, or None."""
+        key = self._key(subject)
         if content := self._read(self._name(key)):
             with suppress(TypeError, ValueError):
                 stored_key, value = decode(content)
                 return value if stored_key == key else None
         return None
 
-    def put(self, about: object, value: object) -> bytes:
-        content = encode((key := _key(about), value))
+    def put(self, subject: object, value: object) -> bytes:
+        content = encode((key := self._key(subject), value))
         with reaching(self._url, "write to", self._options):
             replace_file(self._filesystem, posixpath.join(self._path, self._name(key)), content)
         return content
 
-    def keep_only(self, abouts: Sequence[object]) -> None:
+    def keep_only(self, subjects: Sequence[object]) -> None:
         """Remove this model's other entries, and what a killed fit was writing."""
-        kept = {self._name(_key(about)) for about in abouts}
+        kept = {self._name(self._key(subject)) for subject in subjects}
         with reaching(self._url, "write to", self._options):
             self._filesystem.invalidate_cache()
             for name in storage.entries_in(self._filesystem, self._path).keys() - kept:
@@ -70,46 +72,32 @@ class ReuseFolder:
                 if is_own or (is_draft(name) and is_in_use(name) is False):
                     storage.remove(self._filesystem, posixpath.join(self._path, name))
 
-    def reduce(
-        self,
-        pieces: Sequence[Piece],
-        reader: Reader[S | None],
-        label: str,
-        *,
-        about: object,
-        is_positional: bool,
-    ) -> S | None:
-        """One pass over stamped pieces, which reads only those that have no summary here.
-
-        about: all that decides a summary, besides the reader and the piece's rows.
-        is_positional: whether a piece's number does too, as it does where rows are dealt to folds.
-        """
-        numbers = range(len(pieces)) if is_positional else [0] * len(pieces)
-        request = token([reader, about])
-        abouts = [[request, piece.stamp, n] for piece, n in zip(pieces, numbers, strict=True)]
-        total = merged(self._summaries(pieces, numbers, abouts, reader, label))
-        self.keep_only(abouts)
+    def run(self, inner: Runner, this: Pass[S]) -> S | None:
+        """A wrapper of passes. Of one that may be reused, only the new pieces are read."""
+        pieces = this.pieces
+        if this.reuse is Reuse.NEVER or not all(piece.stamp for piece in pieces):
+            return inner(this)
+        numbers = range(len(pieces)) if this.reuse is Reuse.SAME_PLACE else [0] * len(pieces)
+        reader = token(this.reader)
+        subjects = [[reader, piece.stamp, n] for piece, n in zip(pieces, numbers, strict=True)]
+        total = merged(self._summaries(this, numbers, subjects))
+        self.keep_only(subjects)
         return total
 
     def _summaries(
-        self,
-        pieces: Sequence[Piece],
-        numbers: Sequence[int],
-        abouts: Sequence[object],
-        reader: Reader[S | None],
-        label: str,
+        self, this: Pass[S], numbers: Sequence[int], subjects: Sequence[object]
     ) -> Iterator[S | None]:
         """In the order of the pieces, and to the same bits whichever of them were stored."""
-        start, n_read = 0, 0
+        pieces, start, n_read = this.pieces, 0, 0
         step = fewest = 2 * cluster.threads_in_all()
         while indices := range(len(pieces))[start : start + step]:
-            # A list, since the summary of no rows is None.
-            found = {i: self.get(abouts[i]) for i in indices}
+            # Each is stored in a list, since the summary of no rows is None.
+            found = {i: self.get(subjects[i]) for i in indices}
             if absent := [i for i in indices if found[i] is None]:
-                read = _Renumbered(reader, [numbers[i] for i in absent])
-                made = gather_pieces([pieces[i] for i in absent], read, label)
+                read = partial(_renumbered, this.reader, [numbers[i] for i in absent])
+                made = gather_pieces([pieces[i] for i in absent], read, this.label)
                 for i, summary in zip(absent, made, strict=True):
-                    found[i] = decode(self.put(abouts[i], [summary]))[1]
+                    found[i] = decode(self.put(subjects[i], [summary]))[1]
             yield from (summary for (summary,) in found.values())
             start, n_read = indices.stop, n_read + len(absent)
             step = max(_ROUND_BYTES // len(encode(found[indices[-1]])), fewest)
@@ -138,19 +126,13 @@ class ReuseFolder:
     def _name(self, key: str) -> str:
         return f"{self._prefix}-{key}.npz"
 
+    def _key(self, subject: object) -> str:
+        from dlinear.runtime.compatibility import own_digest  # it imports distributed
 
-class _Renumbered:
+        # Another release may sum differently, so its entries are never used.
+        return token([own_digest(), self._prefix, subject])
+
+
+def _renumbered(reader: Reader[Any], numbers: Sequence[int], read: Read, piece: int) -> Any:
     """Gives the reader each piece's number in the whole table."""
-
-    def __init__(self, reader: Reader[Any], numbers: Sequence[int]) -> None:
-        self._reader, self._numbers = reader, numbers
-
-    def __call__(self, read: Read, piece: int) -> Any:
-        return self._reader(read, self._numbers[piece])
-
-
-def _key(about: object) -> str:
-    from dlinear.runtime.compatibility import own_digest  # it imports distributed
-
-    # Another release may sum differently, so its entries are never used.
-    return token([own_digest(), about])
+    return reader(read, numbers[piece])

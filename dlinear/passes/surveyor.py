@@ -9,6 +9,7 @@ import numpy as np
 from dlinear.passes.survey import EffectLabels, Part, Survey
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
+from dlinear.runtime.execution import Reuse
 from dlinear.runtime.pieces import Read
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
@@ -70,6 +71,13 @@ class Surveyor:
     max_distinct: int = 0
     warm_start: WarmStart | None = None
     extras: Mapping[str, Callable[[Block], Part]] = field(default_factory=dict)
+
+    @property
+    def reuse(self) -> Reuse:
+        """A survey is not stored if it holds rows, or fills in means that move with every file."""
+        if self.sample or self.max_distinct or self.encoding.fill is not None:
+            return Reuse.NEVER
+        return Reuse.SAME_PLACE if self.n_folds > 1 else Reuse.SAME_ROWS
 
     def __call__(self, read: Read, piece: int) -> Survey | None:
         encoder = Encoder(self.encoding, piece)

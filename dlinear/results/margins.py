@@ -15,7 +15,7 @@ from dlinear.results.combinations import (
     with_tests,
 )
 from dlinear.results.model import Model
-from dlinear.runtime.execution import reduce_pieces
+from dlinear.runtime.execution import Pass, on_dask
 from dlinear.scoring.counts import report
 from dlinear.scoring.margins import MarginReader
 from dlinear.scoring.scorer import Scorer
@@ -49,7 +49,7 @@ def margins(
     chosen = _chosen(_own_inputs(model, source, absorbed), columns)
     pieces = source.pieces(read, list(scorer.coded_columns))
     reader = MarginReader(scorer, model.link, chosen, has_errors)
-    sums = reduce_pieces(pieces, reader, "Margins", source.in_memory, _FAN_IN)
+    sums = on_dask(Pass("Margins", pieces, reader, source.in_memory, _FAN_IN))
     if sums is None or not sums.weight.any():
         raise DataError(f"There are no rows in {source.name} that the model can score.")
     report(sums.counts)

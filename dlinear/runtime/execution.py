@@ -1,4 +1,4 @@
-"""Running one pass: a summary of each piece, then a fixed binary tree of merges.
+"""Running one pass on Dask: a summary of each piece, then a fixed binary tree of merges.
 
 The tree depends only on the pieces, so the result is the same to the last bit whichever workers
 run it, and however many of them fail, if their processors and libraries are alike. Where a merge
@@ -11,9 +11,11 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
@@ -34,11 +36,11 @@ _LARGE_READER = 2**22  # bytes
 _LONGEST_RUN = 256  # pieces
 
 
-class Summary(Protocol):
+class Mergeable(Protocol):
     def merge(self, other: Self) -> Self: ...
 
 
-S = TypeVar("S", bound=Summary)
+S = TypeVar("S", bound=Mergeable)
 T = TypeVar("T")
 # Reads one piece, given its number.
 Reader: TypeAlias = Callable[[Read, int], T]
@@ -55,54 +57,71 @@ def merged(summaries: Iterable[S | None]) -> S | None:
     return total
 
 
-def reduce_pieces(
-    pieces: Sequence[Piece],
-    reader: Reader[S | None],
-    label: str,
-    in_memory: bool,
-    fan_in: int,
-    n_fetched: int = 1,
-    longest: int | None = None,
-) -> S | None:
-    """fan_in: how many summaries a task merges, which is a power of two.
+class Reuse(Enum):
+    """When the summary of a piece can stand for that of a piece in a later fit."""
+
+    NEVER = auto()
+    SAME_ROWS = auto()
+    SAME_PLACE = auto()  # the piece's number must be the same too, as when it decides the folds
+
+
+@dataclass(frozen=True)
+class Pass(Generic[S]):
+    """What to read, and how to reduce it. On the same data, equal readers give equal summaries.
+
+    in_memory: whether the rows are in this process, where they are then summed.
+    fan_in: how many summaries a task merges, which is a power of two.
     n_fetched: once the tree is down to so many summaries, this process merges them.
-    longest: the most pieces that a task reads. By default, one if merges take only two summaries,
-    which are then large.
+    longest_run: the most pieces that a task reads. By default, one if merges take only two
+        summaries, which are then large.
     """
-    is_sent = not in_memory and cluster.current_client() is not None
-    longest = longest or (_LONGEST_RUN if fan_in > 2 else 1)
-    tasks = _run_tasks(pieces, reader, _subtrees, longest, is_sent)
-    subtrees = _reduce(tasks, label, in_memory, fan_in, n_fetched)
+
+    label: str
+    pieces: Sequence[Piece]
+    reader: Reader[S | None]
+    in_memory: bool = False
+    fan_in: int = 4
+    n_fetched: int = 1
+    longest_run: int | None = None
+    reuse: Reuse = Reuse.NEVER
+
+    @property
+    def purpose(self) -> str:
+        """The label without the pass's number."""
+        return self.label.partition(": ")[2] or self.label
+
+
+def on_dask(this: Pass[S]) -> S | None:
+    """The plain runner, which reads every piece."""
+    is_sent = not this.in_memory and cluster.current_client() is not None
+    longest = this.longest_run or (_LONGEST_RUN if this.fan_in > 2 else 1)
+    tasks = _run_tasks(this.pieces, this.reader, _subtrees, longest, is_sent)
+    subtrees = _reduce(this, tasks, this.n_fetched)
     return subtrees.total() if subtrees else None
 
 
-def keep_pieces(pieces: Sequence[Piece], reader: Reader[Any], label: str, in_memory: bool) -> list:
-    """Each piece's result, left where it was made until the list is dropped.
+def keep_pieces(this: Pass[Any], reader: Reader[Any]) -> list[Any]:
+    """This reader's result for each piece, left where it was made until the list is dropped.
 
     A cluster spills results to disk as it needs, and makes again those that a worker loses.
     """
-    client = None if in_memory else cluster.prepare()
-    leaves = _run_tasks(pieces, reader, _only, None, is_sent=client is not None)
+    client = None if this.in_memory else cluster.prepare()
+    leaves = _run_tasks(this.pieces, reader, _only, None, is_sent=client is not None)
     if client:
         return client.persist(leaves)
-    results = _compute([dask.delayed(leaves)], leaves, label, in_memory)[0]
-    return [_constant(result) for result in results]
+    return list(map(_constant, _gather(leaves, this.label, this.in_memory)))
 
 
 def reduce_kept(
-    kept: Sequence[Any],
-    summarise: Callable[[Any], S | None],
-    label: str,
-    in_memory: bool,
-    fan_in: int,
+    this: Pass[S], kept: Sequence[Any], summarise: Callable[[Any], S | None]
 ) -> S | None:
-    """The same tree as `reduce_pieces`, over what `keep_pieces` gave."""
+    """The same tree as `on_dask`, over what `keep_pieces` gave."""
     name, shared = f"dlinear-kept-{uuid.uuid4().hex}", _constant(_Shared(summarise))
     leaves = [
         dask.delayed(operator.call)(shared, each, dask_key_name=(name, index))
         for index, each in enumerate(kept)
     ]
-    return _reduce(leaves, label, in_memory, fan_in)
+    return _reduce(this, leaves, n_fetched=1)
 
 
 def _constant(value: Any) -> Any:
@@ -119,12 +138,12 @@ def _merging(nodes: list[Any], fan_in: int) -> list[Any]:
     ]
 
 
-def _reduce(leaves: list[Any], label: str, in_memory: bool, fan_in: int, n_fetched: int = 1) -> Any:
+def _reduce(this: Pass[Any], leaves: list[Any], n_fetched: int) -> Any:
     if not (nodes := leaves):
         return None
-    while len(nodes) > max(n_fetched, fan_in):
-        nodes = _merging(nodes, fan_in)
-    return _merge(*_compute(nodes, leaves, label, in_memory))
+    while len(nodes) > max(n_fetched, this.fan_in):
+        nodes = _merging(nodes, this.fan_in)
+    return _merge(*_compute(nodes, leaves, this.label, this.in_memory))
 
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
@@ -144,8 +163,8 @@ def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
     return _gather(tasks, label)
 
 
-def _gather(tasks: list[Any], label: str) -> list[Any]:
-    return _compute([dask.delayed(tasks)], tasks, label, in_memory=False)[0] if tasks else []
+def _gather(tasks: list[Any], label: str, in_memory: bool = False) -> list[Any]:
+    return _compute([dask.delayed(tasks)], tasks, label, in_memory)[0] if tasks else []
 
 
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:

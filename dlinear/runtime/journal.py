@@ -1,23 +1,16 @@
-"""The hook through which a job records, replays and cancels passes."""
+"""Where running work sends its messages, and asks whether it should go on."""
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from dlinear.errors import PredictionWarning
 
-T = TypeVar("T")
-
 
 class Journal:
-    """Outside a job, passes simply run."""
-
-    def run(self, label: str, request: object, compute: Callable[[], T]) -> T:
-        """The summary from one pass. On the same data, equal requests have equal summaries."""
-        return compute()
+    """This one prints and warns. A job's own writes to its log, and can cancel the work."""
 
     def keep_going(self) -> None:
         """Called again and again while a pass runs. Raising stops the pass."""

@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, pairwise
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import DataError, OptionError
-from dlinear.runtime.execution import gather_calls, gather_pieces
-from dlinear.runtime.journal import current_journal
+from dlinear.runtime.execution import Pass, gather_calls, gather_pieces
 from dlinear.runtime.pieces import Piece
+from dlinear.runtime.runner import run_pass
 from dlinear.sampling.strata import Census, Population, Share, held_out_by_key, take_census
 from dlinear.sources.source import Source
 from dlinear.sources.subsets import Chooser, Filtered, Part, Subset
@@ -52,8 +53,9 @@ class Strata:
             censuses = [Census(((),), (p.n_rows or 0,), 0) for p in chain(*self._partitions)]
         else:
             label = f"Pass {self.n_reads}: counting strata"
-            request = partial(take_census, self.columns, self.may_change)
-            censuses = current_journal().run(label, request, partial(self._count, label))
+            count: Any = partial(take_census, self.columns, self.may_change)
+            this = Pass(label, list(chain(*self._partitions)), count)
+            censuses = run_pass(this, self._count) or []
         each = iter(censuses)
         return Population(self.columns, [list(islice(each, len(p))) for p in self._partitions])
 
@@ -64,13 +66,13 @@ class Strata:
         """
         return any(partition.inputs for partition in chain(*self._partitions))
 
-    def _count(self, label: str) -> list[Census]:
+    def _count(self, this: Pass[Any]) -> Any:
+        """The runner of the census, which lists each partition's counts and merges nothing."""
         if self.may_change:
-            count = partial(take_census, self.columns, True)
-            return gather_pieces(list(chain(*self._partitions)), count, label)
+            return gather_pieces(this.pieces, this.reader, this.label)
         # One task counts all the partitions of a piece, since each is only a column or two.
         calls = [partial(_count_each, self.columns, piece) for piece in self._partitions]
-        return list(chain(*gather_calls(calls, label)))
+        return list(chain(*gather_calls(calls, this.label)))
 
 
 class Draw(Subset):

@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
-from dlinear.runtime.execution import gather_pieces, reduce_pieces
+from dlinear.runtime.execution import Pass, gather_pieces, on_dask
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
 from dlinear.sources.frames.tables import DaskTable, inspected, lazy_schema, pinned_partitions
@@ -172,7 +172,7 @@ class AlignedFrame(AlignedTable):
 def repeats_column(table: Source, column: str, vector: str) -> bool:
     """Whether two columns hold the same values, whatever their types. It takes a pass."""
     pieces, compare = table.pieces([column, vector]), partial(_differences, column, vector)
-    return reduce_pieces(pieces, compare, "Comparing y with X", table.in_memory, 16) is None
+    return on_dask(Pass("Comparing y with X", pieces, compare, table.in_memory, fan_in=16)) is None
 
 
 class _Difference:

@@ -14,7 +14,7 @@ from dlinear.expressions.times import spells_a_time
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.sources.levels import Coder, KnownLevels, Level, canonical, check_same_kind, in_order
 from dlinear.sources.schema import listing, widest
-from dlinear.sources.source import Reducer, Source
+from dlinear.sources.source import Source
 from dlinear.stats.arrays import Ints
 
 # A level for each of the columns. Rows with a null there form a group too.
@@ -88,7 +88,7 @@ class Grouper:
 
 
 class Wanted(NamedTuple):
-    """The input of a group's piece. Whoever reads the piece puts those columns in its place."""
+    """The input of a group's piece. The shared pass puts the group's rows in its place."""
 
     columns: tuple[str, ...]
     as_codes: frozenset[str]
@@ -96,13 +96,10 @@ class Wanted(NamedTuple):
 
 class GroupRows(Source):
     """One group of a table, as a source. It reads nothing itself: its one piece is handed the
-    group's rows by a pass over the whole table, which `reducer` waits for."""
+    group's rows by a pass over the whole table."""
 
-    is_group = True
-
-    def __init__(self, table: Source, by: Sequence[str], reducer: Reducer) -> None:
-        self.name, self.footprint, self.reducer = "this group", table.footprint, reducer
-        self._n_reads = table.n_reads
+    def __init__(self, table: Source, by: Sequence[str]) -> None:
+        self.name, self.footprint, self._n_reads = "this group", table.footprint, table.n_reads
         # The rows with gaps may all be in other groups.
         self.schema = replace(table.schema, extras=table.schema.extras.union(by), gaps={})
 

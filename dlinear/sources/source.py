@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +21,6 @@ from dlinear.sources.schema import ROW_NUMBER, Schema
 BATCH_ROWS = 2**15
 # A wider table is cut as if it had this many columns, since few of them may be read.
 _MAX_COUNTED_COLUMNS = 256
-
-# Gives the summary of a pass, from its label, its pieces, their reader, and the usual way to it.
-Reducer: TypeAlias = Callable[[str, Sequence[Piece], Any, Callable[[], Any]], Any]
 
 
 class Derived(NamedTuple):
@@ -51,10 +48,6 @@ class Source(ABC):
     is_array = False
     # The column that labels the rows of its DataFrame. Without one, they are numbered.
     index_column: str | None = None
-    # Whether it is one of the groups of a table, which all make their passes together.
-    is_group = False
-    # If it has one, this makes its passes.
-    reducer: Reducer | None = None
 
     @abstractmethod
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
@@ -135,7 +128,7 @@ class Wrapper(Source):
         self.base, self._own_columns = base, frozenset(own_columns)
         self.schema, self.name, self.selection = base.schema, base.name, base.selection
         self.in_memory, self.index_column = base.in_memory, base.index_column
-        self.is_thinned, self.is_group, self.reducer = base.is_thinned, base.is_group, base.reducer
+        self.is_thinned = base.is_thinned
 
     @property
     def n_reads(self) -> int:

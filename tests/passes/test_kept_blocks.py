@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 import dlinear as dl
-from dlinear.runtime.journal import Journal, journalling
+from dlinear.runtime.runner import wrapping_passes
 from dlinear.terms.encoder import Encoder
 from tests.tables import estimates
 
@@ -41,14 +41,13 @@ def test_kept_blocks_are_decoded_once_and_change_no_bit(shops, streaming, sizes,
 
 
 def test_a_cluster_remakes_lost_blocks_and_keeps_none_afterwards(shops, streaming):
-    class LosingAWorker(Journal):
-        def run(self, label, request, compute):
-            if label.startswith("Pass 3"):
-                address = max(held := client.has_what(), key=lambda worker: len(held[worker]))
-                assert held[address]
-                (worker,) = (each for each in cluster.workers.values() if each.address == address)
-                client.sync(worker.close)
-            return compute()
+    def losing_a_worker(inner, this):
+        if this.label.startswith("Pass 3"):
+            address = max(held := client.has_what(), key=lambda worker: len(held[worker]))
+            assert held[address]
+            (worker,) = (each for each in cluster.workers.values() if each.address == address)
+            client.sync(worker.close)
+        return inner(this)
 
     loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     options = {"processes": False, "worker_dashboard_address": "127.0.0.1:0", **loopback}
@@ -59,7 +58,7 @@ def test_a_cluster_remakes_lost_blocks_and_keeps_none_afterwards(shops, streamin
     ):
         gc.disable()
         try:
-            with journalling(LosingAWorker()):
+            with wrapping_passes(losing_a_worker):
                 assert_array_equal(estimates(fit(shops)), expected)
             deadline = time.monotonic() + 10
             while any(client.has_what().values()) and time.monotonic() < deadline:

@@ -21,7 +21,7 @@ from tqdm import tqdm
 import dlinear as dl
 from dlinear.runtime import cluster
 from dlinear.runtime.blas import one_blas_thread
-from dlinear.runtime.execution import reduce_pieces
+from dlinear.runtime.execution import Pass, on_dask
 from dlinear.runtime.pieces import Piece
 from dlinear.sources import synthetic
 from dlinear.sources.inputs import open_files
@@ -159,7 +159,7 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
 def test_tasks_of_several_pieces_keep_the_tree(monkeypatch, n_pieces, n_threads):
     def tree(fan_in):
         pieces = [Piece(iter)] * n_pieces
-        return reduce_pieces(pieces, lambda read, piece: Bracketed(piece), "", False, fan_in)
+        return on_dask(Pass("", pieces, lambda read, piece: Bracketed(piece), fan_in=fan_in))
 
     one_each = tree(2)
     monkeypatch.setattr("dlinear.runtime.cluster.current_client", object)

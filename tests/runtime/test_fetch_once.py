@@ -11,7 +11,7 @@ import dask
 import pytest
 
 from dlinear.errors import DataError, OptionError
-from dlinear.runtime.journal import journalling
+from dlinear.runtime.runner import wrapping_passes
 from tests.clusters import Cluster, until
 from tests.fetches import (
     ATTEMPTS,
@@ -60,7 +60,7 @@ def nameless_files(folder, pid="self"):
 def bytes_by_pass(store, folder):
     """Of a logistic fit, which must be the one from disk. A check for changes counts as none."""
     records = []
-    with journalling(AfterEachPass(lambda _: records.append(store.take_record()))):
+    with wrapping_passes(AfterEachPass(lambda _: records.append(store.take_record()))):
         found = logistic(on(store, folder))
     assert found == logistic(folder)
     assert len(records) > 2
@@ -130,7 +130,7 @@ def test_the_scratch_file_has_no_name_and_goes_with_the_fit(store, folder, scrat
 
     # The error stays at hand, with its traceback, as it does in a notebook.
     ending = pytest.raises((DataError, OSError)) if fails else nullcontext()
-    with journalling(after_first_pass(look)), ending as _error:
+    with wrapping_passes(after_first_pass(look)), ending as _error:
         logistic(on(store, folder))
     until(lambda: not any(nameless_files(scratch)))
 
@@ -138,7 +138,7 @@ def test_the_scratch_file_has_no_name_and_goes_with_the_fit(store, folder, scrat
 @needs_proc
 def test_a_fit_of_one_pass_keeps_nothing(store, folder, scratch):
     seen = []
-    with journalling(AfterEachPass(lambda _: seen.append(nameless_files(scratch)))):
+    with wrapping_passes(AfterEachPass(lambda _: seen.append(nameless_files(scratch)))):
         linear(on(store, folder))
     assert seen == [[]]
 
@@ -161,7 +161,7 @@ def shorten(path):
 def test_a_file_that_changes_between_passes_is_refused(store, folder, share, change, words):
     with (
         dask.config.set({"dlinear.scratch-share": share}),
-        journalling(after_first_pass(lambda: change(folder / "part-2.parquet"))),
+        wrapping_passes(after_first_pass(lambda: change(folder / "part-2.parquet"))),
         pytest.raises(DataError, match=rf"part-2\.parquet.*{words}"),
     ):
         logistic(on(store, folder))
@@ -185,7 +185,7 @@ def test_a_cluster_fetches_once_and_survives_a_killed_worker(store, folder, tmp_
             records.append(store.take_record())
             holders.append([bool(nameless_files(cluster.home, pid)) for pid in pids])
 
-        with journalling(AfterEachPass(look)):
+        with wrapping_passes(AfterEachPass(look)):
             calm = logistic(on(store, folder))
         assert calm == logistic(folder)
         assert len(records) > 2
@@ -198,7 +198,7 @@ def test_a_cluster_fetches_once_and_survives_a_killed_worker(store, folder, tmp_
             cluster.kill_worker(min(cluster.workers))
             store.take_record()
 
-        with journalling(after_first_pass(kill)):
+        with wrapping_passes(after_first_pass(kill)):
             assert logistic(on(store, folder)) == calm
         # The survivor keeps its own half, and fetches the other once.
         assert 0.4 * wanted < store.take_record().bytes < 0.7 * wanted

@@ -7,7 +7,7 @@ import pytest
 
 import dlinear as dl
 from dlinear.errors import DataError
-from dlinear.runtime.journal import journalling
+from dlinear.runtime.runner import wrapping_passes
 from dlinear.sources.stores.s3 import open_bucket
 from tests.fetches import (
     ATTEMPTS,
@@ -61,7 +61,7 @@ def test_a_file_that_is_replaced_on_any_fsspec_store_is_refused(in_memory):
     memory, path = fsspec.filesystem("memory"), f"{in_memory}/part-1.parquet"
     other = memory.cat_file(f"{in_memory}/part-2.parquet")
     with (
-        journalling(after_first_pass(lambda: memory.pipe_file(path, other))),
+        wrapping_passes(after_first_pass(lambda: memory.pipe_file(path, other))),
         pytest.raises(DataError, match=r"part-1\.parquet changed"),
     ):
         logistic(dl.ParquetSource(in_memory))
@@ -79,7 +79,7 @@ def test_s3fs_fetches_once_where_obstore_cannot_honour_an_option(store, bucket):
 def test_s3fs_refuses_a_replacement_of_the_same_size(store, bucket):
     path = write_table(bucket / "t") / "part-1.parquet"
     with (
-        journalling(after_first_pass(lambda: path.write_bytes(path.read_bytes()))),
+        wrapping_passes(after_first_pass(lambda: path.write_bytes(path.read_bytes()))),
         pytest.raises(DataError, match=r"part-1\.parquet changed"),
     ):
         logistic(on(store, path.parent, **OWN_AGENT))

@@ -6,7 +6,7 @@ import dask
 import pytest
 
 from dlinear.errors import DataError
-from dlinear.runtime.journal import journalling
+from dlinear.runtime.runner import wrapping_passes
 from dlinear.sources.stores.requests import Requests
 from tests.clusters import PATIENCE
 from tests.fetches import after_first_pass, linear, logistic, of_files, on, per_file, write_table
@@ -60,7 +60,7 @@ def test_a_refusal_in_mid_fit_is_reported_at_once(store, folder, status, words, 
 
     with (
         dask.config.set({"dlinear.scratch-share": share}),
-        journalling(after_first_pass(refuse)),
+        wrapping_passes(after_first_pass(refuse)),
         pytest.raises((DataError, OSError), match=rf"(?i)part-\d\.parquet.*{words}") as caught,
     ):
         logistic(on(store, folder, secret="dummy-secret"))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from dlinear.passes.block_reader import BlockReader, Counted
 from dlinear.passes.by_group.memory import can_hold
 from dlinear.passes.by_group.stack import MAX_LEVELS, Stack, can_stack
-from dlinear.passes.passes import BlockReader, Counted
 from dlinear.passes.surveyor import Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Batch
@@ -27,7 +27,7 @@ from dlinear.terms.cost import Cost
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
 
-# What a group has learnt for itself. All else in its encoding must be as the others have it.
+# The fields of an encoding that each group learns for itself. The others must be the same for all.
 _OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"]) | {"is_finite": False}
 _ROWS_FOR_A_SHIFT = 15
 
@@ -80,10 +80,10 @@ def summaries(
             found[key] = surveyor.of_block(encoder, own, piece, None)
         return found
     met = [coder.levels.values for coder in encoder.coders], encoder.class_coder.levels.values
-    for key, block, reader, n in zip(runs, blocks, readers, n_skipped, strict=True):
+    for key, block, reader in zip(runs, blocks, readers, strict=True):
         if (recoded := _recoded(block, reader.encoding, *met)) is None:
             return None
-        found[key] = Counted(reader.summarise(recoded), len(block), n)
+        found[key] = Counted(reader.summarise(recoded), len(block))
     return found
 
 

@@ -1,11 +1,10 @@
-"""The memory of many groups' fits: what they keep has a limit, and they take turns at solving."""
+"""The limit on the memory that all the groups' surveys and models take together."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.passes.survey import Survey
-from dlinear.sizes import SIZES
 from dlinear.sources.groups import Key
 from dlinear.sources.schema import listing
 from dlinear.terms import limits
@@ -35,31 +34,6 @@ def bounded(
         if n_cells > limits.MAX_GROUP_CELLS:
             raise _too_large(by, len(gathered), summary)
     return gathered
-
-
-class Turns:
-    """Which groups are being solved. The others keep their surveys, and wait for room.
-
-    n_fits: how many each group makes at once.
-    """
-
-    def __init__(self, n_fits: int) -> None:
-        self._n_fits, self._n_cells = n_fits, 0
-        self._taken: dict[Key, int] = {}
-
-    def admits(self, key: Key, summary: Any) -> bool:
-        """Whether the group may go on with this summary. A group on its own always may."""
-        if key in self._taken or not isinstance(summary, Survey):
-            return True
-        n_cells = summary.cost.solving(self._n_fits)
-        if self._taken and self._n_cells + n_cells > SIZES.group_solving_cells:
-            return False
-        self._taken[key] = n_cells
-        self._n_cells += n_cells
-        return True
-
-    def end(self, key: Key) -> None:
-        self._n_cells -= self._taken.pop(key, 0)
 
 
 def _peak(survey: int, model: int = 0) -> int:

@@ -16,7 +16,7 @@ from dlinear.passes.by_group import blocks
 from dlinear.passes.by_group.memory import bounded
 from dlinear.passes.by_group.stack import Stack
 from dlinear.passes.sharing import Failure, attempt
-from dlinear.runtime.execution import Reader, merged
+from dlinear.runtime.execution import Pass, Reader, merged
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sizes import SIZES
 from dlinear.sources.groups import Grouper, Key, check_group_count, joined_column
@@ -27,11 +27,15 @@ from dlinear.terms.limits import MAX_GROUPS
 _LOADS_IN_A_BLOCK = 4
 
 
-class Request(NamedTuple):
+class GroupRequest(NamedTuple):
     """What a group wants of a pass. `read` turns its rows into what `reader` takes."""
 
     read: Callable[..., Iterator[Batch]]
     reader: Reader[Any]
+
+    @classmethod
+    def of(cls, this: Pass[Any]) -> "GroupRequest":
+        return cls(this.pieces[0].read, this.reader)
 
 
 @dataclass(frozen=True)
@@ -68,17 +72,18 @@ class ByGroup:
 
 @dataclass(frozen=True)
 class GroupReader:
-    """Reads a piece in loads of `load_rows`, each of which counts as a piece of its own.
+    """Reads a piece in loads: `load_rows` rows at a time, sorted by group. To a group's reader,
+    its rows in each load are a piece of their own.
 
     default: the request of every group. Without one, a group that has none of its own is skipped.
     common: an encoding that serves all the requests, if there is one.
-    known: the keys of the fitted groups, whose spelling of a time is taken.
+    known: the keys of fitted groups. A time in the rows is spelt as it is among these.
     """
 
     by: tuple[str, ...]
     columns: tuple[str, ...]
-    requests: Mapping[Key, Request]
-    default: Request | None
+    requests: Mapping[Key, GroupRequest]
+    default: GroupRequest | None
     common: Encoding | None
     load_rows: int
     n_pieces: int
@@ -94,7 +99,9 @@ class GroupReader:
             for index, (rows, runs, n_rows) in enumerate(loads)
         )
 
-    def _next_load(self, batches: Iterator[Batch], grouper: Grouper) -> Any:
+    def _next_load(
+        self, batches: Iterator[Batch], grouper: Grouper
+    ) -> tuple[pa.RecordBatch, dict[Key, slice], int] | None:
         """The rows that are wanted, by group; each group's run of them; and how many were read."""
         held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
         numbers, n_rows = [], 0
@@ -121,7 +128,7 @@ class GroupReader:
         requests = [self.default or self.requests[key] for key in runs]
         parts: dict[Key, Any] | Stack | None = None
         if self.common and _can_share(self.common, len(rows), len(runs)):
-            with suppress(DataError):  # it is told apart below, for the group that it concerns
+            with suppress(DataError):  # reading each group apart, below, finds whose it is
                 (batch,) = requests[0].read(len(rows), Batch(rows, self.origin))
                 readers = [request.reader for request in requests]
                 parts = blocks.summaries(self.common, batch, runs, readers, piece)

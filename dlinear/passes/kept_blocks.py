@@ -1,0 +1,92 @@
+"""A runner that leaves blocks on the workers that encoded them, for the passes that follow.
+
+A pass gives the same bits whether its blocks are decoded or were kept.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+
+from dlinear.passes.block_reader import BlockReader, Counted, blocks_of, sum_blocks
+from dlinear.runtime import cluster
+from dlinear.runtime.execution import Pass, S, keep_pieces, on_dask, reduce_kept
+from dlinear.runtime.pieces import Read
+from dlinear.sizes import SIZES
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block, PackedBlock
+from dlinear.stats.blocks.products import HessianForm
+from dlinear.terms.encoding import Encoding
+
+# Most fits end within so many passes after the survey.
+_FEW_PASSES = 2
+_SHORT_ROW_BYTES = 256
+
+
+class KeptBlocks:
+    """is_slow_to_read: whether reading costs far more than the rows that it gives, because a lazy
+    frame's graph must run, or because most of the rows that are read are dropped."""
+
+    def __init__(self, is_slow_to_read: bool) -> None:
+        self._is_slow_to_read = is_slow_to_read
+        self._encoding: Encoding | None = None
+        self._kept: list[Any] = []
+        self._n_decoded = 0
+
+    def run(self, reader: BlockReader[Any], n_rows: int, this: Pass[Any]) -> Any:
+        """The runner of a pass with this reader, over so many rows."""
+        encoding, shift = replace(reader.encoding, shift=None), reader.encoding.shift
+        assert shift is not None
+        if not (self._encoding and _are_alike(self._encoding, encoding)):
+            self._encoding, self._kept, self._n_decoded = encoding, [], 0
+        if not self._kept and self._is_worth_keeping(encoding, n_rows, this):
+            self._kept = keep_pieces(this, partial(_PackedPiece.of, reader.encoding))
+        if not self._kept:
+            self._n_decoded += 1
+            return on_dask(this)
+        summed = partial(_PackedPiece.summed, summarise=reader.summarise, shift=shift)
+        return reduce_kept(this, self._kept, summed)
+
+    def _is_worth_keeping(self, encoding: Encoding, n_rows: int, this: Pass[Any]) -> bool:
+        """If the blocks fit, and are costly to make: reading is slow, or many levels must be looked
+        up. Short rows are also kept once a fit has turned out to need many passes."""
+        n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
+        form = HessianForm.of(n_levels, n_dense)
+        # Numbers, a target, a weight and an id take 8 bytes each, and codes take 4.
+        row_bytes = 8 * (n_dense + len(encoding.id_columns) + 2) + 4 * len(n_levels)
+        is_long = self._n_decoded >= _FEW_PASSES and row_bytes <= _SHORT_ROW_BYTES
+        is_costly = form is not HessianForm.DENSE or self._is_slow_to_read
+        if not (is_costly or (is_long and not this.in_memory)):
+            return False
+        can_spill = not this.in_memory and cluster.current_client() is not None
+        spills = can_spill and form is HessianForm.PRODUCTS
+        share = SIZES.spilled_share if spills else SIZES.kept_share
+        n_bytes, memory = n_rows * row_bytes, cluster.memory_in_all()
+        # A task holds a whole piece's blocks, which spilling cannot help.
+        task_bytes = SIZES.kept_share * memory / cluster.threads_in_all()
+        return n_bytes / len(this.pieces) <= task_bytes and n_bytes <= share * memory
+
+
+@dataclass(frozen=True)
+class _PackedPiece:
+    blocks: tuple[PackedBlock, ...]
+
+    @classmethod
+    def of(cls, encoding: Encoding, read: Read, piece: int) -> Self:
+        packed = cls(tuple(map(PackedBlock.of, blocks_of(encoding, read, piece))))
+        # Dask would count what Arrow has freed but still holds, and spill blocks that fit.
+        pa.default_memory_pool().release_unused()
+        return packed
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this, to spill it and to run tasks where it is."""
+        return sum(block.n_bytes for block in self.blocks)
+
+    def summed(self, summarise: Callable[[Block], S], shift: Floats) -> Counted[S] | None:
+        return sum_blocks(summarise, (each.unpacked().shifted_to(shift) for each in self.blocks))
+
+
+def _are_alike(a: Encoding, b: Encoding) -> bool:
+    return all(getattr(a, each.name) is getattr(b, each.name) for each in fields(a))
