@@ -108,8 +108,9 @@ class Surveyor:
         return total.with_parts(sample=replace(sample, tally=total.tally).thinned())
 
     def of_block(
-        self, encoder: Encoder, encoded: Encoded, piece: int, so_far: Survey | None
+        self, encoder: Encoder, encoded: Encoded, piece: int, so_far: Survey | None = None
     ) -> Survey:
+        """so_far: the survey of the piece's earlier blocks."""
         block, family = encoded.block, self.encoding.family
         vocabulary = Vocabulary.met_by(encoder, self.encoding)
         parts: dict[str, Part | None] = {name: of(block) for name, of in self.extras.items()}

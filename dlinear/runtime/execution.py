@@ -5,7 +5,6 @@ run it, and however many of them fail, if their processors and libraries are ali
 is made is free: in a task that reads several pieces, in a task of its own, or in this process.
 """
 
-import operator
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache, partial
-from itertools import chain
+from functools import lru_cache, partial, reduce
+from itertools import chain, starmap
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -70,7 +69,7 @@ class Pass(Generic[S]):
     """What to read, and how to reduce it. On the same data, equal readers give equal summaries.
 
     in_memory: whether the rows are in this process, where they are then summed.
-    fan_in: how many summaries a task merges, which is a power of two.
+    fan_in: how many summaries a task merges.
     n_fetched: once the tree is down to so many summaries, this process merges them.
     longest_run: the most pieces that a task reads. By default, one if merges take only two
         summaries, which are then large.
@@ -96,8 +95,7 @@ def on_dask(this: Pass[S]) -> S | None:
     is_sent = not this.in_memory and cluster.current_client() is not None
     longest = this.longest_run or (_LONGEST_RUN if this.fan_in > 2 else 1)
     tasks = _run_tasks(this.pieces, this.reader, _subtrees, longest, is_sent)
-    subtrees = _reduce(this, tasks, this.n_fetched)
-    return subtrees.total() if subtrees else None
+    return _reduce(this, tasks, this.n_fetched)
 
 
 def keep_pieces(this: Pass[Any], reader: Reader[Any]) -> list[Any]:
@@ -118,7 +116,7 @@ def reduce_kept(
     """The same tree as `on_dask`, over what `keep_pieces` gave."""
     name, shared = f"dlinear-kept-{uuid.uuid4().hex}", _constant(_Shared(summarise))
     leaves = [
-        dask.delayed(operator.call)(shared, each, dask_key_name=(name, index))
+        dask.delayed(_kept_task)(shared, index, each, dask_key_name=(name, index))
         for index, each in enumerate(kept)
     ]
     return _reduce(this, leaves, n_fetched=1)
@@ -128,22 +126,18 @@ def _constant(value: Any) -> Any:
     return dask.delayed(value, name=f"dlinear-constant-{uuid.uuid4().hex}", traverse=False)
 
 
-def _merging(nodes: list[Any], fan_in: int) -> list[Any]:
-    """The next level of the tree."""
-    name = f"dlinear-merge-{uuid.uuid4().hex}"
-    runs = [nodes[start : start + fan_in] for start in range(0, len(nodes), fan_in)]
-    return [
-        dask.delayed(_merge_task)(*run, dask_key_name=(name, index)) if len(run) > 1 else run[0]
-        for index, run in enumerate(runs)
-    ]
-
-
-def _reduce(this: Pass[Any], leaves: list[Any], n_fetched: int) -> Any:
+def _reduce(this: Pass[S], leaves: list[Any], n_fetched: int) -> S | None:
+    """The leaves give `Subtrees`, which follow the fixed tree however they are bracketed."""
     if not (nodes := leaves):
         return None
     while len(nodes) > max(n_fetched, this.fan_in):
-        nodes = _merging(nodes, this.fan_in)
-    return _merge(*_compute(nodes, leaves, this.label, this.in_memory))
+        name = f"dlinear-merge-{uuid.uuid4().hex}"
+        runs = [nodes[start : start + this.fan_in] for start in range(0, len(nodes), this.fan_in)]
+        nodes = [
+            dask.delayed(_merge_task)(*run, dask_key_name=(name, index)) if len(run) > 1 else run[0]
+            for index, run in enumerate(runs)
+        ]
+    return reduce(Subtrees.merge, _compute(nodes, leaves, this.label, this.in_memory)).total()
 
 
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
@@ -240,8 +234,8 @@ def _read_run(
         return collect((i, _read_piece(read, i, *arguments)) for i, read in reads.items())
 
 
-def _subtrees(results: Iterator[tuple[int, Any]]) -> Subtrees | None:
-    return merged(Subtrees.of(*each) for each in results)
+def _subtrees(results: Iterator[tuple[int, Any]]) -> Subtrees:
+    return reduce(Subtrees.merge, starmap(Subtrees.of, results))
 
 
 def _listed(results: Iterator[tuple[int, Any]]) -> list[Any]:
@@ -256,16 +250,13 @@ def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs
     return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
 
 
-def _merge_task(*summaries: S | None) -> S | None:
+def _kept_task(summarise: Callable[[Any], Any], number: int, kept: Any) -> Subtrees:
+    return Subtrees.of(number, summarise(kept))
+
+
+def _merge_task(*subtrees: Subtrees) -> Subtrees:
     with reusing_memory():
-        return _merge(*summaries)
-
-
-def _merge(*summaries: S | None) -> S | None:
-    """Two by two, so that any aligned run of 2, 4 or 8 is a subtree."""
-    while len(summaries) > 1:
-        summaries = tuple(merged(summaries[at : at + 2]) for at in range(0, len(summaries), 2))
-    return summaries[0]
+        return reduce(Subtrees.merge, subtrees)
 
 
 def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: bool) -> list[Any]:

@@ -14,7 +14,7 @@ class Batch(NamedTuple):
     origin: str  # where the rows come from, for messages
 
 
-# Yields one piece's rows, in batches of at most so many. None is empty.
+# Yields one piece's rows, in batches of at most so many. No batch is empty.
 Read: TypeAlias = Callable[[int], Iterator[Batch]]
 
 
@@ -31,7 +31,7 @@ class Fetch(Protocol):
 
     @staticmethod
     def fetching(run: Sequence[Any]) -> AbstractContextManager[None]:
-        """Around the reading of these, in this order: each is fetched before it is asked for."""
+        """A context for reading these fetches in order, in which their bytes are fetched ahead."""
 
 
 @dataclass(frozen=True)

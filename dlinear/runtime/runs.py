@@ -13,7 +13,7 @@ from dlinear.runtime import cluster
 from dlinear.runtime.keeping import Keeping
 from dlinear.runtime.pieces import Piece
 
-# More pieces than this are long ones, and a retry or a cancellation should wait for only one.
+# A table with more pieces has long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256
 _FEWEST_ROUNDS = 4
 # About a second of decoding, beside which the wait for the first bytes is short.
@@ -52,10 +52,11 @@ def _n_pairs(n_pieces: int) -> int:
 
 
 def _threads(is_sent: bool, keeping: Keeping | None) -> Sequence[str | None]:
-    """Where bytes are kept, each thread's worker, in an order that is the same for every pass."""
+    """The worker of each thread, in the same order for every pass, so that a piece is read where
+    its bytes were kept. None for each if no bytes are kept."""
     if not (is_sent and keeping and (workers := cluster.worker_of_each_thread())):
         return [None] * cluster.threads_in_all()
-    first = keeping.token.int % len(workers)  # or all small fits would begin on one worker
+    first = keeping.token.int % len(workers)  # so that small fits use different workers
     return workers[first:] + workers[:first]
 
 
@@ -102,7 +103,7 @@ class Subtrees:
         return type(self)(tuple(parts))
 
     def total(self) -> Any:
-        """Once it has all the pieces. The tree's last branches are short, and join from the end."""
+        """The summary of all the pieces. The incomplete subtrees are merged from the last back."""
         total = None
         for _, summary in reversed(self.parts):
             total = _both(summary, total)

@@ -22,7 +22,7 @@ Key: TypeAlias = tuple[Level, ...]
 
 
 class KnownKeys:
-    """The keys of fitted groups. A time finds its own in any spelling or zone."""
+    """The keys of fitted groups. A time matches its key in any spelling or zone."""
 
     def __init__(self, keys: Iterable[Key]) -> None:
         self.columns = [KnownLevels(list(dict.fromkeys(each))) for each in zip(*keys, strict=True)]
@@ -41,7 +41,7 @@ class KnownKeys:
 class Grouper:
     """Numbers the groups of one piece as it meets them. `keys` has the key of each number.
 
-    like: keys whose spelling is to be taken, as those of training are.
+    like: the keys from training. A time is spelt as it is among these.
     """
 
     def __init__(self, by: Sequence[str], like: Iterable[Key] = ()) -> None:
@@ -125,7 +125,7 @@ def read_slices(columns: Sequence[str], batch_rows: int, given: Batch) -> Iterat
 
 
 def with_keys_like(source: Source, by: Sequence[str], keys: Collection[Key]) -> Source:
-    """The source, with `by` read as it was for these keys. Otherwise no row would find its own."""
+    """The source, with the columns `by` read as the types of these keys, so that they match."""
     source.schema.require(by)
     for name, levels in zip(by, zip(*keys, strict=True), strict=True):
         texts = [level for level in levels if isinstance(level, str)]

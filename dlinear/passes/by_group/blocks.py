@@ -1,10 +1,10 @@
 """Encoding the rows of many small groups at once, and handing each a slice of that one block.
 
 Making a block costs Python time for each column, which for a few hundred rows is far more than
-their sums cost. The summaries are those that each group's own encoder would have led to.
+their sums cost. Each group gets the summary that it would have got from a block of its own.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -33,7 +33,7 @@ _ROWS_FOR_A_SHIFT = 15
 
 
 def common_encoding(readers: Collection[Any]) -> Encoding | None:
-    """One that serves all the readers: a single first survey, or later passes over blocks."""
+    """An encoding that serves all the readers, if they are one survey or all `BlockReader`s."""
     first, *_ = readers
     is_survey = len(readers) == 1 and isinstance(first, Surveyor) and first.encoding.fill is None
     if not (is_survey or all(isinstance(each, BlockReader) for each in readers)):
@@ -60,27 +60,32 @@ def summaries(
     whole = encoder.encode(batch)
     if whole.gaps or not len(whole.block) or sum(whole.block.n_levels) > MAX_LEVELS:
         return None
-    cost = Cost(len(encoding.numeric), whole.block.n_levels, len(encoder.class_coder) or 1)
-    if isinstance(readers[0], Surveyor) and not can_hold(len(runs), cost, readers[0].n_folds):
-        return None
     edges = np.array([0, *(run.stop for run in runs.values())])
+    used = edges if whole.kept is None else np.searchsorted(whole.kept, edges)
+    blocks = _numbered_apart(whole.block, used, len(encoder.class_coder), piece)
+    if not isinstance(surveyor := readers[0], Surveyor):
+        return _later_summaries(encoder, zip(runs, blocks, readers, strict=True))
+    cost = Cost(len(encoding.numeric), whole.block.n_levels, len(encoder.class_coder) or 1)
+    if not can_hold(len(runs), cost, surveyor.n_folds):
+        return None
     skipped = np.any([np.zeros(len(batch.rows), bool), *whole.skips.values()], axis=0)
     n_skipped = np.add.reduceat(skipped.astype(np.int64), edges[:-1]).tolist()
-    if whole.kept is not None:
-        edges = np.searchsorted(whole.kept, edges)
-    if isinstance(readers[0], Surveyor) and can_stack(readers[0]):
+    if can_stack(surveyor):
         rows, vocabulary = with_target(whole.block), Vocabulary.met_by(encoder, encoding)
-        return Stack.of(runs, vocabulary, rows, edges, _middle_values(rows, edges), n_skipped)
-    blocks = _numbered_apart(whole.block, edges, len(encoder.class_coder), piece)
-    found: dict[Key, Any] = {}
-    if isinstance(surveyor := readers[0], Surveyor):
-        shifts = _middle_values(whole.block, edges)
-        for key, block, shift, n in zip(runs, blocks, shifts, n_skipped, strict=True):
-            own = Encoded(block.shifted_to(shift), None, n, {}, {})
-            found[key] = surveyor.of_block(encoder, own, piece, None)
-        return found
+        return Stack.of(runs, vocabulary, rows, used, _middle_values(rows, used), n_skipped)
+    groups = zip(runs, blocks, _middle_values(whole.block, used), n_skipped, strict=True)
+    return {
+        key: surveyor.of_block(encoder, Encoded(block.shifted_to(shift), None, n, {}, {}), piece)
+        for key, block, shift, n in groups
+    }
+
+
+def _later_summaries(
+    encoder: Encoder, groups: Iterable[tuple[Key, Block, BlockReader[Any]]]
+) -> dict[Key, Any] | None:
     met = [coder.levels.values for coder in encoder.coders], encoder.class_coder.levels.values
-    for key, block, reader in zip(runs, blocks, readers, strict=True):
+    found = {}
+    for key, block, reader in groups:
         if (recoded := _recoded(block, reader.encoding, *met)) is None:
             return None
         found[key] = Counted(reader.summarise(recoded), len(block))

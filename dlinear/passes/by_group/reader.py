@@ -16,7 +16,7 @@ from dlinear.passes.by_group import blocks
 from dlinear.passes.by_group.memory import bounded
 from dlinear.passes.by_group.stack import Stack
 from dlinear.passes.sharing import Failure, attempt
-from dlinear.runtime.execution import Pass, Reader, merged
+from dlinear.runtime.execution import Reader, merged
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sizes import SIZES
 from dlinear.sources.groups import Grouper, Key, check_group_count, joined_column
@@ -33,17 +33,13 @@ class GroupRequest(NamedTuple):
     read: Callable[..., Iterator[Batch]]
     reader: Reader[Any]
 
-    @classmethod
-    def of(cls, this: Pass[Any]) -> "GroupRequest":
-        return cls(this.pieces[0].read, this.reader)
-
 
 @dataclass(frozen=True)
 class ByGroup:
     """Each group's summary and number of rows.
 
     n_rows: of all the groups, also those that asked for nothing.
-    stack: holds the sums of the rows that `parts` leave out.
+    stack: more surveys, of other rows than those in `parts`. A group may be in both.
     """
 
     parts: Mapping[Key, Any]
@@ -75,7 +71,8 @@ class GroupReader:
     """Reads a piece in loads: `load_rows` rows at a time, sorted by group. To a group's reader,
     its rows in each load are a piece of their own.
 
-    default: the request of every group. Without one, a group that has none of its own is skipped.
+    default: the request of every group, in the first pass. Without it, only the groups that have
+        `requests` are read.
     common: an encoding that serves all the requests, if there is one.
     known: the keys of fitted groups. A time in the rows is spelt as it is among these.
     """

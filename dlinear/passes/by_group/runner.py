@@ -82,8 +82,8 @@ class GroupPasses:
         reader = GroupReader(
             self._by,
             columns,
-            {key: GroupRequest.of(each) for key, each in waiting.items()},
-            GroupRequest.of(default) if default else None,
+            {key: _request(each) for key, each in waiting.items()},
+            _request(default) if default else None,
             common_encoding([each.reader for each in every]) if can_share_blocks else None,
             self._load_rows,
             len(pieces),
@@ -99,15 +99,20 @@ class GroupPasses:
         return bounded(self._by, found.summaries().items(), self._is_penalised)
 
 
+def _request(this: Pass[Any]) -> GroupRequest:
+    return GroupRequest(this.pieces[0].read, this.reader)
+
+
 def _computes_no_columns(this: Pass[Any]) -> bool:
     return getattr(this.pieces[0].read, "func", None) is read_slices
 
 
 def _packed(pieces: list[Piece], load_rows: int) -> list[Piece]:
-    """Each load costs some Python for every group, so short pieces are joined to fill one."""
+    """Each load costs Python time for every group, so short pieces are joined to fill one."""
     lengths = [piece.n_rows for piece in pieces if piece.n_rows is not None and not piece.inputs]
     if len(lengths) < len(pieces):
         return pieces
+    # At most about half the table, so that two threads have work.
     most = min(load_rows, -(-sum(lengths) // 2) + max(lengths, default=0) // 2)
     packs: list[list[Piece]] = []
     n_rows = 0

@@ -27,8 +27,9 @@ class LevelSums:
     """The levels of one effect, by rising key.
 
     parts: (columns combined, levels), the key that each of its columns has.
-    census: (effects, levels). The effect's own row counts the level's rows. The others sum those
-        rows' keys in the other effects, which names the levels of a row that is left alone.
+    census: (effects, levels). Its row for this effect counts each level's rows. Its row for another
+        effect sums those rows' keys in that effect. So when a level has one row left, the sums are
+        that row's keys, and singletons can be dropped without another pass.
     totals: (levels, 1), of the weighted target as it stands.
     products: (levels, columns), Z'W[X y] in the order of a `Gram`.
     """
@@ -67,7 +68,7 @@ class LevelSums:
 
 @dataclass(frozen=True)
 class Equations:
-    """Of some rows.
+    """The normal equations of [X Z], where Z is the indicators of the effects' levels.
 
     gram: of the design and the target. Its shift is that of the levels' products too.
     n_levels: of the design's own factors.
@@ -134,7 +135,7 @@ class Equations:
             own = [part.effects[f].translated(part.gram.shift - gram.shift) for part in parts]
             return LevelSums.summed(own, levels[f], places[f])
 
-        # A whole pass waits for its last sum, in which the largest table takes half the time.
+        # The whole pass waits for this sum, and the largest table takes half its time.
         with ThreadPoolExecutor(2) as pool:
             started = (
                 pool.map(of_pair, parts[0].pair_tables),
@@ -156,7 +157,8 @@ class Equations:
         return type(self)(gram, tuple(map(len, change.levels)), effects, self.pairs)
 
     def without_singletons(self) -> tuple[list[Bools], int]:
-        """For each effect, the levels that have rows once none has just one; and those rows."""
+        """Drop the rows that are alone in a level, until none is. Gives the levels of each effect
+        that still have rows, and the number of those rows."""
         starts = np.cumsum([0, *(len(each.keys) for each in self.effects)])
         census = np.hstack([each.census for each in self.effects])
         kernels().peel_singletons(np.hstack([each.keys for each in self.effects]), starts, census)

@@ -1,7 +1,8 @@
-"""Keys of groups. They are the same in every piece, so sums by key merge with no vocabulary.
+"""The 64-bit keys of clusters, and of the levels of absorbed effects.
 
-An integer is its own key. Text, and a combination of keys, is hashed to 64 bits: among ten million
-such groups, the chance that any two are taken for one is 3e-6.
+A key is the same in every piece, so sums by key merge with no vocabulary. An integer is its own
+key. Text, and a combination of keys, is hashed: among ten million such levels, the chance that any
+two collide is 3e-6.
 """
 
 from collections.abc import Sequence
@@ -44,14 +45,14 @@ def numbered(keys: Ints) -> tuple[Ints, Codes]:
 
 
 def positions_in(known: Ints, keys: Ints) -> Codes:
-    """Of each key among the `known` ones, which rise; or `ABSENT`."""
+    """The position of each key among the sorted `known` ones, or `ABSENT`."""
     distinct, codes = numbered(keys)
     places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
     return np.where(known[places] == distinct, places, ABSENT).astype(np.int32).take(codes)
 
 
 def united(a: Ints, b: Ints) -> tuple[Ints, tuple[Codes, Codes]]:
-    """Of two rising runs: all their keys, and where those of each run are."""
+    """The union of two sorted arrays of keys, and the positions in it of those of each array."""
     keys = np.empty(len(a) + len(b), np.int64)
     places = np.empty(len(a), np.int32), np.empty(len(b), np.int32)
     return keys[: kernels().unite_keys(a, b, keys, *places)], places

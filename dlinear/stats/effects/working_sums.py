@@ -27,8 +27,8 @@ class NullSums(Additive):
     @classmethod
     def of(cls, block: Block) -> Self:
         y, offset = block.target, np.zeros(len(block)) if block.offset is None else block.offset
-        surprise = y * (np.log(np.where(y > 0, y, 1.0)) - offset)
-        return cls(np.array([y, np.exp(offset), surprise]) @ block.weight)
+        log_ratio = y * (np.log(np.where(y > 0, y, 1.0)) - offset)
+        return cls(np.array([y, np.exp(offset), log_ratio]) @ block.weight)
 
     @property
     def intercept(self) -> float:
@@ -71,18 +71,19 @@ class WorkingSums(Additive):
         block, codes = located(block, levels)
         least = np.min([means[own] for means, own in zip(level_means, codes, strict=True)], axis=0)
         predictor = family.link.predictor((block.target + least) / 2)
-        to_come = predictor if block.offset is None else predictor - block.offset
-        return replace(cls._at(block, family, predictor[:, None], to_come), null=NullSums.of(block))
+        guess = predictor if block.offset is None else predictor - block.offset
+        return replace(cls._at(block, family, predictor[:, None], guess), null=NullSums.of(block))
 
     @classmethod
     def _at(
-        cls, block: Block, family: ExponentialFamily, predictor: Floats, to_come: Floats | float
+        cls, block: Block, family: ExponentialFamily, predictor: Floats, guess: Floats | float
     ) -> Self:
+        """guess: the part of the predictor that the coefficients do not yet give."""
         # A step that overflows has an infinite loss, and is taken back.
         with np.errstate(over="ignore", invalid="ignore"):
             loss, residual = family.loss_and_residual(block.target, predictor)
             information = family.information(predictor)
-            target, weight = to_come - residual[:, 0] / information, block.weight * information
+            target, weight = guess - residual[:, 0] / information, block.weight * information
             sums = EffectSums.of(replace(block, target=target, weight=weight, offset=None))
             return cls(sums, float(block.weight @ loss))
 

@@ -10,7 +10,7 @@ from dlinear.stats.blocks.relabelling import Relabelling
 @dataclass(frozen=True)
 class Distinct:
     """Each row has the weight of all its copies, so a sum that is linear in the weights is the
-    same as over the whole table. With more than `most` rows there is no summary, but None.
+    same as over the whole table. Past `most` rows it is given up, and None takes its place.
     """
 
     rows: Block

@@ -30,10 +30,10 @@ _CLASS_BITS = 44
 
 @dataclass(frozen=True)
 class Folds:
-    """Rows are dealt by their rank in their class over the whole table, so folds are stratified
-    and do not depend on how it is cut. first_ranks: (pieces, classes), from `Tally`.
+    """A row's fold follows from its rank in its class in the whole table, so folds are stratified
+    and do not depend on the pieces. first_ranks: (pieces, classes), from `Tally`.
 
-    With clusters, those of the first column are dealt instead, by their keys.
+    With clusters, whole clusters of the first column are assigned to folds, by their keys.
     """
 
     count: int

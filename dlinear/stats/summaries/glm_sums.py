@@ -20,7 +20,7 @@ class GlmSums:
     """pearson: the sum of w (y - m)**2 / V(m), with its gradient (columns, 1). Zero where the
     family has no dispersion.
     constant: the part of the log-likelihood that depends on no coefficient.
-    information: the expected Hessian, unless the solver's Hessian or the Gram matrix is that.
+    information: the expected Hessian. None where it equals the solver's Hessian or the Gram matrix.
     """
 
     pearson: float

@@ -29,7 +29,7 @@ def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
 
 def by_curvature(block: Block, curvature: Floats, tally: Tally, others: Floats | float) -> Floats:
     """For a sample that estimates how the Hessian changes, to which a row adds in proportion to
-    its curvature, whatever its class. So the even shares that classes get are undone.
+    its curvature, whatever its class. So this undoes the equal shares that `Sample` gives classes.
 
     others: the importance for a part of the sample that does not rely on the curvature being right.
     """

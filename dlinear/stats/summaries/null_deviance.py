@@ -42,8 +42,8 @@ class NullDeviance:
         deviance = 2 * float(w @ family.loss_and_residual(y, predictor)[0])
         if isinstance(family, PowerVariance) and family.link.name == "log":
             mean = family.mean(predictor)[:, 0]
-            pull = w * mean / family.variance(mean)
-            rows = np.array([[-intercept], [pull @ mean], [pull @ y]])
+            factor = w * mean / family.variance(mean)
+            rows = np.array([[-intercept], [factor @ mean], [factor @ y]])
         elif offset.any():
             rows = np.array([offset[:, 0], w, w * y])
         else:

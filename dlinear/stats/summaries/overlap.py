@@ -1,4 +1,4 @@
-"""The rows that stand in the way of separation."""
+"""What the test for separation needs: the rows in which the classes may overlap."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,8 +16,8 @@ _MOST_ROWS, _MOST_CELLS = 5000, 2**22
 
 @dataclass(frozen=True)
 class Overlap:
-    """doubt: the cross-products of the rows that are still in doubt. Weights play no part.
-    rows, contrasts, slack: of the rows that are predicted with certainty, the least certain.
+    """doubt: the unweighted cross-products of the rows that are not predicted with certainty.
+    rows, contrasts, slack: the least certain of the other rows, as `Family.recession` gives them.
     """
 
     doubt: Matrices

@@ -68,7 +68,7 @@ class Tally:
         return np.cumsum(rows, axis=0) - rows
 
     def merge(self, other: Self) -> Self:
-        # Summaries merge in order, so only the piece at the seam can be in both.
+        # Summaries merge in order, so only the last piece of one can be the first of the other.
         seam = int(self.pieces[-1] == other.pieces[0])
         pieces = np.append(self.pieces, other.pieces[seam:])
         piece_rows = np.concatenate([self.piece_rows, other.piece_rows[seam:]])
