@@ -34,7 +34,6 @@ class Design:
     terms: with their levels. Which levels are references depends on the penalty: `terms_under`.
     start: where a solver may start, for the survey's levels and classes.
     left_out: columns with one level, which the model lacks. The blocks may still have them.
-    has_learnt_terms: whether the terms needed a pass of their own, so that new rows can move them.
     """
 
     terms: Terms
@@ -44,7 +43,6 @@ class Design:
     fit_intercept: bool
     start: WarmStart | None = None
     left_out: tuple[str, ...] = ()
-    has_learnt_terms: bool = False
 
     @cached_property
     def gram(self) -> Gram:

@@ -18,12 +18,11 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
-from dask.callbacks import Callback
-from dask.system import CPU_COUNT
 
 from dlinear.runtime import cluster
 from dlinear.runtime.allocator import reusing_memory
 from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.dask_internals import callbacks_with, machine_cores
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.keeping import Keeping, current_keeping
 from dlinear.runtime.pieces import Fetch, Piece, Read
@@ -268,18 +267,12 @@ def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: boo
             return cluster.compute(client, roots, leaves, bar)
         keys = {leaf.key for leaf in leaves}
 
-        def after_task(key: Any, *_: Any) -> None:
+        def after_task(key: object) -> None:
             current_journal().keep_going()
             bar.update(key in keys)
 
-        return _compute_here(roots, after_task, in_memory)
-
-
-def _compute_here(roots: list[Any], after_task: Callable[..., None], in_memory: bool) -> list[Any]:
-    callbacks = [*Callback.active, (None, None, None, after_task, None)]
-    scheduler = "threads" if in_memory else None
-    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
-    threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
-    with pool:
-        options = {"pool": pool} if threaded else {}
-        return list(dask.compute(*roots, scheduler=scheduler, callbacks=callbacks, **options))
+        callbacks, scheduler = callbacks_with(after_task), "threads" if in_memory else None
+        threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
+        with ThreadPoolExecutor(dask.config.get("num_workers", None) or machine_cores()) as pool:
+            options = {"pool": pool} if threaded else {}
+            return list(dask.compute(*roots, scheduler=scheduler, callbacks=callbacks, **options))

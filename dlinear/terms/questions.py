@@ -12,7 +12,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate, numbers
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.tree import Expression
-from dlinear.runtime.execution import Summary, merged
+from dlinear.runtime.execution import Mergeable, merged
 from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.summaries.distribution import Moments, Quantiles
@@ -24,7 +24,7 @@ class Accumulator(Protocol):
 
     def add(self, rows: pa.RecordBatch) -> None: ...
 
-    def answer(self) -> Summary | None:
+    def answer(self) -> Mergeable | None:
         """None if there were no values."""
 
 
@@ -85,11 +85,11 @@ class LevelCounts:
 
 
 class _OfNumbers:
-    def __init__(self, question: Question, summarise: Callable[[Floats], Summary]) -> None:
+    def __init__(self, question: Question, summarise: Callable[[Floats], Mergeable]) -> None:
         self._question, self._summarise = question, summarise
         # Summaries of equally many batches are merged, as in pairwise summation, so that the
         # error grows only as the logarithm of the number of batches.
-        self._stack: list[tuple[int, Summary]] = []
+        self._stack: list[tuple[int, Mergeable]] = []
 
     def add(self, rows: pa.RecordBatch) -> None:
         x = numbers(self._question.expression, rows, self._question.name)
@@ -99,7 +99,7 @@ class _OfNumbers:
                 size, summary = 2 * size, self._stack.pop()[1].merge(summary)
             self._stack.append((size, summary))
 
-    def answer(self) -> Summary | None:
+    def answer(self) -> Mergeable | None:
         return merged(summary for _, summary in reversed(self._stack))
 
 
