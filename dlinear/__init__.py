@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
     from dlinear.groups.fitting import fit_by
     from dlinear.groups.models import load
-    from dlinear.sampling.resampling import oversample, stratified_split, undersample
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.lake.tables import DeltaSource
     from dlinear.sources.parquet.table import ParquetSource
+    from dlinear.sources.sampling.resampling import oversample, stratified_split, undersample
 
 # Imported on first use, so that workers and the help text never load what they do not need.
 _HOMES = {
@@ -52,11 +52,11 @@ _HOMES = {
     "compare": "estimators.fitted",
     "fit_by": "groups.fitting",
     "load": "groups.models",
-    "oversample": "sampling.resampling",
+    "oversample": "sources.sampling.resampling",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",
-    "stratified_split": "sampling.resampling",
-    "undersample": "sampling.resampling",
+    "stratified_split": "sources.sampling.resampling",
+    "undersample": "sources.sampling.resampling",
 }
 
 __all__ = [

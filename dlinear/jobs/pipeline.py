@@ -17,7 +17,7 @@ from dlinear.groups.fitting import fit_by
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.jobs.holdout import Holdout
-from dlinear.sampling import draws
+from dlinear.sources.sampling import draws
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
 

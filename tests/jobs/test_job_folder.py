@@ -19,7 +19,7 @@ from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Lease, Superseded
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.summary_file import decode, encode, token
-from dlinear.sampling.strata import Census, take_census
+from dlinear.sources.sampling.strata import Census, take_census
 from tests.clusters import dlinear, status, until, write_job, write_rows
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "job-v1"

@@ -5,9 +5,9 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from dlinear.errors import OptionError
-from dlinear.sampling.draws import Strata, resample, split
 from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.inputs import open_frame
+from dlinear.sources.sampling.draws import Strata, resample, split
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

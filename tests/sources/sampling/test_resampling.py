@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import dlinear as dl
-from dlinear.sampling.draws import Strata, split
 from dlinear.sources.inputs import open_files
+from dlinear.sources.sampling.draws import Strata, split
 from dlinear.stats.draws import Plan
 from tests.tables import cut, partitioned, write
 

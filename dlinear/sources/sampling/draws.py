@@ -17,7 +17,7 @@ from dlinear.errors import DataError, OptionError
 from dlinear.runtime.execution import Pass, gather_calls, gather_pieces
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.runner import run_pass
-from dlinear.sampling.strata import Census, Population, Share, held_out_by_key, take_census
+from dlinear.sources.sampling.strata import Census, Population, Share, held_out_by_key, take_census
 from dlinear.sources.source import Source
 from dlinear.sources.subsets import Chooser, Filtered, Part, Subset
 from dlinear.stats.draws import Plan, resampled_sizes
