@@ -16,7 +16,7 @@ from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey
 from dlinear.passes.warm_start import WarmStart
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.solvers.rank import Factor, Factoring
+from dlinear.solvers.rank import CholeskyFactor, Factoring
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
@@ -108,7 +108,9 @@ class Design:
         self.check_rank_is_not_from_weights(judged, factor)
         return coordinates.without(factor.left_out & judged.used), factor.null
 
-    def check_rank_is_not_from_weights(self, coordinates: Coordinates, factor: Factor) -> None:
+    def check_rank_is_not_from_weights(
+        self, coordinates: Coordinates, factor: CholeskyFactor
+    ) -> None:
         """Weights above zero cannot change which terms are dependent, except through rounding."""
         if not (factor.null.size and self.survey.tally.is_weighted):
             return

@@ -1,4 +1,4 @@
-"""The one owner of the intercept, of centring, of scaling and of which coefficients exist.
+"""The intercept, centring and scaling, and which coefficients a solver may move.
 
 Design columns are [1, numeric columns - shift, every level]. Coefficients on them form a
 (columns, predictors) matrix. Solvers see only its free entries, predictor by predictor.
@@ -13,18 +13,19 @@ import numpy as np
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
 from dlinear.stats.summaries.gram import Gram
 
-# A column takes part in a direction if its share of it is above this.
+# A column takes part in a direction if its entry is above this share of the largest.
 _INVOLVED = 1e-6
-# Against a reference with this share of the heaviest level's weight, X'WX loses four digits.
+# If the reference level has this share of the heaviest level's weight, X'WX loses four digits.
 _LIGHT_REFERENCE = 1e-4
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """spread: (columns,), the standard deviation of a numeric column, or of the one that
+    """shift: (numeric columns,), what is taken off each.
+    spread: (columns,), the standard deviation of a numeric column, or of the one that
         multiplies a level; 1 for the others.
-    constant: (columns,), numeric columns that say nothing beyond the intercept.
-    free: (columns, predictors).
+    constant: (columns,), the numeric columns that do not vary.
+    free: (columns, predictors), the coefficients that are fitted. The others are zero.
     slopes: (columns,), the numeric column that multiplies a level's indicator, or else 0.
     swaps: the columns of a factor that is fitted against another level than it is reported
         against, and the column of the reported reference.
@@ -40,17 +41,17 @@ class Coordinates:
     @classmethod
     def of(cls, gram: Gram, slopes: Ints, fit_intercept: bool) -> Self:
         mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
-        # Variation that is no more than the rounding of the values is none.
-        level = deviation <= EPSILON * np.abs(mean)
-        deviation[level] = 0.0
+        # A column whose variation is within the rounding of its values is constant.
+        is_flat = deviation <= EPSILON * np.abs(mean)
+        deviation[is_flat] = 0.0
         constant = np.zeros(len(slopes), dtype=bool)
         if gram.products.by_level:
             constant = (slopes > 0) & (gram.products.peeled()[0].diagonal() == 0)
-        constant[1 : 1 + len(mean)] = level if fit_intercept else level & (mean == 0)
+        constant[1 : 1 + len(mean)] = is_flat if fit_intercept else is_flat & (mean == 0)
         free = ~constant
         free[0] = fit_intercept
         # A number that never varies still gives each level a column, of the number's own size.
-        sizes = np.where(level, np.abs(mean) + (mean == 0), deviation)
+        sizes = np.where(is_flat, np.abs(mean) + (mean == 0), deviation)
         spread = np.append(1.0, sizes)[slopes]
         spread[1 : 1 + len(mean)] = deviation
         shift = mean if fit_intercept else np.zeros_like(mean)
@@ -64,8 +65,11 @@ class Coordinates:
         return replace(self, free=free)
 
     def rebased(self, factors: Iterable[tuple[slice, Floats]]) -> Self:
-        """Fit against the heaviest level where the reference is far lighter. The other levels would
-        otherwise add up to all but the intercept. `factors` are columns and their weights."""
+        """With the heaviest level as the reference, where the reported one is far lighter. The
+        other levels would otherwise almost add up to the intercept.
+
+        factors: the columns of each, and their weights.
+        """
         free, swaps = self.free.copy(), []
         for span, weight in factors if free[0, 0] else ():
             fixed = np.flatnonzero(~free[span, 0])
@@ -84,7 +88,7 @@ class Coordinates:
 
     @property
     def levels(self) -> Bools:
-        """Plain indicators."""
+        """(columns,): the indicators of levels, with no slope."""
         return (np.arange(len(self.spread)) > len(self.shift)) & (self.slopes == 0)
 
     @property

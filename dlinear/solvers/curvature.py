@@ -1,7 +1,8 @@
-"""Newton steps from a Hessian, which may have lost its curvature in some directions.
+"""Newton steps, from a Hessian in each of the forms in which it is held.
 
-That happens under separation: along such a direction every row that moves is already predicted
-with certainty, and the optimum lies at infinity.
+A Hessian may have lost its curvature in some directions. That happens under separation: along such
+a direction every row that moves is already predicted with certainty, and the optimum is at
+infinity.
 """
 
 from abc import ABC, abstractmethod
@@ -12,29 +13,35 @@ from typing import Self
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
 
+from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.objective import Objective, Point
 from dlinear.solvers.penalties import TotalPenalty
-from dlinear.solvers.rank import inverse_triangle
-from dlinear.stats.arrays import Floats
+from dlinear.solvers.rank import factor_of, inverse_triangle
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.products import CrossProducts
 
 # A level is flat when its curvature is under this share of that in the model without features.
 _FLAT_LEVEL = 1e-10
-# A numeric column's variance may all be in one outlier, so that share says nothing. It is flat when
-# its curvature is under _ROUNDING of the Hessian's diagonal, or has all but underflowed.
+# That test would fail a numeric column whose variance is all in one outlier. A number is flat when
+# its curvature is under _ROUNDING of the Hessian's diagonal, or has almost underflowed.
 _ROUNDING, _FLAT_NUMBER = 1e-13, 1e-30
-# Nearly dependent columns have little curvature from the start. A flat direction has also fallen
-# to under this share of what it had.
+# Nearly dependent columns have little curvature from the start. So a direction counts as flat only
+# if its curvature has also fallen to under this share of that in the model without features.
 _FALLEN = 1e-3
-# Under separation the gradient falls with the curvature. One above this has another cause.
+# Under separation the gradient vanishes with the curvature. If it is above this, the fit has
+# instead overshot: some rows are predicted with certainty, but wrongly.
 _STEEP = 1e-8
 # Bounds the step along a direction that is not flat, but whose eigenvalue is lost in rounding.
 _LEAST_EIGENVALUE = 0.01
+# Below this share of a term's variance, its part of a Schur complement is mostly rounding.
+_USABLE = 1e-10
 
 
 class Curvature(ABC):
     """The Hessian at a point, in whichever form it is held, ready to give Newton steps.
 
     finds_limits: whether it leaves flat directions out, so that a separated fit can converge.
+    is_usable: whether it is far enough from singular to give a step.
     """
 
     finds_limits = True
@@ -44,11 +51,11 @@ class Curvature(ABC):
     def step(self, gradient: Floats) -> Floats: ...
 
     def without_overshoot(self, position: Floats, objective: Objective) -> Floats | None:
-        """The position, less any part that is certain about rows on the wrong side."""
+        """The position less its part along any direction that has overshot; None if none has."""
         return None
 
     def decaying_step(self, here: Point, earlier: Point, ratio: float) -> Floats:
-        """The part of the step along which curvature has fallen by over `ratio` since earlier."""
+        """The step's part in directions whose curvature was over `ratio` times larger earlier."""
         return np.zeros_like(here.gradient)
 
 
@@ -123,6 +130,79 @@ class DenseCurvature(Curvature):
         values, vectors = eigh(self.inverse_root.T @ earlier.hessian @ self.inverse_root)
         decaying = self.inverse_root @ vectors[:, values > ratio]
         return -decaying @ (here.gradient @ decaying)
+
+
+class Elimination(Curvature):
+    """Solves with X'DX + diag(ridge), where one factor has too many levels for a dense matrix.
+
+    No row has two levels of one factor, so that factor's block of X'DX is diagonal. Eliminating it
+    leaves a small matrix in the other terms, the Schur complement.
+
+    products: X'DX for a unit of weight. ridge: (free coefficients,).
+    others: the free columns that are not eliminated. norms: their norms.
+    reduced: their Schur complement.
+    weakest: its least eigenvalue, once each column is scaled by its norm.
+    """
+
+    finds_limits = False
+
+    def __init__(self, coordinates: Coordinates, products: CrossProducts, ridge: Floats) -> None:
+        self._coordinates, free = coordinates, coordinates.used
+        ridge = coordinates.unpack(ridge)[:, 0]
+        sizes = [len(table) for table in products.by_level]
+        largest = int(np.argmax(sizes))
+        self._levels = len(products.dense) + sum(sizes[:largest]) + np.arange(sizes[largest])
+        others = np.delete(np.arange(len(free)), self._levels)
+        kept = np.flatnonzero(free[others])
+        self.others = others[kept]
+
+        rest, border = products.bordered(largest)
+        diagonal = products.squares[largest] + ridge[self._levels]
+        is_free = free[self._levels]
+        self._inverse = (
+            np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0) * is_free
+        )
+        self._border = border[:, kept]
+        matrix = rest.to_matrix()[np.ix_(kept, kept)] + np.diag(ridge[self.others])
+        self.norms = np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
+        matrix -= self._border.T @ (self._inverse[:, None] * self._border)
+        self.reduced, self._scale = matrix, 1 / self.norms
+        self._values, self._vectors = np.linalg.eigh(matrix * np.outer(self._scale, self._scale))
+        self.weakest = float(self._values.min(initial=1.0)) if diagonal[is_free].all() else 0.0
+        self.is_usable = self.weakest > _USABLE
+
+    def dependence(self) -> tuple[Bools, Floats]:
+        """The columns that the rest span, and (columns, directions) that change no prediction."""
+        factor = factor_of(self.reduced, self.norms)
+        null = np.zeros((len(self._coordinates.used), factor.null.shape[1]))
+        null[self.others] = factor.null
+        null[self._levels] = -self._inverse[:, None] * (self._border @ factor.null)
+        return np.isin(np.arange(len(null)), self.others[factor.left_out]), null
+
+    def step(self, gradient: Floats) -> Floats:
+        return -self(gradient)
+
+    def __call__(self, gradient: Floats) -> Floats:
+        slope = self._coordinates.unpack(gradient)[:, 0]
+        alone = self._inverse * slope[self._levels]
+        reduced = self._scale * (slope[self.others] - alone @ self._border)
+        step = np.zeros_like(slope)
+        step[self.others] = self._scale * (self._vectors @ (reduced @ self._vectors / self._values))
+        step[self._levels] = alone - self._inverse * (self._border @ step[self.others])
+        return self._coordinates.pack(step)
+
+
+def curvature_at(objective: Objective, point: Point, damping: Floats | None = None) -> Curvature:
+    """In the form that suits the point and the penalty. `damping` is added to the diagonal."""
+    penalty = objective.penalty
+    if point.hessian is None:
+        assert point.products is not None
+        ridge = penalty.diagonal if damping is None else penalty.diagonal + damping
+        return Elimination(objective.coordinates, point.products, ridge)
+    hessian = point.hessian if damping is None else point.hessian + np.diag(damping)
+    if not penalty.is_smooth:
+        return ProximalCurvature(hessian, penalty, point.position)
+    return DenseCurvature.of(objective, hessian, point.gradient)
 
 
 def is_positive_definite(matrix: Floats) -> bool:

@@ -1,7 +1,7 @@
 """Solvers that need only gradients from a pass.
 
-SciPy's L-BFGS stops once the loss no longer falls, which rounding brings about at eight digits
-and sooner for a rare level. These stop on the size of the step instead.
+SciPy's L-BFGS stops once the loss no longer falls. Through rounding, that happens when the
+coefficients have eight digits, and sooner for a rare level. These stop on the size of the step.
 """
 
 from collections import deque
@@ -18,7 +18,7 @@ from dlinear.stats.arrays import Floats
 
 # Multiplies a gradient by an approximate inverse Hessian.
 Preconditioner: TypeAlias = Callable[[Floats], Floats]
-# Makes one from a point that has the part of its Hessian that a pass can hold.
+# Makes a new preconditioner from a point that has the diagonal blocks of its Hessian.
 Refresh: TypeAlias = Callable[[Point], Preconditioner]
 # A move, and the change in the gradient over it.
 _Pair: TypeAlias = tuple[Floats, Floats]
@@ -28,7 +28,7 @@ _HISTORY = 20
 _LONG_STEP = 0.2
 # Past this effect on a predictor, a coefficient's tolerance grows with it, as its rounding does.
 _LARGE_EFFECT = 20.0
-# The least share of a quasi-Newton step that is taken to remain as its error.
+# The error after a quasi-Newton step is taken to be at least this share of the step.
 _FASTEST_RATE = 0.01
 
 
@@ -40,12 +40,13 @@ def lbfgs(
     refresh: Refresh | None = None,
     history: int = _HISTORY,
 ) -> Solver[Solution]:
+    """Limited-memory BFGS, whose first inverse Hessian is `length` times the preconditioner."""
     here = yield Request(start)
     pairs: deque[_Pair] = deque(maxlen=history)
     length = 1.0
     for iteration in range(1, limits.max_iter + 1):
         step = -_two_loop(here.gradient, pairs, length, precondition)
-        # A short step length must not pass for convergence.
+        # The tolerance shrinks with `length`, or a small one would be mistaken for convergence.
         size = objective.typical_effect(step)
         scale = np.maximum(np.abs(here.position) * objective.typical_effects / _LARGE_EFFECT, 1.0)
         if objective.typical_effect(step / scale) <= limits.tol * min(length, 1.0):
@@ -99,6 +100,7 @@ def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -
             return Solution(here, False, iteration)
         move, change = found[0].position - here.position, found[0].gradient - here.gradient
         expected = hessian @ move
+        # The BFGS update, unless the measured curvature is so low as to make it nearly singular.
         if move @ change > 1e-3 * (move @ expected) > 0:
             hessian = hessian + np.outer(change, change) / (move @ change)
             hessian -= np.outer(expected, expected) / (move @ expected)

@@ -14,11 +14,10 @@ from scipy.sparse.linalg import splu
 
 from dlinear.stats.arrays import Bools, Floats
 
-# Keeps a solve defined where active columns are dependent. The step along such a direction is
-# then long, and ends where a coefficient reaches zero.
+# This share of the diagonal is added, so that dependent active columns can be solved for. The step
+# along such a direction is then long, and ends where a coefficient reaches zero.
 _JITTER = 1e-12
-# Between equally good optima, the rounding of a gradient must not make a step that never ends.
-_DAMPING = 1e-8
+# A coefficient leaves zero only if its gradient exceeds its cost by more than this share.
 _SLACK = 1e-10
 _STEPS_PER_COEFFICIENT = 20
 
@@ -75,12 +74,6 @@ def minimise_lasso(hessian: Floats, gradient: Floats, kink: Kink, start: Floats)
     raise ArithmeticError("The lasso's active set did not settle.")
 
 
-def proximal_step(hessian: Floats, gradient: Floats, kink: Kink, position: Floats) -> Floats:
-    """One step of an iteration, whose Hessian may be singular or only a guess."""
-    damped = hessian + np.diag(_DAMPING * hessian.diagonal())
-    return minimise_lasso(damped, gradient, kink, position) - position
-
-
 def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
     """The Newton step with every inactive coefficient held at zero."""
     step = np.zeros(len(slope))
@@ -92,6 +85,7 @@ def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
     else:
         factor = cho_factor(face + np.diag(jitter), check_finite=False)
         solve = partial(cho_solve, factor, check_finite=False)
+    # One step of iterative refinement takes out the error that the jitter makes.
     first = -solve(slope[active])
     step[active] = first + solve(jitter * first)
     return step

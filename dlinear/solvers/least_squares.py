@@ -8,12 +8,13 @@ from scipy.linalg import cho_solve
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.penalties import TotalPenalty
-from dlinear.solvers.rank import Factor, Factoring, square_root
+from dlinear.solvers.rank import CholeskyFactor, Factoring, square_root
 from dlinear.stats.arrays import EPSILON, Floats
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.qr import QRFactor, stack_triangles, triangle_of
 
-# The normal equations lose about as many digits as this share has zeros.
+# If the other columns leave a share 10**-k of a column's variance unexplained, the normal equations
+# lose about k digits. Below this share, their error is estimated, and must be in _RELATIVE_ERROR.
 _WELL_CONDITIONED = 1e-5
 _RELATIVE_ERROR = 1e-10
 # In this band of unexplained variance, subtraction leaves too few digits of the residual sum of
@@ -31,7 +32,7 @@ class RidgeSolution(NamedTuple):
 
     coefficients: Floats
     mean_square: float
-    factor: Factor
+    factor: CholeskyFactor
 
 
 class NormalEquations:
@@ -70,6 +71,7 @@ class Ridge:
 
     @property
     def is_accurate(self) -> bool:
+        """Whether the solution has enough digits without a QR pass."""
         equations, factor = self._equations, self.factor
         # Only QR tells a dependent numeric column from one that is nearly so.
         if factor.left_out[self._factoring.numeric].any():
@@ -90,7 +92,8 @@ class Ridge:
         return self._factoring.mixing()
 
     def refined(self, triangle: QRFactor) -> RidgeSolution:
-        """`triangle` is of `mixing` and of the residuals of `solution`."""
+        """One step of iterative refinement. `triangle` is the R factor of X @ `mixing`, beside the
+        residuals of `solution`."""
         equations, factoring = self._equations, self._factoring
         upper = triangle.factor / np.sqrt(equations.weight)
         products = triangle.products / equations.weight

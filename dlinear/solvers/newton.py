@@ -1,17 +1,16 @@
 """Newton's method, spending as few passes as it can.
 
-Two things save passes. A sample in memory estimates the second-order change in the gradient over
-a step, which is most of Newton's error. And under separation the Hessian along the step falls by
-1/e an iteration, so plain Newton gains one unit of log odds a pass; here that part of the step
-doubles each time.
+Two things save passes. Most of Newton's error is the second-order change in the gradient over a
+step, and a sample in memory can estimate that. And under separation, the curvature along the step
+falls by a factor of e in each iteration, so plain Newton gains only one unit of log odds a pass.
+Here that part of the step doubles each time.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from dlinear.solvers.curvature import Curvature, DenseCurvature, ProximalCurvature
-from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.curvature import Curvature, curvature_at
 from dlinear.solvers.line_search import line_search
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
@@ -24,17 +23,17 @@ _SHORT_STEP = 0.5
 _LEVEL_STEP = 3.0
 # The share of the sample's correction that is itself taken to be wrong.
 _SAMPLING_ERROR = 0.2
-# Correcting ends once a change is _SETTLED of the first or is rounding, and fails unless each
-# change is under _CONTRACTION of the one before.
+# The sample's correction is iterated until a change is _SETTLED of the first, or _ROUNDING of the
+# step. It is abandoned unless each change is under _CONTRACTION of the one before.
 _SETTLED, _ROUNDING, _CONTRACTION = 0.01, 1e-6, 0.4
-# A sample may miss the few rows that carry a column reaching this many standard deviations.
+# If a column has values this many standard deviations out, a sample may miss the rows that matter.
 _HEAVY_TAIL = 30
-# Standard errors come from a Hessian that is one short step old, and may be off by tol over this.
+# Standard errors come from the Hessian before the last step. Its relative error may be tol / this.
 _STALE_HESSIAN = 1e-3
-# A start whose loss is this many times that of the model without features is dropped for that.
+# If a start has this many times the loss of the model without features, that model replaces it.
 _BAD_START = 1.5
-# Near an optimum each step gains far less than the last, and under separation 1/e as much. A fit
-# that cannot find limits stops once gains fall more slowly than _SLOW and are under _NO_GAIN.
+# Near an optimum each step gains far less than the last, but under separation it gains 1/e as much.
+# A fit that cannot find limits stops once that ratio is over _SLOW and the gain is under _NO_GAIN.
 _SLOW, _NO_GAIN = 0.1, 1e-24
 
 
@@ -44,28 +43,28 @@ def newton(
     """Minimise from `start`. `sample` is an estimate of the objective that costs no pass."""
     is_quadratic = objective.family.converges_quadratically and objective.penalty.is_quadratic
     sample = sample if is_quadratic else None
-    here, curvature = yield from _begin(objective, start)
+    here, curvature = yield from _first_point(objective, start)
     earlier, boost, gain, fraction = None, 1.0, np.inf, 1.0
     for iteration in range(1, limits.max_iter + 1):
         if objective.is_perfect(here) or not np.isfinite(here.value):
             return Solution(here, False, iteration)
-        steering, step = _steering(objective, here, curvature)
+        damped, step = _damped_step(objective, here, curvature)
         if step is None:
             return Solution(here, False, iteration)
-        effect, anchor = objective.largest_effect(step), None
+        effect, sampled = objective.largest_effect(step), None
         error = effect**2 / 2 if is_quadratic else objective.typical_effect(step)
         if sample and objective.typical_effect(step) < _SHORT_STEP:
-            anchor = sample(Request(here.position, with_hessian=True))
-            step, error = _corrected(objective, sample, anchor, here, steering, step, error)
+            sampled = sample(Request(here.position, with_hessian=True))
+            step, error = _corrected(objective, sample, sampled, here, damped, step, error)
         if here.hessian is not None and not objective.penalty:
-            error = max(error, _STALE_HESSIAN * _staleness(objective, here, anchor, step))
-        if error <= limits.tol and steering is curvature:
+            error = max(error, _STALE_HESSIAN * _staleness(objective, here, sampled, step))
+        if error <= limits.tol and damped is curvature:
             if fraction < 1 and not is_quadratic:
                 # Steps also shrink as a mean nears the edge of its range, where no optimum is.
                 beyond = yield Request(here.position + 2 * step)
                 if not np.isfinite(beyond.loss):
                     return Solution(here, False, iteration)
-            return Solution(_arrive(objective, here, step, sample, anchor), True, iteration)
+            return Solution(_extrapolate(objective, here, step, sample, sampled), True, iteration)
         gain, earlier_gain = -objective.slope(here, step) / objective.baseline.size, gain
         if not curvature.finds_limits and _SLOW * earlier_gain < gain < _NO_GAIN:
             return Solution(here, False, iteration)
@@ -82,31 +81,18 @@ def newton(
         earlier, (here, fraction) = here, found
         if fraction < 1:
             # The boost or the sample's correction went too far, so neither is used next.
-            earlier, boost, sample = None, 1.0, None if anchor else sample
+            earlier, boost, sample = None, 1.0, None if sampled else sample
         curvature = curvature_at(objective, here)
     return Solution(here, False, limits.max_iter)
 
 
-def curvature_at(objective: Objective, point: Point, damping: Floats | None = None) -> Curvature:
-    """In the form in which the point holds its Hessian. `damping` is added to the diagonal."""
-    penalty = objective.penalty
-    if point.hessian is None:
-        assert point.products is not None
-        ridge = penalty.diagonal if damping is None else penalty.diagonal + damping
-        return Elimination(objective.coordinates, point.products, ridge)
-    hessian = point.hessian if damping is None else point.hessian + np.diag(damping)
-    if not penalty.is_smooth:
-        return ProximalCurvature(hessian, penalty, point.position)
-    return DenseCurvature.of(objective, hessian, point.gradient)
-
-
-def _begin(objective: Objective, start: Floats) -> Solver[tuple[Point, Curvature]]:
-    """The first point. A start from a sample may be separated where the data is not, or be far
-    off for an outlier that the sample lacks."""
+def _first_point(objective: Objective, start: Floats) -> Solver[tuple[Point, Curvature]]:
+    """The start, unless it proves poor. A sample may be separated where all the rows are not, and
+    its optimum may be far off for an outlier that the sample lacks."""
     here = yield Request(start, with_hessian=True)
     curvature = curvature_at(objective, here)
-    if (mended := curvature.without_overshoot(start, objective)) is not None:
-        here = yield Request(mended, with_hessian=True)
+    if (better := curvature.without_overshoot(start, objective)) is not None:
+        here = yield Request(better, with_hessian=True)
         curvature = curvature_at(objective, here)
     is_bad = not here.value <= _BAD_START * objective.baseline.loss
     if is_bad and not np.array_equal(here.position, objective.null_model):
@@ -115,10 +101,10 @@ def _begin(objective: Objective, start: Floats) -> Solver[tuple[Point, Curvature
     return here, curvature
 
 
-def _steering(
+def _damped_step(
     objective: Objective, here: Point, curvature: Curvature
 ) -> tuple[Curvature, Floats | None]:
-    """The curvature to step by, and its step. Levels that would move too far are damped.
+    """Newton's step, and the curvature that gave it. Levels that would move too far are damped.
 
     A rare level with one rare outcome has almost no curvature, and would be sent to certainty.
     Shortening the whole step instead would hold every other term back, for dozens of passes.
@@ -128,26 +114,26 @@ def _steering(
     longest = np.maximum(_LEVEL_STEP / objective.largest_effects, np.abs(here.position) / 2)
     step = curvature.step(here.gradient) if curvature.is_usable else None
     if step is None or (levels & (np.abs(step) > longest)).any():
-        lacking = levels * np.maximum(np.abs(here.gradient) / longest - here.diagonal, 0.0)
-        if lacking.any():
-            curvature = curvature_at(objective, here, lacking)
+        damping = levels * np.maximum(np.abs(here.gradient) / longest - here.diagonal, 0.0)
+        if damping.any():
+            curvature = curvature_at(objective, here, damping)
             step = curvature.step(here.gradient) if curvature.is_usable else None
     return curvature, step
 
 
-def _staleness(objective: Objective, here: Point, anchor: Point | None, step: Floats) -> float:
-    """The relative error in the Hessian that `_arrive` would give."""
-    if anchor is None:
+def _staleness(objective: Objective, here: Point, sampled: Point | None, step: Floats) -> float:
+    """The relative error in the Hessian that `_extrapolate` would give."""
+    if sampled is None:
         return objective.typical_effect(step)
-    exact, sampled = here.diagonal, anchor.diagonal
-    mismatch = np.abs(sampled - exact) / (sampled + exact + np.finfo(float).tiny)
+    exact, estimate = here.diagonal, sampled.diagonal
+    mismatch = np.abs(estimate - exact) / (estimate + exact + np.finfo(float).tiny)
     return 4 * float(np.sqrt(np.mean(mismatch**2))) * objective.typical_effect(step)
 
 
 def _corrected(
     objective: Objective,
     sample: Evaluate,
-    anchor: Point,
+    sampled: Point,
     here: Point,
     curvature: Curvature,
     plain: Floats,
@@ -157,14 +143,14 @@ def _corrected(
 
     r(s) = g(b + s) - g(b) - Hs is the remainder of the gradient's expansion, taken on the sample.
     """
-    assert anchor.hessian is not None and here.hessian is not None
+    assert sampled.hessian is not None and here.hessian is not None
     # Squared lengths of the step and of each change to it, in the Hessian's own norm.
     step, lengths = plain, [float(plain @ here.hessian @ plain)]
     while len(lengths) < 2 or lengths[-1] > max(
         _SETTLED**2 * lengths[1], _ROUNDING**2 * lengths[0]
     ):
         ahead = sample(Request(here.position + step))
-        remainder = ahead.gradient - anchor.gradient - anchor.hessian @ step
+        remainder = ahead.gradient - sampled.gradient - sampled.hessian @ step
         corrected = curvature.step(here.gradient + remainder)
         change = corrected - step
         lengths.append(float(change @ here.hessian @ change))
@@ -180,17 +166,17 @@ def _corrected(
     return step, min(plain_error, max(_SAMPLING_ERROR * correction, unsampled))
 
 
-def _arrive(
-    objective: Objective, here: Point, step: Floats, sample: Evaluate | None, anchor: Point | None
+def _extrapolate(
+    objective: Objective, here: Point, step: Floats, sample: Evaluate | None, sampled: Point | None
 ) -> Point:
-    """The point at the end of the last step, which is too short to be worth a pass."""
+    """The point after the last step, by Taylor's expansion. That step is too short for a pass."""
     position, hessian = here.position + step, here.hessian
     change = -here.gradient if hessian is None else hessian @ step
     value = here.value + objective.slope(here, step) + float(step @ change) / 2
-    if sample and anchor:
+    if sample and sampled:
         ahead = sample(Request(position, with_hessian=True))
-        assert hessian is not None and anchor.hessian is not None and ahead.hessian is not None
-        hessian = hessian + (ahead.hessian - anchor.hessian)
+        assert hessian is not None and sampled.hessian is not None and ahead.hessian is not None
+        hessian = hessian + (ahead.hessian - sampled.hessian)
     loss, gradient = value - objective.penalty.value(position), here.gradient + change
     return replace(
         here, position=position, loss=loss, value=value, gradient=gradient, hessian=hessian

@@ -137,7 +137,7 @@ class Objective:
         return np.where(np.isinf(self.penalty.kink.slopes(position)), 0.0, position)
 
     def nearest(self, coefficients: Floats) -> Floats:
-        """(columns,) to (columns,): the nearest predictor that the columns in use give."""
+        """The coefficients (columns,) on the columns in use that best give the same predictor."""
         assert self.gram is not None
         used, nearest = self.coordinates.used, coefficients * self.coordinates.used
         if (rest := coefficients - nearest).any():
@@ -160,7 +160,7 @@ class Objective:
 
     @cached_property
     def metric(self) -> Floats:
-        """The Hessian if every row had the typical curvature: the yardstick for the real one."""
+        """The Hessian if every row had the baseline's curvature. The real one is judged by it."""
         assert self.gram is not None
         blocks = np.kron(np.eye(self.family.n_predictors), self.baseline.curvature * self.gram)
         return self.coordinates.pack_matrix(blocks) + self.penalty.hessian()

@@ -63,6 +63,7 @@ def reported_path(
 
 
 def _by_newton(equations: NormalEquations, penalty: TotalPenalty, start: Floats) -> Floats:
+    """For a penalty that is not quadratic. The Gram matrix gives every derivative of the loss."""
     coordinates, baseline = equations.coordinates, Baseline.of_least_squares(equations.yy)
     xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
 
@@ -94,16 +95,16 @@ def _ridge_path(xx: Floats, xy: Floats, l2: Floats, alphas: Sequence[float]) -> 
     The unpenalised coefficients are eliminated. With the rest scaled to an equal penalty and their
     matrix V diag(d) V', the solution is V diag(1 / (d + alpha)) V' X'y.
     """
-    loose, held = l2 == 0, l2 > 0
-    if not held.any():
+    free, shrunk = l2 == 0, l2 > 0
+    if not shrunk.any():
         return []
-    scale, cross = l2[held] ** -0.5, xx[np.ix_(loose, held)]
-    solved = np.linalg.lstsq(xx[np.ix_(loose, loose)], np.column_stack([cross, xy[loose]]))[0]
-    reduced = (xx[np.ix_(held, held)] - cross.T @ solved[:, :-1]) * np.outer(scale, scale)
+    scale, cross = l2[shrunk] ** -0.5, xx[np.ix_(free, shrunk)]
+    solved = np.linalg.lstsq(xx[np.ix_(free, free)], np.column_stack([cross, xy[free]]))[0]
+    reduced = (xx[np.ix_(shrunk, shrunk)] - cross.T @ solved[:, :-1]) * np.outer(scale, scale)
     values, vectors = eigh(reduced, overwrite_a=True, driver="evd")
     served = [a for a in alphas if a and values[-1] + a < _WELL_CONDITIONED * (values[0] + a)]
-    pull = (scale * (xy[held] - solved[:, -1] @ cross)) @ vectors
+    rotated = (scale * (xy[shrunk] - solved[:, -1] @ cross)) @ vectors
     path = np.zeros((len(served), len(xy)))
-    path[:, held] = scale * (pull / np.add.outer(served, values) @ vectors.T)
-    path[:, loose] = solved[:, -1] - path[:, held] @ solved[:, :-1].T
+    path[:, shrunk] = scale * (rotated / np.add.outer(served, values) @ vectors.T)
+    path[:, free] = solved[:, -1] - path[:, shrunk] @ solved[:, :-1].T
     return list(path)

@@ -12,11 +12,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.solvers.lasso import Kink, proximal_step
+from dlinear.solvers.lasso import Kink, minimise_lasso
 from dlinear.solvers.rank import null_space
 from dlinear.stats.arrays import Bools, Floats, Ints
 
 _NO_KINK = Kink(0.0, 0.0)
+# Without this share added to a singular Hessian's diagonal, the rounding of a gradient would keep
+# a solver stepping between equally good optima.
+_DAMPING = 1e-8
 
 
 class Penalty(ABC):
@@ -131,7 +134,8 @@ class TotalPenalty:
 
     def proximal_step(self, hessian: Floats, gradient: Floats, b: Floats) -> Floats:
         """The step s that minimises g's + s'Hs / 2 plus the kinks at b + s."""
-        return proximal_step(hessian, gradient, self.kink, b)
+        damped = hessian + np.diag(_DAMPING * hessian.diagonal())
+        return minimise_lasso(damped, gradient, self.kink, b) - b
 
     @cached_property
     def kink(self) -> Kink:

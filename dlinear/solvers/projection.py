@@ -10,7 +10,7 @@ of steps, and an approximate Cholesky factor (Kyng and Sachdeva, 2016) takes ove
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,8 +19,13 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.effects.pairs import Pairs
 
-# Of the scaled residual, relative to the column's own norm. The within products err by its square.
+# A table of weights by pairs of levels.
+_Table: TypeAlias = Floats | sparse.csr_array
+
+# The tolerance on the scaled residual, relative to the column's own norm. The error in the
+# explained cross-products is its square.
 _TOLERANCE = 1e-12
+# After so many steps, the approximate Cholesky factor replaces the diagonal preconditioner.
 _DIAGONAL_STEPS = 40
 _MOST_STEPS = 10_000
 # With fewer levels, an effect cannot slow conjugate gradients by more than that many steps.
@@ -42,7 +47,9 @@ class Projected(NamedTuple):
 
 
 class Projection:
-    """weights: for each effect, of its levels. pairs: for each two effects f < g."""
+    """weights: for each effect, the weight of each level.
+    pairs: for each two effects f < g, the weight of each pair of their levels.
+    """
 
     def __init__(self, weights: Sequence[Floats], pairs: Mapping[tuple[int, int], Pairs]) -> None:
         self._weights, self._pairs = weights, pairs
@@ -115,8 +122,8 @@ class Projection:
         return np.concatenate(list(products.values()))
 
     @cached_property
-    def _blocks(self) -> dict[tuple[int, int], Any]:
-        """The upper blocks of what S takes off the levels' own weights."""
+    def _blocks(self) -> dict[tuple[int, int], _Table | LinearOperator]:
+        """The blocks of diag(weights) - S, on and above the diagonal."""
         blocks = {}
         for g in self._others:
             for f in (f for f in self._others if f <= g):
@@ -158,7 +165,7 @@ class Projection:
             if np.count_nonzero(scale) > _FEW_LEVELS
         }
 
-    def _table(self, f: int, g: int) -> Any:
+    def _table(self, f: int, g: int) -> sparse.csr_array:
         if f > g:
             return self._table(g, f).T.tocsr()
         pairs = self._pairs[f, g]
@@ -175,7 +182,7 @@ class Projection:
         return dict(zip(self._others, np.split(rest, edges[:-1]), strict=True))
 
 
-def _divided(table: Any, by_row: Floats) -> Any:
+def _divided(table: sparse.csr_array, by_row: Floats) -> _Table:
     if table.nnz >= _DENSE * table.shape[0] * table.shape[1]:
         dense = table.toarray()
         return np.divide(dense, by_row, out=dense)
@@ -183,15 +190,15 @@ def _divided(table: Any, by_row: Floats) -> Any:
     return sparse.csr_array((values, table.indices, table.indptr), table.shape)
 
 
-def _column_squares(table: Any) -> Floats:
-    if sparse.issparse(table):
+def _column_squares(table: _Table) -> Floats:
+    if not isinstance(table, np.ndarray):
         return np.bincount(table.indices, table.data**2, table.shape[1]).astype(float)
     return _dots(table, table)
 
 
-def _product(left: Any, right: Any) -> Any:
+def _product(left: _Table, right: _Table) -> _Table | LinearOperator:
     """left' @ right; as an operator where it would have more entries than the two have."""
-    if sparse.issparse(left) and sparse.issparse(right):
+    if not (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)):
         most_entries = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
         if most_entries > left.nnz + right.nnz:
             middle = left.shape[0] // 2
@@ -202,13 +209,13 @@ def _product(left: Any, right: Any) -> Any:
     return left.T @ right
 
 
-def _through(lefts: Sequence[Any], rights: Sequence[Any], values: Floats) -> Floats:
+def _through(lefts: Sequence[_Table], rights: Sequence[_Table], values: Floats) -> Floats:
     """left' right values, with a thread for each run of rows."""
     with ThreadPoolExecutor(len(lefts)) as pool:
         return np.sum(list(pool.map(lambda a, b: a.T @ (b @ values), lefts, rights)), axis=0)
 
 
-def _approximate_inverse(cross: Any, is_free: Bools) -> Callable[[Floats], Floats]:
+def _approximate_inverse(cross: sparse.csr_array, is_free: Bools) -> Callable[[Floats], Floats]:
     """Of one effect's block of S, on its free levels. The factor is of the graph of both effects,
     which is sparse even where S is not. Rows with one entry link nothing, and are left out."""
     from approx_chol import factorize

@@ -15,13 +15,15 @@ from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
 
 # A Gram matrix cannot tell a smaller share of unexplained variance from none.
 _GRAM_RESOLUTION = 1e-12
-# QR calls a column dependent when what is left of it is within this many roundings.
+# In QR, a column is dependent if its residual is within this many times the machine precision.
 _QR_ROUNDINGS = 100
 
 
 @dataclass(frozen=True)
-class Factor:
-    """kept: the independent columns. root: upper triangular, root'root = G[kept, kept].
+class CholeskyFactor:
+    """Of a Gram matrix G, on its independent columns.
+
+    kept: those columns. root: upper triangular, with root'root = G[kept, kept].
     null: (columns, dependent columns), directions that leave every prediction unchanged.
     weakest: the least share of a numeric column's variance that the others leave unexplained.
     """
@@ -30,10 +32,6 @@ class Factor:
     root: Floats
     null: Floats
     weakest: float
-
-    @classmethod
-    def empty(cls, n_columns: int) -> Self:
-        return cls(np.empty(0, np.int64), np.empty((0, 0)), np.empty((n_columns, 0)), 1.0)
 
     def solve(self, right: Floats) -> Floats:
         solution = np.zeros_like(right)
@@ -51,7 +49,8 @@ class Factor:
         return ~np.isin(np.arange(len(self.null)), self.kept)
 
     def extended(self, columns: Ints, above: Floats, pivoted: "_Pivoted", weakest: float) -> Self:
-        """Add columns, given their rows of the factor `above` and the factor of what is left."""
+        """With more columns. `above` is their block of the factor in the existing rows, and
+        `pivoted` is the factor of their Schur complement."""
         rank, order = len(pivoted.rows), pivoted.order
         zeros = np.zeros((rank, len(self.kept)))
         trapezoid = np.block([[self.root, above[:, order]], [zeros, pivoted.rows]])
@@ -72,7 +71,8 @@ class _Pivoted:
 
 
 class Factoring:
-    """Factors the intercept and the levels at once, and the numeric columns in one of two ways."""
+    """Factors the intercept and the levels first. The numeric columns then follow either from
+    the Gram matrix, or more accurately from a QR decomposition."""
 
     def __init__(self, gram: Floats, coordinates: Coordinates) -> None:
         free = coordinates.used
@@ -81,13 +81,11 @@ class Factoring:
         is_numeric = coordinates.numeric | (coordinates.slopes > 0)
         self.numeric = np.flatnonzero(free & is_numeric)
         indicators = np.flatnonzero(free & ~is_numeric)
-        nothing = Factor.empty(len(gram))
-        pivoted = _cholesky(gram[np.ix_(indicators, indicators)], self._scale[indicators])
-        self.indicators = nothing.extended(indicators, np.empty((0, len(indicators))), pivoted, 1.0)
+        self.indicators = factor_of(gram, self._scale, indicators)
         cross = gram[np.ix_(self.indicators.kept, self.numeric)]
         self._above = solve_triangular(self.indicators.root, cross, trans="T")
 
-    def from_gram(self) -> Factor:
+    def from_gram(self) -> CholeskyFactor:
         left = self._gram[np.ix_(self.numeric, self.numeric)]
         left -= self._above.T @ self._above
         return self._completed(_cholesky(left, self._scale[self.numeric]))
@@ -99,7 +97,7 @@ class Factoring:
         mixing[self.indicators.kept] = -solve_triangular(self.indicators.root, self._above)
         return mixing
 
-    def from_triangle(self, triangle: Floats, products: Floats) -> Factor:
+    def from_triangle(self, triangle: Floats, products: Floats) -> CholeskyFactor:
         """`triangle` is the R factor of the design times `mixing`, and `products` its X'W."""
         # A stored value is rounded in proportion to its size, offset included.
         shift = np.zeros(len(self._scale))
@@ -107,7 +105,7 @@ class Factoring:
         magnitude = np.hypot(self._scale, shift)[self.numeric]
         scale = self._scale[self.numeric]
         upper, order = qr(triangle / scale, mode="r", pivoting=True)
-        # Rounding in `mixing` leaves a little that the levels do explain, and more with many.
+        # Through rounding, `mixing` leaves a small part that the levels explain. That is noise.
         indicators = self.indicators
         leftover = solve_triangular(indicators.root, products[indicators.kept], trans="T")
         rounding = ((EPSILON * magnitude + 2 * np.linalg.norm(leftover, axis=0)) / scale)[order]
@@ -123,7 +121,7 @@ class Factoring:
             rank += 1
         return self._completed(_Pivoted(upper[:rank] * scale[order], order))
 
-    def _completed(self, pivoted: _Pivoted) -> Factor:
+    def _completed(self, pivoted: _Pivoted) -> CholeskyFactor:
         rank = len(pivoted.rows)
         shares = (pivoted.rows.diagonal() / self._scale[self.numeric[pivoted.order[:rank]]]) ** 2
         return self.indicators.extended(self.numeric, self._above, pivoted, shares.min(initial=1.0))
@@ -143,14 +141,16 @@ def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
 
 
 def inverse_triangle(upper: Floats) -> Floats:
-    """A third of the work of solving for the identity."""
+    """The inverse, for a third of the work of solving against the identity."""
     return lapack.dtrtri(upper.T, lower=True)[0].T if len(upper) else upper
 
 
-def factor_of(gram: Floats, scale: Floats) -> Factor:
-    """`scale` is the norm of each column, against which what is left of it is judged."""
-    columns = np.arange(len(gram))
-    return Factor.empty(len(gram)).extended(columns, gram[:0], _cholesky(gram, scale), 1.0)
+def factor_of(gram: Floats, scale: Floats, columns: Ints | None = None) -> CholeskyFactor:
+    """Of some columns, or of all. What is left of each is judged against its norm in `scale`."""
+    columns = np.arange(len(gram)) if columns is None else columns
+    pivoted = _cholesky(gram[np.ix_(columns, columns)], scale[columns])
+    empty = CholeskyFactor(columns[:0], np.empty((0, 0)), np.empty((len(gram), 0)), 1.0)
+    return empty.extended(columns, np.empty((0, len(columns))), pivoted, 1.0)
 
 
 def null_space(gram: Floats) -> Floats:
@@ -169,16 +169,15 @@ def _norms(gram: Floats) -> Floats:
 
 
 def unexplained(gram: Floats, scale: Floats, given: Ints, columns: Ints) -> Floats:
-    """The cross-products of what the `given` columns leave of `columns`, in units of `scale`."""
-    pivoted = _cholesky(gram[np.ix_(given, given)], scale[given])
-    kept = given[pivoted.order[: len(pivoted.rows)]]
-    above = solve_triangular(pivoted.rows[:, : len(kept)], gram[np.ix_(kept, columns)], trans="T")
+    """The cross-products of the residuals of `columns` on those `given`, in units of `scale`."""
+    factor = factor_of(gram, scale, given)
+    above = solve_triangular(factor.root, gram[np.ix_(factor.kept, columns)], trans="T")
     left = gram[np.ix_(columns, columns)] - above.T @ above
     return left / np.outer(scale[columns], scale[columns])
 
 
 def spanned_by_earlier(gram: Floats, resolution: float) -> Bools:
-    """The columns of which those before them leave a square of no more than `resolution`."""
+    """The columns whose residual sum of squares, on those before them, is within `resolution`."""
     root = np.zeros_like(gram)
     for j in range(len(gram)):
         left = gram[j, j:] - root[:j, j] @ root[:j, j:]

@@ -2,9 +2,9 @@
 
 The loss falls for ever along the directions d of a cone: those that move no row away from its
 target. A term is separated if some d in that cone moves it. The cone is found in two steps that
-depend on no small eigenvalue of the Hessian. Rows that are in doubt at the optimum cannot move, so
-d lies in the null space of their unweighted cross-products. Within that space, a linear program
-finds which of the other rows can move (Konis 2007; Geyer 2009).
+depend on no small eigenvalue of the Hessian. Rows that are not predicted with certainty cannot
+move, so d lies in the null space of their unweighted cross-products. Within that space, a linear
+program finds which of the other rows can move (Konis 2007; Geyer 2009).
 """
 
 import numpy as np
@@ -56,5 +56,5 @@ def _can_gain(moves: Floats) -> Bools:
         b_ub=np.zeros(n_rows),
         bounds=[(None, None)] * n_directions + [(0, 1)] * n_rows,
     )
-    # Should it fail, the rows are taken as the fit left them: certain.
+    # If the program fails, every row that the fit predicts with certainty counts as separated.
     return solved.x[n_directions:] > 0.5 if solved.success else np.ones(n_rows, dtype=bool)

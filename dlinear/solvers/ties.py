@@ -1,4 +1,4 @@
-"""One of the lasso's equally good optima, which is the same however the rows were summed.
+"""Choosing among the lasso's equally good optima, so that rounding does not decide.
 
 The predictions are unique, but the coefficients of dependent columns need not be. An amount can
 move from `b` to all of `g:b`, from the intercept to a column's levels, or between a term's classes.
@@ -14,7 +14,8 @@ from dlinear.solvers.objective import Objective, Point
 from dlinear.solvers.rank import null_space
 from dlinear.stats.arrays import Floats
 
-# A solver's last gradient is not exact. Taking too many columns costs time, and nothing else.
+# A column may tie if its gradient is this share of its penalty, since a solver's last gradient is
+# not exact. Including too many columns only costs time.
 _NEARLY_ACTIVE = 0.9
 # Each column's penalty is raised by a fixed random share of up to this, so that no two optima tie.
 _PERTURBATION = 1e-5

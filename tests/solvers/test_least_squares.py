@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from sklearn.linear_model import ElasticNet
 
-from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.least_squares import NormalEquations, Ridge
 from dlinear.solvers.path import penalised_path
 from dlinear.solvers.penalties import Quadratic, TotalPenalty

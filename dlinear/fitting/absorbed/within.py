@@ -14,7 +14,7 @@ from dlinear.fitting.penalty import NO_PENALTY
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.projection import Projection
-from dlinear.solvers.rank import Factor, Factoring, least_penalised
+from dlinear.solvers.rank import CholeskyFactor, Factoring, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.effect_sums import Equations
@@ -111,7 +111,7 @@ class Within:
         return self.coordinates.used & is_gone[:-1]
 
     @cached_property
-    def factor(self) -> Factor:
+    def factor(self) -> CholeskyFactor:
         matrix = self.products[:-1, :-1].copy()
         np.fill_diagonal(matrix, matrix.diagonal().clip(min=0))
         return Factoring(matrix, self.coordinates.without(self.explained)).from_gram()

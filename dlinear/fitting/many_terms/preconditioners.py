@@ -6,7 +6,7 @@ import numpy as np
 
 from dlinear.fitting.design import Design
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.matrix_free import BlockPreconditioner

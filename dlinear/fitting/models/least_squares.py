@@ -21,12 +21,12 @@ from dlinear.fitting.search.from_grams import GramValidator
 from dlinear.fitting.search.search import Validator
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.solvers.elimination import Elimination
+from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
 from dlinear.solvers.objective import Baseline, Objective, Solution, drive
 from dlinear.solvers.path import reported_path
-from dlinear.solvers.rank import Factor, least_penalised
+from dlinear.solvers.rank import CholeskyFactor, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.curves import ratio
 from dlinear.stats.families import Gaussian
@@ -50,7 +50,7 @@ class _Solved:
     coefficients: Floats
     mean_square: float
     solver: str
-    factor: Factor | None = None
+    factor: CholeskyFactor | None = None
     null: Floats | None = None
     iterated: Solution | None = None
     undetermined: Bools | None = None
@@ -156,7 +156,7 @@ class _Fit:
         coefficients = equations.in_own_units(shifted)
         return _Solved(coefficients, equations.mean_square(shifted), "normal", null=null)
 
-    def _with_gradients(self, factor: Factor) -> _Solved:
+    def _with_gradients(self, factor: CholeskyFactor) -> _Solved:
         coordinates = self.coordinates.without(factor.left_out)
 
         def by_gram(gradient: Floats) -> Floats:
