@@ -70,7 +70,7 @@ def fit(
     from dlinear.groups.fitting import check_by
     from dlinear.jobs.holdout import Holdout
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
-    from dlinear.runtime.keeping import fetching_once
+    from dlinear.runtime.fetch_cache import fetching_once
 
     parameters = model.given()
     lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}

@@ -16,8 +16,8 @@ from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
 from dlinear.fitting.surveying import survey
 from dlinear.results.model import Model
-from dlinear.runtime.blas import one_blas_thread
-from dlinear.runtime.keeping import fetching_once
+from dlinear.runtime.fetch_cache import fetching_once
+from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs
 
 # Up to here, the solver's own products are too small to gain from threads. Those would go on

@@ -26,7 +26,7 @@ from dlinear.passes.survey import Survey
 from dlinear.passes.surveyor import SamplePlan, Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
-from dlinear.runtime.blas import one_blas_thread
+from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema

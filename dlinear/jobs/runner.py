@@ -13,8 +13,8 @@ from dlinear.jobs.journal import JobJournal
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
+from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.journal import journalling
-from dlinear.runtime.keeping import fetching_once
 from dlinear.runtime.runner import wrapping_passes
 
 

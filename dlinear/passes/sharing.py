@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 from dlinear.errors import DataError, OptionError
 from dlinear.passes.survey import Survey
-from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import Pass
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.runner import Runner, wrapping_passes
+from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sizes import SIZES
 
 K = TypeVar("K", bound=Hashable)

@@ -20,14 +20,13 @@ import cloudpickle  # type: ignore[import-untyped]
 import dask
 
 from dlinear.runtime import cluster
-from dlinear.runtime.allocator import reusing_memory
-from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.dask_internals import callbacks_with, machine_cores
+from dlinear.runtime.fetch_cache import FetchCache, current_fetch_cache
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.keeping import Keeping, current_keeping
 from dlinear.runtime.pieces import Fetch, Piece, Read
 from dlinear.runtime.progress import progress_bar
 from dlinear.runtime.runs import Subtrees, runs_of
+from dlinear.runtime.tuning import one_blas_thread, reusing_memory
 from dlinear.sizes import SIZES
 
 _LARGE_READER = 2**22  # bytes
@@ -180,13 +179,13 @@ def _run_tasks(
         # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
-    if keeping := current_keeping() if any(piece.fetches for piece in pieces) else None:
-        keeping.is_used = True
+    if cache := current_fetch_cache() if any(piece.fetches for piece in pieces) else None:
+        cache.is_used = True
     tasks = []
-    for numbers, worker in runs_of(pieces, longest, is_sent, keeping):
+    for numbers, worker in runs_of(pieces, longest, is_sent, cache):
         reads = {number: pieces[number].read for number in numbers}
         fetches = [fetch for number in numbers for fetch in pieces[number].fetches]
-        read = partial(_read_run, reads, fetches, keeping, collect)
+        read = partial(_read_run, reads, fetches, cache, collect)
         with dask.annotate(workers=[worker], allow_other_workers=True) if worker else nullcontext():
             task = dask.delayed(read, name=name, traverse=False)
             tasks.append(task(shared, *pieces[numbers[0]].inputs, dask_key_name=(name, numbers[0])))
@@ -221,13 +220,13 @@ _unpickled = lru_cache(maxsize=1)(pickle.loads)
 def _read_run(
     reads: Mapping[int, Callable[..., Any]],
     fetches: Sequence[Fetch],
-    keeping: Keeping | None,
+    cache: FetchCache | None,
     collect: Collector,
     *arguments: Any,
 ) -> Any:
     with reusing_memory(bool(fetches)), ExitStack() as stack:
-        if keeping:
-            stack.enter_context(keeping.in_task())
+        if cache:
+            stack.enter_context(cache.in_task())
         if fetches:
             stack.enter_context(fetches[0].fetching(fetches))
         return collect((i, _read_piece(read, i, *arguments)) for i, read in reads.items())

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 from dlinear.runtime import cluster
-from dlinear.runtime.keeping import Keeping
+from dlinear.runtime.fetch_cache import FetchCache
 from dlinear.runtime.pieces import Piece
 
 # A table with more pieces has long ones, and a retry or a cancellation should wait for only one.
@@ -28,14 +28,14 @@ class Run(NamedTuple):
 
 
 def runs_of(
-    pieces: Sequence[Piece], longest: int | None, is_sent: bool, keeping: Keeping | None
+    pieces: Sequence[Piece], longest: int | None, is_sent: bool, cache: FetchCache | None
 ) -> list[Run]:
     """longest: the most pieces in a run, besides one that continues another. None if every piece
     needs a task of its own. is_sent: whether they are for a cluster."""
     if any(piece.inputs for piece in pieces):  # a task would hold all its pieces' at once
         longest = None
     if any(piece.fetches for piece in pieces):
-        return _by_thread(pieces, longest, _threads(is_sent, keeping))
+        return _by_thread(pieces, longest, _threads(is_sent, cache))
     n_pairs = _n_pairs(len(pieces)) if is_sent and (longest or 1) > 1 else 0
     edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
     return [Run(range(*ends)) for ends in pairwise(edges)]
@@ -51,12 +51,12 @@ def _n_pairs(n_pieces: int) -> int:
     return n_rounds * n_threads if n_rounds >= _FEWEST_ROUNDS and n_pieces <= _FEW_PIECES else 0
 
 
-def _threads(is_sent: bool, keeping: Keeping | None) -> Sequence[str | None]:
+def _threads(is_sent: bool, cache: FetchCache | None) -> Sequence[str | None]:
     """The worker of each thread, in the same order for every pass, so that a piece is read where
     its bytes were kept. None for each if no bytes are kept."""
-    if not (is_sent and keeping and (workers := cluster.worker_of_each_thread())):
+    if not (is_sent and cache and (workers := cluster.worker_of_each_thread())):
         return [None] * cluster.threads_in_all()
-    first = keeping.token.int % len(workers)  # so that small fits use different workers
+    first = cache.token.int % len(workers)  # so that small fits use different workers
     return workers[first:] + workers[:first]
 
 

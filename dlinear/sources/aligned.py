@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
+from dlinear.runtime.dask_internals import is_dask_frame
 from dlinear.runtime.execution import Pass, gather_pieces, on_dask
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
@@ -40,7 +41,7 @@ class Vector:
 
     @property
     def is_dask_series(self) -> bool:
-        return dask.is_dask_collection(self.values) and hasattr(self.values, "divisions")
+        return is_dask_frame(self.values)
 
     @property
     def dtype(self) -> pa.DataType:

@@ -20,9 +20,9 @@ from tqdm import tqdm
 
 import dlinear as dl
 from dlinear.runtime import cluster
-from dlinear.runtime.blas import one_blas_thread
 from dlinear.runtime.execution import Pass, on_dask
 from dlinear.runtime.pieces import Piece
+from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources import synthetic
 from dlinear.sources.inputs import open_files
 from dlinear.sources.parquet.stream import ParquetStream

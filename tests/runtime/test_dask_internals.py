@@ -1,5 +1,6 @@
 """What dlinear assumes of Dask beyond its documentation, with a test named after each function."""
 
+import ast
 import asyncio
 import gc
 import inspect
@@ -8,6 +9,7 @@ import pickle
 import socket
 import sys
 import threading
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -19,7 +21,7 @@ from dask.callbacks import Callback
 from distributed import Client, Status, get_worker
 
 from dlinear.runtime import dask_internals as internals
-from tests.clusters import until
+from tests.clusters import PACKAGE, until
 from tests.runtime.test_own_process import IN_PROCESS
 
 ROWS = pd.DataFrame({"a": [3, 1, 2, 1], "b": [0.5, 1.5, None, 3.5]})
@@ -272,3 +274,55 @@ def test_guard_profiler():
 def test_what_bootstrap_assumes(client, worker):
     assert os.path.isdir(client.cluster.scheduler.local_directory)
     assert os.path.isdir(worker.local_directory)
+
+
+# The boundary
+
+# What other modules may import. Add a name only if it is in the API reference of Dask.
+DOCUMENTED = {
+    "dask",
+    "dask.array",
+    "dask.dataframe",
+    "dask.dataframe.utils.make_meta",
+    "dask.delayed.Delayed",
+    "dask.utils.parse_timedelta",
+    *(f"distributed.{name}" for name in ("Client", "KilledWorker", "Reschedule", "Worker")),
+    *(f"distributed.{name}" for name in ("WorkerPlugin", "fire_and_forget", "get_worker")),
+    *(f"distributed.{name}" for name in ("warn", "worker_client")),
+}
+# The ways into a collection, a client or a worker that need no import.
+INTERNAL_ATTRIBUTES = {
+    *("__dask_graph__", "_meta", "_expr", "expr", "dask", "asyncio_loop", "memory_manager"),
+    *("nanny", "get_task_status", "_current_frames"),
+}
+
+
+def undocumented_uses(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and node.attr in INTERNAL_ATTRIBUTES:
+            yield node.attr
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = {prefix + alias.name for alias in node.names} - DOCUMENTED
+            yield from (name for name in names if name.startswith(("dask", "distributed")))
+
+
+def test_the_guard_sees_imports_and_attributes():
+    source = "import dask, dask_expr\ndef f(x):\n from dask.core import get_deps\n return x.expr"
+    assert set(undocumented_uses(source)) == {"dask_expr", "dask.core.get_deps", "expr"}
+
+
+def test_no_other_module_uses_dasks_internals():
+    found = {
+        (str(path.relative_to(PACKAGE)), use)
+        for path in PACKAGE.rglob("*.py")
+        if path != Path(internals.__file__)
+        for use in undocumented_uses(path.read_text())
+    }
+    assert found == {("runtime/bootstrap.py", "nanny")}  # it travels without the package
+
+
+def test_every_function_has_a_test_of_its_name():
+    functions = inspect.getmembers(internals, inspect.isfunction)
+    own = {name for name, each in functions if each.__module__ == internals.__name__}
+    assert {f"test_{name}" for name in own if not name.startswith("_")} <= globals().keys()

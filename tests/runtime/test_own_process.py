@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dlinear as dl
-from dlinear.runtime.allocator import reusing_memory
+from dlinear.runtime.tuning import reusing_memory
 from tests.tables import L, estimates, write
 
 IN_PROCESS = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "protocol": "tcp://"}
@@ -28,7 +28,7 @@ def mallopt(monkeypatch):
     """With the variable that a nanny leaves in its parent."""
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
-    monkeypatch.setattr("dlinear.runtime.allocator.ctypes", ctypes := mock.Mock())
+    monkeypatch.setattr("dlinear.runtime.tuning.ctypes", ctypes := mock.Mock())
     return ctypes.CDLL().mallopt
 
 
@@ -56,7 +56,7 @@ def test_fits_here_and_on_workers_in_this_process_change_no_setting(mallopt, tmp
 
 def test_a_nannys_worker_keeps_memory_only_while_it_reads(mallopt, monkeypatch):
     worker = SimpleNamespace(nanny="tcp://127.0.0.1:1")
-    monkeypatch.setattr("dlinear.runtime.allocator.current_worker", lambda: worker)
+    monkeypatch.setattr("dlinear.runtime.tuning.current_worker", lambda: worker)
     with reusing_memory():
         assert dict(call.args for call in mallopt.mock_calls) == {-1: 2**27, -3: 2**24}
     assert dict(call.args for call in mallopt.mock_calls) == {-1: 65536, -3: 2**17}

@@ -16,7 +16,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.cluster import memory_of_a_task
-from dlinear.runtime.keeping import current_scratch
+from dlinear.runtime.fetch_cache import current_scratch
 from dlinear.sizes import SIZES
 from dlinear.sources.parquet.decoding import Cursor, Span
 from dlinear.sources.parquet.footers import columns_in, explaining, raw_footers

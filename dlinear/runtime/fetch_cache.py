@@ -20,7 +20,7 @@ _IDLE_SECONDS = 600
 
 
 @dataclass
-class Keeping:
+class FetchCache:
     """The handle, sent with each task, to the bytes that one fit keeps on each worker.
 
     share: of the scratch disk's free space. is_used: whether any task has been given it.
@@ -53,7 +53,7 @@ class Keeping:
         return scratch
 
 
-_keeping: ContextVar[Keeping | None] = ContextVar("dlinear_keeping", default=None)
+_current: ContextVar[FetchCache | None] = ContextVar("dlinear_fetch_cache", default=None)
 _scratch: ContextVar[Scratch | None] = ContextVar("dlinear_scratch", default=None)
 # By token, each fit's file in this process, and the timer that will discard it.
 _kept: dict[uuid.UUID, tuple[Scratch, threading.Timer]] = {}
@@ -63,24 +63,24 @@ _lock = threading.Lock()
 @contextmanager
 def fetching_once() -> Iterator[None]:
     """Around several passes: what one fetches is kept for the others, and removed at the end."""
-    if _keeping.get() or not (share := scratch_share()):
+    if _current.get() or not (share := scratch_share()):
         yield
         return
-    reset = _keeping.set(keeping := Keeping(share))
+    reset = _current.set(cache := FetchCache(share))
     try:
         yield
     finally:
-        _keeping.reset(reset)
-        if keeping.is_used:
-            _release(keeping.token)
+        _current.reset(reset)
+        if cache.is_used:
+            _release(cache.token)
             with suppress(ClusterError):
                 if client := cluster.current_client():
-                    calls.start(client, client.run, _release, keeping.token, on_error="ignore")
+                    calls.start(client, client.run, _release, cache.token, on_error="ignore")
 
 
-def current_keeping() -> Keeping | None:
+def current_fetch_cache() -> FetchCache | None:
     """The cache of the enclosing `fetching_once`, in the process that starts the passes."""
-    return _keeping.get()
+    return _current.get()
 
 
 def current_scratch() -> Scratch | None:
