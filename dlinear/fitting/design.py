@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.nesting import Nest, nests_of
 from dlinear.fitting.options import Options
-from dlinear.fitting.penalty import NO_PENALTY, FeaturePenalty, ModelPenalty, feature_penalties
+from dlinear.fitting.penalty import ModelPenalty, feature_penalties
 from dlinear.fitting.rows import Rows
 from dlinear.fitting.single_levels import without_columns
 from dlinear.passes.passes import Passes
@@ -26,23 +27,35 @@ from dlinear.terms.contrasts import with_references
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.terms import Terms
 
+OptionsT = TypeVar("OptionsT", bound=Options)
+
 
 @dataclass(frozen=True)
-class Design:
-    """What the survey found, and the way to further passes over the same rows.
+class Design(Generic[OptionsT]):
+    """What is to be fitted, what the survey found, and the way to further passes.
 
-    terms: with their levels. Which levels are references depends on the penalty: `terms_under`.
+    terms: with their levels. `fitted_terms` have their references too.
     start: where a solver may start, for the survey's levels and classes.
     left_out: columns with one level, which the model lacks. The blocks may still have them.
     """
 
+    options: OptionsT
     terms: Terms
     encoding: Encoding
     survey: Survey
     passes: Passes
-    fit_intercept: bool
     start: WarmStart | None = None
     left_out: tuple[str, ...] = ()
+
+    def at(self, alpha: float, is_ridge: bool = False) -> Self:
+        """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""
+        kind = {"l1_ratio": 0.0, "standardize": True} if is_ridge else {}
+        return replace(self, options=self.options.model_copy(update={"alpha": alpha, **kind}))
+
+    @property
+    def fit_intercept(self) -> bool:
+        """Absorbed effects span an intercept."""
+        return self.options.fit_intercept or self.options.absorbs
 
     @cached_property
     def gram(self) -> Gram:
@@ -89,21 +102,19 @@ class Design:
         sizes = np.append(0.0, np.abs(extremes).max(axis=0))
         return np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
 
-    def penalty(self, options: Options) -> ModelPenalty:
-        return ModelPenalty(options.alpha, options.l1_ratio, options.standardize, self._penalties)
-
     @cached_property
-    def _penalties(self) -> dict[str, FeaturePenalty]:
-        return feature_penalties(self.terms)
+    def penalty(self) -> ModelPenalty:
+        options, own = self.options, feature_penalties(self.terms)
+        return ModelPenalty(options.alpha, options.l1_ratio, options.standardize, own)
 
     def independent(
-        self, coordinates: Coordinates, gram: Floats, penalty: ModelPenalty, curvature: float = 1.0
+        self, coordinates: Coordinates, gram: Floats, curvature: float = 1.0
     ) -> tuple[Coordinates, Floats]:
         """The coordinates less the columns that the others span, and (columns, directions) that
         change neither a prediction nor the penalty. gram: X'WX. curvature: the loss's, about."""
-        own = penalty.of_features(len(gram))
+        own = self.penalty.of_features(len(gram))
         # Leaving out a column could break another's sign constraint, or raise its L1 penalty.
-        judged = coordinates.without(penalty.shrunk(len(gram)) | own.kink.is_present)
+        judged = coordinates.without(self.penalty.shrunk(len(gram)) | own.kink.is_present)
         factor = Factoring(gram + own.hessian() / curvature if own else gram, judged).from_gram()
         self.check_rank_is_not_from_weights(judged, factor)
         return coordinates.without(factor.left_out & judged.used), factor.null
@@ -122,10 +133,11 @@ class Design:
                 "fit those rows apart."
             )
 
-    def terms_under(self, penalty: ModelPenalty) -> Terms:
+    @cached_property
+    def fitted_terms(self) -> Terms:
         """The terms that have coefficients. Every level of a shrunk feature has one."""
         kept = without_columns(self.terms, self.left_out)
-        kept = with_references(kept, self.fit_intercept, penalty.shrinks)
+        kept = with_references(kept, self.fit_intercept, self.penalty.shrinks)
         if not self.left_out:
             return kept
         # A feature that is left out keeps its design columns, all of which are references.
@@ -136,46 +148,43 @@ class Design:
         )
         return replace(self.terms, features=tuple(features))
 
-    def coordinates(self, penalty: ModelPenalty, gram: Gram | None = None) -> Coordinates:
+    def coordinates(self, gram: Gram | None = None) -> Coordinates:
         """`gram` is of some of the rows, if they are to have a scaling of their own."""
-        placement = self.terms_under(penalty).placement()
+        placement = self.fitted_terms.placement()
         is_fitted = np.zeros(placement.n_columns, dtype=bool)
         is_fitted[placement.columns] = True
-        for nest in self.nests(penalty):
+        for nest in self.nests:
             is_fitted = nest.by_cells(is_fitted)
         slopes = np.zeros(placement.n_columns, np.int64)
         for name, (_, slope) in self.terms.factors.items():
             slopes[placement.spans[name]] = placement.spans[slope].start if slope else 0
         coordinates = Coordinates.of(gram or self.gram, slopes, self.fit_intercept)
-        return coordinates.without(~is_fitted).rebased(self._whole_factors(penalty))
+        return coordinates.without(~is_fitted).rebased(self._whole_factors())
 
-    def recoded(self, coefficients: Floats, penalty: ModelPenalty) -> Floats:
+    def recoded(self, coefficients: Floats) -> Floats:
         """(columns, predictors): from the columns that `coordinates` leave free, to the terms."""
-        for nest in self.nests(penalty):
+        for nest in self.nests:
             coefficients = nest.recoded(coefficients)
         return coefficients
 
-    def nests(self, penalty: ModelPenalty) -> list[Nest]:
+    @cached_property
+    def nests(self) -> list[Nest]:
         """Interactions that are fitted by their cells, for solvers that go by gradients. That
         would change the meaning of a penalty."""
-        return [] if penalty else self._nests
-
-    @cached_property
-    def _nests(self) -> list[Nest]:
-        if self.survey.form is not HessianForm.PRODUCTS:
+        if self.penalty or self.survey.form is not HessianForm.PRODUCTS:
             return []
-        terms = self.terms_under(NO_PENALTY)
+        terms = self.fitted_terms
         kept = without_columns(terms, self.left_out)
         return list(nests_of(kept, terms.placement().spans, self.fit_intercept))
 
-    def _whole_factors(self, penalty: ModelPenalty) -> Iterator[tuple[slice, Floats]]:
+    def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
         """For each factor with no slope or penalty: its columns, and its mixed levels' weights."""
         start = 1 + len(self.encoding.numeric)
         levels = self.survey.tally.cell_weight, self.survey.mixed_levels
         for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):
             span = slice(start, start := start + len(cells))
             feature, slope = self.terms.factors[name]
-            if not (slope or penalty.acts_on(feature)):
+            if not (slope or self.penalty.acts_on(feature)):
                 yield span, cells.sum(axis=1) * is_mixed
 
     @cached_property

@@ -11,7 +11,6 @@ from dlinear import __version__
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.options import Options
 from dlinear.fitting.single_levels import notes_on, without_columns
 from dlinear.results.covariance import Covariance
 from dlinear.results.effects import Effects
@@ -77,23 +76,20 @@ class Estimates:
     undetermined: Bools | None = None
 
 
-def check_term_names(design: Design, options: Options) -> None:
-    names = design.terms_under(design.penalty(options).at(1.0)).names()
-    names = names if options.fit_intercept else names[1:]
+def check_term_names(design: Design) -> None:
+    names = design.at(1.0).fitted_terms.names()  # under a penalty, every level has a term
+    names = names if design.options.fit_intercept else names[1:]
     if len(set(names)) < len(names):
         name = Counter(names).most_common(1)[0][0]
         raise DataError(f"Two terms would both be named {name!r}. Rename that column or level.")
 
 
-def assemble(
-    design: Design, options: Options, estimates: Estimates, search: Search | None = None
-) -> Model:
-    penalty = design.penalty(options)
-    surveyed = design.terms_under(penalty)
+def assemble(design: Design, estimates: Estimates, search: Search | None = None) -> Model:
+    options, surveyed = design.options, design.fitted_terms
     terms, placement = without_columns(surveyed, design.left_out), surveyed.placement()
     runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
-    values = design.recoded(estimates.coefficients, penalty)
+    values = design.recoded(estimates.coefficients)
     flags, messages = dict(estimates.flags), dict(_FLAGGED)
     if estimates.undetermined is not None and estimates.undetermined.any():
         flags["dependent"] = flags["dependent"] | estimates.undetermined

@@ -35,12 +35,16 @@ def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted
     """`last` is an earlier fit of the same model, from which this one may start."""
     with passes_of(options):
         design = survey(inputs, options, last)
-        check_term_names(design, options)
-        check_feature_penalties(design.penalty(options), options, len(design.classes))
+        check_term_names(design)
+        check_feature_penalties(design.penalty, options, len(design.classes))
         if not design.is_dense:
-            check_many_terms(design, options)
+            check_many_terms(design)
         with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
-            return _solve(problem_of(with_needed_references(design, options), options))
+            if options.cv:
+                return _fit_by_search(design)
+            problem = problem_of(with_needed_references(design))
+            estimates = problem.fit()
+            return Fitted(problem, estimates, assemble(problem.design, estimates))
 
 
 def passes_of(options: Options) -> AbstractContextManager[None]:
@@ -48,16 +52,13 @@ def passes_of(options: Options) -> AbstractContextManager[None]:
     return nullcontext() if options.takes_one_pass else fetching_once()
 
 
-def _solve(problem: Problem) -> Fitted:
-    design, options = problem.design, problem.options
-    if not options.cv:
-        estimates = problem.fit(options)
-        return Fitted(problem, estimates, assemble(design, options, estimates))
-    found = search(design, options, problem.validator())
-    options = options.model_copy(update={"alpha": found.alpha})
-    estimates = problem.fit(options, found.start)
+def _fit_by_search(design: Design) -> Fitted:
+    # Every alpha above zero has the same terms and coordinates.
+    found = search(problem_of(design.at(1.0)).validator())
+    problem = problem_of(design.at(found.alpha))
+    estimates = problem.fit(found.start)
     estimates = replace(estimates, failure=estimates.failure or found.failure)
-    return Fitted(problem, estimates, assemble(design, options, estimates, found.record))
+    return Fitted(problem, estimates, assemble(problem.design, estimates, found.record))
 
 
 def _matrix_size(design: Design) -> int:

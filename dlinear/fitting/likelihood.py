@@ -13,7 +13,7 @@ from dlinear.fitting.iterating import (
     on_all_rows,
     on_sample,
 )
-from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.options import FIRST_ORDER
 from dlinear.fitting.starting import first_step, fit_sample, position_of
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import DenseCurvature
@@ -49,15 +49,10 @@ class Likelihood(ABC):
     """
 
     def __init__(
-        self,
-        design: Design,
-        response: Response,
-        options: Options,
-        extra: ExtraSummaries | None = None,
+        self, design: Design, response: Response, extra: ExtraSummaries | None = None
     ) -> None:
-        self.design, self.response, self.options = design, response, options
-        self.penalty = penalty = design.penalty(options)
-        coordinates = design.coordinates(penalty)
+        self.design, self.response = design, response
+        options, penalty, coordinates = design.options, design.penalty, design.coordinates()
         if options.fit_intercept:
             coordinates = replace(coordinates, shift=_robust_centre(design))
         gram = self._gram(coordinates)
@@ -74,7 +69,7 @@ class Likelihood(ABC):
 
     def maximise(self, start: Floats | None = None) -> Solution:
         """`start` is for a caller who knows a better one than the survey gives."""
-        design, objective, options = self.design, self.objective, self.options
+        design, objective, options = self.design, self.objective, self.design.options
         if self.solver in FIRST_ORDER:
             warm = design.start
             return self._descend(position_of(warm, objective) if warm else objective.null_model)
@@ -116,7 +111,7 @@ class Likelihood(ABC):
         """Standard errors need the Hessian at the optimum, which also confirms that it is one."""
         if not solution.converged:
             return solution
-        limits = Limits(self.options.tol, NEWTON_ITERATIONS)
+        limits = Limits(self.design.options.tol, NEWTON_ITERATIONS)
         closing = drive(newton(self.objective, solution.point.position, limits), self.exact)
         return replace(closing, n_iterations=solution.n_iterations)
 
@@ -131,8 +126,7 @@ class DenseLikelihood(Likelihood):
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
         assert gram is not None
-        curvature = self.response.baseline.curvature
-        return self.design.independent(coordinates, gram, self.penalty, curvature)
+        return self.design.independent(coordinates, gram, self.response.baseline.curvature)
 
     def _default_solver(self) -> str:
         return "newton"
@@ -145,9 +139,9 @@ class DenseLikelihood(Likelihood):
             if curvature.flat.size:
                 # Gradients would take for ever to follow a separated term to its limit.
                 start = guess.point.position
-        solver = descent(objective, start, lambda g: -curvature.step(g), self.options)
+        solver = descent(objective, start, lambda g: -curvature.step(g), self.design.options)
         solution = drive(solver, self.exact)
-        return solution if self.penalty.shrinks_all else self._with_exact_hessian(solution)
+        return solution if self.design.penalty.shrinks_all else self._with_exact_hessian(solution)
 
 
 def _robust_centre(design: Design) -> Floats:

@@ -59,7 +59,7 @@ class Optimum:
             response.balance,
             clusters_of(likelihood.design, objective.coordinates.shift),
         )
-        self._penalty = likelihood.penalty
+        self._penalty = likelihood.design.penalty
         is_smooth = objective.penalty.is_smooth and self.point.hessian is not None
         self._curvature = None
         if is_smooth and not self._penalty.shrinks_all:

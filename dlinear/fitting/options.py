@@ -116,9 +116,6 @@ class Options(Checked):
     alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)
 
-    def with_ridge(self, alpha: float) -> Self:
-        return self.model_copy(update={"alpha": alpha, "l1_ratio": 0.0, "standardize": True})
-
     @property
     def outline(self) -> Formula | None:
         """The formula, as far as it can be known without the data's columns."""

@@ -1,8 +1,8 @@
 """The penalty of one model: the elastic net that the options ask for, plus each feature's own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,16 +25,13 @@ class FeaturePenalty(NamedTuple):
 class ModelPenalty:
     """It is false if nothing is penalised. by_feature: the features' own penalties, by name."""
 
-    alpha: float = 0.0
-    l1_ratio: float = 0.0
-    standardize: bool = True
-    by_feature: Mapping[str, FeaturePenalty] = field(default_factory=dict)
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    by_feature: Mapping[str, FeaturePenalty]
 
     def __bool__(self) -> bool:
         return bool(self.alpha or self.by_feature)
-
-    def at(self, alpha: float) -> Self:
-        return replace(self, alpha=alpha)
 
     @property
     def shrinks_all(self) -> bool:
@@ -70,9 +67,6 @@ class ModelPenalty:
     def on_free(self, coordinates: Coordinates) -> TotalPenalty:
         """As an `Objective` takes it."""
         return self.on_columns(coordinates).packed(coordinates.free)
-
-
-NO_PENALTY = ModelPenalty()
 
 
 def feature_penalties(terms: Terms) -> dict[str, FeaturePenalty]:

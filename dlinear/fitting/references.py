@@ -14,8 +14,6 @@ from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.design import Design
 from dlinear.fitting.many_terms.preconditioners import eliminated
-from dlinear.fitting.options import Options
-from dlinear.fitting.penalty import NO_PENALTY
 from dlinear.solvers.rank import spanned_by_earlier, unexplained
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.contrasts import without_named_references
@@ -27,13 +25,14 @@ _SPANNED = 1e-11
 _TOO_LITTLE_LEFT = 1e-8
 
 
-def with_needed_references(design: Design, options: Options) -> Design:
+def with_needed_references(design: Design) -> Design:
     """For interactions that have a `ref`, and for all of them beside absorbed effects."""
-    if design.penalty(options) or options.cv or not design.gram.products.by_level:
+    options = design.options
+    if design.penalty or not design.gram.products.by_level:
         return design
     if options.absorbs:
         design = replace(design, terms=without_named_references(design.terms))
-    terms = design.terms_under(NO_PENALTY)
+    terms = design.fitted_terms
     candidates = {
         index: cells
         for index, feature in enumerate(terms.features)
@@ -83,9 +82,9 @@ def _cross_products(design: Design) -> tuple[Ints, Floats, Floats]:
         within = Within.by_subtraction(Panel(design, effects.total()))
         scale = np.sqrt(within.squares[:-1])
         return np.arange(len(scale)), within.products[:-1, :-1], scale
-    coordinates = design.coordinates(NO_PENALTY)
+    coordinates = design.coordinates()
     if not design.survey.is_dense:
-        columns = design.terms_under(NO_PENALTY).placement().columns
+        columns = design.fitted_terms.placement().columns
         is_term = np.isin(
             np.arange(len(coordinates.used)), columns[int(not design.fit_intercept) :]
         )

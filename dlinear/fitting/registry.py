@@ -19,5 +19,5 @@ _PROBLEMS: dict[tuple[type[Options], bool], type[Problem]] = {
 }
 
 
-def problem_of(design: Design, options: Options) -> Problem:
-    return _PROBLEMS[type(options), options.absorbs](design, options)
+def problem_of(design: Design) -> Problem:
+    return _PROBLEMS[type(design.options), design.options.absorbs](design)

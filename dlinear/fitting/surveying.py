@@ -124,7 +124,7 @@ def _pilot(
         if found.distinct:
             return Pilot(rows_repeat=True)
         if found.is_dense:
-            problem = problem_of(_design(found, few, encoding, terms, options), options)
+            problem = problem_of(_design(found, few, encoding, terms, options))
             with one_blas_thread():
                 return Pilot(start=problem.fit_pilot())
     return None
@@ -189,8 +189,7 @@ def _design(
     encoding = terms.encoding(**{name: getattr(asked, name) for name in roles}, classes=classes)
     levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
     found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
-    # Absorbed effects span an intercept.
-    return Design(terms, encoding, found, passes, options.fit_intercept or options.absorbs)
+    return Design(options, terms, encoding, found, passes)
 
 
 def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:

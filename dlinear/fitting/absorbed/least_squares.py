@@ -14,10 +14,10 @@ from dlinear.stats.families import Gaussian
 
 
 class AbsorbedLeastSquares(Problem[Options]):
-    def fit(self, options: Options, start: Floats | None = None) -> Estimates:
+    def fit(self, start: Floats | None = None) -> Estimates:
         panel = Panel.of(self.design, drops_all_zero=False)
         within = Within.of(panel)
-        solution, cov_type = within.solution, options.errors.replace("auto", "classical")
+        solution, cov_type = within.solution, self.options.errors.replace("auto", "classical")
         errors = Errors(within, solution, Gaussian(), cov_type, {})
 
         residual, total, freedom = within.residual_sum, within.squares[-1], errors.df_resid

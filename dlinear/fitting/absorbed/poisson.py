@@ -10,17 +10,16 @@ from dlinear.fitting import inference
 from dlinear.fitting.absorbed.errors import Errors
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.absorbed.within import Within
-from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions
-from dlinear.fitting.penalty import NO_PENALTY
 from dlinear.results.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.effects.working_sums import WorkingSums
+from dlinear.stats.families.exponential import Totals
 from dlinear.stats.summaries.glm_sums import GlmSums
 
 _STATISTICS = "statistics"
@@ -51,49 +50,48 @@ class _Maximum(NamedTuple):
 
 
 class AbsorbedPoisson(Problem[GlmOptions]):
-    def fit(self, options: GlmOptions, start: Floats | None = None) -> Estimates:
-        return _fit(self.design, options)
+    def fit(self, start: Floats | None = None) -> Estimates:
+        design, options = self.design, self.options
+        panel, family = Panel.of(design, drops_all_zero=True), options.distribution
+        # Weights cannot change which terms are dependent, and the rows' own are the more even.
+        plain = Within.of(panel)
+        means = [each.totals[:, 0] / each.weights for each in panel.sums.effects]
+        first = partial(WorkingSums.at_start, levels=panel.levels, family=family, level_means=means)
+        initial = panel.summarise("starting values", first)
+        near = plain.warm_start(plain.independent)
+        step = Within.of_sums(panel, initial.sums.total(), plain.independent, near)
+        found = _maximise(step, options)
 
-
-def _fit(design: Design, options: GlmOptions) -> Estimates:
-    panel, family = Panel.of(design, drops_all_zero=True), options.distribution
-    # Weights cannot change which terms are dependent, and the rows' own are the more even.
-    plain = Within.of(panel)
-    means = [each.totals[:, 0] / each.weights for each in panel.sums.effects]
-    first = partial(WorkingSums.at_start, levels=panel.levels, family=family, level_means=means)
-    start = panel.summarise("starting values", first)
-    near = plain.warm_start(plain.independent)
-    found = _maximise(Within.of_sums(panel, start.sums.total(), plain.independent, near), options)
-
-    no_slopes = np.zeros((len(plain.slopes), 1))
-    also = {_STATISTICS: partial(GlmSums.of, family=family, coefficients=no_slopes)}
-    errors = Errors(found.step, found.solution, family, options.errors.replace("auto", "HC0"), also)
-    sums: GlmSums = errors.sums[_STATISTICS]
-    if options.errors == "auto" and sums.is_count:
-        errors.sandwich = replace(errors.sandwich, cov_type="classical")
-    assert start.null
-    deviance = max(2 * found.loss, 0.0)
-    statistics = {"deviance": deviance, "null_deviance": start.null.deviance}
-    rank, weight = panel.n_rows - errors.df_resid, panel.sums.gram.weight
-    statistics |= likelihood_statistics(panel.n_rows, weight, family, sums, deviance, rank, 0)
-    uncertainty = errors.uncertainty(statistics["dispersion"], deviance)
-    if not found.converged:
-        uncertainty = Uncertainty.absent(inference.UNCONVERGED)
-    estimates = plain.estimates(found.solution, uncertainty, statistics)
-    if found.separated is not None:
-        estimates = replace(
+        no_slopes = np.zeros((len(plain.slopes), 1))
+        also = {_STATISTICS: partial(GlmSums.of, family=family, coefficients=no_slopes)}
+        cov_type = options.errors.replace("auto", "HC0")
+        errors = Errors(found.step, found.solution, family, cov_type, also)
+        sums: GlmSums = errors.sums[_STATISTICS]
+        if options.errors == "auto" and sums.is_count:
+            errors.sandwich = replace(errors.sandwich, cov_type="classical")
+        assert initial.null
+        deviance = max(2 * found.loss, 0.0)
+        statistics = {"deviance": deviance, "null_deviance": initial.null.deviance}
+        totals = Totals(deviance, sums.constant, panel.n_rows, panel.sums.gram.weight)
+        statistics |= likelihood_statistics(family, sums, totals, panel.n_rows - errors.df_resid, 0)
+        uncertainty = errors.uncertainty(statistics["dispersion"], deviance)
+        if not found.converged:
+            uncertainty = Uncertainty.absent(inference.UNCONVERGED)
+        estimates = plain.estimates(found.solution, uncertainty, statistics)
+        if found.separated is not None:
+            estimates = replace(
+                estimates,
+                flags={**estimates.flags, "separated": found.separated[:, None]},
+                warnings=() if found.separated.any() else (_SEPARATED_ROWS,),
+            )
+        return replace(
             estimates,
-            flags={**estimates.flags, "separated": found.separated[:, None]},
-            warnings=() if found.separated.any() else (_SEPARATED_ROWS,),
+            solver="newton",
+            n_iterations=found.n_iterations,
+            failure=None if found.converged else stopped_short("newton", found.n_iterations),
+            distribution=Distribution.of(family, initial.null.intercept),
+            scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
         )
-    return replace(
-        estimates,
-        solver="newton",
-        n_iterations=found.n_iterations,
-        failure=None if found.converged else stopped_short("newton", found.n_iterations),
-        distribution=Distribution.of(family, start.null.intercept),
-        scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
-    )
 
 
 def _maximise(step: Within, options: GlmOptions) -> _Maximum:
@@ -101,7 +99,7 @@ def _maximise(step: Within, options: GlmOptions) -> _Maximum:
     panel, coordinates, per_level = step.panel, step.coordinates, np.ones(len(step.projection))
     # How far a change of 1 in each coefficient moves a typical row's predictor, and any row's.
     spread = np.append(coordinates.spread, per_level)
-    reach = np.append(panel.design.reach(panel.design.coordinates(NO_PENALTY)), per_level)
+    reach = np.append(panel.design.reach(panel.design.coordinates()), per_level)
     lightest = min(each.totals.min() for each in panel.sums.effects)
     total, limit = panel.sums.effects[0].totals.sum(), options.max_iter or NEWTON_ITERATIONS
     summarise = partial(WorkingSums.of, levels=panel.levels, family=options.distribution)

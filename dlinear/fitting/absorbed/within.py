@@ -10,7 +10,6 @@ import numpy as np
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.penalty import NO_PENALTY
 from dlinear.results.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.projection import Projection
@@ -59,9 +58,9 @@ class Within:
     def by_subtraction(cls, panel: Panel) -> Self:
         """With the rows' own weights and target, and no further pass."""
         design = panel.design
-        coordinates = design.coordinates(NO_PENALTY)
+        coordinates = design.coordinates()
         is_term = np.zeros(len(coordinates.spread), bool)
-        is_term[design.terms_under(NO_PENALTY).placement().columns[1:]] = True
+        is_term[design.fitted_terms.placement().columns[1:]] = True
         as_numbers = Coordinates(
             np.zeros(len(is_term) - 1),
             coordinates.spread,

@@ -11,7 +11,6 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS
 from dlinear.fitting.many_terms.preconditioners import block_preconditioner, eliminated
-from dlinear.fitting.penalty import ModelPenalty
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.first_order import lbfgs
 from dlinear.solvers.level_slopes import LevelSlopes
@@ -28,12 +27,11 @@ _LIMITS = Limits(tol=1e-9, max_iter=FIRST_ORDER_ITERATIONS)
 _LEFT_OVER = 1e-5
 
 
-def independent(
-    design: Design, coordinates: Coordinates, penalty: ModelPenalty
-) -> tuple[Coordinates, Floats]:
+def independent(design: Design, coordinates: Coordinates) -> tuple[Coordinates, Floats]:
     """The coordinates less the columns that elimination shows the others to span; and
     (columns, directions) that change neither a prediction nor the penalty."""
-    elimination = eliminated(design, coordinates.without(penalty.shrunk(len(coordinates.free))))
+    shrunk = design.penalty.shrunk(len(coordinates.free))
+    elimination = eliminated(design, coordinates.without(shrunk))
     if elimination is None or elimination.is_usable:
         return coordinates, np.empty((len(coordinates.used), 0))
     left_out, null = elimination.dependence()
@@ -43,7 +41,6 @@ def independent(
 def undetermined(
     design: Design,
     coordinates: Coordinates,
-    penalty: ModelPenalty,
     slopes: Sequence[LevelSlopes],
     weigh: Callable[[Block], Floats] | None = None,
 ) -> Bools:
@@ -52,7 +49,7 @@ def undetermined(
     Least squares of a target of zeros takes a random start to zero, except along X's null space.
     `weigh` gives the rows other weights than their own.
     """
-    coordinates = coordinates.without(penalty.shrunk(len(coordinates.free)))
+    coordinates = coordinates.without(design.penalty.shrunk(len(coordinates.free)))
     baseline, none = Baseline.of_least_squares(1.0), TotalPenalty(coordinates.n_free)
     objective = Objective(coordinates, baseline, none, coordinates.spread, gram=None)
 
@@ -74,10 +71,10 @@ def undetermined(
         )
     null = coordinates.unshifted(coordinates.unpack(solution.point.position))
     # Cells that are fitted in place of their margins hide any dependence among those terms.
-    for nest in design.nests(penalty):
+    for nest in design.nests:
         amounts = random.standard_normal(null.shape) / coordinates.spread[nest.cells[0]]
         null += nest.cancelling(amounts)
-    null = coordinates.shifted(design.recoded(null, penalty))
+    null = coordinates.shifted(design.recoded(null))
     null[np.abs(null) * coordinates.spread[:, None] < _LEFT_OVER] = 0.0
     return coordinates.involved(null[:, :, None])
 
@@ -85,7 +82,6 @@ def undetermined(
 def undetermined_at(
     design: Design,
     objective: Objective,
-    penalty: ModelPenalty,
     slopes: Sequence[LevelSlopes],
     coefficients: Floats,
     certain: float,
@@ -94,12 +90,9 @@ def undetermined_at(
     terms are refused that rest only on rows whose residuals are under `certain`."""
     coordinates = replace(objective.coordinates, free=objective.coordinates.used[:, None])
     weigh = partial(_in_doubt, family=objective.family, coefficients=coefficients, certain=certain)
-    if not (loose := undetermined(design, coordinates, penalty, slopes, weigh)).any():
+    if not (loose := undetermined(design, coordinates, slopes, weigh)).any():
         return loose
-    dependent, terms = (
-        undetermined(design, coordinates, penalty, slopes),
-        design.terms_under(penalty),
-    )
+    dependent, terms = undetermined(design, coordinates, slopes), design.fitted_terms
     if (is_separated := (loose & ~dependent)[terms.placement().columns, 0]).any():
         raise DataError(
             "These terms separate rows that are predicted with all but certainty, so the data "

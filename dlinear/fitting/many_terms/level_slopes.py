@@ -9,7 +9,6 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
-from dlinear.fitting.penalty import ModelPenalty
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Objective
@@ -35,10 +34,10 @@ class _Sloped(NamedTuple):
     slopes: dict[str, str]
 
 
-def level_slopes(design: Design, objective: Objective, penalty: ModelPenalty) -> list[LevelSlopes]:
+def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
     """One for each category that has slopes, as far as memory allows."""
     terms = design.terms
-    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design, penalty))):
+    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design))):
         return []
     places = {name: index for index, name in enumerate(terms.factors)}
     sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
@@ -47,7 +46,7 @@ def level_slopes(design: Design, objective: Objective, penalty: ModelPenalty) ->
     spans, found = terms.placement().spans, []
     for sloped, moments in zip(chosen, parts, strict=True):
         found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))
-        if not _is_shrunk(terms, sloped, penalty):
+        if not _is_shrunk(design, sloped):
             _check_determined(terms, sloped, found[-1], moments, objective.coordinates)
     return found
 
@@ -62,11 +61,11 @@ def _with_slopes(terms: Terms) -> list[_Sloped]:
     return [_Sloped(name, features[name], slopes) for name, slopes in by_category.items()]
 
 
-def _is_shrunk(terms: Terms, sloped: _Sloped, penalty: ModelPenalty) -> bool:
-    return all(penalty.shrinks(terms.factors[name].feature) for name in sloped.slopes)
+def _is_shrunk(design: Design, sloped: _Sloped) -> bool:
+    return all(design.penalty.shrinks(design.terms.factors[name].feature) for name in sloped.slopes)
 
 
-def _affordable(design: Design, penalty: ModelPenalty) -> Iterator[_Sloped]:
+def _affordable(design: Design) -> Iterator[_Sloped]:
     """Gradients alone must do for the others, which takes a penalty or ample rows."""
     room = MAX_SLOPE_CELLS
     for sloped in _with_slopes(design.terms):
@@ -75,7 +74,7 @@ def _affordable(design: Design, penalty: ModelPenalty) -> Iterator[_Sloped]:
         if (n_cells := n_levels * (1 + n_slopes) ** 2) <= room:
             room -= n_cells
             yield sloped
-        elif not (has_ample_rows or _is_shrunk(design.terms, sloped, penalty)):
+        elif not (has_ample_rows or _is_shrunk(design, sloped)):
             raise DataError(
                 f"The model is too large to fit without a penalty: {sloped.name!r} has {n_slopes} "
                 f"slopes for each level, and under {_AMPLE_ROWS} rows for each slope. Levels times "

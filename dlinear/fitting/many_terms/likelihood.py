@@ -20,9 +20,7 @@ class ManyTermsLikelihood(Likelihood):
     def undetermined(self, coefficients: Floats, certain: float) -> Bools | None:
         if self.solver == "elimination":
             return None
-        return undetermined_at(
-            self.design, self.objective, self.penalty, self._slopes, coefficients, certain
-        )
+        return undetermined_at(self.design, self.objective, self._slopes, coefficients, certain)
 
     def _gram(self, coordinates: Coordinates) -> None:
         return None
@@ -30,7 +28,7 @@ class ManyTermsLikelihood(Likelihood):
     def _independent(
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
-        return independent(self.design, coordinates, self.penalty)
+        return independent(self.design, coordinates)
 
     def _default_solver(self) -> str:
         return "elimination" if elimination_of(self.design, self.objective) else "lbfgs"
@@ -40,8 +38,10 @@ class ManyTermsLikelihood(Likelihood):
         precondition = block_preconditioner(self.design, objective, self._slopes)
         is_single = objective.family.n_predictors == 1
         refresh = partial(BlockPreconditioner.at, objective, self._slopes) if is_single else None
-        return drive(descent(objective, start, precondition, self.options, refresh), self.exact)
+        return drive(
+            descent(objective, start, precondition, self.design.options, refresh), self.exact
+        )
 
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:
-        return level_slopes(self.design, self.objective, self.penalty)
+        return level_slopes(self.design, self.objective)

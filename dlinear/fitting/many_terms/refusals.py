@@ -6,22 +6,18 @@ import numpy as np
 
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
-from dlinear.fitting.options import FIRST_ORDER, Options
-from dlinear.fitting.penalty import ModelPenalty
+from dlinear.fitting.options import FIRST_ORDER
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 
 _ROUNDING = 1e-12
 
 
-def check_many_terms(design: Design, options: Options) -> None:
-    cause, penalty = _cause(design), design.penalty(options)
+def check_many_terms(design: Design) -> None:
+    cause, options, penalty = _cause(design), design.options, design.penalty
+    needs_matrix = options.solver not in ("auto", *FIRST_ORDER)
     for is_asked, option, remedy in (
-        (
-            options.solver not in ("auto", *FIRST_ORDER),
-            f"solver={options.solver!r}",
-            "Use solver='auto'",
-        ),
+        (needs_matrix, f"solver={options.solver!r}", "Use solver='auto'"),
         (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out"),
         (options.cluster, "`cluster`", "Absorb the feature with `absorb`, or leave it out"),
         (options.absorbs, "A fit with absorbed effects", "Absorb that feature too"),
@@ -35,8 +31,7 @@ def check_many_terms(design: Design, options: Options) -> None:
         if is_asked:
             raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}.")
     if not penalty.shrinks_all:
-        unmixed = _levels_that_are_not_mixed(design, penalty)
-        for finding in (*unmixed, *_numbers_that_mark_a_class(design, penalty)):
+        for finding in (*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)):
             raise DataError(
                 f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
                 f"that, because {cause}. Set alpha above 0."
@@ -56,21 +51,21 @@ def _cause(design: Design) -> str:
     )
 
 
-def _levels_that_are_not_mixed(design: Design, penalty: ModelPenalty) -> Iterator[str]:
+def _levels_that_are_not_mixed(design: Design) -> Iterator[str]:
     columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
     fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
     for name, levels, is_mixed in zip(*columns, strict=True):
         lacking = [levels[code] for code in np.flatnonzero(~is_mixed)]
-        if lacking and not penalty.shrinks(design.terms.factors[name].feature):
+        if lacking and not design.penalty.shrinks(design.terms.factors[name].feature):
             yield f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
 
-def _numbers_that_mark_a_class(design: Design, penalty: ModelPenalty) -> Iterator[str]:
+def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
     """Such as a flag that is only ever set in one of two classes."""
     extremes, gram = design.survey.extremes, design.gram
     if extremes is None or len(design.classes) != 2:
         return
-    shrunk = penalty.shrunk(design.terms.placement().n_columns)[1 : 1 + extremes.shape[1]]
+    shrunk = design.penalty.shrunk(design.terms.placement().n_columns)[1 : 1 + extremes.shape[1]]
     can_mark = (extremes[0] < extremes[1]) & ~shrunk
     for end, values in zip(("least", "greatest"), extremes, strict=True):
         # The target's codes are 0 and 1, so these are sums of the distance from that end.

@@ -39,8 +39,9 @@ class ClassMix:
     draws: whether `balance` may draw rows, or must weight them.
     """
 
-    def __init__(self, design: Design, options: LogisticOptions, draws: bool = True) -> None:
-        self._options, self._tally = options, design.survey.tally
+    def __init__(self, design: Design[LogisticOptions], draws: bool = True) -> None:
+        self._options = options = design.options
+        self._tally = design.survey.tally
         dtype = design.passes.source.schema.types[design.target]
         self._labels = tuple(as_given(label, dtype) for label in design.classes)
         self.positive = _positive(design, options)

@@ -11,7 +11,7 @@ from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.models.null_model import NullModel, offsets_of
-from dlinear.fitting.models.problem import LikelihoodProblem
+from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
 from dlinear.fitting.search.from_passes import PassValidator
@@ -31,23 +31,19 @@ _WEIGHTED_INSTEAD = (
 
 
 class Classification(LikelihoodProblem[LogisticOptions]):
-    def fit(self, options: LogisticOptions, start: Floats | None = None) -> Estimates:
-        mix, notes = ClassMix(self.design, options), []
-        optimum = self._optimum(mix, options, start)
+    def fit(self, start: Floats | None = None) -> Estimates:
+        mix, notes = ClassMix(self.design), []
+        optimum = self._optimum(mix, start)
         if mix.balance and mix.balance.leaves_rows_out and not optimum.is_determined:
-            mix, notes = ClassMix(self.design, options, draws=False), [_WEIGHTED_INSTEAD]
-            optimum = self._optimum(mix, options, start)
+            mix, notes = ClassMix(self.design, draws=False), [_WEIGHTED_INSTEAD]
+            optimum = self._optimum(mix, start)
 
         uncertainty = optimum.uncertainty(mix.weight, overstated=mix.variance_of_fixed_totals)
         rank = optimum.rank
         if rank is not None and mix.weight < rank:
-            rank, uncertainty = (
-                None,
-                Uncertainty.absent(
-                    f"weights count as rows, and these sum to {mix.weight:.4g}, which is less "
-                    "than the number of terms"
-                ),
-            )
+            reason = f"weights count as rows, and these sum to {mix.weight:.4g}"
+            uncertainty = Uncertainty.absent(f"{reason}, which is less than the number of terms")
+            rank = None
         statistics = {} if mix.balance else _statistics(optimum, self._null_loss(mix), rank)
         estimates = optimum.estimates(uncertainty, statistics)
         notes += [_REBALANCED] * bool(mix.balance)
@@ -55,7 +51,7 @@ class Classification(LikelihoodProblem[LogisticOptions]):
         return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
 
     def response(self) -> Response:
-        return self._response(ClassMix(self.design, self.options))
+        return self._response(ClassMix(self.design))
 
     def validator(self) -> Validator:
         if self.design.survey.tally.class_rows.min() < 2:
@@ -63,7 +59,7 @@ class Classification(LikelihoodProblem[LogisticOptions]):
                 f"A class of {self.design.target!r} has only 1 sample, so one fold would have to "
                 "train without it. Leave that class out."
             )
-        return PassValidator(self.design, self.response(), self.options)
+        return PassValidator(self.design, self.response())
 
     def _response(self, mix: ClassMix) -> Response:
         """The baseline allows for the offset, unless that takes a pass which a warm start saves."""
@@ -76,12 +72,12 @@ class Classification(LikelihoodProblem[LogisticOptions]):
             return mix.response.baseline.loss
         return NullModel(self.design, mix.response.baseline).deviance() / (2 * mix.weight)
 
-    def _optimum(self, mix: ClassMix, options: LogisticOptions, start: Floats | None) -> Optimum:
-        cov_type = _cov_type(mix, options)
-        likelihood = self.likelihood(self._response(mix), options)
+    def _optimum(self, mix: ClassMix, start: Floats | None) -> Optimum:
+        cov_type = _cov_type(mix, self.options)
+        likelihood = likelihood_of(self.design, self._response(mix))
         solution = likelihood.maximise(start)
         also = {}
-        if options.threshold in TUNED_RULES:
+        if self.options.threshold in TUNED_RULES:
             assert mix.positive is not None
             coefficients = likelihood.objective.coordinates.unpack(solution.point.position)
             also[_THRESHOLD] = partial(

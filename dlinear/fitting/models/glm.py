@@ -14,7 +14,7 @@ from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.null_model import NullModel
-from dlinear.fitting.models.problem import LikelihoodProblem
+from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
 from dlinear.fitting.search.from_passes import PassValidator
@@ -50,15 +50,20 @@ _AT_THE_EDGE = (
 
 
 class Glm(LikelihoodProblem[GlmOptions]):
-    def fit(self, options: GlmOptions, start: Floats | None = None) -> Estimates:
-        design, family, failure = self.design, options.distribution, None
+    def fit(self, start: Floats | None = None) -> Estimates:
+        design, options, family, failure = (
+            self.design,
+            self.options,
+            self.options.distribution,
+            None,
+        )
         notes: tuple[str, ...] = ()
         if options.estimates_theta:
-            family, start, failure, notes = self._with_theta(options, start)
+            family, start, failure, notes = self._with_theta(design, start)
         null = _null_model(design, family)
-        has_rank = design.is_dense and not design.penalty(options)
+        has_rank = design.is_dense and not design.penalty
         extra = _Statistics(design, family, null, is_wanted=has_rank)
-        likelihood = self.likelihood(Response(null.baseline), options, extra)
+        likelihood = likelihood_of(design, Response(null.baseline), extra)
         solution = likelihood.maximise(start)
         objective, point = likelihood.objective, solution.point
         default = type(family).link.name
@@ -69,9 +74,8 @@ class Glm(LikelihoodProblem[GlmOptions]):
                 f"{family.name} family. Use the {default} link."
             )
         sums, information = extra.at(objective, point) if has_rank else (None, None)
-        cov_type = options.errors.replace(
-            "auto", "HC0" if sums and not sums.is_count else "classical"
-        )
+        default_errors = "HC0" if sums and not sums.is_count else "classical"
+        cov_type = options.errors.replace("auto", default_errors)
         optimum = Optimum(likelihood, solution, cov_type, {})
 
         statistics = {
@@ -80,25 +84,17 @@ class Glm(LikelihoodProblem[GlmOptions]):
         }
         if sums and optimum.rank is not None:
             n_shapes = family.has_dispersion + options.estimates_theta
-            statistics |= likelihood_statistics(
-                design.n_rows,
-                design.gram.weight,
-                family,
-                sums,
-                statistics["deviance"],
-                optimum.rank,
-                n_shapes,
+            totals = Totals(
+                statistics["deviance"], sums.constant, design.n_rows, design.gram.weight
             )
+            statistics |= likelihood_statistics(family, sums, totals, optimum.rank, n_shapes)
         dispersion = statistics.get("dispersion", 1.0)
         uncertainty = optimum.uncertainty(design.n_rows, dispersion, information)
         if np.isnan(dispersion):
             uncertainty = Uncertainty.absent(inference.NO_FREEDOM)
         estimates = optimum.estimates(uncertainty, statistics)
-        if (
-            family.edges
-            and family.support.has_ends
-            and not (solution.converged or options.max_iter)
-        ):
+        is_stuck = not (solution.converged or options.max_iter)
+        if is_stuck and family.edges and family.support.has_ends:
             edges = " or ".join(f"{edge:g}" for edge in family.edges)
             message = _AT_THE_EDGE.format(link=family.link.name, edges=edges, default=default)
             estimates = replace(estimates, failure=message)
@@ -118,32 +114,30 @@ class Glm(LikelihoodProblem[GlmOptions]):
         family = self.options.distribution
         if self.options.estimates_theta:
             alpha = _LIGHT_RIDGE * _baseline(self.design, family).curvature
-            family = self._with_theta(self.options.with_ridge(alpha), None)[0]
+            family = self._with_theta(self.design.at(alpha, is_ridge=True), None)[0]
         null = _null_model(self.design, family)
         # An automatic grid starts from the model without features, and must not vary with a sample.
         is_automatic = not isinstance(self.options.alphas, tuple)
         baseline = null.exact_baseline() if is_automatic else null.baseline
-        return PassValidator(self.design, Response(baseline), self.options)
+        return PassValidator(self.design, Response(baseline))
 
     def _with_theta(
-        self, options: GlmOptions, start: Floats | None
+        self, design: Design, start: Floats | None
     ) -> tuple[ExponentialFamily, Floats | None, str | None, tuple[str, ...]]:
         """The family at theta's estimate, the coefficients there, any failure, and notes."""
         from dlinear.fitting.models.theta import largest_theta, next_theta
 
-        family = options.distribution
+        family = self.options.distribution
         assert isinstance(family, NegativeBinomial)
         response = self.response()
         for _ in range(_THETA_ROUNDS):
             baseline = replace(response.baseline, family=family, loss=np.inf)
-            likelihood = self.likelihood(Response(baseline), options)
+            likelihood = likelihood_of(design, Response(baseline))
             objective, start = likelihood.objective, likelihood.maximise(start).point.position
             shift, coefficients = objective.coordinates.shift, objective.coefficients(start)
-            earlier, family = (
-                family,
-                replace(family, theta=next_theta(self.design, family, shift, coefficients)),
-            )
-            if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * options.tol:
+            earlier = family
+            family = replace(family, theta=next_theta(design, family, shift, coefficients))
+            if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * self.options.tol:
                 is_poisson = np.isclose(family.theta, largest_theta(self.design))
                 return family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
         return family, start, "The fit has not converged: theta has not settled. Set `theta`.", ()
@@ -181,11 +175,8 @@ class _Statistics:
         """The sums at the point; and the information there for a unit of weight, if any."""
         coordinates, there = objective.coordinates, objective.coefficients(point.position)
         here, sums = self._coefficients if self._vary else there, self._sums
-        if (
-            here is None
-            or sums is None
-            or objective.typical_effect(coordinates.pack(there - here)) > _SHORT_STEP
-        ):
+        step = np.inf if here is None else objective.typical_effect(coordinates.pack(there - here))
+        if here is None or sums is None or step > _SHORT_STEP:
             here, summarise = there, self._summariser(there)
             sums = self._design.rows.summarise(_STATISTICS, coordinates.shift, summarise)
         sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
@@ -206,19 +197,12 @@ class _Statistics:
 
 
 def likelihood_statistics(
-    n_rows: int,
-    weight: float,
-    family: ExponentialFamily,
-    sums: GlmSums,
-    deviance: float,
-    rank: int,
-    n_shapes: int,
+    family: ExponentialFamily, sums: GlmSums, totals: Totals, rank: int, n_shapes: int
 ) -> dict[str, float]:
     """`n_shapes` counts what was estimated beside the terms: a dispersion, or theta."""
-    freedom = max(n_rows - rank, 0)
+    freedom = max(totals.n_rows - rank, 0)
     dispersion = float(ratio(sums.pearson, freedom)) if family.has_dispersion else 1.0
     statistics = {"dispersion": dispersion, "df_resid": freedom}
-    totals = Totals(deviance, sums.constant, n_rows, weight)
     if sums.is_count and (log_likelihood := family.log_likelihood(totals)) is not None:
         statistics["aic"] = 2 * (rank + n_shapes - log_likelihood)
     return statistics

@@ -1,14 +1,13 @@
 """Linear regression: from the first pass alone wherever that is exact enough."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import fdtrc
 
 from dlinear.fitting import inference
 from dlinear.fitting.clusters import clusters_of
-from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import descent, failure_of, on_all_rows
@@ -57,21 +56,14 @@ class _Solved:
 
 
 class LeastSquares(Problem[Options]):
-    def fit(self, options: Options, start: Floats | None = None) -> Estimates:
-        return _Fit(self.design, options).estimates()
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return self.design.coordinates()
 
     def validator(self) -> Validator:
-        return GramValidator(self.design, self.options)
+        return GramValidator(self.design)
 
-
-class _Fit:
-    """One fit, at one alpha."""
-
-    def __init__(self, design: Design, options: Options) -> None:
-        self.design, self.options, self.penalty = design, options, design.penalty(options)
-        self.coordinates = design.coordinates(self.penalty)
-
-    def estimates(self) -> Estimates:
+    def fit(self, start: Floats | None = None) -> Estimates:
         design, options, coordinates = self.design, self.options, self.coordinates
         solved = self._with_matrix() if design.is_dense else self._with_many_terms()
         factor, coefficients = solved.factor, solved.coefficients[:, None]
@@ -79,9 +71,9 @@ class _Fit:
         if solved.null is not None:
             scale = coordinates.penalty_scale(options.standardize)
             coefficients = least_penalised(coefficients, coordinates.unshifted(solved.null), scale)
-            if not self.penalty.shrinks_all:
+            if not design.penalty.shrinks_all:
                 flags["dependent"] = coordinates.involved(solved.null[:, None])
-        if factor and not self.penalty.shrinks_all:
+        if factor and not design.penalty.shrinks_all:
             design.check_rank_is_not_from_weights(coordinates, factor)
 
         gram = design.gram
@@ -90,7 +82,7 @@ class _Fit:
             solved.mean_square * gram.weight,
             (variance if options.fit_intercept else variance + mean**2) * gram.weight,
             design.n_rows,
-            len(factor.kept) if factor and not self.penalty else None,
+            len(factor.kept) if factor and not design.penalty else None,
             options.fit_intercept,
         )
         if options.errors not in ("auto", "classical"):
@@ -103,7 +95,7 @@ class _Fit:
                 "most digits of their coefficients. Use solver='auto'."
             )
         failure = failure_of(solved.iterated, solved.solver) if solved.iterated else None
-        if failure and not (design.is_dense or self.penalty):
+        if failure and not (design.is_dense or design.penalty):
             failure += (
                 " Or list the columns of many levels in `absorb`, which takes very few passes."
             )
@@ -123,7 +115,7 @@ class _Fit:
     def _with_matrix(self) -> _Solved:
         design, coordinates, solver = self.design, self.coordinates, self.options.solver
         equations = NormalEquations(design.gram, coordinates)
-        if not (penalty := self.penalty.on_columns(coordinates)).is_ridge:
+        if not (penalty := design.penalty.on_columns(coordinates)).is_ridge:
             return self._without_closed_form(equations)
         ridge = Ridge(equations, penalty)
         if solver in FIRST_ORDER:
@@ -147,9 +139,9 @@ class _Fit:
         return _Solved(coefficients, mean_square, solver, factor, factor.null)
 
     def _without_closed_form(self, equations: NormalEquations) -> _Solved:
-        penalty, coordinates, null = self.penalty, self.coordinates, None
+        penalty, coordinates, null = self.design.penalty, self.coordinates, None
         if not penalty.shrinks_all:
-            coordinates, null = self.design.independent(coordinates, equations.xx, penalty)
+            coordinates, null = self.design.independent(coordinates, equations.xx)
             equations = NormalEquations(self.design.gram, coordinates)
         fixed, scaled = penalty.of_features(len(equations.xx)), penalty.per_alpha(coordinates)
         (shifted,) = reported_path(equations, fixed, scaled, [penalty.alpha])
@@ -166,27 +158,25 @@ class _Fit:
         return replace(solved, factor=factor, null=factor.null)
 
     def _with_many_terms(self) -> _Solved:
-        design, penalty, coordinates, null = self.design, self.penalty, self.coordinates, None
-        if not penalty.shrinks_all:
-            coordinates, null = independent(design, coordinates, penalty)
+        design, coordinates, null = self.design, self.coordinates, None
+        if not design.penalty.shrinks_all:
+            coordinates, null = independent(design, coordinates)
         objective = self._objective(coordinates)
         if elimination := elimination_of(design, objective):
             is_direct = self.options.solver == "auto"
             exact = self._eliminate(objective, elimination) if is_direct else None
             return replace(exact or self._iterate(objective, elimination), null=null)
-        slopes = level_slopes(design, objective, penalty)
+        slopes = level_slopes(design, objective)
         solved = self._iterate(objective, block_preconditioner(design, objective, slopes))
-        if not penalty.shrinks_all and solved.iterated and solved.iterated.converged:
-            solved = replace(
-                solved, undetermined=undetermined(design, coordinates, penalty, slopes)
-            )
+        if not design.penalty.shrinks_all and solved.iterated and solved.iterated.converged:
+            solved = replace(solved, undetermined=undetermined(design, coordinates, slopes))
         return replace(solved, null=null)
 
     def _objective(self, coordinates: Coordinates) -> Objective:
         mean, variance = self.design.gram.mean[-1], self.design.gram.variance[-1]
         offset = mean if self.options.fit_intercept else 0.0
         baseline = Baseline.of_least_squares(float(variance + (mean - offset) ** 2), offset)
-        penalty = self.penalty.on_free(coordinates)
+        penalty = self.design.penalty.on_free(coordinates)
         return Objective(coordinates, baseline, penalty, reach=coordinates.spread, gram=None)
 
     def _iterate(self, objective: Objective, precondition: Preconditioner) -> _Solved:
@@ -212,7 +202,7 @@ class _Fit:
 
     def _uncertainty(self, solved: _Solved) -> Uncertainty:
         design, coordinates, factor = self.design, self.coordinates, solved.factor
-        if self.penalty:
+        if self.design.penalty:
             return Uncertainty.absent(inference.PENALISED)
         if factor is None:
             return Uncertainty.absent(inference.TOO_MANY_TERMS)

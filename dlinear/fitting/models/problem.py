@@ -1,31 +1,28 @@
 """What a kind of model gives to a fit."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic
 
-from dlinear.fitting.design import Design
+from dlinear.fitting.design import Design, OptionsT
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.iterating import ExtraSummaries
 from dlinear.fitting.likelihood import DenseLikelihood, Likelihood, Response
 from dlinear.fitting.many_terms.likelihood import ManyTermsLikelihood
-from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validator
 from dlinear.fitting.starting import fit_sample
 from dlinear.passes.warm_start import WarmStart
 from dlinear.stats.arrays import Floats
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
 
 class Problem(ABC, Generic[OptionsT]):
-    """A surveyed design, ready to be fitted at any alpha. `fitting/registry.py` lists the kinds."""
+    """A surveyed design as one kind of model sees it. `fitting/registry.py` lists the kinds."""
 
-    def __init__(self, design: Design, options: OptionsT) -> None:
-        self.design, self.options = design, options
+    def __init__(self, design: Design[OptionsT]) -> None:
+        self.design, self.options = design, design.options
 
     @abstractmethod
-    def fit(self, options: OptionsT, start: Floats | None = None) -> Estimates:
-        """`options` differ from the problem's own only in alpha. `start` is from a search."""
+    def fit(self, start: Floats | None = None) -> Estimates:
+        """`start` is from a search."""
 
     def validator(self) -> Validator:
         """For a search. The options refuse one for a kind that has no validator."""
@@ -46,22 +43,16 @@ class LikelihoodProblem(Problem[OptionsT]):
     @abstractmethod
     def response(self) -> Response: ...
 
-    def likelihood(
-        self, response: Response, options: Options, extra: ExtraSummaries | None = None
-    ) -> Likelihood:
-        kind = DenseLikelihood if self.design.is_dense else ManyTermsLikelihood
-        return kind(self.design, response, options, extra)
-
     def fit_pilot(self) -> WarmStart | None:
         """Without a penalty it gets a ridge that is worth one row for each coefficient, so that a
         level with only one class among so few rows stays finite."""
-        design, response, options = self.design, self.response(), self.options
+        design, response = self.design, self.response()
         baseline = response.baseline
         if baseline.family.n_predictors > 1:
             return None
-        if not design.penalty(options).shrinks_all:
-            options = options.with_ridge(baseline.size / baseline.unit**2 / design.n_rows)
-        likelihood = self.likelihood(response, options)
+        if not design.penalty.shrinks_all:
+            design = design.at(baseline.size / baseline.unit**2 / design.n_rows, is_ridge=True)
+        likelihood = likelihood_of(design, response)
         objective, sample = likelihood.objective, likelihood.sample
         if not (sample and (guess := fit_sample(objective, sample)).converged):
             return None
@@ -74,3 +65,9 @@ class LikelihoodProblem(Problem[OptionsT]):
         coefficients, mean = estimates.coefficients.copy(), self.design.gram.mean[:-1]
         coefficients[0] += baseline.offset
         return WarmStart(vocabulary, baseline.family, 0 * mean, coefficients).shifted_to(mean)
+
+
+def likelihood_of(
+    design: Design, response: Response, extra: ExtraSummaries | None = None
+) -> Likelihood:
+    return (DenseLikelihood if design.is_dense else ManyTermsLikelihood)(design, response, extra)

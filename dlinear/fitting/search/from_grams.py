@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.options import Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.solvers.least_squares import NormalEquations
 from dlinear.solvers.path import penalised_path, reported_path
@@ -15,9 +14,8 @@ from dlinear.stats.arrays import Floats
 class GramValidator(Validator):
     grid_size = 100
 
-    def __init__(self, design: Design, options: Options) -> None:
-        self._design, self._penalty = design, design.penalty(options).at(1.0)
-        self.coordinates = design.coordinates(self._penalty)
+    def __init__(self, design: Design) -> None:
+        self.design, self.coordinates = design, design.coordinates()
         self._whole = NormalEquations(design.gram, self.coordinates)
         self.curvatures = self._whole.xx.diagonal()
 
@@ -25,11 +23,11 @@ class GramValidator(Validator):
         return self._whole.xy[:, None]
 
     def validate(self, alphas: Sequence[float]) -> Validation:
-        design, penalty, losses = self._design, self._penalty, []
+        design, penalty, losses = self.design, self.design.penalty, []
         fixed = penalty.of_features(len(self.curvatures))
         for held_out, gram in all_but_one(design.survey.grams).values():
             # Scaling is part of fitting, so it comes from the training rows alone.
-            training = NormalEquations(gram, design.coordinates(penalty, gram))
+            training = NormalEquations(gram, design.coordinates(gram))
             centre = np.append(training.coordinates.shift, training.target_shift)
             xx, xy, yy = held_out.about(centre).split()
             ties_matter = lacks_a_column(training.xx, self.coordinates)

@@ -11,7 +11,6 @@ from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample
 from dlinear.fitting.likelihood import DenseLikelihood, Response
-from dlinear.fitting.options import Options
 from dlinear.fitting.penalty import ModelPenalty
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.fitting.starting import SAMPLE_LIMITS
@@ -83,11 +82,9 @@ class _Candidate:
 class PassValidator(Validator):
     grid_size = 20
 
-    def __init__(self, design: Design, response: Response, options: Options) -> None:
-        self._design, self._response, self._options = design, response, options
-        penalised = options.model_copy(update={"alpha": 1.0})
-        self._penalty = design.penalty(penalised)
-        self._whole = whole = DenseLikelihood(design, response, penalised).objective
+    def __init__(self, design: Design, response: Response) -> None:
+        self.design, self._response, options = design, response, design.options
+        self._whole = whole = DenseLikelihood(design, response).objective
         assert whole.gram is not None and options.cv  # without one, a search is refused
         self.coordinates = whole.coordinates
         # About the means, so that the grid does not depend on where the columns were shifted to.
@@ -101,13 +98,13 @@ class PassValidator(Validator):
         )
 
     def null_gradient(self) -> Floats:
-        design, whole = self._design, self._whole
+        design, whole = self.design, self._whole
         family, is_plain = whole.family, not (self._response.balance or design.terms.has_offset)
-        if isinstance(family, Bernoulli) and is_plain and self._options.fit_intercept:
+        if isinstance(family, Bernoulli) and is_plain and design.options.fit_intercept:
             # Every row then has the same probability, the mean, so the gradient is X'(mean - y).
             about = design.gram.about(np.append(self.coordinates.shift, design.gram.mean[-1]))
             return (1 - 2 * family.positive) * about.split()[1][:, None] * self.coordinates.free
-        evaluate = on_all_rows(self._design, self._whole, self._response.balance)
+        evaluate = on_all_rows(self.design, self._whole, self._response.balance)
         return self.coordinates.unpack(evaluate(Request(self._whole.null_model)).gradient)
 
     def validate(self, alphas: Sequence[float]) -> Validation:
@@ -122,11 +119,11 @@ class PassValidator(Validator):
             objective = self._objective(penalty, self.coordinates)
             start, hessian = self._guess(objective, start)
             wholes.append(_Candidate(penalty, objective, _NO_FOLD, Request(start), hessian))
-        if self._design.survey.sample and not self._design.rows.in_memory:
+        if self.design.survey.sample and not self.design.rows.in_memory:
             self._approach(wholes)
         grid = [[replace(each, held_out=i) for i in range(_NO_FOLD, n_folds)] for each in wholes]
         # A Hessian costs as much as a quarter as many gradients as it has rows.
-        if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self._design.rows.in_memory:
+        if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self.design.rows.in_memory:
             for whole in self._far_apart([row[0] for row in grid[::-_ALPHAS_PER_HESSIAN]]):
                 whole.request = whole.request._replace(with_hessian=True)
         candidates = [candidate for row in grid for candidate in row]
@@ -182,20 +179,18 @@ class PassValidator(Validator):
         coefficients = [each.objective.coefficients(each.request.position) for each in models]
         summarise = self._summariser(models, np.stack(coefficients, axis=1), np.arange(len(models)))
         wanted = {purpose: partial(summarise, folds=folds)}
-        return self._design.rows.summarise_together(self.coordinates.shift, wanted)[purpose]
+        return self.design.rows.summarise_together(self.coordinates.shift, wanted)[purpose]
 
     def _penalty_at(self, alpha: float) -> ModelPenalty:
-        if alpha:
-            return self._penalty.at(alpha)
         least = _VANISHING_RIDGE * self._whole.baseline.curvature
-        return replace(self._penalty, alpha=least, l1_ratio=0.0, standardize=True)
+        return self.design.at(alpha or least, is_ridge=not alpha).penalty
 
     def _objective(self, penalty: ModelPenalty, coordinates: Coordinates) -> Objective:
         return replace(self._whole, coordinates=coordinates, penalty=penalty.on_free(coordinates))
 
     def _guess(self, objective: Objective, start: Floats) -> tuple[Floats, Floats]:
         """A position near the optimum, and about the Hessian of the loss there."""
-        if sample := on_sample(self._design, objective, self._response.balance):
+        if sample := on_sample(self.design, objective, self._response.balance):
             point = drive(newton(objective, start, SAMPLE_LIMITS), sample).point
             assert point.hessian is not None
             return point.position, point.hessian - objective.penalty.hessian(point.position)
@@ -249,7 +244,7 @@ class PassValidator(Validator):
         wanted: dict[str, partial] = {purpose: self._summariser(waiting, distinct, points.ravel())}
         if is_first:
             wanted["scaling"] = partial(FoldGrams.of, folds=self._folds, with_levels=self._can_tie)
-        sums = self._design.rows.summarise_together(self.coordinates.shift, wanted)
+        sums = self.design.rows.summarise_together(self.coordinates.shift, wanted)
         if is_first:
             self._rescale(waiting, sums["scaling"].grams)
             _correct_hessians(waiting, sums[purpose])
@@ -267,7 +262,7 @@ class PassValidator(Validator):
         """
         whole, by_fold = self.coordinates, {}
         for fold, (_, gram) in all_but_one(grams).items():
-            own = self._design.coordinates(self._penalty, gram)
+            own = self.design.coordinates(gram)
             if self._can_tie:
                 training = gram.about(np.append(whole.shift, 0.0)).split()[0]
                 if lacks_a_column(training, whole):

@@ -39,6 +39,7 @@ class Validator(ABC):
     """Finds a model's held-out losses. curvatures: (columns,), of the loss without features."""
 
     grid_size: ClassVar[int]
+    design: Design
     coordinates: Coordinates
     curvatures: Floats
 
@@ -57,7 +58,8 @@ class Found(NamedTuple):
     failure: str | None
 
 
-def search(design: Design, options: Options, validator: Validator) -> Found:
+def search(validator: Validator) -> Found:
+    design, options = validator.design, validator.design.options
     assert options.cv
     if design.n_rows < options.cv:
         raise DataError(
@@ -65,8 +67,7 @@ def search(design: Design, options: Options, validator: Validator) -> Found:
         )
     alphas = _grid(options, validator)
     validation = validator.validate(alphas)
-    terms = design.terms_under(design.penalty(options).at(1.0))
-    record = _record(terms, validator.coordinates, alphas, validation)
+    record = _record(design.fitted_terms, validator.coordinates, alphas, validation)
     best = int(np.argmin(record.mean_loss))
     # A fit without a penalty has reference levels, and so other coordinates.
     start = validation.starts[best] if validation.starts and alphas[best] else None
