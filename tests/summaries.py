@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 from numpy.testing import assert_allclose
 
+from dlinear.runtime.execution import merged
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
@@ -42,17 +42,22 @@ def design_matrix(block):
     return np.column_stack([np.ones(len(block)), *numbers, *levels])
 
 
-def assert_merges(summarise, block, view=lambda summary: summary):
-    """Parts of any length, merged in either grouping, give the summary of the whole.
+def assert_merges(summarise, n_rows, view=lambda summary: summary, seed=0):
+    """Any split of the rows, merged in any bracketing, gives the summary of the whole.
 
-    `view` picks what to compare, for a summary that can hold the same facts in several ways.
+    summarise: takes a slice of the rows, which may be empty, and the number of that part. None
+        stands for no rows, as from a reader.
+    view: picks what to compare, for a summary that can hold the same facts in several ways.
     """
-    edges = [0, 1, 1, len(block) // 3, len(block)]
-    parts = [summarise(block.take(slice(*ends))) for ends in pairwise(edges)]
-    in_turn = reduce(lambda a, b: a.merge(b), parts)
-    in_pairs = parts[0].merge(parts[1]).merge(parts[2].merge(parts[3]))
-    for merged in (in_turn, in_pairs):
-        _assert_close(view(merged), view(summarise(block)))
+    random = np.random.default_rng(seed)
+    cuts = random.integers(0, n_rows + 1, random.integers(1, 6)).tolist()
+    # One part is always empty: the first, one in the middle or the last, by the seed.
+    edges = sorted([0, *cuts, (0, cuts[0], n_rows)[seed % 3], n_rows])
+    parts = [summarise(slice(*ends), number) for number, ends in enumerate(pairwise(edges))]
+    while len(parts) > 1:
+        at = random.integers(len(parts) - 1)
+        parts[at : at + 2] = [merged(parts[at : at + 2])]
+    _assert_close(view(parts[0]), view(summarise(slice(0, n_rows), 0)))
 
 
 def _assert_close(a, b):
@@ -64,7 +69,7 @@ def _assert_close(a, b):
     if isinstance(a, tuple | list):
         for own, other in zip(a, b, strict=True):
             _assert_close(own, other)
-    elif a is None or isinstance(a, str):
+    elif a is None or isinstance(a, str | frozenset):
         assert a == b
     else:
         assert_allclose(a, b, rtol=1e-10, atol=1e-10)

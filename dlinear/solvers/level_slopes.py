@@ -11,7 +11,7 @@ import numpy as np
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
-from dlinear.stats.summaries.level_moments import Moments
+from dlinear.stats.summaries.level_moments import SlopeMoments
 
 # In a matrix with a unit diagonal, a smaller eigenvalue has too few digits to divide by.
 _WEAK = 1e-11
@@ -40,7 +40,9 @@ class LevelSlopes:
         ratios = np.divide(diagonal[self.columns], squares, np.zeros(squares.shape), where=is_known)
         return self.scaled(ratios.sum(axis=1) / np.maximum(is_known.sum(axis=1), 1))
 
-    def nearly_dependent(self, exact: Moments, coordinates: Coordinates, n_rows: Ints) -> Bools:
+    def nearly_dependent(
+        self, exact: SlopeMoments, coordinates: Coordinates, n_rows: Ints
+    ) -> Bools:
         """The levels whose columns are independent, but too close together to solve for.
 
         exact: the same moments, with all their digits.

@@ -14,7 +14,7 @@ from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
-from dlinear.stats.summaries.level_moments import LevelMoments, Moments
+from dlinear.stats.summaries.level_moments import LevelMoments, SlopeMoments
 from dlinear.terms.checks import pooling_advice
 from dlinear.terms.limits import MAX_SLOPE_CELLS
 from dlinear.terms.terms import Feature, Terms
@@ -92,7 +92,11 @@ def _placed(sloped: _Sloped, moments: Floats, spans: dict[str, slice]) -> LevelS
 
 
 def _check_determined(
-    terms: Terms, sloped: _Sloped, slopes: LevelSlopes, exact: Moments, coordinates: Coordinates
+    terms: Terms,
+    sloped: _Sloped,
+    slopes: LevelSlopes,
+    exact: SlopeMoments,
+    coordinates: Coordinates,
 ) -> None:
     """No number of passes would settle such a level's slopes."""
     is_weak = slopes.nearly_dependent(exact, coordinates, np.array(sloped.feature.rows))

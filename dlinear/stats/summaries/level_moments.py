@@ -15,7 +15,7 @@ from dlinear.stats.summaries.additive import Additive
 
 
 @dataclass(frozen=True)
-class Moments:
+class SlopeMoments:
     """Taken about one of each level's own rows, so that the level's offset costs no digits.
 
     origins: (levels, r), that row's Z = [1, slopes], with 0 for the 1.
@@ -52,10 +52,12 @@ class Moments:
 class LevelMoments(Additive):
     """parts: one for each set of factors."""
 
-    parts: tuple[Moments, ...]
+    parts: tuple[SlopeMoments, ...]
 
     @classmethod
     def of(cls, block: Block, sets: Sequence[Sequence[int]]) -> Self:
         """The factors of a set are given by number."""
         factors = block.factors
-        return cls(tuple(Moments.of([factors[i] for i in each], block.weight) for each in sets))
+        return cls(
+            tuple(SlopeMoments.of([factors[i] for i in each], block.weight) for each in sets)
+        )
