@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.survey import EffectLabels, Part, Survey
+from dlinear.passes.survey import ColumnStats, EffectLabels, Part, Survey
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.execution import Reuse
@@ -16,12 +16,16 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.effects.effect_sums import EffectSums
-from dlinear.stats.summaries.column_stats import ColumnStats
-from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.folds import FoldGrams
 from dlinear.stats.summaries.gram import Gram, with_target
-from dlinear.stats.summaries.importance import by_curvature, by_leverage, by_residual, by_size
-from dlinear.stats.summaries.sample import Sample
+from dlinear.stats.summaries.sample import (
+    Distinct,
+    Sample,
+    by_curvature,
+    by_leverage,
+    by_residual,
+    by_size,
+)
 from dlinear.stats.summaries.tally import SideTally, Tally
 from dlinear.terms.checks import check_fold_count
 from dlinear.terms.encoder import Encoded, Encoder

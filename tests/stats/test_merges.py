@@ -36,7 +36,6 @@ from dlinear.stats.effects.working_sums import NullSums, WorkingSums
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.distributions import Gamma, Poisson
 from dlinear.stats.summaries.derivatives import Derivatives, score_products
-from dlinear.stats.summaries.distinct import Distinct
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
 from dlinear.stats.summaries.glm_sums import GlmOutcomes, GlmSums, ThetaScore
@@ -47,7 +46,7 @@ from dlinear.stats.summaries.offsets import OffsetSums
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 from dlinear.stats.summaries.overlap import Overlap
 from dlinear.stats.summaries.qr import QRFactor
-from dlinear.stats.summaries.sample import Sample
+from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.stats.summaries.tally import SideTally, Tally
 from dlinear.stats.summaries.together import Together

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from dlinear.passes.by_group.memory import can_hold
-from dlinear.passes.survey import Survey
+from dlinear.passes.survey import ColumnStats, Survey
 from dlinear.passes.surveyor import Surveyor
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.sources.groups import Key
@@ -22,7 +22,6 @@ from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
-from dlinear.stats.summaries.column_stats import ColumnStats
 from dlinear.stats.summaries.folds import FoldGrams
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally

@@ -1,5 +1,8 @@
-"""A bounded sample that spans every piece, and favours the rows that count for most in a fit:
-those of rare classes and rare levels, heavy ones, and those of high importance.
+"""The rows that a survey holds: a table's distinct rows, or else a bounded sample.
+
+The sample spans every piece. It favours the rows that count for most in a fit: those of rare
+classes and rare levels, heavy ones, and those that the `by_` functions find important. A sampled
+row is weighted by the inverse of its chance, so a poor guess adds variance but no bias.
 """
 
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import uniform
+from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally
 
 # The rows of each class that a level keeps, however rare it is, if the budget allows.
@@ -22,11 +26,38 @@ _ROWS_PER_CELL = 200
 _WORTH_THINNING = 1.1
 # Each part costs time for every column, whenever it is sent.
 _MOST_PARTS = 32
+_FAR_OUT = 8  # standard deviations
+_MOST_COLUMNS_TO_GUESS_FROM = 200
+_RIDGE = 1e-3
+_EVEN_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """The distinct rows of a table whose rows repeat.
+
+    Each row has the weight of all its copies, so a sum that is linear in the weights is the
+    same as over the whole table. Past `most` rows it is given up, and None takes its place.
+    """
+
+    rows: Block
+    most: int
+
+    @classmethod
+    def of(cls, block: Block, most: int) -> Self | None:
+        rows = block.distinct(most)
+        return None if rows is None else cls(rows, most)
+
+    def merge(self, other: Self) -> Self | None:
+        return self.of(Block.stacked([self.rows, other.rows]), self.most)
+
+    def relabelled(self, change: Relabelling) -> Self:
+        return replace(self, rows=self.rows.relabelled(change))
 
 
 @dataclass(frozen=True)
 class Drawn:
-    """chance: of being drawn. importance: the factor on that chance, from `importance.py`."""
+    """chance: of being drawn. importance: as a multiple of an ordinary row's chance."""
 
     rows: Block
     chance: Floats
@@ -126,3 +157,65 @@ class Sample:
             table = floats(per_cell / np.maximum(rows, 1))
             code_kernels().raise_to_cells(factor.codes, classes, table, chance)
         return chance
+
+
+def by_leverage(block: Block, gram: Gram, extremes: Floats) -> Floats:
+    """For columns with a long tail or a rare flag. It adds up to half as many rows."""
+    mean, deviation = gram.mean[:-1], np.sqrt(gram.variance[:-1])
+    is_tailed = (np.abs(extremes - mean).max(axis=0) > _FAR_OUT * deviation) & (deviation > 0)
+    if not len(tailed := np.flatnonzero(is_tailed)):
+        return np.ones(len(block))
+    squares = np.array([block.numbers.arrays[j] - mean[j] for j in tailed]) ** 2
+    leverage = (squares / squares.mean(axis=1, keepdims=True)).mean(axis=0)
+    return np.maximum(leverage / 2, 1.0)
+
+
+def by_curvature(block: Block, curvature: Floats, tally: Tally, others: Floats | float) -> Floats:
+    """For a sample that estimates how the Hessian changes, to which a row adds in proportion to
+    its curvature, whatever its class. So this undoes the equal shares that `Sample` gives classes.
+
+    others: the importance for a part of the sample that does not rely on the curvature being right.
+    """
+    if not 0 < (mean := curvature.mean()) < np.inf:
+        return others * np.ones(len(block))
+    shares = (1 - _EVEN_SHARE) / mean * tally.class_rows * (1 + block.has_classes) / tally.n_rows
+    return _EVEN_SHARE * others + shares.take(block.classes) * curvature
+
+
+def by_size(block: Block, gram: Gram, is_proportion: bool) -> Floats:
+    """For counts, costs and proportions: a row's curvature grows with its target and with its
+    exposure. Rare events are all kept, for without any the sample has no optimum."""
+    mean, sizes = gram.mean[-1], [np.ones(len(block))]
+    if mean > 0:
+        sizes.append(np.abs(block.target) / mean)
+    if is_proportion and mean < 1:
+        sizes.append((1 - block.target) / (1 - mean))
+    if block.offset is not None:
+        exposure = np.exp(block.offset - block.offset.max())
+        sizes.append(exposure / exposure.mean())
+    return sum(sizes[1:], sizes[0]) / len(sizes)
+
+
+def by_residual(block: Block, gram: Gram) -> Floats | float:
+    """For two classes: by the residual under a linear discriminant, which `gram` gives for free.
+
+    A few common rows that look like the rare class carry most of their class's gradient.
+    """
+    share, deviation = gram.mean[-1], np.sqrt(gram.variance)
+    if not (0 < share < 1 and 1 < len(deviation) <= _MOST_COLUMNS_TO_GUESS_FROM):
+        return 1.0
+    scale = np.where(deviation > 0, deviation, 1.0)
+    moments = gram.about(gram.mean).products.dense[1:, 1:] / gram.weight / np.outer(scale, scale)
+    if not np.isfinite(moments).all():
+        return 1.0
+    fitted = np.linalg.solve(moments[:-1, :-1] + _RIDGE * np.eye(len(scale) - 1), moments[:-1, -1])
+    unexplained = max(1 - float(fitted @ moments[:-1, -1]), _RIDGE)
+    slopes = fitted / (scale[:-1] * scale[-1] * unexplained)
+    score = block.numbers.shifted_to(gram.mean[:-1]).times_vector(np.append(0.0, slopes))
+    midway = (0.5 - share) * (1 - unexplained) / (scale[-1] ** 2 * unexplained)
+    # Not SciPy's expit, whose import would add to every worker's memory.
+    chance = share / (share + (1 - share) * np.exp(midway - score))
+    residual = np.abs(block.target - chance)
+    rows = np.maximum(np.bincount(block.target, minlength=2), 1)
+    typical = np.maximum(np.bincount(block.target, residual, 2) / rows, np.finfo(float).tiny)
+    return _EVEN_SHARE + (1 - _EVEN_SHARE) * residual / typical[block.target]
