@@ -26,7 +26,7 @@ _ONLY_IF_DENSE = {"sample", "distinct", "derivatives", "effects", "labels"}
 _ROUNDING = 1e-13
 
 
-class Part(Protocol):
+class SurveyPart(Protocol):
     """A summary that a survey can hold."""
 
     def merge(self, other: Self) -> Self | None:
@@ -94,7 +94,7 @@ class EffectLabels:
 @dataclass(frozen=True)
 class Survey:
     """n_dropped: the rows that were skipped, which no summary has seen.
-    parts: each a `Part`, by name. "tally", "grams" and "columns" are always there. Any other is
+    parts: each a `SurveyPart`, by name. "tally", "grams" and "columns" are always there. Any other is
         there if the `Surveyor` was to make it, and could for every block.
     """
 
@@ -103,7 +103,9 @@ class Survey:
     parts: Mapping[str, Any]
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, n_dropped: int, parts: Mapping[str, Part | None]) -> Self:
+    def of(
+        cls, vocabulary: Vocabulary, n_dropped: int, parts: Mapping[str, SurveyPart | None]
+    ) -> Self:
         """With those of the parts that exist, and are of use with so many levels."""
         is_dense = HessianForm.of(vocabulary.n_levels, 0) is HessianForm.DENSE
         kept = {
@@ -113,7 +115,7 @@ class Survey:
         }
         return cls(vocabulary, n_dropped, kept)
 
-    def with_parts(self, **parts: Part) -> Self:
+    def with_parts(self, **parts: SurveyPart) -> Self:
         return self.of(self.vocabulary, self.n_dropped, {**self.parts, **parts})
 
     def in_terms_of(self, vocabulary: Vocabulary, change: Relabelling | None = None) -> Self:

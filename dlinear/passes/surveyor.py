@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.survey import ColumnStats, EffectLabels, Part, Survey
+from dlinear.passes.survey import ColumnStats, EffectLabels, Survey, SurveyPart
 from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.execution import Reuse
@@ -74,7 +74,7 @@ class Surveyor:
     sample: SamplePlan | None = None
     max_distinct: int = 0
     warm_start: WarmStart | None = None
-    extras: Mapping[str, Callable[[Block], Part]] = field(default_factory=dict)
+    extras: Mapping[str, Callable[[Block], SurveyPart]] = field(default_factory=dict)
 
     @property
     def reuse(self) -> Reuse:
@@ -117,7 +117,7 @@ class Surveyor:
         """so_far: the survey of the piece's earlier blocks."""
         block, family = encoded.block, self.encoding.family
         vocabulary = Vocabulary.met_by(encoder, self.encoding)
-        parts: dict[str, Part | None] = {name: of(block) for name, of in self.extras.items()}
+        parts: dict[str, SurveyPart | None] = {name: of(block) for name, of in self.extras.items()}
         parts["tally"] = Tally.of(block, len(vocabulary.classes), piece)
         if family and family.has_sides:
             parts["sides"] = SideTally.of_sides(block, family.side(block.target), piece)

@@ -303,7 +303,7 @@ CASES = {
     "_Difference": of_pieces(partial(_differences, "x", "y"), view=lambda found: found is None),
 }
 # Protocols and a base class, which summarise nothing themselves.
-ABSTRACT = {"Additive", "Mergeable", "Part"}
+ABSTRACT = {"Additive", "Mergeable", "SurveyPart"}
 
 
 @pytest.mark.parametrize("name", CASES)
