@@ -94,8 +94,8 @@ class EffectLabels:
 @dataclass(frozen=True)
 class Survey:
     """n_dropped: the rows that were skipped, which no summary has seen.
-    parts: each a `SurveyPart`, by name. "tally", "grams" and "columns" are always there. Any other is
-        there if the `Surveyor` was to make it, and could for every block.
+    parts: each a `SurveyPart`, by name. "tally", "grams" and "columns" are always there. Any other
+        is there if the `Surveyor` was to make it, and could for every block.
     """
 
     vocabulary: Vocabulary

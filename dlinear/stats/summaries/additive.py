@@ -1,18 +1,17 @@
 """Summaries that merge by adding up each of their fields."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 
 @dataclass(frozen=True)
 class Additive:
-    """A base class. A field is a number, an array or a summary; a tuple or a mapping of those; or
+    """A base class. A field is a number, an array or a summary; a tuple or a dict of those; or
     None for something that was not asked for."""
 
     def merge(self, other: Self) -> Self:
-        names = (field.name for field in fields(self))
-        return type(self)(*(_sum(getattr(self, name), getattr(other, name)) for name in names))
+        names: tuple[str, ...] = self.__match_args__  # the fields, far sooner than from `fields`
+        return type(self)(*[_sum(getattr(self, name), getattr(other, name)) for name in names])
 
 
 def _sum(a: Any, b: Any) -> Any:
@@ -21,7 +20,7 @@ def _sum(a: Any, b: Any) -> Any:
     if hasattr(a, "merge"):
         return a.merge(b)
     if isinstance(a, tuple):
-        return tuple(_sum(*both) for both in zip(a, b, strict=True))
-    if isinstance(a, Mapping):
+        return tuple(map(_sum, a, b))
+    if isinstance(a, dict):
         return {key: _sum(own, b[key]) for key, own in a.items()}
     return a + b
