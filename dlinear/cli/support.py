@@ -60,6 +60,7 @@ def check_outputs(
     from dlinear.runtime.output.base import Output
     from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
     from dlinear.runtime.output.folder import FolderOutput
+    from dlinear.runtime.output.parts import FolderKind
 
     inputs = Footprint.of_urls(data)
     outputs: list[Output] = [
@@ -68,7 +69,7 @@ def check_outputs(
         if url is not None
     ]
     if folder is not None:
-        outputs.append(FolderOutput(folder, overwrite, inputs=inputs))
+        outputs.append(FolderOutput(FolderKind.SCORES, folder, overwrite, inputs=inputs))
     for output in outputs:
         output.check()
     if len({output.path for output in outputs}) < len(outputs):

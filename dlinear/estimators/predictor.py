@@ -8,6 +8,7 @@ from dlinear.docstrings import documented
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import FolderKind
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.scorer import TableScorer
 from dlinear.sources.source import Source
@@ -107,7 +108,7 @@ class TablePredictor(ABC):
 
         scorer, source = self._scorer(interval, level), self._open(X, keep)
         inputs = source.footprint | self._trained_on
-        output = FolderOutput(path, overwrite, storage_options, inputs)
+        output = FolderOutput(FolderKind.SCORES, path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, as_list(keep), output)
 
     @abstractmethod

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -27,6 +28,7 @@ from dlinear.runtime.output.file import (
     replace_file,
 )
 from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import FolderKind
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 
 MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"
@@ -90,7 +92,18 @@ class JobFolder:
         return FileOutput(RESULT_FILES[name], self.url_of(name), True, self.options, inputs)
 
     def subfolder(self, name: str, inputs: Footprint | None = None) -> FolderOutput:
-        return FolderOutput(self.url_of(name), True, self.options, inputs)
+        return FolderOutput(FolderKind.SCORES, self.url_of(name), True, self.options, inputs)
+
+    def withdraw_results(self) -> None:
+        """Empty the earlier files, so that a kill can never leave them beside newer results.
+
+        Removing them would lose their permissions and links.
+        """
+        names = list(reversed(RESULT_FILES))
+        contents = self.at_once(*(partial(self.read, name) for name in names))
+        for name, content in zip(names, contents, strict=True):
+            if content:
+                self.result(name).write(b"")
 
     def longest_silence(self, attempt: Attempt) -> float:
         """The seconds for which a live attempt may leave its record as it is.

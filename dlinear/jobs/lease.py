@@ -15,6 +15,7 @@ from dlinear.errors import ClusterError, DataError, OptionError
 from dlinear.jobs.attempt import Attempt, State
 from dlinear.jobs.folder import STATE, JobFolder
 from dlinear.runtime.calls import SchedulerLost
+from dlinear.runtime.journal import Journal
 from dlinear.runtime.storage import StorageOptions, redact
 
 _BEATS_PER_PATIENCE = 20
@@ -33,8 +34,8 @@ class Superseded(Exception):
     """The folder has passed to another attempt, or has been removed."""
 
 
-class Lease:
-    """The one writer of an attempt's record.
+class Lease(Journal):
+    """The one writer of an attempt's record, and the journal of the job's work.
 
     secrets: storage options whose credentials are kept out of all that is recorded.
     echo: is called with each line of the log.
@@ -89,6 +90,17 @@ class Lease:
             self.attempt = replace(self.attempt, log=(*self.attempt.log, line), **changes)
         if self._echo and not quietly:
             self._echo(message)
+
+    def log(self, message: str) -> None:
+        self.note(message)
+
+    def warn(self, message: str) -> None:
+        self.note(f"Warning: {message}")
+
+    def before_replacing(self) -> None:
+        """The new scores are whole, and must never be seen beside the earlier model."""
+        self.confirm()
+        self.folder.withdraw_results()
 
     def beat(self) -> None:
         """Look for a reason to stop, and store the record if it has changed or is growing old."""

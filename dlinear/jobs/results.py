@@ -2,7 +2,6 @@
 
 import json
 import threading
-from functools import partial
 
 from dlinear.groups.results import read_summary
 from dlinear.jobs.folder import METRICS, MODEL, REPORT, RESULT_FILES, SCORES, STATE, JobFolder
@@ -27,21 +26,9 @@ def draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
         evaluation.save_report(report, training=training, overwrite=True, storage_options=options)
 
 
-def withdraw(folder: JobFolder) -> None:
-    """Empty the earlier files, so that a kill can never leave them beside newer results.
-
-    Removing them would lose their permissions and links.
-    """
-    names = list(reversed(RESULT_FILES))
-    contents = folder.at_once(*(partial(folder.read, name) for name in names))
-    for name, content in zip(names, contents, strict=True):
-        if content:
-            folder.result(name).write(b"")
-
-
 def publish(folder: JobFolder, has_scores: bool) -> None:
     """Move the drafts into place. The model is last, so if it opens, all results belong to it."""
-    withdraw(folder)
+    folder.withdraw_results()
     if not has_scores:
         folder.subfolder(SCORES).remove_own_files()
     for name in RESULT_FILES:

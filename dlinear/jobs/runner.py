@@ -9,7 +9,6 @@ from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
 from dlinear.jobs.folder import CHECKPOINTS, SCORES, STAGED
 from dlinear.jobs.job_file import Job, naming_job_keys
-from dlinear.jobs.journal import JobJournal
 from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
@@ -50,14 +49,13 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     # For CSV, the identity knows the text but not the files that it was turned into.
     checkpoints = Checkpoints(lease, [tables.identity, [f.file.identity for f in table.footers]])
     checkpoints.discard_others()
-    journal = JobJournal(lease)
-    with journalling(journal), wrapping_passes(checkpoints.run), fetching_once():
+    with journalling(lease), wrapping_passes(checkpoints.run), fetching_once():
         split = tables.holdout() or job.split
         pipeline = Pipeline.of(
             job.estimator(), table, data.target, data.sample_weight, split, job.groups
         )
         for warning in pipeline.warnings:
-            journal.warn(warning)
+            lease.warn(warning)
         pipeline.fit()
         results.draft(folder, pipeline, job.evaluate.by)
         lease.confirm()

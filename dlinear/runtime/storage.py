@@ -174,17 +174,6 @@ def reaching(url: Path, action: str, options: StorageOptions = None) -> Iterator
 
 
 @contextmanager
-def reading(url: Path, options: StorageOptions = None) -> Iterator[None]:
-    """Like `reaching`, for a caller that has its own words for an absent or forbidden file."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:
-        raise explained(error, url, "read", options) from None
-
-
-@contextmanager
 def filling(url: Path) -> Iterator[None]:
     """Around work that reads as well as writes: a full disk is `explained`, and nothing else."""
     try:
@@ -227,8 +216,12 @@ class RemoteFile(io.RawIOBase):
         return self._file.read(size)
 
     def _request(self, call: Callable[..., T], *args: Any, **options: Any) -> T:
-        with reading(self._name, self._options):
+        try:
             return retried(call, *args, **options)
+        except (FileNotFoundError, PermissionError):
+            raise  # callers have their own words for these
+        except Exception as error:
+            raise explained(error, self._name, "read", self._options) from None
 
 
 def entries_in(filesystem: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:

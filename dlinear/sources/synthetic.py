@@ -76,7 +76,7 @@ def generate(
     write_folder(
         [Piece(partial(population.batches, *file)) for file in enumerate(lengths)],
         partial(_rows, max(_BATCH_CELLS // n_columns, 1)),
-        FolderOutput(url, overwrite, kind=FolderKind.GENERATED),
+        FolderOutput(FolderKind.GENERATED, url, overwrite),
         "Generating",
         notes={TRUTH: truth},
     )

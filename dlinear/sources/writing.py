@@ -76,7 +76,7 @@ def convert_csv(
 ) -> int:
     """Turn the files into a folder of Parquet, on this machine, and return the number of rows."""
     output = FolderOutput(
-        url, overwrite, options, Footprint.of_urls(*source.urls), FolderKind.CONVERTED
+        FolderKind.CONVERTED, url, overwrite, options, Footprint.of_urls(*source.urls)
     )
     if source.where is not None:
         output.check()

@@ -110,7 +110,7 @@ def test_a_section_can_have_its_own_storage_options(tmp_path):
     [
         ("import dlinear.cli.main", {"dask", "pandas", "sklearn"}),
         ("import dlinear.jobs.watching", {"dask", "pandas", "sklearn"}),
-        ("import dlinear.jobs.driver", {"matplotlib", "pydantic", "sklearn"}),
+        ("import dlinear.jobs.submission", {"matplotlib", "pydantic", "sklearn"}),
     ],
 )
 def test_what_must_start_quickly_imports_little(statement, unwanted):

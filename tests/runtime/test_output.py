@@ -56,7 +56,7 @@ def place(request, tmp_path, store):
 
 def put(url, values, overwrite=False, meanwhile=lambda: None):
     """A folder with a part for each value."""
-    output = FolderOutput(url, overwrite, kind=FolderKind.CONVERTED)
+    output = FolderOutput(FolderKind.CONVERTED, url, overwrite)
     with output.staged() as draft:
         for number, value in enumerate(values):
             table, name = pa.table({"v": [value]}), part_name(number)

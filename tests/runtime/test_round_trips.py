@@ -9,6 +9,7 @@ from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Cancelled, Lease
 from dlinear.runtime.output.file import create_file
 from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import FolderKind
 from dlinear.runtime.storage import content_of, locate
 
 pytest.importorskip("s3fs")
@@ -57,7 +58,9 @@ def test_an_exclusive_write_takes_three_requests(store, bucket, filesystem):
 
 
 def test_a_folder_is_published_in_few_requests(store, bucket, filesystem):
-    output = FolderOutput(store.url(bucket / "scores"), options=store.storage_options)
+    output = FolderOutput(
+        FolderKind.SCORES, store.url(bucket / "scores"), options=store.storage_options
+    )
     with output.staged() as draft:
         filesystem.pipe_file(f"{draft.path}/part-00000.parquet", b"rows")
         draft.names.append("part-00000.parquet")

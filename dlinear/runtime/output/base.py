@@ -6,6 +6,7 @@ import shutil
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import PurePath
+from typing import Generic, TypeVar
 
 from dlinear.errors import OptionError
 from dlinear.runtime.footprint import Footprint
@@ -22,16 +23,20 @@ from dlinear.runtime.storage import (
     redact,
 )
 
+Kind = TypeVar("Kind")
+
 
 class Occupied(StorageError, FileExistsError):
     """The place holds something that must not be replaced."""
 
 
-class Output(ABC):
+class Output(ABC, Generic[Kind]):
     """A place to write. Through a link, it is the link's target that is written.
 
     Parameters
     ----------
+    kind
+        What is written. It replaces only earlier output of the same kind.
     url
         A local path or an fsspec URL. It is never a glob.
     overwrite
@@ -43,10 +48,10 @@ class Output(ABC):
     """
 
     _IS_INPUT = "is an input"
-    kind: FolderKind | None = None  # if it is a folder of Parquet
 
     def __init__(
         self,
+        kind: Kind,
         url: Path,
         overwrite: bool = False,
         options: StorageOptions = None,
@@ -54,7 +59,7 @@ class Output(ABC):
     ) -> None:
         if url == "":  # as from a variable that is not set
             raise OptionError("The output's path is empty. Give a name.")
-        self.name = redact(url)
+        self.kind, self.name = kind, redact(url)
         self.filesystem, given = locate(url, options)
         self._given = given.rstrip("/") or "/"
         self._is_local = is_local(self.filesystem)
@@ -72,10 +77,11 @@ class Output(ABC):
         role: what the output is for, to explain a path that the user did not give.
         """
         self.check_inputs(role)
+        parquet_kind = self.kind if isinstance(self.kind, FolderKind) else None
         # A table's readers follow its links, so both spellings count.
         for path in dict.fromkeys([self.path, posixpath.normpath(self._given)]):
             with self._reaching():
-                found = table_around(self.filesystem, path, self.kind)
+                found = table_around(self.filesystem, path, parquet_kind)
             if found:
                 raise OptionError(
                     f"{self._called(role)} lies inside {redact(found[0])}, {found[1]}, and would "

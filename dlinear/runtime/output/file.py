@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from fsspec import AbstractFileSystem
 
-from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.base import Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, remove_abandoned
-from dlinear.runtime.storage import Path, StorageOptions, content_of, details_of, is_local, retried
+from dlinear.runtime.storage import content_of, details_of, is_local, retried
 
 # Bounds what is read of an existing file, to see what it is.
 _HEAD_BYTES = 512
@@ -33,19 +32,8 @@ REPORT_FILE = FileKind(
 )
 
 
-class FileOutput(Output):
+class FileOutput(Output[FileKind]):
     """A file that replaces only an empty one, or one of its own kind."""
-
-    def __init__(
-        self,
-        kind: FileKind,
-        url: Path,
-        overwrite: bool = False,
-        options: StorageOptions = None,
-        inputs: Footprint | None = None,
-    ) -> None:
-        super().__init__(url, overwrite, options, inputs)
-        self._file_kind = kind
 
     def write(self, content: bytes) -> None:
         self.check()
@@ -63,13 +51,13 @@ class FileOutput(Output):
         if details["type"] != "file":
             raise self._irreplaceable("is a folder or a device and not a file")
         if details["size"] and not self._is_of_its_kind():
-            raise self._irreplaceable(f"is not a {self._file_kind.name} that dlinear wrote")
+            raise self._irreplaceable(f"is not a {self.kind.name} that dlinear wrote")
         if not self._overwrite:
             raise self._exists()
 
     def _is_of_its_kind(self) -> bool:
         head = retried(self.filesystem.cat_file, self.path, start=0, end=_HEAD_BYTES)
-        return bool(re.match(self._file_kind.start, head))
+        return bool(re.match(self.kind.start, head))
 
 
 def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:

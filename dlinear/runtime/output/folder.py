@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.output.base import Occupied, Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
@@ -22,9 +21,7 @@ from dlinear.runtime.output.parts import FolderKind, kind_of, part_name
 from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import (
     UNFINISHED,
-    Path,
     StorageError,
-    StorageOptions,
     at_once,
     content_of,
     details_of,
@@ -50,22 +47,10 @@ class Draft:
     names: list[str] = field(default_factory=list)
 
 
-class FolderOutput(Output):
+class FolderOutput(Output[FolderKind]):
     """A folder that replaces only an empty one, or dlinear's own output of the same kind."""
 
     _IS_INPUT = "holds the input"
-    kind: FolderKind
-
-    def __init__(
-        self,
-        url: Path,
-        overwrite: bool = False,
-        options: StorageOptions = None,
-        inputs: Footprint | None = None,
-        kind: FolderKind = FolderKind.SCORES,
-    ) -> None:
-        super().__init__(url, overwrite, options, inputs)
-        self.kind = kind
 
     @contextmanager
     def staged(self) -> Iterator[Draft]:
