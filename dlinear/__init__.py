@@ -22,8 +22,7 @@ from dlinear.errors import (
     FitWarning,
     PredictionWarning,
 )
-
-__version__ = "0.1.0"
+from dlinear.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dlinear.estimators.fitted import compare

@@ -4,7 +4,8 @@ A message writes a parameter in backticks, or as name=value. Commands and jobs r
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # Quoted text comes first and is skipped, since it may be a column's name or one of its values.
 _PARAMETER = re.compile(
@@ -22,6 +23,15 @@ def respell(message: str, spell: Callable[[str, str | None], str | None]) -> str
         return (name and spell(name, match["value"])) or match[0]
 
     return _PARAMETER.sub(replacement, message)
+
+
+@contextmanager
+def rewording(reword: Callable[[str], str]) -> Iterator[None]:
+    """Change the message of a `DataError` or an `OptionError`, say to name where it arose."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        raise type(error)(reword(str(error))) from None
 
 
 class DataError(ValueError):

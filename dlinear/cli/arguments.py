@@ -108,14 +108,14 @@ class ModelFlags(ScoringFlags):
     exposure: Annotated[str | None, _glm("A column whose logarithm is added.")] = None
 
 
-def _is_group(parameter: inspect.Parameter) -> bool:
+def _is_flags(parameter: inspect.Parameter) -> bool:
     return isinstance(parameter.annotation, type) and issubclass(parameter.annotation, Flags)
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it: with a parameter for each flag of each group."""
     own = inspect.signature(command).parameters
-    types = {name: each.annotation for name, each in own.items() if _is_group(each)}
+    types = {name: each.annotation for name, each in own.items() if _is_flags(each)}
     groups = {name: inspect.signature(group).parameters for name, group in types.items()}
 
     @wraps(command)

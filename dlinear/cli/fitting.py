@@ -1,7 +1,6 @@
 """The `fit` command."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from typer import Argument, Option
 from dlinear.cli import arguments as arg
 from dlinear.cli import support
 from dlinear.cli.terminal import print_json, tell
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import OptionError, rewording
 from dlinear.runtime.journal import Journal, journalling
 
 NOT_CONVERGED = 3
@@ -98,14 +97,12 @@ def fit(
         table = support.open_data(data, csv, where)
         columns = table.schema.types
         estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
-        if test_latest is not None:
-            with _known_as("latest", "test_latest"):
+        with rewording(_naming_test_flags):
+            if test_latest is not None:
                 split = Holdout.of_latest(table, test_latest)
-        elif test_where is not None and test_data is None and where is None:
-            with _known_as("where", "test_where"):
+            elif test_where is not None and test_data is None and where is None:
                 split = Holdout.where(table, test_where)
-        elif test_where is not None or test_data is not None:
-            with _known_as("where", "test_where"):
+            elif test_where is not None or test_data is not None:
                 split = Holdout.of(table, support.open_data(test_data or data, csv, test_where))
         groups = support.names(by, columns) or ()
         pipeline = Pipeline.of(estimator, table, target, sample_weight, split, groups)
@@ -130,11 +127,5 @@ def fit(
         raise typer.Exit(NOT_CONVERGED)
 
 
-@contextmanager
-def _known_as(parameter: str, option: str) -> Iterator[None]:
-    """Rename a parameter in errors, so that one about the test rows names their own flag."""
-    try:
-        yield
-    except (DataError, OptionError) as error:
-        error.args = (str(error).replace(f"`{parameter}`", f"`{option}`"),)
-        raise
+def _naming_test_flags(message: str) -> str:
+    return message.replace("`latest`", "`test_latest`").replace("`where`", "`test_where`")

@@ -32,8 +32,7 @@ def run(
       dlinear run job.toml
     """
     from dlinear.jobs.job_file import read_job
-    from dlinear.jobs.results import metrics_as_text, model_as_text
-    from dlinear.jobs.runner import run_job
+    from dlinear.jobs.runner import metrics_as_text, model_as_text, run_job
 
     job = read_job(job_file)
     with support.connected(scheduler):

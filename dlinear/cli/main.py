@@ -13,11 +13,11 @@ from typing import Annotated
 
 import typer
 
-from dlinear import __version__
 from dlinear.cli import fitting, jobs, models, tables
 from dlinear.cli.help import Command
 from dlinear.cli.terminal import set_command, tell
 from dlinear.errors import ClusterError, DataError, OptionError
+from dlinear.version import __version__
 
 app = typer.Typer(
     add_completion=False,
@@ -93,9 +93,8 @@ def main() -> None:
     except Exception as error:
         from dlinear.runtime.storage import is_storage_error, redact
 
-        if not (
-            isinstance(error, DataError | OptionError | ClusterError) or is_storage_error(error)
-        ):
+        is_own = isinstance(error, DataError | OptionError | ClusterError)
+        if not (is_own or is_storage_error(error)):
             raise
         tell(f"Error: {redact(str(error))}")
         sys.exit(1)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from dlinear import __version__
 from dlinear.evaluation.drawings import FRAME, drawn
 from dlinear.evaluation.metrics import Chapter, Metrics
 from dlinear.evaluation.partial_effects import partial_effects
@@ -13,6 +12,7 @@ from dlinear.results.rendering import Table, number, printable, render, rounded
 from dlinear.results.summary import Summary
 from dlinear.runtime.storage import redact
 from dlinear.sources.schema import listing
+from dlinear.version import __version__
 
 # The strongest effects are shown, the next are in a collapsed section, and the rest are left out.
 _EFFECTS_IN_VIEW, _MOST_EFFECTS = 12, 600

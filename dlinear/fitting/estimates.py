@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dlinear import __version__
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
@@ -20,6 +19,7 @@ from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.contrasts import unused_references
 from dlinear.terms.terms import Placement
+from dlinear.version import __version__
 
 _FLAGGED: dict[Flag, str] = {
     "constant": "These terms are constant, and have a coefficient of zero: {}.",

@@ -69,9 +69,7 @@ class Holdout:
             latest = _quoted(latest, "`")
         expression = parse_expression(latest, "latest", table.schema.require)
         columns = columns_of([expression])
-        dtype = evaluate(
-            expression, pa.RecordBatch.from_pylist([], table.schema.to_arrow(columns))
-        ).type
+        dtype = evaluate(expression, table.schema.no_rows(columns)).type
         if kind_of(dtype) is Kind.NESTED or pa.types.is_duration(dtype) or pa.types.is_time(dtype):
             raise DataError(f"`latest` needs numbers, dates or text, but {latest!r} is {dtype}.")
         pieces = table.pieces(columns)

@@ -2,14 +2,14 @@
 
 import os
 import tomllib
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dlinear.errors import DataError, OptionError, respell
+from dlinear.errors import OptionError, respell, rewording
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.loading import make_estimator
 from dlinear.estimators.predictor import as_list
@@ -216,19 +216,13 @@ def read_job(path: Path) -> Job:
         raise OptionError(f"{name} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except ValueError as error:
         raise OptionError(f"{name} is not valid TOML: {error}.") from None
-    try:
+    with rewording(lambda message: f"{name}: {redact(message, _storage_options(document))}"):
         return Job.of(document, os.path.dirname(os.path.abspath(name)))
-    except OptionError as error:
-        raise OptionError(f"{name}: {redact(str(error), _storage_options(document))}") from None
 
 
-@contextmanager
-def naming_job_keys() -> Iterator[None]:
-    """Respell the parameters in an error's message as the keys of a job file."""
-    try:
-        yield
-    except (DataError, OptionError) as error:
-        raise type(error)(respell(str(error), _as_key)) from None
+def as_job_keys(message: str) -> str:
+    """With each parameter that it names spelt as the key of a job file."""
+    return respell(message, _as_key)
 
 
 def _as_key(name: str, value: str | None) -> str | None:
@@ -239,12 +233,8 @@ def _as_key(name: str, value: str | None) -> str | None:
     return given if is_boolean else None
 
 
-@contextmanager
-def _section(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OptionError as error:
-        raise OptionError(f"[{name}] {error}") from None
+def _section(name: str) -> AbstractContextManager[None]:
+    return rewording(lambda message: f"[{name}] {message}")
 
 
 def _storage_options(document: Mapping[str, Any]) -> _Table:

@@ -1,20 +1,41 @@
-"""Running a job in this process: read, split, fit, evaluate, score and publish."""
+"""Running a job in this process: read, split, fit, evaluate, score and publish.
 
+Earlier results stay in the folder until all the new ones are whole.
+"""
+
+import json
+import threading
 from collections.abc import Callable
 from functools import partial
 
-from dlinear.jobs import results
+from dlinear.errors import rewording
+from dlinear.groups.results import read_summary
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
-from dlinear.jobs.folder import CHECKPOINTS, SCORES, STAGED
-from dlinear.jobs.job_file import Job, naming_job_keys
-from dlinear.jobs.lease import Lease
+from dlinear.jobs.folder import (
+    CHECKPOINTS,
+    METRICS,
+    MODEL,
+    REPORT,
+    RESULT_FILES,
+    SCORES,
+    STAGED,
+    STATE,
+    JobFolder,
+)
+from dlinear.jobs.job_file import Job, as_job_keys
+from dlinear.jobs.lease import Lease, Superseded
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
+from dlinear.results.rendering import Section, Table, number
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.journal import journalling
 from dlinear.runtime.runner import wrapping_passes
+
+_DRAFTS = f"{STATE}/drafts"
+# Matplotlib is not thread-safe, and one worker can drive several jobs.
+_plotting = threading.Lock()
 
 
 def run_job(
@@ -40,7 +61,7 @@ def run_job(
         return lease.fail(error)
 
 
-@naming_job_keys()
+@rewording(as_job_keys)
 def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     folder, data = job.folder, job.data
     lease.reserve_room()
@@ -57,7 +78,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
         for warning in pipeline.warnings:
             lease.warn(warning)
         pipeline.fit()
-        results.draft(folder, pipeline, job.evaluate.by)
+        _draft(folder, pipeline, job.evaluate.by)
         lease.confirm()
         if job.score and pipeline.converged:
             n_rows = pipeline.fitted.predict_to_parquet(
@@ -70,7 +91,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
                 storage_options=folder.options,
             )
             lease.note(f"Scored {n_rows:,} rows.")
-    results.publish(folder, has_scores=bool(job.score and pipeline.converged))
+    _publish(folder, has_scores=bool(job.score and pipeline.converged))
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
     folder.at_once(*(partial(folder.remove, name) for name in (CHECKPOINTS, STAGED)))
 
@@ -81,3 +102,41 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     return lease.end(
         "failed" if failure else "done", failure, converged=not failure, identity=tables.identity
     )
+
+
+def _draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
+    """Evaluate the fitted model, and write the results where only `_publish` will look."""
+    evaluation, training = pipeline.evaluate(by), pipeline.evaluate_training()
+    options = folder.options
+    metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
+    folder.write(f"{_DRAFTS}/{METRICS}", json.dumps(metrics, indent=1).encode() + b"\n")
+    model, report = (folder.url_of(f"{_DRAFTS}/{name}") for name in (MODEL, REPORT))
+    pipeline.fitted.save(model, overwrite=True, storage_options=options)
+    with _plotting:
+        evaluation.save_report(report, training=training, overwrite=True, storage_options=options)
+
+
+def _publish(folder: JobFolder, has_scores: bool) -> None:
+    """Move the drafts into place. The model is last, so if it opens, all results belong to it."""
+    folder.withdraw_results()
+    if not has_scores:
+        folder.subfolder(SCORES).remove_own_files()
+    for name in RESULT_FILES:
+        if (content := folder.read(f"{_DRAFTS}/{name}")) is None:
+            raise Superseded
+        folder.result(name).write(content)
+    folder.remove(_DRAFTS)
+
+
+def model_as_text(folder: JobFolder) -> str:
+    return repr(read_summary(folder.url_of(MODEL), folder.options))
+
+
+def metrics_as_text(folder: JobFolder) -> str:
+    metrics = json.loads(folder.read(METRICS) or b"")
+    title = "Held-out rows" if metrics.pop("held_out") else "Training rows"
+    title = "Test rows" if metrics.get("n_overlapping") else title
+    for name in ("positive", "weight"):  # names, even if they are a number or null
+        metrics.pop(name, None)
+    rows = [[name, number(x)] for name, x in metrics.items() if isinstance(x, int | float | None)]
+    return str(Section(title, metrics["warnings"], [Table([], rows)], metrics.get("notes", [])))

@@ -12,10 +12,10 @@ from distributed import Client
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from dlinear import __version__
 from dlinear.errors import ClusterError
 from dlinear.runtime import bootstrap
 from dlinear.runtime.calls import SchedulerLost, ask, ask_workers, cluster_state, require_workers
+from dlinear.version import __version__
 
 # What a pass imports. A scheduler unpickles the tasks that it hands out, so it needs these too.
 PASS_MODULES = (

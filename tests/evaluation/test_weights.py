@@ -10,8 +10,7 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 
 import dlinear as dl
 from dlinear.jobs.job_file import Job
-from dlinear.jobs.results import metrics_as_text
-from dlinear.jobs.runner import run_job
+from dlinear.jobs.runner import metrics_as_text, run_job
 from tests.cli.test_cli import run  # noqa: F401
 from tests.tables import mixed, partitioned, write
 

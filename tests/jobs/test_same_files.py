@@ -54,7 +54,7 @@ def test_a_job_resumes_on_rewritten_files_with_their_fit(url, tmp_path, monkeypa
         file = str(next(Path(url).glob("*.parquet")))
     job, size = job_on(url, tmp_path), put(file, L)
     with monkeypatch.context() as patch:
-        patch.setattr("dlinear.jobs.results.draft", lambda *_: 1 / 0)
+        patch.setattr("dlinear.jobs.runner._draft", lambda *_: 1 / 0)
         assert dlinear("run", job).code == 1
     assert list(tmp_path.glob("out/_job/checkpoints/*.npz"))
     assert put(file, MIRRORED) == size
