@@ -3,13 +3,14 @@
 import os
 import posixpath
 import re
+import shutil
 from contextlib import suppress
 from typing import NamedTuple
 
 from fsspec import AbstractFileSystem
 
-from dlinear.runtime.output.base import Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, remove_abandoned
+from dlinear.runtime.output.places import Output
 from dlinear.runtime.storage import content_of, details_of, is_local, retried
 
 # Bounds what is read of an existing file, to see what it is.
@@ -50,14 +51,12 @@ class FileOutput(Output[FileKind]):
             return
         if details["type"] != "file":
             raise self._irreplaceable("is a folder or a device and not a file")
-        if details["size"] and not self._is_of_its_kind():
-            raise self._irreplaceable(f"is not a {self.kind.name} that dlinear wrote")
+        if details["size"]:
+            head = retried(self.filesystem.cat_file, self.path, start=0, end=_HEAD_BYTES)
+            if not re.match(self.kind.start, head):
+                raise self._irreplaceable(f"is not a {self.kind.name} that dlinear wrote")
         if not self._overwrite:
             raise self._exists()
-
-    def _is_of_its_kind(self) -> bool:
-        head = retried(self.filesystem.cat_file, self.path, start=0, end=_HEAD_BYTES)
-        return bool(re.match(self.kind.start, head))
 
 
 def replace_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
@@ -83,6 +82,17 @@ def create_file(filesystem: AbstractFileSystem, path: str, content: bytes) -> bo
         retried(filesystem.pipe_file, path, content, mode="create")
     # Some stores ignore the condition, and a retry may have found this call's own first try.
     return content_of(filesystem, path) == content
+
+
+def copy_permissions(old: str, new: str) -> None:
+    """Copy a local path's owner, group, mode and access lists, as far as the disk allows."""
+    with suppress(OSError):
+        status = os.stat(old)
+        for owner in (-1, status.st_uid):  # only root may give a file away
+            with suppress(OSError, AttributeError):
+                os.chown(new, owner, status.st_gid)
+        shutil.copystat(old, new)
+        os.utime(new)
 
 
 def _write_draft(draft: str, path: str, content: bytes) -> None:

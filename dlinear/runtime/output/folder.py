@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dlinear.runtime.journal import current_journal
-from dlinear.runtime.output.base import Occupied, Output, copy_permissions
 from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
-from dlinear.runtime.output.file import create_file, replace_file
+from dlinear.runtime.output.file import copy_permissions, create_file, replace_file
 from dlinear.runtime.output.parts import FolderKind, kind_of, part_name
+from dlinear.runtime.output.places import Occupied, Output
 from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import (
     UNFINISHED,
@@ -90,6 +90,9 @@ class FolderOutput(Output[FolderKind]):
 
     def _sample_file(self) -> str:
         return f"{self._given}/{part_name(0)}"
+
+    def _is_own_part(self, path: str) -> bool:
+        return kind_of(self.filesystem, path) == self.kind
 
     def _draft_folder(self) -> str:
         """Beside the output, except for a bucket, or a local folder that has to stay in place."""
