@@ -37,7 +37,7 @@ from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.inputs import open_files
 from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.spellings import LOSS_KEY
-from dlinear.sources.stores.uploads import creating
+from dlinear.sources.stores.client import client_of
 
 # Makes the rows to write from a piece. Whatever it adds to the counter is summed over the pieces.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
@@ -136,7 +136,8 @@ class _PartWriter:
         if (group := next(groups, None)) is None:
             return 0, counts
         n_rows = 0
-        with creating(self.filesystem, path) as file, open_writer(file, group.schema) as writer:
+        client = client_of(self.filesystem)
+        with client.creating(path) as file, open_writer(file, group.schema) as writer:
             writer.add_key_value_metadata({KIND_KEY: self.kind.value})
             while group is not None:
                 writer.write_table(group, row_group_size=len(group))

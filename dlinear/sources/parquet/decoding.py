@@ -7,7 +7,6 @@ quicker, so that is done for all the row groups that are small enough.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, chain
 from math import ceil
 
@@ -44,27 +43,19 @@ class Span:
     renames: Mapping[str, str | None] | None = None
     raw_footer: bytes = b""
 
-    @property
-    def is_short(self) -> bool:
-        """Whether each row group is better decoded whole than streamed."""
-        return self.longest_group <= _SHORT_GROUP_ROWS
-
-    @property
-    def is_continuation(self) -> bool:
-        """Whether it begins in the middle of a row group."""
-        return bool(self.rows and self.rows.start)
-
     def is_streamed(self, types: Sequence[pa.DataType], n_rows: int) -> bool:
         """Whether `n_rows` rows of these types are streamed, and not decoded a column at a time.
 
         A long row group is streamed if it is too large to hold, if it has text of unknown size, or
         if only a part of it is wanted.
         """
+        if self.longest_group <= _SHORT_GROUP_ROWS:
+            return False
         try:
             n_bits = n_rows * sum(dtype.bit_width for dtype in types)
         except ValueError:
-            return not self.is_short
-        return not self.is_short and (bool(self.rows) or n_bits > 8 * SIZES.decoded_bytes)
+            return True
+        return bool(self.rows) or n_bits > 8 * SIZES.decoded_bytes
 
 
 @dataclass
@@ -82,14 +73,14 @@ class Decoder:
     """Decodes the columns `names` of an open file.
 
     parquet: the file, opened to read each column chunk whole.
-    schema: the Arrow schema that it was opened with.
-    buffered: opens it again for streaming, to read a little of each chunk at a time.
+    buffered: gives it opened for streaming, to read a little of each chunk at a time.
+    types: what the columns are decoded to.
     """
 
     parquet: pq.ParquetFile
-    schema: pa.Schema
     buffered: Callable[[], pq.ParquetFile]
     names: list[str]
+    types: list[pa.DataType]
     use_threads: bool
     cursor: Cursor
 
@@ -111,11 +102,11 @@ class Decoder:
             size = ceil(n_rows / ceil(n_rows / most))
             if self.cursor.rest:
                 rest, self.cursor.rest = self.cursor.rest, None
-            elif self.names and not span.is_streamed(self._types, n_rows):
+            elif self.names and not span.is_streamed(self.types, n_rows):
                 is_last_run = is_last and groups is runs[-1]
                 rest = _numbered(self._by_column(groups, n_rows, size, is_last_run))
             else:
-                streamed = self._streamed.iter_batches(size, groups, self.names, self.use_threads)
+                streamed = self.buffered().iter_batches(size, groups, self.names, self.use_threads)
                 rest = _numbered(streamed)
             for start, batch in self._within(span.rows, rest) if span.rows else rest:
                 yield firsts[groups[0]] + start, batch
@@ -135,7 +126,7 @@ class Decoder:
         self, groups: Sequence[int], lengths: Mapping[int, int], most: int
     ) -> Iterator[list[int]]:
         """Join adjacent row groups that fit in one batch, since each call has a cost per column."""
-        has_dictionaries = len(groups) > 1 and any(map(pa.types.is_dictionary, self._types))
+        has_dictionaries = len(groups) > 1 and any(map(pa.types.is_dictionary, self.types))
         run: list[int] = []
         n_rows = n_bytes = 0
         for group in groups:
@@ -148,14 +139,6 @@ class Decoder:
             run.append(group)
             n_rows, n_bytes = n_rows + lengths[group], n_bytes + size
         yield run
-
-    @cached_property
-    def _streamed(self) -> pq.ParquetFile:
-        return self.buffered()
-
-    @cached_property
-    def _types(self) -> list[pa.DataType]:
-        return [self.schema.field(name).type for name in self.names]
 
     def _by_column(
         self, groups: list[int], n_rows: int, size: int, is_last: bool

@@ -1,14 +1,15 @@
 """Fetching from a store the byte ranges that a task will decode, ahead of the decoder."""
 
+import io
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby
-from math import ceil
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,28 +19,19 @@ from dlinear.errors import DataError
 from dlinear.runtime.cluster import memory_of_a_task
 from dlinear.runtime.fetch_cache import current_scratch
 from dlinear.sizes import SIZES
+from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.decoding import Cursor, Span
 from dlinear.sources.parquet.footers import columns_in, explaining, raw_footers
+from dlinear.sources.parquet.ranges import Range, coalesced, leaves_of, sliced_chunks
 from dlinear.sources.stores.client import client_of
-from dlinear.sources.stores.read_ahead import FilePlan, PlannedFile, Range, ReadAhead
-from dlinear.sources.stores.requests import Requests
+from dlinear.sources.stores.requests import Requests, StoreRequest
+
+# A file for Arrow, where its reading is to go on, and its footer if that has been read.
+Opened: TypeAlias = tuple[pa.NativeFile | io.RawIOBase, Cursor, pq.FileMetaData | None]
 
 # A parsed footer takes about this many times its bytes.
 _PARSED_FOOTER = 10
-
 _current: ContextVar["Fetcher | None"] = ContextVar("dlinear_fetcher", default=None)
-_SMALLEST_SLICE = 2**18
-# Two chunks are fetched by one request if the gap between them is under this share of the wanted
-# bytes, or is as short as the metadata that some writers put after each chunk.
-_WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
-
-
-class Opened(NamedTuple):
-    """A file for Arrow, and its footer if that has been read."""
-
-    handle: pa.NativeFile | PlannedFile
-    cursor: Cursor
-    metadata: pq.FileMetaData | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +53,8 @@ class Spans:
 
     @property
     def is_continuation(self) -> bool:
-        return self.spans[0].is_continuation
+        """Whether it begins in the middle of a row group."""
+        return bool((rows := self.spans[0].rows) and rows.start)
 
     @staticmethod
     @contextmanager
@@ -73,34 +66,51 @@ class Spans:
             finally:
                 _current.reset(token)
 
-    @contextmanager
-    def fetcher(self) -> Iterator["Fetcher"]:
+    def fetcher(self) -> AbstractContextManager["Fetcher"]:
         """The fetcher of the whole task, if these spans come next in it. Otherwise a new one."""
         if (current := _current.get()) and current.is_next(self.spans[0]):
-            yield current
-        else:
-            with Fetcher.of([self]) as own:
-                yield own
+            return nullcontext(current)
+        return Fetcher.of([self])
+
+
+@dataclass(eq=False)
+class _FilePlan:
+    """The ranges of one file, in the order in which they will be read.
+
+    n_other_bytes: the memory that its parsed footer, `metadata`, takes from the budget.
+    is_checked: whether every request so far has shown that the file is unchanged.
+    """
+
+    file: File
+    ranges: list[Range]
+    n_other_bytes: int
+    metadata: pq.FileMetaData
+    is_checked: bool = True
 
 
 class Fetcher:
-    """Opens spans in the order given. Their columns are fetched ahead, across files and pieces."""
+    """Opens spans in the order given. Their columns are fetched ahead, across files and pieces,
+    with about a budget of unread bytes fetched or in flight.
+    """
 
     def __init__(self, run: Sequence[Spans], requests: Requests) -> None:
         self._client, self._scratch = client_of(run[0].filesystem), current_scratch()
-        self._budget = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
+        self._requests = requests
+        self._room = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
         self._unopened = deque(span for each in run for span in each.spans)
-        self._open: tuple[FilePlan, Cursor] | None = None
-        plans = self._plans(_joined(run), requests)
-        self._ahead = ReadAhead(plans, self._client, requests, self._scratch, self._budget)
+        self._open: tuple[_FilePlan, Cursor] | None = None
+        self._unplanned = self._planned(_joined(run), budget=self._room)
+        self._plans: deque[_FilePlan] = deque()
+        self._waiting: deque[tuple[File, Range]] = deque()
+        self._checks: deque[StoreRequest] = deque()
 
     @classmethod
     @contextmanager
     def of(cls, run: Sequence[Spans]) -> Iterator["Fetcher"]:
         with Requests() as requests:
-            fetcher = cls(run, requests)
-            yield fetcher
-            fetcher._ahead.wait_for_checks()
+            yield (fetcher := cls(run, requests))
+            for check in fetcher._checks:
+                requests.result(check)
 
     def is_next(self, span: Span) -> bool:
         return bool(self._unopened) and self._unopened[0] is span
@@ -109,12 +119,12 @@ class Fetcher:
     def opened(self, span: Span) -> Iterator[Opened]:
         assert self.is_next(span)
         self._unopened.popleft()
-        plan, cursor = self._open or (self._ahead.next_plan(), Cursor())
+        plan, cursor = self._open or (self._next_plan(), Cursor())
         goes_on = bool(self._unopened) and _follows(self._unopened[0], span)
         self._open = (plan, cursor) if goes_on else None
         try:
             with explaining(span.file):
-                yield Opened(PlannedFile(self._ahead, plan), cursor, plan.metadata)
+                yield _PlannedFile(self, plan), cursor, plan.metadata
         except DataError:
             # A file that changed while it was read looks damaged, so check for that first.
             with suppress(OSError):
@@ -122,23 +132,83 @@ class Fetcher:
             raise
         finally:
             if not goes_on:
-                self._ahead.finish(plan)
+                self._finish(plan)
 
-    def _plans(self, work: Sequence[tuple[Span, Spans]], requests: Requests) -> Iterator[FilePlan]:
+    def content(self, plan: _FilePlan, each: Range, n_bytes: int) -> memoryview:
+        """The bytes of the whole range. The caller is about to read `n_bytes` of them."""
+        request = each.request or self._start(plan.file, each, is_urgent=True)
+        content, is_checked = self._requests.result(request)
+        plan.is_checked &= is_checked
+        each.n_unread -= n_bytes
+        if each.n_unread <= 0:
+            self._release(each)
+            self._fill()
+        return content
+
+    def _planned(self, work: Sequence[tuple[Span, Spans]], budget: int) -> Iterator[_FilePlan]:
         by_file = [list(run) for _, run in groupby(work, key=lambda each: each[0].file.path)]
         firsts = [run[0][0] for run in by_file]
         lacking = (span.file for span in firsts if not span.raw_footer)
-        footers, leaves = raw_footers(lacking, self._client, requests, self._scratch), _Leaves()
+        footers, last = raw_footers(lacking, self._client, self._requests, self._scratch), None
         for first, run in zip(firsts, by_file, strict=True):
             file = first.file
             with explaining(file):
                 metadata = pq.read_metadata(pa.BufferReader(first.raw_footer or next(footers)))
             is_kept = partial(self._scratch.holds, file) if self._scratch else lambda *ends: False
-            n_bytes = _PARSED_FOOTER * metadata.serialized_size
+            schema, n_bytes = columns_in(metadata), _PARSED_FOOTER * metadata.serialized_size
             for span, piece in run:
-                wanted = leaves.of(metadata, span, piece)
-                ranges = _ranges(metadata, span, wanted, piece.types, self._budget, is_kept)
-                yield FilePlan(file, ranges, n_bytes if span is first else 0, metadata)
+                if last != (schema, span.renames):
+                    leaves = leaves_of(schema, partial(piece.names, span))
+                    last = (schema, span.renames)
+                slices = sliced_chunks(metadata, span, leaves, piece.types, budget)
+                ranges = coalesced(slices, is_kept)
+                yield _FilePlan(file, ranges, n_bytes if span is first else 0, metadata)
+
+    def _next_plan(self) -> _FilePlan:
+        self._fill()
+        if not self._plans:
+            self._take(next(self._unplanned))
+        return self._plans.popleft()
+
+    def _fill(self) -> None:
+        while self._room > 0:
+            if self._waiting:
+                file, each = self._waiting.popleft()
+                if each.n_unread > 0 and each.request is None:
+                    self._start(file, each)
+            elif plan := next(self._unplanned, None):
+                self._take(plan)
+            else:
+                return
+
+    def _take(self, plan: _FilePlan) -> None:
+        self._plans.append(plan)
+        self._room -= plan.n_other_bytes
+        self._waiting.extend((plan.file, each) for each in plan.ranges if each.is_likely)
+
+    def _start(self, file: File, each: Range, is_urgent: bool = False) -> StoreRequest:
+        fetch = partial(self._client.get, file, each.start, each.stop, self._scratch)
+        is_kept = self._scratch and self._scratch.holds(file, each.start, each.stop)
+        each.request = self._requests.start(fetch, 0 if is_kept else len(each), is_urgent)
+        self._room -= len(each)
+        return each.request
+
+    def _release(self, each: Range) -> None:
+        if each.request:
+            each.request.outcome.cancel()
+            self._room += len(each)
+        each.request, each.n_unread = None, 0
+
+    def _finish(self, plan: _FilePlan) -> None:
+        """Release the plan's bytes, and check its file for changes unless its requests did."""
+        for each in plan.ranges:
+            self._release(each)
+        self._room += plan.n_other_bytes
+        if not (plan.is_checked or plan.file.is_logged):
+            check = partial(self._client.require_unchanged, plan.file)
+            self._checks.append(self._requests.start(check, 1))
+        while self._checks and self._checks[0].outcome.done():
+            self._checks.popleft().outcome.result()
 
 
 def _joined(run: Sequence[Spans]) -> list[tuple[Span, Spans]]:
@@ -158,111 +228,38 @@ def _follows(span: Span, last: Span) -> bool:
     return bool(is_alike and span.rows and last.rows and span.rows.start == last.rows.stop)
 
 
-class _Leaves:
-    """Finds the numbers of the wanted Parquet columns, and reuses them for the same schema."""
+class _PlannedFile(io.RawIOBase):
+    """A file for Arrow to read. Whatever the plan lacks is fetched when it is asked for."""
 
-    def __init__(self) -> None:
-        self._last: tuple[pq.ParquetSchema, object] | None = None
-        self._leaves: list[int] = []
+    def __init__(self, fetcher: Fetcher, plan: _FilePlan) -> None:
+        self._fetcher, self._plan, self._position = fetcher, plan, 0
+        self._ranges = sorted(plan.ranges, key=lambda each: each.start)
+        self._starts = [each.start for each in self._ranges] + [plan.file.n_bytes]
 
-    def of(self, metadata: pq.FileMetaData, span: Span, piece: Spans) -> list[int]:
-        schema = columns_in(metadata)
-        if self._last != (schema, span.renames):
-            by_name: dict[str, list[int]] = {}
-            for leaf in range(len(schema)):
-                # As to Arrow's reader, a name means each column whose path starts with it.
-                path = schema.column(leaf).path.split(".")
-                for depth in range(len(path)):
-                    by_name.setdefault(".".join(path[: depth + 1]), []).append(leaf)
-            leaves = (leaf for name in piece.names(span, by_name) for leaf in by_name[name])
-            self._last, self._leaves = (schema, span.renames), list(dict.fromkeys(leaves))
-        return self._leaves
+    def read(self, size: int = -1) -> Any:
+        n_left = self._plan.file.n_bytes - self._position
+        stop, parts = self._position + (n_left if size < 0 else min(size, n_left)), []
+        while self._position < stop:
+            parts.append(self._part(self._position, stop))
+            self._position += len(parts[-1])
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._plan.file.n_bytes)[whence]
+        return self._position
 
-class _ChunkSlice(NamedTuple):
-    """Some bytes of a column chunk.
+    def readable(self) -> bool:
+        return True
 
-    order: sorts the slices by when the decoder needs them.
-    is_whole: whether it is the whole chunk, and so may share a request with its neighbours.
-    is_likely: whether the decoder is expected to get this far.
-    """
+    def seekable(self) -> bool:
+        return True
 
-    start: int
-    stop: int
-    order: tuple[int, float, int]
-    is_whole: bool
-    is_likely: bool
-
-
-def _ranges(
-    metadata: pq.FileMetaData,
-    span: Span,
-    leaves: Sequence[int],
-    types: Sequence[pa.DataType],
-    budget: int,
-    is_kept: Callable[[int, int], bool],
-) -> list[Range]:
-    """The byte ranges to request for a span, in the order in which they are decoded.
-
-    leaves: the wanted columns, in the order in which they are read.
-    types: what they are decoded to.
-    budget: the most bytes that are fetched ahead.
-    is_kept: whether a range is on the scratch disk already.
-    """
-    slices = chain.from_iterable(
-        _slices(metadata, group, span, leaves, types, budget) for group in span.row_groups
-    )
-    ranges: list[Range] = []
-    orders: dict[Range, tuple[int, float, int]] = {}
-    was_whole = False
-    for start, stop, order, is_whole, is_likely in sorted(slices):
-        if was_whole and is_whole and _can_join(last := ranges[-1], start, stop, is_kept):
-            last.stop, last.n_unread = stop, last.n_unread + stop - start
-            orders[last] = min(orders[last], order)
-        else:
-            ranges.append(Range(start, stop, stop - start, is_likely))
-            orders[ranges[-1]] = order
-        was_whole = is_whole
-    return sorted(ranges, key=orders.__getitem__)
-
-
-def _can_join(last: Range, start: int, stop: int, is_kept: Callable[[int, int], bool]) -> bool:
-    if not is_kept(last.start, stop) and (is_kept(last.start, last.stop) or is_kept(start, stop)):
-        return False
-    n_wanted, length = last.n_unread + stop - start, stop - last.start
-    is_tight = start - last.stop <= _SHORT_GAP or length <= (1 + _WASTED_SHARE) * n_wanted
-    return last.stop <= start and length <= SIZES.request_bytes and is_tight
-
-
-def _slices(
-    metadata: pq.FileMetaData,
-    group: int,
-    span: Span,
-    leaves: Sequence[int],
-    types: Sequence[pa.DataType],
-    budget: int,
-) -> Iterator[_ChunkSlice]:
-    """The wanted column chunks of a row group, cut into slices of at most one request.
-
-    Streaming reads all columns side by side, so two slices of every column must then fit in the
-    budget.
-    """
-    row_group = metadata.row_group(group)
-    chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
-    most, is_streamed = SIZES.request_bytes, span.is_streamed(types, row_group.num_rows)
-    if is_streamed and sum(length for _, length in chunks) > budget:
-        most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
-    # To decode a part of a row group, the rows before it are needed, but not those after it.
-    reach = span.rows.stop / row_group.num_rows if span.rows else 1
-    for rank, (start, length) in enumerate(chunks):
-        count = ceil(length / most)
-        for k in range(count):
-            ends = start + length * k // count, start + length * (k + 1) // count
-            order = (group, k / count, rank) if is_streamed else (group, rank, k)
-            yield _ChunkSlice(*ends, order, count == 1, k <= reach * count + 0.5)
-
-
-def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    """The chunk's start and length. Some writers give a missing dictionary the offset 0."""
-    start = chunk.data_page_offset
-    return min(chunk.dictionary_page_offset or start, start), chunk.total_compressed_size
+    def _part(self, start: int, stop: int) -> memoryview:
+        """The bytes from `start`, as far as one source has them."""
+        index = bisect_right(self._starts, start)
+        if not index or start >= (each := self._ranges[index - 1]).stop:
+            stop = min(stop, self._starts[index])
+            each = Range(start, stop, stop - start)
+        stop = min(stop, each.stop)
+        content = self._fetcher.content(self._plan, each, stop - start)
+        return content[start - each.start : stop - each.start]

@@ -24,7 +24,6 @@ from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File, Listing
 from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
 from dlinear.sources.stores.client import Client, client_of, unreadable
-from dlinear.sources.stores.read_ahead import fetched
 from dlinear.sources.stores.requests import Requests
 
 # A task reads at least this many footers or column chunks. Fewer take less time than scheduling it.
@@ -222,7 +221,7 @@ def raw_footers(
     """Each file's bytes from its footer on. Arrow opens those as a file without the rows."""
 
     def get(file: File, start: int, stop: int) -> bytes:
-        return bytes(fetched(client, scratch, file, start, stop).content)
+        return bytes(client.get(file, start, stop, scratch).content)
 
     def footer_of(file: File) -> bytes:
         tail = get(file, start := file.n_bytes - _guessed_length(file), file.n_bytes)

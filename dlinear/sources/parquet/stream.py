@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -166,8 +166,9 @@ class ParquetStream:
                 if coded:
                     parquet = reopen()
                     schema = parquet.schema_arrow
-                buffered = partial(reopen, buffer_size=_BUFFER_BYTES)
-                decoder = Decoder(parquet, schema, buffered, names, self.use_threads, cursor)
+                buffered = cache(partial(reopen, buffer_size=_BUFFER_BYTES))
+                types = [schema.field(name).type for name in names]
+                decoder = Decoder(parquet, buffered, names, types, self.use_threads, cursor)
                 calendar = LegacyCalendar.of(parquet.metadata, span.file.name)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
                     rows = calendar.rebased_batch(rows) if calendar else rows
@@ -179,7 +180,7 @@ class ParquetStream:
         with explaining(span.file), pa.OSFile(span.file.path) as file:
             require_unchanged(self.filesystem, span.file)
             handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
-            yield Opened(handle, Cursor())
+            yield handle, Cursor(), None
             require_unchanged(self.filesystem, span.file)
 
     def _as_wanted(

@@ -1,16 +1,18 @@
-"""One request for one range of a file, which must still be the file that was listed."""
+"""Requests to a store: for a range of a file that is still as it was listed, or to write one."""
 
+import io
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.runtime.scratch import Scratch
 from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.files.listing import File, stamp_of
 from dlinear.sources.stores import s3
@@ -18,6 +20,8 @@ from dlinear.sources.stores import s3
 if TYPE_CHECKING:
     from obstore import GetOptions
     from obstore.store import S3Store
+
+T = TypeVar("T")
 
 # After obstore has failed where fsspec did not, it is not tried again for this many seconds.
 _PAUSE_SECONDS = 60
@@ -52,15 +56,26 @@ class Client:
             nullcontext() if _ONE_AT_A_TIME.isdisjoint(protocols) else threading.Lock()
         )
 
-    def get(self, file: File, start: int, stop: int) -> Fetched:
-        if fetched := self._get_by_obstore(file, start, stop):
-            return fetched
-        with self._fsspec_lock:
-            content = _get(self._filesystem, file, start, stop)
-        if self.bucket_of(file.path):
-            require_unchanged(self._filesystem, file)
-            self.pause_obstore(file.path)
-        return Fetched(memoryview(content), file.is_logged)
+    def get(self, file: File, start: int, stop: int, scratch: Scratch | None) -> Fetched:
+        """A range from the scratch disk if it is there, and otherwise from the store."""
+        if scratch and (kept := scratch.read(file, start, stop)):
+            return Fetched(kept, is_checked=False)
+        found = self._get_by_obstore(file, start, stop) or self._get_by_fsspec(file, start, stop)
+        if scratch:
+            scratch.write(file, start, found.content)
+        return found
+
+    @contextmanager
+    def creating(self, path: str) -> Iterator[io.IOBase]:
+        """Open a file for writing. The caller retries: after obstore fails, fsspec is used."""
+        if bucket := self._bucket_of(path):
+            upload = s3.Upload(bucket, path.partition("/")[2], partial(self._pause_obstore, path))
+            yield upload
+            upload.finish()
+            self._filesystem.invalidate_cache(path)
+        else:
+            with self._filesystem.open(path, "wb") as file:
+                yield file
 
     def require_unchanged(self, file: File) -> None:
         if not (file.is_logged or (file.etag and self._get_by_obstore(file, 0, 1))):
@@ -68,7 +83,7 @@ class Client:
                 require_unchanged(self._filesystem, file)
 
     def _get_by_obstore(self, file: File, start: int, stop: int) -> Fetched | None:
-        if not (bucket := self.bucket_of(file.path)):
+        if not (bucket := self._bucket_of(file.path)):
             return None
         options: GetOptions = {"range": (start, stop)}
         if file.etag:
@@ -79,14 +94,35 @@ class Client:
             etag = reply.meta["e_tag"] or ""
             is_same = not file.etag or etag.strip('"') == file.etag.strip('"')
             if is_same and reply.meta["size"] == file.n_bytes:
-                return Fetched(memoryview(reply.bytes()), file.is_logged or bool(file.etag))
+                return Fetched(memoryview(reply.bytes()), is_checked=bool(file.etag))
         return None
 
-    def pause_obstore(self, path: str) -> None:
+    def _get_by_fsspec(self, file: File, start: int, stop: int) -> Fetched:
+        filesystem = self._filesystem
+        # fsspec's default `cat_file` opens the file, which would read on past the range.
+        is_default = getattr(filesystem.cat_file, "__func__", None) is AbstractFileSystem.cat_file
+        options = {"cache_type": "none"} if is_default else {}
+        read = partial(filesystem.cat_file, start=start, end=stop, **options)
+        with self._fsspec_lock:
+            try:
+                content = _ask(filesystem, file, read)
+            except StorageError:
+                require_unchanged(filesystem, file)  # a shorter file has no such range
+                raise
+        if len(content) == file.n_bytes:  # a web server may ignore the range
+            content = content[start:stop]
+        if len(content) != stop - start:
+            raise _changed(file)
+        if self._bucket_of(file.path):
+            require_unchanged(filesystem, file)
+            self._pause_obstore(file.path)
+        return Fetched(memoryview(content), is_checked=False)
+
+    def _pause_obstore(self, path: str) -> None:
         """Use only fsspec for the path's bucket for a while."""
         self._paused_until[path.partition("/")[0]] = time.monotonic() + _PAUSE_SECONDS
 
-    def bucket_of(self, path: str) -> "S3Store | None":
+    def _bucket_of(self, path: str) -> "S3Store | None":
         """The obstore store for the path's bucket, or None if fsspec is to be used."""
         name = path.partition("/")[0]
         with self._opening:
@@ -116,9 +152,7 @@ def require_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
     if file.is_logged:
         return
     filesystem.invalidate_cache(file.path)
-    with _reading(filesystem, file):
-        stamp = stamp_of(retried(filesystem.info, file.path))
-    if stamp != file.stamp:
+    if stamp_of(_ask(filesystem, file, filesystem.info)) != file.stamp:
         raise _changed(file)
 
 
@@ -132,33 +166,15 @@ def unreadable(file: File, error: FileNotFoundError | PermissionError) -> DataEr
     )
 
 
-@contextmanager
-def _reading(filesystem: AbstractFileSystem, file: File) -> Iterator[None]:
+def _ask(filesystem: AbstractFileSystem, file: File, request: Callable[[str], T]) -> T:
     try:
-        yield
+        return retried(request, file.path)
     except FileNotFoundError as error:
         raise unreadable(file, error) from None
     except Exception as error:  # each store's client has exceptions of its own
         if isinstance(error, PermissionError) and is_local(filesystem):
             raise unreadable(file, error) from None
         raise explained(error, file.name, "read", filesystem.storage_options) from None
-
-
-def _get(filesystem: AbstractFileSystem, file: File, start: int, stop: int) -> bytes:
-    # fsspec's default `cat_file` opens the file, which would read on past the range.
-    is_default = getattr(filesystem.cat_file, "__func__", None) is AbstractFileSystem.cat_file
-    options = {"cache_type": "none"} if is_default else {}
-    try:
-        with _reading(filesystem, file):
-            content = retried(filesystem.cat_file, file.path, start=start, end=stop, **options)
-    except StorageError:
-        require_unchanged(filesystem, file)  # a shorter file has no such range
-        raise
-    if len(content) == file.n_bytes:  # a web server may ignore the range
-        content = content[start:stop]
-    if len(content) != stop - start:
-        raise _changed(file)
-    return content
 
 
 def _changed(file: File) -> DataError:

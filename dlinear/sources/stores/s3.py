@@ -1,12 +1,13 @@
-"""A quicker client for what an `S3FileSystem` can read.
+"""A quicker client for what an `S3FileSystem` can read and write.
 
 s3fs does its work in Python, on one event loop that waits for the GIL. obstore needs neither. It is
 given the endpoint and the credentials that s3fs has found, so there is no second way to find them.
 """
 
+import io
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.util import find_spec
@@ -51,6 +52,8 @@ _RETRIES: Any = {
         "base": 3,
     },
 }
+# S3 takes parts from 5 MB, and 10,000 of them.
+_PART_BYTES, _PARTS_IN_FLIGHT = 2**23, 6
 
 _is_forked = False
 
@@ -68,7 +71,11 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> "S3Store | None"
     if (kind.__module__, kind.__name__) != ("s3fs.core", "S3FileSystem"):
         return None
     options = {**filesystem.storage_options, **filesystem.config_kwargs, **filesystem.client_kwargs}
-    if _is_forked or not (all(map(_is_honoured, options.items())) and find_spec("obstore")):
+    is_honoured = all(
+        name in _OPTIONS or value in _VALUES.get(name, ()) or value is None
+        for name, value in options.items()
+    )
+    if _is_forked or not (is_honoured and find_spec("obstore")):
         return None
     from obstore.store import S3Store
 
@@ -95,11 +102,6 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> "S3Store | None"
         retry_config=_RETRIES | {"retry_timeout": read_timeout},
         credential_provider=partial(_credentials, filesystem, options),
     )
-
-
-def _is_honoured(option: tuple[str, object]) -> bool:
-    name, value = option
-    return name in _OPTIONS or value in _VALUES.get(name, ()) or value is None
 
 
 def _location(filesystem: AbstractFileSystem, bucket: str) -> tuple[str, str]:
@@ -131,3 +133,34 @@ def _credentials(filesystem: AbstractFileSystem, options: Mapping[str, Any]) -> 
 async def _of_session(session: Any) -> tuple[str, str, str | None]:
     found = await (await session.get_credentials()).get_frozen_credentials()
     return found.access_key, found.secret_key, found.token
+
+
+class Upload(io.RawIOBase):
+    """obstore's writer, as a file that Arrow takes. Each part is uploaded while the next ones are
+    being made.
+    """
+
+    def __init__(self, bucket: "S3Store", key: str, on_failure: Callable[[], None]) -> None:
+        from obstore import open_writer
+
+        self._on_failure = on_failure
+        self._writer = self._request(
+            open_writer, bucket, key, buffer_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
+        )
+
+    def write(self, content: Any) -> int:
+        return self._request(self._writer.write, bytes(content))
+
+    def finish(self) -> None:
+        self._request(self._writer.close)
+
+    def writable(self) -> bool:
+        return True
+
+    def _request(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """obstore's errors quote the request, so they are not for users."""
+        try:
+            return call(*arguments, **options)
+        except Exception:
+            self._on_failure()
+            raise ConnectionError("an upload failed") from None
