@@ -16,7 +16,7 @@ from pyiceberg.io.fsspec import FsspecFileIO
 import dlinear as dl
 from dlinear.sources.inputs import open_files
 from dlinear.sources.lake import iceberg_s3
-from dlinear.sources.lake.iceberg_access import filesystem_of
+from dlinear.sources.lake.iceberg import filesystem_of
 from tests.sources.test_lake import iceberg_table, live, rows
 
 ROLE = """<AssumeRoleResponse><AssumeRoleResult><Credentials>

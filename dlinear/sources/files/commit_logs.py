@@ -4,7 +4,8 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
 from fsspec import AbstractFileSystem
 
@@ -36,15 +37,15 @@ def refuse_logs(lookups: Lookups, places: Sequence[str]) -> None:
     """Raise `HasLog` if a table's log is in one of these folders, which need not exist."""
     for log in lookups.folders_among(places):
         is_proof = table_shown_by(f"/{posixpath.basename(log)}")
-        refuse_tables([f"{log}/"] if is_proof else lookups.names_in(log))
+        refuse_tables([f"{log}/"] if is_proof else lookups.names_in([log]))
 
 
 def possible_logs(folder: str) -> list[str]:
     """Where the log would be, if the folder were a table or one of its partitions."""
     folder = folder.rstrip("/")
-    return [
-        f"{table}/{name}" for table in (folder, *_outer_folders(folder)) for name in LOG_FOLDERS
-    ]
+    parent, name = posixpath.split(folder)
+    outer = possible_logs(parent) if parent.strip("/") and _INNER_FOLDER.fullmatch(name) else []
+    return [f"{folder}/{log}" for log in LOG_FOLDERS] + outer
 
 
 def likely_logs(folder: str) -> list[str]:
@@ -56,65 +57,41 @@ def likely_logs(folder: str) -> list[str]:
     return [f"{folder.rstrip('/')}/_delta_log", *possible_logs(folder)[len(LOG_FOLDERS) :]]
 
 
-def _outer_folders(folder: str) -> Iterator[str]:
-    while True:
-        folder, name = posixpath.split(folder)
-        if not folder.strip("/") or not _INNER_FOLDER.fullmatch(name):
-            return
-        yield folder
-
-
 def uncommitted(lookups: Lookups, files: Collection[str], paths: Iterable[str]) -> set[str]:
     """The files that Databricks' markers, which are among `paths`, rule out.
 
     A job writes `_started_<id>` in each folder, then files named `*-tid-<id>-*`, and at last
     `_committed_<id>`, which lists the files that it added and removed.
     """
-    markers: dict[str, list[re.Match[str]]] = defaultdict(list)
-    for folder, name in map(posixpath.split, paths):
-        if marker := _DATABRICKS_MARKER.fullmatch(name):
-            markers[folder].append(marker)
-    for folder, found in markers.items():
-        lookups.start(_content, _commit_files(folder, found))
-    logs = {folder: _commits(lookups, folder, found) for folder, found in markers.items()}
-    stale = set()
-    for path in files:
-        folder, name = posixpath.split(path)
-        if folder not in logs:
-            continue
-        jobs, added, removed = logs[folder]
-        if name in added and name not in removed:
-            continue
-        if name not in removed and jobs.isdisjoint(re.findall(r"tid-(\d+)", name)):
-            raise DataError(
-                f"{redact(folder)} has Databricks' commit files, and none of them accounts for "
-                f"{name}, which may be stale. {LIST_ITS_FILES}"
-            )
-        stale.add(path)
-    return stale
-
-
-def _commit_files(folder: str, markers: list[re.Match[str]]) -> list[str]:
-    return [f"{folder}/{marker[0]}" for marker in markers if marker[1] == "committed"]
-
-
-def _content(filesystem: AbstractFileSystem, path: str) -> bytes:
-    return filesystem.cat_file(path)
-
-
-def _commits(
-    lookups: Lookups, folder: str, markers: list[re.Match[str]]
-) -> tuple[set[str], set[str], set[str]]:
-    """The ids of a folder's jobs, and the names of the files that they added and removed."""
+    jobs: dict[str, set[str]] = defaultdict(set)
+    commits = []
+    for path in paths:
+        if marker := _DATABRICKS_MARKER.fullmatch(posixpath.basename(path)):
+            jobs[posixpath.dirname(path)].add(marker[2])
+            if marker[1] == "committed":
+                commits.append(path)
+    lookups.start(_content, commits)
     added: set[str] = set()
     removed: set[str] = set()
-    for path in _commit_files(folder, markers):
+    for path in commits:
+        beside = partial(posixpath.join, posixpath.dirname(path))
         try:
             commit = json.loads(lookups.ask(_content, path))
-            added.update(commit["added"])
-            removed.update(commit.get("removed", ()))
+            added.update(map(beside, commit["added"]))
+            removed.update(map(beside, commit.get("removed", ())))
         except (ValueError, KeyError, TypeError):
             raise DataError(
                 f"The commit file {redact(path)} cannot be read. {LIST_ITS_FILES}"
             ) from None
-    return {marker[2] for marker in markers}, added, removed
+    stale = {path for path in files if posixpath.dirname(path) in jobs} - (added - removed)
+    for folder, name in map(posixpath.split, sorted(stale - removed)):
+        if jobs[folder].isdisjoint(re.findall(r"tid-(\d+)", name)):
+            raise DataError(
+                f"{redact(folder)} has Databricks' commit files, and none of them accounts for "
+                f"{name}, which may be stale. {LIST_ITS_FILES}"
+            )
+    return stale
+
+
+def _content(filesystem: AbstractFileSystem, path: str) -> bytes:
+    return filesystem.cat_file(path)

@@ -8,7 +8,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from glob import has_magic
 from pathlib import PurePosixPath
 from typing import Any
@@ -25,8 +27,8 @@ from dlinear.runtime.storage import (
     UNFINISHED,
     Path,
     StorageOptions,
+    at_once,
     explained,
-    for_each,
     is_local,
     is_storage_error,
     is_transient,
@@ -134,16 +136,13 @@ def list_files(
         raise DataError("The paths are on different kinds of storage. Give paths on one kind.")
     filesystem.invalidate_cache()
     asked = [path for _, path in located]
-    with Lookups(filesystem, asked[0]) as lookups:
+    with closing(Lookups(filesystem, asked[0])) as lookups:
         if len(asked) == 1:
             lookups.expect_folder(asked[0])
             lookups.start(is_folder, [] if has_magic(asked[0]) else likely_logs(asked[0]))
-        paths = dict(zip(urls, asked, strict=True))
-
-        def expand(url: str) -> tuple[str, Entries]:
-            return _expand_or_explain(lookups, url, paths[url], storage_options)
-
-        expanded = list(map(expand, urls)) if is_local(filesystem) else for_each(expand, urls)
+        expand = partial(_expand_or_explain, lookups, storage_options)
+        calls = (partial(expand, url, path) for url, path in zip(urls, asked, strict=True))
+        expanded = at_once(filesystem, *calls)
     files: dict[str, File] = {}
     by_inode: dict[object, set[str]] = defaultdict(set)
     for _, found in expanded:
@@ -166,7 +165,7 @@ def stamp_of(info: Details) -> str:
 
 
 def _expand_or_explain(
-    lookups: Lookups, url: str, path: str, options: StorageOptions
+    lookups: Lookups, options: StorageOptions, url: str, path: str
 ) -> tuple[str, Entries]:
     try:
         root, found = _expand(lookups, path)
@@ -220,7 +219,7 @@ def _top_of(lookups: Lookups, folder: str) -> Entries:
     return top if is_flat else {folder: {"type": "directory"}}
 
 
-def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> Iterator[str]:
+def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> list[str]:
     """The other paths in the folders of a glob's files. A commit log may be among them."""
     folders = {
         str(parent)
@@ -228,12 +227,9 @@ def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> Iterator[str]:
         for parent in (PurePosixPath(folder), *PurePosixPath(folder).parents)
         if parent.is_relative_to(root)
     }
-    lookups.start(entries, folders)
-    names = [name for folder in folders for name in lookups.names_in(folder)]
+    names = lookups.names_in(folders)
     logs = lookups.folders_among([n for n in names if posixpath.basename(n) in LOG_FOLDERS])
-    lookups.start(entries, logs)
-    yield from names
-    yield from (name for log in logs for name in lookups.names_in(log))
+    return names + lookups.names_in(logs)
 
 
 def _glob(lookups: Lookups, root: str, path: str) -> Entries:

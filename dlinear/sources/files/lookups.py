@@ -5,10 +5,11 @@ A store is asked each question once, and many at a time, since each takes a roun
 
 import posixpath
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent import futures
 from contextlib import suppress
-from typing import Any, Self, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from fsspec import AbstractFileSystem
 
@@ -34,10 +35,7 @@ class Lookups:
         self._answers: dict[tuple[Question, str], futures.Future] = {}
         self._lock = threading.Lock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def start(self, question: Question, paths: Iterable[str]) -> None:
@@ -77,9 +75,13 @@ class Lookups:
         self.start(is_folder, unknown)
         return [path for path in unknown if self.ask(is_folder, path)]
 
-    def names_in(self, folder: str) -> Iterable[str]:
-        """The whole paths of the folder's entries. A disk lists them sooner without details."""
-        return self.ask(entries, folder) if self.is_store else self.ask(_names, folder)
+    def names_in(self, folders: Collection[str]) -> list[str]:
+        """The whole paths of the folders' entries. A disk lists them sooner without details."""
+        self.start(entries, folders)
+        if self.is_store:
+            return [name for folder in folders for name in self.ask(entries, folder)]
+        list_names = partial(retried, self.filesystem.ls, detail=False)
+        return [name for folder in folders for name in list_names(folder)]
 
     def _is_known_absent(self, path: str) -> bool:
         parent = posixpath.dirname(path)
@@ -127,10 +129,6 @@ def strictly(filesystem: AbstractFileSystem) -> dict[str, Any]:
 def _raise_unless_absent(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError):
         raise error
-
-
-def _names(filesystem: AbstractFileSystem, folder: str) -> list[str]:
-    return filesystem.ls(folder, detail=False)
 
 
 def _file_details(filesystem: AbstractFileSystem, path: str) -> Details | None:

@@ -1,29 +1,46 @@
-"""The live files of a Delta Lake table, from the `deltalake` package."""
+"""The live files of a Delta Lake table, from the `deltalake` package.
 
+That package has clients of its own, which take other credentials than fsspec's. So it is given a
+local copy of the log, and deletion vectors are read here, through the user's file system. See
+"Deletion Vector Format" in Delta Lake's PROTOCOL.md.
+"""
+
+import base64
 import datetime
 import json
+import posixpath
+import re
+import string
+import struct
 import sys
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import unquote, urlsplit
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 from fsspec import AbstractFileSystem
+from pyroaring import BitMap64
 
 from dlinear.expressions.bounds import Bounds
-from dlinear.runtime.storage import is_local
+from dlinear.runtime.storage import for_each, is_local, retried
 from dlinear.sources.files.listing import Listing
-from dlinear.sources.lake.deletion_vectors import deleted_rows
-from dlinear.sources.lake.delta_log import copy_log
 from dlinear.sources.lake.snapshot import (
     column,
     data_file,
     digest_of,
     has_bounds,
+    packed,
     reliable,
     since,
     unsupported,
@@ -51,13 +68,33 @@ _LAST_CHARACTER = chr(sys.maxunicode)
 # character.
 _CUT_MARKS = f"?\x7f\ufffd{_LAST_CHARACTER}"
 
+_LOG = "_delta_log"
+_COMMIT = re.compile(r"(\d{20})\.json")
+# In one file, in numbered parts, or named by a UUID.
+_CHECKPOINT = re.compile(
+    r"(?P<version>\d{20})\.checkpoint"
+    r"(\.parquet|\.\d{10}\.(?P<n_parts>\d{10})\.parquet|\.[-0-9a-fA-F]{36}\.(json|parquet))"
+)
+
+# A deletion vector, as the log describes it.
+Descriptor = Mapping[str, Any]
+_VECTOR_MAGIC = struct.pack("<I", 1681511377)
+_UUID_LENGTH = 20  # in Z85
+# In a file, a vector stands between its length and its checksum.
+_FRAME = struct.Struct(">I")
+# Python decodes Z85 only from 3.13. Base85 differs from it in its alphabet alone.
+_Z85_TO_BASE85 = str.maketrans(
+    string.digits + string.ascii_lowercase + string.ascii_uppercase + ".-:+=^!/*?&<>()[]{}@%$#",
+    string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~",
+)
+
 
 def list_version(filesystem: AbstractFileSystem, root: str, version: int | None) -> Listing:
     """None is the latest version."""
     if is_local(filesystem):
         return _list_table(DeltaTable(root, version), filesystem, root)
     with TemporaryDirectory(prefix="dlinear-") as folder:
-        copy_log(filesystem, root, version, Path(folder))
+        _copy_log(filesystem, root, version, Path(folder))
         try:
             return _list_table(DeltaTable(folder, version), filesystem, root)
         except DeltaError as error:
@@ -78,7 +115,7 @@ def _list_table(table: DeltaTable, filesystem: AbstractFileSystem, root: str) ->
     needed = {"path", "size_bytes", "partition", "deletion_vector"} & {*actions.column_names}
     added = actions.select(sorted(needed)).to_pylist()
     vectors = {add["path"]: add["deletion_vector"] for add in added if add.get("deletion_vector")}
-    deleted = deleted_rows(filesystem, root, vectors)
+    deleted = _deleted_rows(filesystem, root, vectors)
     files, digest = [], digest_of(columns)
     for add in added:
         name = unquote(add["path"])
@@ -134,3 +171,112 @@ def _bounds(actions: pa.Table, columns: pa.Schema, name: str) -> Bounds | None:
         start = pc.utf8_rtrim(greatest, _CUT_MARKS)
         greatest = pc.binary_join_element_wise(start, _LAST_CHARACTER, "")
     return reliable(least, greatest)
+
+
+def _copy_log(filesystem: AbstractFileSystem, root: str, version: int | None, folder: Path) -> None:
+    """Copy the last checkpoint up to the version, its sidecars, and the commits from there on."""
+
+    def copy(names: Iterable[str]) -> None:
+        for_each(lambda name: filesystem.get_file(f"{root}/{_LOG}/{name}", str(log / name)), names)
+
+    log = folder / _LOG
+    (log / "_sidecars").mkdir(parents=True)
+    entries = retried(filesystem.ls, f"{root}/{_LOG}", detail=True)
+    sizes = {posixpath.basename(entry["name"]): entry["size"] for entry in entries}
+    commits = {int(found[1]): name for name in sizes if (found := _COMMIT.fullmatch(name))}
+    checkpoints = _whole_checkpoints(sizes)
+    last = max([*commits, *checkpoints], default=0) if version is None else version
+    first = max((number for number in checkpoints if number <= last), default=0)
+    parts = checkpoints.get(first, [])
+    copy([*parts, *(name for number, name in commits.items() if first <= number <= last)])
+    if len(parts) == 1:  # one in several parts has no sidecars
+        copy(f"_sidecars/{unquote(name)}" for name in _localise_sidecars(log / parts[0]))
+
+
+def _whole_checkpoints(sizes: Mapping[str, int | None]) -> dict[int, list[str]]:
+    """The files of one checkpoint for each version. A writer that died leaves some out or empty."""
+    parts: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for name in sorted(sizes):
+        if sizes[name] != 0 and (found := _CHECKPOINT.fullmatch(name)):
+            parts[int(found["version"]), int(found["n_parts"] or 1)].append(name)
+    return {version: names[:n] for (version, n), names in parts.items() if len(names) >= n}
+
+
+def _localise_sidecars(checkpoint: Path) -> list[str]:
+    """The file names of a checkpoint's sidecars. It is rewritten to give those, not URLs."""
+    if checkpoint.suffix == ".json":
+        actions = [json.loads(line) for line in checkpoint.read_bytes().splitlines() if line]
+        names = _shorten([action.get("sidecar") for action in actions])
+        checkpoint.write_text("\n".join(map(json.dumps, actions)))
+        return names
+    if "sidecar" not in pq.read_schema(checkpoint).names:
+        return []
+    column = pq.read_table(checkpoint, columns=["sidecar"], partitioning=None)["sidecar"]
+    if column.null_count == len(column):
+        return []
+    names = _shorten(sidecars := column.to_pylist())
+    others = pq.read_table(checkpoint, partitioning=None).drop_columns("sidecar")
+    pq.write_table(others.append_column("sidecar", pa.array(sidecars, column.type)), checkpoint)
+    return names
+
+
+def _shorten(sidecars: Iterable[dict[str, str] | None]) -> list[str]:
+    present = [sidecar for sidecar in sidecars if sidecar]
+    for sidecar in present:
+        sidecar["path"] = quote(posixpath.basename(unquote(sidecar["path"])))
+    return [sidecar["path"] for sidecar in present]
+
+
+def _deleted_rows(
+    filesystem: AbstractFileSystem, root: str, vectors: Mapping[str, Descriptor]
+) -> dict[str, bytes]:
+    """`File.deleted` for each data file that has a vector. A file of vectors takes one request."""
+    deleted: dict[str, bytes] = {}
+    stored: dict[str, dict[str, range]] = defaultdict(dict)
+    for name, vector in vectors.items():
+        if vector["storageType"] == "i":
+            content = _from_z85(vector["pathOrInlineDv"])[: vector["sizeInBytes"]]
+            deleted[name] = _decoded_vector(content, name)
+        else:
+            start = vector["offset"] or 1  # a file's first byte is its format's version
+            stop = start + vector["sizeInBytes"] + 2 * _FRAME.size
+            stored[_vector_path(root, vector)][name] = range(start, stop)
+
+    def read(path: str) -> dict[str, bytes]:
+        spans = stored[path]
+        first, last = min(s.start for s in spans.values()), max(s.stop for s in spans.values())
+        content = filesystem.cat_file(path, start=first, end=last)
+        framed = {name: content[s.start - first : s.stop - first] for name, s in spans.items()}
+        return {name: _decoded_vector(_checked(each, name), name) for name, each in framed.items()}
+
+    for found in for_each(read, stored):
+        deleted |= found
+    return deleted
+
+
+def _vector_path(root: str, vector: Descriptor) -> str:
+    text = vector["pathOrInlineDv"]
+    if vector["storageType"] == "p":
+        return unquote(text)
+    folder, name = text[:-_UUID_LENGTH], uuid.UUID(bytes=_from_z85(text[-_UUID_LENGTH:]))
+    return posixpath.join(root, folder, f"deletion_vector_{name}.bin")
+
+
+def _checked(framed: bytes, name: str) -> bytes:
+    content = framed[_FRAME.size : -_FRAME.size]
+    if framed != _FRAME.pack(len(content)) + content + _FRAME.pack(zlib.crc32(content)):
+        raise ValueError(f"the deletion vector of {name} is damaged")
+    return content
+
+
+def _decoded_vector(content: bytes, name: str) -> bytes:
+    if not content.startswith(_VECTOR_MAGIC):
+        raise ValueError(f"the deletion vector of {name} is not a portable Roaring bitmap")
+    positions = np.asarray(BitMap64.deserialize(content.removeprefix(_VECTOR_MAGIC)).to_array())
+    is_deleted = np.zeros(int(positions.max(initial=0)) + 1, bool)
+    is_deleted[positions] = True
+    return packed(is_deleted)
+
+
+def _from_z85(text: str) -> bytes:
+    return base64.b85decode(text.translate(_Z85_TO_BASE85))

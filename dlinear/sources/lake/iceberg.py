@@ -1,12 +1,14 @@
-"""The live files of an Iceberg table, from the `pyiceberg` package."""
+"""The live files of an Iceberg table, from `pyiceberg`, and the access that its catalog gave it."""
 
 import copy
 import io
 import struct
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -14,21 +16,24 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from fsspec.core import strip_protocol
 from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.catalog.rest.auth import AUTH_MANAGER
 from pyiceberg.conversions import from_bytes
+from pyiceberg.io import AWS_ROLE_ARN, S3_ROLE_ARN, S3_SESSION_TOKEN, S3_SIGNER
 from pyiceberg.io.fsspec import FsspecFileIO, FsspecInputFile
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import FileScanTask, StaticTable, Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
-from pyiceberg.table.puffin import PuffinFile
+from pyiceberg.table.puffin import MAGIC_BYTES, PuffinFile
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, PrimitiveType
 
+from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
-from dlinear.runtime.storage import StorageOptions, for_each, locate
+from dlinear.runtime.storage import StorageOptions, for_each, locate, redact
 from dlinear.sources.files.listing import Listing
-from dlinear.sources.lake.iceberg_access import filesystem_of
 from dlinear.sources.lake.snapshot import (
     column,
     data_file,
@@ -95,14 +100,18 @@ def list_table(table: Table, filesystem: AbstractFileSystem | None = None) -> Li
         if file.key_metadata:
             raise unsupported(location, "encrypted files")
     columns, deleted = _columns(table), _deleted(filesystem, tasks)
-    digest, keys_of = digest_of(columns), _Keys(table)
-    stored, files = [task.file for task in tasks], []
-    for file in stored:
-        url, n_bytes = file.file_path, file.file_size_in_bytes
-        files.append(data_file(url, n_bytes, keys_of(file), deleted.get(url, b""), digest))
+    stored = [task.file for task in tasks]
+    partitions = _partitions(table, stored)
+    fields = table.schema().fields
+    defaults = {f.name: f.initial_default for f in fields if f.initial_default is not None}
+    files, digest = [], digest_of(columns)
+    for file, partition in zip(stored, partitions, strict=True):
+        # A column that the file lacks has its partition's value, or else the default.
+        url, keys = file.file_path, defaults | partition
+        files.append(data_file(url, file.file_size_in_bytes, keys, deleted.get(url, b""), digest))
     asked = [strip_protocol(location), strip_protocol(table.metadata_location)]
     snapshot = asked[1].rpartition("/")[2]
-    bounds = partial(_bounds, table.schema(), stored, keys_of)
+    bounds = partial(_bounds, table.schema(), stored, partitions)
     return Listing(filesystem, files, frozenset(), asked, columns, snapshot, bounds)
 
 
@@ -128,35 +137,26 @@ def _columns(table: Table) -> pa.Schema:
     )
 
 
-class _Keys:
-    """A file's values for the columns that it lacks: its partition's value, or else the default."""
-
-    def __init__(self, table: Table) -> None:
-        fields = table.schema().fields
-        self._specs = table.specs()
-        self._names = {field.field_id: field.name for field in fields}
-        self._defaults = {
-            f.name: f.initial_default for f in fields if f.initial_default is not None
+def _partitions(table: Table, files: Sequence[DataFile]) -> list[dict[str, Any]]:
+    """Each file's values of the columns by which it is partitioned without a transform."""
+    specs, names = table.specs(), {field.field_id: field.name for field in table.schema().fields}
+    return [
+        {
+            names[field.source_id]: file.partition[position]
+            for position, field in enumerate(specs[file.spec_id].fields)
+            if isinstance(field.transform, IdentityTransform) and field.source_id in names
         }
-
-    def __call__(self, file: DataFile) -> dict[str, Any]:
-        return self._defaults | self.partition(file)
-
-    def partition(self, file: DataFile) -> dict[str, Any]:
-        return {
-            self._names[field.source_id]: file.partition[position]
-            for position, field in enumerate(self._specs[file.spec_id].fields)
-            if isinstance(field.transform, IdentityTransform) and field.source_id in self._names
-        }
+        for file in files
+    ]
 
 
-def _bounds(schema: Schema, files: Sequence[DataFile], keys: _Keys, name: str) -> Bounds | None:
+def _bounds(schema: Schema, files: list[DataFile], keys: list[dict], name: str) -> Bounds | None:
     field = next((field for field in schema.fields if field.name == name), None)
     if field is None or not has_bounds(dtype := schema.as_arrow().field(name).type):
         return None
     least, greatest = [], []
-    for file in files:
-        value = keys.partition(file).get(name)
+    for file, partition in zip(files, keys, strict=True):
+        value = partition.get(name)
         least.append(_decoded(field, file.lower_bounds) if value is None else value)
         greatest.append(_decoded(field, file.upper_bounds) if value is None else value)
     return reliable(pa.array(least, dtype), pa.array(greatest, dtype))
@@ -174,10 +174,8 @@ def _decoded(field: NestedField, bounds: Mapping[int, bytes] | None) -> Any:
 def _deleted(filesystem: AbstractFileSystem, tasks: Sequence[FileScanTask]) -> dict[str, bytes]:
     """Each file of deletes is read once, and applies only to the files that it is planned for."""
     targets: dict[str, dict[str, int]] = {}
-    formats: dict[str, FileFormat] = {}
     for task in tasks:
         for deletes in task.delete_files:
-            formats[deletes.file_path] = deletes.file_format
             targets.setdefault(deletes.file_path, {})[task.file.file_path] = task.file.record_count
     deleted: dict[str, bytes] = {}
     merging = threading.Lock()
@@ -185,7 +183,7 @@ def _deleted(filesystem: AbstractFileSystem, tasks: Sequence[FileScanTask]) -> d
     def apply(url: str) -> None:
         content, n_rows = _content(filesystem, url), targets[url]
         with merging:
-            for path, positions in _positions(content, formats[url]):
+            for path, positions in _positions(content):
                 if path in n_rows:
                     before = np.frombuffer(deleted.get(path) or b"\0", np.uint8)
                     is_deleted = np.unpackbits(before, count=n_rows[path])
@@ -196,8 +194,8 @@ def _deleted(filesystem: AbstractFileSystem, tasks: Sequence[FileScanTask]) -> d
     return deleted
 
 
-def _positions(content: bytes, file_format: FileFormat) -> Iterator[tuple[str, np.ndarray]]:
-    if file_format == FileFormat.PUFFIN:
+def _positions(content: bytes) -> Iterator[tuple[str, np.ndarray]]:
+    if content.startswith(MAGIC_BYTES):  # those of a Puffin file
         for vector in deletion_vectors_from_puffin_file(PuffinFile(content)):
             yield vector.referenced_data_file, vector.to_vector().to_numpy()
         return
@@ -206,3 +204,43 @@ def _positions(content: bytes, file_format: FileFormat) -> Iterator[tuple[str, n
         by_file = pa.table(batch).group_by("file_path").aggregate([("pos", "list")])
         for path, positions in zip(by_file["file_path"], by_file["pos_list"], strict=True):
             yield path.as_py(), positions.values.to_numpy()
+
+
+def filesystem_of(table: Table) -> AbstractFileSystem:
+    """A file system that can be pickled, and then has the same access on a worker."""
+    url = urlsplit(table.location())
+    # An auth manager holds locks and connections. Each process gets its own from the catalog.
+    properties = {k: v for k, v in table.io.properties.items() if k != AUTH_MANAGER}
+    if url.scheme in ("s3", "s3a", "s3n"):
+        return _s3_filesystem(table, properties)
+    of_azure = f"adls.sas-token-expires-at-ms.{url.hostname}"
+    name = "gcs.oauth2.token-expires-at" if url.scheme in ("gs", "gcs") else of_azure
+    if int(properties.get(name) or 0) and int(properties[name]) < 1000 * time.time():
+        raise DataError(
+            f"The token for {redact(table.location())} has expired, by its {name!r}, and dlinear "
+            "renews only those for S3. Call the table's refresh(), or pass its metadata file with "
+            "storage_options of your own."
+        )
+    return FsspecFileIO(properties).get_fs(url.scheme or "file", url.hostname)
+
+
+def _s3_filesystem(table: Table, properties: dict[str, Any]) -> AbstractFileSystem:
+    # pyiceberg would attach its signer to a client that other tables share, in this process only.
+    plain = FsspecFileIO({k: v for k, v in properties.items() if k != S3_SIGNER}).get_fs("s3")
+    catalog, origin = table.catalog, None
+    if isinstance(catalog, RestCatalog):
+        origin = {"name": catalog.name, "properties": catalog.properties, "table": table.name()}
+    token = properties.get(S3_SESSION_TOKEN)
+    if properties.get(S3_SIGNER):
+        access = "signer"
+    elif origin and token and token != catalog.properties.get(S3_SESSION_TOKEN):
+        access = "vended"
+    elif properties.get(S3_ROLE_ARN) or properties.get(AWS_ROLE_ARN):
+        access = "role"
+    else:
+        return plain
+    from dlinear.sources.lake.iceberg_s3 import CatalogS3FileSystem
+
+    return CatalogS3FileSystem(
+        access=access, properties=properties, origin=origin, **plain.storage_options
+    )

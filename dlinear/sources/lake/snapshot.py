@@ -14,22 +14,14 @@ from fsspec.core import strip_protocol
 
 from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
+from dlinear.expressions.kinds import Kind, kind_of
+from dlinear.expressions.times import is_dated
 from dlinear.runtime.storage import local_revision, redact
 from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
 
 # For earlier days, a file in Spark's legacy calendar may disagree with the log's bounds.
 _FIRST_CERTAIN_DAY = datetime.date(1900, 1, 2)
-_ORDERED = (
-    pa.types.is_boolean,
-    pa.types.is_date,
-    pa.types.is_decimal,
-    pa.types.is_floating,
-    pa.types.is_integer,
-    pa.types.is_large_string,
-    pa.types.is_string,
-    pa.types.is_timestamp,
-)
 
 
 def column(
@@ -74,7 +66,8 @@ def unsupported(table: str, feature: str) -> DataError:
 
 def has_bounds(dtype: pa.DataType) -> bool:
     """Whether every writer orders its values as Arrow does."""
-    return any(test(dtype) for test in _ORDERED)
+    is_text = dtype in (pa.string(), pa.large_string())
+    return is_text or is_dated(dtype) or kind_of(dtype) is Kind.NUMBER
 
 
 def reliable(least: pa.Array, greatest: pa.Array) -> Bounds:
