@@ -71,7 +71,8 @@ class _Describer(cloudpickle.Pickler):
         used = [each for each in _instructions(function.__code__) if each.opcode in dis.hasname]
         names = sorted({each.argval for each in used})
         imported = [import_module(each.argval) for each in used if each.opname == "IMPORT_NAME"]
-        named = [function.__globals__[each.argval] for each in used if _is_global(each, function)]
+        loaded = [each.argval for each in used if each.opname == "LOAD_GLOBAL"]
+        named = [function.__globals__[name] for name in loaded if name in function.__globals__]
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         values = [*imported, *named, *enclosed]
         attributes = list(self._attributes(values, names, set()))
@@ -98,10 +99,6 @@ class _Describer(cloudpickle.Pickler):
 
 def _described(*parts: Any) -> tuple[Any, ...]:
     return tuple, (parts,)
-
-
-def _is_global(instruction: dis.Instruction, function: FunctionType) -> bool:
-    return instruction.opname == "LOAD_GLOBAL" and instruction.argval in function.__globals__
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -48,7 +48,9 @@ class Footprint:
     def found_in(cls, values: Iterable[object]) -> "Footprint":
         """What these values read: sources, Dask collections, and whatever holds either."""
         finder = _Finder()
-        finder.visit(values)
+        for value in values:
+            with suppress(Exception):  # a graph that runs on threads need not be picklable
+                finder.dump(value)
         return finder.footprint | cls(frozenset(finder.files))
 
     def __or__(self, other: "Footprint") -> "Footprint":
@@ -121,11 +123,6 @@ class _Finder(cloudpickle.Pickler):
         self.footprint = Footprint()
         self.files: set[str] = set()
         self._texts: set[str] = set()
-
-    def visit(self, values: Iterable[object]) -> None:
-        for value in values:
-            with suppress(Exception):  # a graph that runs on threads need not be picklable
-                self.dump(value)
 
     def persistent_id(self, value: Any) -> bool | None:
         """True stops the pickler from looking inside the value."""
