@@ -15,7 +15,7 @@ import pickle
 import sys
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ _PACKAGE = "dlinear"
 _SOURCE_SUFFIXES = (".py", ".html", ".css")
 # An attribute of the imported package: the digest of its files at the time.
 _LOADED = "_loaded_digest"
+_DISTRIBUTIONS = {"approx_chol": "approx-chol", "sklearn": "scikit-learn"}
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -66,9 +67,10 @@ def installed_digest() -> str | None:
     return on_disk if loaded == on_disk else f"{loaded}, changed on disk since it was imported"
 
 
-def versions_of(distributions: Mapping[str, str]) -> dict[str, str | None]:
-    """The version of each distribution, given by its module. None if absent; empty if unknown."""
-    return {name: _version(module, name) for module, name in distributions.items()}
+def versions_of(modules: Iterable[str]) -> dict[str, str | None]:
+    """The version of each module, by its distribution. None if absent; empty if unknown."""
+    names = {module: _DISTRIBUTIONS.get(module, module) for module in modules}
+    return {name: _version(module, name) for module, name in names.items()}
 
 
 def _version(module: str, distribution: str) -> str | None:
@@ -81,10 +83,6 @@ def _version(module: str, distribution: str) -> str | None:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return ""
-
-
-def describe(distributions: Mapping[str, str]) -> tuple[str | None, dict[str, str | None]]:
-    return installed_digest(), versions_of(distributions)
 
 
 def adopt(files: Mapping[str, bytes], scratch: str) -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from dlinear.errors import ClusterError
 from dlinear.runtime import dask_internals
-from dlinear.runtime.dask_internals import ClusterState
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.settings import timeout
 
@@ -59,12 +58,20 @@ def ask(client: "Client", method: Callable[..., Any], *args: Any, **options: Any
 
 
 def ask_workers(client: "Client", function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-    """Each worker's answer, by address. A worker that leaves meanwhile gives none."""
-    answers = ask(client, client.run, function, *args, on_error="return")
-    for address, answer in answers.items():
-        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+    """Each worker's answer, by its name in messages. One that leaves meanwhile gives none."""
+    answers = {}
+    for address, answer in ask(client, client.run, function, *args, on_error="return").items():
+        if not isinstance(answer, Exception):
+            answers[f"the worker {address}"] = answer
+        elif not isinstance(answer, OSError):
             raise ClusterError(f"The worker {address} failed a check ({answer!r}). Restart it.")
-    return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
+    return answers
+
+
+def ask_all(client: "Client", function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+    """The scheduler's answer, and then those of `ask_workers`."""
+    of_scheduler = ask(client, client.run_on_scheduler, function, *args)
+    return {"the scheduler": of_scheduler, **ask_workers(client, function, *args)}
 
 
 def require_connected(client: "Client") -> None:
@@ -96,10 +103,6 @@ def require_workers(client: "Client") -> frozenset[str]:
     return frozenset(workers)
 
 
-def cluster_state(client: "Client", with_workers: bool = False) -> ClusterState:
-    return ask(client, dask_internals.cluster_state, client, with_workers)
-
-
 class PauseWatch:
     """Ends a pass that is stuck on paused workers.
 
@@ -119,7 +122,7 @@ class PauseWatch:
         if now - self._checked < self._limit / self._CHECKS:
             return
         self._checked = now
-        if not self._is_stalled():
+        if not self._is_stuck():
             self._last_moving = now
         elif now - self._last_moving > self._limit:
             raise ClusterError(
@@ -127,10 +130,9 @@ class PauseWatch:
                 "memory. Restart them with a higher memory limit, or with fewer threads."
             )
 
-    def _is_stalled(self) -> bool:
-        """Whether some worker is paused, none is at work, and no task has come or gone."""
-        workers = cluster_state(self._client, with_workers=True).workers
-        if not any(w.is_paused for w in workers) or any(w.is_executing for w in workers):
+    def _is_stuck(self) -> bool:
+        """Whether the workers are stalled, and no task has come or gone since the last check."""
+        if not ask(self._client, dask_internals.is_stalled, self._client):
             return False
         processing = ask(self._client, self._client.processing)
         earlier, self._assigned = self._assigned, {name: set(k) for name, k in processing.items()}

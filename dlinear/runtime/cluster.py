@@ -132,17 +132,16 @@ def _try_storage(
     from dlinear.runtime.bootstrap import try_storage
 
     pickled = pickle.dumps(filesystem)
-    answers = calls.ask_workers(client, try_storage, pickled, to_read, folder_to_write)
-    failures = {f"The worker {address}": answer for address, answer in answers.items()}
+    failures = calls.ask_workers(client, try_storage, pickled, to_read, folder_to_write)
     if not is_local(filesystem):
         # It touches no file, but it does unpickle the file system along with each task.
-        failures["The scheduler"] = calls.ask(
+        failures["the scheduler"] = calls.ask(
             client, client.run_on_scheduler, try_storage, pickled, (), None
         )
     for place, failure in failures.items():
         if failure:
             path, cause = failure
-            return place, path, redact(cause, filesystem.storage_options).rstrip(".")
+            return place.capitalize(), path, redact(cause, filesystem.storage_options).rstrip(".")
     return None
 
 
@@ -150,7 +149,7 @@ def memory_in_all() -> int:
     """The bytes that the workers, or this machine, may hold."""
     if (client := current_client()) is None:
         return dask_internals.machine_memory()
-    return sum(each.memory_limit for each in calls.cluster_state(client, with_workers=True).workers)
+    return calls.ask(client, dask_internals.memory_of_workers, client)
 
 
 def memory_of_a_task() -> int:
@@ -164,7 +163,7 @@ def threads_in_all() -> int:
     """The tasks that the workers, or this machine, run at once."""
     if (client := current_client()) is None:
         return dask_internals.machine_cores()
-    return max(calls.cluster_state(client).n_threads, 1)
+    return max(sum(calls.ask(client, client.nthreads).values()), 1)
 
 
 def worker_of_each_thread() -> list[str]:

@@ -1,7 +1,7 @@
 """Checking a cluster's Python, packages and dlinear, and shipping dlinear where there is none."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from dlinear.errors import ClusterError
-from dlinear.runtime import bootstrap
-from dlinear.runtime.calls import SchedulerLost, ask, ask_workers, cluster_state, require_workers
+from dlinear.runtime import bootstrap, dask_internals
+from dlinear.runtime.calls import SchedulerLost, ask, ask_all, ask_workers, require_workers
 from dlinear.version import __version__
 
 # What a pass imports. A scheduler unpickles the tasks that it hands out, so it needs these too.
@@ -32,7 +32,6 @@ PASS_MODULES = (
 )
 # What a worker imports besides, to drive a submitted job.
 JOB_MODULES = ("greenlet", "jinja2", "lark", "matplotlib", "pydantic", "sklearn")
-_DISTRIBUTION_NAMES = {"approx_chol": "approx-chol", "sklearn": "scikit-learn"}
 
 # For each client, the scheduler and the workers that have passed the check. The scheduler is known
 # by its id, since a client reconnects to whichever one next takes the same address.
@@ -51,39 +50,23 @@ def own_digest() -> str:
 
 def check_cluster(client: Client) -> None:
     """For a cluster that has not changed since the last call, this costs two short messages."""
-    workers, scheduler = require_workers(client), cluster_state(client).scheduler_id
+    workers, scheduler = require_workers(client), ask(client, dask_internals.scheduler_id, client)
     known_scheduler, known_workers = _checked.get(client, (None, frozenset()))
     if scheduler != known_scheduler:
-        _check_and_provision(client)
+        # Nothing on the cluster is changed unless all of it passes.
+        _require_same_python(client)
+        _require_same_dlinear(client)
+        _require_versions(ask_all(client, bootstrap.versions_of, PASS_MODULES))
+        _provision(client)
     elif workers - known_workers:
         # They were given dlinear when they joined, but its dependencies cannot be shipped.
         require_packages(client, PASS_MODULES)
     _checked[client] = scheduler, workers
 
 
-def _check_and_provision(client: Client) -> None:
-    """Nothing on the cluster is changed unless all of it passes."""
-    _require_same_python(client)
-    found = _ask_all(client, bootstrap.describe, _distributions(PASS_MODULES))
-    others = {place: d for place, (d, _) in found.items() if d not in (None, own_digest())}
-    if others:
-        raise ClusterError(
-            f"Another version of dlinear is on {_places(others)}: its source digest is "
-            f"{next(iter(others.values()))}, and here it is {own_digest()} (version "
-            f"{__version__}). Install the same dlinear everywhere, and restart the cluster."
-        )
-    _require_versions({place: versions for place, (_, versions) in found.items()})
-    _provision(client)
-
-
 def require_packages(client: Client, modules: Iterable[str]) -> None:
     """Raise unless every worker has these modules, in versions that pyproject.toml allows."""
-    answers = ask_workers(client, bootstrap.versions_of, _distributions(modules))
-    _require_versions({f"the worker {address}": found for address, found in answers.items()})
-
-
-def _distributions(modules: Iterable[str]) -> dict[str, str]:
-    return {module: _DISTRIBUTION_NAMES.get(module, module) for module in modules}
+    _require_versions(ask_workers(client, bootstrap.versions_of, modules))
 
 
 def _provision(client: Client) -> None:
@@ -92,7 +75,7 @@ def _provision(client: Client) -> None:
         ask(client, client.register_plugin, bootstrap.Provision(own_files()))
     except SchedulerLost:
         # A worker that leaves just now, or whose disk is full, fails the call in the same way.
-        digests = _ask_all(client, bootstrap.installed_digest)
+        digests = ask_all(client, bootstrap.installed_digest)
         if lacking := {place: d for place, d in digests.items() if d != own_digest()}:
             raise ClusterError(
                 f"dlinear could not be shipped to {_places(lacking)}. Install it there."
@@ -103,14 +86,23 @@ def _require_same_python(client: Client) -> None:
     """First of all, because a function that is sent by value can crash another Python."""
     versions = ask(client, client.get_versions)
     own = "{}.{}".format(*sys.version_info)
-    pythons = {
-        place: ".".join(each["host"]["python"].split(".")[:2])
-        for place, each in _by_place(versions["scheduler"], versions["workers"]).items()
-    }
+    found = {"the scheduler": versions["scheduler"]}
+    found |= {f"the worker {address}": each for address, each in versions["workers"].items()}
+    pythons = {place: ".".join(v["host"]["python"].split(".")[:2]) for place, v in found.items()}
     if others := {place: python for place, python in pythons.items() if python != own}:
         raise ClusterError(
             f"Python {next(iter(others.values()))} is on {_places(others)}, and Python {own} is "
             "here. Use the same one everywhere."
+        )
+
+
+def _require_same_dlinear(client: Client) -> None:
+    digests = ask_all(client, bootstrap.installed_digest)
+    if others := {place: d for place, d in digests.items() if d not in (None, own_digest())}:
+        raise ClusterError(
+            f"Another version of dlinear is on {_places(others)}: its source digest is "
+            f"{next(iter(others.values()))}, and here it is {own_digest()} (version "
+            f"{__version__}). Install the same dlinear everywhere, and restart the cluster."
         )
 
 
@@ -155,17 +147,6 @@ def _floors() -> dict[str, Version]:
             if bound.operator == ">=" and requirement.marker is None
         }
     return {}
-
-
-def _ask_all(client: Client, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-    return _by_place(
-        ask(client, client.run_on_scheduler, function, *args), ask_workers(client, function, *args)
-    )
-
-
-def _by_place(of_scheduler: Any, of_workers: Mapping[str, Any]) -> dict[str, Any]:
-    named = {f"the worker {address}": answer for address, answer in of_workers.items()}
-    return {"the scheduler": of_scheduler, **named}
 
 
 def _places(answers: Mapping[str, Any]) -> str:

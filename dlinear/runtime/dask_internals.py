@@ -19,7 +19,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -158,22 +158,6 @@ def machine_memory() -> int:
 # Clients and their scheduler
 
 
-class WorkerState(NamedTuple):
-    """memory_limit: in bytes, and 0 if it has none."""
-
-    memory_limit: int
-    is_paused: bool
-    is_executing: bool
-
-
-class ClusterState(NamedTuple):
-    """scheduler_id: new for each scheduler, even at the same address."""
-
-    scheduler_id: str
-    n_threads: int
-    workers: list[WorkerState]
-
-
 def client_of_compute() -> "Client | None":
     """The client that `dask.compute` would use here. RuntimeError if that one is asynchronous."""
     from dask.base import get_scheduler
@@ -205,18 +189,25 @@ def run_on_client_loop(client: "Client", coroutine: Coroutine[Any, Any, T]) -> F
     return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
 
 
-async def cluster_state(client: "Client", with_workers: bool = False) -> ClusterState:
-    """Unlike `Client.scheduler_info`, it fails if the scheduler has gone."""
-    identity = await client.scheduler.identity(n_workers=-1 if with_workers else 0)
-    workers = [
-        WorkerState(
-            memory_limit=worker["memory_limit"] or 0,
-            is_paused=worker["status"] == "paused",
-            is_executing=bool(worker["metrics"].get("task_counts", {}).get("executing")),
-        )
-        for worker in identity["workers"].values()
-    ]
-    return ClusterState(identity["id"], identity["total_threads"], workers)
+async def scheduler_id(client: "Client") -> str:
+    """New for each scheduler, even at the same address.
+
+    This and the next two avoid `Client.scheduler_info`, which answers after the scheduler is gone.
+    """
+    return (await client.scheduler.identity(n_workers=0))["id"]
+
+
+async def memory_of_workers(client: "Client") -> int:
+    """The sum of their limits, in bytes. A worker without a limit adds nothing."""
+    workers = (await client.scheduler.identity(n_workers=-1))["workers"].values()
+    return sum(worker["memory_limit"] or 0 for worker in workers)
+
+
+async def is_stalled(client: "Client") -> bool:
+    """Whether some worker is paused, and none is running a task."""
+    workers = (await client.scheduler.identity(n_workers=-1))["workers"].values()
+    is_busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
+    return not is_busy and any(worker["status"] == "paused" for worker in workers)
 
 
 async def is_known(client: "Client", key: str) -> bool:

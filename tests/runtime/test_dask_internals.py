@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -197,21 +198,33 @@ def test_run_on_client_loop(client):
     assert list(answer(client, threads()).values()) == [2]
 
 
-def test_cluster_state(client, worker, running_task):
-    def state():
-        return answer(client, internals.cluster_state(client, with_workers=True))
+def test_scheduler_id(client):
+    assert answer(client, internals.scheduler_id(client)) == client.scheduler_info()["id"]
 
-    until(lambda: state().workers[0].is_executing)
+
+def test_memory_of_workers(client, worker):
     limit = client.scheduler_info()["workers"][worker.address]["memory_limit"]
-    assert state() == (client.scheduler_info()["id"], 2, [(limit, False, True)])
-    assert answer(client, internals.cluster_state(client)).workers == []
+    assert answer(client, internals.memory_of_workers(client)) == limit
 
 
-def test_cluster_state_of_a_paused_worker():
+def test_is_stalled():
     settings = {"distributed.worker.memory.spill": False, "distributed.worker.memory.target": False}
     with dask.config.set(settings), Client(**IN_PROCESS, memory_limit=1000) as client:
-        state = lambda: answer(client, internals.cluster_state(client, True))  # noqa: E731
-        until(lambda: state().workers == [(1000, True, False)])
+        until(lambda: answer(client, internals.is_stalled(client)))
+
+
+def test_a_paused_worker_is_not_stalled_while_its_task_runs(client, worker, running_task):
+    def seen():
+        (facts,) = client.scheduler_info()["workers"].values()
+        return facts["status"], facts["metrics"].get("task_counts", {}).get("executing")
+
+    until(lambda: seen() == ("running", 1))
+    assert not answer(client, internals.is_stalled(client))
+    nearly_full = int(0.9 * worker.memory_manager.memory_limit)
+    with mock.patch.object(worker.monitor, "get_process_memory", return_value=nearly_full):
+        until(lambda: seen() == ("paused", 1))
+        assert not answer(client, internals.is_stalled(client))
+    until(lambda: seen()[0] == "running")
 
 
 def test_is_known(client, running_task):
