@@ -364,6 +364,16 @@ def test_the_next_run_removes_what_a_dead_one_left(place, tmp_path, monkeypatch)
     assert not copy.exists()
 
 
+@pytest.mark.parametrize("start", ["a" * 60, "\N{SNOWMAN}" * 80])
+def test_long_names_that_begin_alike_keep_their_drafts_apart(place, start, monkeypatch):
+    def on_another_machine():
+        monkeypatch.setattr("socket.gethostname", lambda: "another machine")
+        put(f"{place}/{start}-2", [2])
+
+    put(f"{place}/{start}-1", [1], meanwhile=on_another_machine)
+    assert (get(f"{place}/{start}-1"), get(f"{place}/{start}-2")) == ([1], [2])
+
+
 def test_a_signal_removes_the_draft(model, tmp_path, monkeypatch):
     model.save("m.json")
     write(tmp_path / "data", L)

@@ -67,7 +67,7 @@ def is_draft(name: str) -> bool:
 def is_in_use(name: str) -> bool | None:
     """Whether the draft's process is still at work. None if it belongs to another machine."""
     match = _DRAFT.fullmatch(name)
-    if not match or match["host"] != _host():
+    if not match or match["host"] != _digest(socket.gethostname()):
         return None
     if int(match["pid"]) == os.getpid():
         return name in _in_use
@@ -87,7 +87,7 @@ def remove_abandoned(
     try:
         for name in names_in(filesystem, folder):
             match = _DRAFT.fullmatch(name)
-            if not match or match["of"] != output[:_MAX_STEM]:
+            if not match or match["of"] != _stem(output):
                 continue
             if (in_use := is_in_use(name)) is False or (in_use is None and from_anywhere):
                 _discard(filesystem, folder, name, output)
@@ -107,8 +107,14 @@ def _discard(filesystem: AbstractFileSystem, folder: str, name: str, output: str
 
 
 def _new_name(output: str) -> str:
-    return f".{output[:_MAX_STEM]}.{_host()}-{os.getpid()}-{uuid.uuid4().hex[:12]}.draft"
+    host = _digest(socket.gethostname())
+    return f".{_stem(output)}.{host}-{os.getpid()}-{uuid.uuid4().hex[:12]}.draft"
 
 
-def _host() -> str:
-    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+def _stem(output: str) -> str:
+    """A long name is cut short, and a digest then tells it from others that begin alike."""
+    return output if len(output) <= _MAX_STEM else output[:_MAX_STEM] + _digest(output)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
