@@ -11,7 +11,6 @@ from typing import Literal
 from dlinear.errors import OptionError
 
 _TIMEOUTS = {"connect": "10s", "reply": "60s", "workers": "60s", "heartbeat": "20s", "store": "30s"}
-_SCRATCH_SHARE = 0.5
 
 _lock = threading.RLock()
 
@@ -26,16 +25,6 @@ def timeout(name: Literal["connect", "reply", "workers", "heartbeat", "store"]) 
         if (seconds := parse_timedelta(value)) > 0:
             return float(seconds)
     raise OptionError(f"dlinear.timeouts.{name}={value!r} is not valid. Give a time such as '90s'.")
-
-
-def scratch_share() -> float:
-    """The share of a scratch disk's free space that may hold bytes fetched from a store."""
-    import dask
-
-    value = dask.config.get("dlinear.scratch-share", _SCRATCH_SHARE)
-    if isinstance(value, int | float) and 0 <= value <= 1:
-        return value
-    raise OptionError(f"dlinear.scratch-share={value!r} is not valid. Give a share from 0 to 1.")
 
 
 @contextmanager

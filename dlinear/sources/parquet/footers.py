@@ -18,7 +18,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.times import unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
-from dlinear.runtime.scratch import Scratch
+from dlinear.runtime.fetch_cache import Scratch
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File, Listing

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.runtime.scratch import Scratch
+from dlinear.runtime.fetch_cache import Scratch
 from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.files.listing import File, stamp_of
 from dlinear.sources.stores import s3
