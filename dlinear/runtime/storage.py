@@ -226,13 +226,10 @@ class RemoteFile(io.RawIOBase):
 
 def entries_in(filesystem: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
     """The details of what the folder holds right now, by name. Nothing, if it is no folder."""
-    filesystem.invalidate_cache()
+    listed = _if_there(filesystem, lambda: filesystem.ls(folder, detail=True)) or []
+    named = {entry["name"].rstrip("/"): entry for entry in listed}
     prefix = folder.rstrip("/") + "/"
-    with suppress(FileNotFoundError, NotADirectoryError):
-        listed = retried(filesystem.ls, folder, detail=True)
-        named = {entry["name"].rstrip("/"): entry for entry in listed}
-        return {path.removeprefix(prefix): named[path] for path in named if path.startswith(prefix)}
-    return {}
+    return {path.removeprefix(prefix): named[path] for path in named if path.startswith(prefix)}
 
 
 def names_in(filesystem: AbstractFileSystem, folder: str) -> list[str]:
@@ -246,10 +243,7 @@ def names_in(filesystem: AbstractFileSystem, folder: str) -> list[str]:
 
 def details_of(filesystem: AbstractFileSystem, path: str) -> dict[str, Any] | None:
     """None if nothing is there. fsspec's `exists` and `isfile` say that after any error, too."""
-    filesystem.invalidate_cache()
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return retried(filesystem.info, path)
-    return None
+    return _if_there(filesystem, lambda: filesystem.info(path))
 
 
 def revision_of(filesystem: AbstractFileSystem, path: str, details: Mapping[str, Any]) -> str:
@@ -281,9 +275,14 @@ def content_of(filesystem: AbstractFileSystem, path: str, most: int | None = Non
         except Exception:  # an empty object has no range, and each client says so in its own way
             return filesystem.cat_file(path)[:most]
 
+    return _if_there(filesystem, read)
+
+
+def _if_there(filesystem: AbstractFileSystem, call: Callable[[], T]) -> T | None:
+    """The call's result, which no cached listing answers. None if its path is not there."""
     filesystem.invalidate_cache()
     with suppress(FileNotFoundError, NotADirectoryError):
-        return retried(read)
+        return retried(call)
     return None
 
 
