@@ -1,6 +1,7 @@
 """Folders and files as other tools write them: the clean data's answer, or a clear refusal."""
 
 import datetime
+import gc
 import json
 import shutil
 import subprocess
@@ -391,6 +392,22 @@ def test_pieces_do_not_depend_on_the_columns_and_their_number_is_bounded(monkeyp
     assert narrow == wide == [20] * 100
     monkeypatch.setattr("dlinear.sources.parquet.table._MAX_PIECES", 25)
     assert [piece.n_rows for piece in table.pieces(["a"])] == [80] * 25
+
+
+def test_the_rest_of_a_row_group_is_freed_without_the_garbage_collector(monkeypatch, tmp_path):
+    """The cycle collector does not see how much memory Arrow holds, so it may not run for long."""
+    monkeypatch.setattr("dlinear.sources.parquet.table._MAX_HELD_CELLS", 1000)
+    columns = [f"x{n}" for n in range(4)]
+    write(tmp_path, *[{name: np.arange(30_000.0) for name in columns}] * 12)
+    firsts = [cut[0] for cut in open_files(tmp_path).partitions(columns, width=1)]
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        assert [sum(len(rows) for rows, _ in p.read(100)) for p in firsts] == [1000] * len(firsts)
+        assert pa.total_allocated_bytes() - before < 8 * 30_000
+    finally:
+        gc.enable()
 
 
 def test_a_databricks_folder_is_read_by_its_commit_files(tmp_path):

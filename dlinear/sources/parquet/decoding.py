@@ -153,8 +153,9 @@ class Decoder:
         if n_rows <= _SHORT_GROUP_ROWS and len(self.names) > width:
             slabs = map(_compacted, slabs)
         batches = _in_batches(_side_by_side(list(slabs)), size, is_last)
-        while batches:
-            yield batches.pop(0)
+        # Each batch is let go once it is taken. The cursor may keep this iterator, so a generator
+        # that held `self` would make a reference cycle.
+        return (batches.pop(0) for _ in range(len(batches)))
 
 
 def _compacted(slab: pa.Table) -> pa.Table:
