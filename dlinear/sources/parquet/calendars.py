@@ -3,9 +3,6 @@
 Spark 2 always did, and later versions do on request. A file's footer says so.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,49 +18,37 @@ _UTC_NAMES = (b"UTC", b"Etc/UTC", b"GMT", b"Etc/GMT", b"Z", b"+00:00")
 _REFORM, _YEAR_1900, _JULIAN_ORIGIN = -141_427, -25_567, -719_470
 
 
-@dataclass(frozen=True)
-class LegacyCalendar:
-    """Which of a file's columns are in the Julian calendar.
+class Calendar:
+    """Which of a file's columns are in the Julian calendar, if any. `origin` is the file's name."""
 
-    has_legacy_types: whether all its dates, and all its timestamps with a zone, are.
-    int96: the INT96 columns that are.
-    is_utc: whether the writer's zone is known to be UTC.
-    origin: the file's name, for messages.
-    """
-
-    has_legacy_types: bool
-    int96: frozenset[str]
-    is_utc: bool
-    origin: str
-
-    @classmethod
-    def of(cls, metadata: pq.FileMetaData, origin: str) -> Self | None:
+    def __init__(self, metadata: pq.FileMetaData, origin: str) -> None:
         notes = metadata.metadata or {}
         version = notes.get(_SPARK + b"version", b"9")
-        has_legacy_types = _SPARK + b"legacyDateTime" in notes or version.startswith(b"2.")
+        # Whether all its dates, and all its timestamps with a zone, are.
+        self._has_legacy_types = _SPARK + b"legacyDateTime" in notes or version.startswith(b"2.")
         has_int96 = _SPARK + b"legacyINT96" in notes or version.startswith((b"2.", b"3.0."))
-        if not (has_legacy_types or has_int96):
-            return None
-        int96 = frozenset(int96_columns(metadata) if has_int96 else ())
-        return cls(has_legacy_types, int96, notes.get(_SPARK + b"timeZone") in _UTC_NAMES, origin)
+        self._legacy_int96 = int96_columns(metadata) if has_int96 else []
+        self._is_utc = notes.get(_SPARK + b"timeZone") in _UTC_NAMES
+        self._origin = origin
 
     def rebased_batch(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if not ((self._has_legacy_types or self._legacy_int96) and rows.num_columns):
+            return rows
         names = rows.schema.names
-        columns = list(map(self.rebased, names, rows.columns))
-        return pa.record_batch(columns, names) if names else rows
+        return pa.record_batch(list(map(self.rebased, names, rows.columns)), names)
 
     def rebased(self, name: str, values: pa.Array) -> pa.Array:
         """The dates that the writer meant, in the Gregorian calendar that Parquet prescribes."""
         is_date = pa.types.is_date32(values.type)
-        is_legacy_type = self.has_legacy_types and (is_date or zone_of(values.type))
-        if not (is_legacy_type or name in self.int96):
+        is_legacy_type = self._has_legacy_types and (is_date or zone_of(values.type))
+        if not (is_legacy_type or name in self._legacy_int96):
             return values
         counts, per_day = ticks(values), unit_of(pa.date32()) // unit_of(values.type)
         days = counts // per_day
         # Before 1900, Java's old classes also gave each zone another offset than it had.
-        if not (is_date or self.is_utc) and (days < _YEAR_1900).any():
+        if not (is_date or self._is_utc) and (days < _YEAR_1900).any():
             raise DataError(
-                f"Column {name!r} has timestamps from before 1900 in {self.origin}, which Spark "
+                f"Column {name!r} has timestamps from before 1900 in {self._origin}, which Spark "
                 "wrote in its legacy calendar, so that their meaning depends on the writer's time "
                 "zone. Write it again with Spark's rebase modes set to CORRECTED, or leave the "
                 "column out."

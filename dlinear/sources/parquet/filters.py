@@ -171,7 +171,7 @@ def _constant(value: object) -> Value:
     if pd.isna(value) is True:
         return math.nan
     match value:
-        case np.datetime64():
+        case np.datetime64() | UUID():
             return str(value)
         case np.timedelta64():
             return _constant(pd.Timedelta(value))
@@ -189,8 +189,6 @@ def _constant(value: object) -> Value:
             whole = timedelta(value.days, value.seconds, value.microseconds)
             count = whole // timedelta(microseconds=1) * MICROSECOND
             return duration_text(count + getattr(value, "nanoseconds", 0))
-        case UUID():
-            return str(value)
     raise TypeError(f"{value!r:.60} is not a number, text or a date")
 
 

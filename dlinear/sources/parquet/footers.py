@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from io import RawIOBase
 from itertools import chain
@@ -98,8 +98,7 @@ def open_parquet(handle: pa.NativeFile | RawIOBase, **options: Any) -> pq.Parque
 
 
 def int96_columns(metadata: pq.FileMetaData) -> list[str]:
-    columns = map(columns_in(metadata).column, range(metadata.num_columns))
-    return [column.path for column in columns if column.physical_type == "INT96"]
+    return [column.path for column in columns_in(metadata) if column.physical_type == "INT96"]
 
 
 def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
@@ -143,8 +142,25 @@ def _read_footers(
 ) -> list[Footer]:
     footers, layouts = [], dict[bytes, Layout]()
     for file, (parquet, raw) in zip(files, _opened(filesystem, files), strict=True):
-        footer = _footer(file, parquet, declared, layouts)
-        footers.append(replace(footer, raw=raw) if 0 < len(raw) <= longest_kept else footer)
+        with explaining(file):
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+        # Thousands of files usually share one layout, which is then worked out and held once.
+        signature = schema.serialize().to_pybytes()
+        if signature not in layouts:
+            numbering = numbering_of(schema) if declared is None else None
+            layouts[signature] = layout_of(schema, numbering, declared)
+        layout = layouts[signature]
+        if layout.numbering and len(layout.numbering[1]) != metadata.num_rows:
+            layout = layout_of(schema, None, declared)  # pandas' note is of another table
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        rows = tuple(group.num_rows for group in groups)
+        nulls = _count_nulls(groups)
+        if layout.renames:
+            stored = {name: layout.renames.get(name, name) for name in layout.types}
+            nulls = {name: nulls[each] for name, each in stored.items() if each in nulls}
+        far_dated = frozenset(_far_dated(metadata, layout))
+        kept = raw if len(raw) <= longest_kept else b""
+        footers.append(Footer(file, layout, rows, nulls, far_dated, kept))
     return footers
 
 
@@ -165,31 +181,9 @@ def _opened(
                 yield open_parquet(pa.BufferReader(raw)), raw
 
 
-def _footer(
-    file: File, parquet: pq.ParquetFile, declared: pa.Schema | None, layouts: dict[bytes, Layout]
-) -> Footer:
-    with explaining(file):
-        metadata, schema = parquet.metadata, parquet.schema_arrow
-    # Thousands of files usually share one layout, which is then worked out and held once.
-    signature = schema.serialize().to_pybytes()
-    if signature not in layouts:
-        numbering = numbering_of(schema) if declared is None else None
-        layouts[signature] = layout_of(schema, numbering, declared)
-    layout = layouts[signature]
-    if layout.numbering and len(layout.numbering[1]) != metadata.num_rows:
-        layout = layout_of(schema, None, declared)  # pandas' note is of another table
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    rows = tuple(group.num_rows for group in groups)
-    nulls = _count_nulls(groups)
-    if layout.renames:
-        stored = {name: layout.renames.get(name, name) for name in layout.types}
-        nulls = {name: nulls[each] for name, each in stored.items() if each in nulls}
-    return Footer(file, layout, rows, nulls, frozenset(_far_dated(metadata, layout)))
-
-
 def _far_dated(metadata: pq.FileMetaData, layout: Layout) -> Iterator[str]:
-    for index in range(metadata.num_columns if layout.dated else 0):
-        if (name := columns_in(metadata).column(index).path) in layout.dated:
+    for index, column in enumerate(columns_in(metadata) if layout.dated else ()):
+        if (name := column.path) in layout.dated:
             most = 2**63 // unit_of(layout.types[name])
             chunks = (metadata.row_group(g).column(index) for g in range(metadata.num_row_groups))
             if not all(_is_within(chunk.statistics, most) for chunk in chunks):

@@ -19,7 +19,7 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.bounds import Bounds, PartStatistics
 from dlinear.sources.files.listing import File, Listing, key_values
-from dlinear.sources.parquet.calendars import LegacyCalendar
+from dlinear.sources.parquet.calendars import Calendar
 from dlinear.sources.parquet.filters import Filters, RowFilter, row_filters
 from dlinear.sources.parquet.footers import Footer, columns_in, metadata_of, read_footers
 from dlinear.sources.parquet.unification import unify, widened
@@ -54,7 +54,7 @@ def matching_row_groups(
     """The numbers of the file's row groups that have rows, and are not ruled out."""
     is_kept, statistics = np.array(footer.group_rows) > 0, _RowGroupStatistics(filesystem, footer)
     for test in filters:
-        keys = [field for field in test.schema if field.name not in footer.layout.types]
+        keys = [name for name in test.schema.names if name not in footer.layout.types]
         is_kept &= _may_match(test, len(is_kept), [footer.file], keys, statistics.bounds)
     return np.flatnonzero(is_kept).tolist()
 
@@ -63,7 +63,7 @@ def _may_match(
     test: RowFilter,
     n_parts: int,
     files: Sequence[File],
-    keys: Sequence[pa.Field],
+    keys: Sequence[str],
     bounds_of: Callable[[pa.Field], Bounds | None],
 ) -> Bools:
     """For each part, which is one of the `files`, or a row group of the only one.
@@ -75,8 +75,7 @@ def _may_match(
     def bounds(name: str) -> Bounds | None:
         return None if name in test.as_text else bounds_of(test.schema.field(name))
 
-    values = [key_values(files, key) for key in keys]
-    constants = batch_of(values, [key.name for key in keys], len(files))
+    constants = batch_of([key_values(files, test.schema.field(k)) for k in keys], keys, len(files))
     return test.may_match(PartStatistics(n_parts, constants, bounds))
 
 
@@ -92,29 +91,19 @@ def _unread_matches(
     is_kept = np.ones(len(listing.files), bool)
     try:
         for test in row_filters(filters, where, unify(footers, listing)):
-            unstored = [field for field in test.schema if field.name not in stored]
-            for keys, places in _by_keys(listing, unread, unstored).items():
+            # The keys of a table with a log are only defaults, which any file may override.
+            names = [n for n in test.schema.names if n not in stored and listing.declared is None]
+            # A file without one of these keys may store that column, so it is tested apart.
+            by_keys: dict[tuple[str, ...], list[int]] = defaultdict(list)
+            for place in unread:
+                by_keys[tuple(n for n in names if n in listing.files[place].keys)].append(place)
+            for keys, places in by_keys.items():
                 files = [listing.files[place] for place in places]
                 bounds = partial(_logged_bounds, listing, places)
                 is_kept[places] &= _may_match(test, len(files), files, keys, bounds)
     except (DataError, OptionError):
         return unread  # they may hold the column that is missing; if not, the table will say so
     return [place for place in unread if is_kept[place]]
-
-
-def _by_keys(
-    listing: Listing, places: Sequence[int], fields: Sequence[pa.Field]
-) -> dict[tuple[pa.Field, ...], list[int]]:
-    """The places of the files, by which of `fields` are hive keys on their paths.
-
-    A file without a key may store that column. The keys of a table with a log are only defaults,
-    which any file may override, so they are not used.
-    """
-    by_name = {field.name: field for field in fields if listing.declared is None}
-    alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for place in places:
-        alike[tuple(name for name in by_name if name in listing.files[place].keys)].append(place)
-    return {tuple(map(by_name.get, names)): members for names, members in alike.items()}
 
 
 def _logged_bounds(listing: Listing, places: Sequence[int], field: pa.Field) -> Bounds | None:
@@ -138,14 +127,14 @@ class _RowGroupStatistics:
         name, stored = layout.renames.get(field.name, field.name), layout.types[field.name]
         if name is None or name not in self._positions or pa.types.is_time(stored):
             return None
-        calendar = LegacyCalendar.of(self._metadata, origin)
+        calendar = Calendar(self._metadata, origin)
 
         def pair_in(group: int) -> pa.Array:
             statistics = self._metadata.row_group(group).column(self._positions[name]).statistics
             if statistics is not None and statistics.has_min_max:
                 with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
                     pair = pa.array([statistics.min, statistics.max], stored)
-                    pair = calendar.rebased(name, pair) if calendar else pair
+                    pair = calendar.rebased(name, pair)
                     pair = widened(pair, field, True, origin).cast(field.type)
                     if not pc.is_null(pair, nan_is_null=True).true_count:
                         return pair
@@ -160,5 +149,4 @@ class _RowGroupStatistics:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        schema = columns_in(self._metadata)
-        return {schema.column(index).path: index for index in range(len(schema))}
+        return {column.path: index for index, column in enumerate(columns_in(self._metadata))}

@@ -43,9 +43,9 @@ class Range:
 def leaves_of(schema: pq.ParquetSchema, choose: Callable[[Container[str]], list[str]]) -> list[int]:
     """The numbers of the Parquet columns that hold the names which `choose` takes from a file's."""
     by_name: dict[str, list[int]] = {}
-    for leaf in range(len(schema)):
+    for leaf, column in enumerate(schema):
         # As to Arrow's reader, a name means each column whose path starts with it.
-        path = schema.column(leaf).path.split(".")
+        path = column.path.split(".")
         for depth in range(len(path)):
             by_name.setdefault(".".join(path[: depth + 1]), []).append(leaf)
     return list(dict.fromkeys(leaf for name in choose(by_name) for leaf in by_name[name]))

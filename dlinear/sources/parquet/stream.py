@@ -19,7 +19,7 @@ from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local
 from dlinear.runtime.summary_file import token
 from dlinear.sources.files.listing import File, key_values
-from dlinear.sources.parquet.calendars import LegacyCalendar
+from dlinear.sources.parquet.calendars import Calendar
 from dlinear.sources.parquet.decoding import Cursor, Decoder, Span
 from dlinear.sources.parquet.fetching import Opened, Spans
 from dlinear.sources.parquet.filters import RowFilter
@@ -169,17 +169,20 @@ class ParquetStream:
                 buffered = cache(partial(reopen, buffer_size=_BUFFER_BYTES))
                 types = [schema.field(name).type for name in names]
                 decoder = Decoder(parquet, buffered, names, types, self.use_threads, cursor)
-                calendar = LegacyCalendar.of(parquet.metadata, span.file.name)
+                calendar = Calendar(parquet.metadata, span.file.name)
                 for first, rows in decoder.batches(span, batch_rows, span is spans[-1]):
-                    rows = calendar.rebased_batch(rows) if calendar else rows
+                    rows = calendar.rebased_batch(rows)
                     yield Batch(self._as_wanted(rows, first, span, stored, tested), span.file.name)
 
     @contextmanager
     def _opened_on_disk(self, span: Span) -> Iterator[Opened]:
+        # If the file is small and little of it is unwanted, one read is best.
+        decoded_bytes = 8 * span.n_rows * len(self.wanted)
+        is_read_whole = span.file.n_bytes <= min(_SMALL_FILE_BYTES, 2 * decoded_bytes)
         # A native handle reads without the GIL, and Arrow does its own buffering.
         with explaining(span.file), pa.OSFile(span.file.path) as file:
             require_unchanged(self.filesystem, span.file)
-            handle = pa.BufferReader(file.read()) if self._wants_all_of(span) else file
+            handle = pa.BufferReader(file.read()) if is_read_whole else file
             yield handle, Cursor(), None
             require_unchanged(self.filesystem, span.file)
 
@@ -205,11 +208,6 @@ class ParquetStream:
         elif rows.num_columns > len(self.wanted):
             rows = rows.select(self.wanted.names)
         return rows if keep is None else rows.filter(keep)
-
-    def _wants_all_of(self, span: Span) -> bool:
-        """Whether the file is small, and so little of it is unwanted that one read is best."""
-        decoded_bytes = 8 * span.n_rows * len(self.wanted)
-        return span.file.n_bytes <= min(_SMALL_FILE_BYTES, 2 * decoded_bytes)
 
 
 def _stored_names(
@@ -241,12 +239,11 @@ def _is_plain_text(dtype: pa.DataType) -> bool:
 
 def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -> set[str]:
     """Arrow cannot decode the delta encodings into a dictionary."""
-    schema = columns_in(metadata)
     return {
-        name
-        for index in range(metadata.num_columns if names else 0)
-        if (name := schema.column(index).path) in names
-        and schema.column(index).physical_type == "BYTE_ARRAY"
+        column.path
+        for index, column in enumerate(columns_in(metadata) if names else ())
+        if column.path in names
+        and column.physical_type == "BYTE_ARRAY"
         and not any(
             encoding.startswith("DELTA")
             for group in span.row_groups
