@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.lake.tables import DeltaSource
     from dlinear.sources.parquet.table import ParquetSource
-    from dlinear.sources.sampling.resampling import oversample, stratified_split, undersample
+    from dlinear.sources.sampling.draws import oversample, stratified_split, undersample
 
 # Imported on first use, so that workers and the help text never load what they do not need.
 _HOMES = {
@@ -51,11 +51,11 @@ _HOMES = {
     "compare": "estimators.fitted",
     "fit_by": "groups.fitting",
     "load": "groups.models",
-    "oversample": "sources.sampling.resampling",
+    "oversample": "sources.sampling.draws",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",
-    "stratified_split": "sources.sampling.resampling",
-    "undersample": "sources.sampling.resampling",
+    "stratified_split": "sources.sampling.draws",
+    "undersample": "sources.sampling.draws",
 }
 
 __all__ = [

@@ -16,17 +16,17 @@ from dask.delayed import Delayed
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
-from dlinear.runtime.dask_internals import is_dask_frame
+from dlinear.runtime.dask_internals import DaskFrame, is_dask_frame
 from dlinear.runtime.execution import Pass, gather_pieces, on_dask
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
-from dlinear.sources.frames.tables import DaskTable, inspected, lazy_schema, pinned_partitions
+from dlinear.sources.frames.tables import DaskTable, pinned_partitions
 from dlinear.sources.matrices import unmasked
 from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
 from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vector:
     """A target or weights that were given apart from X.
 
@@ -47,8 +47,9 @@ class Vector:
     def dtype(self) -> pa.DataType:
         values, name = self.values, self.name
         if self.is_dask_series:
-            frame = values.to_frame(name)
-            return inspected(lazy_schema(frame), frame, [name]).types[name]
+            table = DaskTable(values.to_frame(name))
+            table.inspect([name])
+            return table.schema.types[name]
         if dask.is_dask_collection(values):
             is_object = values.dtype == object
             values = values.blocks[0].compute() if is_object else np.empty(0, values.dtype)
@@ -56,9 +57,18 @@ class Vector:
         schema.require([name])
         return schema.types[name]
 
+    def chunks(self) -> list[Delayed]:
+        """Those of a Dask series or array."""
+        if self.is_dask_series:
+            return pinned_partitions(self.values)
+        return list(self.values.to_delayed(optimize_graph=False))
+
 
 class AlignedTable(Wrapper):
-    """A source with vectors joined to it as further columns."""
+    """A source with vectors joined to it as further columns.
+
+    Beside a Dask DataFrame, the index of a series must match the frame's.
+    """
 
     def __init__(self, base: Source, vectors: Sequence[Vector]) -> None:
         super().__init__(base, [vector.name for vector in vectors])
@@ -75,35 +85,35 @@ class AlignedTable(Wrapper):
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         own = [name for name in columns if all(name != vector.name for vector in self._vectors)]
-        return self._attached(self.base, own, as_codes, self._vectors)
-
-    def _attached(
-        self, base: Source, own: Sequence[str], as_codes: Collection[str], vectors: Sequence[Vector]
-    ) -> list[Piece]:
-        for vector in vectors:
+        base, apart = self.base, self._vectors
+        if isinstance(base, DaskTable):
+            n_partitions = base.frame.npartitions
+            joined = [v for v in apart if v.is_dask_series and v.values.npartitions == n_partitions]
+            apart = [vector for vector in apart if vector not in joined]
+            base = DaskTable(_in_one_graph(base.frame, own, joined))
+            own += [vector.name for vector in joined]
+        for vector in apart:
             base.require_same_order(vector.values, vector.role)
-        return reduce(self._attach, vectors, base.pieces(own, as_codes))
-
-    def _index_check(self, vector: Vector) -> IndexCheck | None:
-        return None
+        return reduce(self._attach, apart, base.pieces(own, as_codes))
 
     def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
         values = vector.values
         lengths_known = all(piece.n_rows is not None for piece in pieces)
         if not dask.is_dask_collection(values):
             pieces = self._with_lengths(pieces, len(values), vector.role)
-            parts = (_joined([slice(*edges)], values) for edges in pairwise(row_edges(pieces)))
+            parts = (rows_of(values, slice(*edges)) for edges in pairwise(row_edges(pieces)))
             chunks = [dask.delayed(part, traverse=False) for part in parts]
         elif not lengths_known and values.npartitions == len(pieces):
-            chunks = _chunks_of(vector)
+            chunks = vector.chunks()
         else:
-            chunks = _chunks_of(vector)
+            chunks = vector.chunks()
             starts = [0, *accumulate(self._lengths(vector, chunks))]
             pieces = self._with_lengths(pieces, starts[-1], vector.role)
             chunks = [
                 _rows_between(chunks, starts, *edges) for edges in pairwise(row_edges(pieces))
             ]
-        check, read = self._index_check(vector), partial(_read_with, vector.name, vector.role)
+        check = _index_check(self.base.frame, vector) if isinstance(self.base, DaskTable) else None
+        read = partial(_read_with, vector.name, vector.role)
         return [
             replace(
                 piece,
@@ -135,39 +145,26 @@ class AlignedTable(Wrapper):
         return pieces
 
 
-class AlignedFrame(AlignedTable):
-    """A Dask DataFrame with vectors joined to it. The index of a series must match the frame's."""
+def _in_one_graph(X: DaskFrame, columns: Sequence[str], vectors: Sequence[Vector]) -> DaskFrame:
+    """These columns of X, and then the series. The steps that they share then run only once."""
+    frame = select(X, columns)
+    for vector in vectors:
+        frame = frame.map_partitions(
+            partial(_with_series, vector.name, _index_check(X, vector)),
+            vector.values,
+            align_dataframes=False,
+            enforce_metadata=False,
+            meta={**frame.dtypes, vector.name: vector.values.dtype},
+        )
+    if vectors:
+        read = select(frame, [*columns, *(vector.name for vector in vectors)])
+        require_shuffled_together(read, X, {vector.role: vector.values for vector in vectors})
+    return frame
 
-    def __init__(self, frame: DaskTable, vectors: Sequence[Vector]) -> None:
-        super().__init__(frame, vectors)
-        self._frame = frame.frame
 
-    def _attached(
-        self, base: Source, own: Sequence[str], as_codes: Collection[str], vectors: Sequence[Vector]
-    ) -> list[Piece]:
-        frame = select(self._frame, own)
-        joined, apart = {}, []
-        for vector in vectors:
-            if not vector.is_dask_series or vector.values.npartitions != frame.npartitions:
-                apart.append(vector)
-                continue
-            # Joining them in one graph makes the steps that they share run only once.
-            frame = frame.map_partitions(
-                partial(_with_series, vector.name, self._index_check(vector)),
-                vector.values,
-                align_dataframes=False,
-                enforce_metadata=False,
-                meta={**frame.dtypes, vector.name: vector.values.dtype},
-            )
-            own = [*own, vector.name]
-            joined[vector.role] = vector.values
-        if joined:
-            require_shuffled_together(select(frame, own), self._frame, joined)
-        return super()._attached(DaskTable(frame), own, as_codes, apart)
-
-    def _index_check(self, vector: Vector) -> IndexCheck:
-        labels_known = not vector.is_dask_series or vector.values.known_divisions
-        return IndexCheck(vector.role, self._frame.known_divisions, labels_known)
+def _index_check(X: DaskFrame, vector: Vector) -> IndexCheck:
+    labels_known = not vector.is_dask_series or vector.values.known_divisions
+    return IndexCheck(vector.role, X.known_divisions, labels_known)
 
 
 def repeats_column(table: Source, column: str, vector: str) -> bool:
@@ -195,12 +192,6 @@ def _differences(first: str, second: str, read: Read, piece: int) -> _Difference
         if not same:
             return _Difference()
     return None
-
-
-def _chunks_of(vector: Vector) -> list[Delayed]:
-    if vector.is_dask_series:
-        return pinned_partitions(vector.values)
-    return list(vector.values.to_delayed(optimize_graph=False))
 
 
 def _count_rows(read: Read, index: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, to_float64
 from dlinear.runtime.pieces import Piece
-from dlinear.sources.frames.lineage import streamed_frame
+from dlinear.sources.frames.lazy import streamed_frame
 from dlinear.sources.inputs import open_files
 from dlinear.sources.schema import choose_features
 from dlinear.sources.source import BATCH_ROWS

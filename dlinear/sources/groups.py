@@ -41,6 +41,7 @@ class KnownKeys:
 class Grouper:
     """Numbers the groups of one piece as it meets them. `keys` has the key of each number.
 
+    by: without any columns, all the rows are one group.
     like: the keys from training. A time is spelt as it is among these.
     """
 
@@ -57,10 +58,12 @@ class Grouper:
         return [tuple(map(tuple.__getitem__, levels, codes)) for codes in self._numbers]
 
     def __len__(self) -> int:
-        return len(self._numbers) or max(map(len, self._coders.values()))
+        return len(self._numbers) or max(map(len, self._coders.values()), default=0)
 
     def numbers(self, rows: pa.RecordBatch) -> np.ndarray:
         codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
+        if not codes:
+            return np.full(len(rows), self._numbers.setdefault((), 0))
         if len(codes) == 1:
             return codes[0]
         cells = codes[0].astype(np.int64)
@@ -102,10 +105,6 @@ class GroupRows(Source):
         self.name, self.footprint, self._n_reads = "this group", table.footprint, table.n_reads
         # The rows with gaps may all be in other groups.
         self.schema = replace(table.schema, extras=table.schema.extras.union(by), gaps={})
-
-    @property
-    def n_reads(self) -> int:
-        return self._n_reads
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         wanted = Wanted(tuple(dict.fromkeys(columns)), frozenset(as_codes))

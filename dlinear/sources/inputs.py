@@ -17,14 +17,13 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.dask_internals import are_same_values, is_dask_frame
-from dlinear.sources.aligned import AlignedFrame, AlignedTable, Vector, repeats_column
+from dlinear.sources.aligned import AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.files.listing import Listing
 from dlinear.sources.frames.columns import select, to_arrow
-from dlinear.sources.frames.lazy import to_dask
-from dlinear.sources.frames.lineage import StreamedTable, lineage_of, streamed_frame
+from dlinear.sources.frames.lazy import StreamedTable, open_dask
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
@@ -54,7 +53,7 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
     if is_dask_frame(data):
-        return _open_dask(data)
+        return open_dask(data)
     if _is_arrow_table(data):
         return ArrowTable(pa.table(data))
     if is_a(data, "pyarrow.dataset", "Dataset"):
@@ -83,20 +82,6 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         advice = " Use a DataFrame for text." if "string" in str(error) else ""
         raise DataError(f"{str(error).rstrip('.')}.{advice}") from None
     return MatrixTable(matrix, array_columns)
-
-
-def open_frame(data: Any) -> DaskTable:
-    """Any input as a source that is backed by a Dask DataFrame, to which it is converted if need
-    be.
-    """
-    source = open_source(data)
-    is_pandas = isinstance(source, PandasTable | DaskTable)
-    return _open_dask(to_dask(source) if is_pandas else streamed_frame(source))
-
-
-def _open_dask(frame: Any) -> DaskTable:
-    lineage = lineage_of(frame) if frame.columns.is_unique else None
-    return StreamedTable(frame, lineage) if lineage else DaskTable(frame)
 
 
 def _is_series(data: Any) -> bool:
@@ -191,8 +176,6 @@ def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:
         return source
     if isinstance(source, StreamedTable) and all(source.holds(v.values, v.name) for v in vectors):
         return StreamedTable(source.frame, source.lineage, [vector.name for vector in vectors])
-    if isinstance(source, DaskTable):
-        return AlignedFrame(source, vectors)
     return AlignedTable(source, vectors)
 
 

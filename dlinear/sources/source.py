@@ -48,6 +48,7 @@ class Source(ABC):
     is_array = False
     # The column that labels the rows of its DataFrame. Without one, they are numbered.
     index_column: str | None = None
+    _n_reads = 0
 
     @abstractmethod
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
@@ -60,7 +61,7 @@ class Source(ABC):
     @property
     def n_reads(self) -> int:
         """How often the data was read to make the pieces, such as to convert a CSV file."""
-        return 0
+        return self._n_reads
 
     @property
     def description(self) -> str:

@@ -7,7 +7,7 @@ from distributed import Client
 
 import dlinear as dl
 from dlinear.errors import DataError
-from dlinear.sources.frames.lineage import streamed_frame
+from dlinear.sources.frames.lazy import streamed_frame
 from dlinear.sources.inputs import open_source
 
 pytest.importorskip("s3fs")

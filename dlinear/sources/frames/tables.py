@@ -31,7 +31,7 @@ class PandasTable(Source):
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
-        self.schema = schema_of(frame.items())
+        self.schema = _schema_of_frame(frame)
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         frame, read = select(self.frame, columns), partial(_read_frame, self.name, columns)
@@ -54,7 +54,10 @@ class DaskTable(Source):
 
     def __init__(self, frame: "dd.DataFrame") -> None:
         self.frame = frame
-        self.schema = lazy_schema(frame)
+        schema = _schema_of_frame(_empty_like(frame))
+        unknown = with_unknown_categories(pd.Series([], dtype="category")).dtype
+        untyped = {str(label): pa.null() for label, t in frame.dtypes.items() if t == unknown}
+        self.schema = replace(schema, types={**schema.types, **untyped})
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         return [
@@ -63,8 +66,21 @@ class DaskTable(Source):
         ]
 
     def inspect(self, columns: Collection[str]) -> None:
-        """Learn the types that only values can tell, from the first partitions that have any."""
-        self.schema = inspected(self.schema, self.frame, columns)
+        """Learn the types that only values can tell.
+
+        The first partition usually has some values. The others are computed only if it has none.
+        """
+        types, conflicts = dict(self.schema.types), dict(self.schema.conflicts)
+        columns = set(columns) - conflicts.keys()
+        for chosen in (slice(1), slice(1, None)):
+            untyped = [name for name in types if name in columns and types[name] == pa.null()]
+            if not untyped:
+                break
+            partitions = pinned_partitions(select(self.frame, untyped))[chosen]
+            for found in dask.compute(*map(dask.delayed(_schema_of_frame), partitions)):
+                types |= {name: dtype for name, dtype in found.types.items() if dtype != pa.null()}
+                conflicts |= found.conflicts
+        self.schema = replace(self.schema, types=types, conflicts=conflicts)
 
     def require_same_order(self, values: Any, role: str) -> None:
         require_same_shuffles(self.frame, values, role)
@@ -111,31 +127,6 @@ def pinned_partitions(collection: Any) -> list[Any]:
     """
     with dask_settings({"optimization.tune.active": False}):
         return collection.to_delayed()
-
-
-def lazy_schema(frame: "dd.DataFrame") -> Schema:
-    schema = schema_of(_empty_like(frame).items())
-    unknown = with_unknown_categories(pd.Series([], dtype="category")).dtype
-    hidden = {str(label): pa.null() for label, dtype in frame.dtypes.items() if dtype == unknown}
-    return replace(schema, types={**schema.types, **hidden})
-
-
-def inspected(schema: Schema, frame: "dd.DataFrame", columns: Collection[str]) -> Schema:
-    """The schema, with the types of these columns that only their values can tell.
-
-    The first partition usually has some values. The others are computed only if it has none.
-    """
-    columns = set(columns) - schema.conflicts.keys()
-    for chosen in (slice(1), slice(1, None)):
-        untyped = [n for n, dtype in schema.types.items() if dtype == pa.null() and n in columns]
-        if not untyped:
-            break
-        partitions = pinned_partitions(select(frame, untyped))[chosen]
-        for found in dask.compute(*map(dask.delayed(_schema_of_frame), partitions)):
-            types = {name: dtype for name, dtype in found.types.items() if dtype != pa.null()}
-            conflicts = {**schema.conflicts, **found.conflicts}
-            schema = replace(schema, types={**schema.types, **types}, conflicts=conflicts)
-    return schema
 
 
 def _schema_of_frame(frame: pd.DataFrame) -> Schema:

@@ -179,10 +179,6 @@ class ParquetTable(Source):
             self.schema = replace(self.schema, gaps={})
         self._groups = list(self._row_groups())
 
-    @property
-    def n_reads(self) -> int:
-        return self._n_reads
-
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         return [piece for (piece,) in self._cut(columns, as_codes, None)]
 

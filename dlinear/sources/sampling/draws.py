@@ -1,4 +1,4 @@
-"""Splits and resamples, as sources that wrap a source.
+"""Stratified splits and resamples: of DataFrames, and as sources that wrap a source.
 
 The strata are counted once. A piece then chooses its own rows, from their ranks in their strata,
 with no shuffle. The same seed and row order give the same rows, however they are cut into pieces.
@@ -8,24 +8,124 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, pairwise
 from math import ceil
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.execution import Pass, gather_calls, gather_pieces
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.runner import run_pass
-from dlinear.sources.sampling.strata import Census, Population, Share, held_out_by_key, take_census
+from dlinear.sources.frames.lazy import open_dask, streamed_frame, to_dask
+from dlinear.sources.frames.tables import DaskTable, PandasTable
+from dlinear.sources.inputs import open_source
+from dlinear.sources.sampling.strata import (
+    Census,
+    Population,
+    Share,
+    count_each,
+    is_on_side,
+    take_census,
+)
 from dlinear.sources.source import Source
 from dlinear.sources.subsets import Chooser, Filtered, Part, Subset
 from dlinear.stats.draws import Plan, resampled_sizes
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+Columns = str | Sequence[str] | None
 
 # Oversampling splits a partition that would be more than this many times the largest original one,
 _GROWTH = 2
 # unless it would still have no more than this many rows.
 _SMALL_PARTITION = 1000
+
+
+def stratified_split(
+    frame: Any,
+    target: str,
+    *,
+    test_size: float = 0.2,
+    by: Columns = None,
+    key: Columns = None,
+    random_state: int = 0,
+) -> tuple["dd.DataFrame", "dd.DataFrame"]:
+    """Split the rows, with `test_size` of each class in the test set, to the nearest row.
+
+    The strata are counted now, in one pass over their columns. The results are lazy.
+
+    Parameters
+    ----------
+    frame
+        A Dask, pandas, Polars or Arrow table, or a path.
+    target
+        The column of classes.
+    test_size
+        The share of the rows to hold out.
+    by
+        Further columns whose values are strata.
+    key
+        Columns whose rows all fall on one side, whatever their order or partitioning. The shares
+        then hold only on average.
+    random_state
+        Seeds the choice.
+
+    Returns
+    -------
+    train, test : Dask DataFrames
+
+    Examples
+    --------
+    >>> train, test = dl.stratified_split(dl.read_parquet("flights/"), "late")  # doctest: +SKIP
+    """
+    if not 0 < test_size < 1:
+        raise OptionError(f"test_size must be a share between 0 and 1, not {test_size}.")
+    if key is not None and by is not None:
+        raise OptionError("A split by `key` ignores strata, so `by` cannot be honoured. Give one.")
+    table, strata = _strata(frame, target, by, random_state)
+    train, test = split(strata, test_size, _names(key), random_state)
+    strata.population.require_labels()
+    return table.frame_of(train), table.frame_of(test)
+
+
+def undersample(
+    frame: Any, target: str, *, ratio: float = 1.0, by: Columns = None, random_state: int = 0
+) -> "dd.DataFrame":
+    """Drop rows at random, until the smallest class is `ratio` times the size of the largest.
+
+    Parameters
+    ----------
+    frame, target, random_state
+        As in `stratified_split`.
+    ratio
+        Above 0, and at most 1.
+    by
+        Further strata, which keep their shares of each class.
+
+    Examples
+    --------
+    >>> balanced = dl.undersample(train, "late")  # doctest: +SKIP
+    """
+    return _resample("undersample", frame, target, ratio, by, random_state)
+
+
+def oversample(
+    frame: Any, target: str, *, ratio: float = 1.0, by: Columns = None, random_state: int = 0
+) -> "dd.DataFrame":
+    """Repeat rows, until the smallest class is `ratio` times the size of the largest.
+
+    Every row stays, and the rows of a stratum differ by at most one copy.
+
+    Parameters
+    ----------
+    frame, target, ratio, by, random_state
+        As in `undersample`.
+
+    Examples
+    --------
+    >>> balanced = dl.oversample(train, "late", ratio=0.5)  # doctest: +SKIP
+    """
+    return _resample("oversample", frame, target, ratio, by, random_state)
 
 
 class Strata:
@@ -50,7 +150,7 @@ class Strata:
     @cached_property
     def population(self) -> Population:
         if self.n_reads == self.source.n_reads:
-            censuses = [Census(((),), (p.n_rows or 0,), 0) for p in chain(*self._partitions)]
+            censuses = [Census(((),), (p.n_rows or 0,)) for p in chain(*self._partitions)]
         else:
             label = f"Pass {self.n_reads}: counting strata"
             count: Any = partial(take_census, self.columns, self.may_change)
@@ -71,7 +171,7 @@ class Strata:
         if self.may_change:
             return gather_pieces(this.pieces, this.reader, this.label)
         # One task counts all the partitions of a piece, since each is only a column or two.
-        calls = [partial(_count_each, self.columns, piece) for piece in self._partitions]
+        calls = [partial(count_each, self.columns, piece) for piece in self._partitions]
         return list(chain(*gather_calls(calls, this.label)))
 
 
@@ -92,7 +192,7 @@ class Draw(Subset):
         return self._strata.n_reads
 
     def chooser(self, piece: int) -> Chooser:
-        return self._chooser(Share.joined(self._shares[piece]))
+        return self._chooser(self._piece_shares[piece])
 
     def parts(self, piece: int, partition: int) -> list[Part]:
         share = self._shares[piece][partition]
@@ -105,9 +205,17 @@ class Draw(Subset):
         return partial(share.choose, self.deciding, self._is_complement, self._strata.may_change)
 
     @cached_property
-    def _shares(self) -> list[list[Share]]:
+    def _piece_shares(self) -> list[Share]:
         population = self._strata.population
-        return population.shares(self._plan(population))
+        censuses = (Census.joined(self.deciding, piece) for piece in population.censuses)
+        return list(population.shares(self._plan(population), censuses))
+
+    @cached_property
+    def _shares(self) -> list[list[Share]]:
+        """For each partition of each piece."""
+        population = self._strata.population
+        shares = population.shares(self._plan(population), chain(*population.censuses))
+        return [list(islice(shares, len(piece))) for piece in population.censuses]
 
     @cached_property
     def _most_rows(self) -> int:
@@ -123,7 +231,7 @@ def split(strata: Strata, test_size: float, key: Sequence[str], seed: int) -> tu
     sides: list[Source] = []
     for is_test in (False, True):
         if key:
-            keep = partial(_is_on_side, is_test, key, test_size, seed)
+            keep = partial(is_on_side, is_test, key, test_size, seed)
             sides.append(Filtered(strata.source, key, keep))
         else:
             plan = partial(_test_plan, test_size, seed)
@@ -132,13 +240,29 @@ def split(strata: Strata, test_size: float, key: Sequence[str], seed: int) -> tu
     return sides[0], sides[1]
 
 
-def resample(strata: Strata, method: str, ratio: float, seed: int) -> Source:
-    """`method` is "undersample" or "oversample"."""
+def _resample(
+    method: str, frame: Any, target: str, ratio: float, by: Columns, seed: int
+) -> "dd.DataFrame":
     if not 0 < ratio <= 1:
         raise OptionError(f"ratio is minority over majority: above 0 and at most 1, not {ratio}.")
-    draw = Draw(strata, partial(_resampling_plan, method, ratio, seed))
-    draw.is_thinned = method == "undersample"
-    return draw
+    table, strata = _strata(frame, target, by, seed)
+    strata.population.require_labels()
+    rows = Draw(strata, partial(_resampling_plan, method, ratio, seed))
+    rows.is_thinned = method == "undersample"
+    return table.frame_of(rows)
+
+
+def _strata(frame: Any, target: str, by: Columns, seed: int) -> tuple[DaskTable, Strata]:
+    if not isinstance(seed, Integral):
+        raise OptionError(f"random_state must be an integer, not {seed!r}.")
+    source = open_source(frame)
+    is_pandas = isinstance(source, PandasTable | DaskTable)
+    table = open_dask(to_dask(source) if is_pandas else streamed_frame(source))
+    return table, Strata(table, [str(target), *_names(by)])
+
+
+def _names(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(map(str, columns or ()))
 
 
 def _test_plan(test_size: float, seed: int, population: Population) -> Plan:
@@ -159,13 +283,3 @@ def _resampling_plan(method: str, ratio: float, seed: int, population: Populatio
         )
     # Inverting the seed's bits makes this draw independent of a split with the same seed.
     return population.plan(partial(resampled_sizes, method=method, ratio=ratio), ~seed)
-
-
-def _count_each(columns: Sequence[str], partitions: Sequence[Piece]) -> list[Census]:
-    return [take_census(columns, False, partition.read, 0) for partition in partitions]
-
-
-def _is_on_side(
-    is_test: bool, key: Sequence[str], test_size: float, seed: int, rows: pa.RecordBatch
-) -> np.ndarray:
-    return held_out_by_key(rows, key, test_size, seed) == is_test

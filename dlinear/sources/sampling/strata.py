@@ -4,76 +4,76 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dlinear.errors import DataError
-from dlinear.runtime.pieces import Read
-from dlinear.sources.levels import Coder, Level, in_order
+from dlinear.runtime.pieces import Piece, Read
+from dlinear.sources.groups import Grouper, Key
+from dlinear.sources.levels import Coder, in_order
 from dlinear.sources.schema import listing
 from dlinear.sources.source import BATCH_ROWS
 from dlinear.stats.arrays import Bools, Ints
 from dlinear.stats.draws import Plan, apportion, ranks_within, scramble, uniform
 
-# The class, then the value of each further column.
-Stratum: TypeAlias = tuple[Level, ...]
-
 MAX_STRATA = 100_000
-
-
-class Stratifier:
-    """Numbers the strata of one piece in order of appearance. Without columns, there is one."""
-
-    def __init__(self, columns: Sequence[str], with_checksum: bool) -> None:
-        self._coders = {name: Coder(name, None, missing_is_level=True) for name in columns}
-        self._with_checksum = with_checksum
-        self._numbers: dict[Stratum, int] = {}
-        self._rows: Ints = np.zeros(0, dtype=np.int64)
-        self._checksum = 0
-
-    def number(self, rows: pa.RecordBatch) -> tuple[Ints, Ints]:
-        """Each row's stratum, and its rank among the rows of that stratum so far."""
-        coders = self._coders.values()
-        codes = [coder.codes(rows.column(name)) for name, coder in self._coders.items()]
-        # A small number for each combination of codes.
-        combined = codes[0].astype(np.int64) if codes else np.zeros(len(rows), np.int64)
-        for column, coder in zip(codes[1:], list(coders)[1:], strict=True):
-            combined = pd.factorize(combined * len(coder) + column)[0]
-        numbers, counts = np.zeros((2, combined.max() + 1), np.int64)
-        ranks = ranks_within(combined, counts)
-        for row in np.flatnonzero(ranks == 0).tolist():
-            stratum = tuple(c.levels[column[row]] for c, column in zip(coders, codes, strict=True))
-            numbers[combined[row]] = self._numbers.setdefault(stratum, len(self._numbers))
-        _check_count(list(self._coders), len(self._numbers))
-
-        strata, before = numbers.take(combined), np.zeros(len(self._numbers), np.int64)
-        before[: len(self._rows)] = self._rows
-        if self._with_checksum:
-            places = scramble(np.arange(len(rows)) + before.sum())
-            self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
-        self._rows = before + np.bincount(numbers, counts, len(before)).astype(np.int64)
-        return strata, ranks + before.take(strata)
-
-    @property
-    def census(self) -> "Census":
-        return Census(tuple(self._numbers), tuple(self._rows.tolist()), self._checksum)
 
 
 @dataclass(frozen=True)
 class Census:
     """The strata of one piece.
 
-    strata: in order of appearance.
+    strata: in order of appearance. Each is a class, then the value of each further column.
     rows: how many rows each has.
     checksum: of the sequence of the rows' strata, to notice rows that come in another order.
     """
 
-    strata: tuple[Stratum, ...]
+    strata: tuple[Key, ...]
     rows: tuple[int, ...]
-    checksum: int
+    checksum: int = 0
+
+    @classmethod
+    def joined(cls, columns: Sequence[str], censuses: Sequence["Census"]) -> "Census":
+        """That of consecutive rows, from those of their parts. Joining drops the checksums."""
+        if len(censuses) == 1:
+            return censuses[0]
+        rows: Counter[Key] = Counter()
+        for census in censuses:
+            rows.update(dict(zip(census.strata, census.rows, strict=True)))
+            _check_count(columns, len(rows))
+        return cls(tuple(rows), tuple(rows.values()))
+
+
+class Stratifier:
+    """Numbers the strata of one piece in order of appearance. Without columns, there is one."""
+
+    def __init__(self, columns: Sequence[str], with_checksum: bool) -> None:
+        self._columns, self._with_checksum = columns, with_checksum
+        # Its own numbers depend on how the rows are stored, and on the length of the batches.
+        self._grouper = Grouper(columns)
+        self._appeared: Ints = np.zeros(0, np.int64)  # those numbers, in order of appearance
+        self._rows: Ints = np.zeros(0, np.int64)  # for each of those numbers
+        self._checksum = 0
+
+    def number(self, rows: pa.RecordBatch) -> tuple[Ints, Ints]:
+        """Each row's stratum, and its rank among the rows of that stratum so far."""
+        numbers, n_before = self._grouper.numbers(rows), self._rows.sum()
+        _check_count(self._columns, len(self._grouper))
+        self._rows = np.pad(self._rows, (0, len(self._grouper) - len(self._rows)))
+        ranks = ranks_within(numbers, self._rows)
+        self._appeared = np.append(self._appeared, numbers[ranks == 0])
+        strata = np.argsort(self._appeared).take(numbers)
+        if self._with_checksum:
+            places = scramble(np.arange(len(rows)) + n_before)
+            self._checksum = (self._checksum + int(places @ strata.astype(np.uint64))) % 2**64
+        return strata, ranks
+
+    @property
+    def census(self) -> Census:
+        strata = tuple(map(self._grouper.keys.__getitem__, self._appeared))
+        return Census(strata, tuple(self._rows[self._appeared].tolist()), self._checksum)
 
 
 def take_census(columns: Sequence[str], with_checksum: bool, read: Read, piece: int) -> Census:
@@ -82,6 +82,10 @@ def take_census(columns: Sequence[str], with_checksum: bool, read: Read, piece: 
         if len(batch.rows):
             stratifier.number(batch.rows)
     return stratifier.census
+
+
+def count_each(columns: Sequence[str], partitions: Sequence[Piece]) -> list[Census]:
+    return [take_census(columns, False, partition.read, 0) for partition in partitions]
 
 
 @dataclass(frozen=True)
@@ -96,21 +100,6 @@ class Share:
     census: Census
     numbers: Ints
     first_ranks: Ints
-
-    @classmethod
-    def joined(cls, shares: Sequence["Share"]) -> "Share":
-        """One share for the rows of consecutive shares. Joining drops the checksums."""
-        if len(shares) == 1:
-            return shares[0]
-        rows: Counter[Stratum] = Counter()
-        firsts: dict[Stratum, tuple[int, int]] = {}
-        for share in shares:
-            census = share.census
-            rows.update(dict(zip(census.strata, census.rows, strict=True)))
-            for place, stratum in enumerate(census.strata):
-                firsts.setdefault(stratum, (share.numbers[place], share.first_ranks[place]))
-        numbers, ranks = np.array(list(firsts.values()), np.int64).reshape(-1, 2).T
-        return cls(shares[0].plan, Census(tuple(rows), tuple(rows.values()), 0), numbers, ranks)
 
     @property
     def expected_rows(self) -> float:
@@ -152,14 +141,11 @@ class Population:
     """
 
     def __init__(self, columns: Sequence[str], censuses: Sequence[Sequence[Census]]) -> None:
-        self.target, self._censuses = next(iter(columns), ""), censuses
-        sizes: Counter[Stratum] = Counter()
-        for census in chain(*censuses):
-            sizes.update(dict(zip(census.strata, census.rows, strict=True)))
-            _check_count(columns, len(sizes))
-        self._numbers = {stratum: number for number, stratum in enumerate(sizes)}
-        self._sizes = np.array(list(sizes.values()), dtype=np.int64)
-        labels = [stratum[0] if stratum else "" for stratum in sizes]
+        self.target, self.censuses = next(iter(columns), ""), censuses
+        whole = Census.joined(columns, list(chain(*censuses)))
+        self._numbers = {stratum: number for number, stratum in enumerate(whole.strata)}
+        self._sizes = np.array(whole.rows, dtype=np.int64)
+        labels = [stratum[0] if stratum else "" for stratum in whole.strata]
         self.classes = in_order(set(labels) - {None})
         codes = {label: code for code, label in enumerate(self.classes)}
         self._class_of = np.array([codes.get(label, -1) for label in labels], dtype=np.int64)
@@ -190,27 +176,26 @@ class Population:
             totals[own] = apportion(self._sizes[own], int(total))
         return Plan(self._sizes, totals, seed)
 
-    def shares(self, plan: Plan) -> list[list[Share]]:
+    def shares(self, plan: Plan, censuses: Iterable[Census]) -> Iterator[Share]:
+        """A share for each census. Together they must cover the table, in order."""
         seen = np.zeros_like(self._sizes)
-
-        def next_share(census: Census) -> Share:
+        for census in censuses:
             numbers = np.array([self._numbers[stratum] for stratum in census.strata], np.int64)
-            share = Share(plan, census, numbers, seen[numbers])
+            yield Share(plan, census, numbers, seen[numbers])
             seen[numbers] += np.array(census.rows, np.int64)
-            return share
-
-        return [list(map(next_share, piece)) for piece in self._censuses]
 
 
-def held_out_by_key(rows: pa.RecordBatch, key: Sequence[str], test_size: float, seed: int) -> Bools:
-    """Which rows are test rows. That depends only on the key's value, not on its type or place."""
+def is_on_side(
+    is_test: bool, key: Sequence[str], test_size: float, seed: int, rows: pa.RecordBatch
+) -> Bools:
+    """For a split by key. A row's side depends only on its key's value, not its type or place."""
     mixed = np.zeros(len(rows), dtype=np.uint64)
     for name in key:
         coder = Coder(name, None, missing_is_level=True)
         codes = coder.codes(rows.column(name))
         hashes = pd.util.hash_array(np.array(list(map(str, coder.levels)), dtype=object))
         mixed = scramble(mixed ^ hashes[codes])
-    return uniform(mixed, seed) < test_size
+    return (uniform(mixed, seed) < test_size) == is_test
 
 
 def _check_count(columns: Sequence[str], n_strata: int) -> None:
