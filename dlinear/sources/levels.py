@@ -95,7 +95,9 @@ class Levels(Sequence[Level]):
             return levels
         if set(map(type, levels)) <= {str}:
             return cls(*_buffers(pa.array(levels, pa.large_string())))
-        return cls(*_buffers(pa.array(map(_key, levels), pa.large_string())), _spellings(levels))
+        keys = (each if isinstance(each, str) else _NOT_TEXT + json.dumps(each) for each in levels)
+        given = {code: each.given for code, each in enumerate(levels) if isinstance(each, Respelt)}
+        return cls(*_buffers(pa.array(keys, pa.large_string())), given)
 
     @property
     def keys(self) -> pa.Array:
@@ -362,14 +364,6 @@ def _dictionary_and_indices(array: pa.Array) -> tuple[pa.Array, pa.Array]:
     if not pa.types.is_dictionary(array.type):
         array = pc.dictionary_encode(array)
     return array.dictionary, array.indices
-
-
-def _key(level: Level) -> str:
-    return level if isinstance(level, str) else _NOT_TEXT + json.dumps(level)
-
-
-def _spellings(levels: Sequence[Level]) -> dict[int, str]:
-    return {code: level.given for code, level in enumerate(levels) if isinstance(level, Respelt)}
 
 
 def _keys(values: pa.Array) -> pa.Array | None:

@@ -16,21 +16,21 @@ from dlinear.expressions.times import has_offset
 from dlinear.expressions.tree import DATE_PARTS, Expression, column_uses
 from dlinear.sources.spellings import Loss
 
-# Arrow cannot yet filter or take from its view types.
-_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 # A column that `Source.partitions` can add: each row's position in the table before any sampling.
 ROW_NUMBER = "__dlinear_row__"
 
 
 def without_views(dtype: pa.DataType) -> pa.DataType:
+    # Arrow cannot yet filter or take from its view types.
     if types.is_dictionary(dtype):
         return pa.dictionary(dtype.index_type, without_views(dtype.value_type), dtype.ordered)
     if types.is_struct(dtype):
         return pa.struct(field.with_type(without_views(field.type)) for field in dtype)
     if types.is_large_list(dtype):
         return pa.large_list(dtype.value_field.with_type(without_views(dtype.value_type)))
-    is_view = types.is_string_view(dtype) or types.is_binary_view(dtype)
-    return _WITHOUT_VIEWS[dtype] if is_view else dtype
+    if types.is_string_view(dtype):
+        return pa.large_string()
+    return pa.large_binary() if types.is_binary_view(dtype) else dtype
 
 
 def widest(dtypes: Iterable[pa.DataType]) -> pa.DataType | None:
@@ -120,9 +120,21 @@ class Schema:
     def check_comparisons(self, expression: Expression) -> None:
         """Refuse comparisons that would run, but give a misleading answer for these columns."""
         for function, name, texts in column_uses(expression):
-            if function in ("<", "<=", ">", ">="):
-                self._require_unordered(name, function)
-            self._require_not_read_as_null(name, texts)
+            is_ordered_text = name in self.ordered and self.kind(name) is Kind.TEXT
+            # Text compares by its spelling, which would put an ordered "high" below "low".
+            if is_ordered_text and function in ("<", "<=", ">", ">="):
+                raise DataError(
+                    f"Column {name!r} has ordered categories, which {function!r} would compare by "
+                    "their spelling. List the levels, with in [...]."
+                )
+            nulls = self.null_spellings.get(name, frozenset())
+            for text in nulls.intersection(texts):
+                raise DataError(
+                    f"Column {name!r} holds {text} without quotes, which was read as missing, but "
+                    f"{text!r} is also asked for as text. If it is text, read or convert the CSV "
+                    f"file with nulls={json.dumps(['', *sorted(nulls - {text})])}. "
+                    "If not, use isnull()."
+                )
         self.check_clocks(expression)
 
     def check_clocks(self, expression: Expression, zoned: Container[str] = ()) -> None:
@@ -139,23 +151,6 @@ class Schema:
                     "not known. Read or convert the CSV file again, with a zone such as "
                     'time_zone="Europe/Paris".'
                 )
-
-    def _require_not_read_as_null(self, name: str, texts: Iterable[str]) -> None:
-        spellings = self.null_spellings.get(name, frozenset())
-        for text in spellings.intersection(texts):
-            raise DataError(
-                f"Column {name!r} holds {text} without quotes, which was read as missing, but "
-                f"{text!r} is also asked for as text. If it is text, read or convert the CSV file "
-                f"with nulls={json.dumps(['', *sorted(spellings - {text})])}. If not, use isnull()."
-            )
-
-    def _require_unordered(self, name: str, operator: str) -> None:
-        """Text compares by its spelling, which would put an ordered "high" below "low"."""
-        if name in self.ordered and self.kind(name) is Kind.TEXT:
-            raise DataError(
-                f"Column {name!r} has ordered categories, which {operator!r} would compare by "
-                "their spelling. List the levels, with in [...]."
-            )
 
     def _suggest(self, name: str) -> str:
         folded = {column.casefold().strip(): column for column in self.types}

@@ -1,7 +1,6 @@
 """Synthetic Parquet of any size, with known coefficients."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,6 @@ from dlinear.runtime.output.parts import TRUTH, FolderKind
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.runtime.storage import Path
 from dlinear.sources.writing import write_folder
-from dlinear.stats.arrays import Floats
 
 _FILE_CELLS = 12_500_000  # bounds a file at 100 MB
 _BATCH_CELLS = 2**19  # bounds what a task draws at once, at 4 MB
@@ -24,15 +22,25 @@ _LOG_ODDS_SPREAD = 1.5  # the standard deviation of the linear predictor
 _LINEAR_INTERCEPT = 3.0
 
 
-@dataclass(frozen=True)
 class _Population:
     """x = mean + scale * z, for correlated standard normal z. `effects` act on z."""
 
-    mean: Floats
-    scale: Floats
-    effects: Floats
-    log_odds: float
-    seed: int
+    def __init__(self, n_columns: int, positive_rate: float, seed: int) -> None:
+        self.seed = seed
+        random = np.random.default_rng([seed, 0])
+        self.scale = 10 ** random.uniform(-2, 3, n_columns)
+        effects = random.standard_normal(n_columns)
+        lags = np.abs(np.subtract.outer(np.arange(n_columns), np.arange(n_columns)))
+        spread = np.sqrt(effects @ _CORRELATION**lags @ effects)
+        self.effects = effects * (_LOG_ODDS_SPREAD / spread)
+        self.mean = self.scale * random.uniform(-5, 5, n_columns)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(64)
+
+        def excess_rate(log_odds: float) -> float:
+            chances = expit(log_odds + _LOG_ODDS_SPREAD * nodes)
+            return np.average(chances, weights=weights) - positive_rate
+
+        self.log_odds = brentq(excess_rate, -60, 60)
 
     def batches(self, file: int, n_rows: int, batch_rows: int) -> Iterator[Batch]:
         random = np.random.default_rng([self.seed, 1, file])
@@ -65,7 +73,7 @@ def generate(
     """Write columns x0, x1, ..., `y` and a rare `label`, and their coefficients in _truth.json."""
     if n_rows < 1 or n_columns < 1 or not 0 < positive_rate < 1:
         raise OptionError("Give at least one row and one column, and a rate between 0 and 1.")
-    population = _population(n_columns, positive_rate, seed)
+    population = _Population(n_columns, positive_rate, seed)
     file_rows = min(max(_FILE_CELLS // n_columns, 1), 1_000_000)
     lengths = [min(file_rows, n_rows - start) for start in range(0, n_rows, file_rows)]
     truth = {
@@ -84,19 +92,3 @@ def generate(
 
 def _rows(batch_rows: int, read: Read, counts: object) -> Iterator[pa.RecordBatch]:
     return (batch.rows for batch in read(batch_rows))
-
-
-def _population(n_columns: int, positive_rate: float, seed: int) -> _Population:
-    random = np.random.default_rng([seed, 0])
-    scale = 10 ** random.uniform(-2, 3, n_columns)
-    effects = random.standard_normal(n_columns)
-    lags = np.abs(np.subtract.outer(np.arange(n_columns), np.arange(n_columns)))
-    effects *= _LOG_ODDS_SPREAD / np.sqrt(effects @ _CORRELATION**lags @ effects)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(64)
-
-    def excess_rate(log_odds: float) -> float:
-        chances = expit(log_odds + _LOG_ODDS_SPREAD * nodes)
-        return np.average(chances, weights=weights) - positive_rate
-
-    mean = scale * random.uniform(-5, 5, n_columns)
-    return _Population(mean, scale, effects, brentq(excess_rate, -60, 60), seed)
