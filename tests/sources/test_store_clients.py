@@ -8,7 +8,7 @@ import pytest
 import dlinear as dl
 from dlinear.errors import DataError
 from dlinear.runtime.runner import wrapping_passes
-from dlinear.sources.stores.s3 import open_bucket
+from dlinear.sources.stores.client import open_bucket
 from tests.fetches import (
     ATTEMPTS,
     MOST_FETCHED,

@@ -30,7 +30,7 @@ def test_a_small_part_is_one_request(score, name):
 
 
 def test_a_large_part_goes_up_in_parts(score, monkeypatch):
-    monkeypatch.setattr("dlinear.sources.stores.s3._PART_BYTES", 2**16)
+    monkeypatch.setattr("dlinear.sources.stores.client._PART_BYTES", 2**16)
     assert len(score("scores")) > 6
 
 
