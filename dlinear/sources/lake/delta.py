@@ -45,7 +45,7 @@ from dlinear.sources.lake.snapshot import (
     since,
     unsupported,
 )
-from dlinear.sources.parquet.layouts import STORED_NAMES
+from dlinear.sources.parquet.footers import STORED_NAMES
 
 _MAX_READER_VERSION = 3
 # The features that dlinear implements or that do not affect reading. A variant is a nested column.

@@ -18,7 +18,7 @@ from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.times import is_dated
 from dlinear.runtime.storage import local_revision, redact
 from dlinear.sources.files.listing import File
-from dlinear.sources.parquet.layouts import ANY_CASE, FIELD_ID, STORED_NAMES
+from dlinear.sources.parquet.footers import ANY_CASE, FIELD_ID, STORED_NAMES
 
 # For earlier days, a file in Spark's legacy calendar may disagree with the log's bounds.
 _FIRST_CERTAIN_DAY = datetime.date(1900, 1, 2)

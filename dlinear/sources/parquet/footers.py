@@ -1,10 +1,11 @@
-"""Opening files, and reading every file's footer."""
+"""Opening files, and what their footers say: the columns, the row groups and the nulls."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from io import RawIOBase
 from itertools import chain
 from math import ceil
@@ -15,14 +16,14 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.expressions.times import unit_of
+from dlinear.expressions.times import is_dated, unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
 from dlinear.runtime.fetch_cache import Scratch
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File, Listing
-from dlinear.sources.parquet.layouts import Layout, layout_of, numbering_of
+from dlinear.sources.spellings import LOSS_KEY, NULLS_KEY, OFFSETS_KEY, TEXT_PREFIX, Loss
 from dlinear.sources.stores.client import Client, client_of, unreadable
 from dlinear.sources.stores.requests import Requests
 
@@ -40,6 +41,44 @@ _OTHER_FORMAT = re.compile(
 _GUESSED_SHARE, _LEAST_GUESS, _MOST_GUESS = 1 / 64, 2**12, 2**17
 _MAGIC, _END_BYTES = b"PAR1", 8
 
+FIELD_ID = b"PARQUET:field_id"
+# A JSON list of the names under which the files of a table may hold a column.
+STORED_NAMES = b"dlinear.stored_names"
+# Present if those names may be in any case.
+ANY_CASE = b"dlinear.any_case"
+_PANDAS_RANGES = ("pandas.period", "pandas.interval")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What files with the same columns have in common.
+
+    index: the columns in which pandas stored an index.
+    numbering: the name and values of an index that pandas noted as a range instead of storing it.
+    renames: for a column of a lake table, its name in the file if that differs. It is None if the
+        file lacks the column but has another one of that name.
+    dictionaries, losses, ordered, null_spellings, offsets: as for `Schema`.
+    """
+
+    fields: tuple[tuple[str, pa.DataType], ...]
+    dictionaries: Set[str]
+    index: tuple[str, ...]
+    numbering: tuple[str, range] | None
+    renames: Mapping[str, str | None]
+    losses: Mapping[str, Loss]
+    ordered: Set[str]
+    null_spellings: Mapping[str, frozenset[str]]
+    offsets: Mapping[str, frozenset[str]]
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        return dict(self.fields)
+
+    @cached_property
+    def dated(self) -> frozenset[str]:
+        """The dates and timestamps whose unit is coarser than a nanosecond."""
+        return frozenset(n for n, dtype in self.fields if is_dated(dtype) and unit_of(dtype) > 1)
+
 
 @dataclass(frozen=True)
 class Footer:
@@ -55,7 +94,7 @@ class Footer:
     group_rows: tuple[int, ...]
     nulls: Mapping[str, int | None]
     far_dated: frozenset[str]
-    raw: bytes = field(default=b"", repr=False)
+    raw: bytes = field(repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -147,11 +186,11 @@ def _read_footers(
         # Thousands of files usually share one layout, which is then worked out and held once.
         signature = schema.serialize().to_pybytes()
         if signature not in layouts:
-            numbering = numbering_of(schema) if declared is None else None
-            layouts[signature] = layout_of(schema, numbering, declared)
+            numbering = _numbering_of(schema) if declared is None else None
+            layouts[signature] = _layout_of(schema, numbering, declared)
         layout = layouts[signature]
         if layout.numbering and len(layout.numbering[1]) != metadata.num_rows:
-            layout = layout_of(schema, None, declared)  # pandas' note is of another table
+            layout = _layout_of(schema, None, declared)  # pandas' note is of another table
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
         nulls = _count_nulls(groups)
@@ -232,3 +271,90 @@ def raw_footers(
 def _guessed_length(file: File) -> int:
     guess = min(max(int(_GUESSED_SHARE * file.n_bytes), _LEAST_GUESS), _MOST_GUESS)
     return min(guess, file.n_bytes)
+
+
+def _layout_of(
+    schema: pa.Schema, numbering: tuple[str, range] | None, declared: pa.Schema | None
+) -> Layout:
+    """The layout of a file's schema. `declared` has the table's columns, if a log states them."""
+    renames: dict[str, str | None] = {}
+    if declared is not None:
+        schema, renames = _matched(schema, declared)
+    pandas = schema.pandas_metadata or {}
+    ranges = {field.name for field in schema if range_note(field)}
+    dictionaries = {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    ordered = {field.name for field in schema if getattr(field.type, "ordered", False)}
+    # Parquet keeps the dictionary type of text only; pandas' own notes tell of the rest.
+    for column in pandas.get("columns", ()):
+        if column.get("pandas_type") == "categorical":
+            dictionaries.add(column.get("field_name"))
+        if (column.get("metadata") or {}).get("ordered"):
+            ordered.add(column.get("field_name"))
+    stored = [*pandas.get("index_columns", ()), "__index_level_0__", "__null_dask_index__"]
+    index = tuple(name for name in schema.names if name in stored)
+    fields = tuple(
+        (field.name, pa.string() if field.name in ranges else field.type)
+        for field in schema
+        if not field.name.startswith(TEXT_PREFIX)
+    )
+    if numbering:
+        index, fields = (numbering[0],), (*fields, (numbering[0], pa.int64()))
+    losses = {field.name: Loss(int(note)) for field in schema if (note := _note(field, LOSS_KEY))}
+    nulls, offsets = _lists(schema, NULLS_KEY), _lists(schema, OFFSETS_KEY)
+    coded = dictionaries | ranges
+    return Layout(fields, coded, index, numbering, renames, losses, ordered, nulls, offsets)
+
+
+def _numbering_of(schema: pa.Schema) -> tuple[str, range] | None:
+    """The name and values of a pandas RangeIndex, unless it is just the default 0, 1, 2, ..."""
+    for note in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(note, dict) and note.get("kind") == "range":
+            name = str(note.get("name") or "__index_level_0__")
+            values = range(note["start"], note["stop"], note["step"])
+            is_plain = note.get("name") is None and values == range(len(values))
+            if not is_plain and name not in schema.names:
+                return name, values
+    return None
+
+
+def range_note(field: pa.Field) -> dict[str, Any] | None:
+    """The frequency of a pandas Period column, or the closed side of an Interval column.
+
+    Arrow gives an extension type if pandas has registered it in this process, and else a note.
+    """
+    if getattr(field.type, "extension_name", None) in _PANDAS_RANGES:
+        return json.loads(field.type.__arrow_ext_serialize__())
+    if _note(field, b"ARROW:extension:name") in _PANDAS_RANGES:
+        return json.loads(field.metadata[b"ARROW:extension:metadata"])
+    return None
+
+
+def _matched(schema: pa.Schema, declared: pa.Schema) -> tuple[pa.Schema, dict[str, str | None]]:
+    """A file's fields under the table's names, matched by field id where both have one."""
+    by_name = {field.name: field for field in schema}
+    by_folded_name = {field.name.casefold(): field for field in schema}
+    by_id = {number: field for field in schema if (number := _note(field, FIELD_ID))}
+    fields, renames = [], {}
+    for column in declared:
+        if by_id and (number := _note(column, FIELD_ID)):
+            field = by_id.get(number)
+        else:
+            names = json.loads(_note(column, STORED_NAMES))
+            field = next((by_name[name] for name in names if name in by_name), None)
+            if field is None and names and _note(column, ANY_CASE):
+                field = by_folded_name.get(names[0].casefold())
+        if field is not None:
+            fields.append(pa.field(column.name, field.type))
+        if field is not by_name.get(column.name):
+            renames[column.name] = None if field is None else field.name
+    return pa.schema(fields), renames
+
+
+def _lists(schema: pa.Schema, key: bytes) -> dict[str, frozenset[str]]:
+    return {
+        field.name: frozenset(json.loads(note)) for field in schema if (note := _note(field, key))
+    }
+
+
+def _note(field: pa.Field, key: bytes) -> str:
+    return (field.metadata or {}).get(key, b"").decode()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby, pairwise
 from math import ceil, inf
 from typing import Any, Self, TypeVar
@@ -20,9 +20,13 @@ from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, for_each, is_local, redact
 from dlinear.sources.files.listing import File, Listing, list_files, urls_of
 from dlinear.sources.parquet.decoding import Span
-from dlinear.sources.parquet.filters import Filters, RowFilter, row_filters
-from dlinear.sources.parquet.layouts import Layout
-from dlinear.sources.parquet.pruning import matching_row_groups, needed_footers
+from dlinear.sources.parquet.filters import (
+    Filters,
+    RowFilter,
+    matching_row_groups,
+    needed_footers,
+    row_filters,
+)
 from dlinear.sources.parquet.stream import ParquetStream
 from dlinear.sources.parquet.unification import unify
 from dlinear.sources.row_order import misaligned
@@ -202,20 +206,18 @@ class ParquetTable(Source):
             use_threads=len(packs) <= 2,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
         )
-        cuts = (_partitioned(pack, width) if width else [pack] for pack in packs)
-        return [[self._piece(stream, _joined_by_file(run)) for run in cut] for cut in cuts]
+        layouts = {footer.file.path: footer.layout for footer in self.footers}
 
-    def _piece(self, stream: ParquetStream, spans: list[Span]) -> Piece:
-        return Piece(
-            partial(stream, spans),
-            n_rows=None if self._drops_rows else _rows_in(spans),
-            stamp=stream.stamp(spans, self._layouts) if self._is_stamped else None,
-            fetches=() if is_local(self.filesystem) else (stream.fetch(spans),),
-        )
+        def piece(run: list[Span]) -> Piece:
+            spans = _joined_by_file(run)
+            return Piece(
+                partial(stream, spans),
+                n_rows=None if self._drops_rows else sum(span.n_rows for span in spans),
+                stamp=stream.stamp(spans, layouts) if self._is_stamped else None,
+                fetches=() if is_local(self.filesystem) else (stream.fetch(spans),),
+            )
 
-    @cached_property
-    def _layouts(self) -> dict[str, Layout]:
-        return {footer.file.path: footer.layout for footer in self.footers}
+        return [list(map(piece, _partitioned(pack, width) if width else [pack])) for pack in packs]
 
     def require_same_order(self, values: Any, role: str) -> None:
         super().require_same_order(values, role)
@@ -313,12 +315,8 @@ def _joined_by_file(groups: list[Span]) -> list[Span]:
         replace(
             run[0],
             row_groups=tuple(group.row_groups[0] for group in run),
-            n_rows=_rows_in(run),
+            n_rows=sum(group.n_rows for group in run),
             longest_group=max(group.longest_group for group in run),
         )
         for run in _by_file(groups)
     ]
-
-
-def _rows_in(spans: Sequence[Span]) -> int:
-    return sum(span.n_rows for span in spans)
