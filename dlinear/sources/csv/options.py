@@ -4,6 +4,7 @@ import zoneinfo
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from dlinear.docstrings import documented
 from dlinear.errors import OptionError
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.fields import USUAL_NULLS
@@ -11,43 +12,59 @@ from dlinear.sources.csv.times import DateFormat
 from dlinear.sources.files.listing import urls_of
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class CsvSource:
-    """CSV or TSV files, read as one table. One whose name ends in ``.gz`` is gzipped.
+    """CSV or TSV files that are read as one table, to pass as `X`.
+
+    The files are converted to temporary Parquet on this machine, in bounded memory, and the types
+    come from all the rows. Files that end in ``.csv``, ``.tsv`` or ``.txt`` and need no option can
+    be given by their path alone.
 
     Parameters
     ----------
-    path
-        A file, folder, glob or fsspec URL, or a list of them.
-    separator
-        The character between fields. Detected by default.
-    decimal
-        The decimal mark, ``"."`` or ``","``.
-    encoding
+    path : str, path-like, or list of them
+        A file, folder, glob or fsspec URL. Every file must have the same columns, in any order.
+        One whose name ends in ``.gz`` is gzipped.
+    separator : str, default=None
+        The character between fields. None detects it.
+    decimal : {".", ","}, default="."
+        The decimal mark.
+    encoding : str, default="utf-8"
         Any encoding that Python knows.
-    skip
-        The number of lines above the header. Detected by default.
-    column_names
+    skip : int, default=None
+        The number of lines above the header. None detects it.
+    column_names : sequence of str, default=None
         The names of the columns, for files that have no header.
-    nulls
-        The spellings of a missing value. An empty field is always one. In a column of text, the
-        default spellings hold only without quotes, so ``"NA"`` is text.
-    date_format
-        The form of dates that are not ISO 8601, in strptime's terms, such as ``"%d/%m/%Y"``.
-    time_zone
-        The zone of times that end in an offset, such as ``"America/New_York"``. By default it is
-        that offset, if the column has only one.
-    keep_totals
-        Whether a row that looks like the totals of the others is data. By default it is refused.
-    storage_options
-        Passed to the fsspec file system.
-    where
+    nulls : sequence of str, default=CsvSource.nulls
+        All the spellings of a missing value. An empty field is always one. The usual ones are
+        ``NA``, ``N/A``, ``n/a``, ``#N/A``, ``<NA>``, ``NaN``, ``nan``, ``NULL``, ``null`` and a
+        backslash with ``N``. In a column of text they hold only without quotes. To add one, give
+        ``[*CsvSource.nulls, "?"]``.
+    date_format : str, default=None
+        The form of dates that are not ISO 8601, in strptime's terms, such as ``"%d/%m/%Y"``. Each
+        column whose values all have that form becomes dates or times.
+    time_zone : str, default=None
+        The zone of times that end in an offset, such as ``"America/New_York"``. None takes that
+        offset, if the column has only one.
+    keep_totals : bool, default=False
+        Whether a row that looks like the totals of the others is data. Otherwise it is refused.
+    where : str, default=None
         The rows to keep, as an expression such as ``"year >= 2020"``.
+
+    See Also
+    --------
+    ParquetSource, DeltaSource : The same for other formats.
 
     Examples
     --------
-    >>> sales = dl.CsvSource("umsatz.csv", decimal=",", encoding="cp1252")
-    >>> dl.LinearRegression().fit(sales, "Umsatz")  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> rows = pd.DataFrame({"price": [1.5, 2.0, 2.5], "units": [30, 26, 22]})
+    >>> rows.to_csv("sales.csv", sep=";", decimal=",", index=False)
+    >>> sales = dl.CsvSource("sales.csv", decimal=",")
+    >>> dl.LinearRegression().fit(sales, "units").coef_
+    array([-8.])
     """
 
     path: Path | Sequence[Path]
@@ -90,7 +107,13 @@ class CsvSource:
 
     @property
     def urls(self) -> list[str]:
-        """The paths, as a list."""
+        """list of str: The paths or URLs in `path`.
+
+        Examples
+        --------
+        >>> sales.urls
+        ['sales.csv']
+        """
         return urls_of(self.path)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.storage import (
     Path,
@@ -29,25 +30,35 @@ _METADATA_FILE = ".metadata.json"
 _DELTA, _ICEBERG = ("deltalake", "DeltaTable"), ("pyiceberg.table", "Table")
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class DeltaSource:
-    """The live rows of one version of a Delta Lake table. Needs ``dlinear[delta]``.
+    """The live rows of one version of a Delta Lake table, to pass as `X`.
+
+    It needs ``dlinear[delta]``. For all the rows of the latest version, the table's path alone is
+    enough. Name the target as a column, since a table's files have no set order.
 
     Parameters
     ----------
-    path
-        The table's folder or URL.
-    version
-        By default the latest when a fit starts, which then holds for all of its passes.
-    where
-        The rows to keep, such as ``"month <= 9 and carrier != 'AA'"``.
-    storage_options
-        As for fsspec. They are never stored or shown.
+    path : str or path-like
+        The table's folder or fsspec URL.
+    version : int, default=None
+        The version to read. None is the latest when a fit starts, which then holds for all of its
+        passes.
+
+    See Also
+    --------
+    ParquetSource, CsvSource : The same for other formats.
 
     Examples
     --------
-    >>> sales = dl.DeltaSource("s3://lake/sales", version=41)
-    >>> dl.LinearRegression().fit(sales, "revenue")  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> from deltalake import write_deltalake
+    >>> write_deltalake("sales", pd.DataFrame({"price": [1, 2, 3], "units": [30, 26, 22]}))
+    >>> write_deltalake("sales", pd.DataFrame({"price": [4], "units": [5]}), mode="append")
+    >>> dl.LinearRegression().fit(dl.DeltaSource("sales", version=0), "units").coef_
+    array([-4.])
     """
 
     path: Path

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 import pyarrow as pa
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind
 from dlinear.runtime import cluster
@@ -51,27 +52,35 @@ _MAX_HELD_CELLS = 5_000_000
 _CELLS_PER_FILE = 2**16
 
 
+@documented()
 @dataclass(frozen=True, repr=False)
 class ParquetSource:
-    """Parquet data, with row filters or storage options.
+    """Parquet data with row filters or storage options, to pass as `X`.
+
+    Nothing is read until it is used. Without filters or options, the path alone is enough.
 
     Parameters
     ----------
-    path
-        A file, folder, glob or fsspec URL, or a list of them; or a table object of `deltalake`
-        or `pyiceberg`.
-    filters
+    path : str, path-like, list of them, or table
+        A file, folder, glob or fsspec URL; or a table object of ``deltalake`` or ``pyiceberg``.
+        The keys of hive folders, such as ``year=2024/``, are columns.
+    filters : list of tuple, list of such lists, or pyarrow.compute.Expression, default=None
         The rows to keep, in pyarrow's form: a list of ``(column, operator, value)`` that must all
         hold, or a list of such lists of which one must.
-    storage_options
-        Passed to fsspec, and never stored or shown.
-    where
-        The rows to keep, as an expression. Files and row groups that cannot match are skipped.
+
+    See Also
+    --------
+    CsvSource, DeltaSource : The same for other formats.
 
     Examples
     --------
-    >>> recent = dl.ParquetSource("s3://bucket/trips/", where="year >= 2020 and fare > 0")
-    >>> dl.LinearRegression().fit(recent, "fare")  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> trips = pd.DataFrame({"year": [2019, 2020, 2021], "miles": [1, 2, 4], "fare": [9, 8, 14]})
+    >>> trips.to_parquet("trips.parquet")
+    >>> recent = dl.ParquetSource("trips.parquet", where="year >= 2020")
+    >>> dl.LinearRegression(features=["miles"]).fit(recent, "fare").coef_
+    array([3.])
     """
 
     path: Path | Sequence[Path]
@@ -81,6 +90,13 @@ class ParquetSource:
 
     @property
     def urls(self) -> list[str]:
+        """list of str: The paths or URLs in `path`.
+
+        Examples
+        --------
+        >>> recent.urls
+        ['trips.parquet']
+        """
         return urls_of(self.path)
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from math import ceil
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.execution import Pass, gather_calls, gather_pieces
 from dlinear.runtime.pieces import Piece
@@ -50,33 +51,47 @@ def stratified_split(
     key: Columns = None,
     random_state: int = 0,
 ) -> tuple["dd.DataFrame", "dd.DataFrame"]:
-    """Split the rows, with `test_size` of each class in the test set, to the nearest row.
+    """Split the rows at random, so that the test set has the same share of each class.
 
-    The strata are counted now, in one pass over their columns. The results are lazy.
+    The share is exact over the whole frame, to the nearest row. The strata are counted at once, in
+    one pass over their columns, and there is no shuffle. The same seed and row order give the same
+    rows, whatever the partitioning.
 
     Parameters
     ----------
-    frame
-        A Dask, pandas, Polars or Arrow table, or a path.
-    target
-        The column of classes.
-    test_size
-        The share of the rows to hold out.
-    by
-        Further columns whose values are strata.
-    key
-        Columns whose rows all fall on one side, whatever their order or partitioning. The shares
-        then hold only on average.
-    random_state
-        Seeds the choice.
+    frame : DataFrame, path or source
+        A Dask, pandas, Polars or Arrow table, or anything else that an estimator takes as `X`.
+    target : str
+        The column of classes. It must have no missing values.
+    test_size : float, default=0.2
+        The share of the rows to hold out, strictly between 0 and 1.
+    by : str or sequence of str, default=None
+        Further columns whose values are strata. Each keeps its share of each class.
+    key : str or sequence of str, default=None
+        Columns, such as a customer's id, whose rows all fall on one side, even after the data is
+        reordered. The shares then hold only on average, and `by` cannot be given.
+    random_state : int, default=0
+        The seed of the random choice.
 
     Returns
     -------
-    train, test : Dask DataFrames
+    train : dask.dataframe.DataFrame
+        The rows that are not held out, lazily.
+    test : dask.dataframe.DataFrame
+        The rows that are held out, lazily.
+
+    See Also
+    --------
+    undersample, oversample : Even out the classes of the training rows.
 
     Examples
     --------
-    >>> train, test = dl.stratified_split(dl.read_parquet("flights/"), "late")  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> flights = pd.DataFrame({"hour": range(20), "late": [True] * 5 + [False] * 15})
+    >>> train, test = dl.stratified_split(flights, "late", test_size=0.2)
+    >>> test["late"].compute().value_counts().to_dict()
+    {False: 3, True: 1}
     """
     if not 0 < test_size < 1:
         raise OptionError(f"test_size must be a share between 0 and 1, not {test_size}.")
@@ -88,42 +103,66 @@ def stratified_split(
     return table.frame_of(train), table.frame_of(test)
 
 
+@documented(stratified_split)
 def undersample(
     frame: Any, target: str, *, ratio: float = 1.0, by: Columns = None, random_state: int = 0
 ) -> "dd.DataFrame":
-    """Drop rows at random, until the smallest class is `ratio` times the size of the largest.
+    """Drop rows of the larger classes at random, to even out the classes.
+
+    Split first and resample only the training rows. To fit a model, prefer the `balance`
+    parameter of `LogisticRegression`, which corrects the probabilities and the standard errors.
 
     Parameters
     ----------
-    frame, target, random_state
-        As in `stratified_split`.
-    ratio
-        Above 0, and at most 1.
-    by
-        Further strata, which keep their shares of each class.
+    ratio : float, default=1.0
+        The size that the smallest class must reach, as a share of the largest. It is above 0, and
+        at most 1.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        The rows that are kept, lazily. Each class's count is exact, to the nearest row.
+
+    See Also
+    --------
+    oversample : Repeat rows of the smaller classes instead.
 
     Examples
     --------
-    >>> balanced = dl.undersample(train, "late")  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> flights = pd.DataFrame({"hour": range(20), "late": [True] * 5 + [False] * 15})
+    >>> dl.undersample(flights, "late", ratio=0.5)["late"].compute().value_counts().to_dict()
+    {False: 10, True: 5}
     """
     return _resample("undersample", frame, target, ratio, by, random_state)
 
 
+@documented(undersample)
 def oversample(
     frame: Any, target: str, *, ratio: float = 1.0, by: Columns = None, random_state: int = 0
 ) -> "dd.DataFrame":
-    """Repeat rows, until the smallest class is `ratio` times the size of the largest.
+    """Repeat rows of the smaller classes, to even out the classes.
 
-    Every row stays, and the rows of a stratum differ by at most one copy.
+    Split first and resample only the training rows. To fit a model, prefer the `balance`
+    parameter of `LogisticRegression`, which corrects the probabilities and the standard errors.
 
-    Parameters
-    ----------
-    frame, target, ratio, by, random_state
-        As in `undersample`.
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        Every row, and the copies, lazily. The rows of a stratum differ by at most one copy.
+
+    See Also
+    --------
+    undersample : Drop rows of the larger classes instead.
 
     Examples
     --------
-    >>> balanced = dl.oversample(train, "late", ratio=0.5)  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> import dlinear as dl
+    >>> flights = pd.DataFrame({"hour": range(20), "late": [True] * 5 + [False] * 15})
+    >>> dl.oversample(flights, "late")["late"].compute().value_counts().sort_index().to_dict()
+    {False: 15, True: 15}
     """
     return _resample("oversample", frame, target, ratio, by, random_state)
 
