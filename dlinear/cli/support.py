@@ -58,8 +58,7 @@ def check_outputs(
     """Refuse outputs before the data is opened, so that no work is wasted. Writing checks again."""
     from dlinear.runtime.footprint import Footprint
     from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
-    from dlinear.runtime.output.folder import FolderOutput
-    from dlinear.runtime.output.parts import FolderKind
+    from dlinear.runtime.output.folder import FolderKind, FolderOutput
     from dlinear.runtime.output.places import Output
 
     inputs = Footprint.of_urls(data)

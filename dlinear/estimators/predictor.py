@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dlinear.docstrings import documented
 from dlinear.results.combinations import DEFAULT_LEVEL
 from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.scoring.scorer import TableScorer
 from dlinear.sources.source import Source

@@ -27,8 +27,7 @@ from dlinear.runtime.output.file import (
     create_file,
     replace_file,
 )
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 
 MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"

@@ -8,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dlinear.runtime.output.parts import STAMP
+from dlinear.runtime.output.folder import STAMP
 
 T = TypeVar("T")
 

@@ -9,8 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from dlinear.errors import OptionError
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import TRUTH, FolderKind
+from dlinear.runtime.output.folder import TRUTH, FolderKind, FolderOutput
 from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.runtime.storage import Path
 from dlinear.sources.writing import write_folder

@@ -18,8 +18,7 @@ from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.drafts import scratch_folder
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import KIND_KEY, FolderKind, part_name
+from dlinear.runtime.output.folder import KIND_KEY, FolderKind, FolderOutput, part_name
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.storage import (
     Path,

@@ -20,8 +20,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import dlinear as dl
 from dlinear.runtime.output import drafts
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import FolderKind, part_name
+from dlinear.runtime.output.folder import FolderKind, FolderOutput, part_name
 from dlinear.runtime.storage import locate
 from dlinear.sources.row_groups import open_writer
 from tests.clusters import contents, dlinear, write_job

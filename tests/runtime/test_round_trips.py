@@ -8,8 +8,7 @@ from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.lease import Cancelled, Lease
 from dlinear.runtime.output.file import create_file
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import content_of, locate
 
 pytest.importorskip("s3fs")

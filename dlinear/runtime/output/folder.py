@@ -1,26 +1,29 @@
 """Writing a folder of Parquet. A kill leaves the old folder, the new one, or one that is refused.
 
 The parts are written to a draft. On a disk, the draft is then renamed. Where a folder cannot be
-renamed, as on an object store, files are exchanged one by one, behind two markers.
+renamed, as on an object store, files are exchanged one by one, behind two markers. Each part's
+footer proves that dlinear wrote it, and as which kind of output.
 """
 
 import errno
 import os
 import posixpath
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.output.drafts import draft_in, is_draft, is_in_use, remove_abandoned
 from dlinear.runtime.output.file import copy_permissions, create_file, replace_file
-from dlinear.runtime.output.parts import FolderKind, kind_of, part_name
 from dlinear.runtime.output.places import Occupied, Output
 from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import (
     UNFINISHED,
+    RemoteFile,
     StorageError,
     at_once,
     content_of,
@@ -37,6 +40,23 @@ from dlinear.runtime.storage import (
 _BLOCKER = "part-unfinished.parquet"
 _BLOCKER_TEXT = b"The writing of this folder was cut short. Write it again.\n"
 _MARKERS = (_BLOCKER, UNFINISHED)
+
+_VERSION_KEY, KIND_KEY = "dlinear.part", "dlinear.kind"
+# It goes in each part's footer and not in its schema, so a table that is rewritten loses it.
+STAMP = {_VERSION_KEY: "2"}
+TRUTH = "_truth.json"
+
+_PART = re.compile(r"part-\d{5,}\.parquet")
+_TRUTH_HEAD = re.compile(rb'\{\s*"version": \d+,\s*"y": \{\s*"Intercept"')
+_HEAD_BYTES = 64
+
+
+class FolderKind(StrEnum):
+    """The values of `KIND_KEY`. A part without that key is converted data."""
+
+    SCORES = "scores"
+    CONVERTED = "converted data"
+    GENERATED = "generated data"
 
 
 @dataclass
@@ -92,7 +112,7 @@ class FolderOutput(Output[FolderKind]):
         return f"{self._given}/{part_name(0)}"
 
     def _is_own_part(self, path: str) -> bool:
-        return kind_of(self.filesystem, path) == self.kind
+        return self._kind_of(path) == self.kind
 
     def _draft_folder(self) -> str:
         """Beside the output, except for a bucket, or a local folder that has to stay in place."""
@@ -137,9 +157,34 @@ class FolderOutput(Output[FolderKind]):
         files = [
             n for n, each in entries.items() if each["type"] == "file" and not each.get("islink")
         ]
-        kinds = for_each(partial(kind_of, self.filesystem), map(self._inside, files))
+        kinds = for_each(self._kind_of, map(self._inside, files))
         markers = dict.fromkeys(set(files).intersection(_MARKERS), self.kind)
         return {name: kind for name, kind in zip(files, kinds, strict=True) if kind} | markers
+
+    def _kind_of(self, path: str) -> str | None:
+        """The kind of output that the file belongs to, or None if dlinear did not write it."""
+        import pyarrow as pa  # `dlinear status` starts sooner without it
+        import pyarrow.parquet as pq
+
+        name = path.rpartition("/")[2]
+        if not _PART.fullmatch(name) and name != TRUTH:
+            return None
+        try:
+            with RemoteFile(self.filesystem, path, path) as file:
+                if name == TRUTH:
+                    head = file.read(_HEAD_BYTES)
+                    return FolderKind.GENERATED if _TRUTH_HEAD.match(head) else None
+                footer = pq.read_metadata(file)
+        except (FileNotFoundError, PermissionError, StorageError):
+            raise
+        except (OSError, pa.ArrowException):
+            return None
+        notes = footer.metadata or {}
+        if (version := notes.get(_VERSION_KEY.encode())) is None:
+            return None
+        if version == b"1":
+            return _kind_by_columns(footer.schema.names)
+        return notes.get(KIND_KEY.encode(), b"").decode() or FolderKind.CONVERTED
 
     def _finish(self, draft: Draft, found: set[str], old: set[str]) -> None:
         """Check that the draft is whole, and give its files the old ones' permissions."""
@@ -219,3 +264,17 @@ class FolderOutput(Output[FolderKind]):
         return Occupied(
             f"Something else wrote to {self.name} during this run. Choose another name."
         )
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:05d}.parquet"
+
+
+def _kind_by_columns(columns: list[str]) -> FolderKind:
+    """A part of version 1 does not state its kind."""
+    if columns == [*(f"x{j}" for j in range(len(columns) - 2)), "y", "label"]:
+        return FolderKind.GENERATED
+    after = columns[columns.index("prediction") + 1 :] if "prediction" in columns else None
+    if after is not None and all(re.fullmatch("probability.*|lower|upper", n) for n in after):
+        return FolderKind.SCORES
+    return FolderKind.CONVERTED
