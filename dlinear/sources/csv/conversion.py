@@ -1,4 +1,7 @@
-"""Turning CSV or TSV files of any size into a folder of Parquet."""
+"""Turning CSV or TSV files of any size into a folder of Parquet.
+
+The files are read twice: once to find the type of each column, and once for the values.
+"""
 
 import codecs
 import glob
@@ -7,22 +10,37 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
+from itertools import count
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError, OptionError
+from dlinear.runtime.dask_internals import machine_cores
 from dlinear.runtime.output.drafts import scratch_folder
 from dlinear.runtime.storage import RemoteFile, filling, is_local, reaching
-from dlinear.sources.csv.file import CsvFile, is_gzip, naming_the_file, open_bytes
+from dlinear.sources.csv.columns import CsvColumn, check_date_format, check_decimal_mark
+from dlinear.sources.csv.fields import Fields, Nulls
+from dlinear.sources.csv.file import (
+    NO_HEADER,
+    SKIP,
+    CsvFile,
+    is_gzip,
+    may_be_misquoted,
+    naming_the_file,
+    open_bytes,
+)
 from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.csv.reader import CsvReader
+from dlinear.sources.csv.totals import TotalsCheck
 from dlinear.sources.files.listing import File, Listing, list_files
 from dlinear.sources.row_groups import ahead, open_writer, row_groups
+from dlinear.sources.spellings import TEXT_PREFIX
 
 READS = 2  # once for the types, once for the values
 
@@ -73,8 +91,10 @@ def convert(
     listing = listing or list_csv(source)
     # Everything is made in a scratch folder, so that a failure leaves no partial table.
     with tempfile.TemporaryDirectory(prefix="_", dir=directory) as scratch:
-        files = list(_local_files(source, listing, scratch))
-        rows = _write(CsvReader(source, files, keeps_text).batches(), scratch) if files else 0
+        files = _local_files(source, listing, scratch)
+        # Arrow's functions release the GIL, so the columns of a block are worked on side by side.
+        with ThreadPoolExecutor(machine_cores()) as pool:
+            rows = _write(_Reader(source, files, pool).batches(keeps_text), scratch) if files else 0
         if not rows:
             raise DataError(f"{name_of(source)}: there are no rows of data below a header.")
         for part in glob.glob("*.parquet", root_dir=scratch):
@@ -99,23 +119,20 @@ def _public_name(url: str) -> str:
     return re.sub(r"(?<=://)[^?]*@|\?.*", "", url) if "://" in url else url
 
 
-def _local_files(source: CsvSource, listing: Listing, scratch: str) -> Iterator[CsvFile]:
+def _local_files(source: CsvSource, listing: Listing, scratch: str) -> list[CsvFile]:
     as_given = dict(zip(listing.asked, source.urls, strict=True))
-    files = [replace(f, name=_public_name(as_given.get(f.path, f.name))) for f in listing.files]
-    copies = [os.path.join(scratch, str(number)) for number in range(len(files))]
 
-    def fetched(file: File, copy: str) -> str:
+    def opened(number: int, file: File) -> CsvFile | None:
+        file = replace(file, name=_public_name(as_given.get(file.path, file.name)))
+        keys = {name: text for name, text in file.keys.items() if name not in listing.outer_keys}
+        copy = os.path.join(scratch, str(number))
         with naming_the_file(file.name):
-            return _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
+            path = _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
+            path = _in_utf8(path, source.encoding, f"{copy}.utf-8")
+            return CsvFile.of(path, file.name, keys, source)
 
     with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
-        paths = list(pool.map(fetched, files, copies))
-    for file, path, copy in zip(files, paths, copies, strict=True):
-        keys = {name: text for name, text in file.keys.items() if name not in listing.outer_keys}
-        with naming_the_file(file.name):
-            text = _in_utf8(path, source.encoding, f"{copy}.utf-8")
-            if opened := CsvFile.of(text, file.name, keys, source):
-                yield opened
+        return list(filter(None, pool.map(opened, count(), listing.files)))
 
 
 def _local(filesystem: AbstractFileSystem, file: File, copy: str) -> str:
@@ -139,6 +156,114 @@ def _in_utf8(path: str, encoding: str, copy: str) -> str:
     ):
         shutil.copyfileobj(text, out)
     return copy
+
+
+class _Reader:
+    """Reads the files as one table: the columns of the headers, and then the hive keys."""
+
+    def __init__(self, source: CsvSource, files: Sequence[CsvFile], pool: Executor) -> None:
+        names = [name for name in files[0].header if name]
+        for file in files:
+            if odd := set(names).symmetric_difference(filter(None, file.header)):
+                raise DataError(
+                    f"only one of {files[0].name} and {file.name} has a column {min(odd)!r}. Give "
+                    f"all files the same columns, or choose some by a glob. {NO_HEADER}"
+                )
+        names += (key for file in files for key in file.keys)
+        self._source, self._pool = source, pool
+        self._columns = [CsvColumn(name, source) for name in dict.fromkeys(names)]
+        self._files = [file for file in files if file.has_rows]
+        self._nulls = Nulls(source.nulls)
+
+    def batches(self, keeps_text: bool) -> Iterator[pa.RecordBatch]:
+        self._find_types()
+        self._find_quoted_nulls()
+        columns = self._columns
+        with_text = [i for i, column in enumerate(columns) if column.stores_text(keeps_text)]
+        copies = (pa.field(TEXT_PREFIX + columns[i].name, pa.string()) for i in with_text)
+        schema = pa.schema([*(column.to_field(keeps_text) for column in columns), *copies])
+        text_columns = {column.name for column in columns if column.is_text}
+        for file in self._files:
+            totals = TotalsCheck(schema, file.header)
+            with naming_the_file(file.name):
+                for block in self._blocks(file, text_columns):
+                    texts = [fields.text for fields in block]
+                    values = self._pool.map(CsvColumn.values, columns, texts)
+                    rows = pa.record_batch([*values, *(texts[i] for i in with_text)], schema)
+                    if not self._source.keep_totals:
+                        totals.add(rows)
+                    yield rows
+                totals.check()
+
+    def _find_types(self) -> None:
+        for file in self._files:
+            with naming_the_file(file.name):
+                has_odd_quotes = False
+                for number, block in enumerate(self._blocks(file, set())):
+                    list(self._pool.map(CsvColumn.add, self._columns, block))
+                    pairs = zip(self._columns, block, strict=True)
+                    texts = (fields.text for column, fields in pairs if column.is_text)
+                    has_odd_quotes = has_odd_quotes or any(map(may_be_misquoted, texts))
+                    if number == 0 and file is self._files[0]:
+                        check_decimal_mark(self._columns, block, file.separator)
+                if has_odd_quotes:
+                    file.check_lines()
+        if self._source.date_format is not None:
+            check_date_format(self._columns, self._source.date_format)
+
+    def _find_quoted_nulls(self) -> None:
+        """Leave in each text column's `nulls` only the spellings, such as NA, that it never quotes.
+
+        Those are read as missing but may have been meant as text. Arrow's parser shows either what
+        a field spells or whether it is quoted, so the columns that hold one are parsed once more.
+        """
+        unquoted = self._nulls.unquoted
+        columns = [c for c in self._columns if c.is_text and c.nulls.intersection(unquoted)]
+        for file in self._files if columns else ():
+            for block in ahead(file.blocks(unquoted, [column.name for column in columns])):
+                for column, written in zip(columns, block.columns, strict=True):
+                    text = self._nulls.fields(written, keeps_quoted=True).text
+                    quoted = text.filter(pc.is_in(text, pa.array(unquoted)))
+                    column.nulls -= set(quoted.unique().to_pylist())
+
+    def _blocks(self, file: CsvFile, text_columns: set[str]) -> Iterator[list[Fields]]:
+        """The fields of each of the table's columns, block by block, without blank rows.
+
+        text_columns: those that are known to be text, in which a quoted "NA" is not missing.
+        """
+        keeps_quoted = [name in text_columns for name in file.header]
+        for block in ahead(file.blocks(self._nulls.unquoted if text_columns else [])):
+            own = list(self._pool.map(self._nulls.fields, block.columns, keeps_quoted))
+            # A first column without a name is a saved index.
+            for index, (name, each) in enumerate(zip(file.header, own, strict=True)):
+                if index and not name and each.text.null_count < len(block):
+                    raise DataError(
+                        f"column {index + 1} has values but no name. Name it, or pass {SKIP}."
+                    )
+            named = dict(zip(file.header, own, strict=True))
+            fields = [
+                named.get(column.name) or _repeated(file.keys.get(column.name), len(block))
+                for column in self._columns
+            ]
+            if (is_filled := _filled_rows(block, own)) is not None:
+                fields = [each.filter(is_filled) for each in fields]
+            if len(fields[0].text):
+                yield fields
+
+
+def _filled_rows(block: pa.RecordBatch, fields: Sequence[Fields]) -> pa.Array | None:
+    """Which rows are not blank; None if all. A spreadsheet saves a blank row as separators."""
+    if len(fields) == 1:  # here "" is a null, and a line of spaces is no row
+        is_empty = pc.equal(pc.binary_length(block[0]), 0)
+        return pc.or_kleene(is_empty, pc.greater(fields[0].lengths, 0))
+    if pc.min(fields[0].lengths).as_py() > 0:
+        return None
+    return pc.greater(reduce(pc.add, (each.lengths for each in fields)), 0)
+
+
+def _repeated(key: str | None, n_rows: int) -> Fields:
+    text = pa.repeat(pa.scalar(key, pa.string()), n_rows)
+    return Fields(text, text)
 
 
 def _write(batches: Iterator[pa.RecordBatch], directory: str) -> int:

@@ -35,12 +35,8 @@ class Fields:
         """The lengths of the fields. Only a blank one has length zero, and not one such as NA."""
         return pc.binary_length(self.bare).fill_null(1)
 
-    def spellings_of_nulls(self) -> set[str]:
-        return _distinct(self.bare.filter(self.text.is_null())) if self.text.null_count else set()
-
-    def among(self, values: Sequence[str]) -> set[str]:
-        """Those of the `values` that occur as text, and not as missing values."""
-        return _distinct(self.text.filter(pc.is_in(self.text, pa.array(values, pa.string()))))
+    def filter(self, mask: pa.Array) -> "Fields":
+        return Fields(self.text.filter(mask), self.bare.filter(mask))
 
 
 class Nulls:
@@ -81,7 +77,3 @@ def trimmed(text: pa.Array) -> pa.Array:
 def bytes_of(text: pa.Array) -> np.ndarray:
     """The array's buffer of characters. For a slice, that includes the values around it."""
     return np.frombuffer(text.buffers()[2] or b"", np.uint8)
-
-
-def _distinct(text: pa.Array) -> set[str]:
-    return set(text.unique().to_pylist())

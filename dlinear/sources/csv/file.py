@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import TextIOWrapper
 from itertools import islice
@@ -17,7 +17,7 @@ import pyarrow.csv
 from dlinear.errors import DataError
 from dlinear.sources.csv.fields import bytes_of
 from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.row_groups import ahead, row_groups
+from dlinear.sources.row_groups import row_groups
 
 # Arrow parses a block at a time, and holds some dozens. No row may be longer than one.
 _BLOCK_BYTES = 2**21
@@ -28,82 +28,80 @@ _HEAD_LINES = 200
 SKIP = "`skip`, the number of lines above the header"
 NO_HEADER = "If there is no header, pass `column_names`."
 _REMEDY = f"Correct or remove such lines. For another layout, pass `separator` or {SKIP}."
+_HIVE = "\x01"  # Hive quotes nothing, so a quote in its files is text
 # Where several split the lines equally well, the first wins: a comma may be a decimal mark.
-_HIVE = "\x01"
 _SEPARATORS = f"{_HIVE}\t;|,"
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Header:
-    """What the first lines of a file show.
-
-    names: the header's fields.
-    n_lines: the number of lines above the first row, including the header.
-    """
-
-    separator: str
-    names: Sequence[str]
-    n_lines: int
-    has_rows: bool
-
-    @property
-    def has_quotes(self) -> bool:
-        """Hive quotes nothing, so a quote in its files is text."""
-        return self.separator != _HIVE
-
-
-@dataclass(frozen=True)
 class CsvFile:
-    """name: for messages. keys: the columns that the hive folders on its path add."""
+    """name: for messages.
+    keys: the values of the hive folders on its path.
+    header: the names of its columns. One may be empty.
+    skip: the number of lines above its first row, including the header.
+    """
 
     path: str
     name: str
-    header: Header
     keys: Mapping[str, str | None]
+    separator: str
+    header: Sequence[str]
+    skip: int
+    has_rows: bool
 
     @classmethod
     def of(
         cls, path: str, name: str, keys: Mapping[str, str | None], source: CsvSource
     ) -> Self | None:
-        """None for a file without a line of text."""
+        """From its first lines. None if it has nothing but blank lines."""
         skip = source.skip or 0
         with _lines(path) as lines:
             head = list(islice(lines, skip, skip + _HEAD_LINES))
-        if (header := _header_of(head, source)) is None:
+        if head and "\0" in head[0]:
+            raise UnicodeError  # UTF-16 without a byte-order mark is valid UTF-8
+        splits = {each: _rows(head, each) for each in source.separator or _SEPARATORS}
+        separator = max(splits, key=lambda each: _even_rows(splits[each]))
+        if not _even_rows(splits[separator]):  # one column
+            separator = source.separator or ","
+        rows, is_longer = splits[separator], len(head) == _HEAD_LINES
+        if len(rows) < 2 and sum(map(len, head)) > csv.field_size_limit():
+            raise DataError("a field near the top is too long, or a quote is never closed.")
+        if not rows and is_longer:
+            raise DataError(f"the first {_HEAD_LINES} lines are blank. Pass {SKIP}.")
+        if not rows:
             return None
-        return cls(path, name, header, {k: v for k, v in keys.items() if k not in header.names})
+        if source.column_names is not None:
+            return cls(path, name, keys, separator, source.column_names, skip, has_rows=True)
+        line = _header_line(rows) if source.skip is None else min(rows)
+        for each, count in Counter(filter(None, rows[line])).items():
+            if count > 1:
+                raise DataError(f"the header names {each!r} {count} times. Give each its own name.")
+        has_rows = is_longer or line < max(rows)
+        return cls(path, name, keys, separator, rows[line], skip + line, has_rows)
 
-    def blocks(
-        self, nulls: Sequence[str], names: Sequence[str] | None = None
-    ) -> Iterator[pa.RecordBatch]:
+    def blocks(self, nulls: Sequence[str], names: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         """These columns as text, or all by default. Only unquoted `nulls` become null."""
-        return ahead(self._blocks(nulls, names or ()))
-
-    def _blocks(self, nulls: Sequence[str], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        header = self.header
-        keys = list(map(str, range(len(header.names))))
+        keys = list(map(str, range(len(self.header))))
         reading = pyarrow.csv.ReadOptions(
-            block_size=_BLOCK_BYTES, skip_rows=header.n_lines, column_names=keys
+            block_size=_BLOCK_BYTES, skip_rows=self.skip, column_names=keys
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=header.separator,
-            quote_char='"' if header.has_quotes else False,
+            delimiter=self.separator,
+            quote_char=False if self.separator == _HIVE else '"',
             newlines_in_values=True,
             invalid_row_handler=self._skip_if_blank,
         )
         as_text = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.string()),
-            include_columns=[keys[header.names.index(name)] for name in names],
+            include_columns=[keys[self.header.index(name)] for name in names],
             null_values=nulls,
             strings_can_be_null=bool(nulls),
             quoted_strings_can_be_null=False,
         )
         size = min(_BYTES_PER_COLUMN * len(keys), _MAX_BATCH_BYTES)
         try:
-            with closing(
-                pyarrow.csv.open_csv(open_bytes(self.path), reading, parsing, as_text)
-            ) as blocks:
+            with pyarrow.csv.open_csv(open_bytes(self.path), reading, parsing, as_text) as blocks:
                 for table in row_groups(blocks, size):
                     yield pa.concat_batches(table.to_batches())
         except pa.ArrowInvalid as error:
@@ -111,16 +109,16 @@ class CsvFile:
             raise DataError(f"the file cannot be parsed ({error}). {_REMEDY}") from None
 
     def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(self.header.separator, "").strip() else "skip"
+        return "error" if row.text.replace(self.separator, "").strip() else "skip"
 
     def check_lines(self) -> None:
         """Parse the file strictly, which is slow, to name the first line that is at fault."""
-        width, above = len(self.header.names), self.header.n_lines
+        width, above = len(self.header), self.skip
         with _lines(self.path) as lines:
             rows = csv.reader(
                 islice(lines, above, None),
-                delimiter=self.header.separator,
-                quoting=csv.QUOTE_MINIMAL if self.header.has_quotes else csv.QUOTE_NONE,
+                delimiter=self.separator,
+                quoting=csv.QUOTE_NONE if self.separator == _HIVE else csv.QUOTE_MINIMAL,
                 strict=True,
             )
             line = above + 1
@@ -183,31 +181,6 @@ def is_gzip(path: str) -> bool:
 
 def _lines(path: str) -> TextIOWrapper:
     return TextIOWrapper(open_bytes(path), "utf-8-sig", newline="")
-
-
-def _header_of(lines: Sequence[str], source: CsvSource) -> Header | None:
-    """`lines` are the first ones after `skip`. None if the file has nothing but blank lines."""
-    separator, skip, names = source.separator, source.skip, source.column_names
-    if any("\0" in line for line in lines[:1]):
-        raise UnicodeError  # UTF-16 without a byte-order mark is valid UTF-8
-    splits = {each: _rows(lines, each) for each in separator or _SEPARATORS}
-    scores = {each: _even_rows(rows) for each, rows in splits.items()}
-    separator = max(scores, key=scores.__getitem__) if any(scores.values()) else separator or ","
-    rows = splits[separator]
-    if len(rows) < 2 and sum(map(len, lines)) > csv.field_size_limit():
-        raise DataError("a field near the top is too long, or a quote is never closed.")
-    is_longer = len(lines) == _HEAD_LINES
-    if not rows and is_longer:
-        raise DataError(f"the first {_HEAD_LINES} lines are blank. Pass {SKIP}.")
-    if not rows:
-        return None
-    if names is not None:
-        return Header(separator, names, skip or 0, has_rows=True)
-    line = _header_line(rows) if skip is None else min(rows)
-    for name, count in Counter(filter(None, rows[line])).items():
-        if count > 1:
-            raise DataError(f"the header names {name!r} {count} times. Give each its own name.")
-    return Header(separator, rows[line], line + (skip or 0), is_longer or line < max(rows))
 
 
 def _rows(lines: Sequence[str], separator: str) -> dict[int, list[str]]:

@@ -6,6 +6,7 @@ row of a file and drops the nanoseconds.
 
 import re
 from dataclasses import dataclass, field
+from datetime import time, timedelta, timezone
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -82,7 +83,8 @@ class IsoTimes:
 
     @property
     def _offset_names(self) -> list[str]:
-        return [_offset_name(each) for each in sorted(o for o in self.offsets if o is not None)]
+        spans = sorted(timedelta(seconds=each) for each in self.offsets if each is not None)
+        return [time(tzinfo=timezone(span)).isoformat().removeprefix("00:00:00") for span in spans]
 
     def values(self, text: pa.Array) -> pa.Array:
         parts, dtype = _Parts.of(text), self.dtype
@@ -170,7 +172,13 @@ class _Parts:
     @classmethod
     def of(cls, text: pa.Array) -> "_Parts":
         """Raises ValueError for text that is no time."""
-        text, year_digits = _with_whole_years(text)
+        digits = pc.find_substring(text, "-")
+        year_digits = set(pc.unique(digits).drop_null().to_pylist())
+        if not year_digits <= {1, 2, 3, 4}:
+            raise ValueError("not a date")
+        if year_digits != {4}:
+            zeros = pc.binary_repeat("0", pc.subtract(4, digits))
+            text = pc.binary_join_element_wise(zeros, text, "")
         text, offsets = _without_offsets(text)
         longest, nanoseconds = pc.max(pc.binary_length(text)).as_py() or 0, None
         if longest > _MICROSECONDS:
@@ -180,17 +188,6 @@ class _Parts:
             text = pc.utf8_slice_codeunits(text, 0, _MICROSECONDS)
         clocks = text.cast(pa.timestamp("us"))
         return cls(clocks, nanoseconds, offsets, year_digits, longest > _DATE)
-
-
-def _with_whole_years(text: pa.Array) -> tuple[pa.Array, set[int]]:
-    digits = pc.find_substring(text, "-")
-    counts = set(pc.unique(digits).drop_null().to_pylist())
-    if not counts <= {1, 2, 3, 4}:
-        raise ValueError("not a date")
-    if counts != {4}:
-        zeros = pc.binary_repeat("0", pc.subtract(4, digits))
-        text = pc.binary_join_element_wise(zeros, text, "")
-    return text, counts
 
 
 def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -207,12 +204,6 @@ def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
             pc.equal(lengths, length), pc.utf8_slice_codeunits(whole, 0, -length), text
         )
     return text, offsets
-
-
-def _offset_name(seconds_east: int) -> str:
-    minutes, seconds = divmod(abs(seconds_east), 60)
-    name = f"{'-' if seconds_east < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
-    return f"{name}:{seconds:02}" if seconds else name
 
 
 def _check_directives(text: str, directives: list[str]) -> None:
