@@ -63,12 +63,6 @@ def labels_between(edges: Sequence[str]) -> list[str]:
     return [*closed, f"({edges[-1]}, inf)"]
 
 
-def _written(edge: float, digits: int) -> str:
-    """A large integer is written in full, since integer columns are compared with it exactly."""
-    is_long_integer = 1e6 <= abs(edge) < LONGEST_INTEGER and edge == int(edge)
-    return str(int(edge)) if is_long_integer else f"{edge:.{digits}g}"
-
-
 @lru_cache(maxsize=256)
 def _bins(constants: tuple[Value, ...]) -> tuple[list[float], pa.Array]:
     edges: list[float] = [each for each in constants if not isinstance(each, str)]
@@ -77,5 +71,8 @@ def _bins(constants: tuple[Value, ...]) -> tuple[list[float], pa.Array]:
 
 
 def _in_full(edge: float) -> str:
-    texts = (_written(edge, digits) for digits in DIGITS)
+    """A large integer has all its digits, since integer columns are compared with it exactly."""
+    if 1e6 <= abs(edge) < LONGEST_INTEGER and edge == int(edge):
+        return str(int(edge))
+    texts = (f"{edge:.{digits}g}" for digits in DIGITS)
     return next(text for text in texts if float(text) == float(edge))

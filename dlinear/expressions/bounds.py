@@ -85,12 +85,14 @@ def _may_hold(
         return found.fill_null(True).to_numpy(zero_copy_only=False)
 
     if kind_of(low.type) is Kind.TEXT and isinstance(value.value, str):
+        is_by_day = parse_date(value.value) and not has_offset(value.value)
+        if not is_by_day and function != "==":
+            return np.ones(len(low), bool)
         lows, highs = (each.cast(pa.large_binary()).to_pylist() for each in (low, high))
-        if not parse_date(value.value) or has_offset(value.value):
-            return np.array(
-                [function != "==" or _may_equal(*p, value) for p in zip(lows, highs, strict=True)]
-            )
-        low, high = _whole_days(lows, highs)
+        if not is_by_day:
+            return np.array([_may_equal(*pair, value) for pair in zip(lows, highs, strict=True)])
+        days = map(_whole_days, lows, highs)
+        low, high = (pa.array(each, pa.string()) for each in zip(*days, strict=True))
     if function == "==":
         return holds(low, "<=") & holds(high, ">=")
     return holds(low, function) | holds(high, function)
@@ -108,18 +110,12 @@ def _may_equal(low: bytes | None, high: bytes | None, value: Constant) -> bool:
     return bool(low[: len(stem)] <= stem <= high[: len(stem)])
 
 
-def _whole_days(lows: list[bytes | None], highs: list[bytes | None]) -> Bounds:
+def _whole_days(low: bytes | None, high: bytes | None) -> tuple[str | None, str | None]:
     """Widen the bounds of ISO 8601 text to whole days.
 
     Such text sorts by its day, but within a day its order also depends on how the time is written.
     """
-    days = [
-        [(end or b"")[:10].decode(errors="replace") for end in pair]
-        for pair in zip(lows, highs, strict=True)
-    ]
-    ends = [
-        (a, f"{b} 23:59:59.999999") if parse_date(a) and parse_date(b) else (None, None)
-        for a, b in days
-    ]
-    first, last = (pa.array(each, pa.string()) for each in zip(*ends, strict=True))
-    return first, last
+    first, last = ((end or b"")[:10].decode(errors="replace") for end in (low, high))
+    if parse_date(first) and parse_date(last):
+        return first, f"{last} 23:59:59.999999"
+    return None, None

@@ -27,13 +27,14 @@ from dlinear.stats.arrays import Bools
 
 MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NO_TIME = np.iinfo(np.int64).min
-_OF_TEXT = {
-    "==": pc.equal,
-    "!=": pc.not_equal,
-    "<": pc.less,
-    "<=": pc.less_equal,
-    ">": pc.greater,
-    ">=": pc.greater_equal,
+# How each compares two texts, and how it compares numbers with the `Bracket` of another.
+_OPERATORS: dict[str, tuple[Callable[..., pa.Array], Callable[..., Bools]]] = {
+    "==": (pc.equal, lambda x, low, high: (x == low) & (low == high)),
+    "!=": (pc.not_equal, lambda x, low, high: (x != low) | (low != high)),
+    "<": (pc.less, lambda x, low, high: x < high),
+    "<=": (pc.less_equal, lambda x, low, high: x <= low),
+    ">": (pc.greater, lambda x, low, high: x > low),
+    ">=": (pc.greater_equal, lambda x, low, high: x >= high),
 }
 
 
@@ -47,38 +48,28 @@ class Bracket(NamedTuple):
     high: Any
 
 
-_OF_NUMBERS: dict[str, Callable[[np.ndarray, Bracket], Bools]] = {
-    "==": lambda x, other: (x == other.low) & (other.low == other.high),
-    "!=": lambda x, other: (x != other.low) | (other.low != other.high),
-    "<": lambda x, other: x < other.high,
-    "<=": lambda x, other: x <= other.low,
-    ">": lambda x, other: x > other.low,
-    ">=": lambda x, other: x >= other.high,
-}
-
-
 def compare(operator: str, left: Operand, right: Operand) -> pa.Array:
     """Compare row by row. `left` is an array, and `right` an array or a constant."""
     if isinstance(left.expression, Constant) and not right.is_constant:
-        constant = Operand(left.expression.value, left.expression)
-        left, right = right, constant
-        operator = MIRRORED[operator]
-    elif left.kind is Kind.TEXT and right.kind is Kind.TIME:
-        left, right, operator = right, left, MIRRORED[operator]
-    if Kind.EMPTY in (left.kind, right.kind) or (right.is_constant and _is_nan(right.values)):
+        return compare(MIRRORED[operator], right, left._replace(values=left.expression.value))
+    if left.kind is Kind.TEXT and right.kind is Kind.TIME:
+        return compare(MIRRORED[operator], right, left)
+    is_nan = isinstance(right.values, float) and math.isnan(right.values)
+    if is_nan or Kind.EMPTY in (left.kind, right.kind):
         return pa.nulls(len(left.values), pa.bool_())
+    of_texts, of_numbers = _OPERATORS[operator]
     is_equality = operator in ("==", "!=")
     if _are_texts(left, right):
         left.require_spelt_like(right, needs_order=not is_equality)
         other = _bytes([right])[0] if right.is_constant else normalised_bytes(right.values)
-        return _OF_TEXT[operator](normalised_bytes(left.values), other)
+        return of_texts(normalised_bytes(left.values), other)
     if right.is_constant:
         values, (other,) = _with_constants(left, [right], is_equality)
         is_missing = left.is_missing
     else:
         values, other = _with_column(left, right)
         is_missing = left.is_missing | right.is_missing
-    return pa.array(_OF_NUMBERS[operator](values, other), pa.bool_(), mask=is_missing)
+    return pa.array(of_numbers(values, *other), pa.bool_(), mask=is_missing)
 
 
 def is_among(operand: Operand, choices: Sequence[Operand]) -> pa.Array:
@@ -230,10 +221,6 @@ def _sort_of_time(dtype: pa.DataType) -> tuple[bool, ...]:
 def _are_texts(left: Operand, right: Operand) -> bool:
     """Whether the two are compared as text. If the second spells a date, both are read as times."""
     return left.kind is right.kind is Kind.TEXT and not times.parse_date(right.values)
-
-
-def _is_nan(value: object) -> bool:
-    return value != value
 
 
 def _bytes(constants: Sequence[Operand]) -> pa.Array:

@@ -30,12 +30,10 @@ def kind_of(dtype: pa.DataType) -> Kind:
         return Kind.NUMBER
     if types.is_null(dtype):
         return Kind.EMPTY
-    if isinstance(dtype, pa.BaseExtensionType):
+    if types.is_nested(dtype) or isinstance(dtype, pa.BaseExtensionType):
         return Kind.NESTED
     if types.is_temporal(dtype):
         return Kind.TIME
-    if types.is_nested(dtype):
-        return Kind.NESTED
     return Kind.NUMBER if types.is_boolean(dtype) or types.is_decimal(dtype) else Kind.TEXT
 
 

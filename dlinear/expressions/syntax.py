@@ -13,6 +13,7 @@ from dlinear.expressions import unsupported
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 _SHOWN_EITHER_SIDE = 40
+_OTHER_HINT = "Check the operators, and put a name that holds spaces or signs in backticks."
 
 _GRAMMAR = r"""
 formula: [disjunction] "~" features (BAR features)* instruments?
@@ -63,20 +64,6 @@ DOT: "."
 %ignore /\s+/
 """
 
-_HINTS = {
-    **unsupported.SIGNS,
-    **dict.fromkeys(
-        ["and", "or", "not", "in"], "Write it in lower case, and in a formula inside I(...)."
-    ),
-    "=": "Compare with ==.",
-    "&": "Write 'and'.",
-    "|": "Write 'or'.",
-    "!": "Write 'not', or !=.",
-    "(": "Put a list in [square brackets], and an operator between two values.",
-    **dict.fromkeys("<>", "In a formula, put a comparison inside I(...)."),
-    **dict.fromkeys("'\"`", "Close the quotation, and put a column's name in backticks."),
-}
-_OTHER_HINT = "Check the operators, and put a name that holds spaces or signs in backticks."
 
 Node: TypeAlias = Tree
 
@@ -130,8 +117,8 @@ class Syntax:
             f"  {shown}\n  {' ' * (place - start)}^"
         )
 
-    def too_deep(self, node: Node) -> ValueError:
-        return self.error(node, f"It is nested more than {MAX_DEPTH} deep, which is the limit.")
+    def too_deep(self, place: Node | Token) -> ValueError:
+        return self.error(place, f"It is nested more than {MAX_DEPTH} deep, which is the limit.")
 
     def _unexpected(self, error: UnexpectedInput) -> ValueError:
         token = getattr(error, "token", None)
@@ -139,7 +126,7 @@ class Syntax:
             return self.error(len(self._text), "It ends too soon. Finish it, or close a bracket.")
         place = error.pos_in_stream or 0
         found = self._text[place] if token is None else str(token)
-        hint = _HINTS.get(found.lower()) or _HINTS.get(found[0], _OTHER_HINT)
+        hint = unsupported.SIGNS.get(found.lower()) or unsupported.SIGNS.get(found[0], _OTHER_HINT)
         return self.error(place, f"{found!r:.40} cannot come here. {hint}")
 
 

@@ -83,4 +83,14 @@ SIGNS = {
     "is": "SQL's IS NULL is not supported. Write isnull(x), or not isnull(x).",
     "between": "SQL's BETWEEN is not supported. Write 1 <= x <= 5.",
     "like": "SQL's LIKE is not supported. List the values, as in g in ['a', 'b'].",
+    **dict.fromkeys(
+        ["and", "or", "not", "in"], "Write it in lower case, and in a formula inside I(...)."
+    ),
+    "=": "Compare with ==.",
+    "&": "Write 'and'.",
+    "|": "Write 'or'.",
+    "!": "Write 'not', or !=.",
+    "(": "Put a list in [square brackets], and an operator between two values.",
+    **dict.fromkeys("<>", "In a formula, put a comparison inside I(...)."),
+    **dict.fromkeys("'\"`", "Close the quotation, and put a column's name in backticks."),
 }
