@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dlinear.runtime.execution import merged
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.summaries.merging import merged
 
 TYPES = ["f8", "f4", "i8", "i4", "i1"]
 

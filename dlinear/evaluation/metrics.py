@@ -21,8 +21,8 @@ from dlinear.results.rendering import (
     printable,
     rounded,
 )
-from dlinear.runtime.execution import merged
 from dlinear.sources.levels import Level, in_order, level_name
+from dlinear.stats.summaries.merging import merged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.runtime.execution import merged
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Coder, Level
@@ -16,6 +15,7 @@ from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, ExponentialFamily, Multinomial
 from dlinear.stats.summaries.glm_sums import GlmOutcomes
+from dlinear.stats.summaries.merging import merged
 from dlinear.stats.summaries.null_deviance import NullDeviance
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
 from dlinear.stats.summaries.scores import ScoreBins

@@ -12,7 +12,7 @@ from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
 from dlinear.stats.effects.cluster_scores import FIRST_KEY, ClusterScores
-from dlinear.stats.summaries.together import Summarisers
+from dlinear.stats.summaries.merging import Summarisers
 
 _SCORES = "clustered errors"
 # With two ways, rows that share both would be counted twice, and are taken off once.

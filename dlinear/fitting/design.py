@@ -36,6 +36,7 @@ class Design(Generic[OptionsT]):
 
     terms: with their levels. `fitted_terms` have their references too.
     start: where a solver may start, for the survey's levels and classes.
+    has_learnt_terms: whether the terms needed a pass of their own, so that new rows can move them.
     left_out: columns with one level, which the model lacks. The blocks may still have them.
     """
 
@@ -46,6 +47,7 @@ class Design(Generic[OptionsT]):
     passes: Passes
     start: WarmStart | None = None
     left_out: tuple[str, ...] = ()
+    has_learnt_terms: bool = False
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""

@@ -17,7 +17,7 @@ from dlinear.stats.curves import ratio
 from dlinear.stats.effects.cluster_scores import ClusterScores
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import score_products
-from dlinear.stats.summaries.together import Summarisers
+from dlinear.stats.summaries.merging import Summarisers
 
 PENALISED = "a penalty biases the estimates, so the usual intervals would not hold"
 UNCONVERGED = "the fit is not at an optimum"

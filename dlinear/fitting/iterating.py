@@ -11,7 +11,7 @@ from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Reques
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.summaries.derivatives import Derivatives
-from dlinear.stats.summaries.together import Summarisers
+from dlinear.stats.summaries.merging import Summarisers
 
 NEWTON_ITERATIONS = 100
 FIRST_ORDER_ITERATIONS = 1000

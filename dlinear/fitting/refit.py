@@ -78,8 +78,7 @@ def _refit_likelihood(
     assert start
     last = LastFit(start, encoding.numeric, encoding.categorical, design.rows.in_memory)
     has_derivatives = design.is_dense and start.family.n_predictors == 1
-    is_by_file = is_by_file and not design.passes.has_learnt_terms
-    if is_by_file and has_derivatives and not last.was_in_memory:
+    if is_by_file and has_derivatives and not (design.has_learnt_terms or last.was_in_memory):
         last = replace(last, has_surveys=True)
         survey(inputs, options, last)
     optima.put(subject, last)

@@ -9,11 +9,10 @@ import numpy as np
 
 from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey
-from dlinear.runtime.execution import S
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.summaries.together import Summarisers, Together
+from dlinear.stats.summaries.merging import S, Summarisers, Together
 from dlinear.terms.encoding import Encoding
 
 

@@ -70,8 +70,7 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
             break
         terms, unread = without_columns(terms, dropping), (*unread, *dropping)
         n_passes = design.passes.count - source.n_reads
-    design.passes.has_learnt_terms = has_learnt
-    return replace(design, left_out=(*unread, *left_out))
+    return replace(design, left_out=(*unread, *left_out), has_learnt_terms=has_learnt)
 
 
 def _survey(

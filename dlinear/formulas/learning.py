@@ -23,11 +23,11 @@ from dlinear.expressions.tree import (
 )
 from dlinear.formulas.plans import only_one_value
 from dlinear.passes.passes import Passes
-from dlinear.runtime.execution import merged
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
+from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.questions import AskMoments, AskQuantiles, Question
 from dlinear.terms.terms import Terms

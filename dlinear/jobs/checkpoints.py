@@ -10,9 +10,10 @@ from contextlib import suppress
 from dlinear.jobs.folder import CHECKPOINTS
 from dlinear.jobs.lease import Lease
 from dlinear.runtime.compatibility import own_digest
-from dlinear.runtime.execution import Pass, S
+from dlinear.runtime.execution import Pass
 from dlinear.runtime.runner import Runner
 from dlinear.runtime.summary_file import decode, encode, token
+from dlinear.stats.summaries.merging import S
 
 
 class Checkpoints:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic
 
-from dlinear.runtime.execution import S, merged
 from dlinear.runtime.pieces import Read
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.summaries.additive import Additive
+from dlinear.stats.summaries.merging import Additive, S, merged
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from dlinear.passes.block_reader import BlockReader, Counted, blocks_of, sum_blocks
 from dlinear.runtime import cluster
-from dlinear.runtime.execution import Pass, S, keep_pieces, on_dask, reduce_kept
+from dlinear.runtime.execution import Pass, keep_pieces, on_dask, reduce_kept
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.products import HessianForm
+from dlinear.stats.summaries.merging import S
 from dlinear.terms.encoding import Encoding
 
 # Most fits end within so many passes after the survey.

@@ -13,12 +13,13 @@ from dlinear.passes.block_reader import BlockReader
 from dlinear.passes.kept_blocks import KeptBlocks
 from dlinear.passes.survey import Survey
 from dlinear.passes.surveyor import Surveyor
-from dlinear.runtime.execution import Pass, Reader, S, on_dask
+from dlinear.runtime.execution import Pass, Reader, on_dask
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.runner import Runner, run_pass
 from dlinear.sizes import SIZES
 from dlinear.sources.source import Source
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.merging import S
 from dlinear.terms.encoding import Encoding
 
 _MANY_COLUMNS = 500
@@ -30,14 +31,12 @@ _PILOT_PIECES = 2, 16
 class Passes:
     """count: the passes so far, with any that opening the source took.
     is_shared: whether this is one of many fits that make their passes together.
-    has_learnt_terms: whether the terms needed a pass of their own, so that new rows can move them.
     """
 
     def __init__(self, source: Source, encoding: Encoding) -> None:
         self.source, self._encoding = source, encoding
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count, self.is_shared, self._is_pilot = source.n_reads, sharing.is_shared(), False
-        self.has_learnt_terms = False
         self._kept = KeptBlocks(self.is_recomputed or source.is_thinned)
 
     @property

@@ -14,7 +14,7 @@ from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.runtime import cluster, storage
-from dlinear.runtime.execution import Pass, Reader, Reuse, S, gather_pieces, merged
+from dlinear.runtime.execution import Pass, Reader, Reuse, gather_pieces
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.output.drafts import is_draft, is_in_use
@@ -23,6 +23,7 @@ from dlinear.runtime.pieces import Read
 from dlinear.runtime.runner import Runner
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 from dlinear.runtime.summary_file import decode, encode, token
+from dlinear.stats.summaries.merging import S, merged
 
 _FORMAT, _VERSION = "dlinear-reuse", 1
 _MARKER = "dlinear-reuse.json"

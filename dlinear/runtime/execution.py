@@ -7,14 +7,14 @@ is made is free: in a task that reads several pieces, in a task of its own, or i
 
 import pickle
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache, partial, reduce
 from itertools import chain, starmap
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
@@ -28,30 +28,17 @@ from dlinear.runtime.progress import progress_bar
 from dlinear.runtime.runs import Subtrees, runs_of
 from dlinear.runtime.tuning import one_blas_thread, reusing_memory
 from dlinear.sizes import SIZES
+from dlinear.stats.summaries.merging import S
 
 _LARGE_READER = 2**22  # bytes
 _LONGEST_RUN = 256  # pieces
 
 
-class Mergeable(Protocol):
-    def merge(self, other: Self) -> Self: ...
-
-
-S = TypeVar("S", bound=Mergeable)
 T = TypeVar("T")
 # Reads one piece, given its number.
 Reader: TypeAlias = Callable[[Read, int], T]
 # Makes a task's result from the number and the result of each of its pieces.
 Collector: TypeAlias = Callable[[Iterator[tuple[int, Any]]], Any]
-
-
-def merged(summaries: Iterable[S | None]) -> S | None:
-    """None stands for no rows."""
-    total = None
-    for summary in summaries:
-        if summary is not None:
-            total = summary if total is None else total.merge(summary)
-    return total
 
 
 class Reuse(Enum):

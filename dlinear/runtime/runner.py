@@ -11,7 +11,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
-from dlinear.runtime.execution import Pass, S, on_dask
+from dlinear.runtime.execution import Pass, on_dask
+from dlinear.stats.summaries.merging import S
 
 
 class Runner(Protocol):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from dlinear.runtime import cluster
 from dlinear.runtime.fetch_cache import FetchCache
 from dlinear.runtime.pieces import Piece
+from dlinear.stats.summaries.merging import merged
 
 # A table with more pieces has long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256
@@ -98,7 +99,7 @@ class Subtrees:
         for pieces, summary in other.parts:
             while parts and len(parts[-1][0]) == len(pieces) and pieces.start // len(pieces) % 2:
                 before, earlier = parts.pop()
-                pieces, summary = range(before.start, pieces.stop), _both(earlier, summary)
+                pieces, summary = range(before.start, pieces.stop), merged((earlier, summary))
             parts.append((pieces, summary))
         return type(self)(tuple(parts))
 
@@ -106,9 +107,5 @@ class Subtrees:
         """The summary of all the pieces. The incomplete subtrees are merged from the last back."""
         total = None
         for _, summary in reversed(self.parts):
-            total = _both(summary, total)
+            total = merged((summary, total))
         return total
-
-
-def _both(first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else first.merge(second)

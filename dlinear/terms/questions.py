@@ -12,10 +12,10 @@ from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate, numbers
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.tree import Expression
-from dlinear.runtime.execution import Mergeable, merged
 from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.summaries.distribution import Moments, Quantiles
+from dlinear.stats.summaries.merging import Mergeable, merged
 from dlinear.terms.checks import check_level_count
 
 

@@ -41,6 +41,7 @@ from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
 from dlinear.stats.summaries.glm_sums import GlmOutcomes, GlmSums, ThetaScore
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.level_moments import LevelMoments
+from dlinear.stats.summaries.merging import Together
 from dlinear.stats.summaries.null_deviance import NullDeviance
 from dlinear.stats.summaries.offsets import OffsetSums
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
@@ -49,7 +50,6 @@ from dlinear.stats.summaries.qr import QRFactor
 from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.stats.summaries.tally import SideTally, Tally
-from dlinear.stats.summaries.together import Together
 from dlinear.terms.changes import inputs
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.questions import AskLevels, AskQuantiles

@@ -13,7 +13,7 @@ from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.stats.arrays import Floats
 from dlinear.stats.effects.within import Nesting
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.together import Summarisers, Together
+from dlinear.stats.summaries.merging import Summarisers, Together
 
 _NESTING = "nested effects"
 

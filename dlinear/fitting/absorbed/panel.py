@@ -11,14 +11,13 @@ from dlinear.errors import DataError
 from dlinear.expressions.tree import Column
 from dlinear.fitting.design import Design
 from dlinear.results.effects import Effects
-from dlinear.runtime.execution import S
 from dlinear.sources.levels import Level, in_order
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.effect_sums import EffectSums, Equations
 from dlinear.stats.effects.keys import numbered as numbered_keys
 from dlinear.stats.effects.within import summarise_in, summarise_within
-from dlinear.stats.summaries.together import Summarisers
+from dlinear.stats.summaries.merging import S, Summarisers
 from dlinear.terms.found import numbered
 from dlinear.terms.ids import levels_of
 from dlinear.terms.terms import Feature, Terms

@@ -26,7 +26,7 @@ from dlinear.stats.curves import ratio
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.families.exponential import ExponentialFamily, Totals
 from dlinear.stats.summaries.glm_sums import GlmSums
-from dlinear.stats.summaries.together import Summarisers
+from dlinear.stats.summaries.merging import Summarisers
 
 _STATISTICS = "statistics"
 # Statistics are carried over a last step up to this long. Their error is about its square.

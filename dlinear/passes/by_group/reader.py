@@ -16,10 +16,11 @@ from dlinear.passes.by_group import blocks
 from dlinear.passes.by_group.memory import bounded
 from dlinear.passes.by_group.stack import Stack
 from dlinear.passes.sharing import Failure, attempt
-from dlinear.runtime.execution import Reader, merged
+from dlinear.runtime.execution import Reader
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sizes import SIZES
 from dlinear.sources.groups import Grouper, Key, check_group_count, joined_column
+from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import MAX_GROUPS
 

@@ -11,8 +11,8 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.keys import added, combined, numbered, united
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import ByRow, rebalanced
+from dlinear.stats.summaries.merging import Additive
 
 FIRST_KEY = int(np.iinfo(np.int64).min)
 

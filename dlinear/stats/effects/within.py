@@ -16,7 +16,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import ABSENT, combined, numbered, positions_in, united
-from dlinear.stats.summaries.together import Summarisers, Together
+from dlinear.stats.summaries.merging import Summarisers, Together
 
 S = TypeVar("S")
 

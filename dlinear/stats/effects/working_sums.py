@@ -11,8 +11,8 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.effect_sums import EffectSums
 from dlinear.stats.effects.within import located, with_factors
 from dlinear.stats.families import ExponentialFamily
-from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import predictor_of
+from dlinear.stats.summaries.merging import Additive
 
 
 @dataclass(frozen=True)

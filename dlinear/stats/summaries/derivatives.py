@@ -15,7 +15,7 @@ from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
 from dlinear.stats.families import Family
 from dlinear.stats.families.base import PairProducts
-from dlinear.stats.summaries.additive import Additive
+from dlinear.stats.summaries.merging import Additive
 
 # From this many classes on, one cross-product for all their pairs is quicker than one for each.
 _MANY_CLASSES = 8

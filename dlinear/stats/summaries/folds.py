@@ -12,7 +12,6 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import (
     ByRow,
     Derivatives,
@@ -21,6 +20,7 @@ from dlinear.stats.summaries.derivatives import (
     rebalanced,
 )
 from dlinear.stats.summaries.gram import Gram, with_target
+from dlinear.stats.summaries.merging import Additive
 
 # Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
 _STRIP_CELLS = 2**17

@@ -8,8 +8,8 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import ExponentialFamily
-from dlinear.stats.summaries.additive import Additive
 from dlinear.stats.summaries.derivatives import Matrices, predictor_of
+from dlinear.stats.summaries.merging import Additive
 from dlinear.stats.summaries.null_deviance import NullDeviance
 from dlinear.stats.summaries.outcomes import Residuals
 from dlinear.stats.summaries.scores import ScoreBins

@@ -11,7 +11,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import translate
-from dlinear.stats.summaries.additive import Additive
+from dlinear.stats.summaries.merging import Additive
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.additive import Additive
+from dlinear.stats.summaries.merging import Additive
 from dlinear.stats.summaries.scores import ScoreBins
 
 _RESIDUAL_BINS = 512
