@@ -22,7 +22,7 @@ from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
-from dlinear.terms.roles import check_columns
+from dlinear.terms.encoding import check_columns
 
 
 def evaluate(

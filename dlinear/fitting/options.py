@@ -21,13 +21,13 @@ from pydantic import (
 )
 
 from dlinear.errors import OptionError
-from dlinear.formulas.choice import Offsets, check_clusters, choose_terms, groupings_in
-from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.results.model import ModelKind
 from dlinear.runtime.storage import redact
 from dlinear.sources.schema import Schema
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import ExponentialFamily
+from dlinear.terms.choice import Offsets, check_clusters, choose_terms, groupings_in
+from dlinear.terms.formula import Formula, parse_formula
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")

@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import compress
 
 from dlinear.expressions.tree import Column
+from dlinear.fitting.learning import ask
 from dlinear.fitting.options import Options
-from dlinear.formulas.learning import ask
 from dlinear.sources.schema import Schema, listing
 from dlinear.sources.source import Source
 from dlinear.terms.questions import AskLevels

@@ -16,11 +16,10 @@ from dlinear.fitting.first_pass import (
     plan_first_pass,
     row_budget,
 )
+from dlinear.fitting.learning import learn
 from dlinear.fitting.options import Options
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
-from dlinear.formulas.formula import Formula
-from dlinear.formulas.learning import learn
 from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey
 from dlinear.passes.surveyor import SamplePlan, Surveyor
@@ -34,9 +33,9 @@ from dlinear.sources.source import Source
 from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.checks import check_case, check_fold_count
 from dlinear.terms.derivation import Derivation
-from dlinear.terms.encoding import Encoding
+from dlinear.terms.encoding import Encoding, check_columns
+from dlinear.terms.formula import Formula
 from dlinear.terms.found import Met, as_found
-from dlinear.terms.roles import check_columns
 from dlinear.terms.terms import Terms
 
 # Under this, a column's square leaves the range of float64.
@@ -55,7 +54,7 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
     chosen = options.terms(source.schema, target, weight)
-    terms, n_passes = learn(chosen.terms, chosen.plans, source, weight, options.missing)
+    terms, n_passes = learn(chosen.terms, source, weight, options.missing)
     unread: tuple[str, ...] = ()
     has_learnt = n_passes > 0
     while True:

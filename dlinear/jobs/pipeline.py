@@ -12,13 +12,13 @@ from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.options import Checked, Options
-from dlinear.formulas.choice import effects_in
 from dlinear.groups.fitting import fit_by
 from dlinear.groups.models import GroupModels
 from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.jobs.holdout import Holdout
 from dlinear.sources.sampling import draws
 from dlinear.sources.source import Source
+from dlinear.terms.choice import effects_in
 from dlinear.terms.computed import with_column
 
 

@@ -19,7 +19,7 @@ from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.tally import Tally
 from dlinear.terms.checks import check_fold_count
-from dlinear.terms.cost import Cost
+from dlinear.terms.limits import Cost
 
 # These serve only a fit with a dense Hessian, so they are dropped once the levels are too many.
 _ONLY_IF_DENSE = {"sample", "distinct", "derivatives", "effects", "labels"}

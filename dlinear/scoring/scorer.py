@@ -22,8 +22,7 @@ from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder, Skip
-from dlinear.terms.encoding import Encoding
-from dlinear.terms.roles import check_columns
+from dlinear.terms.encoding import Encoding, check_columns
 
 Output: TypeAlias = Literal["prediction", "probabilities", "decision"]
 

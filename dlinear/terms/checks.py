@@ -9,8 +9,13 @@ from dlinear.errors import DataError, OptionError
 from dlinear.sources.levels import Level, Levels
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Ints
-from dlinear.terms.cost import Cost
-from dlinear.terms.limits import MAX_CLASSES, MAX_FOLD_CELLS, MAX_LEVEL_COEFFICIENTS, MAX_LEVELS
+from dlinear.terms.limits import (
+    MAX_CLASSES,
+    MAX_FOLD_CELLS,
+    MAX_LEVEL_COEFFICIENTS,
+    MAX_LEVELS,
+    Cost,
+)
 
 # Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
 _NUMBER = (

@@ -6,8 +6,10 @@ from functools import cached_property
 from itertools import chain
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sizes import SIZES
-from dlinear.sources.levels import KnownLevels, Level
+from dlinear.sources.levels import KnownLevels, Level, check_same_kind
+from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families import ExponentialFamily
 
@@ -96,6 +98,41 @@ class Encoding:
         width = max(len(self.columns), 1)
         fewest = min(SIZES.min_batch_rows, SIZES.decoded_bytes // (8 * width))
         return min(max(n_cells // width, fewest, 1), SIZES.max_batch_rows)
+
+
+def check_columns(schema: Schema, encoding: Encoding) -> None:
+    """Refuses all that the schema alone shows to be wrong."""
+    schema.require(encoding.columns)
+    coded = set(encoding.coded_columns)
+    known = dict(zip(encoding.categorical, encoding.levels or (), strict=False))
+
+    def kind_in_use(name: str) -> Kind:
+        return level_kind(schema.types[name]) if name in coded else schema.kind(name)
+
+    for name in encoding.columns:
+        kind = kind_in_use(name)
+        is_feature = name not in (encoding.target, encoding.weight)
+        is_level = name in coded and name != encoding.target
+        if kind is Kind.NESTED or (kind is Kind.TIME and not is_level):
+            advice = ", or leave it out with `features`" if is_feature else ""
+            raise DataError(
+                f"Column {name!r} holds {kind} ({schema.types[name]}), which a model cannot use. "
+                f"Derive numbers or categories from it{advice}."
+            )
+        if kind is Kind.TEXT and name not in coded:
+            advice = ", or use logistic regression for labels" if name == encoding.target else ""
+            raise DataError(
+                f"Column {name!r} holds text, where numbers are needed. Convert it{advice}. In a "
+                "CSV file, check the `decimal` mark and the spellings in `nulls`."
+            )
+        if encoding.missing == "error" and name in schema.gaps:
+            raise missing_values(
+                name,
+                schema.gaps[name],
+                can_fill=is_feature and name not in encoding.cluster_columns,
+            )
+    for name, levels in known.items():
+        check_same_kind(name, kind_in_use(name), levels)
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:

@@ -1,7 +1,7 @@
-"""Completing terms with what the survey found: levels, cells, row counts, means and ranges."""
+"""Completing terms with what the data held: levels, cells, row counts, means and ranges."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_ord
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
+from dlinear.terms.questions import AskLevels, LevelCounts, Question
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import POOL, Categorical, levels_in
 
@@ -86,6 +87,30 @@ def _with_levels(
     else:
         baseline = _position_of_reference(variable, levels)
     return replace(variable, levels=levels, baseline=baseline), tuple(rows[places].tolist())
+
+
+@dataclass(frozen=True)
+class PoolingPlan(Categorical):
+    """A category that has yet to learn which of its levels are common enough to keep."""
+
+    min_count: int
+    max_levels: int | None
+
+    @property
+    def question(self) -> Question:
+        return AskLevels(self.name, self.expression)
+
+    def learnt(self, counts: LevelCounts) -> Categorical:
+        levels = listed([level for level in counts.levels if level != POOL], counts.order)
+        rows = counts.rows[list(map(numbered(counts.levels).__getitem__, levels))]
+        commonest = np.argsort(-rows, kind="stable")[: self.max_levels]
+        kept = np.sort(commonest[rows[commonest] >= self.min_count])
+        variable = Categorical(
+            self.name, self.expression, label=self.label, is_declared=True, reference=self.reference
+        )
+        if len(kept) == len(counts.levels):
+            return variable
+        return replace(variable, is_pooled=True, levels=(*(levels[index] for index in kept), POOL))
 
 
 def numbered(levels: Sequence[Level]) -> dict[Level, int]:

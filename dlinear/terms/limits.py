@@ -1,5 +1,11 @@
 """The stated limits. Past them a fit is refused before it can exhaust memory."""
 
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
+
 MAX_NUMERIC_COLUMNS = 10_000
 MAX_LEVELS = 500_000  # in one column
 MAX_CLASSES = 100
@@ -14,3 +20,58 @@ MAX_LEVEL_COEFFICIENTS = 5_000_000  # the levels of all factors, times the class
 MAX_SLOPE_CELLS = 16_000_000  # the sums by level that relate each level's slopes to each other
 MAX_FOLD_CELLS = 2**23  # the Gram matrices of more than the usual folds
 MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups
+
+# Beside its Hessian, Newton's method holds the Gram matrix, its metric, a factor and the next sums.
+_MATRICES = 4
+# L-BFGS holds 20 moves and their changes in the gradient, and some working vectors.
+_VECTORS = 60
+# A model holds each coefficient, its error and its level as Python objects.
+_PER_ESTIMATE = 16
+
+
+class Cost(NamedTuple):
+    """What a fit holds in memory, in float64 cells, from the sizes of its design.
+
+    n_levels: of each factor. n_classes: a regression counts as having one.
+    """
+
+    n_numeric: int
+    n_levels: Sequence[int] = ()
+    n_classes: int = 1
+
+    @property
+    def n_predictors(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def n_coefficients(self) -> int:
+        return (1 + self.n_numeric + sum(self.n_levels)) * self.n_predictors
+
+    @property
+    def gram(self) -> int:
+        """One Gram matrix of the design and the target, as a pass holds it."""
+        n_dense = self.n_numeric + 2
+        if HessianForm.of(self.n_levels, n_dense) is HessianForm.PRODUCTS:
+            return n_dense**2
+        n_pairs = sum(a * b for a, b in combinations(self.n_levels, 2))
+        return n_dense * (n_dense + sum(self.n_levels)) + n_pairs
+
+    def survey(self, n_folds: int) -> int:
+        """A Gram matrix for each fold, and the rows and weight of each level in each class."""
+        return n_folds * self.gram + 2 * sum(self.n_levels) * self.n_classes
+
+    def solving(self, n_fits: int) -> int:
+        """n_fits: how many a search makes at once. Each has a Hessian of its own."""
+        if self._has_matrix:
+            return (_MATRICES + n_fits) * self.n_coefficients**2
+        return _VECTORS * self.n_coefficients + _MATRICES * self.gram
+
+    def model(self, is_penalised: bool) -> int:
+        """The estimates, and one triangle of their covariance if they have one."""
+        has_covariance = self._has_matrix and not is_penalised
+        return _PER_ESTIMATE * self.n_coefficients + has_covariance * self.n_coefficients**2 // 2
+
+    @property
+    def _has_matrix(self) -> bool:
+        size = sum(self.n_levels) if self.n_predictors == 1 else self.n_coefficients
+        return size <= MAX_DENSE_LEVELS

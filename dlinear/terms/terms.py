@@ -9,7 +9,7 @@ range are found. Bases and products add further columns. A design column that is
 a reference level or the input of a spline, has a coefficient of zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -112,13 +112,12 @@ class Terms:
 
     @classmethod
     def of_columns(
-        cls, names: Sequence[str], categorical: Sequence[str], declared: Sequence[str]
+        cls, names: Sequence[str], categorical: Set[str], declared: Sequence[str]
     ) -> Self:
         """Each column as a feature of its own, before any data is seen."""
-        coded = set(categorical)
         variables = tuple(
             Categorical(name, Column(name), is_declared=name in declared)
-            if name in coded
+            if name in categorical
             else Number(name, Column(name))
             for name in names
         )

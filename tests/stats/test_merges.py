@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 import dlinear as dl
 from dlinear.evaluation.tallies import Tallier, residuals
 from dlinear.expressions.tree import Column
-from dlinear.formulas.learning import Profiler
+from dlinear.fitting.learning import Learner
 from dlinear.passes.block_reader import BlockReader
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.surveyor import Surveyor
@@ -212,7 +212,7 @@ GROUPS = of_pieces(
     by_group(LINE), view=lambda found: (surveys_view(found.summaries()), found.group_rows)
 )
 ANSWERS = of_pieces(
-    Profiler((AskQuantiles("x", Column("x")), AskLevels("g", Column("g"))), "w", "drop"),
+    Learner((AskQuantiles("x", Column("x")), AskLevels("g", Column("g"))), "w", "drop"),
     view=lambda answers: (answers.each[0], answers.each[1].rows),
 )
 CASES = {

@@ -23,9 +23,9 @@ from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.summaries.gram import with_target
-from dlinear.terms.cost import Cost
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
+from dlinear.terms.limits import Cost
 
 # The fields of an encoding that each group learns for itself. The others must be the same for all.
 _OWN: dict[str, Any] = dict.fromkeys(["levels", "classes", "shift", "fill"]) | {"is_finite": False}

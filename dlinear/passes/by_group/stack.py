@@ -25,7 +25,7 @@ from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
 from dlinear.stats.summaries.folds import FoldGrams
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.tally import Tally
-from dlinear.terms.cost import Cost
+from dlinear.terms.limits import Cost
 
 # Every group has sums for the levels of all groups, which is wasteful beyond so many.
 MAX_LEVELS = 200

@@ -275,7 +275,7 @@ def test_the_summary_shows_ranges_and_rows():
 
 def test_a_stored_model_carries_its_transforms():
     """It was fitted without error to the sum below."""
-    model = dl.load(Path(__file__).parents[1] / "fixtures" / "model-v2" / "formula.json")
+    model = dl.load(Path(__file__).parents[2] / "fixtures" / "model-v2" / "formula.json")
     new = rows(x=[2.5, 7], z=[1.0, -2], u=[3, 4], g=["a", "b"], k=[1, 77])
     expected = 2 * new.x + new.z**2 + np.log(new.u) + (new.g == "b") * (new.u + 3 * (new.k != 1))
     assert_allclose(model.predict(new), expected)

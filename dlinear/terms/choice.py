@@ -7,10 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from dlinear.errors import DataError, OptionError
+from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import Call, Column
-from dlinear.formulas.formula import Formula, parse_formula
 from dlinear.sources.schema import Schema, choose_features
-from dlinear.terms.roles import split_by_kind
+from dlinear.terms.formula import Formula, parse_formula
+from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
 from dlinear.terms.terms import Terms
 from dlinear.terms.variables import Named
 
@@ -44,7 +45,7 @@ def choose_terms(
     schema = replace(schema, extras=schema.extras.union(taken))
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
-        coded = split_by_kind(schema, features, categorical)[1]
+        coded = _categorical(schema, features, categorical)
         terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets, schema)
         chosen = Formula(terms, None, False, clusters=clusters)
         return _with_effects(chosen, absorbed, schema, target)
@@ -68,7 +69,7 @@ def choose_terms(
 
 
 def effects_in(names: Sequence[str], schema: Schema) -> list[tuple[str, ...]]:
-    """The columns of each grouping in `absorb` or `cluster`. A name may hold any sign itself."""
+    """The columns of each entry of `absorb` or `cluster`. A name may hold any sign itself."""
     return [own for n in names for own in ([(n,)] if n in schema.types else groupings_in(n))]
 
 
@@ -84,6 +85,25 @@ def check_clusters(clusters: Sequence[Sequence[str]]) -> None:
             "`cluster` takes one column, or two different ones. Each may also be a combination, "
             "such as 'state:year'."
         )
+
+
+def _categorical(schema: Schema, features: Sequence[str], declared: Sequence[str]) -> set[str]:
+    """The columns that are categories. Refuses too many of the others."""
+    schema.require(declared)
+    for name in declared:
+        if name not in features:
+            raise DataError(
+                f"{name!r} is declared categorical but is not a feature. Add it to the features."
+            )
+    coded = {*declared, *schema.dictionaries}
+    coded.update(name for name in features if schema.kind(name) is Kind.TEXT)
+    numeric = [name for name in features if name not in coded]
+    if len(numeric) > MAX_NUMERIC_COLUMNS:
+        raise DataError(
+            f"There are {len(numeric):,} numeric features, from {numeric[0]!r} to {numeric[-1]!r}; "
+            f"the limit is {MAX_NUMERIC_COLUMNS:,}. Choose fewer with `features`."
+        )
+    return coded
 
 
 def _with_effects(

@@ -26,9 +26,9 @@ from dlinear.expressions.tree import (
     columns_of,
     learnt_calls,
 )
-from dlinear.formulas.plans import PolynomialPlan, PoolingPlan, SplinePlan
 from dlinear.sources.schema import Schema
-from dlinear.terms.bases import Number
+from dlinear.terms.bases import Number, PolynomialPlan, SplinePlan
+from dlinear.terms.found import PoolingPlan
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
@@ -55,7 +55,6 @@ class Formula:
     takes_others: bool
     absorbed: tuple[tuple[str, ...], ...] = ()
     clusters: tuple[tuple[str, ...], ...] = ()
-    plans: None = None
 
     @property
     def learns(self) -> bool:

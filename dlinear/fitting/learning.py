@@ -21,13 +21,13 @@ from dlinear.expressions.tree import (
     learnt_calls,
     rewritten,
 )
-from dlinear.formulas.plans import only_one_value
 from dlinear.passes.passes import Passes
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.summaries.merging import merged
+from dlinear.terms.bases import only_one_value
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.questions import AskMoments, AskQuantiles, Question
 from dlinear.terms.terms import Terms
@@ -47,7 +47,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Profiler:
+class Learner:
     """Reads a piece into `Answers`. Weights count only in that rows of no weight are left out."""
 
     questions: tuple[Question, ...]
@@ -67,9 +67,7 @@ class Profiler:
         return Answers(tuple(accumulator.answer() for accumulator in accumulators))
 
 
-def learn(
-    terms: Terms, _: None, source: Source, weight: str | None, missing: str
-) -> tuple[Terms, int]:
+def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tuple[Terms, int]:
     """The terms with all that they learn, and the number of passes that it took: none or one."""
     asked: dict[str | Call, Question] = {v.name: v.question for v in terms.variables if v.question}
     for each in filter(None, [*terms.inputs, terms.response]):
@@ -102,9 +100,9 @@ def ask(
     coded = [each.column for each in plain if isinstance(each, Column)]
     coded += compared_columns(question.expression for question in questions)
     reading = Encoding(tuple(columns), tuple(coded), None, weight, classify=False, missing=missing)
-    profiler = Profiler(questions, weight, missing)
-    profiler.answers([source.schema.no_rows(reading.columns)])  # refuses the wrong types at once
-    answers = Passes(source, reading).run("learning the terms", profiler).each
+    learner = Learner(questions, weight, missing)
+    learner.answers([source.schema.no_rows(reading.columns)])  # refuses the wrong types at once
+    answers = Passes(source, reading).run("learning the terms", learner).each
     for question, answer in zip(questions, answers, strict=True):
         if answer is None:
             raise DataError(
