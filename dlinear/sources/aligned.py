@@ -98,20 +98,17 @@ class AlignedTable(Wrapper):
 
     def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
         values = vector.values
-        lengths_known = all(piece.n_rows is not None for piece in pieces)
-        if not dask.is_dask_collection(values):
+        if dask.is_dask_collection(values):
+            chunks = vector.chunks()
+            # If only reading could tell the pieces' lengths, one chunk for each is taken to match.
+            if len(chunks) != len(pieces) or all(piece.n_rows is not None for piece in pieces):
+                starts = [0, *accumulate(self._lengths(vector, chunks))]
+                pieces = self._with_lengths(pieces, starts[-1], vector.role)
+                chunks = [_rows_between(chunks, starts, *e) for e in pairwise(row_edges(pieces))]
+        else:
             pieces = self._with_lengths(pieces, len(values), vector.role)
             parts = (rows_of(values, slice(*edges)) for edges in pairwise(row_edges(pieces)))
             chunks = [dask.delayed(part, traverse=False) for part in parts]
-        elif not lengths_known and values.npartitions == len(pieces):
-            chunks = vector.chunks()
-        else:
-            chunks = vector.chunks()
-            starts = [0, *accumulate(self._lengths(vector, chunks))]
-            pieces = self._with_lengths(pieces, starts[-1], vector.role)
-            chunks = [
-                _rows_between(chunks, starts, *edges) for edges in pairwise(row_edges(pieces))
-            ]
         check = _index_check(self.base.frame, vector) if isinstance(self.base, DaskTable) else None
         read = partial(_read_with, vector.name, vector.role)
         return [

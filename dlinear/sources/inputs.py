@@ -194,7 +194,7 @@ def _one_dimensional(values: Any, role: str, in_memory: bool) -> Any:
     if _is_arrow_table(values):
         return pa.table(values).column(0)
     if hasattr(values, "__arrow_c_stream__") or isinstance(values, pa.Array):
-        return pa.chunked_array([values] if isinstance(values, pa.Array) else values)
+        return pa.chunked_array(values)
     if isinstance(values, ExtensionArray | pd.Index):
         return pa.chunked_array(to_arrow(pd.Series(values), role))
     array = np.asarray(unmasked(values))

@@ -1,6 +1,5 @@
 """Columns from pandas to Arrow and back, with their values unchanged."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,7 +51,7 @@ def usable(array: pa.Array | pa.ChunkedArray, name: str) -> pa.Array | pa.Chunke
 
 def schema_of(columns: Iterable[tuple[object, Any]]) -> Schema:
     """From each column's label and values. An object column without values has the null type."""
-    types, conflicts, dictionaries, counts = {}, {}, {}, Counter[str]()
+    types, conflicts, dictionaries = {}, {}, {}
     for label, values in columns:
         name = str(label)
         # Only the values tell what an object column holds.
@@ -61,8 +60,7 @@ def schema_of(columns: Iterable[tuple[object, Any]]) -> Schema:
             dtype = to_arrow(values if is_object else rows_of(values, slice(0)), name).type
         except DataError as error:
             dtype, conflicts[name] = pa.null(), str(error)
-        counts[name] += 1
-        if counts[name] > 1:
+        if name in types:
             conflicts[name] = f"The table has two columns {name!r}. Rename one."
         if pa.types.is_dictionary(dtype):
             dictionaries[name] = dtype
