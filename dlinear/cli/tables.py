@@ -25,7 +25,7 @@ def convert(
     Example:
       dlinear convert loans.csv.gz loans/
     """
-    from dlinear.sources.writing import convert_csv
+    from dlinear.sources.csv.conversion import convert_csv
 
     source = support.csv_source(files, csv, where)
     tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")

@@ -21,7 +21,6 @@ from dlinear.sources.files.listing import Listing
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.filters import parse_where
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
-from dlinear.sources.writing import convert_csv
 
 
 class Tables:
@@ -127,7 +126,7 @@ class Tables:
         parts = folder.names_in(name)
         if not parts or UNFINISHED in parts:
             folder.remove(name)
-            convert_csv(
+            conversion.convert_csv(
                 source.csv_source(), folder.url_of(name), True, folder.options, keeps_text=True
             )
         copy = ParquetSource(folder.url_of(name), source.filters, folder.options, source.where)

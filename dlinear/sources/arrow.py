@@ -23,9 +23,9 @@ from dlinear.runtime.storage import filling
 from dlinear.sources.frames.columns import schema_of, usable
 from dlinear.sources.parquet.footers import int96_columns
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable, runs_of
-from dlinear.sources.row_groups import open_writer, row_groups
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, batch_of, row_ranges
+from dlinear.sources.writing import open_writer, row_groups
 
 if TYPE_CHECKING:  # it is slow to import
     import pyarrow.dataset as ds

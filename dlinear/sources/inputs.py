@@ -21,13 +21,11 @@ from dlinear.sources.aligned import AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
 from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.files.listing import Listing
 from dlinear.sources.frames.columns import select, to_arrow
 from dlinear.sources.frames.lazy import StreamedTable, open_dask
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
 from dlinear.sources.matrices import MatrixTable, unmasked
-from dlinear.sources.parquet.filters import Filters
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
@@ -108,21 +106,14 @@ def open_files(data: Any) -> ParquetTable:
             )
         return open_lake_table(data.path, data)
     if isinstance(data, CsvSource):
-        return _open_csv(data, conversion.list_csv(data), None)
+        return conversion.open_csv(data, conversion.list_csv(data))
     if not isinstance(data, ParquetSource):
         data = ParquetSource(data)
     listing = list_data(data.urls, data.storage_options)
     if conversion.holds_csv(listing):
         text = CsvSource(data.urls, storage_options=data.storage_options, where=data.where)
-        return _open_csv(text, listing, data.filters)
+        return conversion.open_csv(text, listing, data.filters)
     return ParquetTable(data, listing=listing)
-
-
-def _open_csv(source: CsvSource, listing: Listing, filters: Filters) -> ParquetTable:
-    copy = ParquetSource(conversion.staged(source, listing), filters, where=source.where)
-    table = ParquetTable(copy, shown_as=conversion.name_of(source), n_reads=conversion.READS)
-    table.footprint |= listing.footprint
-    return table
 
 
 def _is_paths(data: Any) -> bool:

@@ -1,13 +1,12 @@
-"""Writing a folder of Parquet from the workers. It appears only once every part is whole."""
+"""Writing Parquet: a folder whose parts the workers make, and the layout of each file."""
 
 import json
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from io import IOBase
+from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,30 +15,23 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_pieces
-from dlinear.runtime.footprint import Footprint
-from dlinear.runtime.output.drafts import scratch_folder
 from dlinear.runtime.output.folder import KIND_KEY, FolderKind, FolderOutput, part_name
+from dlinear.runtime.output.parts import STAMP
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.storage import (
-    Path,
-    StorageOptions,
     explained,
-    filling,
-    is_local,
     is_storage_error,
     reaching,
     retried,
 )
-from dlinear.sizes import SIZES
-from dlinear.sources.csv import conversion
-from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.inputs import open_files
-from dlinear.sources.row_groups import open_writer, row_groups
-from dlinear.sources.spellings import LOSS_KEY
 from dlinear.sources.stores.client import client_of
 
+T = TypeVar("T")
 # Makes the rows to write from a piece. Whatever it adds to the counter is summed over the pieces.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
+
+# Bounds what a writer holds before it writes a row group.
+_GROUP_BYTES = 2**25
 
 
 def write_folder(
@@ -49,7 +41,10 @@ def write_folder(
     label: str,
     notes: Mapping[str, Any] | None = None,
 ) -> Counter[Any]:
-    """Write a part for each piece, and return what was counted. `notes` become JSON files."""
+    """Write a part for each piece, and return what was counted. `notes` become JSON files.
+
+    The folder appears only once every part is whole.
+    """
     filesystem = output.filesystem
     with output.staged() as draft:
         cluster.require_writable(filesystem, draft.path, output.name)
@@ -64,51 +59,6 @@ def write_folder(
                 retried(filesystem.pipe_file, f"{draft.path}/{name}", text.encode())
             draft.names.append(name)
     return sum((counts for _, counts in written), Counter())
-
-
-def convert_csv(
-    source: CsvSource,
-    url: Path,
-    overwrite: bool,
-    options: StorageOptions = None,
-    keeps_text: bool = False,
-) -> int:
-    """Turn the files into a folder of Parquet, on this machine, and return the number of rows."""
-    output = FolderOutput(
-        FolderKind.CONVERTED, url, overwrite, options, Footprint.of_urls(*source.urls)
-    )
-    if source.where is not None:
-        output.check()
-        # A column's type is known only once all of it is read, so rows are chosen from a copy.
-        table = open_files(source)
-        columns = table.schema.default_columns
-        pieces = table.as_written(levels=columns).pieces(columns)
-        stored = pq.read_schema(table.footers[0].file.path)
-        return write_folder(pieces, partial(_with_notes, stored), output, "Converting")["rows"]
-    with output.staged() as draft:
-        if is_local(output.filesystem):
-            n_rows = conversion.convert(source, draft.path, keeps_text)
-            draft.names += os.listdir(draft.path)
-            return n_rows
-        with TemporaryDirectory(dir=scratch_folder()) as copy, filling(copy):
-            n_rows = conversion.convert(source, copy, keeps_text)
-            draft.names += os.listdir(copy)
-            put = output.filesystem.put_file
-            with reaching(output.name, "write to", options):
-                for name in draft.names:
-                    retried(put, f"{copy}/{name}", f"{draft.path}/{name}")
-        return n_rows
-
-
-def _with_notes(stored: pa.Schema, read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
-    """The rows, with the CSV reader's notes on each column. The note that a column's text can be
-    recovered is dropped, since that text is not copied.
-    """
-    notes = {f.name: {k: v for k, v in (f.metadata or {}).items() if k != LOSS_KEY} for f in stored}
-    for batch in read(SIZES.max_block_rows):
-        counts["rows"] += len(batch.rows)
-        schema = pa.schema([field.with_metadata(notes[field.name]) for field in batch.rows.schema])
-        yield pa.record_batch(batch.rows.columns, schema)
 
 
 @dataclass(frozen=True)
@@ -143,3 +93,35 @@ class _PartWriter:
                 n_rows += len(group)
                 group = next(groups, None)
         return n_rows, counts
+
+
+def row_groups(batches: Iterable[pa.RecordBatch], size: int | None = None) -> Iterator[pa.Table]:
+    """The batches, joined until they have `size` bytes."""
+    pending, n_bytes = [], 0
+    for batch in filter(len, batches):
+        pending.append(batch)
+        n_bytes += batch.nbytes
+        if n_bytes >= (size or _GROUP_BYTES):
+            yield pa.Table.from_batches(pending)
+            pending, n_bytes = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending)
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """Prefetch the items, none of which is None: a thread makes each while the last is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+def open_writer(destination: str | IOBase, schema: pa.Schema) -> pq.ParquetWriter:
+    # Floats rarely repeat, so dictionary encoding would only cost them time and room.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    writer = pq.ParquetWriter(
+        destination, schema, use_dictionary=repeating, write_page_checksum=True
+    )
+    writer.add_key_value_metadata(STAMP)
+    return writer

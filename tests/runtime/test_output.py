@@ -22,7 +22,7 @@ from dlinear.runtime.output import drafts
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.output.folder import FolderKind, FolderOutput, part_name
 from dlinear.runtime.storage import locate
-from dlinear.sources.row_groups import open_writer
+from dlinear.sources.writing import open_writer
 from tests.clusters import contents, dlinear, write_job
 from tests.tables import B, L, write
 

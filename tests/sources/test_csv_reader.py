@@ -168,7 +168,7 @@ def test_a_path_means_just_that_file(read, tmp_path):
 
 
 def test_rows_keep_their_order_across_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr("dlinear.sources.row_groups._GROUP_BYTES", 1)
+    monkeypatch.setattr("dlinear.sources.writing._GROUP_BYTES", 1)
     monkeypatch.chdir(tmp_path)
     pd.DataFrame({"i": range(200_000), "pad": "x" * 100}).to_csv("a.csv", index=False)
     os.mkdir("out")

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from dlinear.jobs.pipeline import Pipeline, SplitOptions
+from dlinear.sources.csv.conversion import convert_csv
 from dlinear.sources.inputs import open_files
-from dlinear.sources.writing import convert_csv
 from tests.tables import estimates, write
 
 VERSIONS = 'v,y\n"3.1",0\n"3.10",10\n"3.9",4\n'

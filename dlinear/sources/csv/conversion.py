@@ -10,21 +10,37 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError, OptionError
 from dlinear.runtime.dask_internals import machine_cores
+from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.drafts import scratch_folder
-from dlinear.runtime.storage import RemoteFile, filling, is_local, reaching
+from dlinear.runtime.output.folder import FolderOutput
+from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.pieces import Read
+from dlinear.runtime.storage import (
+    Path,
+    RemoteFile,
+    StorageOptions,
+    filling,
+    is_local,
+    reaching,
+    retried,
+)
+from dlinear.sizes import SIZES
 from dlinear.sources.csv.columns import CsvColumn, check_date_format, check_decimal_mark
 from dlinear.sources.csv.fields import Fields, Nulls
 from dlinear.sources.csv.file import (
@@ -39,8 +55,10 @@ from dlinear.sources.csv.file import (
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.csv.totals import TotalsCheck
 from dlinear.sources.files.listing import File, Listing, list_files
-from dlinear.sources.row_groups import ahead, open_writer, row_groups
-from dlinear.sources.spellings import TEXT_PREFIX
+from dlinear.sources.parquet.filters import Filters
+from dlinear.sources.parquet.table import ParquetSource, ParquetTable
+from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX
+from dlinear.sources.writing import ahead, open_writer, row_groups, write_folder
 
 READS = 2  # once for the types, once for the values
 
@@ -78,6 +96,58 @@ def list_csv(source: CsvSource) -> Listing:
 
 def name_of(source: CsvSource) -> str:
     return _public_name(source.urls[0]) + " and others" * (len(source.urls) > 1)
+
+
+def open_csv(source: CsvSource, listing: Listing, filters: Filters = None) -> ParquetTable:
+    copy = ParquetSource(staged(source, listing), filters, where=source.where)
+    table = ParquetTable(copy, shown_as=name_of(source), n_reads=READS)
+    table.footprint |= listing.footprint
+    return table
+
+
+def convert_csv(
+    source: CsvSource,
+    url: Path,
+    overwrite: bool,
+    options: StorageOptions = None,
+    keeps_text: bool = False,
+) -> int:
+    """Turn the files into a folder of Parquet, on this machine, and return the number of rows."""
+    output = FolderOutput(
+        FolderKind.CONVERTED, url, overwrite, options, Footprint.of_urls(*source.urls)
+    )
+    if source.where is not None:
+        output.check()
+        # A column's type is known only once all of it is read, so rows are chosen from a copy.
+        table = open_csv(source, list_csv(source))
+        columns = table.schema.default_columns
+        pieces = table.as_written(levels=columns).pieces(columns)
+        stored = pq.read_schema(table.footers[0].file.path)
+        return write_folder(pieces, partial(_with_notes, stored), output, "Converting")["rows"]
+    with output.staged() as draft:
+        if is_local(output.filesystem):
+            n_rows = convert(source, draft.path, keeps_text)
+            draft.names += os.listdir(draft.path)
+            return n_rows
+        with tempfile.TemporaryDirectory(dir=scratch_folder()) as copy, filling(copy):
+            n_rows = convert(source, copy, keeps_text)
+            draft.names += os.listdir(copy)
+            put = output.filesystem.put_file
+            with reaching(output.name, "write to", options):
+                for name in draft.names:
+                    retried(put, f"{copy}/{name}", f"{draft.path}/{name}")
+        return n_rows
+
+
+def _with_notes(stored: pa.Schema, read: Read, counts: Counter[Any]) -> Iterable[pa.RecordBatch]:
+    """The rows, with the CSV reader's notes on each column. The note that a column's text can be
+    recovered is dropped, since that text is not copied.
+    """
+    notes = {f.name: {k: v for k, v in (f.metadata or {}).items() if k != LOSS_KEY} for f in stored}
+    for batch in read(SIZES.max_block_rows):
+        counts["rows"] += len(batch.rows)
+        schema = pa.schema([field.with_metadata(notes[field.name]) for field in batch.rows.schema])
+        yield pa.record_batch(batch.rows.columns, schema)
 
 
 def convert(

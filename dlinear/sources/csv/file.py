@@ -17,7 +17,7 @@ import pyarrow.csv
 from dlinear.errors import DataError
 from dlinear.sources.csv.fields import bytes_of
 from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.row_groups import row_groups
+from dlinear.sources.writing import row_groups
 
 # Arrow parses a block at a time, and holds some dozens. No row may be longer than one.
 _BLOCK_BYTES = 2**21
