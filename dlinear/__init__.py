@@ -25,12 +25,12 @@ from dlinear.errors import (
 from dlinear.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from dlinear.estimators.by_group.fitting import fit_by
+    from dlinear.estimators.by_group.models import load
     from dlinear.estimators.fitted import compare
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
-    from dlinear.groups.fitting import fit_by
-    from dlinear.groups.models import load
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.lake.tables import DeltaSource
@@ -49,8 +49,8 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
     "compare": "estimators.fitted",
-    "fit_by": "groups.fitting",
-    "load": "groups.models",
+    "fit_by": "estimators.by_group.fitting",
+    "load": "estimators.by_group.models",
     "oversample": "sources.sampling.draws",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",

@@ -6,8 +6,7 @@ from flights import write_flights
 
 import dlinear as dl
 from dlinear.jobs.job_file import read_job
-from dlinear.jobs.runner import metrics_as_text
-from dlinear.jobs.runner import run_job
+from dlinear.jobs.runner import metrics_as_text, run_job
 
 HERE = Path(__file__).parent
 

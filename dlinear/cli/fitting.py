@@ -64,9 +64,9 @@ def fit(
       dlinear fit linear trips/ --formula "log(fare) ~ ns(miles, df=4) + zone"
       dlinear fit logistic loans/ --target default --test-size 0.2 --out m.json
     """
+    from dlinear.estimators.by_group.fitting import check_by
     from dlinear.estimators.loading import make_estimator
     from dlinear.expressions.parsing import parse_expression
-    from dlinear.groups.fitting import check_by
     from dlinear.jobs.holdout import Holdout
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
     from dlinear.runtime.fetch_cache import fetching_once

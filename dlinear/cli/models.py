@@ -11,7 +11,7 @@ from dlinear.cli.terminal import print_result, tell
 from dlinear.errors import OptionError
 
 if TYPE_CHECKING:
-    from dlinear.results.model import Model
+    from dlinear.model.model import Model
 
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
 
@@ -26,9 +26,9 @@ def show(
       dlinear show model.json
       dlinear show plain.json adjusted.json
     """
-    from dlinear.groups.results import read_summary
-    from dlinear.results.comparison import Comparison
-    from dlinear.results.model_file import read_model
+    from dlinear.estimators.by_group.results import read_summary
+    from dlinear.model.comparison import Comparison
+    from dlinear.model.model_file import read_model
     from dlinear.runtime.storage import redact
 
     if len(model) == 1:
@@ -141,7 +141,7 @@ def _load(
 
     of_one_model: names what is asked for, if a model for each group cannot give it.
     """
-    from dlinear.groups.models import GroupModels, load
+    from dlinear.estimators.by_group.models import GroupModels, load
 
     loaded = estimator = load(path)
     if isinstance(loaded, GroupModels):

@@ -27,7 +27,7 @@ def set_command(context: Any) -> None:
 
 def print_text(text: str, *, err: bool = False) -> None:
     """Print with control characters escaped, since the text may quote the data."""
-    from dlinear.results.rendering import printable
+    from dlinear.model.rendering import printable
 
     typer.echo("\n".join(map(printable, text.split("\n"))), err=err)
 

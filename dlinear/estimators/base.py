@@ -20,10 +20,10 @@ from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import refit
-from dlinear.results.model_file import write_model
+from dlinear.model.model_file import write_model
+from dlinear.model.scoring.scorer import Output
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
-from dlinear.scoring.scorer import Output
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
 from dlinear.sources.source import Source
 
@@ -233,7 +233,7 @@ class Estimator(FittedModel):
         return metrics[metric]
 
     def _predict(self, X: Any, output: Output) -> Any:
-        from dlinear.scoring.prediction import predict
+        from dlinear.model.scoring.prediction import predict
 
         scorer = self._model().scorer()
         return predict(self._open(X), scorer, output)
@@ -297,7 +297,7 @@ class Searching(SearchedAlpha, Estimator):
         >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
         >>> figure = dl.LinearRegressionCV(cv=2).fit(rows, "y").plot_path()
         """
-        from dlinear.results.plots import plot_search
+        from dlinear.model.plots import plot_search
 
         assert self._fitted.search
         return plot_search(self._fitted.search, self.alpha_)

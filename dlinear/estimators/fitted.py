@@ -15,13 +15,13 @@ from dlinear.estimators.parameters import CommonParameters
 from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.fitting.options import Options
-from dlinear.results.combinations import lacks_error, stored_covariance
-from dlinear.results.comparison import Comparison
-from dlinear.results.hypotheses import Hypotheses, WaldTest
-from dlinear.results.model import Model
-from dlinear.results.outputs import explaining, with_interval
-from dlinear.results.summary import Summary
-from dlinear.scoring.scorer import Scorer
+from dlinear.model.combinations import lacks_error, stored_covariance
+from dlinear.model.comparison import Comparison
+from dlinear.model.hypotheses import Hypotheses, WaldTest
+from dlinear.model.model import Model
+from dlinear.model.outputs import explaining, with_interval
+from dlinear.model.scoring.scorer import Scorer
+from dlinear.model.summary import Summary
 from dlinear.sources.inputs import open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
@@ -29,7 +29,7 @@ from dlinear.sources.source import Source
 if TYPE_CHECKING:
     import dask.dataframe as dd
 
-    from dlinear.scoring.one_row import RowScorer
+    from dlinear.model.scoring.one_row import RowScorer
 
 # For each estimator, its scorer for `predict_one`, with the model and the rules that it was made
 # from. They are kept here so that predicting changes neither the attributes nor the pickles.
@@ -163,7 +163,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         term
         x        0.159      0.022      7.142      0.0   0.115    0.202
         """
-        from dlinear.results.margins import margins
+        from dlinear.model.margins import margins
 
         if not isinstance(sample_weight, str | None):
             raise OptionError("`sample_weight` must be the name of a column here.")
@@ -197,7 +197,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         1  4      6.17 -1.5 -0.67
         2  9      6.17 -0.5  2.83
         """
-        from dlinear.scoring.prediction import predict_frame
+        from dlinear.model.scoring.prediction import predict_frame
 
         return predict_frame(self._open(X, keep), explaining(self._model()), as_list(keep))
 
@@ -229,7 +229,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         rules = tuple([getattr(self, name, None) for name in ("missing", "unseen", "threshold")])
         made_for, made_with, scorer = _row_scorers.get(self, (None, None, None))
         if scorer is None or made_for is not fitted or made_with != rules:
-            from dlinear.scoring.one_row import RowScorer
+            from dlinear.model.scoring.one_row import RowScorer
 
             model = self._model()
             scorer = RowScorer(model.scorer(), model.column_types)
@@ -263,7 +263,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         >>> print(dl.LinearRegression().fit(rows, "y").to_sql("sales.trips", "postgres"))
         SELECT ... FROM "sales"."trips"...
         """
-        from dlinear.sql.query import to_sql
+        from dlinear.model.sql.query import to_sql
 
         model = self._model()
         return to_sql(model.scorer(), model.column_types, table, dialect, as_list(keep))

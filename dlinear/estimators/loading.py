@@ -8,7 +8,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.glm import GLM, GLMCV
 from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
 from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
-from dlinear.results.model import Model
+from dlinear.model.model import Model
 
 # For each kind of model, the estimator that is given alpha and the one that searches for it.
 _KINDS: dict[str, tuple[type[Estimator], type[Estimator]]] = {

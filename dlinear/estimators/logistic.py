@@ -11,7 +11,7 @@ from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator, Searching
 from dlinear.estimators.parameters import GivenAlpha, LogisticParameters
 from dlinear.fitting.options import LogisticOptions
-from dlinear.results.model import Classes, Model
+from dlinear.model.model import Classes, Model
 from dlinear.sources.inputs import Inputs
 from dlinear.stats.arrays import Floats
 

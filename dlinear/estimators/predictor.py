@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dlinear.docstrings import documented
-from dlinear.results.combinations import DEFAULT_LEVEL
+from dlinear.model.combinations import DEFAULT_LEVEL
+from dlinear.model.scoring.scorer import TableScorer
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
-from dlinear.scoring.scorer import TableScorer
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
@@ -59,7 +59,9 @@ class TablePredictor(ABC):
         2  5         4.7   3.15   6.25
         3  6         6.1   4.33   7.87
         """
-        from dlinear.scoring.prediction import predict_frame  # dask.dataframe is slow to import
+        from dlinear.model.scoring.prediction import (
+            predict_frame,  # dask.dataframe is slow to import
+        )
 
         scorer = self._scorer(interval, level)
         return predict_frame(self._open(X, keep), scorer, as_list(keep))
@@ -103,7 +105,7 @@ class TablePredictor(ABC):
         2  3         4.7
         3  4         6.1
         """
-        from dlinear.scoring.scored_files import write_predictions
+        from dlinear.model.scoring.scored_files import write_predictions
 
         scorer, source = self._scorer(interval, level), self._open(X, keep)
         inputs = source.footprint | self._trained_on

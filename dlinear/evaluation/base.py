@@ -6,7 +6,7 @@ from typing import Self
 from dlinear.docstrings import documented
 from dlinear.errors import OptionError
 from dlinear.evaluation.metrics import Metrics, Outcomes
-from dlinear.results.model import Coefficients
+from dlinear.model.model import Coefficients
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import REPORT_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions

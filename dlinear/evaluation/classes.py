@@ -12,8 +12,8 @@ from dlinear.errors import DataError, OptionError
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
 from dlinear.evaluation.tallies import Tallies
-from dlinear.results.model import Model
-from dlinear.results.rendering import Section, Table, number, printable
+from dlinear.model.model import Model
+from dlinear.model.rendering import Section, Table, number, printable
 from dlinear.stats.arrays import Floats
 from dlinear.stats.curves import Sweep, ratio
 from dlinear.stats.summaries.outcomes import ClassOutcomes

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from dlinear.evaluation.partial_effects import PartialEffect
-from dlinear.results.rendering import number, printable, rounded
+from dlinear.model.rendering import number, printable, rounded
 from dlinear.stats.arrays import Floats
 
 # Pixels, which templates/effect.html shares.

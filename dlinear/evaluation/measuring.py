@@ -15,9 +15,9 @@ from dlinear.evaluation.tallies import Measure, Tallier, class_outcomes, glm_out
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Column, Expression
+from dlinear.model.model import Model
+from dlinear.model.scoring.scorer import Scorer
 from dlinear.passes.passes import Passes
-from dlinear.results.model import Model
-from dlinear.scoring.scorer import Scorer
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source

@@ -11,8 +11,8 @@ import pandas as pd
 
 from dlinear.evaluation.tallies import Tallies
 from dlinear.evaluation.weights import weighting_note
-from dlinear.results.model import Model
-from dlinear.results.rendering import (
+from dlinear.model.model import Model
+from dlinear.model.rendering import (
     Displayed,
     Section,
     Table,

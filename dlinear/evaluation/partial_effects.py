@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dlinear.expressions.tree import Column
-from dlinear.results.combinations import DEFAULT_LEVEL, critical_value, variances
-from dlinear.results.model import Model
-from dlinear.results.summary import Summary
+from dlinear.model.combinations import DEFAULT_LEVEL, critical_value, variances
+from dlinear.model.model import Model
+from dlinear.model.summary import Summary
 from dlinear.sources.levels import level_name
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.terms import Feature

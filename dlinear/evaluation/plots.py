@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dlinear.results.plots import BLUE, GREY, ORANGE, as_labels, name_axes, new_figure
-from dlinear.results.rendering import number
+from dlinear.model.plots import BLUE, GREY, ORANGE, as_labels, name_axes, new_figure
+from dlinear.model.rendering import number
 from dlinear.stats.curves import Sweep
 
 _MOST_ANNOTATED_CLASSES = 12

@@ -9,8 +9,8 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
-from dlinear.results.model import Model
-from dlinear.results.rendering import Table
+from dlinear.model.model import Model
+from dlinear.model.rendering import Table
 from dlinear.stats.curves import ratio
 from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.summaries.glm_sums import GlmOutcomes

@@ -6,10 +6,10 @@ from dlinear.evaluation.drawings import FRAME, drawn
 from dlinear.evaluation.metrics import Chapter, Metrics
 from dlinear.evaluation.partial_effects import partial_effects
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
-from dlinear.results.model import Classes, Model
-from dlinear.results.plots import data_url, plot_search
-from dlinear.results.rendering import Table, number, printable, render, rounded
-from dlinear.results.summary import Summary
+from dlinear.model.model import Classes, Model
+from dlinear.model.plots import data_url, plot_search
+from dlinear.model.rendering import Table, number, printable, render, rounded
+from dlinear.model.summary import Summary
 from dlinear.runtime.storage import redact
 from dlinear.sources.schema import listing
 from dlinear.version import __version__

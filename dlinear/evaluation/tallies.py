@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from dlinear.errors import DataError
+from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.scoring.scorer import Scorer
 from dlinear.sources.levels import Coder, Level
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block

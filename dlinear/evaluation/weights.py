@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dlinear.results.model import Model
+from dlinear.model.model import Model
 from dlinear.runtime.journal import current_journal
 from dlinear.sources.schema import Schema
 

@@ -11,10 +11,10 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.single_levels import notes_on, without_columns
-from dlinear.results.covariance import Covariance
-from dlinear.results.effects import Effects
-from dlinear.results.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
-from dlinear.results.rendering import json_number
+from dlinear.model.covariance import Covariance
+from dlinear.model.effects import Effects
+from dlinear.model.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
+from dlinear.model.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.contrasts import unused_references

@@ -15,7 +15,7 @@ from dlinear.fitting.references import with_needed_references
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
 from dlinear.fitting.surveying import survey
-from dlinear.results.model import Model
+from dlinear.model.model import Model
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs

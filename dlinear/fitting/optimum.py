@@ -10,7 +10,7 @@ from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
-from dlinear.results.model import Flag
+from dlinear.model.model import Flag
 from dlinear.solvers.curvature import DenseCurvature
 from dlinear.solvers.objective import Solution
 from dlinear.solvers.rank import least_penalised

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from dlinear.errors import OptionError
-from dlinear.results.model import ModelKind
+from dlinear.model.model import ModelKind
 from dlinear.runtime.storage import redact
 from dlinear.sources.schema import Schema
 from dlinear.stats.families.distributions import family_named

@@ -7,8 +7,8 @@ from dlinear.fitting.first_pass import LastFit
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.surveying import survey
+from dlinear.model.model import Model
 from dlinear.passes.reuse import ReuseFolder
-from dlinear.results.model import Model
 from dlinear.runtime.runner import wrapping_passes
 from dlinear.runtime.storage import StorageOptions
 from dlinear.sources.inputs import Inputs

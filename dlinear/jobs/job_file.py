@@ -11,14 +11,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from dlinear.errors import OptionError, respell, rewording
 from dlinear.estimators.base import Estimator
+from dlinear.estimators.by_group.fitting import check_by
 from dlinear.estimators.loading import make_estimator
 from dlinear.estimators.predictor import as_list
 from dlinear.fitting.options import Checked, Options
-from dlinear.groups.fitting import check_by
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
-from dlinear.results.combinations import DEFAULT_LEVEL
-from dlinear.results.outputs import check_interval
+from dlinear.model.combinations import DEFAULT_LEVEL
+from dlinear.model.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.conversion import holds_csv, refuse_parquet
 from dlinear.sources.csv.fields import with_usual_nulls

@@ -8,13 +8,13 @@ from pydantic import Field, model_validator
 
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
+from dlinear.estimators.by_group.fitting import fit_by
+from dlinear.estimators.by_group.models import GroupModels
+from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.options import Checked, Options
-from dlinear.groups.fitting import fit_by
-from dlinear.groups.models import GroupModels
-from dlinear.groups.results import GroupEvaluation, GroupSummary
 from dlinear.jobs.holdout import Holdout
 from dlinear.sources.sampling import draws
 from dlinear.sources.source import Source

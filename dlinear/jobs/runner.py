@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from dlinear.errors import rewording
-from dlinear.groups.results import read_summary
+from dlinear.estimators.by_group.results import read_summary
 from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
@@ -28,7 +28,7 @@ from dlinear.jobs.job_file import Job, as_job_keys
 from dlinear.jobs.lease import Lease, Superseded
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.tables import Tables
-from dlinear.results.rendering import Section, Table, number
+from dlinear.model.rendering import Section, Table, number
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.journal import journalling
 from dlinear.runtime.runner import wrapping_passes

@@ -15,8 +15,7 @@ from fsspec import AbstractFileSystem
 from dlinear.errors import DataError
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_pieces
-from dlinear.runtime.output.folder import KIND_KEY, FolderKind, FolderOutput, part_name
-from dlinear.runtime.output.parts import STAMP
+from dlinear.runtime.output.folder import KIND_KEY, STAMP, FolderKind, FolderOutput, part_name
 from dlinear.runtime.pieces import Piece, Read
 from dlinear.runtime.storage import (
     explained,

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from tests.cli.test_cli import run  # noqa: F401
-from tests.sql import cases
+from tests.model.sql import cases
 
 
 def test_a_saved_model_is_compared_bounded_and_exported(run):  # noqa: F811

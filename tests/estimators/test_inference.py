@@ -209,9 +209,9 @@ def test_margins_of_a_category_are_the_same_without_rescoring(left, table, monke
     estimator = dl.LinearRegression if left == "y" else dl.LogisticRegression
     model = estimator(formula=formula).fit(table)
     with monkeypatch.context() as patch:
-        patch.delattr("dlinear.scoring.margins.at_level")
+        patch.delattr("dlinear.model.scoring.margins.at_level")
         found = model.margins(table, sample_weight="w")
-    monkeypatch.setattr("dlinear.scoring.margins.own_factors", lambda *_: [])
+    monkeypatch.setattr("dlinear.model.scoring.margins.own_factors", lambda *_: [])
     pd.testing.assert_frame_equal(found, model.margins(table, sample_weight="w"), rtol=1e-8)
 
 

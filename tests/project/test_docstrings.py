@@ -15,13 +15,13 @@ from numpydoc.docscrape import NumpyDocString
 
 import dlinear as dl
 from dlinear.estimators.base import Estimator
+from dlinear.estimators.by_group.models import GroupModels
+from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
-from dlinear.groups.models import GroupModels
-from dlinear.groups.results import GroupEvaluation, GroupSummary
-from dlinear.results.comparison import Comparison
-from dlinear.results.hypotheses import WaldTest
-from dlinear.results.summary import Summary
+from dlinear.model.comparison import Comparison
+from dlinear.model.hypotheses import WaldTest
+from dlinear.model.summary import Summary
 
 ROWS = pd.DataFrame({"x": range(24), "y": [0, 1, 1, 0, 2, 2] * 4, "shop": list("ab") * 12})
 

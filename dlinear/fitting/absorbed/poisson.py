@@ -16,7 +16,7 @@ from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions
-from dlinear.results.model import Distribution
+from dlinear.model.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.effects.working_sums import WorkingSums
 from dlinear.stats.families.exponential import Totals

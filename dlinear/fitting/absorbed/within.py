@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import Uncertainty
-from dlinear.results.model import Flag
+from dlinear.model.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.projection import Projection
 from dlinear.solvers.rank import CholeskyFactor, Factoring, least_penalised

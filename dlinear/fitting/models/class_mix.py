@@ -14,7 +14,7 @@ from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.options import LogisticOptions
-from dlinear.results.model import Classes
+from dlinear.model.model import Classes
 from dlinear.solvers.objective import Baseline
 from dlinear.sources.levels import as_given, canonical
 from dlinear.sources.schema import listing

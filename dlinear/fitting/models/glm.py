@@ -19,7 +19,7 @@ from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
 from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
-from dlinear.results.model import Distribution
+from dlinear.model.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
 from dlinear.stats.arrays import Floats
 from dlinear.stats.curves import ratio

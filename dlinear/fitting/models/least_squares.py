@@ -18,7 +18,7 @@ from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.search.from_grams import GramValidator
 from dlinear.fitting.search.search import Validator
-from dlinear.results.model import Flag
+from dlinear.model.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner

@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import Options
-from dlinear.results.model import Search
+from dlinear.model.model import Search
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.gram import Gram

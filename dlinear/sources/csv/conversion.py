@@ -28,8 +28,7 @@ from dlinear.errors import DataError, OptionError
 from dlinear.runtime.dask_internals import machine_cores
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.drafts import scratch_folder
-from dlinear.runtime.output.folder import FolderOutput
-from dlinear.runtime.output.parts import FolderKind
+from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.pieces import Read
 from dlinear.runtime.storage import (
     Path,
@@ -164,7 +163,7 @@ def convert(
         files = _local_files(source, listing, scratch)
         # Arrow's functions release the GIL, so the columns of a block are worked on side by side.
         with ThreadPoolExecutor(machine_cores()) as pool:
-            rows = _write(_Reader(source, files, pool).batches(keeps_text), scratch) if files else 0
+            rows = _write(_Files(source, files, pool).batches(keeps_text), scratch) if files else 0
         if not rows:
             raise DataError(f"{name_of(source)}: there are no rows of data below a header.")
         for part in glob.glob("*.parquet", root_dir=scratch):
@@ -228,7 +227,7 @@ def _in_utf8(path: str, encoding: str, copy: str) -> str:
     return copy
 
 
-class _Reader:
+class _Files:
     """Reads the files as one table: the columns of the headers, and then the hive keys."""
 
     def __init__(self, source: CsvSource, files: Sequence[CsvFile], pool: Executor) -> None:

@@ -1,0 +1,1 @@
+"""The immutable model: its file, its summary and tests, its predictions and its SQL."""

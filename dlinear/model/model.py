@@ -1,0 +1,272 @@
+"""The fitted model, which is also the content of its file. docs/model-file.md describes it."""
+
+from dataclasses import replace
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from dlinear.expressions.kinds import zone_in
+from dlinear.model.covariance import Covariance
+from dlinear.model.effects import Effects
+from dlinear.model.scoring.counts import UNSEEN_CAUSE
+from dlinear.model.scoring.scorer import Scorer
+from dlinear.sources.levels import Level, canonical
+from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.families.distributions import family_named
+from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
+from dlinear.stats.families.links import LINKS, Link
+from dlinear.terms.derivation import Derivation
+from dlinear.terms.terms import Terms
+
+ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
+Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated"]
+
+
+class Record(BaseModel):
+    """An immutable part of a stored file. Its fields' names are the file's keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Coefficients(Record):
+    """The estimates.
+
+    values, std_errors: for each linear predictor, an entry for each term. There is one predictor,
+        or one for each of three or more classes. The first term is the intercept, which is zero
+        in a model without one.
+    flags: the (predictor, term) positions of the values that are not ordinary estimates.
+    covariance: None if there are no standard errors, or if the file was of version 1.
+    means: for each linear predictor, each feature's mean contribution to it in training.
+    """
+
+    values: tuple[tuple[float, ...], ...]
+    std_errors: tuple[tuple[float | None, ...], ...] | None
+    flags: dict[Flag, tuple[tuple[int, int], ...]]
+    covariance: Covariance | None = None
+    means: tuple[tuple[float, ...], ...] | None = None
+
+
+class Classes(Record):
+    """A classifier's labels, and its rule for choosing among them.
+
+    positive: the position of the positive class in `labels`; None for more than two classes.
+    threshold: a probability, or the name of a rule in `cutoffs`.
+    cutoffs: for each threshold rule that was computed in training, a number for each class. The
+        predicted class is the one whose probability, divided by its cutoff, is greatest.
+    """
+
+    labels: tuple[Level, ...]
+    positive: int | None
+    threshold: float | str
+    cutoffs: dict[str, tuple[float, ...]]
+
+    @model_validator(mode="after")
+    def _check_rule(self) -> Self:
+        rule = self.threshold
+        if isinstance(rule, str) and len(self.cutoffs.get(rule, ())) != len(self.labels):
+            raise ValueError(f"there are no cutoffs for the threshold {rule!r}")
+        return self
+
+    @property
+    def threshold_value(self) -> float | None:
+        if self.positive is None:
+            return None
+        rule = self.threshold
+        return self.cutoffs[rule][self.positive] if isinstance(rule, str) else rule
+
+
+class Distribution(Record):
+    """A GLM's family and link. null_intercept: the intercept of its model without features."""
+
+    family: str
+    link: str
+    power: float | None = None
+    theta: float | None = None
+    null_intercept: float
+
+    @classmethod
+    def of(cls, family: ExponentialFamily, null_intercept: float) -> Self:
+        shapes = {name: getattr(family, name, None) for name in ("power", "theta")}
+        return cls(
+            family=family.name, link=family.link.name, null_intercept=null_intercept, **shapes
+        )
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        self.build()
+        return self
+
+    def build(self) -> ExponentialFamily:
+        return family_named(self.family, self.link, power=self.power, theta=self.theta)
+
+
+class Fit(Record):
+    """How the fit went.
+
+    cov_type: how the standard errors were estimated; None if there are none.
+    df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
+    clusters: for clustered errors, the number of clusters in each column.
+    scale: the mean and standard deviation of a linear model's fitted values, which set the bins
+        of its residual plot.
+    warnings: what a reader must know before trusting the coefficients. notes: what may help.
+    """
+
+    n_rows: int
+    n_dropped: int
+    n_passes: int
+    n_iterations: int
+    converged: bool
+    solver: str
+    alpha: float
+    cov_type: str | None
+    df_tests: float | None = None
+    clusters: dict[str, int] = {}
+    statistics: dict[str, int | float | None]
+    scale: tuple[float, float]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+class Search(Record):
+    """A cross-validated search, from the largest alpha to the smallest.
+
+    effects: for the terms that matter most, the coefficient times the term's standard deviation.
+    """
+
+    alpha: tuple[float, ...]
+    mean_loss: tuple[float, ...]
+    std_error: tuple[float, ...]
+    n_nonzero: tuple[int, ...]
+    effects: dict[str, tuple[float, ...]]
+
+
+class Model(Record):
+    """Everything that is known about a fitted model.
+
+    kind: the kind of estimator that it belongs to. The file does not store it.
+    parameters: the estimator's, as they were at the time of the fit.
+    column_types: the name of each raw column's Arrow type in training. Version 1 had none.
+    effects: the absorbed ones. `terms` and `estimates` then hold the slopes, with no intercept.
+
+    A member that only some models have is optional, and null by default.
+    """
+
+    kind: ModelKind = Field(exclude=True)
+    format: Literal["dlinear-model"] = "dlinear-model"
+    version: Literal[3] = 3
+    library_version: str | None = None
+    target: str
+    weight: str | None
+    fit_intercept: bool
+    missing: Literal["error", "drop", "fill"]
+    unseen: Literal["auto", "null", "error", "reference"]
+    classes: Classes | None
+    distribution: Distribution | None = None
+    fit: Fit
+    parameters: dict[str, JsonValue]
+    terms: Terms
+    column_types: dict[str, str] = {}
+    estimates: Coefficients
+    effects: Effects | None = None
+    search: Search | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        estimates, n_terms = self.estimates, len(self.terms.placement().columns)
+        n_classes = len(self.classes.labels) if self.classes else 0
+        n_predictors = n_classes if n_classes > 2 else 1
+        for table in (estimates.values, estimates.std_errors or estimates.values):
+            if list(map(len, table)) != [n_terms] * n_predictors:
+                raise ValueError("the estimates do not match the features and the classes")
+        by_feature = [len(self.terms.features)] * n_predictors
+        if estimates.means is not None and list(map(len, estimates.means)) != by_feature:
+            raise ValueError("the means do not match the features and the classes")
+        for places in estimates.flags.values():
+            if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
+                raise ValueError("a flag is not on an estimate")
+        covariance = estimates.covariance
+        if covariance and not covariance.has_shape(n_terms, max(n_predictors - 1, 1)):
+            raise ValueError("the covariance does not match the estimates")
+        if self.effects and not set(self.terms.columns) >= set(self.effects.terms.columns):
+            raise ValueError("an effect needs a column that is not listed")
+        return self
+
+    @property
+    def link(self) -> Link:
+        """The link of the mean, or for a classifier that of the probability."""
+        name = "logit" if self.classes else "identity"
+        return LINKS[self.distribution.link if self.distribution else name]
+
+    @property
+    def coefficients(self) -> Floats:
+        """(terms, predictors)."""
+        return np.array(self.estimates.values).T
+
+    def has_flag(self, *flags: Flag) -> Bools:
+        """(predictors, terms): whether each estimate has any of these flags."""
+        is_flagged = np.zeros(self.coefficients.T.shape, bool)
+        for flag in flags:
+            for place in self.estimates.flags.get(flag, ()):
+                is_flagged[place] = True
+        return is_flagged
+
+    @property
+    def unseen_cause(self) -> str:
+        """Why a level may have no estimate, for messages. Dropped levels are not stored, so a
+        model with absorbed effects cannot tell them from new ones."""
+        if not (self.effects and self.fit.n_dropped):
+            return UNSEEN_CAUSE
+        zeros = " or for having only zero targets" if self.distribution else ""
+        return f"that is new, or that the fit dropped as a singleton{zeros}"
+
+    def expanded(self) -> Self:
+        """An equivalent model for scoring, in which absorbed effects are categorical features."""
+        if self.effects is None:
+            return self
+        values = (*self.estimates.values[0], *self.effects.values.tolist())
+        means = self.estimates.means and ((*self.estimates.means[0], *self.effects.means),)
+        estimates = Coefficients(
+            values=(values,), std_errors=None, flags=self.estimates.flags, means=means
+        )
+        terms = self.effects.after(self.terms)
+        return self.model_copy(update={"terms": terms, "estimates": estimates, "effects": None})
+
+    def scorer(self) -> Scorer:
+        """What a worker needs to apply the model to rows."""
+        if self.effects:
+            expanded = self.expanded()
+            absorbed = expanded.terms.factors.keys() - self.terms.factors.keys()
+            causes = dict.fromkeys(sorted(absorbed), self.unseen_cause)
+            scorer = expanded.scorer()
+            return replace(scorer, encoding=replace(scorer.encoding, unseen_causes=causes))
+        classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
+        if unseen == "auto":
+            # Under a penalty, a level without rows has an estimate of exactly zero. Without a
+            # penalty it has no estimate.
+            unseen = "reference" if penalised else "null"
+        encoding = self.terms.encoding(
+            target=None,
+            weight=None,
+            classify=classes is not None,
+            missing=self.missing,
+            unseen=unseen,
+            classes=tuple(map(canonical, classes.labels)) if classes else None,
+        )
+        encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
+        coefficients = self.terms.on_design(self.coefficients, unseen, penalised)
+        takes_baseline = unseen == "reference" and not penalised
+        zones = {name: zone for name, each in self.column_types.items() if (zone := zone_in(each))}
+        derivation = Derivation(
+            self.terms, self.missing, takes_baseline=takes_baseline, zones=zones
+        )
+        if classes is None:
+            own = self.distribution  # scoring does not need a user's family to be defined
+            family = own.build() if own and own.family in FAMILIES else None
+            support = family.support if family and family.edges else None
+            return Scorer(derivation, encoding, coefficients, link=self.link, support=support)
+        scorer = Scorer(derivation, encoding, coefficients, np.array(classes.labels))
+        if classes.positive is not None and classes.threshold_value is not None:
+            return replace(scorer, positive=classes.positive, threshold=classes.threshold_value)
+        offsets = -np.log(classes.cutoffs[str(classes.threshold)])
+        return replace(scorer, class_offset=offsets - offsets[0])

@@ -1,0 +1,1 @@
+"""Predictions, intervals and explanations over a source."""

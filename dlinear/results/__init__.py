@@ -1,1 +1,0 @@
-"""The immutable model and its file; summary, evaluation, plots and report."""

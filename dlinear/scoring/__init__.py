@@ -1,1 +1,0 @@
-"""Predictions and metrics over a source."""
