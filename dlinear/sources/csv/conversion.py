@@ -163,7 +163,9 @@ def convert(
         files = _local_files(source, listing, scratch)
         # Arrow's functions release the GIL, so the columns of a block are worked on side by side.
         with ThreadPoolExecutor(machine_cores()) as pool:
-            rows = _write(_Files(source, files, pool).batches(keeps_text), scratch) if files else 0
+            rows = (
+                _write(_CsvTable(source, files, pool).batches(keeps_text), scratch) if files else 0
+            )
         if not rows:
             raise DataError(f"{name_of(source)}: there are no rows of data below a header.")
         for part in glob.glob("*.parquet", root_dir=scratch):
@@ -227,7 +229,7 @@ def _in_utf8(path: str, encoding: str, copy: str) -> str:
     return copy
 
 
-class _Files:
+class _CsvTable:
     """Reads the files as one table: the columns of the headers, and then the hive keys."""
 
     def __init__(self, source: CsvSource, files: Sequence[CsvFile], pool: Executor) -> None:
