@@ -14,9 +14,9 @@ from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns,
 from dlinear.evaluation.tallies import Tallies
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section, Table, number, printable
-from dlinear.stats.arrays import Floats
-from dlinear.stats.curves import Sweep, ratio
+from dlinear.stats.arrays import Floats, ratio
 from dlinear.stats.summaries.outcomes import ClassOutcomes
+from dlinear.stats.summaries.scores import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

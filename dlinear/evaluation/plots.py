@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from dlinear.model.plots import BLUE, GREY, ORANGE, as_labels, name_axes, new_figure
 from dlinear.model.rendering import number
-from dlinear.stats.curves import Sweep
+from dlinear.stats.summaries.scores import Sweep
 
 _MOST_ANNOTATED_CLASSES = 12
 

@@ -11,11 +11,10 @@ from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
 from dlinear.model.model import Model
 from dlinear.model.rendering import Table
-from dlinear.stats.curves import ratio
+from dlinear.stats.arrays import ratio
 from dlinear.stats.families import ExponentialFamily
-from dlinear.stats.summaries.glm_sums import GlmOutcomes
-from dlinear.stats.summaries.null_deviance import least_null_deviance
-from dlinear.stats.summaries.outcomes import Residuals
+from dlinear.stats.summaries.null_model import least_null_deviance
+from dlinear.stats.summaries.outcomes import GlmOutcomes, Residuals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

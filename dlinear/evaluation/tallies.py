@@ -14,10 +14,9 @@ from dlinear.sources.levels import Coder, Level
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, ExponentialFamily, Multinomial
-from dlinear.stats.summaries.glm_sums import GlmOutcomes
 from dlinear.stats.summaries.merging import merged
-from dlinear.stats.summaries.null_deviance import NullDeviance
-from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
+from dlinear.stats.summaries.null_model import NullDeviance
+from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding

@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
-from dlinear.stats.effects.cluster_scores import FIRST_KEY, ClusterScores
+from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
 from dlinear.stats.summaries.merging import Summarisers
 
 _SCORES = "clustered errors"

@@ -11,12 +11,11 @@ from scipy.linalg import eigh
 from dlinear.fitting.clusters import Clusters, repaired
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
-from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.balance import Balance
-from dlinear.stats.curves import ratio
-from dlinear.stats.effects.cluster_scores import ClusterScores
+from dlinear.stats.effects.clusters import ClusterScores
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import score_products
+from dlinear.stats.summaries.inference import score_products
 from dlinear.stats.summaries.merging import Summarisers
 
 PENALISED = "a penalty biases the estimates, so the usual intervals would not hold"

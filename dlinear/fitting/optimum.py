@@ -16,8 +16,8 @@ from dlinear.solvers.objective import Solution
 from dlinear.solvers.rank import least_penalised
 from dlinear.solvers.ties import reported_positions
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.summaries.inference import Overlap
 from dlinear.stats.summaries.merging import Summarisers
-from dlinear.stats.summaries.overlap import Overlap
 
 _SEPARATION = "separation"
 # A row counts as certain once its residual is under this share of a typical one. Newton's method

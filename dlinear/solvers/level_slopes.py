@@ -11,7 +11,7 @@ import numpy as np
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
-from dlinear.stats.summaries.level_moments import SlopeMoments
+from dlinear.stats.summaries.gram import SlopeMoments
 
 # In a matrix with a unit diagonal, a smaller eigenvalue has too few digits to divide by.
 _WEAK = 1e-11

@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.effects.pairs import Pairs
+from dlinear.stats.effects.effect_sums import Pairs
 
 # A table of weights by pairs of levels.
 _Table: TypeAlias = Floats | sparse.csr_array

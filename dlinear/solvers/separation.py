@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 from dlinear.solvers.objective import Objective
 from dlinear.solvers.rank import null_space
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.summaries.overlap import Overlap
+from dlinear.stats.summaries.inference import Overlap
 
 # A row moves along a direction if it does so by more than this share of the direction's size.
 _MOVES = 1e-8

@@ -21,3 +21,8 @@ def floats(values: np.ndarray) -> Floats:
 def narrowed(codes: np.ndarray) -> np.ndarray:
     """In the narrowest signed integers that hold them."""
     return codes.astype(np.min_scalar_type(-1 - int(codes.max(initial=0))), copy=False)
+
+
+def ratio(numerator: Floats | float, denominator: Floats | float) -> Floats:
+    """NaN, which stands for undefined, where the denominator is zero."""
+    return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))

@@ -72,3 +72,14 @@ class Balance:
         assert self.unit is not None
         due = block.weight * self.rates[block.target]
         return due / np.maximum(due, self.unit[block.target])
+
+
+def rebalanced(block: Block, balance: Balance | None) -> tuple[Block, Floats | float]:
+    """The rows that count, and the copies of each."""
+    if balance is None:
+        return block, 1.0
+    copies = balance.copies(block)
+    if copies.all():
+        return block, copies
+    kept = np.flatnonzero(copies)
+    return block.take(kept), copies[kept]

@@ -14,7 +14,7 @@ from dlinear.solvers.least_squares import NormalEquations, Ridge
 from dlinear.solvers.path import penalised_path
 from dlinear.solvers.penalties import Quadratic, TotalPenalty
 from dlinear.solvers.projection import Projection
-from dlinear.stats.effects.pairs import Pairs
+from dlinear.stats.effects.effect_sums import Pairs
 from dlinear.stats.summaries.qr import QRFactor
 from tests.solvers.problems import Table, random_table
 

@@ -16,7 +16,7 @@ from dlinear.solvers.rank import (
     unexplained,
 )
 from dlinear.solvers.separation import separated_directions
-from dlinear.stats.summaries.overlap import Overlap
+from dlinear.stats.summaries.inference import Overlap
 from tests.solvers.problems import Logistic, Table
 
 A, B, C, NOISE = np.random.default_rng(0).standard_normal((4, 200))

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from dlinear.stats.blocks.block import Block, PackedBlock
-from dlinear.stats.blocks.compensated import exact_gradient, exact_residuals
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.relabelling import Relabelling
+from dlinear.stats.summaries.qr import exact_gradient, exact_residuals
 from tests.summaries import design_matrix, random_block
 
 

@@ -29,23 +29,19 @@ from dlinear.sources.aligned import _differences
 from dlinear.sources.groups import read_slices
 from dlinear.sources.inputs import open_source
 from dlinear.sources.spellings import Spelling
-from dlinear.stats.effects.cluster_scores import ClusterScores, Scores
+from dlinear.stats.effects.clusters import ClusterScores, Nesting, Scores
 from dlinear.stats.effects.effect_sums import EffectSums
-from dlinear.stats.effects.within import Nesting
-from dlinear.stats.effects.working_sums import NullSums, WorkingSums
+from dlinear.stats.effects.within import WorkingSums
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.distributions import Gamma, Poisson
-from dlinear.stats.summaries.derivatives import Derivatives, score_products
+from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
-from dlinear.stats.summaries.glm_sums import GlmOutcomes, GlmSums, ThetaScore
-from dlinear.stats.summaries.gram import Gram, with_target
-from dlinear.stats.summaries.level_moments import LevelMoments
+from dlinear.stats.summaries.gram import Gram, LevelMoments, with_target
+from dlinear.stats.summaries.inference import GlmSums, Overlap, ThetaScore, score_products
 from dlinear.stats.summaries.merging import Together
-from dlinear.stats.summaries.null_deviance import NullDeviance
-from dlinear.stats.summaries.offsets import OffsetSums
-from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals
-from dlinear.stats.summaries.overlap import Overlap
+from dlinear.stats.summaries.null_model import NullDeviance, NullSums, OffsetSums
+from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals
 from dlinear.stats.summaries.qr import QRFactor
 from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.scores import ScoreBins

@@ -11,7 +11,7 @@ from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.clusters import Clusters
 from dlinear.fitting.inference import Sandwich, Uncertainty
 from dlinear.stats.arrays import Floats
-from dlinear.stats.effects.within import Nesting
+from dlinear.stats.effects.clusters import Nesting
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.merging import Summarisers, Together
 

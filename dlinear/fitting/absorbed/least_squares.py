@@ -8,8 +8,7 @@ from dlinear.fitting.absorbed.within import Within
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import Options
-from dlinear.stats.arrays import Floats
-from dlinear.stats.curves import ratio
+from dlinear.stats.arrays import Floats, ratio
 from dlinear.stats.families import Gaussian
 
 

@@ -18,9 +18,9 @@ from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import GlmOptions
 from dlinear.model.model import Distribution
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.effects.working_sums import WorkingSums
+from dlinear.stats.effects.within import WorkingSums
 from dlinear.stats.families.exponential import Totals
-from dlinear.stats.summaries.glm_sums import GlmSums
+from dlinear.stats.summaries.inference import GlmSums
 
 _STATISTICS = "statistics"
 # The last step leaves an error of its square. The errors use the Hessian from before that step.

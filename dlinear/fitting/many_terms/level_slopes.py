@@ -14,7 +14,7 @@ from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
-from dlinear.stats.summaries.level_moments import LevelMoments, SlopeMoments
+from dlinear.stats.summaries.gram import LevelMoments, SlopeMoments
 from dlinear.terms.checks import pooling_advice
 from dlinear.terms.limits import MAX_SLOPE_CELLS
 from dlinear.terms.terms import Feature, Terms

@@ -20,10 +20,9 @@ from dlinear.sources.levels import as_given, canonical
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
-from dlinear.stats.curves import Sweep
 from dlinear.stats.draws import Plan, resampled_sizes
 from dlinear.stats.families import Bernoulli, Family, Multinomial
-from dlinear.stats.summaries.scores import ScoreBins
+from dlinear.stats.summaries.scores import ScoreBins, Sweep
 from dlinear.stats.summaries.tally import Tally
 
 TUNED_RULES = ("f1", "youden")

@@ -21,11 +21,10 @@ from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
 from dlinear.model.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
-from dlinear.stats.arrays import Floats
-from dlinear.stats.curves import ratio
+from dlinear.stats.arrays import Floats, ratio
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.families.exponential import ExponentialFamily, Totals
-from dlinear.stats.summaries.glm_sums import GlmSums
+from dlinear.stats.summaries.inference import GlmSums
 from dlinear.stats.summaries.merging import Summarisers
 
 _STATISTICS = "statistics"

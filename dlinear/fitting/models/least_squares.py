@@ -26,8 +26,7 @@ from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perf
 from dlinear.solvers.objective import Baseline, Objective, Solution, drive
 from dlinear.solvers.path import reported_path
 from dlinear.solvers.rank import CholeskyFactor, least_penalised
-from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.curves import ratio
+from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.families import Gaussian
 from dlinear.stats.summaries.qr import QRFactor
 

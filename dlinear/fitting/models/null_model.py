@@ -19,7 +19,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Summarisers
-from dlinear.stats.summaries.offsets import OffsetSums
+from dlinear.stats.summaries.null_model import OffsetSums
 
 _PURPOSE = "null deviance"
 # The deviance is flat at its optimum, so its error is about the square of this.

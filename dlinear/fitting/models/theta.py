@@ -14,7 +14,7 @@ from dlinear.fitting.design import Design
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.summaries.derivatives import predictor_of
-from dlinear.stats.summaries.glm_sums import ThetaScore
+from dlinear.stats.summaries.inference import ThetaScore
 
 # At the largest theta, times the mean count, the variance is Poisson's to five digits.
 _SMALLEST, _LARGEST = 1e-8, 1e5

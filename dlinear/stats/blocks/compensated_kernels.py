@@ -1,4 +1,4 @@
-"""The compiled loops of `compensated`. Their sums must not be reordered."""
+"""The compensated sums of `summaries.qr`, which must not be reordered."""
 
 from typing import Any
 

@@ -15,8 +15,12 @@ from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
-from dlinear.stats.effects.keys import ABSENT, combined, numbered, positions_in, united
-from dlinear.stats.summaries.merging import Summarisers, Together
+from dlinear.stats.effects.effect_sums import EffectSums
+from dlinear.stats.effects.keys import ABSENT, combined, positions_in
+from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.summaries.derivatives import predictor_of
+from dlinear.stats.summaries.merging import Additive, Summarisers, Together
+from dlinear.stats.summaries.null_model import NullSums
 
 S = TypeVar("S")
 
@@ -46,39 +50,6 @@ def summarise_within(
     return reduce(Together.merge, map(summarise, range(0, max(len(rows), 1), step)))
 
 
-@dataclass(frozen=True)
-class Nesting:
-    """Whether each level of an effect lies in one cluster.
-
-    keys, clusters: the levels so far, and the cluster of each. None once a level has two.
-    """
-
-    keys: Ints | None = None
-    clusters: Ints | None = None
-
-    @classmethod
-    def of(cls, block: Block, effect: int, way: int) -> Self:
-        keys, codes = numbered(combined(block.effect_keys[effect]))
-        return cls._checked(keys, codes, block.clusters[way])
-
-    def merge(self, other: Self) -> Self:
-        if self.keys is None or other.keys is None:
-            return type(self)()
-        assert self.clusters is not None and other.clusters is not None
-        keys, places = united(self.keys, other.keys)
-        return self._checked(keys, np.hstack(places), np.hstack([self.clusters, other.clusters]))
-
-    @property
-    def is_nested(self) -> bool:
-        return self.keys is not None
-
-    @classmethod
-    def _checked(cls, keys: Ints, codes: Codes, clusters: Ints) -> Self:
-        by_level = np.empty(len(keys), np.int64)
-        by_level[codes] = clusters
-        return cls(keys, by_level) if np.array_equal(by_level[codes], clusters) else cls()
-
-
 def located(block: Block, levels: Sequence[Ints]) -> tuple[Block, list[Codes]]:
     """The rows that are in these levels, and their codes."""
     codes = list(map(positions_in, levels, map(combined, block.effect_keys)))
@@ -91,3 +62,57 @@ def located(block: Block, levels: Sequence[Ints]) -> tuple[Block, list[Codes]]:
 def with_factors(block: Block, codes: Sequence[Codes], levels: Sequence[Ints]) -> Block:
     """The block of [X Z]."""
     return block.with_parts(*block.parts, *map(CodedColumns, codes, map(len, levels)))
+
+
+@dataclass(frozen=True)
+class WorkingSums(Additive):
+    """One round of Poisson's iteratively reweighted least squares.
+
+    The fit to `sums` is Newton's step.
+    null: in the first round only.
+    """
+
+    sums: EffectSums
+    loss: float
+    null: NullSums | None = None
+
+    @classmethod
+    def of(
+        cls, block: Block, levels: Sequence[Ints], family: ExponentialFamily, coefficients: Floats
+    ) -> Self:
+        """coefficients: (design columns + levels, 1)."""
+        block, codes = located(block, levels)
+        predictor = predictor_of(with_factors(block, codes, levels), coefficients)
+        return cls._at(block, family, predictor, 0.0)
+
+    @classmethod
+    def at_start(
+        cls,
+        block: Block,
+        levels: Sequence[Ints],
+        family: ExponentialFamily,
+        level_means: Sequence[Floats],
+    ) -> Self:
+        """The step from zero, with each mean guessed from its row's target and its levels'."""
+        block, codes = located(block, levels)
+        least = np.min([means[own] for means, own in zip(level_means, codes, strict=True)], axis=0)
+        predictor = family.link.predictor((block.target + least) / 2)
+        guess = predictor if block.offset is None else predictor - block.offset
+        return replace(cls._at(block, family, predictor[:, None], guess), null=NullSums.of(block))
+
+    @classmethod
+    def _at(
+        cls, block: Block, family: ExponentialFamily, predictor: Floats, guess: Floats | float
+    ) -> Self:
+        """guess: the part of the predictor that the coefficients do not yet give."""
+        # A step that overflows has an infinite loss, and is taken back.
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss, residual = family.loss_and_residual(block.target, predictor)
+            information = family.information(predictor)
+            target, weight = guess - residual[:, 0] / information, block.weight * information
+            sums = EffectSums.of(replace(block, target=target, weight=weight, offset=None))
+            return cls(sums, float(block.weight @ loss))
+
+    def merge(self, other: Self) -> Self:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return super().merge(other)

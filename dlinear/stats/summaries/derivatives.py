@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlinear.stats.arrays import Floats
-from dlinear.stats.balance import Balance
+from dlinear.stats.balance import Balance, rebalanced
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.blocks.relabelling import Relabelling, gather_terms
@@ -111,40 +111,7 @@ class Derivatives(Additive):
         return replace(self, gradient=gradient, hessian=Matrices(parts))
 
 
-def score_products(
-    block: Block,
-    family: Family,
-    coefficients: Floats,
-    weights_are_counts: bool,
-    balance: Balance | None = None,
-) -> Matrices:
-    """The summed outer products of the rows' gradients: the middle of a sandwich covariance.
-
-    A count stands for that many independent rows, so it enters once. A precision, or a number
-    of copies, scales one row's gradient, so it enters squared. So does a count in the part of
-    the variance that comes from drawing, because its rows are drawn together.
-    """
-    block, copies = rebalanced(block, balance)
-    squared_share: Floats | float = 0.0 if weights_are_counts else 1.0
-    if balance is not None:
-        squared_share = balance.drawn_share(block)
-    weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
-    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
-    return Matrices.of(block, weight, family.residual_products(residual))
-
-
 def predictor_of(block: Block, coefficients: Floats) -> Floats:
     """XB plus the offset, (n, k)."""
     predictor = block.times(coefficients)
     return predictor if block.offset is None else predictor + block.offset[:, None]
-
-
-def rebalanced(block: Block, balance: Balance | None) -> tuple[Block, Floats | float]:
-    """The rows that count, and the copies of each."""
-    if balance is None:
-        return block, 1.0
-    copies = balance.copies(block)
-    if copies.all():
-        return block, copies
-    kept = np.flatnonzero(copies)
-    return block.take(kept), copies[kept]

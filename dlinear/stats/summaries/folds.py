@@ -7,18 +7,12 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.balance import Balance
+from dlinear.stats.balance import Balance, rebalanced
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import (
-    ByRow,
-    Derivatives,
-    Matrices,
-    predictor_of,
-    rebalanced,
-)
+from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.merging import Additive
 

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.families import Family
+from dlinear.stats.families import ExponentialFamily, Family
 from dlinear.stats.summaries.merging import Additive
+from dlinear.stats.summaries.null_model import NullDeviance
 from dlinear.stats.summaries.scores import ScoreBins
 
 _RESIDUAL_BINS = 512
@@ -112,4 +113,48 @@ class Residuals:
             self.scatter + other.scatter + gap**2 * self.weight * share,
             self.absolute + other.absolute,
             self.bins + other.bins,
+        )
+
+
+@dataclass(frozen=True)
+class GlmOutcomes(Additive):
+    """How a model's means compare with the truth.
+
+    rates: in rising order of the predicted rate, the exposure (as `negatives`) and the target (as
+    `positives`). expected: in the same bins, the weight and the predictions.
+    """
+
+    residuals: Residuals
+    rates: ScoreBins
+    expected: ScoreBins
+    deviance: float
+    null: NullDeviance
+
+    @classmethod
+    def of(
+        cls,
+        y: Floats,
+        w: Floats,
+        bare: Floats,
+        offset: Floats,
+        family: ExponentialFamily,
+        null_intercept: float,
+        scale: tuple[float, float],
+        has_exposure: bool,
+    ) -> Self:
+        """bare, offset: (n, 1), which add up to the linear predictor.
+
+        Rows are ranked without the offset. has_exposure: whether exp(offset) is an exposure.
+        """
+        predictor = bare + offset
+        mean = family.mean(predictor)[:, 0]
+        rank = bare[:, 0] * (-1 if family.link.name == "inverse" else 1)
+        exposure = w * np.exp(offset[:, 0]) if has_exposure else w
+        order = np.argsort(rank)  # once for both sets of bins
+        return cls(
+            Residuals.of(y, mean, w, *scale),
+            ScoreBins.of_sums(rank[order], exposure[order], (w * y)[order]),
+            ScoreBins.of_sums(rank[order], w[order], (w * mean)[order]),
+            2 * float(w @ family.loss_and_residual(y, predictor)[0]),
+            NullDeviance.of(y, w, offset, family, null_intercept),
         )

@@ -1,4 +1,4 @@
-"""The gradient summed within each cluster, in bounded memory and for rows in any order."""
+"""What clustered errors need, for rows in any order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.balance import Balance
+from dlinear.stats.arrays import Codes, Floats, Ints
+from dlinear.stats.balance import Balance, rebalanced
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.keys import added, combined, numbered, united
 from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import ByRow, rebalanced
+from dlinear.stats.summaries.derivatives import ByRow
 from dlinear.stats.summaries.merging import Additive
 
 FIRST_KEY = int(np.iinfo(np.int64).min)
@@ -54,7 +54,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class ClusterScores(Additive):
-    """ways: for each cluster column and then, with two, for their combinations."""
+    """The gradient summed within each cluster, in bounded memory.
+
+    ways: for each cluster column and then, with two, for their combinations.
+    """
 
     ways: dict[int, Scores]
 
@@ -80,3 +83,36 @@ class ClusterScores(Additive):
                 if start is not None
             }
         )
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Whether each level of an effect lies in one cluster.
+
+    keys, clusters: the levels so far, and the cluster of each. None once a level has two.
+    """
+
+    keys: Ints | None = None
+    clusters: Ints | None = None
+
+    @classmethod
+    def of(cls, block: Block, effect: int, way: int) -> Self:
+        keys, codes = numbered(combined(block.effect_keys[effect]))
+        return cls._checked(keys, codes, block.clusters[way])
+
+    def merge(self, other: Self) -> Self:
+        if self.keys is None or other.keys is None:
+            return type(self)()
+        assert self.clusters is not None and other.clusters is not None
+        keys, places = united(self.keys, other.keys)
+        return self._checked(keys, np.hstack(places), np.hstack([self.clusters, other.clusters]))
+
+    @property
+    def is_nested(self) -> bool:
+        return self.keys is not None
+
+    @classmethod
+    def _checked(cls, keys: Ints, codes: Codes, clusters: Ints) -> Self:
+        by_level = np.empty(len(keys), np.int64)
+        by_level[codes] = clusters
+        return cls(keys, by_level) if np.array_equal(by_level[codes], clusters) else cls()

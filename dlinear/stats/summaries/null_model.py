@@ -1,4 +1,4 @@
-"""The deviance of the best model without features, for the very rows that are measured."""
+"""Sums for the model without features, which has only an intercept and the offset."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +7,40 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.families.distributions import PowerVariance
+from dlinear.stats.summaries.merging import Additive
 from dlinear.stats.summaries.scores import ScoreBins
 
 # What is left of the deviance under this share of it is rounding: the target is constant.
 _ROUNDING = 1e-12
 # The search for the intercept starts with a step of this share of the largest predictor.
 _FIRST_STEP = 0.01
+
+
+@dataclass(frozen=True)
+class OffsetSums:
+    """The mean and the range of the offset, which a starting intercept must allow for."""
+
+    weight: float
+    total: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        low, high = float(offset.min(initial=np.inf)), float(offset.max(initial=-np.inf))
+        return cls(float(block.weight.sum()), float(block.weight @ offset), low, high)
+
+    def merge(self, other: Self) -> Self:
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return type(self)(self.weight + other.weight, self.total + other.total, low, high)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.weight
 
 
 @dataclass(frozen=True)
@@ -88,3 +114,27 @@ def _least_between_offsets(parts: Sequence[tuple[ExponentialFamily, NullDeviance
     step = _FIRST_STEP * (largest or 1.0)
     with np.errstate(invalid="ignore", over="ignore"):  # outside the means' range, `at` is inf
         return float(minimize_scalar(lambda n_steps: at(start + n_steps * step)).fun)
+
+
+@dataclass(frozen=True)
+class NullSums(Additive):
+    """Poisson's model with only an intercept and the offset o, which has a closed form.
+
+    sums: weighted, of y, of exp(o) and of y (log y - o).
+    """
+
+    sums: Floats
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        y, offset = block.target, np.zeros(len(block)) if block.offset is None else block.offset
+        log_ratio = y * (np.log(np.where(y > 0, y, 1.0)) - offset)
+        return cls(np.array([y, np.exp(offset), log_ratio]) @ block.weight)
+
+    @property
+    def intercept(self) -> float:
+        return float(np.log(self.sums[0] / self.sums[1]))
+
+    @property
+    def deviance(self) -> float:
+        return max(2 * float(self.sums[2] - self.sums[0] * self.intercept), 0.0)
