@@ -41,7 +41,8 @@ class Operand(NamedTuple):
 
     def __str__(self) -> str:
         if isinstance(self.expression, Constant):
-            return f"the {'text' if self.kind is Kind.TEXT else 'number'} {self.values!r:.60}"
+            value = self.expression.value
+            return f"the {'text' if isinstance(value, str) else 'number'} {value!r:.60}"
         if isinstance(self.expression, Column):
             return f"column {self.expression.column!r}, which holds {self.kind}"
         names = ", ".join(map(repr, columns_of([self.expression])))
@@ -50,15 +51,23 @@ class Operand(NamedTuple):
     def floats(self, user: str) -> Floats | float:
         """The values, with NaN for missing ones. `user` names what needs them, for messages."""
         if self.kind not in (Kind.NUMBER, Kind.EMPTY):
-            is_time = self.kind is Kind.TIME
-            advice = (
-                "Take a part of it, as with hour(...)." if is_time else "Convert it to numbers."
-            )
+            advice = "Convert it to numbers."
+            if self.kind is Kind.TIME:
+                advice = "Take a part of it, as with hour(...)."
             raise DataError(f"{user} needs numbers, but is given {self}. {advice}")
         if self.is_constant:
             return float(self.values)
         values = self.values if pa.types.is_integer(self.values.type) else to_float64(self.values)
         return values.to_numpy(zero_copy_only=False).astype(float, copy=False)
+
+    def booleans(self, user: str) -> pa.Array | pa.Scalar:
+        if isinstance(self.values, bool):
+            return pa.scalar(self.values)
+        if self.is_constant or self.values.type not in (pa.bool_(), pa.null()):
+            raise DataError(
+                f"{user} needs true or false, but is given {self}. Compare it, as in x > 0."
+            )
+        return self.values.cast(pa.bool_())
 
     def times(self, as_instants: bool = False, allows_words: bool = False) -> pa.Array:
         """Parse ISO 8601 text as timestamps, and refuse any other text.

@@ -1,19 +1,19 @@
-"""From text to expressions. Nothing is ever run as Python: only the functions here exist."""
+"""From text to expressions. Nothing is ever run as Python: only the listed functions exist."""
 
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from dlinear.errors import DataError
 from dlinear.expressions import unsupported
+from dlinear.expressions.functions import FUNCTIONS
 from dlinear.expressions.kinds import EXACT_IN_FLOAT64, LONGEST_INTEGER, exact_number
 from dlinear.expressions.syntax import MAX_DEPTH, Node, Syntax, suggestion, unquoted
 from dlinear.expressions.tree import (
     LEARNT,
-    UNARY,
     Call,
     Column,
     Constant,
@@ -26,13 +26,7 @@ from dlinear.expressions.tree import (
 MAX_BINS = 1_000
 
 # Each function's parameters. Those after "*" may be left out.
-_ROW_FUNCTIONS: dict[str, Sequence[str]] = {
-    **dict.fromkeys(["I", *UNARY], ("x",)),
-    "clip": ("x", "low", "high"),
-    "cut": ("x", "edges"),
-    "qcut": ("x", "n"),
-    "scale": ("x",),
-}
+_ROW_FUNCTIONS = {"I": ("x",)} | {name: each.parameters for name, each in FUNCTIONS.items()}
 FORMULA_FUNCTIONS: dict[str, Sequence[str]] = {
     "C": ("x", "*", "ref", "min_count", "max_levels"),
     "poly": ("x", "degree", "*", "raw"),
@@ -226,16 +220,12 @@ class Reader:
     def _chain(self, node: Node) -> Expression:
         """A run of one operator is one call, so that a long sum is not a deep tree."""
         parts: list[Any] = node.children
-        operator, operands, depth = str(parts[1]), [self.expression(parts[0])], 0
-        for sign, operand in zip(parts[1::2], parts[2::2], strict=True):
-            if sign != operator:
-                operator, operands, depth = str(sign), [Call(operator, tuple(operands))], depth + 1
-            operands.append(self.expression(operand))
-            if depth > MAX_DEPTH:
-                raise self._syntax.too_deep(operand)
-        if _depth(call := Call(operator, tuple(operands))) > MAX_DEPTH:
-            raise self._syntax.too_deep(node)
-        return call
+        result, steps = self.expression(parts[0]), zip(parts[1::2], parts[2::2], strict=True)
+        for sign, run in groupby(steps, key=lambda step: step[0]):
+            result = Call(str(sign), (result, *(self.expression(operand) for _, operand in run)))
+            if _depth(result) > MAX_DEPTH:
+                raise self._syntax.too_deep(sign)
+        return result
 
     def _call(self, node: Node) -> Expression:
         function, given = self.arguments(node)
@@ -254,14 +244,12 @@ class Reader:
                 return Call("cut", (x, *map(Constant, edges)))
             case "qcut":
                 return Call("qcut", (x, Constant(self.whole_number(given["n"], 2, MAX_BINS))))
-            case "clip":
-                low, high = self.expression(given["low"]), self.expression(given["high"])
-                call = Call("clip", (x, low, high))
-                limits = [limit for limit in call.constants if not isinstance(limit, str)]
-                if limits != sorted(limits):
-                    raise self._syntax.error(given["low"], "The low limit is above the high one.")
-                return call
-        return Call(function, (x,))
+        others = (self.expression(given[name]) for name in _ROW_FUNCTIONS[function][1:])
+        call = Call(function, (x, *others))
+        limits = [each for each in call.constants if not isinstance(each, str)]
+        if function == "clip" and limits != sorted(limits):
+            raise self._syntax.error(given["low"], "The low limit is above the high one.")
+        return call
 
 
 def _depth(expression: Expression) -> int:

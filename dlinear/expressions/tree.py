@@ -10,15 +10,6 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 # These depend on the training rows, and are replaced by plain expressions once those are known.
 LEARNT = ("scale", "qcut")
-# The functions that take one value and nothing else.
-UNARY = ("log", "log1p", "exp", "sqrt", "abs", "isnull", *DATE_PARTS)
-# How many arguments each function takes. None is two or more.
-ARITY: dict[str, int | None] = {
-    **dict.fromkeys([*UNARY, "not", "scale"], 1),
-    **dict.fromkeys([*COMPARISONS, "**", "qcut"], 2),
-    "clip": 3,
-    **dict.fromkeys(["+", "-", "*", "/", "and", "or", "in", "cut"], None),
-}
 
 
 @dataclass(frozen=True)
@@ -33,7 +24,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Call:
-    """A function or an operator. An operator with many arguments is applied from the left.
+    """One of those in `functions.py`. An operator with many arguments is applied from the left.
 
     After its first argument, "in" has the constants to look for, and "cut" its rising edges
     and then, if they are not the usual ones, the labels of its bins.
@@ -42,18 +33,10 @@ class Call:
     function: str
     arguments: tuple["Column | Constant | Call", ...]
 
-    def __post_init__(self) -> None:
-        if self.function not in ARITY:
-            raise ValueError(f"there is no function {self.function!r}")
-        arity, count = ARITY[self.function], len(self.arguments)
-        is_listing = self.function in ("in", "cut", "qcut")
-        if (count != arity if arity else count < 2) or (
-            is_listing and len(self.constants) < count - 1
-        ):
-            raise ValueError(f"{self.function!r} has the wrong arguments")
-        n_labels = sum(isinstance(value, str) for value in self.constants)
-        if self.function == "cut" and n_labels and 2 * n_labels != count:
-            raise ValueError("'cut' must have a label for each bin")
+    @property
+    def title(self) -> str:
+        """How a message names its function."""
+        return f"{self.function}()" if self.function[0].isalpha() else repr(self.function)
 
     @property
     def constants(self) -> list[Value]:

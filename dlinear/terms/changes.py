@@ -7,8 +7,7 @@ from functools import cache, reduce
 import numpy as np
 import pyarrow as pa
 
-from dlinear.expressions.derivatives import derivative, inputs_of
-from dlinear.expressions.evaluation import numbers
+from dlinear.expressions.evaluation import derivative, inputs_of, numbers
 from dlinear.expressions.tree import DATE_PARTS, Call, Column, Constant, Expression, columns_of
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
@@ -124,9 +123,8 @@ def slope_of(
     is_defined, zeros = ~np.isnan(numbers(along, rows, _USER)), np.zeros(len(block))
 
     def rate(expression: Expression) -> Floats | None:
-        if (slope := derivative(expression, along)) is None:
+        if (values := derivative(expression, along, rows)) is None:
             return None
-        values = numbers(slope, rows, _USER)
         is_defined[np.isnan(values + numbers(expression, rows, _USER))] = False
         return np.nan_to_num(values)
 

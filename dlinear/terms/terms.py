@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from dlinear.expressions.functions import check_calls
 from dlinear.expressions.tree import Column, columns_of
 from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Floats, Ints
@@ -89,6 +90,8 @@ class Terms:
     exposure: str | None = None
 
     def __post_init__(self) -> None:
+        for each in self.both_sides:
+            check_calls(each.expression)
         if not set(self.columns) >= set(columns_of(each.expression for each in self.inputs)):
             raise ValueError("a variable needs a column that is not listed")
         for feature in self._composed:
@@ -153,6 +156,11 @@ class Terms:
     def inputs(self) -> list[Named]:
         """All that a prediction computes from the raw columns."""
         return [*self.variables, *filter(None, [self.offset])]
+
+    @property
+    def both_sides(self) -> list[Named]:
+        """The inputs, and the response if there is one."""
+        return [*self.inputs, *filter(None, [self.response])]
 
     @property
     def has_offset(self) -> bool:

@@ -135,6 +135,8 @@ def test_mistakes_in_the_text_are_pointed_at(text, message):
         ("naive > zoned", "Cannot compare"),
         ("hour(x)", "needs dates or timestamps"),
         ("x and n > 1", "needs true or false"),
+        ("log('x')", "is given the text 'x'. Convert"),
+        ("1 or x > 1", "is given the number 1. Compare"),
     ],
 )
 def test_wrong_types_are_refused_without_any_rows(text, message):

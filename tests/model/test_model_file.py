@@ -85,3 +85,30 @@ def test_damage_is_named(damage, tmp_path):
     damage(content)
     with pytest.raises(dl.DataError, match="is damaged"):
         loaded(content, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("function", "others", "message"),
+    [
+        ("system", [], "no function 'system'"),
+        ("log", [{"value": 2}], "wrong arguments"),
+        ("+", [], "wrong arguments"),
+        ("in", [{"column": "x"}], "wrong arguments"),
+        ("cut", [{"value": 1}, {"value": "low"}], "a label for each bin"),
+    ],
+)
+def test_a_damaged_call_is_named(function, others, message, tmp_path):
+    content = stored("model-v3/bins.json")
+    call = {"function": function, "arguments": [{"column": "dose"}, *others]}
+    content["terms"]["variables"][0]["expression"]["arguments"][0] = call
+    with pytest.raises(dl.DataError, match=f"is damaged.*{message}"):
+        loaded(content, tmp_path)
+
+
+@pytest.mark.parametrize("place", ["response", "offset"])
+def test_a_damaged_call_outside_the_variables_is_named(place, tmp_path):
+    content = stored("model-v3/bins.json")
+    call = {"function": "system", "arguments": [{"column": "dose"}]}
+    content["terms"][place] = {"name": "z", "expression": call}
+    with pytest.raises(dl.DataError, match=r"is damaged.*no function 'system'"):
+        loaded(content, tmp_path)
