@@ -3,10 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from io import IOBase
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,15 +16,9 @@ from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.output.folder import KIND_KEY, STAMP, FolderKind, FolderOutput, part_name
 from dlinear.runtime.pieces import Piece, Read
-from dlinear.runtime.storage import (
-    explained,
-    is_storage_error,
-    reaching,
-    retried,
-)
+from dlinear.runtime.storage import explained, is_storage_error, reaching, retried
 from dlinear.sources.stores.client import client_of
 
-T = TypeVar("T")
 # Makes the rows to write from a piece. Whatever it adds to the counter is summed over the pieces.
 MakeBatches: TypeAlias = Callable[[Read, Counter[Any]], Iterable[pa.RecordBatch]]
 
@@ -105,15 +98,6 @@ def row_groups(batches: Iterable[pa.RecordBatch], size: int | None = None) -> It
             pending, n_bytes = [], 0
     if pending:
         yield pa.Table.from_batches(pending)
-
-
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """Prefetch the items, none of which is None: a thread makes each while the last is used."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
 
 
 def open_writer(destination: str | IOBase, schema: pa.Schema) -> pq.ParquetWriter:

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,23 +41,17 @@ from dlinear.runtime.storage import (
 )
 from dlinear.sizes import SIZES
 from dlinear.sources.csv.columns import CsvColumn, check_date_format, check_decimal_mark
-from dlinear.sources.csv.fields import Fields, Nulls
-from dlinear.sources.csv.file import (
-    NO_HEADER,
-    SKIP,
-    CsvFile,
-    is_gzip,
-    may_be_misquoted,
-    naming_the_file,
-    open_bytes,
-)
+from dlinear.sources.csv.fields import Fields, Nulls, may_be_misquoted
+from dlinear.sources.csv.file import NO_HEADER, SKIP, CsvFile, is_gzip, naming_the_file, open_bytes
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.csv.totals import TotalsCheck
 from dlinear.sources.files.listing import File, Listing, list_files
 from dlinear.sources.parquet.filters import Filters
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX
-from dlinear.sources.writing import ahead, open_writer, row_groups, write_folder
+from dlinear.sources.writing import open_writer, row_groups, write_folder
+
+T = TypeVar("T")
 
 READS = 2  # once for the types, once for the values
 
@@ -163,9 +157,8 @@ def convert(
         files = _local_files(source, listing, scratch)
         # Arrow's functions release the GIL, so the columns of a block are worked on side by side.
         with ThreadPoolExecutor(machine_cores()) as pool:
-            rows = (
-                _write(_CsvTable(source, files, pool).batches(keeps_text), scratch) if files else 0
-            )
+            batches = _CsvTable(source, files, pool).batches(keeps_text) if files else ()
+            rows = _write(batches, scratch)
         if not rows:
             raise DataError(f"{name_of(source)}: there are no rows of data below a header.")
         for part in glob.glob("*.parquet", root_dir=scratch):
@@ -291,7 +284,7 @@ class _CsvTable:
         unquoted = self._nulls.unquoted
         columns = [c for c in self._columns if c.is_text and c.nulls.intersection(unquoted)]
         for file in self._files if columns else ():
-            for block in ahead(file.blocks(unquoted, [column.name for column in columns])):
+            for block in _prefetched(file.blocks(unquoted, [column.name for column in columns])):
                 for column, written in zip(columns, block.columns, strict=True):
                     text = self._nulls.fields(written, keeps_quoted=True).text
                     quoted = text.filter(pc.is_in(text, pa.array(unquoted)))
@@ -303,7 +296,7 @@ class _CsvTable:
         text_columns: those that are known to be text, in which a quoted "NA" is not missing.
         """
         keeps_quoted = [name in text_columns for name in file.header]
-        for block in ahead(file.blocks(self._nulls.unquoted if text_columns else [])):
+        for block in _prefetched(file.blocks(self._nulls.unquoted if text_columns else [])):
             own = list(self._pool.map(self._nulls.fields, block.columns, keeps_quoted))
             # A first column without a name is a saved index.
             for index, (name, each) in enumerate(zip(file.header, own, strict=True)):
@@ -337,15 +330,23 @@ def _repeated(key: str | None, n_rows: int) -> Fields:
     return Fields(text, text)
 
 
-def _write(batches: Iterator[pa.RecordBatch], directory: str) -> int:
+def _write(batches: Iterable[pa.RecordBatch], directory: str) -> int:
     rows = 0
     with ExitStack() as open_part:
-        for i, group in enumerate(ahead(row_groups(batches))):
+        for i, group in enumerate(_prefetched(row_groups(batches))):
             if i % _GROUPS_PER_FILE == 0:
                 open_part.close()
                 path = os.path.join(directory, f"part-{i // _GROUPS_PER_FILE:06}.parquet")
-                writer = open_writer(path, group.schema)
-                open_part.enter_context(writer)
+                writer = open_part.enter_context(open_writer(path, group.schema))
             writer.write_table(group, row_group_size=len(group))
             rows += len(group)
     return rows
+
+
+def _prefetched(items: Iterator[T]) -> Iterator[T]:
+    """The items, none of which is None. A thread makes each while the last is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

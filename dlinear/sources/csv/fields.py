@@ -70,10 +70,18 @@ def trimmed(text: pa.Array) -> pa.Array:
     Text that is all visible ASCII, as numbers are, is returned itself. Checking for that is far
     quicker than trimming.
     """
-    is_visible = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
+    is_visible = _bytes_of(text).view(np.int8).min(initial=127) > ord(" ")
     return text if is_visible else pc.utf8_trim_whitespace(text)
 
 
-def bytes_of(text: pa.Array) -> np.ndarray:
+def may_be_misquoted(text: pa.Array) -> bool:
+    r"""Arrow takes the lines after a stray quote for one field, and reads "5\" x" as 5\ x"."""
+    codes = _bytes_of(text)
+    if codes.min(initial=255) >= ord(" ") and ord("\\") not in codes:
+        return False
+    return bool(pc.match_substring_regex(text, r'[\r\n]|\\.*"$').true_count)
+
+
+def _bytes_of(text: pa.Array) -> np.ndarray:
     """The array's buffer of characters. For a slice, that includes the values around it."""
     return np.frombuffer(text.buffers()[2] or b"", np.uint8)

@@ -11,11 +11,9 @@ from itertools import islice
 from typing import Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from dlinear.errors import DataError
-from dlinear.sources.csv.fields import bytes_of
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.writing import row_groups
 
@@ -141,14 +139,6 @@ class CsvFile:
                     "is too long. If a backslash escapes the quote, write the file with doubled "
                     f"quotes, as Spark does when its escape option is '\"'. {_REMEDY}"
                 ) from None
-
-
-def may_be_misquoted(text: pa.Array) -> bool:
-    r"""Arrow takes the lines after a stray quote for one field, and reads "5\" x" as 5\ x"."""
-    codes = bytes_of(text)
-    if codes.min(initial=255) >= ord(" ") and ord("\\") not in codes:
-        return False
-    return bool(pc.match_substring_regex(text, r'[\r\n]|\\.*"$').true_count)
 
 
 @contextmanager

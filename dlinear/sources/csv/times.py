@@ -46,8 +46,8 @@ class IsoTimes:
     def add(self, text: pa.Array) -> bool:
         """Take in a batch. False if it has other text, or mixes times with and without offsets."""
         try:
-            _Parts.of(text[:1])  # a failing cast is slow, and most fail at once
-            parts = _Parts.of(text)
+            _Parts(text[:1])  # a failing cast is slow, and most fail at once
+            parts = _Parts(text)
         except ValueError:
             return False
         self.offsets.update(pc.unique(parts.offsets).to_pylist())
@@ -87,7 +87,7 @@ class IsoTimes:
         return [time(tzinfo=timezone(span)).isoformat().removeprefix("00:00:00") for span in spans]
 
     def values(self, text: pa.Array) -> pa.Array:
-        parts, dtype = _Parts.of(text), self.dtype
+        parts, dtype = _Parts(text), self.dtype
         times = pc.subtract(parts.clocks, parts.offsets.fill_null(0).cast(pa.duration("s")))
         if parts.nanoseconds is not None and self.fits_nanoseconds:
             times = pc.add(times, parts.nanoseconds.cast(pa.duration("ns")))
@@ -155,7 +155,6 @@ class FormattedTimes(IsoTimes):
         return super().values(self.form.to_iso(text))
 
 
-@dataclass(frozen=True)
 class _Parts:
     """Times, taken apart. Arrow's cast drops the offset, and overflows in nanoseconds.
 
@@ -163,31 +162,25 @@ class _Parts:
     nanoseconds: the further digits, or None if those are all zero.
     """
 
-    clocks: pa.Array
-    nanoseconds: pa.Array | None
-    offsets: pa.Array
-    year_digits: set[int]
-    has_clock: bool
-
-    @classmethod
-    def of(cls, text: pa.Array) -> "_Parts":
+    def __init__(self, text: pa.Array) -> None:
         """Raises ValueError for text that is no time."""
         digits = pc.find_substring(text, "-")
-        year_digits = set(pc.unique(digits).drop_null().to_pylist())
-        if not year_digits <= {1, 2, 3, 4}:
+        self.year_digits: set[int] = set(pc.unique(digits).drop_null().to_pylist())
+        if not self.year_digits <= {1, 2, 3, 4}:
             raise ValueError("not a date")
-        if year_digits != {4}:
+        if self.year_digits != {4}:
             zeros = pc.binary_repeat("0", pc.subtract(4, digits))
             text = pc.binary_join_element_wise(zeros, text, "")
-        text, offsets = _without_offsets(text)
-        longest, nanoseconds = pc.max(pc.binary_length(text)).as_py() or 0, None
+        text, self.offsets = _without_offsets(text)
+        longest = pc.max(pc.binary_length(text)).as_py() or 0
+        self.has_clock = longest > _DATE
+        self.nanoseconds: pa.Array | None = None
         if longest > _MICROSECONDS:
             further = pc.utf8_slice_codeunits(text, _MICROSECONDS, _MICROSECONDS + 3)
             further = pc.ascii_rpad(further, 3, "0").cast(pa.int64())
-            nanoseconds = further if pc.max(further).as_py() else None
+            self.nanoseconds = further if pc.max(further).as_py() else None
             text = pc.utf8_slice_codeunits(text, 0, _MICROSECONDS)
-        clocks = text.cast(pa.timestamp("us"))
-        return cls(clocks, nanoseconds, offsets, year_digits, longest > _DATE)
+        self.clocks = text.cast(pa.timestamp("us"))
 
 
 def _without_offsets(text: pa.Array) -> tuple[pa.Array, pa.Array]:
