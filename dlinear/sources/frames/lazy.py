@@ -9,10 +9,10 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
@@ -35,26 +35,23 @@ from dlinear.sources.schema import ROW_NUMBER
 from dlinear.sources.source import BATCH_ROWS, Derived, Source
 from dlinear.sources.subsets import without_nulls
 
-if TYPE_CHECKING:
-    import dask.dataframe as dd
-
 
 def to_dask(
     source: Source,
     columns: Sequence[str] | None = None,
     derived: Derived | None = None,
     divisions: Sequence[Any] | None = None,
-) -> "dd.DataFrame":
+) -> DaskFrame:
     """A Dask DataFrame of these columns, and then of the derived ones.
 
     divisions: those of the frame that these rows were chosen from, if it has them.
     """
     import dask.dataframe as dd  # slow to import
 
-    if isinstance(source, PandasTable | DaskTable):
-        return source.extended(columns, derived)
     schema, index = source.schema, source.index_column or ROW_NUMBER
     columns = schema.default_columns if columns is None else columns
+    if derived and isinstance(source, PandasTable | DaskTable):
+        return source.extended(columns, derived)
     schema.require(columns)
     kept = list(dict.fromkeys([*columns, index]))
     derived = derived or Derived((), _read_through)
@@ -65,8 +62,8 @@ def to_dask(
     empty = pa.schema([(name, schema.types.get(name, pa.int64())) for name in kept]).empty_table()
     dtypes = {name: _pandas_type(source, name) for name in kept}
     added = derived.compute(lambda _: iter(())).schema
-    dtypes |= {field.name: pandas_type(field.type) for field in added}
-    reader = _Reader((*columns, *added.names), dtypes, empty, index, derived, uuid.uuid4().hex)
+    dtypes |= {each.name: pandas_type(each.type) for each in added}
+    reader = _PartitionReader((*columns, *added.names), dtypes, empty, index, derived)
     if source.in_memory or not pieces:
         return from_pandas(reader.whole(pieces))
 
@@ -108,7 +105,7 @@ class _Partition:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _PartitionReader:
     """Reads a partition as a pandas DataFrame.
 
     columns: those of the frame.
@@ -121,7 +118,7 @@ class _Reader:
     index: str
     derived: Derived
     # Unique, so that Dask never serves the rows of an earlier version of the files.
-    token: str
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
         return self.token

@@ -9,8 +9,9 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import Delayed
 
-from dlinear.runtime.dask_internals import with_unknown_categories
+from dlinear.runtime.dask_internals import DaskFrame, with_unknown_categories
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.settings import dask_settings
 from dlinear.sources.frames.columns import pandas_type, schema_of, select, to_arrow, to_pandas
@@ -42,7 +43,7 @@ class PandasTable(Source):
         if isinstance(values, pd.Series):
             require_same_index(self.frame.index, values.index, role)
 
-    def extended(self, columns: Sequence[str] | None, derived: Derived | None) -> "dd.DataFrame":
+    def extended(self, columns: Sequence[str], derived: Derived) -> "dd.DataFrame":
         """Its own columns as they are, and then the derived ones."""
         return from_pandas(_extended(columns, derived, self.name, self.frame))
 
@@ -85,13 +86,10 @@ class DaskTable(Source):
     def require_same_order(self, values: Any, role: str) -> None:
         require_same_shuffles(self.frame, values, role)
 
-    def extended(self, columns: Sequence[str] | None, derived: Derived | None) -> "dd.DataFrame":
+    def extended(self, columns: Sequence[str], derived: Derived) -> "dd.DataFrame":
         """Its own columns as they are, and then the derived ones."""
-        if derived is None:
-            return self.frame if columns is None else select(self.frame, columns)
-        kept = list(self.schema.types if columns is None else columns)
-        frame = select(self.frame, list(dict.fromkeys([*derived.needs, *kept])))
-        extend = partial(_extended, kept, derived, self.name)
+        frame = select(self.frame, list(dict.fromkeys([*derived.needs, *columns])))
+        extend = partial(_extended, columns, derived, self.name)
         return frame.map_partitions(extend, meta=extend(_empty_like(frame)), enforce_metadata=False)
 
     def frame_of(self, subset: Source) -> "dd.DataFrame":
@@ -119,7 +117,7 @@ def from_pandas(frame: pd.DataFrame) -> "dd.DataFrame":
         return dd.from_pandas(frame.set_axis(frame.index.to_flat_index()), 1, sort=False)
 
 
-def pinned_partitions(collection: Any) -> list[Any]:
+def pinned_partitions(collection: DaskFrame) -> list[Delayed]:
     """One lazy value for each of `npartitions`.
 
     Left alone, Dask fuses Parquet partitions according to the columns selected, so that two
@@ -149,14 +147,11 @@ def _read_frame(
 
 
 def _extended(
-    columns: Sequence[str] | None, derived: Derived | None, origin: str, frame: pd.DataFrame
+    columns: Sequence[str], derived: Derived, origin: str, frame: pd.DataFrame
 ) -> pd.DataFrame:
-    kept = frame if columns is None else select(frame, columns)
-    if derived is None:
-        return kept
     table = derived.compute(partial(_read_frame, origin, derived.needs, frame=frame))
     added = to_pandas(table, {f.name: pandas_type(f.type) for f in table.schema}, frame.index)
-    return kept.assign(**{name: added[name].array for name in added})
+    return select(frame, columns).assign(**{name: added[name].array for name in added})
 
 
 def _take(read: Callable[..., Iterator[Batch]], partition: pd.DataFrame) -> pd.DataFrame:

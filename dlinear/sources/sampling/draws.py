@@ -16,8 +16,8 @@ from dlinear.errors import DataError, OptionError
 from dlinear.runtime.execution import Pass, gather_calls, gather_pieces
 from dlinear.runtime.pieces import Piece
 from dlinear.runtime.runner import run_pass
-from dlinear.sources.frames.lazy import open_dask, streamed_frame, to_dask
-from dlinear.sources.frames.tables import DaskTable, PandasTable
+from dlinear.sources.frames.lazy import open_dask, streamed_frame
+from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
 from dlinear.sources.inputs import open_source
 from dlinear.sources.sampling.strata import (
     Census,
@@ -188,7 +188,7 @@ class Strata:
 
     @cached_property
     def population(self) -> Population:
-        if self.n_reads == self.source.n_reads:
+        if self.n_reads == self.source.n_reads:  # one stratum, in partitions of known lengths
             censuses = [Census(((),), (p.n_rows or 0,)) for p in chain(*self._partitions)]
         else:
             label = f"Pass {self.n_reads}: counting strata"
@@ -295,8 +295,9 @@ def _strata(frame: Any, target: str, by: Columns, seed: int) -> tuple[DaskTable,
     if not isinstance(seed, Integral):
         raise OptionError(f"random_state must be an integer, not {seed!r}.")
     source = open_source(frame)
-    is_pandas = isinstance(source, PandasTable | DaskTable)
-    table = open_dask(to_dask(source) if is_pandas else streamed_frame(source))
+    if isinstance(source, PandasTable):
+        source = DaskTable(from_pandas(source.frame))
+    table = source if isinstance(source, DaskTable) else open_dask(streamed_frame(source))
     return table, Strata(table, [str(target), *_names(by)])
 
 

@@ -202,5 +202,5 @@ def _check_count(columns: Sequence[str], n_strata: int) -> None:
     if n_strata > MAX_STRATA:
         raise DataError(
             f"The columns {listing(columns)} make more than {MAX_STRATA:,} strata, the limit. "
-            "Stratify by columns with few values. To keep groups together, use `key`."
+            "Stratify by columns with few values. To keep related rows together, use `key`."
         )
