@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from math import isnan
-from typing import Any, Self
+from typing import Any
 
 import dask
 import numpy as np
@@ -24,6 +24,7 @@ from dlinear.sources.frames.tables import DaskTable, pinned_partitions
 from dlinear.sources.matrices import unmasked
 from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
 from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
+from dlinear.stats.summaries.merging import Additive
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,11 +171,8 @@ def repeats_column(table: Source, column: str, vector: str) -> bool:
     return on_dask(Pass("Comparing y with X", pieces, compare, table.in_memory, fan_in=16)) is None
 
 
-class _Difference:
+class _Difference(Additive):
     """The summary of a piece in which the two columns differ."""
-
-    def merge(self, other: Self) -> Self:
-        return self
 
 
 def _differences(first: str, second: str, read: Read, piece: int) -> _Difference | None:

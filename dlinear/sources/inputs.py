@@ -122,7 +122,7 @@ def _is_paths(data: Any) -> bool:
 
 
 def open_inputs(
-    X: Any,
+    source: Source,
     y: Any,
     sample_weight: Any = None,
     features: Sequence[str] | None = None,
@@ -138,7 +138,6 @@ def open_inputs(
             "This estimator requires y to be passed, but the target y is None. "
             "Give the target's column name, or its values; or put it on the left of a formula."
         )
-    source = open_source(X, features)
     given = {"y": y, "sample_weight": sample_weight}
     names = {role: str(v) for role, v in given.items() if isinstance(v, str)}
     names |= {"y": str(y)} if isinstance(y, Integral) else {}

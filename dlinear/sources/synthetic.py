@@ -21,7 +21,7 @@ _LOG_ODDS_SPREAD = 1.5  # the standard deviation of the linear predictor
 _LINEAR_INTERCEPT = 3.0
 
 
-class _Population:
+class _TrueModel:
     """x = mean + scale * z, for correlated standard normal z. `effects` act on z."""
 
     def __init__(self, n_columns: int, positive_rate: float, seed: int) -> None:
@@ -72,16 +72,16 @@ def generate(
     """Write columns x0, x1, ..., `y` and a rare `label`, and their coefficients in _truth.json."""
     if n_rows < 1 or n_columns < 1 or not 0 < positive_rate < 1:
         raise OptionError("Give at least one row and one column, and a rate between 0 and 1.")
-    population = _Population(n_columns, positive_rate, seed)
+    model = _TrueModel(n_columns, positive_rate, seed)
     file_rows = min(max(_FILE_CELLS // n_columns, 1), 1_000_000)
     lengths = [min(file_rows, n_rows - start) for start in range(0, n_rows, file_rows)]
     truth = {
         "version": 1,
-        "y": population.truth(_LINEAR_INTERCEPT),
-        "label": population.truth(population.log_odds),
+        "y": model.truth(_LINEAR_INTERCEPT),
+        "label": model.truth(model.log_odds),
     }
     write_folder(
-        [Piece(partial(population.batches, *file)) for file in enumerate(lengths)],
+        [Piece(partial(model.batches, *file)) for file in enumerate(lengths)],
         partial(_rows, max(_BATCH_CELLS // n_columns, 1)),
         FolderOutput(FolderKind.GENERATED, url, overwrite),
         "Generating",
