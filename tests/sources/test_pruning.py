@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+import dlinear as dl
 from dlinear.sources.files.listing import list_files
 from dlinear.sources.parquet.filters import needed_footers
 from dlinear.sources.parquet.footers import STORED_NAMES
@@ -82,3 +83,9 @@ def test_a_log_rules_files_out_by_its_bounds_and_never_by_their_keys(months):
     logged = replace(months, declared=declared, bounds=bounds.get)
     assert opened(logged, "n >= 49 and n < 60") == [3, 4, 5]
     assert opened(logged, "month == 3") == list(range(8))
+
+
+def test_a_dotted_name_is_not_judged_by_the_statistics_of_a_structs_field(tmp_path):
+    write(tmp_path / "t", **{"a.b": [1, 2], "a": [{"b": 10}, {"b": 20}]})
+    rows = dl.read_parquet(dl.ParquetSource(tmp_path / "t", where="`a.b` < 2"), columns=["x"])
+    assert rows["x"].compute().tolist() == [1.0]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, Self, TypeAlias
 from uuid import UUID
 
@@ -230,7 +230,7 @@ def needed_footers(listing: Listing, filters: Filters, where: str | None) -> lis
     key is also stored as a column. So the unread files are tested again after each reading.
     """
     files, has_log = listing.files, listing.declared is not None
-    has_evidence = listing.bounds is not None if has_log else any(file.keys for file in files)
+    has_evidence = has_log or any(file.keys for file in files)
     if (filters is None and where is None) or not has_evidence or len(files) < 2:
         return read_footers(listing)
     read: dict[int, Footer] = {}
@@ -247,10 +247,11 @@ def matching_row_groups(
     filesystem: AbstractFileSystem, filters: Sequence[RowFilter], footer: Footer
 ) -> list[int]:
     """The numbers of the file's row groups that have rows, and are not ruled out."""
-    is_kept, statistics = np.array(footer.group_rows) > 0, _RowGroupStatistics(filesystem, footer)
+    is_kept = np.array(footer.group_rows) > 0
+    bounds = partial(_row_group_bounds, footer, cache(partial(metadata_of, filesystem, footer)))
     for test in filters:
         keys = [name for name in test.schema.names if name not in footer.layout.types]
-        is_kept &= _may_match(test, len(is_kept), [footer.file], keys, statistics.bounds)
+        is_kept &= _may_match(test, len(is_kept), [footer.file], keys, bounds)
     return np.flatnonzero(is_kept).tolist()
 
 
@@ -309,39 +310,31 @@ def _logged_bounds(listing: Listing, places: Sequence[int], field: pa.Field) -> 
     return None
 
 
-@dataclass(frozen=True)
-class _RowGroupStatistics:
-    """The statistics in a file's footer, which is parsed again only if some are asked for."""
+def _row_group_bounds(
+    footer: Footer, parse: Callable[[], pq.FileMetaData], field: pa.Field
+) -> Bounds | None:
+    """Both are null for a row group unless they are recorded and can be relied on.
 
-    filesystem: AbstractFileSystem
-    footer: Footer
+    parse: gives the whole footer, which is parsed again only if some statistics are asked for.
+    """
+    if (name := footer.layout.renames.get(field.name, field.name)) is None:
+        return None
+    metadata, stored, origin = parse(), footer.layout.types[field.name], footer.file.name
+    # A column named a.b has the same path as the field b of a struct a.
+    leaves = [leaf for leaf, column in enumerate(columns_in(metadata)) if column.path == name]
+    if len(leaves) != 1 or pa.types.is_time(stored):
+        return None
+    calendar = Calendar(metadata, origin)
 
-    def bounds(self, field: pa.Field) -> Bounds | None:
-        """Both are null for a row group unless they are recorded and can be relied on."""
-        layout, origin = self.footer.layout, self.footer.file.name
-        name, stored = layout.renames.get(field.name, field.name), layout.types[field.name]
-        if name is None or name not in self._positions or pa.types.is_time(stored):
-            return None
-        calendar = Calendar(self._metadata, origin)
+    def pair_in(row_group: int) -> pa.Array:
+        statistics = metadata.row_group(row_group).column(leaves[0]).statistics
+        if statistics is not None and statistics.has_min_max:
+            with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+                pair = calendar.rebased(name, pa.array([statistics.min, statistics.max], stored))
+                pair = widened(pair, field, True, origin).cast(field.type)
+                if not pc.is_null(pair, nan_is_null=True).true_count:
+                    return pair
+        return pa.nulls(2, field.type)
 
-        def pair_in(group: int) -> pa.Array:
-            statistics = self._metadata.row_group(group).column(self._positions[name]).statistics
-            if statistics is not None and statistics.has_min_max:
-                with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
-                    pair = pa.array([statistics.min, statistics.max], stored)
-                    pair = calendar.rebased(name, pair)
-                    pair = widened(pair, field, True, origin).cast(field.type)
-                    if not pc.is_null(pair, nan_is_null=True).true_count:
-                        return pair
-            return pa.nulls(2, field.type)
-
-        both = pa.concat_arrays(map(pair_in, range(len(self.footer.group_rows))))
-        return both[::2], both[1::2]
-
-    @cached_property
-    def _metadata(self) -> pq.FileMetaData:
-        return metadata_of(self.filesystem, self.footer)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {column.path: index for index, column in enumerate(columns_in(self._metadata))}
+    both = pa.concat_arrays(map(pair_in, range(metadata.num_row_groups)))
+    return both[::2], both[1::2]
