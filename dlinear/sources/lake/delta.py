@@ -40,10 +40,10 @@ from dlinear.sources.lake.snapshot import (
     data_file,
     digest_of,
     has_bounds,
-    packed,
     reliable,
     since,
     unsupported,
+    with_deleted,
 )
 from dlinear.sources.parquet.footers import STORED_NAMES
 
@@ -273,9 +273,7 @@ def _decoded_vector(content: bytes, name: str) -> bytes:
     if not content.startswith(_VECTOR_MAGIC):
         raise ValueError(f"the deletion vector of {name} is not a portable Roaring bitmap")
     positions = np.asarray(BitMap64.deserialize(content.removeprefix(_VECTOR_MAGIC)).to_array())
-    is_deleted = np.zeros(int(positions.max(initial=0)) + 1, bool)
-    is_deleted[positions] = True
-    return packed(is_deleted)
+    return with_deleted(b"", positions, int(positions.max(initial=0)) + 1)
 
 
 def _from_z85(text: str) -> bytes:

@@ -6,7 +6,7 @@ import struct
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -32,16 +32,16 @@ from pyiceberg.types import NestedField, PrimitiveType
 
 from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
-from dlinear.runtime.storage import StorageOptions, for_each, locate, redact
+from dlinear.runtime.storage import StorageOptions, for_each, locate, redact, retried
 from dlinear.sources.files.listing import Listing
 from dlinear.sources.lake.snapshot import (
     column,
     data_file,
     digest_of,
     has_bounds,
-    packed,
     reliable,
     unsupported,
+    with_deleted,
 )
 
 
@@ -51,16 +51,10 @@ class _Files(FsspecFileIO):
     def __init__(self, filesystem: AbstractFileSystem) -> None:
         super().__init__({})
         self._filesystem = filesystem
-        self._fetched: dict[str, bytes] = {}
-
-    def fetch(self, locations: Sequence[str]) -> None:
-        contents = for_each(partial(_content, self._filesystem), locations)
-        self._fetched.update(zip(locations, contents, strict=True))
+        self.content = cache(partial(_content, filesystem))
 
     def new_input(self, location: str) -> FsspecInputFile:
-        if location not in self._fetched:
-            self.fetch([location])
-        return _FetchedFile(location, self._filesystem, self._fetched[location])
+        return _FetchedFile(location, self._filesystem, retried(self.content, location))
 
 
 class _FetchedFile(FsspecInputFile):
@@ -121,7 +115,7 @@ def _planned(table: Table, files: _Files) -> list[FileScanTask]:
     """
     snapshot = table.current_snapshot()
     if snapshot and not table.catalog.supports_server_side_planning():
-        files.fetch([manifest.manifest_path for manifest in snapshot.manifests(files)])
+        for_each(files.content, [manifest.manifest_path for manifest in snapshot.manifests(files)])
     table = copy.copy(table)
     table.io = files
     return list(table.scan().plan_files())
@@ -185,10 +179,7 @@ def _deleted(filesystem: AbstractFileSystem, tasks: Sequence[FileScanTask]) -> d
         with merging:
             for path, positions in _positions(content):
                 if path in n_rows:
-                    before = np.frombuffer(deleted.get(path) or b"\0", np.uint8)
-                    is_deleted = np.unpackbits(before, count=n_rows[path])
-                    is_deleted[positions] = True
-                    deleted[path] = packed(is_deleted)
+                    deleted[path] = with_deleted(deleted.get(path, b""), positions, n_rows[path])
 
     for_each(apply, targets)
     return deleted

@@ -53,7 +53,10 @@ def data_file(
     return File(path, n_bytes, stamp, keys, redact(path), revision, deleted=deleted, is_logged=True)
 
 
-def packed(is_deleted: np.ndarray) -> bytes:
+def with_deleted(deleted: bytes, positions: np.ndarray, n_rows: int) -> bytes:
+    """A `File.deleted` in which the rows at these positions are deleted too."""
+    is_deleted = np.unpackbits(np.frombuffer(deleted or b"\0", np.uint8), count=n_rows)
+    is_deleted[positions] = True
     return np.packbits(is_deleted).tobytes().rstrip(b"\0")
 
 

@@ -83,17 +83,19 @@ def open_lake_table(data: Any, chosen: ParquetSource | None = None) -> ParquetTa
 
     chosen: a source whose `where` and `filters` select the rows of a table object.
     """
+    if is_a(data, *_DELTA):
+        data = DeltaSource(unquote(data.table_uri), data.version())
     if isinstance(data, DeltaSource):
-        url = os.fspath(data.path)
+        url, where = os.fspath(data.path), data.where
+        filesystem, _ = locate(url, data.storage_options)
+        filesystem.invalidate_cache()
         listing = _list_delta(url, data.storage_options, data.version)
-    elif is_a(data, *_DELTA):
-        listing = _list_delta(url := unquote(data.table_uri), None, data.version())
     else:
         from dlinear.sources.lake import iceberg
 
-        with _reading(url := data.location(), data.io.properties, "iceberg"):
+        url, where = data.location(), None
+        with _reading(url, data.io.properties, "iceberg"):
             listing = iceberg.list_table(data)
-    where = data.where if isinstance(data, DeltaSource) else None
     source = replace(chosen, path=url) if chosen else ParquetSource(url, where=where)
     return ParquetTable(source, listing=listing)
 
@@ -118,7 +120,7 @@ def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None
         # Only an Iceberg table without a catalog notes which metadata file is current.
         hint = None if is_delta else content_of(filesystem, f"{path}/metadata/version-hint.text")
     if is_delta:
-        return _list_delta(url, options, snapshot, is_listed=True)
+        return _list_delta(url, options, snapshot)
     if hint is None:
         raise refusal
     name = snapshot or hint.decode().strip()
@@ -126,13 +128,9 @@ def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None
     return _list_iceberg(f"{url}/metadata/{name}{_METADATA_FILE}", options)
 
 
-def _list_delta(
-    url: str, options: StorageOptions, version: int | str | None, is_listed: bool = False
-) -> Listing:
-    """is_listed: whether the file system's cached listing of the log was made just now."""
+def _list_delta(url: str, options: StorageOptions, version: int | str | None) -> Listing:
+    """The file system may answer from a cached listing of the log, which must not be stale."""
     filesystem, path = locate(url, options)
-    if not is_listed:
-        filesystem.invalidate_cache()
     with _reading(url if version is None else f"version {version} of {url}", options, "delta"):
         from dlinear.sources.lake import delta
 
