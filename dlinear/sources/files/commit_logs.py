@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from pathlib import PurePosixPath
 
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.runtime.storage import redact
+from dlinear.runtime.storage import UNFINISHED, redact
 from dlinear.runtime.table_logs import LIST_ITS_FILES, LOG_FOLDERS, table_shown_by
 from dlinear.sources.files.lookups import Lookups
 
@@ -23,7 +24,7 @@ class HasLog(DataError):
     """The files are those of a table with a commit log, and cannot be read without it."""
 
 
-def refuse_tables(paths: Iterable[str]) -> None:
+def _refuse_tables(paths: Iterable[str]) -> None:
     """Raise `HasLog` if any of these paths shows that it is inside a table with a commit log."""
     for path in paths:
         if table := table_shown_by(path):
@@ -37,7 +38,7 @@ def refuse_logs(lookups: Lookups, places: Sequence[str]) -> None:
     """Raise `HasLog` if a table's log is in one of these folders, which need not exist."""
     for log in lookups.folders_among(places):
         is_proof = table_shown_by(f"/{posixpath.basename(log)}")
-        refuse_tables([f"{log}/"] if is_proof else lookups.names_in([log]))
+        _refuse_tables([f"{log}/"] if is_proof else lookups.names_in([log]))
 
 
 def possible_logs(folder: str) -> list[str]:
@@ -57,7 +58,35 @@ def likely_logs(folder: str) -> list[str]:
     return [f"{folder.rstrip('/')}/_delta_log", *possible_logs(folder)[len(LOG_FOLDERS) :]]
 
 
-def uncommitted(lookups: Lookups, files: Collection[str], paths: Iterable[str]) -> set[str]:
+def stale_files(
+    lookups: Lookups, root: str, files: Collection[str], met: Iterable[str], is_glob: bool
+) -> set[str]:
+    """Which of the data files found below `root` are no part of the table.
+
+    It raises if the paths around them show a commit log, or a writer that did not finish.
+    met: every path that the search came upon. A glob's search passes over those beside its files.
+    """
+    around = [*met, *(_beside(lookups, root, files) if is_glob else [])]
+    _refuse_tables(around)
+    if any(posixpath.basename(name) == UNFINISHED for name in around):
+        raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
+    return _uncommitted(lookups, files, set(around))
+
+
+def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> list[str]:
+    """The other paths in the folders of a glob's files. A commit log may be among them."""
+    folders = {
+        str(parent)
+        for folder in set(map(posixpath.dirname, files))
+        for parent in (PurePosixPath(folder), *PurePosixPath(folder).parents)
+        if parent.is_relative_to(root)
+    }
+    names = lookups.names_in(folders)
+    logs = lookups.folders_among([n for n in names if posixpath.basename(n) in LOG_FOLDERS])
+    return names + lookups.names_in(logs)
+
+
+def _uncommitted(lookups: Lookups, files: Collection[str], paths: Iterable[str]) -> set[str]:
     """The files that Databricks' markers, which are among `paths`, rule out.
 
     A job writes `_started_<id>` in each folder, then files named `*-tid-<id>-*`, and at last

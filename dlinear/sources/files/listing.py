@@ -24,7 +24,6 @@ from dlinear.errors import DataError
 from dlinear.expressions.bounds import Bounds
 from dlinear.runtime.footprint import Footprint, is_hidden
 from dlinear.runtime.storage import (
-    UNFINISHED,
     Path,
     StorageOptions,
     at_once,
@@ -37,14 +36,7 @@ from dlinear.runtime.storage import (
     retried,
     revision_of,
 )
-from dlinear.runtime.table_logs import LOG_FOLDERS
-from dlinear.sources.files.commit_logs import (
-    likely_logs,
-    possible_logs,
-    refuse_logs,
-    refuse_tables,
-    uncommitted,
-)
+from dlinear.sources.files.commit_logs import likely_logs, possible_logs, refuse_logs, stale_files
 from dlinear.sources.files.lookups import (
     Details,
     Entries,
@@ -198,11 +190,7 @@ def _expand(lookups: Lookups, path: str) -> tuple[str, Entries]:
         matches = _top_of(lookups, path)
     met = dict(_files_in(lookups, root, matches))
     found = {name: info for name, info in met.items() if _is_data(root, name) and info["size"] != 0}
-    around = [*met, *(_beside(lookups, root, found) if is_glob else [])]
-    refuse_tables(around)
-    if any(posixpath.basename(name) == UNFINISHED for name in around):
-        raise DataError(f"The writing of {redact(root)} was cut short. Write it again.")
-    stale = uncommitted(lookups, found, set(around))
+    stale = stale_files(lookups, root, found, met, is_glob)
     return root, {name: info for name, info in found.items() if name not in stale}
 
 
@@ -217,19 +205,6 @@ def _top_of(lookups: Lookups, folder: str) -> Entries:
     refuse_logs(lookups, possible_logs(folder))
     is_flat = top and all(info["type"] == "file" for info in top.values())
     return top if is_flat else {folder: {"type": "directory"}}
-
-
-def _beside(lookups: Lookups, root: str, files: Iterable[str]) -> list[str]:
-    """The other paths in the folders of a glob's files. A commit log may be among them."""
-    folders = {
-        str(parent)
-        for folder in set(map(posixpath.dirname, files))
-        for parent in (PurePosixPath(folder), *PurePosixPath(folder).parents)
-        if parent.is_relative_to(root)
-    }
-    names = lookups.names_in(folders)
-    logs = lookups.folders_among([n for n in names if posixpath.basename(n) in LOG_FOLDERS])
-    return names + lookups.names_in(logs)
 
 
 def _glob(lookups: Lookups, root: str, path: str) -> Entries:
