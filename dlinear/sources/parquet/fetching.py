@@ -1,14 +1,16 @@
-"""Fetching from a store the byte ranges that a task will decode, ahead of the decoder."""
+"""Which byte ranges a task will decode, and fetching those from a store ahead of the decoder."""
 
 import io
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from math import ceil
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -22,13 +24,16 @@ from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.decoding import Cursor, Span
 from dlinear.sources.parquet.footers import columns_in, explaining, raw_footers
-from dlinear.sources.parquet.ranges import Range, coalesced, leaves_of, sliced_chunks
 from dlinear.sources.stores.client import client_of
 from dlinear.sources.stores.requests import Requests, StoreRequest
 
 # A file for Arrow, where its reading is to go on, and its footer if that has been read.
 Opened: TypeAlias = tuple[pa.NativeFile | io.RawIOBase, Cursor, pq.FileMetaData | None]
 
+_SMALLEST_SLICE = 2**18
+# Two chunks are fetched by one request if the gap between them is under this share of the wanted
+# bytes, or is as short as the metadata that some writers put after each chunk.
+_WASTED_SHARE, _SHORT_GAP = 1 / 8, 256
 # A parsed footer takes about this many times its bytes.
 _PARSED_FOOTER = 10
 _current: ContextVar["Fetcher | None"] = ContextVar("dlinear_fetcher", default=None)
@@ -74,6 +79,28 @@ class Spans:
 
 
 @dataclass(eq=False)
+class _Range:
+    """The bytes of one request.
+
+    n_unread: how many of them are still to be read. They are released when that reaches zero.
+    order: sorts a file's ranges by when the decoder needs them.
+    is_whole: whether it has whole column chunks, and so may share a request with its neighbours.
+    is_likely: whether the decoder is expected to get this far, so that it is worth fetching ahead.
+    """
+
+    start: int
+    stop: int
+    n_unread: int
+    order: tuple[float, ...] = ()
+    is_whole: bool = False
+    is_likely: bool = True
+    request: StoreRequest | None = None
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(eq=False)
 class _FilePlan:
     """The ranges of one file, in the order in which they will be read.
 
@@ -82,7 +109,7 @@ class _FilePlan:
     """
 
     file: File
-    ranges: list[Range]
+    ranges: list[_Range]
     n_other_bytes: int
     metadata: pq.FileMetaData
     is_checked: bool = True
@@ -101,7 +128,7 @@ class Fetcher:
         self._open: tuple[_FilePlan, Cursor] | None = None
         self._unplanned = self._planned(_joined(run), budget=self._room)
         self._plans: deque[_FilePlan] = deque()
-        self._waiting: deque[tuple[File, Range]] = deque()
+        self._waiting: deque[tuple[File, _Range]] = deque()
         self._checks: deque[StoreRequest] = deque()
 
     @classmethod
@@ -134,7 +161,7 @@ class Fetcher:
             if not goes_on:
                 self._finish(plan)
 
-    def content(self, plan: _FilePlan, each: Range, n_bytes: int) -> memoryview:
+    def content(self, plan: _FilePlan, each: _Range, n_bytes: int) -> memoryview:
         """The bytes of the whole range. The caller is about to read `n_bytes` of them."""
         request = each.request or self._start(plan.file, each, is_urgent=True)
         content, is_checked = self._requests.result(request)
@@ -158,10 +185,10 @@ class Fetcher:
             schema, n_bytes = columns_in(metadata), _PARSED_FOOTER * metadata.serialized_size
             for span, piece in run:
                 if last != (schema, span.renames):
-                    leaves = leaves_of(schema, partial(piece.names, span))
+                    leaves = _leaves_of(schema, partial(piece.names, span))
                     last = (schema, span.renames)
-                slices = sliced_chunks(metadata, span, leaves, piece.types, budget)
-                ranges = coalesced(slices, is_kept)
+                slices = _sliced_chunks(metadata, span, leaves, piece.types, budget)
+                ranges = _coalesced(slices, is_kept)
                 yield _FilePlan(file, ranges, n_bytes if span is first else 0, metadata)
 
     def _next_plan(self) -> _FilePlan:
@@ -186,14 +213,14 @@ class Fetcher:
         self._room -= plan.n_other_bytes
         self._waiting.extend((plan.file, each) for each in plan.ranges if each.is_likely)
 
-    def _start(self, file: File, each: Range, is_urgent: bool = False) -> StoreRequest:
+    def _start(self, file: File, each: _Range, is_urgent: bool = False) -> StoreRequest:
         fetch = partial(self._client.get, file, each.start, each.stop, self._scratch)
         is_kept = self._scratch and self._scratch.holds(file, each.start, each.stop)
         each.request = self._requests.start(fetch, 0 if is_kept else len(each), is_urgent)
         self._room -= len(each)
         return each.request
 
-    def _release(self, each: Range) -> None:
+    def _release(self, each: _Range) -> None:
         if each.request:
             each.request.outcome.cancel()
             self._room += len(each)
@@ -228,12 +255,85 @@ def _follows(span: Span, last: Span) -> bool:
     return bool(is_alike and span.rows and last.rows and span.rows.start == last.rows.stop)
 
 
+def _leaves_of(
+    schema: pq.ParquetSchema, choose: Callable[[Container[str]], list[str]]
+) -> list[int]:
+    """The numbers of the Parquet columns that hold the names which `choose` takes from a file's."""
+    by_name: dict[str, list[int]] = {}
+    for leaf, column in enumerate(schema):
+        # As to Arrow's reader, a name means each column whose path starts with it.
+        path = column.path.split(".")
+        for depth in range(len(path)):
+            by_name.setdefault(".".join(path[: depth + 1]), []).append(leaf)
+    return list(dict.fromkeys(leaf for name in choose(by_name) for leaf in by_name[name]))
+
+
+def _sliced_chunks(
+    metadata: pq.FileMetaData,
+    span: Span,
+    leaves: Sequence[int],
+    types: Sequence[pa.DataType],
+    budget: int,
+) -> Iterator[_Range]:
+    """The wanted column chunks of a span, cut into slices of at most one request.
+
+    leaves: the wanted columns, in the order in which they are read.
+    types: what they are decoded to.
+    budget: the most bytes that are fetched ahead. Streaming reads all columns side by side, so two
+        slices of every column must then fit in it.
+    """
+    for group in span.row_groups:
+        row_group = metadata.row_group(group)
+        chunks = [_extent(row_group.column(leaf)) for leaf in leaves]
+        most, is_streamed = SIZES.request_bytes, span.is_streamed(types, row_group.num_rows)
+        if is_streamed and sum(length for _, length in chunks) > budget:
+            most = min(max(budget // (2 * len(chunks)), _SMALLEST_SLICE), most)
+        # To decode a part of a row group, the rows before it are needed, but not those after it.
+        reach = span.rows.stop / row_group.num_rows if span.rows else 1
+        for rank, (first, length) in enumerate(chunks):
+            count = ceil(length / most)
+            for k in range(count):
+                start, stop = first + length * k // count, first + length * (k + 1) // count
+                order = (group, k / count, rank) if is_streamed else (group, rank, k)
+                yield _Range(start, stop, stop - start, order, count == 1, k <= reach * count + 0.5)
+
+
+def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """The chunk's start and length. Some writers give a missing dictionary the offset 0."""
+    start = chunk.data_page_offset
+    return min(chunk.dictionary_page_offset or start, start), chunk.total_compressed_size
+
+
+def _coalesced(slices: Iterable[_Range], is_kept: Callable[[int, int], bool]) -> list[_Range]:
+    """Join neighbours into one request, and put the requests in the order in which they are read.
+
+    is_kept: whether a range is on the scratch disk already.
+    """
+    ranges: list[_Range] = []
+    for each in sorted(slices, key=attrgetter("start")):
+        if ranges and _can_join(last := ranges[-1], each, is_kept):
+            last.stop, last.n_unread = each.stop, last.n_unread + each.n_unread
+            last.order = min(last.order, each.order)
+        else:
+            ranges.append(each)
+    return sorted(ranges, key=attrgetter("order"))
+
+
+def _can_join(left: _Range, right: _Range, is_kept: Callable[[int, int], bool]) -> bool:
+    gap, length = right.start - left.stop, right.stop - left.start
+    is_tight = gap <= _SHORT_GAP or length <= (1 + _WASTED_SHARE) * (left.n_unread + right.n_unread)
+    if not (left.is_whole and right.is_whole and is_tight) or gap < 0:
+        return False
+    is_either_kept = is_kept(left.start, left.stop) or is_kept(right.start, right.stop)
+    return length <= SIZES.request_bytes and (not is_either_kept or is_kept(left.start, right.stop))
+
+
 class _PlannedFile(io.RawIOBase):
     """A file for Arrow to read. Whatever the plan lacks is fetched when it is asked for."""
 
     def __init__(self, fetcher: Fetcher, plan: _FilePlan) -> None:
         self._fetcher, self._plan, self._position = fetcher, plan, 0
-        self._ranges = sorted(plan.ranges, key=lambda each: each.start)
+        self._ranges = sorted(plan.ranges, key=attrgetter("start"))
         self._starts = [each.start for each in self._ranges] + [plan.file.n_bytes]
 
     def read(self, size: int = -1) -> Any:
@@ -259,7 +359,7 @@ class _PlannedFile(io.RawIOBase):
         index = bisect_right(self._starts, start)
         if not index or start >= (each := self._ranges[index - 1]).stop:
             stop = min(stop, self._starts[index])
-            each = Range(start, stop, stop - start)
+            each = _Range(start, stop, stop - start)
         stop = min(stop, each.stop)
         content = self._fetcher.content(self._plan, each, stop - start)
         return content[start - each.start : stop - each.start]

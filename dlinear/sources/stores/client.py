@@ -29,7 +29,7 @@ from dlinear.sources.files.listing import File, stamp_of
 
 if TYPE_CHECKING:
     from obstore import GetOptions
-    from obstore.store import S3Store
+    from obstore.store import ClientConfig, RetryConfig, S3Config, S3Store
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ _AMAZON = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 # The lifetime that obstore is told. It asks again five minutes before that ends, which is in time,
 # since botocore renews credentials 15 minutes before they really expire.
 _CREDENTIALS_LIFETIME = timedelta(minutes=10)
-_RETRIES: Any = {
+_RETRIES: "RetryConfig" = {
     "max_retries": 4,
     "backoff": {
         "init_backoff": timedelta(seconds=0.03),
@@ -252,7 +252,7 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> "S3Store | None"
     from obstore.store import S3Store
 
     endpoint, region = _location(filesystem, bucket)
-    config: Any = {
+    config: S3Config = {
         "endpoint": endpoint,
         "aws_endpoint_url_s3": endpoint,  # which the environment's would otherwise override
         "region": region,
@@ -261,7 +261,7 @@ def open_bucket(filesystem: AbstractFileSystem, bucket: str) -> "S3Store | None"
         "request_payer": bool(options.get("requester_pays")),
     }
     read_timeout = timedelta(seconds=timeout("store"))
-    client: Any = {
+    client: ClientConfig = {
         "allow_http": endpoint.startswith("http:"),
         "allow_invalid_certificates": options.get("verify") is False,
         "read_timeout": read_timeout,
