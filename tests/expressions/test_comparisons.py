@@ -74,7 +74,7 @@ def test_row_groups_of_dates_in_text_are_skipped(tmp_path):
     source = dl.ParquetSource(
         write(tmp_path, {"t": days}, row_group_size=2), where="t > '2024-01-05 12:00'"
     )
-    assert (len(open_files(source)._groups), len(dl.read_parquet(source))) == (2, 3)
+    assert (len(open_files(source)._spans), len(dl.read_parquet(source))) == (2, 3)
 
 
 def test_nan_is_missing_to_filters_and_to_where(tmp_path):

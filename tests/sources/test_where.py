@@ -91,7 +91,7 @@ def test_random_conditions_keep_the_rows_that_sqlite_does(table):
     ],
 )
 def test_files_and_row_groups_are_skipped(table, where, n_groups):
-    assert len(open_files(dl.ParquetSource(table[0], where=where))._groups) == n_groups
+    assert len(open_files(dl.ParquetSource(table[0], where=where))._spans) == n_groups
 
 
 def test_it_combines_with_filters(table):

@@ -134,7 +134,6 @@ class ParquetTable(Source):
         self.schema = unify(self.footers, listing)
         self._as_text: frozenset[str] = frozenset()
         self._is_stamped = self._is_cut_by_file = False
-        self._has_log = listing.declared is not None
         self._filters: tuple[RowFilter, ...] = ()
         self._drops_rows = any(file.deleted for file in listing.files)
         self._add_filters(row_filters(source.filters, source.where, self.schema))
@@ -176,11 +175,11 @@ class ParquetTable(Source):
         def place(file: File) -> tuple[str, int]:
             return os.path.realpath(file.path) if local else file.path, file.n_bytes
 
-        others = {place(file) for file in {g.file.path: g.file for g in other._groups}.values()}
+        others = {place(file) for file in {s.file.path: s.file for s in other._spans}.values()}
         shared = copy(self)
         shared.footers = [footer for footer in self.footers if place(footer.file) in others]
         shared._add_filters(other._filters)
-        return shared if shared._groups else None
+        return shared if shared._spans else None
 
     def stamped(self, by_file: bool) -> Self:
         """The same rows, in pieces that have stamps.
@@ -197,7 +196,7 @@ class ParquetTable(Source):
         if self._drops_rows:
             # The rows with gaps may be the very ones that are dropped.
             self.schema = replace(self.schema, gaps={})
-        self._groups = list(self._row_groups())
+        self._spans = list(self._row_groups())
 
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         return [piece for (piece,) in self._cut(columns, as_codes, None)]
@@ -206,7 +205,7 @@ class ParquetTable(Source):
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         pack = _packed_by_file if self._is_cut_by_file else _packed
-        packs = pack(self._groups, min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS))
+        packs = pack(self._spans, min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS))
         tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
@@ -238,7 +237,7 @@ class ParquetTable(Source):
     def require_same_order(self, values: Any, role: str) -> None:
         super().require_same_order(values, role)
         paths = [footer.file.path for footer in self.footers]
-        if self._has_log and len(paths) > 1:
+        if len(paths) > 1 and self.footers[0].file.is_logged:
             raise DataError(
                 f"{role} cannot be paired with the rows of {self.name}, whose files have no set "
                 "order. Keep it in the table, and pass its column name."
@@ -285,22 +284,20 @@ def runs_of(
     return runs
 
 
-def _packed(groups: list[Span], width: int) -> list[list[Span]]:
+def _packed(spans: list[Span], width: int) -> list[list[Span]]:
     """Cut the row groups, in order, into pieces that take about the same time to read."""
-    if len(groups) == 1 and groups[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
-        return [[half] for half in _parts_of(groups[0], 2)]
-    costs = [
-        group.n_rows * width + _CELLS_PER_FILE * (group.row_groups == (0,)) for group in groups
-    ]
+    if len(spans) == 1 and spans[0].n_rows * width > 2 * _MIN_PIECE_CELLS:
+        return [[half] for half in _parts_of(spans[0], 2)]
+    costs = [span.n_rows * width + _CELLS_PER_FILE * (span.row_groups == (0,)) for span in spans]
     most = max(_MAX_PIECE_CELLS, sum(costs) / _MAX_PIECES)
     budget = min(max(sum(costs) / _ENOUGH_PIECES, _MIN_PIECE_CELLS), most)
-    return runs_of(groups, costs, lambda spent, cost: spent + cost / 2 > budget)
+    return runs_of(spans, costs, lambda spent, cost: spent + cost / 2 > budget)
 
 
-def _packed_by_file(groups: list[Span], width: int) -> list[list[Span]]:
+def _packed_by_file(spans: list[Span], width: int) -> list[list[Span]]:
     packs = []
-    for own in _by_file(groups):
-        costs = (group.n_rows * width for group in own)
+    for own in _by_file(spans):
+        costs = (span.n_rows * width for span in own)
         packs += runs_of(own, costs, lambda spent, _: spent >= _MAX_PIECE_CELLS // 4)
     return packs
 
@@ -309,30 +306,30 @@ def _partitioned(pack: list[Span], width: int) -> list[list[Span]]:
     """Cut a piece into runs of which `width` columns fit in memory."""
     most = max(_MAX_HELD_CELLS // width, 1)
     # Each part of a row group decodes all the rows before it, so parts are kept few.
-    parts = [part for group in pack for part in _parts_of(group, ceil(group.n_rows / most))]
+    parts = [part for span in pack for part in _parts_of(span, ceil(span.n_rows / most))]
     costs = (inf if part.rows else part.n_rows for part in parts)  # such a part is read alone
     return runs_of(parts, costs, lambda spent, cost: spent + cost > most)
 
 
-def _parts_of(group: Span, n_parts: int) -> list[Span]:
+def _parts_of(span: Span, n_parts: int) -> list[Span]:
     if n_parts == 1:
-        return [group]
-    rows = group.rows or range(group.n_rows)
+        return [span]
+    rows = span.rows or range(span.n_rows)
     edges = sorted({len(rows) * part // n_parts for part in range(n_parts + 1)})
-    return [replace(group, n_rows=b - a, rows=rows[a:b]) for a, b in pairwise(edges)]
+    return [replace(span, n_rows=b - a, rows=rows[a:b]) for a, b in pairwise(edges)]
 
 
-def _by_file(groups: list[Span]) -> list[list[Span]]:
-    return [list(run) for _, run in groupby(groups, key=lambda group: group.file.path)]
+def _by_file(spans: list[Span]) -> list[list[Span]]:
+    return [list(run) for _, run in groupby(spans, key=lambda span: span.file.path)]
 
 
-def _joined_by_file(groups: list[Span]) -> list[Span]:
+def _joined_by_file(spans: list[Span]) -> list[Span]:
     return [
         replace(
             run[0],
-            row_groups=tuple(group.row_groups[0] for group in run),
-            n_rows=sum(group.n_rows for group in run),
-            longest_group=max(group.longest_group for group in run),
+            row_groups=tuple(span.row_groups[0] for span in run),
+            n_rows=sum(span.n_rows for span in run),
+            longest_group=max(span.longest_group for span in run),
         )
-        for run in _by_file(groups)
+        for run in _by_file(spans)
     ]
