@@ -13,7 +13,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache, partial, reduce
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -37,8 +37,8 @@ _LONGEST_RUN = 256  # pieces
 T = TypeVar("T")
 # Reads one piece, given its number.
 Reader: TypeAlias = Callable[[Read, int], T]
-# Makes a task's result from the number and the result of each of its pieces.
-Collector: TypeAlias = Callable[[Iterator[tuple[int, Any]]], Any]
+# Makes a task's result from those of its pieces, which are read as it asks for them.
+Collector: TypeAlias = Callable[[Iterator[Any]], Any]
 
 
 class Reuse(Enum):
@@ -79,7 +79,8 @@ def on_dask(this: Pass[S]) -> S | None:
     """The plain runner, which reads every piece."""
     is_sent = not this.in_memory and cluster.current_client() is not None
     longest = this.longest_run or (_LONGEST_RUN if this.fan_in > 2 else 1)
-    tasks = _run_tasks(this.pieces, this.reader, _subtrees, longest, is_sent)
+    reader, collect = partial(_read_subtree, this.reader), partial(reduce, Subtrees.merge)
+    tasks = _run_tasks(this.pieces, reader, collect, longest, is_sent)
     return _reduce(this, tasks, this.n_fetched)
 
 
@@ -89,7 +90,7 @@ def keep_pieces(this: Pass[Any], reader: Reader[Any]) -> list[Any]:
     A cluster spills results to disk as it needs, and makes again those that a worker loses.
     """
     client = None if this.in_memory else cluster.prepare()
-    leaves = _run_tasks(this.pieces, reader, _only, None, is_sent=client is not None)
+    leaves = _run_tasks(this.pieces, reader, next, None, is_sent=client is not None)
     if client:
         return client.persist(leaves)
     return list(map(_constant, _gather(leaves, this.label, this.in_memory)))
@@ -128,7 +129,7 @@ def _reduce(this: Pass[S], leaves: list[Any], n_fetched: int) -> S | None:
 def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
     """Each piece's own result, for results that are small."""
     longest = _LONGEST_RUN if any(piece.fetches for piece in pieces) else 1
-    tasks = _run_tasks(pieces, reader, _listed, longest, cluster.current_client() is not None)
+    tasks = _run_tasks(pieces, reader, list, longest, cluster.current_client() is not None)
     return list(chain(*_gather(tasks, label)))
 
 
@@ -148,7 +149,7 @@ def _gather(tasks: list[Any], label: str, in_memory: bool = False) -> list[Any]:
 
 def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
     """A lazy result for each piece."""
-    return _run_tasks(pieces, reader, _only, None, is_sent=False)
+    return _run_tasks(pieces, reader, next, None, is_sent=False)
 
 
 def _run_tasks(
@@ -166,7 +167,8 @@ def _run_tasks(
         # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
-    if cache := current_fetch_cache() if any(piece.fetches for piece in pieces) else None:
+    cache = current_fetch_cache() if any(piece.fetches for piece in pieces) else None
+    if cache:
         cache.is_used = True
     tasks = []
     for numbers, worker in runs_of(pieces, longest, is_sent, cache):
@@ -197,8 +199,7 @@ class _Shared:
         return type(self), (None, self.pickled())
 
     def __call__(self, *arguments: Any) -> Any:
-        with reusing_memory():
-            return (self._function or _unpickled(self._pickled))(*arguments)
+        return (self._function or _unpickled(self._pickled))(*arguments)
 
 
 _unpickled = lru_cache(maxsize=1)(pickle.loads)
@@ -216,27 +217,20 @@ def _read_run(
             stack.enter_context(cache.in_task())
         if fetches:
             stack.enter_context(fetches[0].fetching(fetches))
-        return collect((i, _read_piece(read, i, *arguments)) for i, read in reads.items())
+        return collect(_read_piece(read, number, *arguments) for number, read in reads.items())
 
 
-def _subtrees(results: Iterator[tuple[int, Any]]) -> Subtrees:
-    return reduce(Subtrees.merge, starmap(Subtrees.of, results))
+def _read_piece(read: Callable[..., Any], number: int, reader: Reader[T], *inputs: Any) -> T:
+    return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), number)
 
 
-def _listed(results: Iterator[tuple[int, Any]]) -> list[Any]:
-    return [result for _, result in results]
-
-
-def _only(results: Iterator[tuple[int, Any]]) -> Any:
-    return next(results)[1]
-
-
-def _read_piece(read: Callable[..., Any], index: int, reader: Reader[T], *inputs: Any) -> T:
-    return reader(lambda n_rows: (b for b in read(n_rows, *inputs) if len(b.rows)), index)
+def _read_subtree(reader: Reader[Any], read: Read, number: int) -> Subtrees:
+    return Subtrees.of(number, reader(read, number))
 
 
 def _kept_task(summarise: Callable[[Any], Any], number: int, kept: Any) -> Subtrees:
-    return Subtrees.of(number, summarise(kept))
+    with reusing_memory():
+        return Subtrees.of(number, summarise(kept))
 
 
 def _merge_task(*subtrees: Subtrees) -> Subtrees:
