@@ -13,8 +13,7 @@ from dlinear.cli.terminal import print_json, print_text, tell
 from dlinear.errors import DataError
 
 if TYPE_CHECKING:
-    from dlinear.jobs.attempt import Attempt
-    from dlinear.jobs.folder import JobFolder
+    from dlinear.jobs.folder import Attempt, JobFolder
 
 JobFile = Annotated[str, Argument(help="A job file, in TOML.")]
 Output = Annotated[str, Argument(help="The job's output folder, or its job file.")]

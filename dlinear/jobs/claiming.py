@@ -5,8 +5,7 @@ import uuid
 from contextlib import suppress
 
 from dlinear.errors import DataError
-from dlinear.jobs.attempt import Attempt, State
-from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, JobFolder
+from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, Attempt, JobFolder, State
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.tables import Tables
 from dlinear.runtime import cluster

@@ -4,19 +4,19 @@ Each attempt has a numbered record, which is created exclusively and has one wri
 that was presumed lost cannot overwrite the state of the one that took its place.
 """
 
+import json
 import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Self, TypeAlias
 
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
-from dlinear.jobs.attempt import Attempt
 from dlinear.runtime import storage
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import (
@@ -30,14 +30,80 @@ from dlinear.runtime.output.file import (
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import StorageOptions, reaching, redact
 
+State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled", "lost"]
+
 MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"
 RESULT_FILES = {REPORT: REPORT_FILE, METRICS: METRICS_FILE, MODEL: MODEL_FILE}
 # The underscore hides it from readers of Parquet.
 STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"
 
+_FORMAT, _VERSION = "dlinear-job", 1
 _READ_TRIES, _READ_PAUSE_SECONDS = 20, 0.1
 _RECORDS_PER_PATIENCE = 4
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One process's work on a job.
+
+    number: from 1. The attempt with the highest number owns the folder.
+    ticket: identifies one `run` or `submit`. It stays when another worker takes the job over.
+    identity: a digest of the job's options and of its data's files.
+    patience: the seconds after `updated` at which an attempt that is not over counts as lost.
+    n_passes: finished so far, of which `n_replayed` came from checkpoints.
+    snapshots: by path, the state of each Delta Lake or Iceberg table, on which the job resumes.
+    """
+
+    number: int
+    ticket: str
+    identity: str
+    state: State
+    patience: float
+    scheduler: str | None = None
+    started: float = field(default_factory=time.time)
+    updated: float = field(default_factory=time.time)
+    n_passes: int = 0
+    n_replayed: int = 0
+    converged: bool | None = None
+    error: str | None = None
+    log: tuple[str, ...] = ()
+    snapshots: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    def after_silence(self, seconds: float) -> Self:
+        """The attempt as it stands if its record has not changed for so long."""
+        if not self.is_active or seconds <= self.patience:
+            return self
+        error = (
+            f"Nothing has worked on the job for {seconds:.0f} s: its process or its cluster has "
+            "gone. Run or submit it again to resume it. If its workers keep dying, look in their "
+            "logs."
+        )
+        return replace(self, state="lost", error=error)
+
+    def to_json(self) -> bytes:
+        content = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
+        return json.dumps(content, indent=1).encode() + b"\n"
+
+    @classmethod
+    def from_json(cls, content: bytes, name: str) -> Self | None:
+        """None if the content is not a whole record."""
+        try:
+            fields: dict[str, Any] = json.loads(content)
+            if fields.pop("format") != _FORMAT:
+                return None
+            if (version := fields.pop("version")) == _VERSION:
+                return cls(log=tuple(fields.pop("log")), **fields)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return None
+        raise DataError(
+            f"{name} has format version {version!r}, and this dlinear reads version {_VERSION}. "
+            "Upgrade dlinear."
+        )
 
 
 @dataclass(frozen=True, repr=False)

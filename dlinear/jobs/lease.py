@@ -12,8 +12,7 @@ from functools import partial
 from typing import Any
 
 from dlinear.errors import ClusterError, DataError, OptionError
-from dlinear.jobs.attempt import Attempt, State
-from dlinear.jobs.folder import STATE, JobFolder
+from dlinear.jobs.folder import STATE, Attempt, JobFolder, State
 from dlinear.runtime.calls import SchedulerLost
 from dlinear.runtime.journal import Journal
 from dlinear.runtime.storage import StorageOptions, redact

@@ -10,7 +10,6 @@ from functools import partial
 
 from dlinear.errors import rewording
 from dlinear.estimators.by_group.results import read_summary
-from dlinear.jobs.attempt import Attempt
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
 from dlinear.jobs.folder import (
@@ -22,6 +21,7 @@ from dlinear.jobs.folder import (
     SCORES,
     STAGED,
     STATE,
+    Attempt,
     JobFolder,
 )
 from dlinear.jobs.job_file import Job, as_job_keys

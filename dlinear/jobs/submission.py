@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any
 from distributed import Client, Reschedule, Worker, fire_and_forget, get_worker, worker_client
 
 from dlinear.errors import ClusterError, DataError
-from dlinear.jobs.attempt import Attempt
-from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.folder import Attempt, JobFolder
 from dlinear.jobs.lease import Cancelled, Lease, Superseded
 from dlinear.runtime import calls, cluster
 from dlinear.runtime.compatibility import JOB_MODULES, require_packages

@@ -8,8 +8,7 @@ from pydantic import BaseModel
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.single_levels import left_out_of, without_columns
-from dlinear.jobs.attempt import Attempt
-from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE
+from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE, Attempt
 from dlinear.jobs.holdout import Holdout
 from dlinear.jobs.job_file import InputSection, Job
 from dlinear.runtime import cluster

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from dlinear.jobs.attempt import Attempt
-from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.folder import Attempt, JobFolder
 
 _POLL_SECONDS = 0.25
 _CANCEL_SECONDS = 60.0

@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import dlinear as dl
-from dlinear.jobs.attempt import Attempt
-from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.folder import Attempt, JobFolder
 from dlinear.jobs.lease import Lease, Superseded
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.summary_file import decode, encode, token

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlinear.jobs.attempt import Attempt
-from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.folder import Attempt, JobFolder
 from dlinear.jobs.lease import Cancelled, Lease
 from dlinear.runtime.output.file import create_file
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
