@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from dlinear.errors import OptionError, respell, rewording
 from dlinear.estimators.base import Estimator
@@ -20,12 +20,9 @@ from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
 from dlinear.model.combinations import DEFAULT_LEVEL
 from dlinear.model.outputs import check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.csv.conversion import holds_csv, refuse_parquet
 from dlinear.sources.csv.fields import with_usual_nulls
 from dlinear.sources.csv.options import CsvSource
-from dlinear.sources.files.listing import Listing
 from dlinear.sources.parquet.filters import parse_where
-from dlinear.sources.parquet.table import ParquetSource
 
 _Table = dict[str, Any]
 _Text = Annotated[str, Field(min_length=1)]
@@ -61,25 +58,6 @@ class InputSection(Checked):
     where: str | None = None
     csv: CsvOptions | None = None
     storage_options: _Table = Field({}, repr=False, exclude=True)
-
-    @model_validator(mode="after")
-    def _check_csv(self) -> Self:
-        if self.csv:
-            try:
-                self.csv_source()
-            except OptionError as error:
-                raise ValueError(str(error).removesuffix(".")) from None
-        return self
-
-    def reads_csv(self, listing: Listing) -> bool:
-        """Whether the listed files are to be read as CSV."""
-        if self.csv is None:
-            return holds_csv(listing)
-        refuse_parquet(listing)
-        return True
-
-    def parquet_source(self) -> ParquetSource:
-        return ParquetSource(self.path, self.filters, self.storage_options, self.where)
 
     def csv_source(self) -> CsvSource:
         layout = (self.csv or CsvOptions()).model_dump()
@@ -256,6 +234,8 @@ def _input(
             section["csv"] = CsvOptions.of(section["csv"])
     with _section(name):
         given = kind.of(section)
+        if given.csv:
+            given.csv_source()  # it checks the values
         if given.where is not None:
             parse_where(given.where)
     return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})

@@ -109,14 +109,14 @@ class Tables:
         other_keys = type(source).model_fields.keys() - InputSection.model_fields
         key = token([self._files_of(source), _settings(source, other_keys)])
         if key not in self._opened:
-            if self._is_csv(source):
-                self._opened[key] = self._open_csv(source)
-            else:
-                with reaching(source.path[0], "read", source.storage_options):
-                    self._opened[key] = ParquetTable(
-                        source.parquet_source(), listing=self._listings[source.path]
-                    )
+            opener = self._open_csv if self._is_csv(source) else self._open_parquet
+            self._opened[key] = opener(source)
         return self._opened[key]
+
+    def _open_parquet(self, source: InputSection) -> ParquetTable:
+        rows = ParquetSource(source.path, source.filters, source.storage_options, source.where)
+        with reaching(source.path[0], "read", source.storage_options):
+            return ParquetTable(rows, listing=self._listings[source.path])
 
     def _open_csv(self, source: InputSection) -> ParquetTable:
         """The Parquet copy is kept in the job's folder, where workers and a resumed job find it."""
@@ -132,7 +132,11 @@ class Tables:
         return ParquetTable(copy, shown_as=redact(source.path[0]), n_reads=conversion.READS)
 
     def _is_csv(self, source: InputSection) -> bool:
-        return source.reads_csv(self._listings[source.path])
+        listing = self._listings[source.path]
+        if source.csv is None:
+            return conversion.holds_csv(listing)
+        conversion.refuse_parquet(listing)
+        return True
 
     def _files_of(self, source: InputSection) -> list[tuple[str, str]]:
         return [(file.name, file.identity) for file in self._listings[source.path].files]
