@@ -1,12 +1,25 @@
-"""Arguments and flags that several commands share. Nothing here imports a heavy library."""
+"""The arguments and flags that several commands share, and the objects that they stand for.
 
+Heavy libraries are imported only inside the functions.
+"""
+
+import csv
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from dlinear.errors import OptionError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from dlinear.sources.csv.options import CsvSource
+    from dlinear.sources.parquet.table import ParquetTable
 
 Data = Annotated[str, Argument(help="A file, folder, glob or URL of Parquet or CSV.")]
 ModelFile = Annotated[str, Argument(help="A model file, from `fit --out` or `save`.")]
@@ -36,7 +49,7 @@ Report = Annotated[str | None, evaluating("Write an HTML report to this file.", 
 
 @dataclass(frozen=True)
 class Flags:
-    """A group of flags, which a command takes as one parameter. None is a flag that is not used."""
+    """Related flags, which a command takes as one parameter. None is a flag that is not used."""
 
     def given(self) -> dict[str, Any]:
         """The flags that were used. The others keep the library's own defaults."""
@@ -59,6 +72,17 @@ class CsvFlags(Flags):
     keep_totals: Annotated[
         bool | None, _csv("Take a row that looks like totals for data.", "--keep-totals")
     ] = None
+
+    def source(self, paths: Sequence[str], where: str | None) -> "CsvSource":
+        from dlinear.sources.csv.fields import with_usual_nulls
+        from dlinear.sources.csv.options import CsvSource
+
+        options = self.given()
+        if self.separator:
+            options["separator"] = self.separator.replace(r"\t", "\t")
+        options["column_names"] = names(self.column_names)
+        options["nulls"] = with_usual_nulls(self.nulls or ())
+        return CsvSource(paths, **options, where=where)
 
 
 @dataclass(frozen=True)
@@ -112,23 +136,89 @@ def _is_flags(parameter: inspect.Parameter) -> bool:
     return isinstance(parameter.annotation, type) and issubclass(parameter.annotation, Flags)
 
 
-def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it: with a parameter for each flag of each group."""
+def expanding_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: with a parameter for each field of its `Flags`."""
     own = inspect.signature(command).parameters
     types = {name: each.annotation for name, each in own.items() if _is_flags(each)}
-    groups = {name: inspect.signature(group).parameters for name, group in types.items()}
+    fields = {name: inspect.signature(kind).parameters for name, kind in types.items()}
 
     @wraps(command)
     def flat(**values: Any) -> None:
-        for name, flags in groups.items():
+        for name, flags in fields.items():
             values[name] = types[name](**{flag: values.pop(flag) for flag in flags})
         command(**values)
 
     parameters = [
         each.replace(kind=each.KEYWORD_ONLY)
         for name in own
-        for each in groups.get(name, {name: own[name]}).values()
+        for each in fields.get(name, {name: own[name]}).values()
     ]
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {each.name: each.annotation for each in parameters}
     return flat
+
+
+def names(text: str | None, columns: Collection[str] = ()) -> list[str] | None:
+    """The names in a list that is separated by commas. A name that holds one goes in double quotes.
+
+    Spaces around a name are dropped, unless one of the `columns` is spelt with them.
+    """
+    if text is None:
+        return None
+    parts = next(csv.reader([text]), [])
+    return [part if part in columns else part.strip() for part in parts]
+
+
+def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":
+    from dlinear.sources.inputs import open_files
+    from dlinear.sources.parquet.table import ParquetSource
+
+    if flags.given():
+        return open_files(flags.source([path], where))
+    return open_files(ParquetSource(path, where=where))
+
+
+def check_outputs(
+    overwrite: bool,
+    data: str,
+    *,
+    model: str | None = None,
+    report: str | None = None,
+    folder: str | None = None,
+) -> None:
+    """Refuse outputs before the data is opened, so that no work is wasted. Writing checks again."""
+    from dlinear.runtime.footprint import Footprint
+    from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
+    from dlinear.runtime.output.folder import FolderKind, FolderOutput
+    from dlinear.runtime.output.places import Output
+
+    inputs = Footprint.of_urls(data)
+    outputs: list[Output] = [
+        FileOutput(kind, url, overwrite, inputs=inputs)
+        for kind, url in ((MODEL_FILE, model), (REPORT_FILE, report))
+        if url is not None
+    ]
+    if folder is not None:
+        outputs.append(FolderOutput(FolderKind.SCORES, folder, overwrite, inputs=inputs))
+    for output in outputs:
+        output.check()
+    if len({output.path for output in outputs}) < len(outputs):
+        raise OptionError(f"{outputs[-1].name} is another output too. Choose another name.")
+
+
+def connected(
+    address: str | None, *, required: bool = False
+) -> AbstractContextManager["Client | None"]:
+    """A client of the scheduler at the address, or of the one that Dask is configured for.
+
+    With neither, work runs on this machine, unless a cluster is required.
+    """
+    import dask
+
+    from dlinear.runtime.cluster import connect
+
+    if address := address or dask.config.get("scheduler-address", None):
+        return connect(address)
+    if required:
+        raise OptionError("Give the scheduler's address: --scheduler tcp://HOST:8786.")
+    return nullcontext()

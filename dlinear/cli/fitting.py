@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
-from dlinear.cli import support
 from dlinear.cli.terminal import print_json, tell
 from dlinear.errors import OptionError, rewording
 from dlinear.runtime.journal import Journal, journalling
@@ -24,7 +23,7 @@ class _TerminalJournal(Journal):
         tell(message)
 
 
-@arg.with_flag_groups
+@arg.expanding_flags
 def fit(
     kind: Annotated[str, Argument(help="linear, logistic or glm.")],
     data: arg.Data,
@@ -74,11 +73,11 @@ def fit(
     parameters = model.given()
     lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
     if model.alphas is not None:
-        parameters["alphas"] = support.names(model.alphas)
+        parameters["alphas"] = arg.names(model.alphas)
     estimator = make_estimator(kind, parameters)
     check_target(estimator, target)
     if by is not None:
-        check_by(estimator, support.names(by) or ())
+        check_by(estimator, arg.names(by) or ())
     ways = (test_size, test_latest, test_where if test_data is None else test_data)
     if (n_ways := sum(way is not None for way in ways)) > 1:
         raise OptionError(
@@ -89,22 +88,22 @@ def fit(
     split: SplitOptions | Holdout | None
     split = None if test_size is None else SplitOptions.of({"test_size": test_size})
     for each in filter(None, [data, test_data]):
-        support.check_outputs(overwrite, each, model=out, report=report)
+        arg.check_outputs(overwrite, each, model=out, report=report)
     # An evaluation reads the rows again, and can then use the bytes that the fit has fetched.
     is_evaluated = bool(n_ways or report or evaluate_by)
     fetching = fetching_once() if is_evaluated else nullcontext()
-    with support.connected(scheduler), journalling(_TerminalJournal()), fetching:
-        table = support.open_data(data, csv, where)
+    with arg.connected(scheduler), journalling(_TerminalJournal()), fetching:
+        table = arg.open_data(data, csv, where)
         columns = table.schema.types
-        estimator.set_params(**{name: support.names(text, columns) for name, text in lists.items()})
+        estimator.set_params(**{name: arg.names(text, columns) for name, text in lists.items()})
         with rewording(_naming_test_flags):
             if test_latest is not None:
                 split = Holdout.of_latest(table, test_latest)
             elif test_where is not None and test_data is None and where is None:
                 split = Holdout.where(table, test_where)
             elif test_where is not None or test_data is not None:
-                split = Holdout.of(table, support.open_data(test_data or data, csv, test_where))
-        groups = support.names(by, columns) or ()
+                split = Holdout.of(table, arg.open_data(test_data or data, csv, test_where))
+        groups = arg.names(by, columns) or ()
         pipeline = Pipeline.of(estimator, table, target, sample_weight, split, groups)
         for warning in pipeline.warnings:
             tell(f"Warning: {warning}")

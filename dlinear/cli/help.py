@@ -1,4 +1,4 @@
-"""The layout of `--help`: a command's docstring as it is written, then its flags in groups."""
+"""The layout of `--help`: a command's docstring as it is written, then its flags in panels."""
 
 import inspect
 from collections import defaultdict
@@ -13,7 +13,7 @@ _GENERAL = "Options"
 
 
 class Command(TyperCommand):
-    """A flag's group is its `rich_help_panel`. A docstring ends with an example."""
+    """A flag's panel is its `rich_help_panel`. A docstring ends with an example."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         required = [each for each in self.params if each.required or _is_argument(each)]
@@ -25,14 +25,14 @@ class Command(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         # Elsewhere, a parameter that is left out keeps the value in the model's file.
         defaults = _estimator_defaults() if self.name == "fit" else {}
-        groups = defaultdict(list)
+        panels = defaultdict(list)
         each: Any
         for each in self.get_params(ctx):
             title = "Arguments" if _is_argument(each) else getattr(each, "rich_help_panel", None)
             default = _shown(defaults.get(each.name, each.default))
             text = f"{each.help} Default: {default}." if default else each.help
-            groups[title or _GENERAL].append((_spelling(each), text))
-        for title, rows in groups.items():
+            panels[title or _GENERAL].append((_spelling(each), text))
+        for title, rows in panels.items():
             with formatter.section(title):
                 formatter.write_dl(rows, col_max=24)
 
@@ -62,5 +62,5 @@ def _shown(default: Any) -> str | None:
 
 def _estimator_defaults() -> dict[str, Any]:
     """The estimators' defaults. `cv` is left out, since a search is off without that flag."""
-    groups = filter(is_dataclass, vars(parameters).values())
-    return {f.name: f.default for group in groups for f in fields(group) if f.name != "cv"}
+    classes = filter(is_dataclass, vars(parameters).values())
+    return {f.name: f.default for each in classes for f in fields(each) if f.name != "cv"}

@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
-from dlinear.cli import support
 from dlinear.cli.fitting import NOT_CONVERGED
 from dlinear.cli.terminal import print_json, print_text, tell
 from dlinear.errors import DataError
@@ -34,7 +33,7 @@ def run(
     from dlinear.jobs.runner import metrics_as_text, model_as_text, run_job
 
     job = read_job(job_file)
-    with support.connected(scheduler):
+    with arg.connected(scheduler):
         attempt = run_job(job, overwrite=overwrite, echo=tell)
     if attempt.converged is not None:
         typer.echo(f"{model_as_text(job.folder)}\n\n{metrics_as_text(job.folder)}")
@@ -54,7 +53,7 @@ def submit(job_file: JobFile, overwrite: arg.Overwrite = False, scheduler: Clust
     from dlinear.jobs.submission import submit_job
 
     job = read_job(job_file)
-    with support.connected(scheduler, required=True):
+    with arg.connected(scheduler, required=True):
         attempt = submit_job(job, overwrite=overwrite)
     if attempt.state == "done":
         tell("The job is done already. --overwrite runs it again.")
@@ -130,7 +129,7 @@ def jobs(scheduler: Cluster = None, as_json: arg.Json = False) -> None:
     """
     from dlinear.jobs.submission import submitted_outputs
 
-    with support.connected(scheduler, required=True) as client:
+    with arg.connected(scheduler, required=True) as client:
         found = list(map(_describe, submitted_outputs(client)))
     if as_json:
         print_json(found)

@@ -6,7 +6,6 @@ import typer
 from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
-from dlinear.cli import support
 from dlinear.cli.terminal import print_result, tell
 from dlinear.errors import OptionError
 
@@ -37,7 +36,7 @@ def show(
         print_result(Comparison({redact(path): read_model(path) for path in model}), as_json)
 
 
-@arg.with_flag_groups
+@arg.expanding_flags
 def export(
     model: arg.ModelFile,
     dialect: Annotated[
@@ -57,12 +56,12 @@ def export(
       dlinear export model.json --sql postgres --table loans --keep loan_id > score.sql
     """
     estimator, _ = _load(model, scoring, of_one_model="SQL")
-    query = estimator.to_sql(table, dialect, support.names(keep) or ())
+    query = estimator.to_sql(table, dialect, arg.names(keep) or ())
     # As bytes, so that nothing in a name or a level is taken for a colour and removed.
     typer.echo(query.encode())
 
 
-@arg.with_flag_groups
+@arg.expanding_flags
 def predict(
     model: arg.ModelFile,
     data: arg.Data,
@@ -84,18 +83,18 @@ def predict(
     Example:
       dlinear predict model.json new-loans/ --out scored/ --keep loan_id
     """
-    support.check_outputs(overwrite, data, folder=out)
+    arg.check_outputs(overwrite, data, folder=out)
     estimator, _ = _load(model, scoring)
-    with support.connected(scheduler):
-        table = support.open_data(data, csv, where)
-        kept = support.names(keep, table.schema.types) or ()
+    with arg.connected(scheduler):
+        table = arg.open_data(data, csv, where)
+        kept = arg.names(keep, table.schema.types) or ()
         n_rows = estimator.predict_to_parquet(
             table, out, kept, interval=interval, level=level, overwrite=overwrite
         )
     tell(f"Wrote {n_rows:,} rows.")
 
 
-@arg.with_flag_groups
+@arg.expanding_flags
 def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
@@ -120,11 +119,11 @@ def evaluate(
     """
     from dlinear.evaluation.weights import weighting_note
 
-    support.check_outputs(overwrite, data, report=report)
+    arg.check_outputs(overwrite, data, report=report)
     estimator, fitted = _load(model, scoring, of_one_model=by and "--by")
     segments = {} if by is None else {"by": by}
-    with support.connected(scheduler):
-        table = support.open_data(data, csv, where)
+    with arg.connected(scheduler):
+        table = arg.open_data(data, csv, where)
         trained_on = None if fitted.terms.response else fitted.target
         evaluation = estimator.evaluate(table, target or trained_on, sample_weight, **segments)
     if report:

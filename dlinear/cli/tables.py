@@ -5,13 +5,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
-from dlinear.cli import support
 from dlinear.cli.terminal import tell
 
 Folder = Annotated[str, Argument(help="The folder of Parquet to write.")]
 
 
-@arg.with_flag_groups
+@arg.expanding_flags
 def convert(
     files: Annotated[list[str], Argument(help="CSV or TSV files, folders or globs: one table.")],
     folder: Folder,
@@ -27,8 +26,8 @@ def convert(
     """
     from dlinear.sources.csv.conversion import convert_csv
 
-    source = support.csv_source(files, csv, where)
-    tell(f"Wrote {convert_csv(source, folder, overwrite):,} rows.")
+    n_rows = convert_csv(csv.source(files, where), folder, overwrite)
+    tell(f"Wrote {n_rows:,} rows.")
 
 
 def generate(
@@ -49,7 +48,7 @@ def generate(
     """
     from dlinear.sources import synthetic
 
-    with support.connected(scheduler):
+    with arg.connected(scheduler):
         synthetic.generate(
             folder,
             rows,
