@@ -65,20 +65,17 @@ def _by_thread(
     pieces: Sequence[Piece], longest: int | None, threads: Sequence[str | None]
 ) -> list[Run]:
     """Each thread has an equal stretch of the table. Dask moves runs from one that falls behind."""
-    runs: list[Run] = []
-    n_cells = last_thread = 0
+    runs: dict[int, Run] = {}  # by their first piece
+    start = n_cells = thread = 0
     for number, piece in enumerate(pieces):
-        continues = bool(runs) and any(fetch.is_continuation for fetch in piece.fetches[:1])
-        thread = last_thread if continues else (2 * number + 1) * len(threads) // (2 * len(pieces))
-        is_due = thread != last_thread or n_cells >= _RUN_CELLS
-        if not (runs and longest) or (
-            not continues and (is_due or len(runs[-1].pieces) >= longest)
-        ):
-            runs.append(Run(range(number, number), threads[thread]))
-            n_cells, last_thread = 0, thread
-        runs[-1] = runs[-1]._replace(pieces=range(runs[-1].pieces.start, number + 1))
+        continues = number > 0 and any(fetch.is_continuation for fetch in piece.fetches[:1])
+        owner = thread if continues else (2 * number + 1) * len(threads) // (2 * len(pieces))
+        is_full = n_cells >= _RUN_CELLS or number - start >= (longest or 1)
+        if owner != thread or longest is None or (is_full and not continues):
+            start, n_cells, thread = number, 0, owner
+        runs[start] = Run(range(start, number + 1), threads[thread])
         n_cells += sum(fetch.n_cells for fetch in piece.fetches)
-    return runs
+    return list(runs.values())
 
 
 @dataclass(frozen=True)
