@@ -16,11 +16,12 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
-from distributed import WorkerPlugin
+from distributed import Worker, WorkerPlugin
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
@@ -42,7 +43,7 @@ def installed_files() -> dict[str, bytes]:
     return dict(_walk(spec.loader.get_resource_reader(_PACKAGE).files(), ""))
 
 
-def _walk(folder: Any, prefix: str) -> Iterator[tuple[str, bytes]]:
+def _walk(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
     for entry in folder.iterdir():
         if entry.name.startswith((".", "__pycache__")):
             continue
@@ -119,7 +120,7 @@ class Provision(WorkerPlugin):
         self._files = files
         self._limits: Any = None
 
-    def setup(self, worker: Any) -> None:
+    def setup(self, worker: Worker) -> None:
         adopt(self._files, worker.local_directory)
         if threading.current_thread() is not threading.main_thread():
             return  # the worker lives in its user's process, where each pass sets its own limit
@@ -132,7 +133,7 @@ class Provision(WorkerPlugin):
             if any(pool["num_threads"] > 1 for pool in blas.info()):
                 self._limits = blas.limit(limits=1)
 
-    def teardown(self, worker: Any) -> None:
+    def teardown(self, worker: Worker) -> None:
         # An asynchronous program runs its workers on the main thread, and outlives them.
         if self._limits:
             self._limits.restore_original_limits()

@@ -18,6 +18,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
+from dask.delayed import Delayed
 
 from dlinear.runtime import cluster
 from dlinear.runtime.dask_internals import callbacks_with, machine_cores
@@ -108,11 +109,11 @@ def reduce_kept(
     return _reduce(this, leaves, n_fetched=1)
 
 
-def _constant(value: Any) -> Any:
+def _constant(value: object) -> Delayed:
     return dask.delayed(value, name=f"dlinear-constant-{uuid.uuid4().hex}", traverse=False)
 
 
-def _reduce(this: Pass[S], leaves: list[Any], n_fetched: int) -> S | None:
+def _reduce(this: Pass[S], leaves: list[Delayed], n_fetched: int) -> S | None:
     """The leaves give `Subtrees`, which follow the fixed tree however they are bracketed."""
     if not (nodes := leaves):
         return None
@@ -143,11 +144,11 @@ def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:
     return _gather(tasks, label)
 
 
-def _gather(tasks: list[Any], label: str, in_memory: bool = False) -> list[Any]:
+def _gather(tasks: list[Delayed], label: str, in_memory: bool = False) -> list[Any]:
     return _compute([dask.delayed(tasks)], tasks, label, in_memory)[0] if tasks else []
 
 
-def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Any]:
+def leaf_tasks(pieces: Sequence[Piece], reader: Reader[Any]) -> list[Delayed]:
     """A lazy result for each piece."""
     return _run_tasks(pieces, reader, next, None, is_sent=False)
 
@@ -158,7 +159,7 @@ def _run_tasks(
     collect: Collector,
     longest: int | None,
     is_sent: bool,
-) -> list[Any]:
+) -> list[Delayed]:
     """A task for each run of pieces. is_sent: whether they are known to be for a cluster."""
     # Fresh keys: a key made from the path would return stale rows after a file is rewritten.
     name = f"dlinear-read-{uuid.uuid4().hex}"
@@ -238,7 +239,7 @@ def _merge_task(*subtrees: Subtrees) -> Subtrees:
         return reduce(Subtrees.merge, subtrees)
 
 
-def _compute(roots: list[Any], leaves: Sequence[Any], label: str, in_memory: bool) -> list[Any]:
+def _compute(roots: list[Delayed], leaves: list[Delayed], label: str, in_memory: bool) -> list[Any]:
     # Rows that are in this process already are summed sooner than they could be sent.
     client = None if in_memory else cluster.prepare()
     # A cluster's workers may be threads of this process too.
