@@ -178,28 +178,16 @@ def open_data(path: str, flags: CsvFlags, where: str | None) -> "ParquetTable":
     return open_files(ParquetSource(path, where=where))
 
 
-def check_outputs(
-    overwrite: bool,
-    data: str,
-    *,
-    model: str | None = None,
-    report: str | None = None,
-    folder: str | None = None,
-) -> None:
+def check_outputs(overwrite: bool, data: str, report: str | None, model: str | None = None) -> None:
     """Refuse outputs before the data is opened, so that no work is wasted. Writing checks again."""
     from dlinear.runtime.footprint import Footprint
     from dlinear.runtime.output.file import MODEL_FILE, REPORT_FILE, FileOutput
-    from dlinear.runtime.output.folder import FolderKind, FolderOutput
-    from dlinear.runtime.output.places import Output
 
-    inputs = Footprint.of_urls(data)
-    outputs: list[Output] = [
-        FileOutput(kind, url, overwrite, inputs=inputs)
+    outputs = [
+        FileOutput(kind, url, overwrite, inputs=Footprint.of_urls(data))
         for kind, url in ((MODEL_FILE, model), (REPORT_FILE, report))
         if url is not None
     ]
-    if folder is not None:
-        outputs.append(FolderOutput(FolderKind.SCORES, folder, overwrite, inputs=inputs))
     for output in outputs:
         output.check()
     if len({output.path for output in outputs}) < len(outputs):

@@ -83,7 +83,11 @@ def predict(
     Example:
       dlinear predict model.json new-loans/ --out scored/ --keep loan_id
     """
-    arg.check_outputs(overwrite, data, folder=out)
+    from dlinear.runtime.footprint import Footprint
+    from dlinear.runtime.output.folder import FolderKind, FolderOutput
+
+    # Before the data is opened, so that no work is wasted. Writing checks again.
+    FolderOutput(FolderKind.SCORES, out, overwrite, inputs=Footprint.of_urls(data)).check()
     estimator, _ = _load(model, scoring)
     with arg.connected(scheduler):
         table = arg.open_data(data, csv, where)
