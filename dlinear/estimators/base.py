@@ -96,7 +96,7 @@ class Estimator(FittedModel):
         labels = [target] if options.classifies else []
         categorical = [
             *options.categorical,
-            *(name for name in options.group_columns if name in source.schema.types),
+            *(name for name in options.id_columns if name in source.schema.types),
             *(options.outline.terms.coded_columns if options.outline else ()),
         ]
         return source.as_written([*categorical, *source.schema.dictionaries - {target}, *labels])
@@ -241,7 +241,7 @@ class Estimator(FittedModel):
     def _inputs(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
         """The data to fit on."""
         options = self._checked_options()
-        others = [*filter(None, options.offsets), *options.group_columns]
+        others = [*filter(None, options.offsets), *options.id_columns]
         if outline := options.outline:
             named = None if outline.takes_others else [*outline.terms.all_columns, *others]
             inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)

@@ -1,6 +1,6 @@
 """Standard errors, from summaries alone. One sandwich gives every robust kind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -8,22 +8,18 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import eigh
 
-from dlinear.fitting.clusters import Clusters, repaired
+from dlinear.fitting.design import Design
+from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.balance import Balance
-from dlinear.stats.effects.clusters import ClusterScores
+from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.inference import score_products
 from dlinear.stats.summaries.merging import Summarisers
 
-PENALISED = "a penalty biases the estimates, so the usual intervals would not hold"
-UNCONVERGED = "the fit is not at an optimum"
-NO_FREEDOM = "there are no more rows than terms"
-TOO_MANY_TERMS = "there are too many terms for a covariance matrix"
-
-_MEAT = "standard errors"
+_MEAT, _SCORES = "standard errors", "clustered errors"
 _NO_RESIDUAL = (
     "they rest on rows that are fitted exactly, such as one alone in its level, whose variance a "
     "robust error cannot see"
@@ -38,6 +34,10 @@ _REPAIRED = (
 _NO_VARIANCE = 1e-14
 # A robust variance under this share of the mean one is rounding. It grows with the rows summed.
 _ROUNDING, _ROUNDING_PER_ROW = 1e-11, 1e-15
+# With two ways of clustering, rows that share both would be counted twice, and are taken off once.
+_SIGNS = (1, 1, -1)
+# An eigenvalue is negative, and not rounding, beyond this share of the largest.
+_NEGATIVE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,14 @@ class Uncertainty:
         return replace(self, std_errors=np.where(terms, np.nan, self.std_errors), notes=notes)
 
 
+PENALISED = Uncertainty.absent(
+    "a penalty biases the estimates, so the usual intervals would not hold"
+)
+UNCONVERGED = Uncertainty.absent("the fit is not at an optimum")
+NO_FREEDOM = Uncertainty.absent("there are no more rows than terms")
+TOO_MANY_TERMS = Uncertainty.absent("there are too many terms for a covariance matrix")
+
+
 @dataclass(frozen=True)
 class Sandwich:
     """The covariance H^-1 M H^-1, where M sums the outer products of the rows' gradients.
@@ -76,28 +84,29 @@ class Sandwich:
     Classical errors take M to be the dispersion times H, and need no pass. Clustered ones add up
     the gradients within each cluster first.
 
+    summarise: makes a further pass, for clusters that memory could not hold in the first.
     coefficients: (columns, predictors), as a pass needs them.
     """
 
+    design: Design
+    summarise: Callable[[Summarisers], Mapping[str, Any]]
     coordinates: Coordinates
     family: Family
     coefficients: Floats
     cov_type: str
-    weights_are_counts: bool = False
     balance: Balance | None = None
-    clusters: Clusters | None = None
 
     def summarisers(self) -> Summarisers:
         """What `uncertainty` needs from a pass."""
         if self.cov_type == "classical":
             return {}
-        if self.clusters:
-            return self.clusters.summarisers(self._scores)
+        if self.cov_type == "clustered":
+            return self._scores([FIRST_KEY] * (2 * len(self.design.encoding.cluster) - 1))
         meat = partial(
             score_products,
             family=self.family,
             coefficients=self.coefficients,
-            weights_are_counts=self.weights_are_counts,
+            weights_are_counts=self.design.options.classifies,
             balance=self.balance,
         )
         return {_MEAT: meat}
@@ -124,13 +133,13 @@ class Sandwich:
         unseen, counts, fixed = root[:, :0], dict[str, int](), None
         if self.cov_type == "classical":
             left, factor = right, dispersion  # a matrix times its own transpose is half the work
-        elif self.clusters:
+        elif self.cov_type == "clustered":
             bread = coordinates.unpack(root).swapaxes(0, 1).reshape(coordinates.free.size, -1)
-            meat, counts = self.clusters.meat(self._scores, sums, bread)
+            meat, counts = self._clustered_meat(sums, bread)
             if (fewest := min(counts.values())) < 2:
                 return Uncertainty.absent("there is only one cluster")
             factor, df = float(ratio(n_observations - 1, df)) * fewest / (fewest - 1), fewest - 1
-            fixed = repaired(meat, np.vstack(list(coordinates.unshifted(right))))
+            fixed = _repaired(meat, np.vstack(list(coordinates.unshifted(right))))
             left = np.tensordot(right, meat if fixed is None else fixed, 1)
         else:
             meat = root.T @ coordinates.pack_matrix(sums[_MEAT].assemble(self.family)) @ root
@@ -156,19 +165,42 @@ class Sandwich:
             df=df if self.family.has_dispersion else None,
             clusters=counts,
         )
-        if self.clusters:
+        if self.cov_type == "clustered":
             classical = deviance / n_observations * np.einsum("ijk,ijk->ij", right, right)
             return uncertainty.without(np.abs(variances) < _NO_VARIANCE * classical, _NO_SCORE)
         return uncertainty.without(coordinates.involved(coordinates.unpack(unseen)), _NO_RESIDUAL)
 
-    @property
-    def _scores(self) -> partial:
-        return partial(
+    def _scores(self, starts: Sequence[int | None]) -> Summarisers:
+        """The gradients of as many clusters as memory holds, from these keys on."""
+        scores = partial(
             ClusterScores.of,
             family=self.family,
             coefficients=self.coefficients,
             balance=self.balance,
+            starts=tuple(starts),
+            most=max(SIZES.cluster_cells // (self.coefficients.size + 1), 1),
         )
+        return {_SCORES: scores}
+
+    def _clustered_meat(
+        self, sums: Mapping[str, Any], root: Floats
+    ) -> tuple[Floats, dict[str, int]]:
+        """The summed outer products of the clusters' gradients, and each way's number of clusters.
+
+        root: (predictors * columns, rank), which the gradients are multiplied by.
+        """
+        meat, counts = np.zeros((root.shape[1],) * 2), [0] * len(_SIGNS)
+        while True:
+            starts: list[int | None] = [None] * len(_SIGNS)
+            for way, part in sums[_SCORES].ways.items():
+                whitened = part.sums @ root
+                meat += _SIGNS[way] * (whitened.T @ whitened)
+                counts[way] += len(whitened)
+                starts[way] = part.rest
+            if all(start is None for start in starts):
+                ways = map(":".join, self.design.encoding.cluster)
+                return meat, dict(zip(ways, counts, strict=False))
+            sums = self.summarise(self._scores(starts))
 
 
 def _without_variance(meat: Floats, n_rows: float) -> Floats:
@@ -178,3 +210,27 @@ def _without_variance(meat: Floats, n_rows: float) -> Floats:
     if mean <= 0 or is_positive_definite(meat - least * np.eye(len(meat))):
         return meat[:, :0]
     return eigh(meat, subset_by_value=(-np.inf, least))[1]
+
+
+def _repaired(meat: Floats, bread: Floats) -> Floats | None:
+    """A meat for which bread @ meat @ bread' has no negative eigenvalue; None if this one is such.
+
+    As in Cameron, Gelbach and Miller (2011), those of the covariance itself are set to zero. Where
+    the terms' units are too unequal for them to be found, those of the meat are.
+    """
+    values = eigh(meat, eigvals_only=True)
+    if not len(values) or values[0] >= -_NEGATIVE * np.abs(values).max():
+        return None
+    covariance = bread @ meat @ bread.T
+    variances = np.abs(covariance.diagonal()[bread.any(axis=1)])
+    if variances.min() > _NEGATIVE * variances.max():
+        deficit = np.linalg.lstsq(bread, _negative_root(covariance))[0]
+        meat = meat + deficit @ deficit.T
+    deficit = _negative_root(meat)
+    return meat + deficit @ deficit.T
+
+
+def _negative_root(matrix: Floats) -> Floats:
+    """R such that matrix + RR' has zeros in place of the negative eigenvalues."""
+    values, vectors = eigh(matrix, subset_by_value=(-np.inf, 0))
+    return vectors * np.sqrt(-values)

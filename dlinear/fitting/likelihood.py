@@ -33,13 +33,11 @@ class Response:
 
     balance: how many copies of each row count in training.
     balance_offset: the part of the baseline's offset that is due to `balance`.
-    weights_are_counts: whether a row stands for as many rows as its weight, or for one.
     """
 
     baseline: Baseline
     balance: Balance | None = None
     balance_offset: Floats | float = 0.0
-    weights_are_counts: bool = False
 
 
 class Likelihood(ABC):
@@ -51,20 +49,22 @@ class Likelihood(ABC):
     def __init__(
         self, design: Design, response: Response, extra: ExtraSummaries | None = None
     ) -> None:
-        self.design, self.response = design, response
+        self.design, self.baseline, self.balance = design, response.baseline, response.balance
         options, penalty, coordinates = design.options, design.penalty, design.coordinates()
         if options.fit_intercept:
             coordinates = replace(coordinates, shift=_robust_centre(design))
-        gram = self._gram(coordinates)
+        gram = None
+        if design.is_dense:
+            gram = design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
         self.null: Floats = np.empty((len(coordinates.spread), 0))
         if not penalty.shrinks_all:
             coordinates, self.null = self._independent(coordinates, gram)
-        if (k := response.baseline.family.n_predictors) > 1:
+        if (k := self.baseline.family.n_predictors) > 1:
             coordinates = coordinates.for_classes(k, penalty.shrunk(len(coordinates.free)))
         total, reach = penalty.on_free(coordinates), design.reach(coordinates)
-        self.objective = Objective(coordinates, response.baseline, total, reach, gram)
-        self.exact = on_all_rows(design, self.objective, response.balance, extra)
-        self.sample = on_sample(design, self.objective, response.balance)
+        self.objective = Objective(coordinates, self.baseline, total, reach, gram)
+        self.exact = on_all_rows(design, self.objective, self.balance, extra)
+        self.sample = on_sample(design, self.objective, self.balance)
         self.solver = self._default_solver() if options.solver == "auto" else options.solver
 
     def maximise(self, start: Floats | None = None) -> Solution:
@@ -91,10 +91,6 @@ class Likelihood(ABC):
         return None
 
     @abstractmethod
-    def _gram(self, coordinates: Coordinates) -> Floats | None:
-        """X'WX for a unit of weight, if it is held as a matrix."""
-
-    @abstractmethod
     def _independent(
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
@@ -119,14 +115,11 @@ class Likelihood(ABC):
 class DenseLikelihood(Likelihood):
     """The Hessian is one matrix of all the coefficients."""
 
-    def _gram(self, coordinates: Coordinates) -> Floats:
-        return self.design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
-
     def _independent(
         self, coordinates: Coordinates, gram: Floats | None
     ) -> tuple[Coordinates, Floats]:
         assert gram is not None
-        return self.design.independent(coordinates, gram, self.response.baseline.curvature)
+        return self.design.independent(coordinates, gram, self.baseline.curvature)
 
     def _default_solver(self) -> str:
         return "newton"

@@ -4,10 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from dlinear.fitting import inference
-from dlinear.fitting.clusters import clusters_of
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Sandwich, Uncertainty
+from dlinear.fitting.inference import (
+    PENALISED,
+    TOO_MANY_TERMS,
+    UNCONVERGED,
+    Sandwich,
+    Uncertainty,
+)
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
 from dlinear.model.model import Flag
@@ -46,44 +50,35 @@ class Optimum:
     def __init__(
         self, likelihood: Likelihood, solution: Solution, cov_type: str, also: Summarisers
     ) -> None:
-        self._likelihood, self._solution = likelihood, solution
+        self._likelihood, self._solution, self.point = likelihood, solution, solution.point
         self._objective = objective = likelihood.objective
-        self.point, response, baseline = solution.point, likelihood.response, objective.baseline
-        self.coefficients = objective.coefficients(self.point.position)
+        design, coordinates, family = likelihood.design, objective.coordinates, objective.family
+        self.coefficients = coefficients = objective.coefficients(self.point.position)
+        summarise = partial(design.rows.summarise_together, coordinates.shift)
         self._sandwich = Sandwich(
-            objective.coordinates,
-            objective.family,
-            self.coefficients,
-            cov_type,
-            response.weights_are_counts,
-            response.balance,
-            clusters_of(likelihood.design, objective.coordinates.shift),
+            design, summarise, coordinates, family, coefficients, cov_type, likelihood.balance
         )
-        self._penalty = likelihood.design.penalty
+        self._penalty = design.penalty
         is_smooth = objective.penalty.is_smooth and self.point.hessian is not None
         self._curvature = None
         if is_smooth and not self._penalty.shrinks_all:
             self._curvature = likelihood.curvature(self.point)
         self._is_perfect = objective.is_perfect(self.point)
-        self._certain = _CERTAIN * baseline.curvature * baseline.unit
+        self._certain = _CERTAIN * objective.baseline.curvature * objective.baseline.unit
 
         wanted = dict(also)
         if self.rank is not None and solution.converged:
             wanted |= self._sandwich.summarisers()
         if self._curvature and (self._curvature.root is None or self._is_perfect):
             wanted[_SEPARATION] = partial(
-                Overlap.of,
-                family=objective.family,
-                coefficients=self.coefficients,
-                certain=self._certain,
+                Overlap.of, family=family, coefficients=coefficients, certain=self._certain
             )
-        self.sums = likelihood.design.rows.summarise_together(objective.coordinates.shift, wanted)
+        self.sums = summarise(wanted)
         self.separated: Floats = np.empty((len(self.point.position), 0))
         if _SEPARATION in self.sums:
             from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
 
-            n_rows = likelihood.design.n_rows
-            self.separated = separated_directions(objective, self.sums[_SEPARATION], n_rows)
+            self.separated = separated_directions(objective, self.sums[_SEPARATION], design.n_rows)
 
     @property
     def rank(self) -> int | None:
@@ -114,11 +109,9 @@ class Optimum:
     ) -> Uncertainty:
         """`information` takes the Hessian's place. For the others, see `Sandwich.uncertainty`."""
         if self._penalty:
-            return Uncertainty.absent(inference.PENALISED)
+            return PENALISED
         if self.failure or self._curvature is None:
-            return Uncertainty.absent(
-                inference.UNCONVERGED if self.failure else inference.TOO_MANY_TERMS
-            )
+            return UNCONVERGED if self.failure else TOO_MANY_TERMS
         coordinates = self._objective.coordinates
         curvature = self._finite_part(self.point.hessian if information is None else information)
         root = curvature.inverse_root / np.sqrt(self.point.weight)
@@ -130,6 +123,9 @@ class Optimum:
         return uncertainty.without(flat, _UNDETERMINED)
 
     def estimates(self, uncertainty: Uncertainty, statistics: dict[str, float]) -> Estimates:
+        undetermined = None
+        if not (self._penalty.shrinks_all or self.failure):
+            undetermined = self._likelihood.undetermined(self.coefficients, self._certain)
         return Estimates(
             self._in_own_units(),
             self._flags(),
@@ -138,13 +134,8 @@ class Optimum:
             self._likelihood.solver,
             self._solution.n_iterations,
             self.failure,
-            undetermined=self._undetermined(),
+            undetermined=undetermined,
         )
-
-    def _undetermined(self) -> Bools | None:
-        if self._penalty.shrinks_all or self.failure:
-            return None
-        return self._likelihood.undetermined(self.coefficients, self._certain)
 
     def _finite_part(self, hessian: Floats | None) -> DenseCurvature:
         """With S the separated directions and M the metric, H + MS (S'MS)^-1 S'M is regular. Its
@@ -179,8 +170,8 @@ class Optimum:
             separated |= coordinates.free
         # Dependent terms share their coefficient out, also one that is on its way to infinity.
         for direction in null.T if separated.any() else ():
-            group = coordinates.involved(direction[:, None, None])
-            separated |= group & (separated & group).any(axis=0)
+            sharing = coordinates.involved(direction[:, None, None])
+            separated |= sharing & (separated & sharing).any(axis=0)
         return {
             "constant": everywhere & coordinates.constant[:, None],
             "dependent": everywhere & coordinates.involved(null[:, None]),

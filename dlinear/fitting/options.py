@@ -121,10 +121,9 @@ class Options(Checked):
         """The formula, as far as it can be known without the data's columns."""
         return None if self.formula is None else parse_formula(self.formula)
 
-    @property
-    def errors(self) -> str:
-        """`cov_type`, or "clustered"."""
-        return "clustered" if self.cluster else self.cov_type
+    def errors(self, default: str = "classical") -> str:
+        """`cov_type`, with `default` in place of "auto"; or "clustered"."""
+        return "clustered" if self.cluster else self.cov_type.replace("auto", default)
 
     @property
     def absorbs(self) -> bool:
@@ -135,7 +134,7 @@ class Options(Checked):
         return self.is_quadratic
 
     @property
-    def group_columns(self) -> list[str]:
+    def id_columns(self) -> list[str]:
         """All that `cluster` and the absorbed effects may name. A name may hold any sign."""
         absorbed = self.outline.absorbed if self.outline else ()
         names = (*self.cluster, *self.absorb)
@@ -166,7 +165,7 @@ class Options(Checked):
         """As far as the options tell: hard data may still need another."""
         is_direct = self.is_quadratic and self.solver in ("auto", "normal") and not self.absorbs
         learns = self.outline and self.outline.learns
-        return is_direct and self.errors in ("auto", "classical") and not learns
+        return is_direct and self.errors() == "classical" and not learns
 
     @property
     def distribution(self) -> ExponentialFamily | None:

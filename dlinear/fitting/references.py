@@ -84,10 +84,9 @@ def _cross_products(design: Design) -> tuple[Ints, Floats, Floats]:
         return np.arange(len(scale)), within.products[:-1, :-1], scale
     coordinates = design.coordinates()
     if not design.survey.is_dense:
-        columns = design.fitted_terms.placement().columns
-        is_term = np.isin(
-            np.arange(len(coordinates.used)), columns[int(not design.fit_intercept) :]
-        )
+        is_term = np.zeros(len(coordinates.used), bool)
+        is_term[design.fitted_terms.placement().columns] = True
+        is_term[0] = design.fit_intercept
         coordinates = replace(coordinates, free=(is_term & ~coordinates.constant)[:, None])
         elimination = eliminated(design, coordinates)
         assert elimination

@@ -1,7 +1,6 @@
 """The kinds of model, each of which is a `Problem`."""
 
-from dlinear.fitting.absorbed.least_squares import AbsorbedLeastSquares
-from dlinear.fitting.absorbed.poisson import AbsorbedPoisson
+from dlinear.fitting.absorbed.problems import AbsorbedLeastSquares, AbsorbedPoisson
 from dlinear.fitting.design import Design
 from dlinear.fitting.models.classification import Classification
 from dlinear.fitting.models.glm import Glm

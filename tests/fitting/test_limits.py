@@ -55,7 +55,7 @@ def test_a_wide_spline_for_each_of_3_000_levels_needs_a_penalty():
 
 
 def test_slopes_past_the_limit_are_fitted_with_a_penalty_or_ample_rows(no_matrix, monkeypatch):
-    monkeypatch.setattr("dlinear.fitting.many_terms.level_slopes.MAX_SLOPE_CELLS", 10)
+    monkeypatch.setattr("dlinear.fitting.many_terms.preconditioners.MAX_SLOPE_CELLS", 10)
     data, model = table(400, a=10), dl.LinearRegression(formula="y ~ z * C(a)")
     expected = smf.ols(model.formula, data).fit().predict(data)
     assert_allclose(model.fit(data).predict(data), expected, atol=1e-6)

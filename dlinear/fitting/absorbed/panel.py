@@ -43,9 +43,8 @@ class Panel:
             kept, n_left = panel.sums.without_singletons()
             effects, n_singletons = panel.sums.effects, panel.n_rows - n_left
             if drops_all_zero:
-                kept = [
-                    own & (each.totals[:, 0] > 0) for own, each in zip(kept, effects, strict=True)
-                ]
+                has_positive = (each.totals[:, 0] > 0 for each in effects)
+                kept = list(map(np.logical_and, kept, has_positive))
             if all(own.all() for own in kept):
                 return panel
             if not all(own.any() for own in kept):
@@ -87,9 +86,8 @@ class Panel:
     def nested_in(self, effect: int) -> Iterator[int]:
         """The other effects, each of whose levels meets just one level of this one."""
         for pair, table in self.sums.pair_tables.items():
-            if effect in pair and len(table.weights) == len(
-                self.levels[other := sum(pair) - effect]
-            ):
+            other = sum(pair) - effect
+            if effect in pair and len(table.weights) == len(self.levels[other]):
                 yield other
 
     def rank(self, nested: Collection[int] = ()) -> int:
@@ -151,10 +149,8 @@ class Panel:
         variables: dict[str, Categorical] = {}
         features, orders = [], []
         for columns, sums in zip(self.design.encoding.absorbed, self.sums.effects, strict=True):
-            positions = []
-            for name, keys in zip(
-                columns, sums.parts if len(columns) > 1 else [sums.keys], strict=True
-            ):
+            positions, by_column = [], sums.parts if len(columns) > 1 else [sums.keys]
+            for name, keys in zip(columns, by_column, strict=True):
                 levels, own = self._in_order(name, keys)
                 variables[name] = Categorical(name, Column(name), is_declared=True, levels=levels)
                 positions.append(own)

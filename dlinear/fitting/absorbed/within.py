@@ -2,28 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.inference import (
+    NO_FREEDOM,
+    UNCONVERGED,
+    Sandwich,
+    Uncertainty,
+)
 from dlinear.model.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.projection import Projection
 from dlinear.solvers.rank import CholeskyFactor, Factoring, least_penalised
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.effects.clusters import Nesting
 from dlinear.stats.effects.effect_sums import Equations
+from dlinear.stats.families import Family
 from dlinear.stats.summaries.gram import Gram, with_target
+from dlinear.stats.summaries.merging import Summarisers, Together
 
 # Subtraction loses as many digits as the share that is left has zeros. Under this, a pass sums it.
 _SAFE_TO_SUBTRACT = 1e-6
 # The effects explain a column if they leave no more than this share of its squares.
 _EXPLAINED = 1e-14
-_UNCONVERGED = (
+_NESTING = "nested effects"
+_WEAKLY_CONNECTED = (
     "The fit has not converged: the absorbed effects are too weakly connected to be told apart. "
     "Absorb fewer or coarser effects."
 )
@@ -135,16 +144,13 @@ class Within:
     @property
     def solution(self) -> Floats:
         """(columns + levels,): the slopes and then the effects, on columns less the shift."""
-        return np.append(
-            self.slopes, self.projection @ np.append(-self.slopes[self.coordinates.used], 1.0)
-        )
+        effects = self.projection @ np.append(-self.slopes[self.coordinates.used], 1.0)
+        return np.append(self.slopes, effects)
 
     def mixing(self, solution: Floats) -> Floats:
         """For `Panel.summarise_within`: these columns, and the solution's predictor."""
-        free, mixing = (
-            np.flatnonzero(self.coordinates.used),
-            np.zeros((len(solution), len(self.base))),
-        )
+        free = np.flatnonzero(self.coordinates.used)
+        mixing = np.zeros((len(solution), len(self.base)))
         mixing[free, free - 1], mixing[:, -1] = 1.0, solution
         mixing[len(self.base) :, free - 1] = -self.projection[:, :-1]
         return mixing
@@ -168,7 +174,7 @@ class Within:
             uncertainty,
             statistics,
             "projection",
-            failure=None if self.converged else _UNCONVERGED,
+            failure=None if self.converged else _WEAKLY_CONNECTED,
             notes=tuple(panel.notes()),
             effects=panel.effects(effects),
             n_left_out=panel.n_singletons + panel.n_all_zero,
@@ -186,6 +192,55 @@ class Within:
         gram = self.panel.summarise_within(self.mixing(self.solution), {purpose: _gram})[purpose]
         products = gram.about(0 * gram.shift).products.dense
         return replace(self, products=products, base=self.slopes)
+
+
+class Errors:
+    """Standard errors of the slopes: the usual sandwich, on what the effects leave of the columns.
+
+    It makes the last pass, which the errors share with `also`. sums: that pass's summaries.
+    """
+
+    def __init__(
+        self, within: Within, solution: Floats, family: Family, cov_type: str, also: Summarisers
+    ) -> None:
+        self._within, self._panel = within, within.panel
+        design, encoding = self._panel.design, self._panel.design.encoding
+        absorbed, ways = list(map(set, encoding.absorbed)), list(map(set, encoding.cluster))
+        summarise = partial(self._panel.summarise_within, within.mixing(solution))
+        no_slopes = np.zeros((len(within.slopes), 1))  # the pass has the predictor as its offset
+        self.sandwich = Sandwich(design, summarise, within.independent, family, no_slopes, cov_type)
+
+        self._nested = {
+            f for f, columns in enumerate(absorbed) if any(map(columns.issuperset, ways))
+        }
+        for g in (absorbed.index(columns) for columns in ways if columns in absorbed):
+            self._nested.update(self._panel.nested_in(g))
+        checks = {
+            f"{f} in {way}": partial(Nesting.of, effect=f, way=way)
+            for f in sorted(set(range(len(absorbed))) - self._nested)
+            for way, columns in enumerate(ways)
+            if columns not in absorbed
+        }
+        nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
+        self.sums: Mapping[str, Any] = summarise({**self.sandwich.summarisers(), **also, **nesting})
+        for name, check in checks.items():
+            if self.sums[_NESTING].parts[name].is_nested:
+                self._nested.add(check.keywords["effect"])
+
+    @property
+    def df_resid(self) -> int:
+        return max(self._panel.n_rows - len(self._within.factor.kept) - self._panel.rank(), 0)
+
+    def uncertainty(self, dispersion: float, deviance: float) -> Uncertainty:
+        if not self._within.converged:
+            return UNCONVERGED
+        if not self.df_resid:
+            return NO_FREEDOM
+        root = self._within.factor.inverse_root()[self.sandwich.coordinates.used]
+        n_rows, n_absorbed = self._panel.n_rows, self._panel.rank(self._nested)
+        return self.sandwich.uncertainty(
+            root, self.sums, n_rows, dispersion, deviance, n_absorbed=n_absorbed
+        )
 
 
 def _gram(block: Block) -> Gram:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
@@ -16,11 +15,10 @@ from dlinear.solvers.first_order import lbfgs
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
 from dlinear.solvers.penalties import TotalPenalty
-from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Family, Gaussian
-from dlinear.stats.summaries.derivatives import ByRow, Derivatives
+from dlinear.stats.families import Gaussian
+from dlinear.stats.summaries.derivatives import Derivatives
 
 _LIMITS = Limits(tol=1e-9, max_iter=FIRST_ORDER_ITERATIONS)
 # Of an effect that starts at about 1, more than this is no error of the solver's.
@@ -77,36 +75,6 @@ def undetermined(
     null = coordinates.shifted(design.recoded(null))
     null[np.abs(null) * coordinates.spread[:, None] < _LEFT_OVER] = 0.0
     return coordinates.involved(null[:, :, None])
-
-
-def undetermined_at(
-    design: Design,
-    objective: Objective,
-    slopes: Sequence[LevelSlopes],
-    coefficients: Floats,
-    certain: float,
-) -> Bools:
-    """`undetermined`, for a likelihood. Its gradient also vanishes along a separated direction, so
-    terms are refused that rest only on rows whose residuals are under `certain`."""
-    coordinates = replace(objective.coordinates, free=objective.coordinates.used[:, None])
-    weigh = partial(_in_doubt, family=objective.family, coefficients=coefficients, certain=certain)
-    if not (loose := undetermined(design, coordinates, slopes, weigh)).any():
-        return loose
-    dependent, terms = undetermined(design, coordinates, slopes), design.fitted_terms
-    if (is_separated := (loose & ~dependent)[terms.placement().columns, 0]).any():
-        raise DataError(
-            "These terms separate rows that are predicted with all but certainty, so the data "
-            f"gives them no finite estimate: {listing(compress(terms.names(), is_separated))}. "
-            "Set alpha above 0."
-        )
-    return dependent
-
-
-def _in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
-    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
-    weight = block.weight.copy()
-    weight[family.recession(block.target, residual, certain)[1]] = 0.0
-    return weight
 
 
 def _against_zero(

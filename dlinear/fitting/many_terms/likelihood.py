@@ -1,29 +1,50 @@
 """A likelihood without a dense Hessian."""
 
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 
+from dlinear.errors import DataError
 from dlinear.fitting.iterating import descent
 from dlinear.fitting.likelihood import Likelihood
-from dlinear.fitting.many_terms.dependence import independent, undetermined_at
-from dlinear.fitting.many_terms.level_slopes import level_slopes
-from dlinear.fitting.many_terms.preconditioners import block_preconditioner, elimination_of
+from dlinear.fitting.many_terms.dependence import independent, undetermined
+from dlinear.fitting.many_terms.preconditioners import (
+    block_preconditioner,
+    elimination_of,
+    level_slopes,
+)
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Solution, drive
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.families import Family
+from dlinear.stats.summaries.derivatives import ByRow
 
 
 class ManyTermsLikelihood(Likelihood):
     """Newton's method eliminates the largest factor where it can. Otherwise gradients must do."""
 
     def undetermined(self, coefficients: Floats, certain: float) -> Bools | None:
+        """The gradient also vanishes along a separated direction, so terms are refused that rest
+        only on rows whose residuals are under `certain`."""
         if self.solver == "elimination":
             return None
-        return undetermined_at(self.design, self.objective, self._slopes, coefficients, certain)
-
-    def _gram(self, coordinates: Coordinates) -> None:
-        return None
+        design, coordinates, family = self.design, self.objective.coordinates, self.objective.family
+        coordinates = replace(coordinates, free=coordinates.used[:, None])
+        weigh = partial(_in_doubt, family=family, coefficients=coefficients, certain=certain)
+        if not (loose := undetermined(design, coordinates, self._slopes, weigh)).any():
+            return loose
+        dependent, terms = undetermined(design, coordinates, self._slopes), design.fitted_terms
+        if (is_separated := (loose & ~dependent)[terms.placement().columns, 0]).any():
+            raise DataError(
+                "These terms separate rows that are predicted with all but certainty, so the data "
+                f"gives them no finite estimate: {listing(compress(terms.names(), is_separated))}. "
+                "Set alpha above 0."
+            )
+        return dependent
 
     def _independent(
         self, coordinates: Coordinates, gram: Floats | None
@@ -38,10 +59,16 @@ class ManyTermsLikelihood(Likelihood):
         precondition = block_preconditioner(self.design, objective, self._slopes)
         is_single = objective.family.n_predictors == 1
         refresh = partial(BlockPreconditioner.at, objective, self._slopes) if is_single else None
-        return drive(
-            descent(objective, start, precondition, self.design.options, refresh), self.exact
-        )
+        solver = descent(objective, start, precondition, self.design.options, refresh)
+        return drive(solver, self.exact)
 
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:
         return level_slopes(self.design, self.objective)
+
+
+def _in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
+    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
+    weight = block.weight.copy()
+    weight[family.recession(block.target, residual, certain)[1]] = 0.0
+    return weight

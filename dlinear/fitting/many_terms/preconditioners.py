@@ -1,9 +1,16 @@
-"""Stand-ins for the Hessian, from the survey's X'WX and the loss's typical curvature."""
+"""Stand-ins for the Hessian, from the survey's X'WX and the loss's typical curvature.
 
-from collections.abc import Sequence
+Where levels have slopes, one more pass finds how those are related within each level.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
@@ -11,7 +18,15 @@ from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.level_slopes import LevelSlopes
 from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Objective
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.gram import LevelMoments, SlopeMoments
+from dlinear.terms.checks import pooling_advice
+from dlinear.terms.limits import MAX_SLOPE_CELLS
+from dlinear.terms.terms import Feature, Terms
+
+# With so many rows for each slope, the columns within a level are about as related as overall.
+_AMPLE_ROWS = 20
 
 
 def eliminated(
@@ -22,9 +37,8 @@ def eliminated(
         return None
     about = design.gram.about(np.append(coordinates.shift, 0.0))
     products = about.products.divided(about.weight / curvature).peeled()[0]
-    return Elimination(
-        coordinates, products, np.zeros(coordinates.n_free) if ridge is None else ridge
-    )
+    ridge = np.zeros(coordinates.n_free) if ridge is None else ridge
+    return Elimination(coordinates, products, ridge)
 
 
 def elimination_of(design: Design, objective: Objective) -> Elimination | None:
@@ -42,3 +56,90 @@ def block_preconditioner(
     about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
     dense = about.products.dense[:-1, :-1] / about.weight
     return BlockPreconditioner.typical(objective, dense, design.level_shares, slopes)
+
+
+class _Sloped(NamedTuple):
+    """A category, or a combination of them, that has slopes.
+
+    feature: one that has its levels. slopes: by factor, the number that multiplies those.
+    """
+
+    name: str
+    feature: Feature
+    slopes: dict[str, str]
+
+
+def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
+    """One for each category that has slopes, as far as memory allows."""
+    terms = design.terms
+    if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design))):
+        return []
+    places = {name: index for index, name in enumerate(terms.factors)}
+    sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
+    summarise = partial(LevelMoments.of, sets=sets)
+    parts = design.rows.summarise("slopes by level", objective.coordinates.shift, summarise).parts
+    spans, found = terms.placement().spans, []
+    for sloped, moments in zip(chosen, parts, strict=True):
+        found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))
+        if not _is_shrunk(design, sloped):
+            _check_determined(terms, sloped, found[-1], moments, objective.coordinates)
+    return found
+
+
+def _with_slopes(terms: Terms) -> list[_Sloped]:
+    by_category: dict[str, dict[str, str]] = defaultdict(dict)
+    features = {}
+    for factor, (feature, slope) in terms.factors.items():
+        if slope:
+            name = ":".join(each.name for each in terms.categories(feature))
+            by_category[name][factor], features[name] = slope, feature
+    return [_Sloped(name, features[name], slopes) for name, slopes in by_category.items()]
+
+
+def _is_shrunk(design: Design, sloped: _Sloped) -> bool:
+    return all(design.penalty.shrinks(design.terms.factors[name].feature) for name in sloped.slopes)
+
+
+def _affordable(design: Design) -> Iterator[_Sloped]:
+    """Gradients alone must do for the others, which takes a penalty or ample rows."""
+    room = MAX_SLOPE_CELLS
+    for sloped in _with_slopes(design.terms):
+        n_levels, n_slopes = design.terms.n_cells(sloped.feature), len(sloped.slopes)
+        has_ample_rows = design.n_rows >= _AMPLE_ROWS * n_levels * n_slopes
+        if (n_cells := n_levels * (1 + n_slopes) ** 2) <= room:
+            room -= n_cells
+            yield sloped
+        elif not (has_ample_rows or _is_shrunk(design, sloped)):
+            raise DataError(
+                f"The model is too large to fit without a penalty: {sloped.name!r} has {n_slopes} "
+                f"slopes for each level, and under {_AMPLE_ROWS} rows for each slope. Levels times "
+                f"(slopes + 1) squared may then add up to {MAX_SLOPE_CELLS:,}. Set alpha above 0, "
+                f"or use fewer slopes. {pooling_advice({sloped.name: n_levels})}".strip()
+            )
+
+
+def _placed(sloped: _Sloped, moments: Floats, spans: dict[str, slice]) -> LevelSlopes:
+    factors = sloped.name, *sloped.slopes
+    starts = np.array([spans[name].start if name in spans else 0 for name in factors])
+    columns = (starts + np.arange(len(moments))[:, None]) * (starts > 0)
+    numbers = np.array([0, *(spans[name].start for name in sloped.slopes.values())])
+    return LevelSlopes(moments, numbers, columns)
+
+
+def _check_determined(
+    terms: Terms,
+    sloped: _Sloped,
+    slopes: LevelSlopes,
+    exact: SlopeMoments,
+    coordinates: Coordinates,
+) -> None:
+    """No number of passes would settle such a level's slopes."""
+    is_weak = slopes.nearly_dependent(exact, coordinates, np.array(sloped.feature.rows))
+    if is_weak.any():
+        levels = np.array(terms.cell_names(sloped.feature))[is_weak].tolist()
+        raise DataError(
+            "The rows of some levels are too alike to determine their slopes: "
+            f"{listing(levels, 3)}. Measure {listing(sloped.slopes.values())} from each level's "
+            "own mean or first value, as with the time since a session began. If that is so "
+            "already, use fewer slopes."
+        )

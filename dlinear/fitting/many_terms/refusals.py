@@ -63,7 +63,7 @@ def _levels_that_are_not_mixed(design: Design) -> Iterator[str]:
 def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
     """Such as a flag that is only ever set in one of two classes."""
     extremes, gram = design.survey.extremes, design.gram
-    if extremes is None or len(design.classes) != 2:
+    if len(design.classes) != 2:
         return
     shrunk = design.penalty.shrunk(design.terms.placement().n_columns)[1 : 1 + extremes.shape[1]]
     can_mark = (extremes[0] < extremes[1]) & ~shrunk

@@ -72,7 +72,7 @@ class ClassMix:
         loss = float(shares @ self.family.loss_and_residual(classes, predictors)[0])
         curvature = float(np.mean(shares * (1 - shares)))
         baseline = Baseline(self.family, intercept, loss, curvature, 1.0, offset, is_separable=True)
-        return Response(baseline, self.balance, self._as_predictors(self._rates), True)
+        return Response(baseline, self.balance, self._as_predictors(self._rates))
 
     @property
     def variance_of_fixed_totals(self) -> Floats:

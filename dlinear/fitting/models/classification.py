@@ -48,7 +48,7 @@ class Classification(LikelihoodProblem[LogisticOptions]):
         estimates = optimum.estimates(uncertainty, statistics)
         notes += [_REBALANCED] * bool(mix.balance)
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
-        return replace(estimates, notes=(*notes, *estimates.notes), classes=classes)
+        return replace(estimates, notes=tuple(notes), classes=classes)
 
     def response(self) -> Response:
         return self._response(ClassMix(self.design))
@@ -94,7 +94,7 @@ def _cov_type(mix: ClassMix, options: LogisticOptions) -> str:
             "Classical standard errors do not hold here: with sample weights, rare levels or few "
             "rows, undersampling also reweights rows. Use cov_type='auto'."
         )
-    return options.errors.replace("auto", "classical" if classical else "HC0")
+    return options.errors("classical" if classical else "HC0")
 
 
 def _statistics(optimum: Optimum, null_loss: float, rank: int | None) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Generalised linear models: R's statistics around a likelihood."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.fitting import inference
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.inference import (
+    NO_FREEDOM,
+)
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
@@ -24,7 +25,8 @@ from dlinear.solvers.objective import Baseline, Objective, Point
 from dlinear.stats.arrays import Floats, ratio
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.families.exponential import ExponentialFamily, Totals
-from dlinear.stats.summaries.inference import GlmSums
+from dlinear.stats.summaries.derivatives import predictor_of
+from dlinear.stats.summaries.inference import GlmSums, ThetaScore
 from dlinear.stats.summaries.merging import Summarisers
 
 _STATISTICS = "statistics"
@@ -32,6 +34,8 @@ _STATISTICS = "statistics"
 _SHORT_STEP = 1e-3
 # A variance within this share of m (1 - m) means that every proportion is 0 or 1.
 _ROUNDING = 1e-12
+# At the largest theta, times the mean count, the variance is Poisson's to five digits.
+_SMALLEST_THETA, _LARGEST_THETA = 1e-8, 1e5
 _THETA_ROUNDS = 30
 # Theta may keep two digits fewer than `tol` gives the coefficients, which hardly depend on it.
 _THETA_TOLERANCE = 100
@@ -50,15 +54,11 @@ _AT_THE_EDGE = (
 
 class Glm(LikelihoodProblem[GlmOptions]):
     def fit(self, start: Floats | None = None) -> Estimates:
-        design, options, family, failure = (
-            self.design,
-            self.options,
-            self.options.distribution,
-            None,
-        )
+        design, options = self.design, self.options
+        family, unsettled = options.distribution, None
         notes: tuple[str, ...] = ()
         if options.estimates_theta:
-            family, start, failure, notes = self._with_theta(design, start)
+            family, start, unsettled, notes = self._with_theta(design, start)
         null = _null_model(design, family)
         has_rank = design.is_dense and not design.penalty
         extra = _Statistics(design, family, null, is_wanted=has_rank)
@@ -74,33 +74,28 @@ class Glm(LikelihoodProblem[GlmOptions]):
             )
         sums, information = extra.at(objective, point) if has_rank else (None, None)
         default_errors = "HC0" if sums and not sums.is_count else "classical"
-        cov_type = options.errors.replace("auto", default_errors)
-        optimum = Optimum(likelihood, solution, cov_type, {})
+        optimum = Optimum(likelihood, solution, options.errors(default_errors), {})
 
-        statistics = {
-            "deviance": max(2 * point.weight * point.loss, 0.0),
-            "null_deviance": null.deviance(),
-        }
+        deviance = max(2 * point.weight * point.loss, 0.0)
+        statistics = {"deviance": deviance, "null_deviance": null.deviance()}
         if sums and optimum.rank is not None:
             n_shapes = family.has_dispersion + options.estimates_theta
-            totals = Totals(
-                statistics["deviance"], sums.constant, design.n_rows, design.gram.weight
-            )
+            totals = Totals(deviance, sums.constant, design.n_rows, design.gram.weight)
             statistics |= likelihood_statistics(family, sums, totals, optimum.rank, n_shapes)
         dispersion = statistics.get("dispersion", 1.0)
         uncertainty = optimum.uncertainty(design.n_rows, dispersion, information)
         if np.isnan(dispersion):
-            uncertainty = Uncertainty.absent(inference.NO_FREEDOM)
+            uncertainty = NO_FREEDOM
         estimates = optimum.estimates(uncertainty, statistics)
+        failure = estimates.failure or unsettled
         is_stuck = not (solution.converged or options.max_iter)
         if is_stuck and family.edges and family.support.has_ends:
             edges = " or ".join(f"{edge:g}" for edge in family.edges)
-            message = _AT_THE_EDGE.format(link=family.link.name, edges=edges, default=default)
-            estimates = replace(estimates, failure=message)
+            failure = _AT_THE_EDGE.format(link=family.link.name, edges=edges, default=default)
         return replace(
             estimates,
-            failure=estimates.failure or failure,
-            notes=(*notes, *estimates.notes),
+            failure=failure,
+            notes=notes,
             distribution=Distribution.of(family, float(null.optimum().position[0])),
             scale=(float(design.gram.mean[-1]), float(np.sqrt(design.gram.variance[-1]))),
         )
@@ -123,9 +118,11 @@ class Glm(LikelihoodProblem[GlmOptions]):
     def _with_theta(
         self, design: Design, start: Floats | None
     ) -> tuple[ExponentialFamily, Floats | None, str | None, tuple[str, ...]]:
-        """The family at theta's estimate, the coefficients there, any failure, and notes."""
-        from dlinear.fitting.models.theta import largest_theta, next_theta
+        """The family at theta's maximum likelihood, the coefficients there, any failure, and notes.
 
+        Theta and the coefficients are orthogonal in expectation, so alternating between them
+        converges in a few rounds, as in R's `glm.nb`.
+        """
         family = self.options.distribution
         assert isinstance(family, NegativeBinomial)
         response = self.response()
@@ -135,9 +132,9 @@ class Glm(LikelihoodProblem[GlmOptions]):
             objective, start = likelihood.objective, likelihood.maximise(start).point.position
             shift, coefficients = objective.coordinates.shift, objective.coefficients(start)
             earlier = family
-            family = replace(family, theta=next_theta(design, family, shift, coefficients))
+            family = replace(family, theta=_next_theta(design, family, shift, coefficients))
             if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * self.options.tol:
-                is_poisson = np.isclose(family.theta, largest_theta(self.design))
+                is_poisson = np.isclose(family.theta, _largest_theta(self.design))
                 return family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
         return family, start, "The fit has not converged: theta has not settled. Set `theta`.", ()
 
@@ -228,3 +225,54 @@ def _baseline(design: Design, family: ExponentialFamily) -> Baseline:
     is_separable = bool(is_binary) and not family.edges
     curvature = float(family.information(intercept[:, None])[0])
     return Baseline(family, intercept, np.inf, curvature, unit, is_separable=is_separable)
+
+
+def _largest_theta(design: Design) -> float:
+    return _LARGEST_THETA * max(float(design.gram.mean[-1]), 1.0)
+
+
+def _next_theta(
+    design: Design, family: NegativeBinomial, shift: Floats, coefficients: Floats
+) -> float:
+    """The root of theta's score at these coefficients, or nearly.
+
+    One pass gives the score s at the present theta t. The sample's score r then stands in for the
+    rest of the curve: s(t) + r(u) - r(t) = 0.
+    """
+
+    def exact(log_theta: float) -> float:
+        summarise = partial(
+            ThetaScore.of, family=family, coefficients=coefficients, theta=np.exp(log_theta)
+        )
+        return design.rows.summarise("theta", shift, summarise).score
+
+    start, score = float(np.log(family.theta)), exact
+    if (rows := design.rows.sample(shift)) is not None:
+        mean = family.mean(predictor_of(rows, coefficients))[:, 0]
+
+        def sampled(log_theta: float) -> float:
+            return ThetaScore.of_means(rows.target, mean, rows.weight, np.exp(log_theta)).score
+
+        correction = exact(start) - sampled(start)
+
+        def score(log_theta: float) -> float:
+            # The score falls as 1 / theta, and so must its correction.
+            return sampled(log_theta) + correction * min(np.exp(start - log_theta), 1.0)
+
+    found = _root(score, start, np.log(_SMALLEST_THETA), np.log(_largest_theta(design)))
+    return float(np.exp(found))
+
+
+def _root(score: Callable[[float], float], start: float, low: float, high: float) -> float:
+    """The maximum that is reached by going uphill from `start`, or the bound that is."""
+    from scipy.optimize import brentq  # scipy.optimize is large
+
+    sign, reach = np.sign(score(start)), 0.1
+    while sign:
+        end = float(np.clip(start + sign * reach, low, high))
+        if np.sign(score(end)) != sign:
+            return brentq(score, start, end, xtol=1e-11)
+        if end in (low, high):
+            return end
+        start, reach = end, 3 * reach
+    return start

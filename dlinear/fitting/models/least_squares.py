@@ -1,30 +1,39 @@
 """Linear regression: from the first pass alone wherever that is exact enough."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import fdtrc
 
-from dlinear.fitting import inference
-from dlinear.fitting.clusters import clusters_of
+from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Sandwich, Uncertainty
+from dlinear.fitting.inference import (
+    NO_FREEDOM,
+    PENALISED,
+    TOO_MANY_TERMS,
+    UNCONVERGED,
+    Sandwich,
+    Uncertainty,
+)
 from dlinear.fitting.iterating import descent, failure_of, on_all_rows
 from dlinear.fitting.many_terms.dependence import independent, undetermined
-from dlinear.fitting.many_terms.level_slopes import level_slopes
-from dlinear.fitting.many_terms.preconditioners import block_preconditioner, elimination_of
+from dlinear.fitting.many_terms.preconditioners import (
+    block_preconditioner,
+    elimination_of,
+    level_slopes,
+)
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
-from dlinear.fitting.search.from_grams import GramValidator
-from dlinear.fitting.search.search import Validator
+from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.model.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
-from dlinear.solvers.objective import Baseline, Objective, Solution, drive
-from dlinear.solvers.path import reported_path
+from dlinear.solvers.objective import Baseline, Objective, drive
+from dlinear.solvers.path import penalised_path, reported_path
 from dlinear.solvers.rank import CholeskyFactor, least_penalised
 from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.families import Gaussian
@@ -36,6 +45,7 @@ _ILL_CONDITIONED = 1e-9
 _SAFE_TO_ELIMINATE = 1e-6
 # Under this share of the target's variance, the Gram matrix keeps few digits of the residuals'.
 _NEARLY_PERFECT = 1e-9
+_TRY_ABSORBING = " Or list the columns of many levels in `absorb`, which takes very few passes."
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,8 @@ class _Solved:
     solver: str
     factor: CholeskyFactor | None = None
     null: Floats | None = None
-    iterated: Solution | None = None
+    n_iterations: int = 1
+    failure: str | None = None
     undetermined: Bools | None = None
 
 
@@ -84,7 +95,7 @@ class LeastSquares(Problem[Options]):
             len(factor.kept) if factor and not design.penalty else None,
             options.fit_intercept,
         )
-        if options.errors not in ("auto", "classical"):
+        if options.errors() != "classical":
             # The F test assumes the equal variances that robust errors do without.
             statistics = {name: x for name, x in statistics.items() if not name.startswith("f_")}
         warnings = []
@@ -93,19 +104,14 @@ class LeastSquares(Problem[Options]):
                 f"The columns are nearly dependent, and solver={solved.solver!r} may have lost "
                 "most digits of their coefficients. Use solver='auto'."
             )
-        failure = failure_of(solved.iterated, solved.solver) if solved.iterated else None
-        if failure and not (design.is_dense or design.penalty):
-            failure += (
-                " Or list the columns of many levels in `absorb`, which takes very few passes."
-            )
         return Estimates(
             coefficients,
             flags,
             self._uncertainty(solved),
             statistics,
             solved.solver,
-            n_iterations=solved.iterated.n_iterations if solved.iterated else 1,
-            failure=failure,
+            solved.n_iterations,
+            solved.failure,
             warnings=tuple(warnings),
             undetermined=solved.undetermined,
             scale=(mean, max(variance - solved.mean_square, 0.0) ** 0.5),
@@ -167,7 +173,7 @@ class LeastSquares(Problem[Options]):
             return replace(exact or self._iterate(objective, elimination), null=null)
         slopes = level_slopes(design, objective)
         solved = self._iterate(objective, block_preconditioner(design, objective, slopes))
-        if not design.penalty.shrinks_all and solved.iterated and solved.iterated.converged:
+        if not (design.penalty.shrinks_all or solved.failure):
             solved = replace(solved, undetermined=undetermined(design, coordinates, slopes))
         return replace(solved, null=null)
 
@@ -184,7 +190,11 @@ class LeastSquares(Problem[Options]):
         shifted = objective.coefficients(solution.point.position)
         coefficients = objective.coordinates.unshifted(shifted)[:, 0]
         name = self.options.solver.replace("auto", "lbfgs")
-        return _Solved(coefficients, 2 * solution.point.loss, name, iterated=solution)
+        failure = failure_of(solution, name)
+        if failure and not (self.design.is_dense or self.design.penalty):
+            failure += _TRY_ABSORBING
+        mean_square, n_steps = 2 * solution.point.loss, solution.n_iterations
+        return _Solved(coefficients, mean_square, name, n_iterations=n_steps, failure=failure)
 
     def _eliminate(self, objective: Objective, solve: Elimination) -> _Solved | None:
         """The solution with no further pass, or None if that would lack digits."""
@@ -201,25 +211,54 @@ class LeastSquares(Problem[Options]):
 
     def _uncertainty(self, solved: _Solved) -> Uncertainty:
         design, coordinates, factor = self.design, self.coordinates, solved.factor
-        if self.design.penalty:
-            return Uncertainty.absent(inference.PENALISED)
+        if design.penalty:
+            return PENALISED
         if factor is None:
-            return Uncertainty.absent(inference.TOO_MANY_TERMS)
-        if solved.iterated and not solved.iterated.converged:
-            return Uncertainty.absent(inference.UNCONVERGED)
+            return TOO_MANY_TERMS
+        if solved.failure:
+            return UNCONVERGED
         n_rows, rank = design.n_rows, len(factor.kept)
         if n_rows <= rank:
-            return Uncertainty.absent(inference.NO_FREEDOM)
-        cov_type = self.options.errors.replace("auto", "classical")
+            return NO_FREEDOM
+        cov_type = self.options.errors()
         if cov_type != "classical" and factor.weakest < _ILL_CONDITIONED:
             return Uncertainty.absent("the columns are too nearly dependent for robust ones")
         shifted = coordinates.shifted(solved.coefficients[:, None])
-        clusters, weight = clusters_of(design, coordinates.shift), design.gram.weight
-        sandwich = Sandwich(coordinates, Gaussian(), shifted, cov_type, clusters=clusters)
-        sums = design.rows.summarise_together(coordinates.shift, sandwich.summarisers())
+        summarise = partial(design.rows.summarise_together, coordinates.shift)
+        sandwich = Sandwich(design, summarise, coordinates, Gaussian(), shifted, cov_type)
+        sums, weight = summarise(sandwich.summarisers()), design.gram.weight
         root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
         deviance = solved.mean_square * weight
         return sandwich.uncertainty(root, sums, n_rows, deviance / (n_rows - rank), deviance)
+
+
+class GramValidator(Validator):
+    """Held-out losses from one Gram matrix for each fold, and no further pass."""
+
+    grid_size = 100
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.coordinates = design, design.coordinates()
+        self._whole = NormalEquations(design.gram, self.coordinates)
+        self.curvatures = self._whole.xx.diagonal()
+
+    def null_gradient(self) -> Floats:
+        return self._whole.xy[:, None]
+
+    def validate(self, alphas: Sequence[float]) -> Validation:
+        design, penalty, losses = self.design, self.design.penalty, []
+        fixed = penalty.of_features(len(self.curvatures))
+        for held_out, gram in all_but_one(design.survey.grams).values():
+            # Scaling is part of fitting, so it comes from the training rows alone.
+            training = NormalEquations(gram, design.coordinates(gram))
+            centre = np.append(training.coordinates.shift, training.target_shift)
+            xx, xy, yy = held_out.about(centre).split()
+            ties_matter = lacks_a_column(training.xx, self.coordinates)
+            solve = reported_path if ties_matter else penalised_path
+            path = solve(training, fixed, penalty.per_alpha(training.coordinates), alphas)
+            losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
+        path = reported_path(self._whole, fixed, penalty.per_alpha(self.coordinates), alphas)
+        return Validation(np.array(losses), path[:, :, None])
 
 
 def _statistics(

@@ -93,9 +93,8 @@ class PassValidator(Validator):
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
         self._can_tie = whole.penalty.is_lasso
         self._partial_grams: dict[int, Floats] = {}  # of the folds in which the lasso's ties matter
-        self._limits = Limits(
-            options.tol * _TOLERANCE_FACTOR, options.max_iter or NEWTON_ITERATIONS
-        )
+        tol = options.tol * _TOLERANCE_FACTOR
+        self._limits = Limits(tol, options.max_iter or NEWTON_ITERATIONS)
 
     def null_gradient(self) -> Floats:
         design, whole = self.design, self._whole

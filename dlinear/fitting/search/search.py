@@ -9,12 +9,10 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
-from dlinear.fitting.options import Options
 from dlinear.model.model import Search
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.gram import Gram
-from dlinear.terms.terms import Terms
 
 # The lasso's smallest alpha, as a share of the one that frees the first coefficient.
 _LASSO_RANGE = 1e-4
@@ -65,9 +63,9 @@ def search(validator: Validator) -> Found:
         raise DataError(
             f"cv={options.cv} needs a row for each fold, but n_samples={design.n_rows}. Lower `cv`."
         )
-    alphas = _grid(options, validator)
+    alphas = _grid(validator)
     validation = validator.validate(alphas)
-    record = _record(design.fitted_terms, validator.coordinates, alphas, validation)
+    record = _record(validator, alphas, validation)
     best = int(np.argmin(record.mean_loss))
     # A fit without a penalty has reference levels, and so other coordinates.
     start = validation.starts[best] if validation.starts and alphas[best] else None
@@ -94,16 +92,16 @@ def lacks_a_column(training: Floats, coordinates: Coordinates) -> bool:
     return not training.diagonal()[coordinates.used].all()
 
 
-def _grid(options: Options, validator: Validator) -> list[float]:
-    """Falling."""
-    coordinates, curvatures = validator.coordinates, validator.curvatures
+def _grid(validator: Validator) -> list[float]:
+    """The alphas to try, from the largest down."""
+    options, coordinates = validator.design.options, validator.coordinates
     if isinstance(options.alphas, tuple):
         return sorted(set(options.alphas), reverse=True)
     scale = coordinates.penalty_scale(options.standardize)
     penalised = coordinates.used & (scale > 0)
     if not penalised.any():
         return [1.0]
-    stiffness = curvatures[penalised] / scale[penalised] ** 2
+    stiffness = validator.curvatures[penalised] / scale[penalised] ** 2
     # The grid must reach low enough to free the softest column, but not for every rare level.
     is_level = coordinates.levels[penalised]
     softest = stiffness[~is_level].min(initial=np.inf)
@@ -120,12 +118,10 @@ def _grid(options: Options, validator: Validator) -> list[float]:
     return np.geomspace(top, bottom, options.alphas or validator.grid_size).tolist()
 
 
-def _record(
-    terms: Terms, coordinates: Coordinates, alphas: Sequence[float], validation: Validation
-) -> Search:
-    losses, path = validation.losses, validation.path
+def _record(validator: Validator, alphas: Sequence[float], validation: Validation) -> Search:
+    terms, losses, path = validator.design.fitted_terms, validation.losses, validation.path
     names, columns = terms.names(), terms.placement().columns
-    effects = (path * coordinates.spread[:, None])[:, columns[1:]]
+    effects = (path * validator.coordinates.spread[:, None])[:, columns[1:]]
     # Of a term's coefficients for several classes, the plot follows the one that ends largest.
     strongest = effects[:, np.arange(effects.shape[1]), np.abs(effects[-1]).argmax(axis=1)]
     plotted = np.argsort(-np.abs(strongest[-1]), kind="stable")[:_PLOTTED_TERMS]

@@ -1,4 +1,4 @@
-"""Poisson regression with absorbed effects, by iteratively reweighted least squares."""
+"""The two kinds of model that can absorb effects."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlinear.fitting import inference
-from dlinear.fitting.absorbed.errors import Errors
 from dlinear.fitting.absorbed.panel import Panel
-from dlinear.fitting.absorbed.within import Within
+from dlinear.fitting.absorbed.within import Errors, Within
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.inference import UNCONVERGED
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, stopped_short
 from dlinear.fitting.models.glm import likelihood_statistics
 from dlinear.fitting.models.problem import Problem
-from dlinear.fitting.options import GlmOptions
+from dlinear.fitting.options import GlmOptions, Options
 from dlinear.model.model import Distribution
-from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.effects.within import WorkingSums
+from dlinear.stats.families import Gaussian
 from dlinear.stats.families.exponential import Totals
 from dlinear.stats.summaries.inference import GlmSums
 
@@ -36,6 +35,30 @@ _SEPARATED_ROWS = (
 )
 
 
+class AbsorbedLeastSquares(Problem[Options]):
+    """Linear regression: one pass, and one more for robust errors."""
+
+    def fit(self, start: Floats | None = None) -> Estimates:
+        panel = Panel.of(self.design, drops_all_zero=False)
+        within = Within.of(panel)
+        solution, cov_type = within.solution, self.options.errors()
+        errors = Errors(within, solution, Gaussian(), cov_type, {})
+
+        residual, total, freedom = within.residual_sum, within.squares[-1], errors.df_resid
+        variance, unexplained = float(ratio(residual, freedom)), float(ratio(residual, total))
+        statistics = {
+            "r_squared": 1 - unexplained,
+            "adj_r_squared": 1 - unexplained * float(ratio(panel.n_rows - 1, freedom)),
+            "within_r_squared": float(ratio(within.explained_sum, within.explained_sum + residual)),
+            "residual_se": variance**0.5,
+            "df_resid": freedom,
+        }
+        gram = panel.sums.gram
+        scale = float(gram.mean[-1]), float(max(total - residual, 0.0) / gram.weight) ** 0.5
+        estimates = within.estimates(solution, errors.uncertainty(variance, residual), statistics)
+        return replace(estimates, scale=scale)
+
+
 class _Maximum(NamedTuple):
     """step: the last one that was worked out, with the weights near the solution.
     separated: (columns,); None if the maximum is finite.
@@ -50,6 +73,8 @@ class _Maximum(NamedTuple):
 
 
 class AbsorbedPoisson(Problem[GlmOptions]):
+    """Poisson regression, by iteratively reweighted least squares."""
+
     def fit(self, start: Floats | None = None) -> Estimates:
         design, options = self.design, self.options
         panel, family = Panel.of(design, drops_all_zero=True), options.distribution
@@ -64,11 +89,10 @@ class AbsorbedPoisson(Problem[GlmOptions]):
 
         no_slopes = np.zeros((len(plain.slopes), 1))
         also = {_STATISTICS: partial(GlmSums.of, family=family, coefficients=no_slopes)}
-        cov_type = options.errors.replace("auto", "HC0")
-        errors = Errors(found.step, found.solution, family, cov_type, also)
+        errors = Errors(found.step, found.solution, family, options.errors("HC0"), also)
         sums: GlmSums = errors.sums[_STATISTICS]
-        if options.errors == "auto" and sums.is_count:
-            errors.sandwich = replace(errors.sandwich, cov_type="classical")
+        if sums.is_count:
+            errors.sandwich = replace(errors.sandwich, cov_type=options.errors("classical"))
         assert initial.null
         deviance = max(2 * found.loss, 0.0)
         statistics = {"deviance": deviance, "null_deviance": initial.null.deviance}
@@ -76,7 +100,7 @@ class AbsorbedPoisson(Problem[GlmOptions]):
         statistics |= likelihood_statistics(family, sums, totals, panel.n_rows - errors.df_resid, 0)
         uncertainty = errors.uncertainty(statistics["dispersion"], deviance)
         if not found.converged:
-            uncertainty = Uncertainty.absent(inference.UNCONVERGED)
+            uncertainty = UNCONVERGED
         estimates = plain.estimates(found.solution, uncertainty, statistics)
         if found.separated is not None:
             estimates = replace(
