@@ -37,7 +37,7 @@ from dlinear.stats.families.distributions import Gamma, Poisson
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
-from dlinear.stats.summaries.gram import Gram, LevelMoments, with_target
+from dlinear.stats.summaries.gram import Gram, SlopeMoments, with_target
 from dlinear.stats.summaries.inference import GlmSums, Overlap, ThetaScore, score_products
 from dlinear.stats.summaries.merging import Together
 from dlinear.stats.summaries.null_model import NullDeviance, NullSums, OffsetSums
@@ -191,9 +191,6 @@ class Span:
         return Span(self.start, other.stop)
 
 
-LEVEL_MOMENTS = of_blocks(
-    partial(LevelMoments.of, sets=[[1]]), view=lambda sums: sums.parts[0].about(0.0)
-)
 CLASS_SURVEY = of_pieces(Surveyor(replace(LINE, target="label", classify=True)), view=survey_view)
 TALLIES = of_pieces(
     Tallier(
@@ -233,8 +230,7 @@ CASES = {
     "GlmOutcomes": of_blocks(glm_outcomes),
     "GlmSums": of_blocks(partial(GlmSums.of, family=Gamma(), coefficients=B)),
     "Gram": of_blocks(lambda block: Gram.of(with_target(block)), view=gram_view),
-    "LevelMoments": LEVEL_MOMENTS,
-    "SlopeMoments": part_of(LEVEL_MOMENTS, lambda sums: sums.parts[0], lambda m: m.about(0.0)),
+    "SlopeMoments": of_blocks(partial(SlopeMoments.of, positions=[1]), view=lambda m: m.about(0.0)),
     "Matrices": of_blocks(lambda block: score_products(block, Bernoulli(), B, False), TWO),
     "Nesting": of_blocks(partial(Nesting.of, effect=0, way=0)),
     "NullDeviance": of_blocks(

@@ -14,9 +14,9 @@ from dlinear.model.effects import Effects
 from dlinear.sources.levels import Level, in_order
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.effects.effect_sums import EffectSums, Equations
+from dlinear.stats.effects.effect_sums import Equations
 from dlinear.stats.effects.keys import numbered as numbered_keys
-from dlinear.stats.effects.within import summarise_in, summarise_within
+from dlinear.stats.effects.within import effect_sums_in, summarise_within
 from dlinear.stats.summaries.merging import S, Summarisers
 from dlinear.terms.found import numbered
 from dlinear.terms.ids import levels_of
@@ -50,7 +50,7 @@ class Panel:
             if not all(own.any() for own in kept):
                 break
             levels = [each.keys[own] for own, each in zip(kept, effects, strict=True)]
-            summarise = partial(summarise_in, levels=levels, summarise=EffectSums.of)
+            summarise = partial(effect_sums_in, levels=levels)
             sums = design.rows.summarise("dropping singletons", panel.shift, summarise).total()
             n_all_zero = panel.n_all_zero + n_left - sums.n_rows
             panel = cls(design, sums, panel.n_singletons + n_singletons, n_all_zero)

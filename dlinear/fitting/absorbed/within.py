@@ -224,7 +224,7 @@ class Errors:
         nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
         self.sums: Mapping[str, Any] = summarise({**self.sandwich.summarisers(), **also, **nesting})
         for name, check in checks.items():
-            if self.sums[_NESTING].parts[name].is_nested:
+            if self.sums[_NESTING].parts[name] is not None:
                 self._nested.add(check.keywords["effect"])
 
     @property

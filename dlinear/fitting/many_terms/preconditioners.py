@@ -20,7 +20,8 @@ from dlinear.solvers.matrix_free import BlockPreconditioner
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
-from dlinear.stats.summaries.gram import LevelMoments, SlopeMoments
+from dlinear.stats.summaries.gram import SlopeMoments
+from dlinear.stats.summaries.merging import Together
 from dlinear.terms.checks import pooling_advice
 from dlinear.terms.limits import MAX_SLOPE_CELLS
 from dlinear.terms.terms import Feature, Terms
@@ -75,11 +76,14 @@ def level_slopes(design: Design, objective: Objective) -> list[LevelSlopes]:
     if objective.family.n_predictors > 1 or not (chosen := list(_affordable(design))):
         return []
     places = {name: index for index, name in enumerate(terms.factors)}
-    sets = tuple(tuple(places[name] for name in each.slopes) for each in chosen)
-    summarise = partial(LevelMoments.of, sets=sets)
+    wanted = {
+        each.name: partial(SlopeMoments.of, positions=[places[name] for name in each.slopes])
+        for each in chosen
+    }
+    summarise = partial(Together.of, summarisers=wanted)
     parts = design.rows.summarise("slopes by level", objective.coordinates.shift, summarise).parts
     spans, found = terms.placement().spans, []
-    for sloped, moments in zip(chosen, parts, strict=True):
+    for sloped, moments in zip(chosen, parts.values(), strict=True):
         found.append(_placed(sloped, moments.about(0.0) / design.gram.weight, spans))
         if not _is_shrunk(design, sloped):
             _check_determined(terms, sloped, found[-1], moments, objective.coordinates)

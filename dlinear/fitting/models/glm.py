@@ -248,7 +248,7 @@ def _next_theta(
 
     start, score = float(np.log(family.theta)), exact
     if (rows := design.rows.sample(shift)) is not None:
-        mean = family.mean(predictor_of(rows, coefficients))[:, 0]
+        mean = family.link.mean(predictor_of(rows, coefficients))[:, 0]
 
         def sampled(log_theta: float) -> float:
             return ThetaScore.of_means(rows.target, mean, rows.weight, np.exp(log_theta)).score

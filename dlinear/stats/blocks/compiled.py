@@ -1,25 +1,16 @@
-"""This package's modules of kernels, each imported on first use, as `compiling` explains."""
+"""Modules of kernels, each imported on first use, as `compiling` explains."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-@cache
-def kernels() -> Any:
-    return import_module("dlinear.stats.blocks.kernels")
+def on_first_use(module: str) -> Callable[[], ModuleType]:
+    return cache(partial(import_module, module))
 
 
-@cache
-def code_kernels() -> Any:
-    return import_module("dlinear.stats.blocks.code_kernels")
-
-
-@cache
-def text_kernels() -> Any:
-    return import_module("dlinear.stats.blocks.text_kernels")
-
-
-@cache
-def compensated_kernels() -> Any:
-    return import_module("dlinear.stats.blocks.compensated_kernels")
+kernels = on_first_use("dlinear.stats.blocks.kernels")
+code_kernels = on_first_use("dlinear.stats.blocks.code_kernels")
+text_kernels = on_first_use("dlinear.stats.blocks.text_kernels")
+compensated_kernels = on_first_use("dlinear.stats.blocks.compensated_kernels")

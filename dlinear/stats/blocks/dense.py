@@ -223,16 +223,12 @@ def _sum_of_squares(strips: Iterable[Floats], size: int) -> Floats:
 
     NumPy's product makes and mirrors a new matrix each time, and `scipy.linalg.blas` holds the GIL.
     """
-    total, keeps = np.empty((size, size)), False
+    total, one = np.zeros((size, size)), ctypes.byref(ctypes.c_double(1))
     for strip in strips:
         strip = np.ascontiguousarray(strip, float).reshape(size, -1)
         n, k = (ctypes.byref(ctypes.c_int(length)) for length in strip.shape)
-        alpha, beta = (ctypes.byref(ctypes.c_double(factor)) for factor in (1, keeps))
         # Fortran sees each matrix transposed, so its lower triangle is the upper one here.
-        _dsyrk()(b"L", b"T", n, k, alpha, strip.ctypes.data, k, beta, total.ctypes.data, n)
-        keeps = True
-    if not keeps:
-        return np.zeros((size, size))
+        _dsyrk()(b"L", b"T", n, k, one, strip.ctypes.data, k, one, total.ctypes.data, n)
     kernels().mirror(total.T)
     return total
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 from typing import Self
 
 import numpy as np
@@ -84,8 +84,8 @@ class CrossProducts:
         """The cross-products after adding `offset[j]` to every value of dense column `j`."""
         if not offset.any():
             return self
-        dense, by_level = translate(self.dense, self.by_level, offset)
-        return replace(self, dense=dense, by_level=by_level)
+        by_level = tuple(table + table[..., :1] * offset[..., None, :] for table in self.by_level)
+        return replace(self, dense=translate(self.dense, offset), by_level=by_level)
 
     def divided(self, weight: float) -> Self:
         divided = (tuple(table / weight for table in tables) for tables in self._of_levels)
@@ -116,9 +116,8 @@ class CrossProducts:
 
     def to_matrix(self) -> Floats:
         """The symmetric matrix, with the dense columns first and then each column's levels."""
-        edges = self._edges()
-        spans = [slice(*edges[i : i + 2]) for i in range(len(self.by_level))]
-        dense = slice(edges[0])
+        edges = list(accumulate(map(len, (self.dense, *self.by_level)), initial=0))
+        dense, *spans = (slice(*ends) for ends in pairwise(edges))
         matrix = np.zeros((edges[-1], edges[-1]))
         matrix[dense, dense] = self.dense
         for span, table in zip(spans, self.by_level, strict=True):
@@ -135,18 +134,13 @@ class CrossProducts:
     def _of_levels(self) -> tuple[tuple[Floats, ...], ...]:
         return self.by_level, self.squares, self.pairs
 
-    def _edges(self) -> list[int]:
-        return np.cumsum([len(self.dense), *map(len, self.by_level)]).tolist()
-
 
 def _gather_gram(gram: Floats, old_codes: Ints) -> Floats:
     gram = gather(gram, old_codes)
     return gram if gram.ndim == 1 else gather(gram, old_codes, axis=1)
 
 
-def translate(
-    dense: Floats, by_level: Sequence[Floats], offset: Floats
-) -> tuple[Floats, tuple[Floats, ...]]:
+def translate(dense: Floats, offset: Floats) -> Floats:
     """X'WX gains c m' + m c' for an offset c, where m = X'W1 + c 1'W1 / 2.
 
     Any leading axes stack several such products, each with its own offset.
@@ -155,4 +149,4 @@ def translate(
     factors = np.stack([offset, sums + sums[..., :1] * offset / 2], axis=-2)
     moved = factors.swapaxes(-1, -2) @ factors[..., ::-1, :]
     moved += dense
-    return moved, tuple(table + table[..., :1] * offset[..., None, :] for table in by_level)
+    return moved

@@ -31,9 +31,8 @@ def old_codes_of(new_codes: Ints, n_new: int) -> Ints:
 def gather(table: np.ndarray, old_codes: Ints, axis: int = 0) -> np.ndarray:
     """Reorder one axis of a table of sums. Absent codes get zeros."""
     if not table.shape[axis]:
-        return np.zeros_like(
-            table, shape=np.insert(np.delete(table.shape, axis), axis, len(old_codes))
-        )
+        shape = *table.shape[:axis], len(old_codes), *table.shape[axis + 1 :]
+        return np.zeros(shape, table.dtype)
     gathered = table.take(old_codes, axis=axis)
     gathered.swapaxes(0, axis)[old_codes == ABSENT] = 0
     return gathered

@@ -87,32 +87,23 @@ class ClusterScores(Additive):
 
 @dataclass(frozen=True)
 class Nesting:
-    """Whether each level of an effect lies in one cluster.
+    """The cluster in which each level of an effect lies. Once a level has two, the effect is not
+    nested, and None takes this summary's place."""
 
-    keys, clusters: the levels so far, and the cluster of each. None once a level has two.
-    """
-
-    keys: Ints | None = None
-    clusters: Ints | None = None
+    keys: Ints
+    clusters: Ints
 
     @classmethod
-    def of(cls, block: Block, effect: int, way: int) -> Self:
+    def of(cls, block: Block, effect: int, way: int) -> Self | None:
         keys, codes = numbered(combined(block.effect_keys[effect]))
         return cls._checked(keys, codes, block.clusters[way])
 
-    def merge(self, other: Self) -> Self:
-        if self.keys is None or other.keys is None:
-            return type(self)()
-        assert self.clusters is not None and other.clusters is not None
+    def merge(self, other: Self) -> Self | None:
         keys, places = united(self.keys, other.keys)
         return self._checked(keys, np.hstack(places), np.hstack([self.clusters, other.clusters]))
 
-    @property
-    def is_nested(self) -> bool:
-        return self.keys is not None
-
     @classmethod
-    def _checked(cls, keys: Ints, codes: Codes, clusters: Ints) -> Self:
+    def _checked(cls, keys: Ints, codes: Codes, clusters: Ints) -> Self | None:
         by_level = np.empty(len(keys), np.int64)
         by_level[codes] = clusters
-        return cls(keys, by_level) if np.array_equal(by_level[codes], clusters) else cls()
+        return cls(keys, by_level) if np.array_equal(by_level[codes], clusters) else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Self
 
 import numpy as np
@@ -159,10 +159,9 @@ class Equations:
         gram, effects = Gram.of(rows), []
         rows = rows.shifted_to(gram.shift)
         for f, (own, size) in enumerate(zip(codes, sizes, strict=True)):
-            # A single column's key is the level's own.
-            parts = (
-                block.effect_keys[f] if len(block.effect_keys[f]) > 1 else block.effect_keys[f][:0]
-            )
+            parts = block.effect_keys[f]
+            if len(parts) == 1:  # a single column's key is the level's own
+                parts = parts[:0]
             parts_by_level = np.empty((len(parts), size), np.int64)
             parts_by_level[:, own] = parts
             census = np.zeros((len(keys), size), np.int64)
@@ -206,11 +205,9 @@ class Equations:
 
         # The whole pass waits for this sum, and the largest table takes half its time.
         with ThreadPoolExecutor(2) as pool:
-            started = (
-                pool.map(of_pair, parts[0].pair_tables),
-                pool.map(of_effect, range(len(sizes))),
-            )
-        pairs, effects = tuple(started[0]), tuple(started[1])
+            tables = pool.map(of_pair, parts[0].pair_tables)
+            effects = tuple(pool.map(of_effect, range(len(sizes))))
+            pairs = tuple(tables)
         _check_size(sum(sizes), n_columns, sum(len(table.weights) for table in pairs))
         return cls(gram, parts[0].n_levels, effects, pairs)
 
@@ -231,9 +228,7 @@ class Equations:
         starts = np.cumsum([0, *(len(each.keys) for each in self.effects)])
         census = np.hstack([each.census for each in self.effects])
         kernels().peel_singletons(np.hstack([each.keys for each in self.effects]), starts, census)
-        counts = [
-            row[start:end] for row, start, end in zip(census, starts, starts[1:], strict=False)
-        ]
+        counts = [census[f, start:end] for f, (start, end) in enumerate(pairwise(starts))]
         return [each > 0 for each in counts], int(counts[0].sum())
 
 
@@ -275,10 +270,9 @@ class EffectSums:
         levels = np.sum([[len(each.keys) for each in part.effects] for part in self.parts], axis=0)
         pairs = np.sum([[len(each.weights) for each in part.pairs] for part in self.parts], axis=0)
         shares = np.array(list(map(len, self.levels))) / np.maximum(levels, 1)
+        pair_shares = [max(shares[f], shares[g]) for f, g in first.pair_tables]
         held = n_columns * levels.sum() + pairs.sum()
-        left = n_columns * levels @ shares + pairs @ [
-            shares[[*fg]].max() for fg in first.pair_tables
-        ]
+        left = n_columns * levels @ shares + pairs @ pair_shares
         return len(self.parts) > _MOST_PARTS or held > min(2 * left, MAX_CELLS)
 
 

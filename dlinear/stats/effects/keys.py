@@ -6,24 +6,19 @@ two collide is 3e-6.
 """
 
 from collections.abc import Sequence
-from functools import cache, reduce
-from importlib import import_module
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints, floats
-from dlinear.stats.blocks.compiled import code_kernels
+from dlinear.stats.blocks.compiled import code_kernels, on_first_use
+from dlinear.stats.blocks.relabelling import ABSENT
 from dlinear.stats.draws import scramble
 
-ABSENT = -1
 # Keys whose range is under this many times their number need no hashing and no sorting.
 _CLOSE = 8
 
-
-@cache
-def kernels() -> Any:
-    return import_module("dlinear.stats.effects.kernels")
+kernels = on_first_use("dlinear.stats.effects.kernels")
 
 
 def combined(keys: Sequence[Ints] | Ints) -> Ints:

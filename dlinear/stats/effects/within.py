@@ -3,10 +3,10 @@
 `levels` are always the rising keys of each effect's levels. Rows in other levels are left out.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -15,18 +15,17 @@ from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.blocks.relabelling import ABSENT
 from dlinear.stats.effects.effect_sums import EffectSums
-from dlinear.stats.effects.keys import ABSENT, combined, positions_in
+from dlinear.stats.effects.keys import combined, positions_in
 from dlinear.stats.families import ExponentialFamily
 from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.stats.summaries.merging import Additive, Summarisers, Together
 from dlinear.stats.summaries.null_model import NullSums
 
-S = TypeVar("S")
 
-
-def summarise_in(block: Block, levels: Sequence[Ints], summarise: Callable[[Block], S]) -> S:
-    return summarise(located(block, levels)[0])
+def effect_sums_in(block: Block, levels: Sequence[Ints]) -> EffectSums:
+    return EffectSums.of(located(block, levels)[0])
 
 
 def summarise_within(
@@ -66,9 +65,9 @@ def with_factors(block: Block, codes: Sequence[Codes], levels: Sequence[Ints]) -
 
 @dataclass(frozen=True)
 class WorkingSums(Additive):
-    """One round of Poisson's iteratively reweighted least squares.
+    """One round of iteratively reweighted least squares, for a Poisson model. The fit to `sums`
+    is Newton's step.
 
-    The fit to `sums` is Newton's step.
     null: in the first round only.
     """
 

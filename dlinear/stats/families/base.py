@@ -59,10 +59,6 @@ class Family(ABC):
         return True
 
     @abstractmethod
-    def mean(self, predictor: Floats) -> Floats:
-        """The inverse link, (n, k)."""
-
-    @abstractmethod
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         """Half the unit deviance (n,), and its derivative by the predictors (n, k).
 

@@ -19,9 +19,6 @@ class Bernoulli(Family):
 
     positive: int = 1
 
-    def mean(self, predictor: Floats) -> Floats:
-        return np.exp(-np.logaddexp(0.0, -predictor))
-
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         from dlinear.stats.families.kernels import finish_logistic
 
@@ -56,10 +53,6 @@ class Multinomial(Family):
     @property
     def n_predictors(self) -> int:
         return self.n_classes
-
-    def mean(self, predictor: Floats) -> Floats:
-        odds = np.exp(predictor - predictor.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         own = np.arange(len(target)), target

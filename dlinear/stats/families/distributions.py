@@ -92,8 +92,10 @@ class Poisson(QuasiPoisson):
     name, has_dispersion = "poisson", False
 
     def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        from scipy.special import gammaln
+
         y, w = target[target > 0], weight[target > 0]
-        return float(w @ (y * np.log(y) - y - _log_gamma(y + 1)))
+        return float(w @ (y * np.log(y) - y - gammaln(y + 1)))
 
     def log_likelihood(self, totals: Totals) -> float | None:
         return totals.constant - totals.deviance / 2
@@ -217,9 +219,11 @@ class Binomial(ExponentialFamily):
         return [np.maximum(target * a * (a - bend) + (1 - target) * b * (b + bend), 0.0)]
 
     def likelihood_constant(self, target: Floats, weight: Floats) -> float:
+        from scipy.special import gammaln
+
         mixed = (target > 0) & (target < 1)
         y, n = target[mixed], weight[mixed]
-        choices = _log_gamma(n + 1) - _log_gamma(n * y + 1) - _log_gamma(n * (1 - y) + 1)
+        choices = gammaln(n + 1) - gammaln(n * y + 1) - gammaln(n * (1 - y) + 1)
         return float(choices.sum() + n @ (y * np.log(y) + (1 - y) * np.log1p(-y)))
 
     def log_likelihood(self, totals: Totals) -> float | None:
@@ -254,12 +258,6 @@ def family_named(name: str, link: str | None, **shapes: float | None) -> Exponen
 def _x_log_y(x: Floats, y: Floats) -> Floats:
     """Zero where x is."""
     return x * np.log(np.maximum(y, TINY))
-
-
-def _log_gamma(values: Floats) -> Floats:
-    from scipy.special import gammaln
-
-    return gammaln(values)
 
 
 def _are_whole(values: Floats) -> bool:

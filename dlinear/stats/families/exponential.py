@@ -137,9 +137,6 @@ class ExponentialFamily(Family):
         """Whether every row's information is 1, so that their sum is the Gram matrix."""
         return False
 
-    def mean(self, predictor: Floats) -> Floats:
-        return self.link.mean(predictor)
-
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         mean = self._mean(predictor)
         if not self._is_in_range(mean):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -36,8 +35,8 @@ class Matrices(Additive):
             return cls(
                 tuple(CrossProducts((grams[a, :, b] + grams[b, :, a]) / 2) for a, b in places)
             )
-        products = partial(block.cross_products, always_diagonal=True)
-        return cls(tuple(products(weight * diagonal) for diagonal in diagonals))
+        parts = (block.cross_products(weight * each, always_diagonal=True) for each in diagonals)
+        return cls(tuple(parts))
 
     def assemble(self, family: Family) -> Floats:
         return family.assemble(part.to_matrix() for part in self.parts)

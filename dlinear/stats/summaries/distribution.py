@@ -1,6 +1,6 @@
 """Summaries of one column's values, from which a formula's terms learn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -75,9 +75,8 @@ class Moments:
     def merge(self, other: Self) -> Self:
         moved = other.nodes + (other.shift - self.shift)
         nodes, weights = _summed(self.nodes, self.weights, moved, other.weights)
-        return type(self)(
-            self.degree, self.shift, nodes, weights, self.n_rows + other.n_rows
-        )._reduced()
+        n_rows = self.n_rows + other.n_rows
+        return replace(self, nodes=nodes, weights=weights, n_rows=n_rows)._reduced()
 
     @property
     def n_distinct(self) -> int:
@@ -113,8 +112,7 @@ class Moments:
             return self
         a, b = self._lanczos()
         nodes, vectors = np.linalg.eigh(np.diag(a) + np.diag(b, -1))
-        weights = self.weights.sum() * vectors[0] ** 2
-        return type(self)(self.degree, self.shift, nodes, weights, self.n_rows)
+        return replace(self, nodes=nodes, weights=self.weights.sum() * vectors[0] ** 2)
 
 
 def _summed(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> tuple[Floats, Floats]:

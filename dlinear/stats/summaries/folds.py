@@ -34,13 +34,13 @@ class Folds:
     seed: int
     first_ranks: Ints
 
-    def of(self, block: Block) -> Ints:
+    def assign(self, block: Block) -> Ints:
+        """The fold of each row."""
         if block.clusters:
             return assign_folds(block.clusters[0], self.count, self.seed)
         ranks = self.first_ranks[block.piece, block.classes] + block.rank
-        return assign_folds(
-            ranks + (block.classes * self.count << _CLASS_BITS), self.count, self.seed
-        )
+        ids = ranks + (block.classes * self.count << _CLASS_BITS)
+        return assign_folds(ids, self.count, self.seed)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FoldGrams(Additive):
     @classmethod
     def of(cls, block: Block, folds: Folds, with_levels: bool) -> Self:
         rows = with_target(block if with_levels else block.with_parts(block.numbers))
-        return cls(tuple(map(Gram.of, rows.split(folds.of(block), folds.count))))
+        return cls(tuple(map(Gram.of, rows.split(folds.assign(block), folds.count))))
 
     def relabelled(self, change: Relabelling) -> Self:
         return type(self)(tuple(gram.relabelled(change) for gram in self.grams))
@@ -92,7 +92,7 @@ class FoldSums(Additive):
 
         Held-out rows are never rebalanced, so they are scored without that offset.
         """
-        fold_of_row = folds.of(block)
+        fold_of_row = folds.assign(block)
         weight, loss, held_weight, held_loss = np.zeros((4, len(held_out)))
         gradient, held_gradient = np.zeros((2, len(coefficients), len(points), family.n_predictors))
         for fold, rows in enumerate(block.split(fold_of_row, folds.count)):

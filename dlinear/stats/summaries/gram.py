@@ -8,11 +8,9 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import CrossProducts, translate
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
-from dlinear.stats.summaries.merging import Additive
 
 # A shift whose squared distance from the mean is this many variances costs four digits.
 _FAR = 1e4
@@ -111,8 +109,9 @@ class SlopeMoments:
     table: Floats
 
     @classmethod
-    def of(cls, factors: Sequence[CodedColumns], weight: Floats) -> Self:
-        """The factors have the same codes, and each a slope."""
+    def of(cls, block: Block, positions: Sequence[int]) -> Self:
+        """positions: among the block's factors, of some with the same codes and each a slope."""
+        factors, weight = [block.factors[i] for i in positions], block.weight
         codes, n_levels = factors[0].codes, factors[0].width
         origins, slopes = np.zeros((n_levels, 1 + len(factors))), []
         for origin, factor in zip(origins.T[1:], factors, strict=True):
@@ -125,24 +124,9 @@ class SlopeMoments:
         return cls(origins, table)
 
     def about(self, origins: Floats | float) -> Floats:
-        return translate(self.table, (), self.origins - origins)[0]
+        return translate(self.table, self.origins - origins)
 
     def merge(self, other: Self) -> Self:
         is_heavier = self.table[:, 0, :1] >= other.table[:, 0, :1]
         origins = np.where(is_heavier, self.origins, other.origins)
         return type(self)(origins, self.about(origins) + other.about(origins))
-
-
-@dataclass(frozen=True)
-class LevelMoments(Additive):
-    """parts: one for each set of factors."""
-
-    parts: tuple[SlopeMoments, ...]
-
-    @classmethod
-    def of(cls, block: Block, sets: Sequence[Sequence[int]]) -> Self:
-        """The factors of a set are given by number."""
-        factors = block.factors
-        return cls(
-            tuple(SlopeMoments.of([factors[i] for i in each], block.weight) for each in sets)
-        )

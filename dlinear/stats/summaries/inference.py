@@ -1,6 +1,6 @@
 """Sums at the fitted coefficients: for a GLM's statistics, separation and robust errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ _MOST_ROWS, _MOST_CELLS = 5000, 2**22
 
 
 @dataclass(frozen=True)
-class GlmSums:
+class GlmSums(Additive):
     """What a generalised linear model's statistics need, beyond its loss and derivatives.
 
     pearson: the sum of w (y - m)**2 / V(m), with its gradient (columns, 1). Zero where the
@@ -52,13 +52,7 @@ class GlmSums:
         return family.has_dispersion or not family.curvature_is_information
 
     def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.pearson + other.pearson,
-            self.gradient + other.gradient,
-            self.constant + other.constant,
-            self.is_count and other.is_count,
-            self.information and other.information and self.information.merge(other.information),
-        )
+        return replace(super().merge(other), is_count=self.is_count and other.is_count)
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ class ThetaScore(Additive):
     def of(
         cls, block: Block, family: ExponentialFamily, coefficients: Floats, theta: float
     ) -> Self:
-        mean = family.mean(predictor_of(block, coefficients))[:, 0]
+        mean = family.link.mean(predictor_of(block, coefficients))[:, 0]
         return cls.of_means(block.target, mean, block.weight, theta)
 
     @classmethod

@@ -67,7 +67,7 @@ class NullDeviance:
         predictor = intercept + offset
         deviance = 2 * float(w @ family.loss_and_residual(y, predictor)[0])
         if isinstance(family, PowerVariance) and family.link.name == "log":
-            mean = family.mean(predictor)[:, 0]
+            mean = family.link.mean(predictor)[:, 0]
             factor = w * mean / family.variance(mean)
             rows = np.array([[-intercept], [factor @ mean], [factor @ y]])
         elif offset.any():

@@ -1,6 +1,6 @@
 """Summaries of how predictions compare with the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -65,7 +65,7 @@ def _calibration(target: Ints, predictor: Floats, weight: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Residuals:
+class Residuals(Additive):
     """total: the weighted sum of the target.
     mean, scatter: of the target less the offset; its weighted sum of squares about the mean.
     bins: (4, bins): weighted sums of 1, prediction, residual and its square, by prediction.
@@ -104,16 +104,10 @@ class Residuals:
     def merge(self, other: Self) -> Self:
         if not self.weight:
             return other
-        weight = self.weight + other.weight
-        gap, share = other.mean - self.mean, other.weight / weight
-        return type(self)(
-            weight,
-            self.total + other.total,
-            self.mean + gap * share,
-            self.scatter + other.scatter + gap**2 * self.weight * share,
-            self.absolute + other.absolute,
-            self.bins + other.bins,
-        )
+        both = super().merge(other)
+        gap, share = other.mean - self.mean, other.weight / both.weight
+        scatter = both.scatter + gap**2 * self.weight * share
+        return replace(both, mean=self.mean + gap * share, scatter=scatter)
 
 
 @dataclass(frozen=True)
@@ -147,7 +141,7 @@ class GlmOutcomes(Additive):
         Rows are ranked without the offset. has_exposure: whether exp(offset) is an exposure.
         """
         predictor = bare + offset
-        mean = family.mean(predictor)[:, 0]
+        mean = family.link.mean(predictor)[:, 0]
         rank = bare[:, 0] * (-1 if family.link.name == "inverse" else 1)
         exposure = w * np.exp(offset[:, 0]) if has_exposure else w
         order = np.argsort(rank)  # once for both sets of bins

@@ -68,13 +68,12 @@ def triangle_of(rows: Floats) -> Floats:
 
 def exact_residuals(block: Block, coefficients: Floats) -> tuple[Floats, Floats]:
     """y - offset - Xb, rounded to float64, and what that rounding took off."""
+    coefficients = floats(coefficients)
     high, low = block.target.astype(float), np.zeros(len(block))
     if block.offset is not None:
         high, low = exact_sum(np.array([high, low]), np.array([-block.offset, low]))
     for values, codes, span in _runs(block):
-        compensated_kernels().subtract_products(
-            values, codes, floats(coefficients[span]), high, low
-        )
+        compensated_kernels().subtract_products(values, codes, coefficients[span], high, low)
     rounded = high + low
     return rounded, low - (rounded - high)
 
