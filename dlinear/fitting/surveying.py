@@ -21,9 +21,8 @@ from dlinear.fitting.options import Options
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
 from dlinear.passes.passes import Passes
-from dlinear.passes.survey import Survey
+from dlinear.passes.survey import Survey, Vocabulary
 from dlinear.passes.surveyor import SamplePlan, Surveyor
-from dlinear.passes.vocabulary import Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs
@@ -141,7 +140,7 @@ def _run(
         plan.distinct_rows,
         plan.derivatives_at,
     )
-    found = passes.survey(purpose, surveyor)
+    found = passes.run(purpose, surveyor, surveyor.reuse)
     if not found.tally.n_rows:
         raise DataError(
             f"No rows of {passes.source.name} are left: {found.n_dropped:,} have a missing value"

@@ -9,11 +9,8 @@ from typing import Any, Self
 
 from dlinear.errors import DataError
 from dlinear.passes import sharing
-from dlinear.passes.block_reader import BlockReader
-from dlinear.passes.kept_blocks import KeptBlocks
-from dlinear.passes.survey import Survey
-from dlinear.passes.surveyor import Surveyor
-from dlinear.runtime.execution import Pass, Reader, on_dask
+from dlinear.passes.revisits import BlockReader, KeptBlocks
+from dlinear.runtime.execution import Pass, Reader, Reuse, on_dask
 from dlinear.runtime.pieces import Batch, Piece
 from dlinear.runtime.runner import Runner, run_pass
 from dlinear.sizes import SIZES
@@ -67,12 +64,8 @@ class Passes:
         ]
         return pilot
 
-    def run(self, purpose: str, reader: Reader[S | None]) -> S:
-        return self._run(self._next(purpose, reader, self._encoding))
-
-    def survey(self, purpose: str, surveyor: Surveyor) -> Survey:
-        this = self._next(purpose, surveyor, self._encoding)
-        return self._run(replace(this, reuse=surveyor.reuse))
+    def run(self, purpose: str, reader: Reader[S | None], reuse: Reuse = Reuse.NEVER) -> S:
+        return self._run(replace(self._next(purpose, reader, self._encoding), reuse=reuse))
 
     def revisit(
         self, purpose: str, encoding: Encoding, summarise: Callable[[Block], S], n_rows: int

@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.survey import ColumnStats, EffectLabels, Survey, SurveyPart
-from dlinear.passes.vocabulary import Vocabulary
+from dlinear.passes.survey import ColumnStats, EffectLabels, Survey, SurveyPart, Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.execution import Reuse
 from dlinear.runtime.pieces import Read

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.vocabulary import Vocabulary
+from dlinear.passes.survey import Vocabulary
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import gather_terms

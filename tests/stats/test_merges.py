@@ -19,10 +19,10 @@ from dlinear.evaluation.tallies import Tallier, residuals
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
-from dlinear.passes.block_reader import BlockReader
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
+from dlinear.passes.revisits import BlockReader
+from dlinear.passes.survey import Vocabulary
 from dlinear.passes.surveyor import Surveyor
-from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.runs import Subtrees
 from dlinear.sources.aligned import _differences

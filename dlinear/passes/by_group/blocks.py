@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from dlinear.passes.block_reader import BlockReader, Counted
 from dlinear.passes.by_group.memory import can_hold
 from dlinear.passes.by_group.stack import MAX_LEVELS, Stack, can_stack
+from dlinear.passes.revisits import BlockReader, Counted
+from dlinear.passes.survey import Vocabulary
 from dlinear.passes.surveyor import Surveyor
-from dlinear.passes.vocabulary import Vocabulary
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.groups import Key
 from dlinear.sources.levels import Level

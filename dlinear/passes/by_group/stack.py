@@ -14,9 +14,8 @@ from typing import Any, Self
 import numpy as np
 
 from dlinear.passes.by_group.memory import can_hold
-from dlinear.passes.survey import ColumnStats, Survey
+from dlinear.passes.survey import ColumnStats, Survey, Vocabulary
 from dlinear.passes.surveyor import Surveyor
-from dlinear.passes.vocabulary import Vocabulary
 from dlinear.sources.groups import Key
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block

@@ -1,16 +1,16 @@
-"""A runner that leaves blocks on the workers that encoded them, for the passes that follow.
+"""The passes after the survey, when levels and classes are known.
 
-A pass gives the same bits whether its blocks are decoded or were kept.
+Blocks may be left on the workers that encoded them, for the passes that follow. A pass gives the
+same bits whether its blocks are decoded or were kept.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 import pyarrow as pa
 
-from dlinear.passes.block_reader import BlockReader, Counted, blocks_of, sum_blocks
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import Pass, keep_pieces, on_dask, reduce_kept
 from dlinear.runtime.pieces import Read
@@ -18,12 +18,28 @@ from dlinear.sizes import SIZES
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.products import HessianForm
-from dlinear.stats.summaries.merging import S
+from dlinear.stats.summaries.merging import Additive, S, merged
+from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
 # Most fits end within so many passes after the survey.
 _FEW_PASSES = 2
 _SHORT_ROW_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Counted(Additive, Generic[S]):
+    summary: S
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class BlockReader(Generic[S]):
+    encoding: Encoding
+    summarise: Callable[[Block], S]
+
+    def __call__(self, read: Read, piece: int) -> Counted[S] | None:
+        return _sum_blocks(self.summarise, _blocks_of(self.encoding, read, piece))
 
 
 class KeptBlocks:
@@ -76,7 +92,7 @@ class _PackedPiece:
 
     @classmethod
     def of(cls, encoding: Encoding, read: Read, piece: int) -> Self:
-        packed = cls(tuple(map(PackedBlock.of, blocks_of(encoding, read, piece))))
+        packed = cls(tuple(map(PackedBlock.of, _blocks_of(encoding, read, piece))))
         # Dask would count what Arrow has freed but still holds, and spill blocks that fit.
         pa.default_memory_pool().release_unused()
         return packed
@@ -86,7 +102,15 @@ class _PackedPiece:
         return sum(block.n_bytes for block in self.blocks)
 
     def summed(self, summarise: Callable[[Block], S], shift: Floats) -> Counted[S] | None:
-        return sum_blocks(summarise, (each.unpacked().shifted_to(shift) for each in self.blocks))
+        return _sum_blocks(summarise, (each.unpacked().shifted_to(shift) for each in self.blocks))
+
+
+def _blocks_of(encoding: Encoding, read: Read, piece: int) -> Iterator[Block]:
+    return (each.block for each in Encoder(encoding, piece).encode_all(read))
+
+
+def _sum_blocks(summarise: Callable[[Block], S], blocks: Iterable[Block]) -> Counted[S] | None:
+    return merged(Counted(summarise(block), len(block)) for block in blocks)
 
 
 def _are_alike(a: Encoding, b: Encoding) -> bool:
