@@ -34,6 +34,9 @@ class GroupRequest(NamedTuple):
     read: Callable[..., Iterator[Batch]]
     reader: Reader[Any]
 
+    def summary(self, rows: Batch, piece: int) -> Any:
+        return attempt(self.reader, lambda batch_rows: self.read(batch_rows, rows), piece)
+
 
 @dataclass(frozen=True)
 class ByGroup:
@@ -132,8 +135,8 @@ class GroupReader:
                 parts = blocks.summaries(self.common, batch, runs, readers, piece)
         if parts is None:
             each = (
-                (key, attempt(reader, partial(_read, read, Batch(rows[run], self.origin)), piece))
-                for (key, run), (read, reader) in zip(runs.items(), requests, strict=True)
+                (key, request.summary(Batch(rows[run], self.origin), piece))
+                for (key, run), request in zip(runs.items(), requests, strict=True)
             )
             parts = bounded(self.by, each)
         group_rows = {key: run.stop - run.start for key, run in runs.items()}
@@ -151,7 +154,3 @@ def _can_share(encoding: Encoding, n_rows: int, n_groups: int) -> bool:
 def _both(a: Any, b: Any) -> Any:
     failures = (each for each in (a, b) if isinstance(each, Failure))
     return next(failures, None) or attempt(merged, (a, b))
-
-
-def _read(read: Callable[..., Iterator[Batch]], rows: Batch, batch_rows: int) -> Iterator[Batch]:
-    return read(batch_rows, rows)
