@@ -4,7 +4,7 @@ Columns are centred and scaled first, so no decision depends on units, offsets o
 The intercept and the levels go first: their cross-products are sums of weights, and so exact.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from dlinear.solvers.coordinates import Coordinates
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
 
 # A Gram matrix cannot tell a smaller share of unexplained variance from none.
-_GRAM_RESOLUTION = 1e-12
+GRAM_RESOLUTION = 1e-12
 # In QR, a column is dependent if its residual is within this many times the machine precision.
 _QR_ROUNDINGS = 100
 
@@ -31,7 +31,16 @@ class CholeskyFactor:
     kept: Ints
     root: Floats
     null: Floats
-    weakest: float
+    weakest: float = 1.0
+
+    @classmethod
+    def of(cls, rows: Floats, columns: Ints, size: int) -> Self:
+        """rows: the first `rank` of a triangular factor of these `columns`, among `size` in all."""
+        rank = len(rows)
+        null = np.zeros((size, len(columns) - rank))
+        null[columns[:rank]] = -solve_triangular(rows[:, :rank], rows[:, rank:])
+        null[columns[rank:], np.arange(null.shape[1])] = 1.0
+        return cls(columns[:rank], rows[:, :rank], null)
 
     def solve(self, right: Floats) -> Floats:
         solution = np.zeros_like(right)
@@ -47,27 +56,6 @@ class CholeskyFactor:
     @property
     def left_out(self) -> Bools:
         return ~np.isin(np.arange(len(self.null)), self.kept)
-
-    def extended(self, columns: Ints, above: Floats, pivoted: "_Pivoted", weakest: float) -> Self:
-        """With more columns. `above` is their block of the factor in the existing rows, and
-        `pivoted` is the factor of their Schur complement."""
-        rank, order = len(pivoted.rows), pivoted.order
-        zeros = np.zeros((rank, len(self.kept)))
-        trapezoid = np.block([[self.root, above[:, order]], [zeros, pivoted.rows]])
-        kept = np.append(self.kept, columns[order[:rank]])
-        root, rest = trapezoid[:, : len(kept)], trapezoid[:, len(kept) :]
-        null = np.zeros((len(self.null), rest.shape[1]))
-        null[kept] = -solve_triangular(root, rest)
-        null[columns[order[rank:]], np.arange(rest.shape[1])] = 1.0
-        return type(self)(kept, root, np.hstack([self.null, null]), weakest)
-
-
-@dataclass(frozen=True)
-class _Pivoted:
-    """The first `rank` rows of a triangular factor of some columns, taken in `order`."""
-
-    rows: Floats
-    order: Ints
 
 
 class Factoring:
@@ -88,7 +76,7 @@ class Factoring:
     def from_gram(self) -> CholeskyFactor:
         left = self._gram[np.ix_(self.numeric, self.numeric)]
         left -= self._above.T @ self._above
-        return self._completed(_cholesky(left, self._scale[self.numeric]))
+        return self._completed(*_cholesky(left, self._scale[self.numeric]))
 
     def mixing(self) -> Floats:
         """(columns, numeric): each numeric column, less what the indicators explain of it."""
@@ -113,31 +101,35 @@ class Factoring:
         while rank < len(order):
             combination = solve_triangular(upper[:rank, :rank], upper[:rank, rank])
             inherited = np.abs(combination) @ rounding[:rank]
-            noise = (
-                inherited + rounding[rank] + _QR_ROUNDINGS * EPSILON * (1 + sum(abs(combination)))
-            )
-            if abs(upper[rank, rank]) <= noise:
+            from_qr = _QR_ROUNDINGS * EPSILON * (1 + sum(abs(combination)))
+            if abs(upper[rank, rank]) <= inherited + rounding[rank] + from_qr:
                 break
             rank += 1
-        return self._completed(_Pivoted(upper[:rank] * scale[order], order))
+        return self._completed(upper[:rank] * scale[order], order)
 
-    def _completed(self, pivoted: _Pivoted) -> CholeskyFactor:
-        rank = len(pivoted.rows)
-        shares = (pivoted.rows.diagonal() / self._scale[self.numeric[pivoted.order[:rank]]]) ** 2
-        return self.indicators.extended(self.numeric, self._above, pivoted, shares.min(initial=1.0))
+    def _completed(self, rows: Floats, order: Ints) -> CholeskyFactor:
+        """From the pivoted factor of what the indicators leave of the numeric columns."""
+        first, numeric = self.indicators, self.numeric[order]
+        zeros = np.zeros((len(rows), len(first.kept)))
+        trapezoid = np.block([[first.root, self._above[:, order]], [zeros, rows]])
+        whole = CholeskyFactor.of(trapezoid, np.append(first.kept, numeric), len(self._gram))
+        shares = (rows.diagonal() / self._scale[numeric[: len(rows)]]) ** 2
+        null = np.hstack([first.null, whole.null])
+        return replace(whole, null=null, weakest=shares.min(initial=1.0))
 
 
-def _cholesky(matrix: Floats, scale: Floats) -> _Pivoted:
+def _cholesky(matrix: Floats, scale: Floats) -> tuple[Floats, Ints]:
+    """The first `rank` rows of a pivoted triangular factor, and the order of its columns."""
     scaled = np.outer(scale, scale)
     np.divide(matrix, scaled, out=scaled)
-    if scaled.diagonal().max(initial=0.0) <= _GRAM_RESOLUTION:
-        return _Pivoted(np.empty((0, len(scale))), np.arange(len(scale)))
+    if scaled.diagonal().max(initial=0.0) <= GRAM_RESOLUTION:
+        return np.empty((0, len(scale))), np.arange(len(scale))
     # Transposed, each matrix is in Fortran's order, and is not copied.
-    lower, pivots, rank, _ = lapack.dpstrf(scaled.T, _GRAM_RESOLUTION, lower=True, overwrite_a=True)
+    lower, pivots, rank, _ = lapack.dpstrf(scaled.T, GRAM_RESOLUTION, lower=True, overwrite_a=True)
     rows, order = lower.T[:rank], pivots.astype(np.int64) - 1
     rows *= scale[order]
     rows[np.tri(rank, len(scale), -1, bool)] = 0.0
-    return _Pivoted(rows, order)
+    return rows, order
 
 
 def inverse_triangle(upper: Floats) -> Floats:
@@ -148,9 +140,8 @@ def inverse_triangle(upper: Floats) -> Floats:
 def factor_of(gram: Floats, scale: Floats, columns: Ints | None = None) -> CholeskyFactor:
     """Of some columns, or of all. What is left of each is judged against its norm in `scale`."""
     columns = np.arange(len(gram)) if columns is None else columns
-    pivoted = _cholesky(gram[np.ix_(columns, columns)], scale[columns])
-    empty = CholeskyFactor(columns[:0], np.empty((0, 0)), np.empty((len(gram), 0)), 1.0)
-    return empty.extended(columns, np.empty((0, len(columns))), pivoted, 1.0)
+    rows, order = _cholesky(gram[np.ix_(columns, columns)], scale[columns])
+    return CholeskyFactor.of(rows, columns[order], len(gram))
 
 
 def null_space(gram: Floats) -> Floats:
@@ -160,8 +151,8 @@ def null_space(gram: Floats) -> Floats:
 
 def square_root(gram: Floats) -> Floats:
     """(rank, columns): R with R'R = gram."""
-    pivoted = _cholesky(gram, _norms(gram))
-    return pivoted.rows[:, np.argsort(pivoted.order)]
+    rows, order = _cholesky(gram, _norms(gram))
+    return rows[:, np.argsort(order)]
 
 
 def _norms(gram: Floats) -> Floats:
