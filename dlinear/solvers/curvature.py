@@ -107,9 +107,7 @@ class DenseCurvature(Curvature):
     @cached_property
     def inverse_root(self) -> Floats:
         """L, with LL' the inverse Hessian on all but the flat directions."""
-        if self.root is None:
-            return self.kept
-        return inverse_triangle(self.root)
+        return self.kept if self.root is None else inverse_triangle(self.root)
 
     def step(self, gradient: Floats) -> Floats:
         if self.root is None:
@@ -159,9 +157,7 @@ class Elimination(Curvature):
         rest, border = products.bordered(largest)
         diagonal = products.squares[largest] + ridge[self._levels]
         is_free = free[self._levels]
-        self._inverse = (
-            np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0) * is_free
-        )
+        self._inverse = np.divide(is_free, diagonal, np.zeros(len(diagonal)), where=diagonal > 0)
         self._border = border[:, kept]
         matrix = rest.to_matrix()[np.ix_(kept, kept)] + np.diag(ridge[self.others])
         self.norms = np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))

@@ -55,13 +55,13 @@ def lbfgs(
         found = yield from line_search(objective, here, step, with_hessian=is_stale)
         if found is None:
             return Solution(here, False, iteration)
+        earlier, here = here, found[0]
         if refresh and is_stale:
-            precondition = refresh(found[0])
-        move, change = found[0].position - here.position, found[0].gradient - here.gradient
+            precondition = refresh(here)
+        move, change = here.position - earlier.position, here.gradient - earlier.gradient
         if move @ change > 0:
             pairs.append((move, change))
             length = float((move @ change) / (change @ precondition(change)))
-        here = found[0]
     return Solution(here, False, limits.max_iter)
 
 
@@ -88,21 +88,21 @@ def bfgs(objective: Objective, start: Floats, limits: Limits, hessian: Floats) -
     Steps shrink at a steady rate, so the error that a step leaves is about that rate times its
     size. The last step is taken without a pass.
     """
-    here, earlier = (yield Request(start)), 0.0
+    here, size = (yield Request(start)), 0.0
     for iteration in range(1, limits.max_iter + 1):
         step = objective.penalty.proximal_step(hessian, here.gradient, here.position)
-        size = objective.typical_effect(step)
-        rate, earlier = max(size / earlier, _FASTEST_RATE) if size < earlier else 1.0, size
+        size, last_size = objective.typical_effect(step), size
+        rate = max(size / last_size, _FASTEST_RATE) if size < last_size else 1.0
         if rate * size <= limits.tol:
             return Solution(replace(here, position=here.position + step), True, iteration)
         found = yield from line_search(objective, here, step, with_hessian=False)
         if found is None:
             return Solution(here, False, iteration)
-        move, change = found[0].position - here.position, found[0].gradient - here.gradient
+        earlier, here = here, found[0]
+        move, change = here.position - earlier.position, here.gradient - earlier.gradient
         expected = hessian @ move
         # The BFGS update, unless the measured curvature is so low as to make it nearly singular.
         if move @ change > 1e-3 * (move @ expected) > 0:
             hessian = hessian + np.outer(change, change) / (move @ change)
             hessian -= np.outer(expected, expected) / (move @ expected)
-        here = found[0]
     return Solution(here, False, limits.max_iter)

@@ -62,30 +62,25 @@ class Ridge:
         self._matrix = equations.xx + penalty.hessian() if penalty else equations.xx
         self._factoring = Factoring(self._matrix, equations.coordinates)
         self.factor = self._factoring.from_gram()
-        self._shifted = self.factor.solve(equations.xy)
-
-    @cached_property
-    def solution(self) -> RidgeSolution:
-        coefficients = self._equations.in_own_units(self._shifted)
-        return RidgeSolution(coefficients, self._equations.mean_square(self._shifted), self.factor)
+        self._shifted = shifted = self.factor.solve(equations.xy)
+        coefficients = equations.in_own_units(shifted)
+        self.solution = RidgeSolution(coefficients, equations.mean_square(shifted), self.factor)
 
     @property
     def is_accurate(self) -> bool:
         """Whether the solution has enough digits without a QR pass."""
-        equations, factor = self._equations, self.factor
+        factor, numeric = self.factor, self._factoring.numeric
         # Only QR tells a dependent numeric column from one that is nearly so.
-        if factor.left_out[self._factoring.numeric].any():
+        if factor.left_out[numeric].any():
             return False
-        if is_nearly_perfect(self.solution.mean_square, equations.yy):
+        if is_nearly_perfect(self.solution.mean_square, self._equations.yy):
             return False
         if factor.weakest >= _WELL_CONDITIONED:
             return True
         root = factor.inverse_root()
         scale = np.sqrt(self._matrix.diagonal())
         error = np.abs(root @ root.T) @ scale * (EPSILON * scale @ np.abs(self._shifted))
-        return bool(
-            (error <= _RELATIVE_ERROR * np.abs(self._shifted))[self._factoring.numeric].all()
-        )
+        return bool((error <= _RELATIVE_ERROR * np.abs(self._shifted))[numeric].all())
 
     @cached_property
     def mixing(self) -> Floats:

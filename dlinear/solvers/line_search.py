@@ -5,6 +5,8 @@ import numpy as np
 from dlinear.solvers.objective import Objective, Point, Request, Solver
 from dlinear.stats.arrays import Floats
 
+# The most that a step may move a level's predictor. Solvers damp one that would go further.
+LEVEL_STEP = 3.0
 # Armijo's condition: the share of the first-order decrease that a step must achieve.
 _SUFFICIENT_DECREASE = 1e-4
 # The usual and the greatest share of the loss that rounding accounts for.
@@ -27,10 +29,8 @@ def line_search(
         if rise <= _SUFFICIENT_DECREASE * fraction * slope + _ROUNDING * abs(here.value):
             return there, fraction
         # Where a convex objective still falls, it is lower, whatever rounding says.
-        if (
-            objective.slope(there, fraction * step) <= 0
-            and rise <= _NOISE * objective.baseline.size
-        ):
+        still_falls = objective.slope(there, fraction * step) <= 0
+        if still_falls and rise <= _NOISE * objective.baseline.size:
             return there, fraction
         vertex = -slope * fraction / (2 * (rise - fraction * slope))
         fraction *= float(np.clip(np.nan_to_num(vertex), 0.05, 0.5))

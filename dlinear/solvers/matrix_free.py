@@ -1,19 +1,121 @@
 """A preconditioner for designs with too many levels for a dense matrix."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.linalg import pinvh
 
-from dlinear.solvers.level_slopes import LevelSlopes, LevelSolver
+from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.line_search import LEVEL_STEP
 from dlinear.solvers.objective import Objective, Point
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
+from dlinear.stats.summaries.gram import SlopeMoments
 
-# The most that a step may move a level's predictor, were the level on its own.
-_LEVEL_STEP = 3.0
 # Keeps a level whose curvature has underflowed from dividing by zero.
 _LEAST_SHARE = 1e-30
+# In a matrix with a unit diagonal, a smaller eigenvalue has too few digits to divide by.
+_WEAK = 1e-11
+# Values that differ by no more than so many times the machine precision do not vary.
+_ROUNDINGS = 4
+
+
+@dataclass(frozen=True)
+class LevelSlopes:
+    """A category that has slopes of its own, as in x * C(a).
+
+    A level's intercept and slopes are related to each other, closely so if it has few rows, and to
+    no other level's. So their part of X'DX is block diagonal, with a small block for each level.
+
+    moments: (levels, r, r), each level's Z'DZ for a unit of weight, where Z = [1, slopes].
+    numbers: (r,), the design column of the intercept, and of each slope's own number.
+    columns: (levels, r), the design columns of the levels. Zero where they have no intercepts.
+    """
+
+    moments: Floats
+    numbers: Ints
+    columns: Ints
+
+    def scaled(self, curvature: Floats | float) -> Self:
+        """By one curvature, or by one for each level."""
+        return replace(self, moments=self.moments * np.reshape(curvature, (-1, 1, 1)))
+
+    def matching(self, diagonal: Floats) -> Self:
+        """With each level scaled to about the `diagonal` of a Hessian on all the columns."""
+        squares = self.moments.diagonal(axis1=1, axis2=2)
+        is_known = (self.columns > 0) & (squares > 0)
+        ratios = np.divide(diagonal[self.columns], squares, np.zeros(squares.shape), where=is_known)
+        return self.scaled(ratios.sum(axis=1) / np.maximum(is_known.sum(axis=1), 1))
+
+    def nearly_dependent(
+        self, exact: SlopeMoments, coordinates: Coordinates, n_rows: Ints
+    ) -> Bools:
+        """The levels whose columns are independent, but too close together to solve for.
+
+        exact: the same moments, with all their digits.
+        n_rows: (levels,), each of which adds to the rounding of a sum.
+        """
+        is_own, is_shared = self.among(coordinates.used), coordinates.used[self.numbers]
+        # A reference level is fitted by the numbers' own columns, which are shifted, and is
+        # solved for beside all the other levels' rows.
+        is_reference = ~is_own & is_shared & (self.columns > 0)
+        is_fitted = is_own | is_reference
+        shift = np.append(0.0, coordinates.shift)[self.numbers]
+        seen = exact.about(shift * (is_reference & is_fitted[:, :1]))
+        sizes = seen.diagonal(axis1=1, axis2=2)
+        totals = exact.about(shift).diagonal(axis1=1, axis2=2).sum(axis=0)
+        n_solved = _rank(seen, np.where(is_reference, totals, sizes) * is_fitted, _WEAK)
+        # Only a level with an intercept spans the same about any origin.
+        whole = exact.about(exact.origins * is_fitted[:, :1])
+        rounding = EPSILON * (n_rows[:, None] + 2 * len(self.numbers))
+        squares = whole.diagonal(axis1=1, axis2=2)
+        # Variation that is no more than the rounding of the values is none.
+        varies = squares > whole[:, 0, :1] * (_ROUNDINGS * EPSILON * exact.origins) ** 2
+        return n_solved < _rank(whole, squares * (is_fitted & varies), rounding)
+
+    def among(self, chosen: Bools) -> Bools:
+        """(columns,) to (levels, r)."""
+        return chosen[self.columns] & (self.columns > 0)
+
+
+class _LevelSolver:
+    """Inverts the Hessian on the levels' columns, once those are made orthogonal to the `numbers`.
+
+    With B the blocks, N the numbers' Hessian and H the border between them, that Hessian is
+    B - H inv(N) H'. By Woodbury, its inverse is inv(B) + inv(B) H inv(S) H' inv(B), where
+    S = N - H' inv(B) H.
+
+    ridge: (columns,), added to the diagonal.
+    """
+
+    def __init__(self, slopes: LevelSlopes, coordinates: Coordinates, ridge: Floats) -> None:
+        moments, numbers, columns = slopes.moments, slopes.numbers, slopes.columns
+        self._numbers, self._is_free = numbers, slopes.among(coordinates.used)
+        self._columns, identity = columns, np.eye(len(numbers))
+
+        blocks = moments + ridge[columns][:, :, None] * identity
+        blocks *= self._is_free[:, :, None] & self._is_free[:, None, :]
+        self._root = _inverse_root(blocks, blocks.diagonal(axis1=1, axis2=2))
+
+        # The numbers' own columns are shifted, but those that multiply a level are not.
+        shifting = identity.copy()
+        shifting[0, 1:] = -coordinates.shift[numbers[1:] - 1]
+        shifting *= coordinates.used[numbers]
+        self._border = moments @ shifting
+        own = shifting.T @ self._border.sum(axis=0) + np.diag(ridge[numbers] * shifting.diagonal())
+        self._own_root = _inverse_root(own, own.diagonal())
+        explained = (self._root.swapaxes(1, 2) @ self._border).reshape(-1, len(numbers))
+        self._schur_root = _inverse_root(own - explained.T @ explained, own.diagonal())
+
+    def add_step(self, gradient: Floats, step: Floats) -> None:
+        """Both are (columns,). The step gains the levels' part, and the numbers make up for it."""
+        common = _solve(self._own_root, gradient[self._numbers])
+        alone = _solve(self._root, gradient[self._columns] - self._border @ common)
+        shared = _solve(self._schur_root, np.tensordot(alone, self._border))
+        levels = alone + _solve(self._root, self._border @ shared)
+        step[self._columns[self._is_free]] += levels[self._is_free]
+        step[self._numbers] -= _solve(self._own_root, np.tensordot(levels, self._border))
 
 
 class BlockPreconditioner:
@@ -38,7 +140,7 @@ class BlockPreconditioner:
         ridge = coordinates.unpack(objective.penalty.diagonal)[:, -1] + damping
         free = coordinates.used
         edges = np.cumsum([len(dense), *map(len, diagonals)])
-        self._solvers = [LevelSolver(each, coordinates, ridge) for each in slopes]
+        self._solvers = [_LevelSolver(each, coordinates, ridge) for each in slopes]
         solved = {start for each in slopes for start in each.columns[0]}
         self._factors = []
         for span, diagonal in zip(map(slice, edges, edges[1:]), diagonals, strict=True):
@@ -82,7 +184,7 @@ class BlockPreconditioner:
         """For the rows' own curvature there. Levels that would move too far are damped."""
         assert point.products
         coordinates = objective.coordinates
-        needed = np.abs(point.gradient) * objective.largest_effects / _LEVEL_STEP
+        needed = np.abs(point.gradient) * objective.largest_effects / LEVEL_STEP
         damping = coordinates.unpack(np.maximum(needed - point.diagonal, 0.0))[:, 0]
         damping[: len(point.products.dense)] = 0.0
         slopes = [each.matching(point.products.diagonal()) for each in slopes]
@@ -100,3 +202,28 @@ class BlockPreconditioner:
         for solver in self._solvers:
             solver.add_step(slope[:, 0], step[:, 0])
         return self._coordinates.pack(step)
+
+
+def _inverse_root(matrices: Floats, sizes: Floats) -> Floats:
+    """(..., r, r): L, with LL' the inverse. sizes: (..., r), of their diagonals; 0 for no column.
+
+    A direction without curvature is given that of `sizes`, so that its steps do not magnify noise.
+    """
+    scaled, scale = _equilibrated(matrices, sizes)
+    values, vectors = np.linalg.eigh(scaled)
+    vectors *= scale[..., :, None]
+    vectors /= np.sqrt(np.where(values > _WEAK, values, 1.0))[..., None, :]
+    return vectors
+
+
+def _rank(matrices: Floats, sizes: Floats, least: Floats | float) -> Ints:
+    return np.sum(np.linalg.eigvalsh(_equilibrated(matrices, sizes)[0]) > least, axis=-1)
+
+
+def _equilibrated(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    scale = np.divide(1, np.sqrt(sizes), np.zeros(sizes.shape), where=sizes > 0)
+    return matrices * scale[..., :, None] * scale[..., None, :], scale
+
+
+def _solve(root: Floats, right: Floats) -> Floats:
+    return np.einsum("...ij,...j->...i", root, np.einsum("...ij,...i->...j", root, right))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.solvers.curvature import Curvature, curvature_at
-from dlinear.solvers.line_search import line_search
+from dlinear.solvers.line_search import LEVEL_STEP, line_search
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 
@@ -19,8 +19,6 @@ from dlinear.stats.arrays import Floats
 _DECAY = 2.5
 # Up to this change in a predictor, the loss is close to its cubic expansion.
 _SHORT_STEP = 0.5
-# The most that one step may move a level's predictor, unless that is already far from zero.
-_LEVEL_STEP = 3.0
 # The share of the sample's correction that is itself taken to be wrong.
 _SAMPLING_ERROR = 0.2
 # The sample's correction is iterated until a change is _SETTLED of the first, or _ROUNDING of the
@@ -81,7 +79,8 @@ def newton(
         earlier, (here, fraction) = here, found
         if fraction < 1:
             # The boost or the sample's correction went too far, so neither is used next.
-            earlier, boost, sample = None, 1.0, None if sampled else sample
+            earlier = None
+            sample = None if sampled else sample
         curvature = curvature_at(objective, here)
     return Solution(here, False, limits.max_iter)
 
@@ -111,7 +110,8 @@ def _damped_step(
     """
     coordinates = objective.coordinates
     levels = coordinates.pack(coordinates.levels)
-    longest = np.maximum(_LEVEL_STEP / objective.largest_effects, np.abs(here.position) / 2)
+    # A level that is far from zero already may move further.
+    longest = np.maximum(LEVEL_STEP / objective.largest_effects, np.abs(here.position) / 2)
     step = curvature.step(here.gradient) if curvature.is_usable else None
     if step is None or (levels & (np.abs(step) > longest)).any():
         damping = levels * np.maximum(np.abs(here.gradient) / longest - here.diagonal, 0.0)

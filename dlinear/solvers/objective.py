@@ -14,6 +14,7 @@ from scipy.linalg import lstsq
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.penalties import TotalPenalty
+from dlinear.solvers.rank import GRAM_RESOLUTION
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families import Family, Gaussian
@@ -23,8 +24,6 @@ T = TypeVar("T")
 
 # Below this share of the null model's loss, every row is predicted with certainty.
 _PERFECT = 1e-10
-# A Gram matrix cannot tell a smaller share of unexplained variance from none.
-_DEPENDENT = 1e-12
 
 
 class Request(NamedTuple):
@@ -144,7 +143,7 @@ class Objective:
             scale = np.sqrt(self.gram.diagonal()[used])
             gram = self.gram[np.ix_(used, used)] / np.outer(scale, scale)
             right = self.gram[used] @ rest / scale
-            nearest[used] += lstsq(gram, right, _DEPENDENT, lapack_driver="gelsy")[0] / scale
+            nearest[used] += lstsq(gram, right, GRAM_RESOLUTION, lapack_driver="gelsy")[0] / scale
         return nearest
 
     @cached_property

@@ -24,11 +24,16 @@ _LIMITS = Limits(tol=1e-10, max_iter=1000)
 
 
 def penalised_path(
-    equations: NormalEquations, fixed: TotalPenalty, scaled: TotalPenalty, alphas: Sequence[float]
+    equations: NormalEquations,
+    fixed: TotalPenalty,
+    scaled: TotalPenalty,
+    alphas: Sequence[float],
+    ties_matter: bool = True,
 ) -> Floats:
     """(alphas, columns): shifted coefficients under fixed + alpha * scaled, for falling alphas.
 
     Both penalties are on the design columns.
+    ties_matter: whether to choose among the lasso's equally good optima, or to take any.
     """
     coordinates = equations.coordinates
     xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
@@ -46,20 +51,11 @@ def penalised_path(
             path.append(minimise_lasso(hessian, hessian @ start - xy, penalty.kink, start))
         else:
             path.append(_by_newton(equations, penalty, start))
-    return coordinates.unpack(np.array(path).T)[:, 0].T
-
-
-def reported_path(
-    equations: NormalEquations, fixed: TotalPenalty, scaled: TotalPenalty, alphas: Sequence[float]
-) -> Floats:
-    """`penalised_path`, with the lasso's ties broken."""
-    path, coordinates = penalised_path(equations, fixed, scaled, alphas), equations.coordinates
-    if (fixed + scaled * alphas[0]).is_lasso:
-        free, xx = coordinates.used, equations.xx
-        l1 = (fixed.kink.above + np.outer(alphas, scaled.kink.above))[:, free]
-        gradients = (path @ xx - equations.xy)[:, free]
-        path[:, free] = break_ties(coordinates.pack_matrix(xx), l1, path[:, free], gradients)
-    return path
+    optima = np.array(path)
+    if ties_matter and (fixed + scaled * alphas[0]).is_lasso:
+        l1 = fixed.kink.above + np.outer(alphas, scaled.kink.above)
+        optima = break_ties(xx, l1, optima, optima @ xx - xy)
+    return coordinates.unpack(optima.T)[:, 0].T
 
 
 def _by_newton(equations: NormalEquations, penalty: TotalPenalty, start: Floats) -> Floats:

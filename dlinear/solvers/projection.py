@@ -10,6 +10,7 @@ of steps, and an approximate Cholesky factor (Kyng and Sachdeva, 2016) takes ove
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -103,10 +104,8 @@ class Projection:
             image = self._times(direction)
             curvature = _dots(direction, image)
             is_open &= curvature > 0
-            length, last = (
-                is_open * size / np.where(is_open, curvature, 1),
-                np.where(is_open, size, np.inf),
-            )
+            length = is_open * size / np.where(is_open, curvature, 1)
+            last = np.where(is_open, size, np.inf)
             solution += length * direction
             residual -= length * image
         return solution, False
@@ -125,13 +124,12 @@ class Projection:
     def _blocks(self) -> dict[tuple[int, int], _Table | LinearOperator]:
         """The blocks of diag(weights) - S, on and above the diagonal."""
         blocks = {}
-        for g in self._others:
-            for f in (f for f in self._others if f <= g):
-                block = _product(self._cross[f], self._cross[g])
-                if f < g:
-                    table, is_formed = self._table(f, g), not isinstance(block, LinearOperator)
-                    block = block - (table if is_formed else aslinearoperator(table))
-                blocks[f, g] = block
+        for f, g in combinations_with_replacement(self._others, 2):
+            block = _product(self._cross[f], self._cross[g])
+            if f < g:
+                table, is_formed = self._table(f, g), not isinstance(block, LinearOperator)
+                block = block - (table if is_formed else aslinearoperator(table))
+            blocks[f, g] = block
         return blocks
 
     @cached_property

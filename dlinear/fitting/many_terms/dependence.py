@@ -12,7 +12,7 @@ from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS
 from dlinear.fitting.many_terms.preconditioners import block_preconditioner, eliminated
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.first_order import lbfgs
-from dlinear.solvers.level_slopes import LevelSlopes
+from dlinear.solvers.matrix_free import LevelSlopes
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
 from dlinear.solvers.penalties import TotalPenalty
 from dlinear.stats.arrays import Bools, Floats

@@ -14,8 +14,7 @@ from dlinear.fitting.many_terms.preconditioners import (
     level_slopes,
 )
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.solvers.level_slopes import LevelSlopes
-from dlinear.solvers.matrix_free import BlockPreconditioner
+from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Solution, drive
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats

@@ -15,8 +15,7 @@ from dlinear.fitting.design import Design
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
-from dlinear.solvers.level_slopes import LevelSlopes
-from dlinear.solvers.matrix_free import BlockPreconditioner
+from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats

@@ -33,7 +33,7 @@ from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
 from dlinear.solvers.least_squares import NormalEquations, Ridge, is_nearly_perfect
 from dlinear.solvers.objective import Baseline, Objective, drive
-from dlinear.solvers.path import penalised_path, reported_path
+from dlinear.solvers.path import penalised_path
 from dlinear.solvers.rank import CholeskyFactor, least_penalised
 from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.families import Gaussian
@@ -149,7 +149,7 @@ class LeastSquares(Problem[Options]):
             coordinates, null = self.design.independent(coordinates, equations.xx)
             equations = NormalEquations(self.design.gram, coordinates)
         fixed, scaled = penalty.of_features(len(equations.xx)), penalty.per_alpha(coordinates)
-        (shifted,) = reported_path(equations, fixed, scaled, [penalty.alpha])
+        (shifted,) = penalised_path(equations, fixed, scaled, [penalty.alpha])
         coefficients = equations.in_own_units(shifted)
         return _Solved(coefficients, equations.mean_square(shifted), "normal", null=null)
 
@@ -254,10 +254,10 @@ class GramValidator(Validator):
             centre = np.append(training.coordinates.shift, training.target_shift)
             xx, xy, yy = held_out.about(centre).split()
             ties_matter = lacks_a_column(training.xx, self.coordinates)
-            solve = reported_path if ties_matter else penalised_path
-            path = solve(training, fixed, penalty.per_alpha(training.coordinates), alphas)
+            scaled = penalty.per_alpha(training.coordinates)
+            path = penalised_path(training, fixed, scaled, alphas, ties_matter)
             losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
-        path = reported_path(self._whole, fixed, penalty.per_alpha(self.coordinates), alphas)
+        path = penalised_path(self._whole, fixed, penalty.per_alpha(self.coordinates), alphas)
         return Validation(np.array(losses), path[:, :, None])
 
 
