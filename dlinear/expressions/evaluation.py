@@ -27,12 +27,7 @@ def evaluate(expression: Expression, rows: pa.RecordBatch) -> pa.Array:
 
 def numbers(expression: Expression, rows: pa.RecordBatch, user: str) -> Floats:
     """The values as floats, with NaN for missing ones. `user` is what needs them, for messages."""
-    return as_numbers(evaluate(expression, rows), expression, user)
-
-
-def as_numbers(values: pa.Array, expression: Expression, user: str) -> Floats:
-    """As `numbers`, for an expression that has been evaluated already."""
-    return np.asarray(Operand(values, expression).floats(user))
+    return np.asarray(Operand(evaluate(expression, rows), expression).floats(user))
 
 
 def condition(expression: Expression, rows: pa.RecordBatch, user: str) -> pa.BooleanArray:

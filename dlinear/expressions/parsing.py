@@ -93,7 +93,7 @@ class Reader:
                 return Constant(unquoted(parts[0]))
             case "true" | "false":
                 return Constant(node.data == "true")
-            case "group":
+            case "bracketed":
                 return self.expression(parts[0])
             case "call":
                 return self._call(node)

@@ -22,9 +22,9 @@ formula: [disjunction] "~" features (BAR features)* instruments?
 ?nesting: interaction ("%in%" interaction)*
 ?interaction: order (":" order)*
 ?order: variable (_POWER variable)*
-?variable: column | call | NUMBER -> number | DOT -> others | "(" features ")" -> group
+?variable: column | call | NUMBER -> number | DOT -> others | "(" features ")" -> bracketed
          | random_effects | varying_slopes
-         | "(" features instruments ")" -> group | "[" features instruments "]" -> group
+         | "(" features instruments ")" -> bracketed | "[" features instruments "]" -> bracketed
 
 // These are parsed only to be refused by name.
 instruments: "~" features
@@ -42,7 +42,7 @@ expression: disjunction
 ?product: signed (MULTIPLY signed)*
 ?signed: power | ADD signed
 ?power: atom (_POWER signed)?
-?atom: column | call | NUMBER -> number | TEXT -> text | "(" disjunction ")" -> group
+?atom: column | call | NUMBER -> number | TEXT -> text | "(" disjunction ")" -> bracketed
      | ("True" | "true" | "TRUE") -> true | ("False" | "false" | "FALSE") -> false
 
 column: NAME | QUOTED_NAME

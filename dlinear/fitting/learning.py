@@ -70,7 +70,7 @@ class Learner:
 def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tuple[Terms, int]:
     """The terms with all that they learn, and the number of passes that it took: none or one."""
     asked: dict[str | Call, Question] = {v.name: v.question for v in terms.variables if v.question}
-    for each in filter(None, [*terms.inputs, terms.response]):
+    for each in terms.both_sides:
         for call in learnt_calls(each.expression):
             kind = AskMoments if call.function == "scale" else AskQuantiles
             asked.setdefault(call, kind(each.name, call.arguments[0]))

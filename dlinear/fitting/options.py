@@ -26,8 +26,8 @@ from dlinear.runtime.storage import redact
 from dlinear.sources.schema import Schema
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import ExponentialFamily
-from dlinear.terms.choice import Offsets, check_clusters, choose_terms, groupings_in
-from dlinear.terms.formula import Formula, parse_formula
+from dlinear.terms.choice import Offsets, check_clusters, choose_terms, combinations_in
+from dlinear.terms.formula import Formula, outline_of
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
@@ -119,7 +119,7 @@ class Options(Checked):
     @property
     def outline(self) -> Formula | None:
         """The formula, as far as it can be known without the data's columns."""
-        return None if self.formula is None else parse_formula(self.formula)
+        return None if self.formula is None else outline_of(self.formula)
 
     def errors(self, default: str = "classical") -> str:
         """`cov_type`, with `default` in place of "auto"; or "clustered"."""
@@ -138,7 +138,7 @@ class Options(Checked):
         """All that `cluster` and the absorbed effects may name. A name may hold any sign."""
         absorbed = self.outline.absorbed if self.outline else ()
         names = (*self.cluster, *self.absorb)
-        parts = chain.from_iterable(map(groupings_in, names))
+        parts = chain.from_iterable(map(combinations_in, names))
         return list(dict.fromkeys(chain(names, *parts, *absorbed)))
 
     @field_validator("fit_intercept")
@@ -149,7 +149,7 @@ class Options(Checked):
             return fit_intercept
         if given.data.get("features") is not None:
             raise OptionError("Give either `formula` or `features`, but not both.")
-        outline = parse_formula(formula)
+        outline = outline_of(formula)
         is_all = not (outline.terms.features or outline.takes_others)
         if not fit_intercept and (outline.intercept or is_all):
             raise OptionError("The formula asks for an intercept, so leave `fit_intercept` on.")

@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.expressions.evaluation import derivative, inputs_of, numbers
-from dlinear.expressions.tree import DATE_PARTS, Call, Column, Constant, Expression, columns_of
+from dlinear.expressions.tree import (
+    DATE_PARTS,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    columns_of,
+    walk,
+)
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats
@@ -34,11 +42,9 @@ class Input:
 
     @property
     def effect_names(self) -> list[str]:
-        return (
-            [f"{self.name}[{level_name(x)}]" for x in self.levels[1:]]
-            if self.levels
-            else [self.name]
-        )
+        if not self.levels:
+            return [self.name]
+        return [f"{self.name}[{level_name(level)}]" for level in self.levels[1:]]
 
 
 def inputs(terms: Terms, schema: Schema) -> list[Input]:
@@ -70,10 +76,10 @@ def _numeric_input(expression: Expression, variable: Variable, schema: Schema) -
     assert isinstance(expression, Call)
     if expression.function in DATE_PARTS:
         return Input(f"{expression.function}({columns_of([expression])[0]})", expression)
-    place = (
-        "" if expression == variable.expression else f"{', '.join(columns_of([expression]))} in "
-    )
-    return Input(place + variable.name, expression, (False, True))
+    if expression == variable.expression:
+        return Input(variable.name, expression, (False, True))
+    columns = ", ".join(columns_of([expression]))
+    return Input(f"{columns} in {variable.name}", expression, (False, True))
 
 
 def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
@@ -102,12 +108,7 @@ def own_factors(terms: Terms, changed: Input) -> list[int]:
 
     There are none if a new level changes anything else: a cell, a number or the offset.
     """
-
-    def depends(expression: Expression) -> bool:
-        arguments = expression.arguments if isinstance(expression, Call) else ()
-        return expression == changed.expression or any(map(depends, arguments))
-
-    variable, *others = (each for each in terms.inputs if depends(each.expression))
+    variable, *others = (v for v in terms.inputs if changed.expression in walk(v.expression))
     categories = (terms.categories(feature) for feature, _ in terms.factors.values())
     entered = {index: own for index, own in enumerate(categories) if variable in own}
     return [] if others or any(len(own) > 1 for own in entered.values()) else list(entered)

@@ -7,12 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from dlinear.errors import DataError, OptionError
-from dlinear.expressions.kinds import Kind
-from dlinear.expressions.tree import Call, Column
+from dlinear.expressions.tree import Column
 from dlinear.sources.schema import Schema, choose_features
-from dlinear.terms.formula import Formula, parse_formula
+from dlinear.terms.formula import Formula, parse_formula, sum_of
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
-from dlinear.terms.terms import Terms
+from dlinear.terms.terms import Feature, Terms, plain_variable
 from dlinear.terms.variables import Named
 
 
@@ -23,9 +22,6 @@ class Offsets(NamedTuple):
     exposure: str | None = None
 
 
-_NO_OFFSETS = Offsets()
-
-
 def choose_terms(
     schema: Schema,
     formula: str | None,
@@ -33,47 +29,42 @@ def choose_terms(
     categorical: Sequence[str],
     target: str | None,
     weight: str | None,
-    offsets: Offsets = _NO_OFFSETS,
-    cluster: Sequence[str] = (),
-    absorb: Sequence[str] = (),
+    offsets: Offsets,
+    cluster: Sequence[str],
+    absorb: Sequence[str],
 ) -> Formula:
     """From the schema alone. A list of columns is the formula that adds them up."""
     absorbed, clusters = effects_in(absorb, schema), tuple(effects_in(cluster, schema))
     check_clusters(clusters)
     taken = [*filter(None, offsets), *chain(*clusters, *absorbed)]
-    schema.require(taken)
+    schema.require([*taken, *categorical])
     schema = replace(schema, extras=schema.extras.union(taken))
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
-        coded = _categorical(schema, features, categorical)
-        terms = _with_offsets(Terms.of_columns(features, coded, categorical), offsets, schema)
-        chosen = Formula(terms, None, False, clusters=clusters)
-        return _with_effects(chosen, absorbed, schema, target)
-    schema.require(categorical)
-    chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
-    schema.require(chosen.terms.all_columns)
-    terms = chosen.terms
-    for each in filter(None, (*terms.variables, terms.response, terms.offset)):
-        schema.check_comparisons(each.expression)
-    for name in set(categorical) - set(terms.coded_columns):
-        raise DataError(
-            f"{name!r} is in `categorical`, but the formula does not use it as a category. Add it "
-            "to the formula, or leave it out."
-        )
-    expression = terms.response.expression if terms.response else Column(target or "")
-    target = terms.target or target
-    if target in terms.named or any(each.expression == expression for each in terms.variables):
-        raise DataError(f"The target {target!r} is also on the right side. Leave it out there.")
-    chosen = replace(chosen, terms=_with_offsets(terms, offsets, schema), clusters=clusters)
-    return _with_effects(chosen, absorbed, schema, target)
+        chosen = Formula(_of_columns(schema, features, categorical), None, False)
+    else:
+        chosen = parse_formula(formula, schema, categorical, reserved=[target, weight])
+        _check_formula(chosen.terms, schema, categorical, target)
+    terms, target = chosen.terms, chosen.terms.target or target
+    effects = {frozenset(own): tuple(dict.fromkeys(own)) for own in (*chosen.absorbed, *absorbed)}
+    ids = list(chain(*effects.values()))
+    schema.require(ids)
+    if target in ids:
+        raise DataError(f"The target {target!r} is also absorbed. Leave it out there.")
+    # Predictions need the offsets and the absorbed columns too.
+    columns = _joined(terms.columns, [*filter(None, offsets), *ids], schema)
+    named = Named(offsets.offset, Column(offsets.offset)) if offsets.offset else None
+    offset = sum_of([each for each in (terms.offset, named) if each])
+    terms = replace(terms, columns=columns, offset=offset, exposure=offsets.exposure)
+    return replace(chosen, terms=terms, absorbed=tuple(effects.values()), clusters=clusters)
 
 
 def effects_in(names: Sequence[str], schema: Schema) -> list[tuple[str, ...]]:
     """The columns of each entry of `absorb` or `cluster`. A name may hold any sign itself."""
-    return [own for n in names for own in ([(n,)] if n in schema.types else groupings_in(n))]
+    return [own for n in names for own in ([(n,)] if n in schema.types else combinations_in(n))]
 
 
-def groupings_in(text: str) -> list[tuple[str, ...]]:
+def combinations_in(text: str) -> list[tuple[str, ...]]:
     """Of "state:year", or of fixest's "~firm + state^year"."""
     added = text.strip().removeprefix("~").split("+")
     return [tuple(dict.fromkeys(map(str.strip, re.split("[:^]", each)))) for each in added]
@@ -87,49 +78,38 @@ def check_clusters(clusters: Sequence[Sequence[str]]) -> None:
         )
 
 
-def _categorical(schema: Schema, features: Sequence[str], declared: Sequence[str]) -> set[str]:
-    """The columns that are categories. Refuses too many of the others."""
-    schema.require(declared)
-    for name in declared:
-        if name not in features:
+def _of_columns(schema: Schema, names: Sequence[str], categorical: Sequence[str]) -> Terms:
+    """Each column as a feature of its own."""
+    for name in categorical:
+        if name not in names:
             raise DataError(
                 f"{name!r} is declared categorical but is not a feature. Add it to the features."
             )
-    coded = {*declared, *schema.dictionaries}
-    coded.update(name for name in features if schema.kind(name) is Kind.TEXT)
-    numeric = [name for name in features if name not in coded]
-    if len(numeric) > MAX_NUMERIC_COLUMNS:
+    declared = set(categorical)
+    variables = tuple(plain_variable(name, Column(name), schema, declared) for name in names)
+    terms = Terms(tuple(names), variables, tuple(Feature((name,)) for name in names))
+    if len(numeric := terms.numeric) > MAX_NUMERIC_COLUMNS:
         raise DataError(
             f"There are {len(numeric):,} numeric features, from {numeric[0]!r} to {numeric[-1]!r}; "
             f"the limit is {MAX_NUMERIC_COLUMNS:,}. Choose fewer with `features`."
         )
-    return coded
+    return terms
 
 
-def _with_effects(
-    chosen: Formula, more: Sequence[tuple[str, ...]], schema: Schema, target: str | None
-) -> Formula:
-    """Predictions need the absorbed columns too."""
-    effects = {frozenset(each): tuple(dict.fromkeys(each)) for each in (*chosen.absorbed, *more)}
-    if not (columns := list(chain(*effects.values()))):
-        return chosen
-    schema.require(columns)
-    if target in columns:
-        raise DataError(f"The target {target!r} is also absorbed. Leave it out there.")
-    terms = replace(chosen.terms, columns=_joined(chosen.terms.columns, columns, schema))
-    return replace(chosen, terms=terms, absorbed=tuple(effects.values()))
-
-
-def _with_offsets(terms: Terms, offsets: Offsets, schema: Schema) -> Terms:
-    offset, columns = terms.offset, _joined(terms.columns, filter(None, offsets), schema)
-    if name := offsets.offset:
-        own = Named(name, Column(name))
-        offset = (
-            Named(f"{offset.name} + {name}", Call("+", (offset.expression, own.expression)))
-            if offset
-            else own
+def _check_formula(
+    terms: Terms, schema: Schema, categorical: Sequence[str], target: str | None
+) -> None:
+    schema.require(terms.all_columns)
+    for each in terms.both_sides:
+        schema.check_comparisons(each.expression)
+    for name in set(categorical) - set(terms.coded_columns):
+        raise DataError(
+            f"{name!r} is in `categorical`, but the formula does not use it as a category. Add it "
+            "to the formula, or leave it out."
         )
-    return replace(terms, columns=columns, offset=offset, exposure=offsets.exposure)
+    left = terms.response or Named(target or "", Column(target or ""))
+    if any(v.name == left.name or v.expression == left.expression for v in terms.variables):
+        raise DataError(f"The target {left.name!r} is also on the right side. Leave it out there.")
 
 
 def _joined(columns: Sequence[str], others: Iterable[str], schema: Schema) -> tuple[str, ...]:

@@ -83,8 +83,8 @@ def _spanned(
     masks = [np.array([variable.name in each for variable in categories]) for each in shared]
     is_spanned = np.any([~departs[~inside].any(axis=0) for inside in masks], axis=0)
     if len(masks) == 1 and len(categories) > 1 and not penalised:
-        # As with cities within states, a group may lack the baseline. Its first cell stands in.
+        # As with cities within states, a state may lack the baseline city. Its first stands in.
         order = np.argsort(~is_spanned, kind="stable")
-        groups = np.vstack([np.zeros_like(order), cells[masks[0]][:, order]])
-        is_spanned[order[np.unique(groups, axis=1, return_index=True)[1]]] = True
+        outer = np.vstack([np.zeros_like(order), cells[masks[0]][:, order]])
+        is_spanned[order[np.unique(outer, axis=1, return_index=True)[1]]] = True
     return tuple(np.flatnonzero(is_spanned).tolist())

@@ -111,8 +111,7 @@ class Derivation:
 
     @property
     def _expressions(self) -> list[Named]:
-        response = self.terms.response if self.with_response else None
-        return [*self.terms.inputs, *filter(None, [response])]
+        return self.terms.both_sides if self.with_response else self.terms.inputs
 
 
 class Deriver:
@@ -159,8 +158,8 @@ class Deriver:
     def _cells(self, names: Sequence[str], codes: dict[str, Codes]) -> pa.DictionaryArray:
         """The combinations of levels, as a dictionary of their keys."""
         takes_baseline = self._derivation.takes_baseline and len(names) > 1
-        first, *others = (self._keyers[name].indices(codes[name], takes_baseline) for name in names)
-        cells, keys = first, self._keyers[names[0]].keys
+        cells, *others = (self._keyers[name].indices(codes[name], takes_baseline) for name in names)
+        keys = self._keyers[names[0]].keys
         for name, indices in zip(names[1:], others, strict=True):
             own = self._keyers[name].keys
             pairs = pc.dictionary_encode(cells.astype(np.int64) * len(own) + indices)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from itertools import chain, product
 from math import prod
 from typing import Any, TypeAlias
@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions import unsupported
-from dlinear.expressions.kinds import Kind
 from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader, function_of
 from dlinear.expressions.syntax import Node, Syntax
 from dlinear.expressions.tree import (
@@ -23,6 +22,7 @@ from dlinear.expressions.tree import (
     Constant,
     Expression,
     Value,
+    chained,
     columns_of,
     learnt_calls,
 )
@@ -30,15 +30,15 @@ from dlinear.sources.schema import Schema
 from dlinear.terms.bases import Number, PolynomialPlan, SplinePlan
 from dlinear.terms.found import PoolingPlan
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
-from dlinear.terms.terms import Feature, Terms
+from dlinear.terms.terms import Feature, Terms, plain_variable
 from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
 _MAX_PRODUCTS = 500_000
 _TESTS = {*COMPARISONS, "in", "and", "or", "not", "isnull"}
 
-# Features in order, each by its set of variables, with those in the order written.
-_Features: TypeAlias = dict[frozenset[str], tuple[str, ...]]
+# Each is the names of its variables, in the order written. No two have the same set of them.
+_Features: TypeAlias = list[tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -59,30 +59,30 @@ class Formula:
     @property
     def learns(self) -> bool:
         """Whether any term takes something from the data, such as knots or a mean."""
-        named = filter(None, [*self.terms.inputs, self.terms.response])
         asks = any(variable.question for variable in self.terms.variables)
-        return asks or any(any(learnt_calls(each.expression)) for each in named)
+        return asks or any(learnt_calls(each.expression) for each in self.terms.both_sides)
 
 
 def parse_formula(
-    text: str,
-    schema: Schema | None = None,
-    declared: Sequence[str] = (),
-    reserved: Iterable[str | None] = (),
+    text: str, schema: Schema, declared: Sequence[str], reserved: Iterable[str | None]
 ) -> Formula:
-    """Without a schema, it is checked as far as its text allows, and a dot stands for nothing.
-
-    declared: columns that are categories whatever they hold.
+    """declared: columns that are categories whatever they hold.
     reserved: columns that a dot leaves out, such as the target and the weights.
     """
-    if schema is None:
-        return _outline(text)
     return _FormulaReader(text, schema, declared, reserved).read()
 
 
 @lru_cache(maxsize=16)
-def _outline(text: str) -> Formula:
+def outline_of(text: str) -> Formula:
+    """The formula without a table: checked as far as its text allows, with nothing for a dot."""
     return _FormulaReader(text, None, (), ()).read()
+
+
+def sum_of(offsets: Sequence[Named]) -> Named | None:
+    if not offsets:
+        return None
+    name = " + ".join(each.name for each in offsets)
+    return Named(name, chained("+", [each.expression for each in offsets]))
 
 
 class _FormulaReader:
@@ -99,7 +99,7 @@ class _FormulaReader:
         self._reader = Reader(self._syntax, self._require, True, self._functions)
         self._variables: dict[str, Variable] = {}
         self._names: dict[Variable, str] = {}
-        self._offsets: dict[Expression, str] = {}
+        self._offsets: dict[Expression, Named] = {}
         self._intercept: bool | None = None
         self._takes_others = False
         self._n_products = 0
@@ -113,24 +113,21 @@ class _FormulaReader:
         response = None if left is None else Named(*self._named(left))
         if response:
             self._reserved.update(columns_of([response.expression]))
-        features = sorted(self._sum(right, is_outermost=True).values(), key=len)
+        features = sorted(self._sum(right, is_outermost=True), key=len)
         is_empty = not (features or absorbed) and (self._schema or not self._takes_others)
         if is_empty and self._intercept is False:
             raise self._syntax.error(right, "No term is left, not even an intercept.")
         self._code_booleans(features)
         self._check_size(right, features)
         variables = tuple(self._variables[name] for name in dict.fromkeys(chain(*features)))
-        offset = None
-        if offsets := tuple(self._offsets):
-            total = Call("+", offsets) if len(offsets) > 1 else offsets[0]
-            offset = Named(" + ".join(self._offsets.values()), total)
+        offset = sum_of(list(self._offsets.values()))
         columns = columns_of(each.expression for each in (*variables, *filter(None, [offset])))
         if self._schema:  # an array's columns are known by their order
             columns = list(filter(set(columns).__contains__, self._schema.types))
         terms = Terms(tuple(columns), variables, tuple(map(Feature, features)), response, offset)
         return Formula(terms, self._intercept, self._takes_others, absorbed)
 
-    def _code_booleans(self, features: Sequence[tuple[str, ...]]) -> None:
+    def _code_booleans(self, features: _Features) -> None:
         """In R, true and false are levels. A 0/1 number gives the same terms, unless it is in a
         feature whose other variables are not a feature themselves, as b is in x:b without x."""
         present = set(map(frozenset, features))
@@ -175,45 +172,35 @@ class _FormulaReader:
         match node.data:
             case "features":
                 return self._sum(node, is_outermost=False)
-            case "group":
+            case "bracketed":
                 return self._features(parts[0])
             case "crossing":
                 found = self._features(parts[0])
-                for sign, part in zip(parts[1::2], parts[2::2], strict=True):
-                    other = self._features(part)
+                for sign, other in zip(parts[1::2], map(self._features, parts[2::2]), strict=True):
                     if sign == "/":
                         self._check_not_division(sign, found, other)
-                        products = self._products(node, _all_in_one(found), other)
-                        found = self._united(node, found, products)
+                        added = self._products(node, _all_in_one(found), other)
                     else:
-                        found = self._united(node, found, other, self._products(node, found, other))
+                        added = other + self._products(node, found, other)
+                    found = self._distinct(node, found + added)
                 return found
             case "nesting":
-                found = self._features(parts[0])
-                for part in parts[1:]:
-                    found = self._products(node, found, _all_in_one(self._features(part)))
-                return found
+                outer = (_all_in_one(self._features(part)) for part in parts[1:])
+                return reduce(partial(self._products, node), outer, self._features(parts[0]))
             case "interaction":
-                found = self._features(parts[0])
-                for part in parts[1:]:
-                    found = self._products(node, found, self._features(part))
-                return found
+                return reduce(partial(self._products, node), map(self._features, parts))
             case "order":
                 return self._to_order(node)
             case "others":
                 self._takes_others = True
-                others = self._schema.default_columns if self._schema else []
-                names = [
-                    self._add(node, self._plain(n, Column(n)))
-                    for n in others
-                    if n not in self._reserved
-                ]
+                columns = self._schema.default_columns if self._schema else []
+                variables = [self._plain(n, Column(n)) for n in columns if n not in self._reserved]
             case "number":
                 message = "A number can only be the 0 or 1 of the intercept. Put arithmetic in I()."
                 raise self._syntax.error(node, message)
             case _:
-                names = [self._add(node, each) for each in self._variables_of(node)]
-        return {frozenset([name]): (name,) for name in names}
+                variables = self._variables_of(node)
+        return [(self._add(node, variable),) for variable in variables]
 
     def _check_not_division(self, sign: Token, outer: _Features, inner: _Features) -> None:
         """R takes a number within a number for a + a:b, which is hardly ever what was meant."""
@@ -225,7 +212,7 @@ class _FormulaReader:
             raise self._syntax.error(sign, message)
 
     def _sum(self, node: Node, is_outermost: bool) -> _Features:
-        found: _Features = {}
+        found: dict[frozenset[str], tuple[str, ...]] = {}
         is_added = True
         for part in node.children if node.data == "features" else [node]:
             if isinstance(part, str):
@@ -234,15 +221,15 @@ class _FormulaReader:
                 self._intercept = (part.children[0] == "1") == is_added
             elif is_outermost and is_added and part.data == "call" and part.children[0] == "offset":
                 expression = self._reader.expression(self._reader.arguments(part)[1]["x"])
-                self._offsets.setdefault(expression, self._syntax.written(part))
+                self._offsets.setdefault(expression, Named(self._syntax.written(part), expression))
             else:
-                for key, feature in self._features(part).items():
+                for feature in self._features(part):
                     if is_added:
-                        found.setdefault(key, feature)
+                        found.setdefault(frozenset(feature), feature)
                     else:
-                        found.pop(key, None)
+                        found.pop(frozenset(feature), None)
                 self._check_count(part, len(found))
-        return found
+        return list(found.values())
 
     def _to_order(self, node: Node) -> _Features:
         base, order, *more = node.children
@@ -255,25 +242,22 @@ class _FormulaReader:
         highest = self._reader.whole_number(order, 1)
         found = first = self._features(base)
         for _ in range(min(highest, len(first)) - 1):
-            found = self._united(node, found, self._products(node, found, first))
+            found = self._distinct(node, found + self._products(node, found, first))
         return found
 
     def _products(self, node: Node, left: _Features, right: _Features) -> _Features:
         self._n_products += len(left) * len(right)
         if self._n_products > _MAX_PRODUCTS:
             raise self._too_many(node)
-        found: _Features = {}
-        for a, b in product(left.values(), right.values()):
-            found.setdefault(frozenset(a + b), tuple(dict.fromkeys(a + b)))
-            self._check_count(node, len(found))
-        return found
+        return self._distinct(node, (tuple(dict.fromkeys(a + b)) for a, b in product(left, right)))
 
-    def _united(self, node: Node, *parts: _Features) -> _Features:
-        found: _Features = {}
-        for key, feature in chain.from_iterable(part.items() for part in parts):
-            found.setdefault(key, feature)
-        self._check_count(node, len(found))
-        return found
+    def _distinct(self, node: Node, features: Iterable[tuple[str, ...]]) -> _Features:
+        """Of a:b and b:a, the first is kept."""
+        found: dict[frozenset[str], tuple[str, ...]] = {}
+        for feature in features:
+            found.setdefault(frozenset(feature), feature)
+            self._check_count(node, len(found))
+        return list(found.values())
 
     def _check_count(self, node: Node, count: int) -> None:
         if count > MAX_NUMERIC_COLUMNS:
@@ -283,7 +267,7 @@ class _FormulaReader:
         message = f"It makes too many terms: the limit is {MAX_NUMERIC_COLUMNS:,}, besides levels."
         return self._syntax.error(node, message)
 
-    def _check_size(self, node: Node, features: Sequence[tuple[str, ...]]) -> None:
+    def _check_size(self, node: Node, features: _Features) -> None:
         widths = [prod(self._variables[name].width for name in each) for each in features]
         self._check_count(node, sum(widths))
         n_interactions = sum(
@@ -305,15 +289,7 @@ class _FormulaReader:
         return columns_of([expression])[0] if is_column else self._syntax.written(node), expression
 
     def _plain(self, name: str, expression: Expression) -> Variable:
-        if isinstance(expression, Call) and expression.function in ("cut", "qcut"):
-            return Categorical(name, expression, is_declared=True)
-        if isinstance(expression, Column):
-            column, schema = expression.column, self._schema
-            if column in self._declared or (
-                schema and (column in schema.dictionaries or schema.kind(column) is Kind.TEXT)
-            ):
-                return Categorical(name, expression, is_declared=column in self._declared)
-        return Number(name, expression)
+        return plain_variable(name, expression, self._schema, self._declared)
 
     def _variables_of(self, node: Node) -> list[Variable]:
         """One, or the powers of a raw polynomial."""
@@ -405,5 +381,4 @@ def _functions() -> dict[str, Sequence[str]]:
 
 def _all_in_one(features: _Features) -> _Features:
     """The interaction of all their variables, which is what R nests others within."""
-    names = tuple(dict.fromkeys(chain(*features.values())))
-    return {frozenset(names): names}
+    return [tuple(dict.fromkeys(chain(*features)))]

@@ -9,18 +9,20 @@ range are found. Bases and products add further columns. A design column that is
 a reference level or the input of a spline, has a coefficient of zero.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dlinear.expressions.functions import check_calls
-from dlinear.expressions.tree import Column, columns_of
+from dlinear.expressions.kinds import Kind
+from dlinear.expressions.tree import Call, Column, Expression, columns_of
 from dlinear.sources.levels import Level, Levels
+from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.bases import Number
 from dlinear.terms.encoding import Encoding
@@ -112,19 +114,6 @@ class Terms:
                 for positions, variable in zip(feature.cells, categories, strict=False)
             )
         )
-
-    @classmethod
-    def of_columns(
-        cls, names: Sequence[str], categorical: Set[str], declared: Sequence[str]
-    ) -> Self:
-        """Each column as a feature of its own, before any data is seen."""
-        variables = tuple(
-            Categorical(name, Column(name), is_declared=name in declared)
-            if name in categorical
-            else Number(name, Column(name))
-            for name in names
-        )
-        return cls(tuple(names), variables, tuple(Feature((name,)) for name in names))
 
     @cached_property
     def named(self) -> dict[str, Variable]:
@@ -296,7 +285,7 @@ class Terms:
         end = 1 + len(spans)
         for name, (feature, _) in self.factors.items():
             spans[name] = slice(end, end := end + self.n_cells(feature) + spare_level)
-        runs: list[Any] = []
+        runs: list[list[int] | Ints] = []
         for feature in self.features:
             if self.is_plain(feature):
                 runs.append([spans[feature.variables[0]].start])
@@ -352,6 +341,21 @@ class Terms:
         positions = np.array([next(in_bases if each else in_levels) for each in is_numeric])
         order = np.lexsort(positions)
         return numbers[order], cells[order], positions[:, order]
+
+
+def plain_variable(
+    name: str, expression: Expression, schema: Schema | None, declared: Container[str]
+) -> Variable:
+    """Bins, text, and columns that are stored or `declared` as categories give levels."""
+    match expression:
+        case Call("cut" | "qcut"):
+            return Categorical(name, expression, is_declared=True)
+        case Column(column) if column in declared:
+            return Categorical(name, expression, is_declared=True)
+        case Column(column) if schema:
+            if column in schema.dictionaries or schema.kind(column) is Kind.TEXT:
+                return Categorical(name, expression)
+    return Number(name, expression)
 
 
 def _names(variables: Sequence[Variable], positions: Ints) -> list[str]:

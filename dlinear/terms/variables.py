@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import OptionError
-from dlinear.expressions.evaluation import as_numbers, evaluate
+from dlinear.expressions.evaluation import evaluate
+from dlinear.expressions.operands import Operand
 from dlinear.expressions.tree import Column, Expression
 from dlinear.sources.levels import Level, level_name
 from dlinear.stats.arrays import Floats
@@ -36,7 +37,7 @@ S = TypeVar("S")
 
 
 class SqlBuilder(Protocol[S]):
-    """What a variable writes its SQL with. `sql.building.Builder` documents each method."""
+    """What a variable writes its SQL with. `model.sql.building.Builder` documents each method."""
 
     def double(self, value: float, /) -> S: ...
     def apply(self, operator: str, /, *operands: S | float) -> S: ...
@@ -162,15 +163,15 @@ class Numeric(Variable):
         return len(self.columns(np.empty(0)))
 
     def part_names(self) -> list[str]:
-        return (
-            [self.name] if self.is_plain else [f"{self.name}[{k + 1}]" for k in range(self.width)]
-        )
+        if self.is_plain:
+            return [self.name]
+        return [f"{self.name}[{k + 1}]" for k in range(self.width)]
 
     def design_columns(self, values: pa.Array, rows: pa.RecordBatch) -> list[Floats]:
         """Its columns for a batch, with nothing missing: under missing="fill" the mean stands in,
         and otherwise the row is not used. A kind that is no function of one number overrides this.
         """
-        x = as_numbers(values, Column(self.name), "The formula")
+        x = np.asarray(Operand(values, Column(self.name)).floats("The formula"))
         if not (is_known := np.isfinite(x)).all():
             x = np.where(is_known, x, self.mean or 0.0)
         return self.columns(x)
