@@ -30,11 +30,11 @@ from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.summaries.gram import Gram
-from dlinear.terms.checks import check_case, check_fold_count
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding, check_columns
 from dlinear.terms.formula import Formula
-from dlinear.terms.found import Met, as_found
+from dlinear.terms.found import Met, as_found, check_case
+from dlinear.terms.limits import check_fold_count
 from dlinear.terms.terms import Terms
 
 # Under this, a column's square leaves the range of float64.

@@ -17,15 +17,15 @@ from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.tally import Tally
-from dlinear.terms.checks import (
+from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoding import Encoding
+from dlinear.terms.limits import (
+    Cost,
     check_class_count,
     check_coefficient_count,
     check_fold_count,
     check_level_count,
 )
-from dlinear.terms.encoder import Encoder
-from dlinear.terms.encoding import Encoding
-from dlinear.terms.limits import Cost
 
 # These serve only a fit with a dense Hessian, so they are dropped once the levels are too many.
 _ONLY_IF_DENSE = {"sample", "distinct", "derivatives", "effects", "labels"}

@@ -26,9 +26,9 @@ from dlinear.stats.summaries.sample import (
     by_size,
 )
 from dlinear.stats.summaries.tally import SideTally, Tally
-from dlinear.terms.checks import check_fold_count
 from dlinear.terms.encoder import Encoded, Encoder
 from dlinear.terms.encoding import Encoding
+from dlinear.terms.limits import check_fold_count
 
 
 @dataclass(frozen=True)

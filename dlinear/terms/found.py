@@ -1,4 +1,7 @@
-"""Completing terms with what the data held: levels, cells, row counts, means and ranges."""
+"""Completing terms with what the data held: levels, cells, row counts, means and ranges.
+
+Levels that would not mean what the user meant, such as ids or numbers as text, are refused here.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,15 +9,22 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
-from dlinear.terms.checks import check_case, check_not_an_id, check_not_numbers
+from dlinear.terms.limits import MANY_LEVELS
 from dlinear.terms.questions import AskLevels, LevelCounts, Question
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import POOL, Categorical, levels_in
+
+# Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
+_NUMBER = (
+    "^[-+\u2212(]?[$€£]? ?(\\p{Nd}[\\p{Nd},.' \xa0]*|[.,]\\p{Nd}+)([eE][-+]?\\p{Nd}+)? ?[%€)]?$"
+)
+_DECLARE = "If its values really are categories, name it in `categorical`."
 
 
 class Met(NamedTuple):
@@ -78,9 +88,9 @@ def _with_levels(
     levels = present.take(places).values
     if not variable.is_declared:
         if name not in schema.dictionaries:
-            check_not_numbers(name, present, rows)
+            _check_not_numbers(name, present, rows)
         check_case(name, levels)
-        check_not_an_id(name, rows)
+        _check_not_an_id(name, rows)
     if variable.reference is None:
         # Against a baseline that lacks a class, every other level's estimate would be infinite.
         baseline = int(is_mixed[places].argmax())
@@ -135,3 +145,46 @@ def _position_of_reference(variable: Categorical, levels: Sequence[Level]) -> in
         f"The reference of {variable.name!r} is not a level in the rows that count. Choose one of "
         f"{listing(levels)}.{pooled}"
     )
+
+
+def _check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
+    """`levels` are in the order met, so that the first odd value is the first in the data."""
+    is_text = levels.is_text
+    texts, rows = levels.keys.filter(is_text), rows[is_text]
+    is_odd = ~pc.match_substring_regex(texts, _NUMBER).to_numpy(zero_copy_only=False)
+    by_rows = 2 * rows[is_odd].sum() < rows.sum()
+    # A placeholder such as "?" may well fill most rows of a numeric column.
+    by_levels = len(texts) >= 10 and 5 * is_odd.sum() < len(texts)
+    if by_rows or by_levels:
+        texts = texts.to_pylist()
+        first = next((text for text in texts if not _parses(text)), None)
+        cause = f"its first odd value is {first!r}" if first is not None else f"{texts[0]!r}, ..."
+        raise DataError(
+            f"Column {name!r} is text that mostly holds numbers ({cause}). Convert it to numbers; "
+            "in a CSV file, set the `decimal` mark or the spellings in `nulls`. " + _DECLARE
+        )
+
+
+def check_case(name: str, levels: Sequence[Level], advice: str = _DECLARE) -> None:
+    seen: dict[str, str] = {}
+    for level in levels:
+        if isinstance(level, str) and (twin := seen.setdefault(level.casefold(), level)) != level:
+            raise DataError(
+                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only by "
+                f"case. Spell them one way. {advice}".strip()
+            )
+
+
+def _check_not_an_id(name: str, rows: Ints) -> None:
+    if len(rows) > MANY_LEVELS and 2 * np.count_nonzero(rows == 1) > rows.sum():
+        raise DataError(
+            f"Column {name!r} looks like an id: it has {len(rows):,} distinct values in "
+            f"{rows.sum():,} rows. Leave it out with `features`. {_DECLARE}"
+        )
+
+
+def _parses(text: str) -> bool:
+    try:
+        return bool(np.isfinite(float(text)))
+    except ValueError:
+        return False

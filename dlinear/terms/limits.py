@@ -1,9 +1,12 @@
 """The stated limits. Past them a fit is refused before it can exhaust memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from dlinear.errors import DataError, OptionError
+from dlinear.sources.levels import Level
+from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
 
 MAX_NUMERIC_COLUMNS = 10_000
@@ -20,6 +23,9 @@ MAX_LEVEL_COEFFICIENTS = 5_000_000  # the levels of all factors, times the class
 MAX_SLOPE_CELLS = 16_000_000  # the sums by level that relate each level's slopes to each other
 MAX_FOLD_CELLS = 2**23  # the Gram matrices of more than the usual folds
 MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups
+
+MANY_LEVELS = 100
+_USUAL_FOLDS = 10
 
 # Beside its Hessian, Newton's method holds the Gram matrix, its metric, a factor and the next sums.
 _MATRICES = 4
@@ -75,3 +81,59 @@ class Cost(NamedTuple):
     def _has_matrix(self) -> bool:
         size = sum(self.n_levels) if self.n_predictors == 1 else self.n_coefficients
         return size <= MAX_DENSE_LEVELS
+
+
+def check_level_count(name: str, n_levels: int) -> None:
+    if n_levels > MAX_LEVELS:
+        raise DataError(
+            f"Column {name!r} has more than {MAX_LEVELS:,} distinct values, the limit for a "
+            "categorical feature. If it is an id, leave it out with `features`; if it "
+            "holds numbers as text, convert it."
+        )
+
+
+def check_class_count(name: str, classes: Sequence[Level]) -> None:
+    if len(classes) > 2 and any(isinstance(label, float) for label in classes):
+        raise DataError(
+            f"Unknown label type: the target {name!r} is continuous, with values such as "
+            f"{listing(classes[:3])}. Use linear regression, or turn it into classes."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise DataError(
+            f"The target {name!r} has more than {MAX_CLASSES} distinct values, the limit for "
+            "classes. If it is continuous, use linear regression."
+        )
+
+
+def check_coefficient_count(n_levels: Mapping[str, int], n_classes: int) -> None:
+    """n_levels: by factor, as many as have been met."""
+    cost = Cost(0, list(n_levels.values()), n_classes)
+    if sum(cost.n_levels) * cost.n_predictors > MAX_LEVEL_COEFFICIENTS:
+        classes = f" for each of {n_classes} classes" * (cost.n_predictors > 1)
+        raise DataError(
+            f"The model is too large: so far it has {sum(cost.n_levels):,} levels, each with a "
+            f"coefficient{classes}. The limit is {MAX_LEVEL_COEFFICIENTS:,} such coefficients. "
+            + pooling_advice(n_levels)
+        )
+
+
+def pooling_advice(n_levels: Mapping[str, int]) -> str:
+    """For a model that is too large. Empty unless some factor has many levels."""
+    if (most := max(n_levels.values(), default=0)) <= MANY_LEVELS:
+        return ""
+    return (
+        f"{max(n_levels, key=n_levels.__getitem__)!r} has {most:,} levels or more: leave it out, "
+        f"or pool its rare levels in a formula, as in C(column, max_levels={MANY_LEVELS})."
+    )
+
+
+def check_fold_count(n_folds: int, n_numeric: int, n_levels: Sequence[int] = ()) -> None:
+    if n_folds <= _USUAL_FOLDS:
+        return
+    most = MAX_FOLD_CELLS // Cost(n_numeric, n_levels).gram
+    if n_folds > most:
+        levels = f" and {sum(n_levels):,} levels or more" * bool(n_levels)
+        raise OptionError(
+            f"cv={n_folds} is too many folds for {n_numeric:,} numeric features{levels}: the limit "
+            f"is {max(most, _USUAL_FOLDS)}. Lower `cv`."
+        )

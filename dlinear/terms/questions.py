@@ -16,7 +16,7 @@ from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.merging import Mergeable, merged
-from dlinear.terms.checks import check_level_count
+from dlinear.terms.limits import check_level_count
 
 
 class Accumulator(Protocol):

@@ -21,8 +21,7 @@ from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.gram import SlopeMoments
 from dlinear.stats.summaries.merging import Together
-from dlinear.terms.checks import pooling_advice
-from dlinear.terms.limits import MAX_SLOPE_CELLS
+from dlinear.terms.limits import MAX_SLOPE_CELLS, pooling_advice
 from dlinear.terms.terms import Feature, Terms
 
 # With so many rows for each slope, the columns within a level are about as related as overall.

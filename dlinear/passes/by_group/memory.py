@@ -8,8 +8,7 @@ from dlinear.passes.survey import Survey
 from dlinear.sources.groups import Key
 from dlinear.sources.schema import listing
 from dlinear.terms import limits
-from dlinear.terms.checks import pooling_advice
-from dlinear.terms.limits import Cost
+from dlinear.terms.limits import Cost, pooling_advice
 
 
 def can_hold(n_groups: int, cost: Cost, n_folds: int = 1) -> bool:
