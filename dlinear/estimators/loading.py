@@ -43,10 +43,8 @@ def estimator_of(model: Model) -> Estimator:
     if model.classes:
         parameters["threshold"] = model.classes.threshold
     # The parameters are not checked again: a rule may be newer than the file.
-    estimator = _blank(model.kind, parameters)
-    estimator.set_params(
-        **{k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()}
-    )
+    given = {name: tuple(x) if isinstance(x, list) else x for name, x in parameters.items()}
+    estimator = _blank(model.kind, given).set_params(**given)
     estimator.model_ = model
     return estimator
 

@@ -59,9 +59,8 @@ class TablePredictor(ABC):
         2  5         4.7   3.15   6.25
         3  6         6.1   4.33   7.87
         """
-        from dlinear.model.scoring.prediction import (
-            predict_frame,  # dask.dataframe is slow to import
-        )
+        # dask.dataframe is slow to import.
+        from dlinear.model.scoring.prediction import predict_frame
 
         scorer = self._scorer(interval, level)
         return predict_frame(self._open(X, keep), scorer, as_list(keep))

@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
-from dlinear.fitting.single_levels import notes_on, without_columns
+from dlinear.fitting.single_levels import without_columns
 from dlinear.model.covariance import Covariance
 from dlinear.model.effects import Effects
 from dlinear.model.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
@@ -41,6 +41,7 @@ _ARBITRARY = (
     "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique, or list the "
     "columns of many levels in `absorb`."
 )
+_LEFT_OUT = "These columns have one level in training, and are left out: {}."
 _UNUSED_REFERENCE = (
     "The `ref` of {} has no effect: the model needs a term for every level. To compare the levels "
     "with it, add what they share: the intercept, or the rest of the interaction."
@@ -105,6 +106,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
         warnings.append(message.format(listing(names[term] for term in flagged)))
     if unused := unused_references(terms):
         warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
+    notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         kind=options.kind,
@@ -130,7 +132,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             statistics={name: json_number(value) for name, value in estimates.statistics.items()},
             scale=estimates.scale,
             warnings=(*warnings, *estimates.warnings, *estimates.uncertainty.warnings),
-            notes=(*notes_on(design.left_out), *estimates.uncertainty.notes, *estimates.notes),
+            notes=(*notes, *estimates.uncertainty.notes, *estimates.notes),
         ),
         parameters=options.model_dump(mode="json", exclude=searched),
         terms=terms,

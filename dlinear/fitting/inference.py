@@ -191,8 +191,9 @@ class Sandwich:
         """
         meat, counts = np.zeros((root.shape[1],) * 2), [0] * len(_SIGNS)
         while True:
+            found: ClusterScores = sums[_SCORES]
             starts: list[int | None] = [None] * len(_SIGNS)
-            for way, part in sums[_SCORES].ways.items():
+            for way, part in found.ways.items():
                 whitened = part.sums @ root
                 meat += _SIGNS[way] * (whitened.T @ whitened)
                 counts[way] += len(whitened)

@@ -5,13 +5,7 @@ from functools import partial
 import numpy as np
 
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import (
-    PENALISED,
-    TOO_MANY_TERMS,
-    UNCONVERGED,
-    Sandwich,
-    Uncertainty,
-)
+from dlinear.fitting.inference import PENALISED, TOO_MANY_TERMS, UNCONVERGED, Sandwich, Uncertainty
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
 from dlinear.model.model import Flag

@@ -11,7 +11,7 @@ from itertools import compress
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import ask
 from dlinear.fitting.options import Options
-from dlinear.sources.schema import Schema, listing
+from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.terms.questions import AskLevels
 from dlinear.terms.terms import Terms
@@ -76,8 +76,3 @@ def without_columns(terms: Terms, columns: Collection[str]) -> Terms:
         variables=tuple(each for each in terms.variables if each.name not in gone),
         features=tuple(each for each in terms.features if gone.isdisjoint(each.variables)),
     )
-
-
-def notes_on(columns: Collection[str]) -> tuple[str, ...]:
-    note = f"These columns have one level in training, and are left out: {listing(columns)}."
-    return (note,) if columns else ()

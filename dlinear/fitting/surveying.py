@@ -1,21 +1,13 @@
 """From inputs to a `Design`: the passes that come before any solver."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.design import Design
-from dlinear.fitting.first_pass import (
-    FirstPass,
-    LastFit,
-    Pilot,
-    needs_pilot,
-    plan_first_pass,
-    row_budget,
-)
 from dlinear.fitting.learning import learn
 from dlinear.fitting.options import Options
 from dlinear.fitting.registry import problem_of
@@ -25,6 +17,7 @@ from dlinear.passes.survey import Survey, Vocabulary
 from dlinear.passes.surveyor import SamplePlan, Surveyor
 from dlinear.passes.warm_start import WarmStart
 from dlinear.runtime.tuning import one_blas_thread
+from dlinear.sizes import SIZES
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
@@ -43,6 +36,46 @@ _SMALLEST_VARIANCE = 1e-290
 _FEW_DISTINCT = 1 / 8
 # The share of the row budget that the pilot is fitted to.
 _PILOT_SAMPLE = 1 / 2
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """What the first pass makes besides its counts and Gram matrices.
+
+    n_folds: it sums a Gram matrix for each.
+    sample_rows: about how many rows it draws.
+    distinct_rows: it gathers the distinct rows, unless there are more than this.
+    derivatives_at: where it sums the gradient and the Hessian.
+    """
+
+    n_folds: int = 1
+    sample_rows: float = 0
+    distinct_rows: int = 0
+    derivatives_at: WarmStart | None = None
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What the first rows of a few pieces showed. start: a fit to them, if one converged."""
+
+    rows_repeat: bool = False
+    start: WarmStart | None = None
+
+
+@dataclass(frozen=True)
+class LastFit:
+    """What `reuse` keeps of the last fit of a model.
+
+    start: its optimum, for these `numeric` and `categorical` columns.
+    was_in_memory: whether its survey could hold all the rows, or all the distinct ones.
+    has_surveys: whether each file's survey is kept too, with its derivatives at `start`.
+    """
+
+    start: WarmStart
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    was_in_memory: bool
+    has_surveys: bool = False
 
 
 def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Design:
@@ -88,8 +121,9 @@ def _survey(
     check_fold_count(options.cv or 1, len(encoding.numeric))
     if last and (last.numeric, last.categorical) != (encoding.numeric, encoding.categorical):
         last = None
+    most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
     # A sample for each of many groups could hold the whole table.
-    budget = 0 if passes.is_shared else row_budget(len(encoding.columns))
+    budget = 0 if passes.is_shared else most_rows
     pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
     plan = plan_first_pass(options, budget, last, pilot)
     found = _run("surveying", passes, encoding, plan, options)
@@ -104,6 +138,32 @@ def _survey(
     elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
     return replace(design, start=_warm_start(design.survey, plan, last))
+
+
+def needs_pilot(options: Options, last: LastFit | None) -> bool:
+    return options.can_start_warm and not _replaces_pilot(last)
+
+
+def plan_first_pass(
+    options: Options, budget: int, last: LastFit | None = None, pilot: Pilot | None = None
+) -> FirstPass:
+    """It reads no data. `budget` is the number of rows that the survey may hold."""
+    if options.is_quadratic:
+        return FirstPass(n_folds=options.cv or 1)
+    if options.absorbs:
+        return FirstPass()
+    if options.can_start_warm and last and _replaces_pilot(last):
+        # Surveys that are kept in the reuse folder must hold no rows.
+        return FirstPass(sample_rows=0 if last.has_surveys else budget, derivatives_at=last.start)
+    if pilot and pilot.rows_repeat:
+        return FirstPass(distinct_rows=budget)
+    return FirstPass(sample_rows=budget, derivatives_at=pilot.start if pilot else None)
+
+
+def _replaces_pilot(last: LastFit | None) -> bool:
+    """Rows that fit in memory save more passes than any start, and only a pilot can tell if they
+    still do. The survey sums derivatives for one predictor only."""
+    return last is not None and not last.was_in_memory and last.start.family.n_predictors == 1
 
 
 def _pilot(
@@ -224,12 +284,9 @@ def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
 
 
 def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
+    never_filled = encoding.target, encoding.weight, *encoding.cluster_columns
     for name in encoding.columns:
-        is_filled = encoding.missing == "fill" and name not in (
-            encoding.target,
-            encoding.weight,
-            *encoding.cluster_columns,
-        )
+        is_filled = encoding.missing == "fill" and name not in never_filled
         if schema.kind(name) is Kind.EMPTY and not is_filled:
             raise DataError(f"Column {name!r} holds only nulls. Leave it out, or fill it.")
 

@@ -9,12 +9,7 @@ import numpy as np
 
 from dlinear.fitting.absorbed.panel import Panel
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import (
-    NO_FREEDOM,
-    UNCONVERGED,
-    Sandwich,
-    Uncertainty,
-)
+from dlinear.fitting.inference import NO_FREEDOM, UNCONVERGED, Sandwich, Uncertainty
 from dlinear.model.model import Flag
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.projection import Projection
@@ -210,6 +205,8 @@ class Errors:
         no_slopes = np.zeros((len(within.slopes), 1))  # the pass has the predictor as its offset
         self.sandwich = Sandwich(design, summarise, within.independent, family, no_slopes, cov_type)
 
+        # Effects that are nested in a cluster take one degree of freedom in all. Where neither the
+        # columns' names nor the survey show whether one is, this pass checks.
         self._nested = {
             f for f, columns in enumerate(absorbed) if any(map(columns.issuperset, ways))
         }

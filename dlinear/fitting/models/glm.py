@@ -10,9 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import (
-    NO_FREEDOM,
-)
+from dlinear.fitting.inference import NO_FREEDOM
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
