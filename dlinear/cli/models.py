@@ -26,8 +26,8 @@ def show(
       dlinear show plain.json adjusted.json
     """
     from dlinear.estimators.by_group.results import read_summary
-    from dlinear.model.comparison import Comparison
     from dlinear.model.model_file import read_model
+    from dlinear.model.summary import Comparison
     from dlinear.runtime.storage import redact
 
     if len(model) == 1:

@@ -21,6 +21,7 @@ from dlinear.fitting.fit import fit
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import refit
 from dlinear.model.model_file import write_model
+from dlinear.model.scoring.prediction import predict
 from dlinear.model.scoring.scorer import Output
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
@@ -233,8 +234,6 @@ class Estimator(FittedModel):
         return metrics[metric]
 
     def _predict(self, X: Any, output: Output) -> Any:
-        from dlinear.model.scoring.prediction import predict
-
         scorer = self._model().scorer()
         return predict(self._open(X), scorer, output)
 

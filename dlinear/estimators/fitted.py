@@ -15,13 +15,12 @@ from dlinear.estimators.parameters import CommonParameters
 from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.fitting.options import Options
-from dlinear.model.combinations import lacks_error, stored_covariance
-from dlinear.model.comparison import Comparison
+from dlinear.model.combinations import lacks_error, stored_covariance, with_interval
 from dlinear.model.hypotheses import Hypotheses, WaldTest
 from dlinear.model.model import Model
-from dlinear.model.outputs import explaining, with_interval
+from dlinear.model.scoring.prediction import predict_frame
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.model.summary import Summary
+from dlinear.model.summary import Comparison, Summary
 from dlinear.sources.inputs import open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
@@ -197,9 +196,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         1  4      6.17 -1.5 -0.67
         2  9      6.17 -0.5  2.83
         """
-        from dlinear.model.scoring.prediction import predict_frame
-
-        return predict_frame(self._open(X, keep), explaining(self._model()), as_list(keep))
+        return predict_frame(self._open(X, keep), self._model().explainer(), as_list(keep))
 
     def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Score a single row, quickly enough for a service.
@@ -265,8 +262,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         """
         from dlinear.model.sql.query import to_sql
 
-        model = self._model()
-        return to_sql(model.scorer(), model.column_types, table, dialect, as_list(keep))
+        return to_sql(self._model(), table, dialect, as_list(keep))
 
     @property
     def _fitted(self) -> Model:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dlinear.docstrings import documented
 from dlinear.model.combinations import DEFAULT_LEVEL
+from dlinear.model.scoring.prediction import predict_frame, write_predictions
 from dlinear.model.scoring.scorer import TableScorer
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
@@ -59,9 +60,6 @@ class TablePredictor(ABC):
         2  5         4.7   3.15   6.25
         3  6         6.1   4.33   7.87
         """
-        # dask.dataframe is slow to import.
-        from dlinear.model.scoring.prediction import predict_frame
-
         scorer = self._scorer(interval, level)
         return predict_frame(self._open(X, keep), scorer, as_list(keep))
 
@@ -104,8 +102,6 @@ class TablePredictor(ABC):
         2  3         4.7
         3  4         6.1
         """
-        from dlinear.model.scoring.scored_files import write_predictions
-
         scorer, source = self._scorer(interval, level), self._open(X, keep)
         inputs = source.footprint | self._trained_on
         output = FolderOutput(FolderKind.SCORES, path, overwrite, storage_options, inputs)

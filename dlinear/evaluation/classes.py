@@ -10,7 +10,7 @@ from scipy.special import expit
 from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
+from dlinear.evaluation.metrics import DECILES, Chapter, as_table, calibration_table, json_columns
 from dlinear.evaluation.tallies import Tallies
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section, Table, number, printable
@@ -96,7 +96,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         8           0.95       1.0     1.0
         """
         assert self.model.classes and self._outcomes.calibration is not None
-        bins = map(_calibration, self._outcomes.calibration)
+        bins = map(calibration_table, self._outcomes.calibration)
         return pd.concat(bins, keys=self.model.classes.labels, names=["class", "group"])
 
     def plot(self) -> "Figure":
@@ -111,7 +111,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.evaluation.plots import plot_classes
+        from dlinear.model.plots import plot_classes
 
         return plot_classes(self.confusion_matrix, self.per_class)
 
@@ -124,7 +124,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         }
 
     def _chapters(self) -> list[Chapter]:
-        from dlinear.evaluation.plots import plot_class_calibration
+        from dlinear.model.plots import plot_class_calibration
 
         return [Chapter("Calibration", _CALIBRATED, None, plot_class_calibration(self.calibration))]
 
@@ -242,7 +242,7 @@ class BinaryEvaluation(ClassEvaluation):
         8       0.77       1.0     1.0
         9       0.85       1.0     1.0
         """
-        return _calibration(self._by_score())
+        return calibration_table(self._by_score())
 
     @property
     def gains(self) -> pd.DataFrame:
@@ -342,7 +342,7 @@ class BinaryEvaluation(ClassEvaluation):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.evaluation.plots import plot_curves
+        from dlinear.model.plots import plot_curves
 
         return plot_curves(self.curves, self.calibration, self.threshold, self.metrics)
 
@@ -355,7 +355,7 @@ class BinaryEvaluation(ClassEvaluation):
         }
 
     def _chapters(self) -> list[Chapter]:
-        from dlinear.evaluation.plots import plot_gains
+        from dlinear.model.plots import plot_gains
 
         caption = (
             "Tenths of the rows, from the highest probability down. The gain is the share of all "
@@ -393,11 +393,3 @@ class BinaryEvaluation(ClassEvaluation):
         positive = printable(self.confusion_matrix.index[self._positive])
         title = f"{self.title}: positive class {positive}, threshold {self.threshold:.4g}"
         return replace(super()._section(), title=title)
-
-
-def _calibration(sums: Floats) -> pd.DataFrame:
-    """sums: (3, bins), the weight and the expected and observed positives, by probability."""
-    weight, expected, observed = pooled(sums, DECILES)
-    return pd.DataFrame(
-        {"predicted": expected / weight, "observed": observed / weight, "weight": weight}
-    )

@@ -22,6 +22,7 @@ from dlinear.model.rendering import (
     rounded,
 )
 from dlinear.sources.levels import Level, in_order, level_name
+from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.merging import merged
 
 if TYPE_CHECKING:
@@ -240,7 +241,15 @@ def json_columns(frame: pd.DataFrame) -> dict[str, list[float | None]]:
     return {name: list(map(json_number, column)) for name, column in frame.items()}
 
 
-def pooled(sums: np.ndarray, n_bins: int) -> np.ndarray:
+def calibration_table(sums: Floats) -> pd.DataFrame:
+    """sums: (3, bins), the weight and the expected and observed totals, by prediction."""
+    weight, expected, observed = pooled(sums, DECILES)
+    return pd.DataFrame(
+        {"predicted": expected / weight, "observed": observed / weight, "weight": weight}
+    )
+
+
+def pooled(sums: Floats, n_bins: int) -> Floats:
     """Add up neighbouring columns into bins of about equal weight. The first row is the weight."""
     sums = sums[:, sums[0] > 0]
     bins = ((np.cumsum(sums[0]) - sums[0] / 2) / sums[0].sum() * n_bins).astype(int)

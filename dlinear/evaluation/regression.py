@@ -8,7 +8,14 @@ import pandas as pd
 
 from dlinear.docstrings import documented
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.metrics import DECILES, Chapter, as_table, json_columns, pooled
+from dlinear.evaluation.metrics import (
+    DECILES,
+    Chapter,
+    as_table,
+    calibration_table,
+    json_columns,
+    pooled,
+)
 from dlinear.model.model import Model
 from dlinear.model.rendering import Table
 from dlinear.stats.arrays import ratio
@@ -85,7 +92,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.evaluation.plots import plot_residuals
+        from dlinear.model.plots import plot_residuals
 
         return plot_residuals(self.binned_residuals)
 
@@ -163,15 +170,9 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         2            3.0     3.0       4.0
         """
         rates, expected = self._outcomes.rates, self._outcomes.expected.positives
-        exposure, expected, actual = pooled(
-            np.array([rates.negatives, expected, rates.positives]), DECILES
-        )
-        table = {
-            "predicted": expected / exposure,
-            "actual": actual / exposure,
-            "exposure": exposure,
-        }
-        return pd.DataFrame(table, index=pd.RangeIndex(1, len(exposure) + 1, name="group"))
+        table = calibration_table(np.array([rates.negatives, expected, rates.positives]))
+        table = table.rename(columns={"observed": "actual", "weight": "exposure"})
+        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="group"))
 
     @property
     def lorenz(self) -> pd.DataFrame:
@@ -206,7 +207,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.evaluation.plots import plot_lift
+        from dlinear.model.plots import plot_lift
 
         return plot_lift(self.deciles, self.lorenz, self.metrics["gini"])
 

@@ -1,4 +1,7 @@
-"""What the pass of an evaluation adds up: for all rows, for each segment, and for each number."""
+"""What the pass of an evaluation adds up: for all rows, for each segment, and for each number.
+
+This runs on workers, which need not have pydantic, so it does not import `Model`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -109,15 +112,12 @@ class SegmentTally:
         summary = merged([self.summary, other.summary])
         return type(self)(summary, self.n_rows + other.n_rows, self.n_skipped + other.n_skipped)
 
-    def coarsened(self, n_bins: int) -> Self:
-        return replace(self, summary=_coarsened(self.summary, n_bins))
-
 
 def _coarsened(summary: Any, n_bins: int) -> Any:
     """The summary, with at most this many bins in each `ScoreBins` that it holds."""
     if isinstance(summary, ScoreBins):
         return summary.within(n_bins)
-    if isinstance(summary, ClassOutcomes | GlmOutcomes | NullDeviance):
+    if isinstance(summary, SegmentTally | ClassOutcomes | GlmOutcomes | NullDeviance):
         return replace(summary, **{k: _coarsened(v, n_bins) for k, v in vars(summary).items()})
     return summary
 
@@ -144,7 +144,7 @@ class Tallies:
         for level, tally in other.segments.items():
             segments[level] = segments[level].merge(tally) if level in segments else tally
         _check_count(self.by, len(segments))
-        segments = {k: v.coarsened(_SEGMENT_BINS // len(segments)) for k, v in segments.items()}
+        segments = {k: _coarsened(v, _SEGMENT_BINS // len(segments)) for k, v in segments.items()}
         whole, order = self.whole.merge(other.whole), max(self.order, other.order, key=len)
         histograms = self.histograms + other.histograms
         return type(self)(whole, self.by, segments, order, histograms, self.weight)

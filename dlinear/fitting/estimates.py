@@ -11,9 +11,8 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.single_levels import without_columns
-from dlinear.model.covariance import Covariance
-from dlinear.model.effects import Effects
 from dlinear.model.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
+from dlinear.model.packed import Covariance, Effects
 from dlinear.model.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints

@@ -17,8 +17,7 @@ from dlinear.estimators.predictor import as_list
 from dlinear.fitting.options import Checked, Options
 from dlinear.jobs.folder import JobFolder
 from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
-from dlinear.model.combinations import DEFAULT_LEVEL
-from dlinear.model.outputs import check_interval
+from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
 from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.csv.fields import with_usual_nulls
 from dlinear.sources.csv.options import CsvSource

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from dlinear.stats.arrays import Floats, Ints
 _REDUNDANT = 1e-11
 _QUOTED = "`(?:[^`]|``)*`"
 _EXAMPLE = "Write a feature's name, or equations in the terms, such as 'a = b, 2 * c = 1'."
+_NOT_LINEAR = f"The hypothesis is not linear in the terms. {_EXAMPLE}"
 
 
 @dataclass(frozen=True)
@@ -222,19 +223,19 @@ class Hypotheses:
             case Constant(int() | float() as value):
                 return value * self._unit(len(self._estimates))
             case Call("+" | "-" | "*" | "/" as operator, arguments):
-                total, *others = map(self._linear, arguments)
-                for other in others:
-                    if operator in "+-":
-                        total = total + other if operator == "+" else total - other
-                    elif operator == "*" and not total[:-1].any():
-                        total = total[-1] * other
-                    elif other[:-1].any() or (operator == "/" and not other[-1]):
-                        break
-                    else:
-                        total = total * other[-1] if operator == "*" else total / other[-1]
-                else:
-                    return total
-        raise OptionError(f"The hypothesis is not linear in the terms. {_EXAMPLE}")
+                return reduce(partial(_applied, operator), list(map(self._linear, arguments)))
+        raise OptionError(_NOT_LINEAR)
+
+
+def _applied(operator: str, left: Floats, right: Floats) -> Floats:
+    """Arithmetic on two linear forms, each of which ends in its constant."""
+    if operator in "+-":
+        return left + right if operator == "+" else left - right
+    if operator == "*" and not left[:-1].any():
+        return left[-1] * right
+    if right[:-1].any() or (operator == "/" and not right[-1]):
+        raise OptionError(_NOT_LINEAR)
+    return left * right[-1] if operator == "*" else left / right[-1]
 
 
 def _split(text: str, separator: str) -> list[str]:

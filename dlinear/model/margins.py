@@ -1,6 +1,6 @@
 """Average marginal effects, with standard errors by the delta method, from one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +36,7 @@ def margins(
 ) -> pd.DataFrame:
     """The table that an estimator's `margins` returns."""
     has_errors = model.fit.cov_type is not None and bool(stored_covariance(model))
-    absorbed = model.effects.terms.columns if model.effects else ()
+    absorbed = set(model.effects.terms.columns if model.effects else ())
     if model.link.name == "identity":
         model = model.model_copy(update={"effects": None})  # margins do not depend on them
     # Under any other link a margin depends on the absorbed effects, which have no covariance.
@@ -46,9 +46,9 @@ def margins(
     weights = [] if weight is None else [weight]
     source.schema.require(weights)
     read = list(dict.fromkeys([*scorer.columns_to_read(source.schema, keep=()), *weights]))
-    chosen = _chosen(_own_inputs(model, source, absorbed), columns)
+    chosen = _chosen(inputs(model.terms, source.schema), absorbed, columns)
     pieces = source.pieces(read, list(scorer.coded_columns))
-    reader = MarginReader(scorer, model.link, chosen, has_errors)
+    reader = MarginReader(scorer, chosen, has_errors)
     sums = on_dask(Pass("Margins", pieces, reader, source.in_memory, _FAN_IN))
     if sums is None or not sums.weight.any():
         raise DataError(f"There are no rows in {source.name} that the model can score.")
@@ -76,13 +76,9 @@ def margins(
     return with_tests(pd.DataFrame({"estimate": estimate, "std_error": std_error}, index), model)
 
 
-def _own_inputs(model: Model, source: Source, absorbed: Sequence[str]) -> list[Input]:
-    """The inputs that use no absorbed column, since changing one would change its effect too."""
-    every = inputs(model.terms, source.schema)
-    return [x for x in every if set(absorbed).isdisjoint(columns_of([x.expression]))]
-
-
-def _chosen(every: list[Input], columns: Sequence[str] | None) -> list[Input]:
+def _chosen(every: list[Input], absorbed: Set[str], columns: Sequence[str] | None) -> list[Input]:
+    # An absorbed column is no input, since changing it would change its effect too.
+    every = [x for x in every if absorbed.isdisjoint(columns_of([x.expression]))]
     used = columns_of(each.expression for each in every)
     for name in set(columns or ()).difference(used):
         raise OptionError(f"`columns` has {name!r}, but the features are made of {listing(used)}.")

@@ -6,10 +6,11 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from dlinear.errors import OptionError
 from dlinear.expressions.kinds import zone_in
-from dlinear.model.covariance import Covariance
-from dlinear.model.effects import Effects
+from dlinear.model.packed import Covariance, Effects
 from dlinear.model.scoring.counts import UNSEEN_CAUSE
+from dlinear.model.scoring.explanation import Explanation
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.sources.levels import Level, canonical
 from dlinear.stats.arrays import Bools, Floats
@@ -260,13 +261,23 @@ class Model(Record):
         derivation = Derivation(
             self.terms, self.missing, takes_baseline=takes_baseline, zones=zones
         )
+        scorer = Scorer(derivation, encoding, coefficients, self.link)
         if classes is None:
             own = self.distribution  # scoring does not need a user's family to be defined
             family = own.build() if own and own.family in FAMILIES else None
-            support = family.support if family and family.edges else None
-            return Scorer(derivation, encoding, coefficients, link=self.link, support=support)
-        scorer = Scorer(derivation, encoding, coefficients, np.array(classes.labels))
+            return replace(scorer, support=family.support if family and family.edges else None)
+        scorer = replace(scorer, classes=np.array(classes.labels))
         if classes.positive is not None and classes.threshold_value is not None:
             return replace(scorer, positive=classes.positive, threshold=classes.threshold_value)
         offsets = -np.log(classes.cutoffs[str(classes.threshold)])
         return replace(scorer, class_offset=offsets - offsets[0])
+
+    def explainer(self) -> Scorer:
+        """A scorer that gives each feature's part of the linear predictor."""
+        model = self.expanded()
+        if model.estimates.means is None:
+            raise OptionError(
+                "The model lacks its features' training means. If its file is of version 1, refit "
+                "it. Otherwise it has too many levels with slopes of their own."
+            )
+        return replace(model.scorer(), outputs=Explanation(np.array(model.estimates.means).T))

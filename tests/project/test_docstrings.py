@@ -19,9 +19,8 @@ from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
-from dlinear.model.comparison import Comparison
 from dlinear.model.hypotheses import WaldTest
-from dlinear.model.summary import Summary
+from dlinear.model.summary import Comparison, Summary
 
 ROWS = pd.DataFrame({"x": range(24), "y": [0, 1, 1, 0, 2, 2] * 4, "shop": list("ab") * 12})
 

@@ -174,9 +174,7 @@ def by_group(encoding):
 @cache
 def margin_reader():
     model = dl.GLM(family="poisson", features=["x", "g"]).fit(TABLE, "y").model_
-    return MarginReader(
-        model.scorer(), model.link, inputs(model.terms, open_source(TABLE).schema), True
-    )
+    return MarginReader(model.scorer(), inputs(model.terms, open_source(TABLE).schema), True)
 
 
 @dataclass(frozen=True)

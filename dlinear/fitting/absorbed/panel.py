@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.expressions.tree import Column
 from dlinear.fitting.design import Design
-from dlinear.model.effects import Effects
+from dlinear.model.packed import Effects
 from dlinear.sources.levels import Level, in_order
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block

@@ -29,15 +29,11 @@ class Explanation(Outputs):
         return pa.schema([(name, pa.float64()) for name in names])
 
     def columns(self, scorer: Scorer, scored: Scored) -> dict[str, pa.Array]:
-        terms, block, coefficients = (
-            scorer.derivation.terms,
-            scored.encoded.block,
-            scorer.coefficients,
-        )
+        terms, coefficients = scorer.derivation.terms, scorer.coefficients
         numeric = {name: index for index, name in enumerate(terms.numeric)}
         factors = {name: index for index, name in enumerate(terms.factors, 1)}
-        spans = block.spans
-        shape = len(block), coefficients.shape[1]
+        block = scored.encoded.block
+        spans, shape = block.spans, (len(block), coefficients.shape[1])
         parts = [np.broadcast_to(coefficients[0] + self.means.sum(axis=0), shape)]
         for feature, mean in zip(terms.features, self.means, strict=True):
             part = np.zeros(shape) - mean

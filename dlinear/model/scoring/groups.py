@@ -83,9 +83,9 @@ class GroupScorer:
         return list(dict.fromkeys([*columns, *self.by]))
 
     def scored_batches(
-        self, keep: Sequence[str], read: Read, counts: Counts | None
+        self, keep: Sequence[str], read: Read, counts: Counts
     ) -> Iterator[pa.RecordBatch]:
-        grouper, counts = Grouper(self.by, self.scorers), Counts() if counts is None else counts
+        grouper = Grouper(self.by, self.scorers)
         n_rows = SIZES.group_load_cells // (len(self.features) + len(self.by) + len(keep))
         for rows, origin in read(max(n_rows, 1)):
             order, runs = grouper.runs(grouper.numbers(rows))

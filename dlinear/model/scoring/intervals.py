@@ -11,7 +11,7 @@ from dlinear.expressions.tree import Column
 from dlinear.model.scoring.scorer import Outputs, Scored, Scorer
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families.links import Inverse, Link
+from dlinear.stats.families.links import Inverse
 
 _BOUNDS = ("lower", "upper")
 
@@ -22,16 +22,15 @@ class Intervals(Outputs):
 
     covariance: (design columns, design columns), with `centre` taken off the numeric ones.
     is_unbounded: the design columns of infinite variance. A row that uses one has no interval.
-    reach: how many standard errors lie on each side.
-    noise: for a prediction interval, the variance about the mean of a row of weight 1.
+    critical_value: how many standard errors lie on each side.
+    residual_variance: for a prediction interval, the variance about the mean of a row of weight 1.
     """
 
-    link: Link
     covariance: Floats
     centre: Floats
     is_unbounded: Bools
-    reach: float
-    noise: float = 0.0
+    critical_value: float
+    residual_variance: float = 0.0
     weight: str | None = None
 
     @property
@@ -45,16 +44,16 @@ class Intervals(Outputs):
         variance = scored.by_row(self._variances(scored.encoded.block))
         if self.weight:
             weight = numbers(Column(self.weight), scored.batch.rows, "A prediction interval")
-            variance += self.noise / np.where(weight > 0, weight, np.nan)
+            variance += self.residual_variance / np.where(weight > 0, weight, np.nan)
         else:
-            variance += self.noise
-        predictor, margin = scored.predictor[:, 0], self.reach * np.sqrt(variance)
+            variance += self.residual_variance
+        predictor, margin = scored.predictor[:, 0], self.critical_value * np.sqrt(variance)
         low, high = predictor - margin, predictor + margin
-        if isinstance(self.link, Inverse):  # 1 / e is decreasing, and is unbounded near zero
+        if isinstance(scorer.link, Inverse):  # 1 / e is decreasing, and is unbounded near zero
             spans_zero = (low <= 0) & (high >= 0)
             high = np.where(spans_zero & (predictor < 0), -0.0, high)
             low, high = high, np.where(spans_zero & (predictor >= 0), 0.0, low)
-        bounds = (pa.array(self.link.mean(end), from_pandas=True) for end in (low, high))
+        bounds = (pa.array(scorer.link.mean(end), from_pandas=True) for end in (low, high))
         return super().columns(scorer, scored) | dict(zip(_BOUNDS, bounds, strict=True))
 
     def _variances(self, block: Block) -> Floats:

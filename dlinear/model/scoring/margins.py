@@ -14,7 +14,7 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families.links import Link
+from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.terms.changes import Input, at_level, own_factors, slope_of
 
 # Means are taken for a strip of rows and a few levels at a time, so that they stay in the cache.
@@ -47,7 +47,6 @@ class MarginReader:
     effect of a number u is m'(e) de/du, and that of a level is a difference between means."""
 
     scorer: Scorer
-    link: Link
     inputs: Sequence[Input]
     has_gradients: bool
 
@@ -74,14 +73,14 @@ class MarginReader:
             codes = list(map(variable.levels.index, changed.levels))
             return lambda scored, _: self._recoded(scored.encoded.block, factors, codes)
         scorers = [self._at_level(changed, level) for level in changed.levels]
-        return lambda _, kept: (self._rescored(score(kept)) for score in scorers)
+        return lambda _, kept: (self._mean(score(kept)) for score in scorers)
 
     def _recoded(self, block: Block, own: list[int], codes: list[int]) -> Iterator[Entry]:
         """The mean at each code of the `own` factors. The other terms are summed only once."""
         others, spans = self.scorer.coefficients.copy(), block.spans[1:]
         for index in own:
             others[spans[index]] = 0
-        rest = block.times(others) + (0 if block.offset is None else block.offset[:, None])
+        rest = predictor_of(block, others)
         step = _STRIP_CELLS // (min(len(codes), _CODES_AT_ONCE) * rest.shape[1]) + 1
         strips = [slice(start, start + step) for start in range(0, max(len(block), 1), step)]
         for start in range(0, len(codes), _CODES_AT_ONCE):
@@ -95,10 +94,9 @@ class MarginReader:
         predictor = rest[:, None]
         for index in own:
             effects = self.scorer.coefficients[spans[index]][codes]
-            slope = block.factors[index].slope
-            predictor = predictor + (
-                effects if slope is None else np.multiply.outer(slope, effects)
-            )
+            if (slope := block.factors[index].slope) is not None:
+                effects = np.multiply.outer(slope, effects)
+            predictor = predictor + effects
         totals: list[np.ndarray] = []
         for mean, slope, _ in self._outcomes(predictor.reshape(-1, k), None):
             sums: list[np.ndarray] = [(block.weight @ mean.reshape(n, len(codes)))[:, None]]
@@ -114,34 +112,29 @@ class MarginReader:
 
     def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
         derivation, encoding = self.scorer.derivation, self.scorer.encoding
-        terms = at_level(derivation.terms, changed, level)
+        derivation = replace(derivation, terms=at_level(derivation.terms, changed, level))
         encoding = replace(
             encoding,
             missing="fill" if encoding.missing == "fill" else "drop",
             unseen="null" if encoding.unseen == "error" else encoding.unseen,
         )
-        return replace(
-            self.scorer, derivation=replace(derivation, terms=terms), encoding=encoding
-        ).start()
+        return replace(self.scorer, derivation=derivation, encoding=encoding).start()
 
-    def _rescored(self, scored: Scored) -> Entry:
-        totals, weight = self._mean(scored.encoded.block, scored.of_block)
-        # Where the level makes a cell that the model lacks, there is no mean over all the rows.
-        return totals * (np.nan if scored.encoded.skips else 1), weight
-
-    def _mean(self, block: Block, predictor: Floats) -> Entry:
+    def _mean(self, scored: Scored) -> Entry:
+        block = scored.encoded.block
         totals = [
             self._total(float(block.weight @ mean), block, block.weight[:, None] * slope)
-            for mean, slope, _ in self._outcomes(predictor, None)
+            for mean, slope, _ in self._outcomes(scored.of_block, None)
         ]
-        return np.array(totals), float(block.weight.sum())
+        # Where the level makes a cell that the model lacks, there is no mean over all the rows.
+        return np.array(totals) * (np.nan if scored.encoded.skips else 1), float(block.weight.sum())
 
     def _slope(self, scored: Scored, rows: pa.RecordBatch, along: Input) -> Entry:
         block, coefficients = scored.encoded.block, self.scorer.coefficients.copy()
         rows = self.scorer.derivation.in_training_zones(rows)
         moved, is_defined = slope_of(self.scorer.derivation.terms, block, rows, along.expression)
         coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]
-        rates = moved.times(coefficients) + (0 if moved.offset is None else moved.offset[:, None])
+        rates = predictor_of(moved, coefficients)
         totals = []
         for _, slope, bend in self._outcomes(scored.of_block, rates):
             total = self._total((weight * slope * rates).sum(), moved, weight * slope)
@@ -158,8 +151,8 @@ class MarginReader:
     ) -> Iterator[tuple[Floats, Floats, Floats | float]]:
         """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
         if predictor.shape[1] == 1:
-            mean = self.link.mean(predictor)
-            slope, bend = self.link.derivatives(predictor, mean)
+            mean = self.scorer.link.mean(predictor)
+            slope, bend = self.scorer.link.derivatives(predictor, mean)
             yield mean[:, 0], slope, 0.0 if rates is None else slope * bend * rates
             return
         shares = softmax(predictor, axis=1)

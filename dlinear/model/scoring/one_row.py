@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import is_narrow_float, type_named
 from dlinear.model.scoring.counts import report
 from dlinear.model.scoring.scorer import Scored, Scorer
 from dlinear.runtime.pieces import Batch
@@ -19,10 +20,6 @@ from dlinear.sources.schema import Schema
 
 # Naming a type spares Arrow the work of inferring it.
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
-_NARROW: dict[str, type[np.floating]] = {
-    str(pa.float32()): np.float32,
-    str(pa.float16()): np.float16,
-}
 
 
 class RowScorer:
@@ -32,7 +29,8 @@ class RowScorer:
     """
 
     def __init__(self, scorer: Scorer, types: Mapping[str, str]) -> None:
-        self._narrow = {name: _NARROW[each] for name, each in types.items() if each in _NARROW}
+        dtypes = {name: type_named(each) for name, each in types.items()}
+        self._narrow = {n: t.to_pandas_dtype() for n, t in dtypes.items() if is_narrow_float(t)}
         self._scorer, self._columns = scorer, scorer.derivation.terms.columns
         self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)

@@ -1,34 +1,40 @@
-"""Predictions in the shape of their input: NumPy for memory, Dask for everything lazy."""
+"""Predictions for a source: NumPy for memory, Dask for everything lazy, or Parquet files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from dlinear.model.scoring.counts import Counts, report, report_if_all_null
-from dlinear.model.scoring.scorer import Output, PredictionOnly, Scorer, TableScorer
+from dlinear.model.scoring.counts import ROWS, Counts, report, report_if_all_null
+from dlinear.model.scoring.scorer import Output, Outputs, Scorer, TableScorer
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import leaf_tasks
+from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.pieces import Read
 from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.source import Derived, Source
+from dlinear.sources.writing import write_folder
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 
 def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     columns = scorer.columns_to_read(source.schema, keep=())
     if source.in_memory:
         counts = Counts()
-        parts = [scorer.all_predictors(piece.read, counts) for piece in source.pieces(columns)]
+        values = _values(scorer, output, [piece.read for piece in source.pieces(columns)], counts)
         report(counts)
-        return scorer.to_numpy(output, np.concatenate([scorer.no_rows, *parts]))
+        return values
     cluster.prepare()
     if source.is_array:
         return _predict_array(source, columns, scorer, output)
     if output == "prediction":
-        return predict_frame(source, replace(scorer, outputs=PredictionOnly()), ())["prediction"]
+        scorer = replace(scorer, outputs=Outputs(with_probabilities=False))
+        return predict_frame(source, scorer, ())["prediction"]
     numbers = Derived(columns, partial(_numbers, scorer, output), scorer.coded_columns)
     frame = to_dask(source, [], numbers)
     if scorer.classes is None or len(frame.columns) == 1:
@@ -36,7 +42,7 @@ def predict(source: Source, scorer: Scorer, output: Output) -> Any:
     return frame.rename(columns=dict(zip(frame.columns, scorer.classes.tolist(), strict=True)))
 
 
-def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> Any:
+def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> "dd.DataFrame":
     scorer.columns_to_read(source.schema, keep)
     cluster.prepare()
     # Rows that are in memory are scored at once, and so they can be counted.
@@ -46,6 +52,17 @@ def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> A
     frame = to_dask(source, keep, scores)
     report(counts or Counts())
     return frame
+
+
+def write_predictions(
+    source: Source, scorer: TableScorer, keep: Sequence[str], output: FolderOutput
+) -> int:
+    columns = scorer.columns_to_read(source.schema, keep)
+    as_codes = source.schema.coded_beside(scorer.coded_columns, keep)
+    pieces = source.pieces(columns, as_codes)
+    counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
+    report(counts)
+    return counts[ROWS]
 
 
 def _scores(scorer: TableScorer, counts: Counts | None, read: Read) -> pa.Table:
@@ -80,6 +97,11 @@ def _predict_array(source: Source, columns: Sequence[str], scorer: Scorer, outpu
 
 def _predict_chunk(scorer: Scorer, output: Output, read: Read, piece: int) -> np.ndarray:
     counts = Counts()
-    predictors = scorer.all_predictors(read, counts)
+    values = _values(scorer, output, [read], counts)
     report_if_all_null(counts)
-    return scorer.to_numpy(output, predictors)
+    return values
+
+
+def _values(scorer: Scorer, output: Output, reads: Iterable[Read], counts: Counts) -> np.ndarray:
+    predictors = [scored.predictor for read in reads for scored in scorer.scored(read, counts)]
+    return scorer.to_numpy(output, np.concatenate([scorer.no_rows, *predictors]))

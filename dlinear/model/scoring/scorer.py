@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
@@ -16,9 +16,8 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
-from dlinear.stats.blocks.block import Block
 from dlinear.stats.families.exponential import Support
-from dlinear.stats.families.links import LINKS, Link
+from dlinear.stats.families.links import Link
 from dlinear.terms.computed import extended, with_types_of
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoder import Encoded, Encoder, Skip
@@ -40,7 +39,7 @@ class TableScorer(Protocol):
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]: ...
 
     def scored_batches(
-        self, keep: Sequence[str], read: Read, counts: Counts | None
+        self, keep: Sequence[str], read: Read, counts: Counts
     ) -> Iterator[pa.RecordBatch]: ...
 
 
@@ -68,47 +67,38 @@ class Scored(NamedTuple):
 class Outputs:
     """The columns that are written for each row: here, the predictions."""
 
+    with_probabilities: bool = field(default=True, kw_only=True)
+
     @property
     def needs(self) -> list[str]:
         """Raw columns beyond those of the terms."""
         return []
 
     def schema(self, scorer: "Scorer") -> pa.Schema:
-        return pa.record_batch(scorer.to_arrow(scorer.no_rows)).schema
+        return pa.record_batch(scorer.to_arrow(scorer.no_rows, self.with_probabilities)).schema
 
     def columns(self, scorer: "Scorer", scored: Scored) -> dict[str, pa.Array]:
-        return scorer.to_arrow(scored.predictor)
-
-
-@dataclass(frozen=True)
-class PredictionOnly(Outputs):
-    """Without the probabilities, which take a column for each class."""
-
-    def schema(self, scorer: "Scorer") -> pa.Schema:
-        return pa.schema([super().schema(scorer).field("prediction")])
-
-    def columns(self, scorer: "Scorer", scored: Scored) -> dict[str, pa.Array]:
-        return scorer.to_arrow(scored.predictor, with_probabilities=False)
+        return scorer.to_arrow(scored.predictor, self.with_probabilities)
 
 
 @dataclass(frozen=True)
 class Scorer:
     """coefficients: (design columns, k), in the data's own units.
+    link: of the mean, or for a classifier that of the probability.
     classes: None for a regression.
-    positive, threshold: for two classes.
+    positive, threshold: for two classes, the code that is predicted above this probability.
     class_offset: for more classes, what is added to each one's predictor before the argmax.
-    link: for a regression.
     support: the range of a GLM's target, if its link can give means outside that.
     """
 
     derivation: Derivation
     encoding: Encoding
     coefficients: Floats
+    link: Link
     classes: np.ndarray | None = None
     positive: int = 1
     threshold: float = 0.5
     class_offset: Floats | float = 0.0
-    link: Link = LINKS["identity"]
     support: Support | None = None
     outputs: Outputs = Outputs()
 
@@ -151,19 +141,15 @@ class Scorer:
         derive = partial(extended, compute=self.derivation.start(), columns=self.encoding.columns)
         return partial(self._score, Encoder(self.encoding, piece=0), derive)
 
-    def scored(self, read: Read, counts: Counts | None = None) -> Iterator[Scored]:
+    def scored(self, read: Read, counts: Counts) -> Iterator[Scored]:
         for scored in map(self.start(), read(self.encoding.block_rows)):
-            if counts is not None:
-                counts.update(self.counts(scored))
+            counts.update(self.counts(scored))
             yield scored
 
     def _score(self, encoder: Encoder, derive: Callable[[Batch], Batch], batch: Batch) -> Scored:
         encoded = encoder.encode(derive(batch))
-        return Scored(batch, encoded, self._predictor(encoded.block))
-
-    def _predictor(self, block: Block) -> Floats:
-        predictor = block.times_repeatably(self.coefficients)
-        return predictor if block.offset is None else predictor + block.offset[:, None]
+        predictor, offset = encoded.block.times_repeatably(self.coefficients), encoded.block.offset
+        return Scored(batch, encoded, predictor if offset is None else predictor + offset[:, None])
 
     def counts(self, scored: Scored) -> Counts:
         encoded = scored.encoded
@@ -198,11 +184,6 @@ class Scorer:
         factors = zip(self.encoding.categorical, block.codes, block.n_levels, strict=True)
         return {name: codes == n_levels - 1 for name, codes, n_levels in factors}
 
-    def all_predictors(self, read: Read, counts: Counts | None = None) -> Floats:
-        return np.concatenate(
-            [self.no_rows, *(scored.predictor for scored in self.scored(read, counts))]
-        )
-
     def probabilities(self, predictor: Floats) -> Floats:
         """(n, classes)."""
         if not self.is_binary:
@@ -230,7 +211,7 @@ class Scorer:
         # NaN would turn integer labels into floats, so None marks their nulls.
         return np.where(null, np.array(np.nan if labels.dtype.kind == "f" else None), labels)
 
-    def to_arrow(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, pa.Array]:
+    def to_arrow(self, predictor: Floats, with_probabilities: bool) -> dict[str, pa.Array]:
         """The `prediction` column, and then those of `probability_names`."""
         null = np.isnan(predictor[:, 0])
         values = self._values(predictor, with_probabilities)
@@ -259,7 +240,7 @@ class Scorer:
         return values
 
     def scored_batches(
-        self, keep: Sequence[str], read: Read, counts: Counts | None
+        self, keep: Sequence[str], read: Read, counts: Counts
     ) -> Iterator[pa.RecordBatch]:
         for scored in self.scored(read, counts):
             kept = {name: scored.batch.rows.column(name) for name in keep}

@@ -1,5 +1,6 @@
 """The parts that a query is built from: arithmetic on doubles, and values that are used again."""
 
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
@@ -33,6 +34,7 @@ _OPERATORS: dict[str, type[exp.Expr]] = {
     ">=": exp.GTE,
     "and": exp.And,
     "or": exp.Or,
+    "||": exp.DPipe,
 }
 
 
@@ -45,16 +47,16 @@ def cast(value: Sql, to: str) -> Sql:
     return exp.Cast(this=value, to=exp.DataType.build(to))
 
 
-def integer(value: int) -> Sql:
+def integer(value: float) -> Sql:
     return exp.Literal.number(int(value))
 
 
 def is_null(value: Sql) -> Sql:
-    return exp.Is(this=grouped(value), expression=exp.Null())
+    return exp.Is(this=wrapped(value), expression=exp.Null())
 
 
-def grouped(value: Sql) -> Sql:
-    """sqlglot's constructors add no parentheses."""
+def wrapped(value: Sql) -> Sql:
+    """The value, in parentheses if it is an operation. sqlglot's constructors add none."""
     is_operation = isinstance(value, exp.Binary | exp.Not | exp.In | exp.Neg)
     return exp.Paren(this=value) if is_operation else value
 
@@ -121,6 +123,8 @@ class Builder:
     def double(self, value: Operand) -> Sql:
         if isinstance(value, exp.Expr):
             return value
+        if math.isinf(value):
+            return cast(exp.Literal.string("Infinity" if value > 0 else "-Infinity"), "DOUBLE")
         digits = repr(float(value))
         if self.dialect.casts_literals:
             return cast(exp.Literal(this=digits, is_string=False), "DOUBLE")
@@ -128,8 +132,8 @@ class Builder:
         return exp.Paren(this=literal) if digits.startswith("-") else literal
 
     def apply(self, operator: str, *operands: Operand) -> Sql:
-        """An operator of Python's, such as "+" or "==", applied from the left."""
-        first, *others = (grouped(self.double(each)) for each in operands)
+        """An operator of Python's, such as "+" or "==", or "||" to join text, from the left."""
+        first, *others = (wrapped(self.double(each)) for each in operands)
         kind = _OPERATORS[operator]
         # `typed` keeps sqlglot from casting a numerator, which is a double already.
         options = {"typed": True} if operator == "/" else {}
@@ -167,8 +171,7 @@ class Builder:
         return self.only_if(self.apply("<=", call("ABS", value), sys.float_info.max), value)
 
     def without_nan(self, value: Sql) -> Sql:
-        infinity = cast(exp.Literal.string("Infinity"), "DOUBLE")
-        return self.only_if(self.apply("<=", value, infinity), value)
+        return self.only_if(self.apply("<=", value, math.inf), value)
 
 
 def too_large(reason: str) -> DataError:

@@ -1,5 +1,6 @@
 """The columns of a block in SQL: numbers, bases, products, and the effects of levels."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -48,14 +49,12 @@ class LinearPredictor:
 
     def _new_number(self, name: str) -> Sql:
         variable = self._terms.numeric_variables[name]
-        sql, expression = self._sql, variable.expression
+        sql, translator, expression = self._sql, self._translator, variable.expression
         if self._fills:
-            return call(
-                "COALESCE", self._translator.number(expression), sql.double(variable.mean or 0)
-            )
-        if isinstance(expression, Column) and self._translator.type_of(expression) == pa.float64():
+            return call("COALESCE", translator.number(expression), sql.double(variable.mean or 0))
+        if isinstance(expression, Column) and translator.type_of(expression) == pa.float64():
             return cast(sql.column(expression.column), "DOUBLE")  # a NaN is caught in the sum
-        return self._translator.number(expression)
+        return translator.number(expression)
 
     def _new_parts(self, name: str) -> list[Sql]:
         x = self._sql.named(self._number(name))
@@ -81,10 +80,7 @@ class LinearPredictor:
             takes_baseline = self._scorer.derivation.takes_baseline
             unseen = positions[variable.baseline] if takes_baseline else exp.Literal.string("new")
             parts += [exp.Literal.string(","), self._look_up(variable, positions, unseen)]
-        joined = parts[1]
-        for part in parts[2:]:
-            joined = exp.DPipe(this=joined, expression=part)
-        return self._sql.named(joined)
+        return self._sql.named(self._sql.apply("||", *parts[1:]))
 
     def _look_up(self, variable: Categorical, results: Sequence[Sql], unseen: Sql | None) -> Sql:
         """The result for the row's level."""
@@ -99,30 +95,24 @@ class LinearPredictor:
         ]
         is_float = pa.types.is_floating(self._translator.type_of(variable.expression))
         if unseen and is_float and not _is_text(variable):
-            infinities = (
-                cast(exp.Literal.string(f"{sign}Infinity"), "DOUBLE") for sign in ("", "-")
-            )
-            branches += [(infinity, exp.Null()) for infinity in infinities]
+            branches += [(self._sql.double(x), exp.Null()) for x in (math.inf, -math.inf)]
         found = case(branches, unseen, of=level)
         missing = missing if self._fills else None
-        return (
-            found if missing is unseen else case([(is_null(level), missing or exp.Null())], found)
-        )
+        if missing is unseen:
+            return found
+        return case([(is_null(level), missing or exp.Null())], found)
 
     def _spellings(self, level: Level, of: Expression) -> list[Sql]:
         """The values that are this level."""
         translator, dtype = self._translator, self._translator.type_of(of)
         if isinstance(level, str):
-            is_time = pa.types.is_temporal(dtype)
-            return (
-                [translator.times.level(level, dtype)] if is_time else translator.spellings(level)
-            )
+            if pa.types.is_temporal(dtype):
+                return [translator.times.constant(level, dtype)]
+            return translator.spellings(level)
         assert level is not None
         # An engine without float32 holds 0.1 either as that or as 0.10000000149, so both match.
-        values = dict.fromkeys(
-            [level, *([rounded(level, dtype)] if is_narrow_float(dtype) else [])]
-        )
-        return [translator.constant(value, dtype) for value in values]
+        values = [level, rounded(level, dtype)] if is_narrow_float(dtype) else [level]
+        return [translator.constant(value, dtype) for value in dict.fromkeys(values)]
 
     def _new_level(self, name: str) -> Sql:
         """The row's value as `canonical` makes it."""

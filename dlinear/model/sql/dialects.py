@@ -8,10 +8,11 @@ from functools import cache
 import sqlglot
 from sqlglot import exp
 
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import DataError
 from dlinear.expressions.texts import BLANKS
 
 _BLANKS = [ord(blank) for blank in BLANKS if blank != "\0"]  # PostgreSQL has no NUL
+_parsed = cache(sqlglot.parse_one)
 
 
 def _escaped(codes: list[int], escape: str) -> str:
@@ -58,10 +59,7 @@ class Dialect:
     has_brackets: bool = True
 
     def fill(self, template: str, **arguments: exp.Expr) -> exp.Expr:
-        def filled(node: exp.Expr) -> exp.Expr:
-            return arguments[node.name] if isinstance(node, exp.Placeholder) else node
-
-        return _parsed(template, self.name).transform(filled)
+        return exp.replace_placeholders(_parsed(template, dialect=self.name), **arguments)
 
     def identifier(self, name: str) -> exp.Identifier:
         if not name or any(part in name for part in self.not_in_names):
@@ -91,11 +89,6 @@ class Dialect:
             parts = value.replace("${", "$\0{").split("\0")
             return exp.Anonymous(this="CONCAT", expressions=list(map(exp.Literal.string, parts)))
         return exp.Literal.string(value)
-
-
-@cache
-def _parsed(template: str, dialect: str) -> exp.Expr:
-    return sqlglot.parse_one(template, dialect=dialect)
 
 
 _WITH_ESCAPES = "'" + _escaped([0, *_BLANKS], r"\u") + "'"
@@ -169,9 +162,3 @@ DIALECTS = {
         ),
     )
 }
-
-
-def dialect_named(name: str) -> Dialect:
-    if name not in DIALECTS:
-        raise OptionError(f"The SQL dialect {name!r} is not one of {', '.join(DIALECTS)}.")
-    return DIALECTS[name]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dlinear.expressions.bins import bins_of
-from dlinear.expressions.comparisons import MIRRORED, bracket, constant_time
+from dlinear.expressions.comparisons import MIRRORED, bracket
 from dlinear.expressions.kinds import (
     EXACT_IN_FLOAT64,
     FLOAT_DIGITS,
@@ -30,7 +30,7 @@ from dlinear.expressions.tree import (
     Value,
 )
 from dlinear.model.sql import functions
-from dlinear.model.sql.building import Builder, Sql, call, case, cast, grouped, integer, is_null
+from dlinear.model.sql.building import Builder, Sql, call, case, cast, integer, is_null, wrapped
 from dlinear.model.sql.times import Times
 
 _ARITHMETIC: dict[str, Callable[..., Sql]] = {
@@ -111,18 +111,15 @@ class Translator:
         cannot tell long integers apart."""
         is_whole = number == int(number) and abs(number) < LONGEST_INTEGER
         is_exact = is_whole and not pa.types.is_floating(dtype)
-        return integer(int(number)) if is_exact else self._sql.double(number)
+        return integer(number) if is_exact else self._sql.double(number)
 
     def _value(self, expression: Expression) -> Sql:
         """Null wherever the value is missing, NaN included."""
         sql = self._sql
         if isinstance(expression, Column):
-            column, is_float = sql.column(expression.column), pa.types.is_floating
-            return (
-                sql.without_nan(cast(column, "DOUBLE"))
-                if is_float(self.type_of(expression))
-                else column
-            )
+            column = sql.column(expression.column)
+            is_float = pa.types.is_floating(self.type_of(expression))
+            return sql.without_nan(cast(column, "DOUBLE")) if is_float else column
         if isinstance(expression, Constant):
             if isinstance(expression.value, str):
                 return self.spellings(expression.value)[0]
@@ -141,7 +138,7 @@ class Translator:
         if function == "isnull":
             return is_null(self.value(first))
         tests = [self._test(argument) for argument in expression.arguments]
-        return exp.Not(this=grouped(tests[0])) if function == "not" else sql.apply(function, *tests)
+        return exp.Not(this=wrapped(tests[0])) if function == "not" else sql.apply(function, *tests)
 
     def _test(self, expression: Expression) -> Sql:
         if isinstance(expression, Constant):
@@ -162,7 +159,7 @@ class Translator:
             return self._sql.apply(operator, self._beside(left, right), self._beside(right, left))
         if operator in ("==", "!="):
             is_equal = self._among(left, [right.value])
-            return is_equal if operator == "==" else exp.Not(this=grouped(is_equal))
+            return is_equal if operator == "==" else exp.Not(this=wrapped(is_equal))
         value, (constant, *_) = self._with_constants(left, [right.value])
         return self._sql.apply(operator, value, constant)
 
@@ -176,7 +173,7 @@ class Translator:
         tests = []
         for (is_date, _), constants in alike.items():
             value, spellings = self._with_constants(side, constants)
-            test: Sql = exp.In(this=grouped(value), expressions=spellings)
+            test: Sql = exp.In(this=wrapped(value), expressions=spellings)
             if is_date:  # text that is no date is not missing
                 is_known = exp.Not(this=is_null(self.value(side)))
                 test = case([(test, exp.true()), (is_known, exp.false())])
@@ -193,8 +190,7 @@ class Translator:
         if self._is_text(side) and not parse_date(texts[0]):
             return self.comparable(side), [each for text in texts for each in self.spellings(text)]
         time, dtype = self._time(side, has_offset(texts[0]))
-        constants = [self.times.constant(constant_time(text, dtype), dtype) for text in texts]
-        return self.times.comparable(time, dtype), constants
+        return self.times.comparable(time, dtype), [self.times.constant(x, dtype) for x in texts]
 
     def _beside(self, side: Expression, other: Expression) -> Sql:
         """One side of a comparison of two that are not constants."""

@@ -49,18 +49,12 @@ def divide(sql: Builder, numerator: Sql, *denominators: Sql) -> Sql:
 
 def power(sql: Builder, base: Sql, exponent: Sql) -> Sql:
     base, exponent = sql.named(base), sql.named(exponent)
-    value, is_whole = (
-        call("POWER", base, exponent),
-        sql.apply("==", call("FLOOR", exponent), exponent),
-    )
+    value = call("POWER", base, exponent)
+    is_whole = sql.apply("==", call("FLOOR", exponent), exponent)
     size = sql.apply("*", exponent, call("LN", call("NULLIF", call("ABS", base), sql.double(0))))
     is_real = sql.apply("or", sql.apply(">", base, 0), is_whole)
-    return case(
-        [
-            (sql.apply("==", base, 0), sql.only_if(sql.apply(">=", exponent, 0), value)),
-            (is_real, _within_range(sql, size, value)),
-        ]
-    )
+    of_zero = sql.only_if(sql.apply(">=", exponent, 0), value)
+    return case([(sql.apply("==", base, 0), of_zero), (is_real, _within_range(sql, size, value))])
 
 
 def clip(sql: Builder, x: Sql, low: Sql, high: Sql) -> Sql:

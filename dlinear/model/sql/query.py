@@ -1,38 +1,34 @@
 """From a model to one SELECT with the columns of `predict_frame`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from sqlglot import ErrorLevel, exp
 
 from dlinear.errors import OptionError
 from dlinear.expressions.tree import Column
+from dlinear.model.model import Model
 from dlinear.model.scoring.scorer import Scorer, check_kept
 from dlinear.model.sql import functions
 from dlinear.model.sql.building import Builder, Sql, call, case, integer, too_large
 from dlinear.model.sql.columns import LinearPredictor
-from dlinear.model.sql.dialects import dialect_named
+from dlinear.model.sql.dialects import DIALECTS
 from dlinear.model.sql.expressions import Translator
 
 MAX_COEFFICIENTS = 10_000
 MAX_BYTES = 1_000_000  # BigQuery's and Snowflake's limit
 
 
-def to_sql(
-    scorer: Scorer,
-    types: Mapping[str, str],
-    table: str | Sequence[str],
-    dialect: str,
-    keep: Sequence[str],
-) -> str:
-    """types: the name of each raw column's Arrow type in training."""
-    terms, parts = scorer.derivation.terms, table.split(".") if isinstance(table, str) else table
-    sql = Builder(dialect_named(dialect), list(dict.fromkeys([*keep, *terms.columns])))
+def to_sql(model: Model, table: str | Sequence[str], dialect: str, keep: Sequence[str]) -> str:
+    if dialect not in DIALECTS:
+        raise OptionError(f"The SQL dialect {dialect!r} is not one of {', '.join(DIALECTS)}.")
+    scorer, parts = model.scorer(), table.split(".") if isinstance(table, str) else table
+    sql = Builder(DIALECTS[dialect], list(dict.fromkeys([*keep, *model.terms.columns])))
     if not 1 <= len(parts) <= 3:
         raise OptionError(f"table={table!r} is not a name such as 'trips' or 'sales.trips'.")
     if (size := scorer.coefficients.size) > MAX_COEFFICIENTS:
         raise too_large(f"it has {size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
-    outputs = _outputs(scorer, sql, Translator(sql, types))
+    outputs = _outputs(scorer, sql, Translator(sql, model.column_types))
     check_kept(keep, outputs)
     query = sql.select({name: sql.column(name) for name in keep} | outputs, parts)
     text = query.sql(dialect, pretty=True, unsupported_level=ErrorLevel.RAISE)
@@ -53,9 +49,8 @@ def _outputs(scorer: Scorer, sql: Builder, translator: Translator) -> dict[str, 
     labels = [_label(sql, label) for label in scorer.classes.tolist()]
     if not scorer.is_binary:
         class_offset = np.broadcast_to(scorer.class_offset, len(predictors))
-        scores = [
-            sql.named(sql.apply("+", *each)) for each in zip(predictors, class_offset, strict=True)
-        ]
+        addends = zip(predictors, class_offset, strict=True)
+        scores = [sql.named(sql.apply("+", *each)) for each in addends]
         label = case(zip(scores, labels, strict=True), of=call("GREATEST", *scores))
         names = list(map(sql.dialect.made_name, scorer.probability_names))
         sql.dialect.check_distinct(names)

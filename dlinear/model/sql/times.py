@@ -15,7 +15,7 @@ from dlinear.expressions.times import (
     unit_of,
     zone_of,
 )
-from dlinear.model.sql.building import Builder, Sql, cast, grouped
+from dlinear.model.sql.building import Builder, Sql, cast, wrapped
 
 # PostgreSQL takes these names for abbreviations, which have no summer time, and other engines may
 # lack them. The IANA database makes each a link to the zone beside it.
@@ -48,8 +48,9 @@ class Times:
         """An instant is its time in UTC."""
         return self._wall_clock(value, dtype, "UTC") if is_dated(dtype) else value
 
-    def constant(self, count: int, dtype: pa.DataType) -> Sql:
-        """A count of nanoseconds, in the terms of `comparable`."""
+    def constant(self, written: str, dtype: pa.DataType) -> Sql:
+        """The time that the text spells, in the form that `comparable` gives."""
+        count = constant_time(written, dtype)  # of nanoseconds
         if count % MICROSECOND and not self._keeps_nanoseconds(dtype):
             raise DataError(
                 f"The model tells times apart by their nanoseconds, which {self._dialect.name} "
@@ -67,9 +68,6 @@ class Times:
         text = f"{'-' if count < 0 else ''}{seconds}.{fraction // MICROSECOND:06d} seconds"
         return self._dialect.fill(self._dialect.duration, x=exp.Literal.string(text))
 
-    def level(self, level: str, dtype: pa.DataType) -> Sql:
-        return self.constant(constant_time(level, dtype), dtype)
-
     def parsed(self, text: Sql, as_instant: bool) -> tuple[Sql, pa.DataType]:
         """ISO 8601 text as a timestamp and its type: the instant, or else the time as written."""
         pattern = exp.Literal.string(_DATE + (".*" if as_instant else "[T ]?[0-9:.]*"))
@@ -85,7 +83,7 @@ class Times:
         if offset := re.fullmatch(r"([-+])(\d\d):?(\d\d)", zone):
             minutes = exp.Literal.string(60 * int(offset[2]) + int(offset[3]))
             shift = exp.Interval(this=minutes, unit=exp.Var(this="MINUTE"))
-            return grouped(self._sql.apply(offset[1], self._wall_clock(value, dtype, "UTC"), shift))
+            return wrapped(self._sql.apply(offset[1], self._wall_clock(value, dtype, "UTC"), shift))
         name = self._dialect.text(_LINKED_ZONES.get(zone, zone))
         return self._dialect.fill(self._dialect.wall_clock, x=value, zone=name)
 

@@ -1,7 +1,10 @@
 """Using a model: predictions, and the model file."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
+from pkgutil import iter_modules
 
 import dask.array as da
 import dask.dataframe as dd
@@ -11,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dlinear as dl
+from dlinear.model import scoring
 from tests.tables import FEATURES, A, cut, mixed, partitioned, write
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "model-v1"
@@ -164,3 +168,10 @@ def test_scores_stay_out_of_the_training_folder(tmp_path):
     for model in (dl.fit_by(estimator, tmp_path, by="g"), estimator.fit(tmp_path)):
         with pytest.raises(ValueError, match="lies inside the input"):
             model.predict_to_parquet(rows, tmp_path / "scores")
+
+
+def test_what_runs_on_workers_does_without_the_packages_that_only_jobs_need():
+    modules = [f"{scoring.__name__}.{each.name}" for each in iter_modules(scoring.__path__)]
+    script = f"import sys, dlinear.evaluation.tallies, {', '.join(modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"lark", "matplotlib", "pydantic", "sklearn"} & set(loaded)
