@@ -6,13 +6,16 @@ BENCH_VENV ?= .venv-bench
 # The tests and benchmarks start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick lint bench
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python workflows/demo.py
 
 test: $(VENV)/ready
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+quick: $(VENV)/ready
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

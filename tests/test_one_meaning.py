@@ -208,6 +208,7 @@ def null_predictions_are_expected():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", CASES, ids=str)
 def test_every_use_of_a_value_agrees_by_every_route(dtype, tmp_path):
     (values, routes), draw = CASES[dtype], random.Random(str(dtype))

@@ -130,6 +130,7 @@ def test_a_fit_that_has_not_converged_exits_with_an_error(run):
     assert "not converged" in run("evaluate m.json mixed").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -190,6 +191,7 @@ def test_csv_options_and_conversion(run):
         assert_allclose(result.estimates, [3.5, 2, -3])
 
 
+@pytest.mark.slow
 def test_progress_shows_in_a_terminal_and_not_in_a_pipe(run):
     program = (
         "import dlinear.runtime.progress as p, dlinear.cli.main as m;p._QUIET_SECONDS = 0; m.main()"

@@ -179,6 +179,7 @@ def test_margins_agree_with_statsmodels(ours, theirs, target, table, sizes):
         assert ours.wald_test("2: z").p_value == pytest.approx(fitted.pvalues.iloc[3, 1])
 
 
+@pytest.mark.slow
 def test_margins_go_through_every_term_that_a_column_enters(table):
     right = (
         "ns(x, df=3) * g + poly(z, 2):log(x) + I(sqrt(x) / exp(z / 9) - x ** z / 50) + abs(z) + g:h"

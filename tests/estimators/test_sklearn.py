@@ -26,6 +26,7 @@ def cannot_apply(estimator):
     return checks
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         dl.LinearRegression(),

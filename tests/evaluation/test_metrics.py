@@ -24,6 +24,7 @@ def test_tied_scores_count_half(identity):
     assert identity.evaluate(partitioned(data, [2]), "y").metrics["roc_auc"] == 0.875
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log_odds", "decimals", "weighted"),
     [(-1, 12, True), (-7.5, 12, False), (-7.5, 0, True), (-1, 1, False)],

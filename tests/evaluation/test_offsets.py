@@ -36,6 +36,7 @@ def d2(rows, mean, family):
     return 1 - family.deviance(rows.y, mean, rows.w) / null.fit(tol=1e-12).deviance
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_d2_is_against_the_best_null_model_of_the_rows_measured(name):

@@ -32,6 +32,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "target"),
     [
@@ -106,6 +107,7 @@ def test_a_report_holds_no_credentials(tmp_path, no_pictures):
     assert "hunter" not in page
 
 
+@pytest.mark.slow
 def test_500_terms_leave_twelve_effects_in_view(tmp_path, no_pictures):
     X = np.random.default_rng(0).normal(size=(700, 400))
     data = pd.DataFrame(X).add_prefix("x").assign(g=np.arange(700) % 101, y=X[:, 77] + X[:, 5] / 2)
@@ -126,6 +128,7 @@ def test_a_model_of_version_1_has_a_report(tmp_path, no_pictures):
     assert "of an unrecorded version" in text_of(tmp_path / "r.html")
 
 
+@pytest.mark.slow
 def test_commands_and_jobs_give_segments_and_training_metrics(run, tmp_path, no_pictures):  # noqa: F811
     fit = "fit logistic mixed --target label --features a,b --test-size 0.25"
     fitted = run(f"{fit} --evaluate-by g --report r.html --out m.json --json").json["metrics"]

@@ -32,6 +32,7 @@ def fitted(request):
     return estimator.fit(DATA, sample_weight="w")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "given", "used", "note"),
     [

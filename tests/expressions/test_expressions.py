@@ -90,6 +90,7 @@ def test_values(text, expected):
     assert len(evaluate(parse_expression(text, "where"), ROWS[:0])) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

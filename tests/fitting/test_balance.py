@@ -49,6 +49,7 @@ def test_weights_are_a_weighted_fit_with_its_intercept_moved_back(streaming, rat
     assert np.array_equal(model.predict(data), rebalanced.predict(X) > 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balance", METHODS)
 def test_every_kind_of_input_draws_the_same_rows(streaming, balance, tmp_path):
     data = mixed(8000, log_odds=-3)[[*NUMERIC, "label"]]
@@ -69,6 +70,7 @@ def test_every_kind_of_input_draws_the_same_rows(streaming, balance, tmp_path):
     assert np.allclose(estimates(reseeded), first, rtol=1e-6) == (balance == "weights")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balance", METHODS)
 def test_balancing_takes_sample_weights_into_account(balance):
     data = mixed(100_000, log_odds=-2).assign(w=lambda frame: np.where(frame["label"], 1.0, 4.0))
@@ -87,6 +89,7 @@ def test_the_prior_threshold_is_threshold_moving():
     assert np.array_equal(model.predict(data), y / (1 - y) * (negatives / positives) > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balance", [None, "undersample"])
 def test_tuned_thresholds_are_the_best_at_the_true_class_shares(streaming, balance):
     data = mixed(5000, log_odds=-3)
@@ -140,6 +143,7 @@ def test_undersampling_does_not_miss_the_heavy_rows():
     assert means[0] == pytest.approx(means[1], rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_a_threshold_meets_its_requirement_among_saturated_scores(seed):
     model, random = dl.LogisticRegression().fit(C, "y"), np.random.default_rng(seed)

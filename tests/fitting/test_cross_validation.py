@@ -36,6 +36,7 @@ def refitted_losses(model, data, target, folds, measure):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_linear_losses_equal_refits_on_the_same_folds(streaming, l1_ratio):
     data = mixed(5000).sort_values("y")
@@ -55,6 +56,7 @@ def test_linear_losses_equal_refits_on_the_same_folds(streaming, l1_ratio):
     assert_allclose(estimates(search), estimates(final), rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "l1_ratio"),
     [("label", 0), ("label", 1), ("label", 0.5), ("kind", 0), ("kind", 1)],
@@ -81,6 +83,7 @@ def test_folds_are_stratified_and_random_on_sorted_data(streaming):
     assert np.ptp(by_fold["a"].mean()) < 0.05 * data["a"].std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balance", ["undersample", "oversample", "weights"])
 def test_held_out_rows_are_never_resampled(streaming, balance):
     data = mixed(8000, log_odds=-3.5)
@@ -125,6 +128,7 @@ def test_one_huge_column_does_not_lift_the_grid_above_the_others(kind, target, l
     assert search.fit(data, target).coef_.ravel()[1] == pytest.approx(-40, rel=0.25)
 
 
+@pytest.mark.slow
 def test_candidates_that_lag_turn_to_newton(streaming, monkeypatch):
     data, options = (
         mixed(6000),

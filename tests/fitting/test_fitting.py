@@ -51,6 +51,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", INPUTS)
 def test_every_kind_of_input_gives_the_same_named_values(kind, tmp_path):
     data, target = INPUTS[kind](tmp_path)

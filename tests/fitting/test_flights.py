@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 
+pytestmark = pytest.mark.slow
+
 DELAY = ["dep_delay", "distance", "air_time", "hour", "carrier", "origin"]
 LATE = ["hour", "distance", "month", "air_time", "carrier", "origin"]
 

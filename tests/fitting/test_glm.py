@@ -68,6 +68,7 @@ def reference(family, link, data, offset=None, near=None):
     return model.fit(start, scale=scale, tol=1e-12, tol_criterion="params", maxiter=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "link"), PAIRS)
 @pytest.mark.parametrize(("n_rows", "offset"), [(300, None), (5000, "shift")])
 def test_every_family_and_link_against_statsmodels(streaming, family, link, n_rows, offset):
@@ -108,6 +109,7 @@ def test_every_family_and_link_against_statsmodels(streaming, family, link, n_ro
     assert statistics.get("aic") == (aic and pytest.approx(aic, rel=1e-9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["poisson", "gamma", "tweedie"])
 def test_large_data_takes_three_passes_and_keeps_its_digits(family, tmp_path):
     data = drawn(family, 150_000)
@@ -120,6 +122,7 @@ def test_large_data_takes_three_passes_and_keeps_its_digits(family, tmp_path):
     assert summary.statistics["dispersion"] == pytest.approx(expected.scale, rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "power"), [("poisson", 1), ("tweedie", 1.3), ("gamma", 2)])
 @pytest.mark.parametrize("solver", ["auto", "lbfgs"])
 def test_ridge_against_scikit_learn(streaming, family, power, solver):
@@ -149,6 +152,7 @@ def test_the_lasso_meets_its_optimality_conditions(streaming):
     assert np.abs(pull[~active]).max() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial"])
 def test_a_search_ends_on_the_fit_at_its_best_alpha(streaming, family):
     data, options = drawn(family, 3000), {"family": family, "features": FEATURES, "offset": "shift"}
@@ -287,6 +291,7 @@ def test_rates_that_are_not_counts_get_robust_errors(streaming):
     assert "aic" not in model.summary().statistics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [1000, 30_000])
 @pytest.mark.parametrize("kind", ["rare", "huge", "exposures", "heavy", "tiny", "bounded"])
 def test_hard_data_converges_from_the_defaults(streaming, kind, n_rows):
@@ -459,6 +464,7 @@ def test_robust_errors_use_the_expected_information():
     assert_allclose(model.cov_params(), bread @ scores @ scores.T @ bread, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rare", [0.0, 1.0])
 @pytest.mark.parametrize("link", ["logit", "cloglog"])
 def test_a_proportion_with_fewer_events_than_a_sample_would_meet(streaming, link, rare):

@@ -52,6 +52,7 @@ def test_linear_against_statsmodels(streaming, cov_type, weight, fit_intercept):
     assert summary.statistics == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov_type", ["classical", "HC0", "HC1"])
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_logistic_against_statsmodels(streaming, cov_type, weight):
@@ -103,6 +104,7 @@ def test_penalised_terms_get_no_p_value_and_the_reason_is_given(kind, target):
     assert "aic" not in summary.statistics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -20,6 +20,7 @@ def table(seed, n_rows=600):
     return data.assign(label=data.y > 0.5, kind=np.digitize(data.y, [-1, 0, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "formula"),
     [

@@ -39,6 +39,7 @@ def test_100_classes_with_100_000_levels_are_refused_before_they_are_counted(mon
     assert pooled.fit(data[:3000]).converged_
 
 
+@pytest.mark.slow
 def test_a_slope_for_each_of_100_000_levels_takes_a_few_passes():
     data = table(300_000, a=100_000)
     model = dl.LinearRegression(formula="y ~ x * C(a)").fit(data)
@@ -48,6 +49,7 @@ def test_a_slope_for_each_of_100_000_levels_takes_a_few_passes():
     assert_allclose(model.coef_[0] + np.append(0, model.coef_[-99_999:]), slopes, 1e-7, 1e-7)
 
 
+@pytest.mark.slow
 def test_a_wide_spline_for_each_of_3_000_levels_needs_a_penalty():
     model = dl.LinearRegression(formula="y ~ ns(x, df=100):C(a)")
     with pytest.raises(dl.DataError, match=r"'C\(a\)' has 100 slopes.*16,000,000.*Set alpha"):
@@ -81,6 +83,7 @@ def test_two_large_factors_crossed_give_the_means_of_their_cells():
     assert_allclose(model.predict(data), data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formula",
     [

@@ -47,6 +47,7 @@ def test_an_event_study_with_indicators_keeps_its_reference(panel, many):
     assert_allclose(model.summary().table.estimate.filter(like=":"), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "target"), [*MODELS, (dl.LogisticRegression, "kind")])
 @pytest.mark.parametrize("can_eliminate", [True, False])
 def test_dependent_terms_are_those_of_a_small_model(panel, many, kind, target, can_eliminate):
@@ -61,6 +62,7 @@ def test_dependent_terms_are_those_of_a_small_model(panel, many, kind, target, c
     assert_allclose(model.coef_[determined], expected[determined], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ C(unit) / time", "y ~ C(unit) * time"])
 @pytest.mark.parametrize("step", [1e-2, 10.0, 1e3])
 def test_slopes_in_short_sessions_are_refused_with_a_remedy(panel, many, formula, step):

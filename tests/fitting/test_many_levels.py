@@ -45,6 +45,7 @@ def newton(data, target, alpha, is_logistic):
     return b
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("alpha", "n_passes"), [(1e-4, [1]), (1e-9, [3, 4, 5])])
 def test_ridge_takes_one_pass_unless_that_would_lose_digits(shops, alpha, n_passes):
     model = dl.LinearRegression(features=FEATURES, alpha=alpha, standardize=False)
@@ -57,6 +58,7 @@ def test_ridge_takes_one_pass_unless_that_would_lose_digits(shops, alpha, n_pass
     assert model.summary().statistics["r_squared"] == pytest.approx(1 - squares / total, rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("alpha", "most_passes"), [(1e-4, 8), (1e-7, 14)])
 def test_logistic_ridge_takes_newtons_few_passes(shops, alpha, most_passes):
     model = dl.LogisticRegression(features=FEATURES, alpha=alpha, standardize=False)
@@ -84,6 +86,7 @@ def test_terms_that_depend_on_the_levels_still_give_exact_predictions(shops):
     assert_allclose(model.predict(data), data.groupby("shop")["y"].transform("mean"), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target"), [(dl.LinearRegression, "y"), (dl.LogisticRegression, "label")]
 )
@@ -118,6 +121,7 @@ def panel():
     return pd.DataFrame({"x": x, "shop": row // 6, "y": y})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placeholder", [99999999.0, 9999999999.0, 1e12])
 def test_a_placeholder_in_rows_of_one_class_only_takes_those_rows_out(panel, placeholder):
     marked = panel.index[(panel["y"] == 1) & (panel.index % 6 > 1)][::200]

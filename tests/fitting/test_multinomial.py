@@ -21,6 +21,7 @@ def test_counts_by_hand(solver):
     assert model.summary().table.loc[("c", "x"), "estimate"] == pytest.approx(np.log(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov_type", ["classical", "HC0"])
 def test_against_statsmodels(streaming, cov_type):
     data = mixed(6000)
@@ -40,6 +41,7 @@ def test_against_statsmodels(streaming, cov_type):
     assert model.n_passes_ <= 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balance", ["undersample", "oversample", "weights"])
 def test_balancing_corrects_probabilities_and_moves_labels(streaming, balance):
     data = mixed(30_000)
@@ -92,6 +94,7 @@ def test_options_for_two_classes_are_refused(option):
         dl.LogisticRegression(features=FEATURES, **option).fit(mixed(100), "kind")
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_pairs_of_classes():
     n_rows, n_classes = 4000, 100
     data = pd.DataFrame({"x": np.arange(n_rows) // n_classes, "y": np.arange(n_rows) % n_classes})

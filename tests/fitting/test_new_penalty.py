@@ -152,6 +152,7 @@ def test_least_squares_has_the_closed_form(data, solver):
     assert model.n_passes_ == 1 or solver != "auto"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["auto", "lbfgs"])
 @pytest.mark.parametrize("target", ["label", "count"])
 def test_a_likelihood_reaches_the_penalised_optimum(data, target, solver):
@@ -196,6 +197,7 @@ def test_a_shrunk_factor_does_not_stand_in_for_the_intercept():
     assert fitted("y", "0 + shrunk(age) + g").terms_[-3:] == ["g[p]", "g[q]", "g[r]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 @pytest.mark.parametrize("term", ["smooth(age)", "rising(age)", "robust(age)"])
 @pytest.mark.parametrize(

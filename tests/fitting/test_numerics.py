@@ -42,6 +42,7 @@ def test_dependent_columns_are_named_and_get_the_limit_of_ridge(solver, standard
     assert_allclose(nearly.coef_, slopes, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [50, 200_000])
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-9, 0), (1e9, 0), (1, 1e6)])
 def test_rank_decisions_ignore_units_offsets_and_the_number_of_rows(n_rows, unit, offset):
@@ -115,6 +116,7 @@ def test_a_separated_term_is_named_in_place_of_an_estimate(solver):
     assert model.converged_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["A first", "z last"])
 @pytest.mark.parametrize("balance", [None, "undersample", "oversample"])
 def test_a_rare_level_with_one_outcome(streaming, level, balance):
@@ -132,6 +134,7 @@ def test_a_rare_level_with_one_outcome(streaming, level, balance):
         assert_allclose(model.summary().table["estimate"][rest.index], rest["estimate"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_rare_flag_that_the_sample_misses(streaming):
     data = mixed(30_000).assign(flag=0.0)
     data.loc[data.index[data["label"] == 0][:2], "flag"] = 1.0
@@ -149,6 +152,7 @@ def test_a_flag_that_only_the_sample_separates(streaming):
     assert model.n_passes_ <= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [20, 20_000])
 def test_complete_separation_is_reported_as_such(streaming, n_rows):
     data = mixed(n_rows).assign(label=lambda frame: frame["c"] > -3)
@@ -173,6 +177,7 @@ def test_heavy_tails_and_an_outlier(streaming):
     assert_allclose(estimates(dl.LogisticRegression().fit(X, y)), expected, rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", [0, 1])
 @pytest.mark.parametrize("n_rows", [100, 20_000])
 @pytest.mark.parametrize("sentinel", [99_999, 9_999_999_999])
@@ -185,6 +190,7 @@ def test_a_sentinel_value_is_not_taken_for_separation(streaming, sentinel, n_row
     assert model.n_passes_ <= 15
 
 
+@pytest.mark.slow
 def test_a_steep_but_finite_slope_is_not_taken_for_separation(streaming):
     random = np.random.default_rng(0)
     x = random.standard_normal(100_000)
@@ -208,6 +214,7 @@ def skewed_with_rare_levels(seed, n_rows=120_000):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("options", [{}, {"alpha": 1e-9}, {"alpha": 1e-6, "l1_ratio": 1}], ids=str)
 @pytest.mark.filterwarnings("ignore:These terms separate")

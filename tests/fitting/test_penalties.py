@@ -51,6 +51,7 @@ def test_linear(streaming, alpha, l1_ratio, standardize):
     assert model.n_passes_ == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("l1_ratio", "solver"),
     [(0, "auto"), (0, "lbfgs"), (0, "gradient_descent"), (0.5, "auto"), (1, "auto")],
@@ -74,6 +75,7 @@ def test_logistic(streaming, alpha, l1_ratio, solver, target):
     assert solver != "auto" or model.n_passes_ <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_the_lasso_meets_its_optimality_conditions_on_dependent_columns(streaming, seed):
     data = mixed(4000, seed).assign(
@@ -101,6 +103,7 @@ def test_an_unseen_level_gets_no_effect_under_a_penalty():
     assert model.predict(pd.DataFrame({"g": ["new"]})) == pytest.approx([3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target"),
     [(dl.LinearRegression, "y"), (dl.LogisticRegression, "label"), (dl.LogisticRegression, "kind")],

@@ -28,6 +28,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "options", "target"), MODELS)
 @seeded
 @given(
@@ -53,6 +54,7 @@ def test_partitioning_order_and_batch_size(
     assert_allclose(*errors, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "options", "target"), MODELS)
 @seeded
 @given(seed=st.integers(0, 99))
@@ -68,6 +70,7 @@ def test_a_weight_counts_as_that_many_rows(kind, options, target, seed):
         assert weighted.summary().statistics == pytest.approx(repeated.summary().statistics)
 
 
+@pytest.mark.slow
 @seeded
 @given(seed=st.integers(0, 99), power=st.integers(-40, 40), offset=st.integers(0, 10**6))
 def test_units_and_offsets_change_only_their_own_coefficient(seed, power, offset):

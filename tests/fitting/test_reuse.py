@@ -79,6 +79,7 @@ def test_only_new_and_changed_files_are_read(data, folder, read):
     assert read == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -97,6 +98,7 @@ def test_what_depends_on_all_the_rows_is_never_stale(data, folder, streaming, es
     assert_is_fresh(model.fit(data, "y", "w"), data, "y", "w")
 
 
+@pytest.mark.slow
 def test_other_options_targets_and_filters_share_a_folder(data, folder):
     for options, source, roles in [
         ({"features": ["a", "b"]}, data, ["y"]),
@@ -162,6 +164,7 @@ def test_fits_at_once_on_different_files(data, folder):
             assert_is_fresh(model, files, "y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "target"),
     [

@@ -52,6 +52,7 @@ def separated(model):
     return {name for name, flag in model.summary().flagged.items() if flag == "separated"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", np.arange(300).reshape(6, -1).tolist(), ids=lambda s: s[0])
 def test_two_classes_against_a_linear_program(seeds):
     n_separated = 0
@@ -78,6 +79,7 @@ def test_two_classes_against_a_linear_program(seeds):
     assert n_separated > len(seeds) / 3
 
 
+@pytest.mark.slow
 def test_three_classes_against_a_linear_program():
     for seed in range(40):
         data = rare_class_table(seed, n_classes=3, most_rows=80)

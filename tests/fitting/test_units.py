@@ -61,6 +61,7 @@ def results(kind, formula, options, data):
     return predict(data), slopes.estimate / slopes.std_error, course
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(MODELS)))
 @pytest.mark.filterwarnings("ignore:These terms separate")
 def test_no_result_depends_on_units(seed, sizes):

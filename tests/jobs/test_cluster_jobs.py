@@ -25,6 +25,8 @@ from tests.clusters import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def patient_heartbeat():

@@ -54,6 +54,7 @@ def rmse(train, test):
     return np.sqrt(np.mean((test.y - intercept - slope * test.x) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("test", "data", "train_rows", "test_rows", "n_overlapping"),
     [

@@ -12,6 +12,7 @@ from tests.clusters import MODEL, dlinear, write_job, write_rows
 DATA = {"path": "data", "target": "label"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
@@ -105,6 +106,7 @@ def test_a_section_can_have_its_own_storage_options(tmp_path):
     assert "-secret" not in repr([job, job.data, job.score, job.folder])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [

@@ -144,6 +144,7 @@ def test_cancelling_a_lost_job_keeps_it_from_starting_again(folder):
     assert folder.status().state == "cancelled"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock_ahead", [0, 3600])
 def test_a_job_resumes_right_after_its_runner_was_killed(folder, tmp_path, clock_ahead):
     folder.begin(attempt(patience=0.5, updated=time.time() + clock_ahead))

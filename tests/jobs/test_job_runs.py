@@ -27,6 +27,8 @@ from tests.clusters import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
+
 LINEAR = {"kind": "linear", "features": FEATURES}
 
 

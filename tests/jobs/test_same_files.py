@@ -46,6 +46,7 @@ def slope(folder):
     return dl.load(folder / "out" / "model.json").coef_[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", ["{}/l.parquet", "{}/l.csv", "memory://{}/l.parquet", "{}/lake"])
 def test_a_job_resumes_on_rewritten_files_with_their_fit(url, tmp_path, monkeypatch):
     url = file = url.format(tmp_path)

@@ -29,6 +29,7 @@ def fit(folder):
     return dl.LogisticRegression(categorical=["shop"], alpha=1e-3).fit(folder, "y")
 
 
+@pytest.mark.slow
 def test_kept_blocks_are_decoded_once_and_change_no_bit(shops, streaming, sizes, monkeypatch):
     sizes(pilot_share=0)
     pieces, start = [], Encoder.__init__
@@ -40,6 +41,7 @@ def test_kept_blocks_are_decoded_once_and_change_no_bit(shops, streaming, sizes,
     assert len(pieces) - n_encoded == kept.n_passes_ * 3 > n_encoded
 
 
+@pytest.mark.slow
 def test_a_cluster_remakes_lost_blocks_and_keeps_none_afterwards(shops, streaming):
     def losing_a_worker(inner, this):
         if this.label.startswith("Pass 3"):

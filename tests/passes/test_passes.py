@@ -46,6 +46,7 @@ def rows_read(monkeypatch):
         yield counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "target", "n_passes"),
     [
@@ -100,6 +101,7 @@ def test_rows_that_change_between_passes_are_refused(streaming):
         dl.LogisticRegression(features=FEATURES).fit(frame, "label")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("row_group_size", "n_pieces"), [(25_000, 16), (400_000, 2)])
 def test_a_single_file_is_shared_out_and_read_in_flat_memory(row_group_size, n_pieces, tmp_path):
     columns = np.random.default_rng(0).standard_normal((24, 400_000))
@@ -120,6 +122,7 @@ def test_small_files_are_packed_into_few_tasks(tmp_path):
     assert len(open_files(tmp_path).pieces(FEATURES)) <= 30
 
 
+@pytest.mark.slow
 def test_small_files_share_a_block_and_still_answer_for_their_own_faults(tmp_path):
     parts = cut(mixed(400).astype({"g": "category"}), range(4, 400, 4))
     parts = [part.assign(g=part["g"].cat.remove_unused_categories()) for part in parts]
@@ -154,6 +157,7 @@ def test_the_scheduler_does_not_change_a_single_bit(streaming, tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_pieces", [1, 5, 10, 20, 23, 70])
 @pytest.mark.parametrize("n_threads", [1, 2, 3])
 def test_tasks_of_several_pieces_keep_the_tree(monkeypatch, n_pieces, n_threads):
@@ -175,6 +179,7 @@ class Bracketed(str):
         return Bracketed(f"({self} {other})")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row_group_size", [300, 40_000])
 def test_whole_columns_and_streamed_ones_give_the_same_rows(sizes, tmp_path, row_group_size):
     data = mixed(90_000)[["a", "c", "g"]]
@@ -186,6 +191,7 @@ def test_whole_columns_and_streamed_ones_give_the_same_rows(sizes, tmp_path, row
         assert [row for b in batches for row in b.to_pylist()] == data.to_dict("records")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("min_batch_rows", [5000, 50_000])
 @pytest.mark.parametrize("use", ["fit", "formula", "subset", "evaluate", "score"])
 def test_a_large_row_group_is_freed_before_the_next_is_decoded(
@@ -216,6 +222,7 @@ def test_a_large_row_group_is_freed_before_the_next_is_decoded(
     assert max(held) < 0.3 * 50_000 * 20 * 8
 
 
+@pytest.mark.slow
 def test_a_fit_through_a_cluster_of_processes(monkeypatch, sizes, tmp_path):
     from distributed import Client, LocalCluster
 
@@ -282,6 +289,7 @@ def test_read_parquet_cuts_up_a_huge_row_group(monkeypatch, tmp_path):
     assert frame.compute().equals(data)
 
 
+@pytest.mark.slow
 def test_workers_that_are_paused_for_good_end_the_pass(tmp_path):
     from distributed import Client
 
@@ -303,6 +311,7 @@ def test_workers_that_are_paused_for_good_end_the_pass(tmp_path):
             dl.LinearRegression(features=FEATURES).fit(write(tmp_path, mixed(50)), "y")
 
 
+@pytest.mark.slow
 def test_a_task_that_is_stuck_on_one_paused_worker_ends_the_pass():
     from distributed import Client
 
@@ -322,6 +331,7 @@ def test_a_task_that_is_stuck_on_one_paused_worker_ends_the_pass():
             cluster.compute(client, [dask.delayed(int)()], [], tqdm(disable=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [None, "a > 0"])
 def test_parsed_footers_are_freed_without_the_garbage_collector(where, tmp_path):
     source = dl.ParquetSource(write(tmp_path, mixed(2000), row_group_size=100), where=where)
@@ -353,6 +363,7 @@ def test_short_chunks_whose_dictionaries_hold_a_null():
     assert_allclose(estimates(dl.LinearRegression(missing="fill").fit(data, "y")), [1, 2, 4, 8])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["drop", "fill"])
 @pytest.mark.parametrize("row", [0, 2345, 5999])
 def test_a_nan_that_is_no_null_is_found_wherever_it_lies(streaming, tmp_path, missing, row):

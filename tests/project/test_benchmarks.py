@@ -17,7 +17,10 @@ from benchmarks.suites import workloads
 from benchmarks.tables import Shelf
 from benchmarks.trial import run_trials
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc"),
+]
 
 SCALE = 0.002
 

@@ -9,12 +9,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 import dlinear as dl
 from tests.clusters import PATIENCE
 
 PAGE = Path(__file__).parents[2] / "docs" / "cluster.md"
 
 
+@pytest.mark.slow
 def test_the_page_leads_from_no_cluster_to_a_finished_job(tmp_path):
     walk = PAGE.read_text().partition("## From no cluster")[2].partition("\n## ")[0]
     with socket.create_server(("127.0.0.1", 0)) as free:

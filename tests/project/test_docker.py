@@ -23,6 +23,8 @@ from dockerfile_parse import DockerfileParser
 from tests.clusters import PATIENCE, until, write_rows
 from tests.conftest import unavailable
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = ROOT / "docker" / "Dockerfile"
 

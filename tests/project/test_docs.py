@@ -33,6 +33,7 @@ def commands_in(block):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dlinear ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ON_THE_DEMO_DATA, ids=lambda page: page.name)
 @pytest.mark.filterwarnings(
     "ignore::dlinear.errors.FitWarning", "ignore::dlinear.errors.PredictionWarning"

@@ -157,6 +157,7 @@ def run_examples(text, names):
     return test.globs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("top", TOP_LEVEL, ids=lambda each: each.__name__)
 def test_the_examples_run(top, tmp_path, monkeypatch):
     """A top-level example stands alone. A member's may use the names from its class's example."""

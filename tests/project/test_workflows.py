@@ -14,6 +14,8 @@ import dlinear as dl
 from tests.clusters import dlinear
 from workflows.policies import DISTRICTS, write_policies
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -90,6 +90,7 @@ def assert_close(found, expected, route):
         assert_allclose(ours, theirs, TOLERANCE, 1e-10, err_msg=f"{name}, {route.__name__}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(N_SEEDS))
 @pytest.mark.filterwarnings("ignore:.*The two-way clustered covariance")
 def test_every_route_gives_the_same_model_and_metrics(seed, tmp_path, request, monkeypatch):

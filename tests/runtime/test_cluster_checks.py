@@ -35,6 +35,8 @@ from tests.clusters import (
 from tests.runtime import test_own_families as own
 from tests.tables import estimates, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

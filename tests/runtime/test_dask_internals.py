@@ -87,6 +87,7 @@ def test_are_same_values(frame):
     assert not internals.are_same_values(frame["a"], frame["a"] + 1)
 
 
+@pytest.mark.slow
 def test_call_when_unused():
     first, calls = dd.from_pandas(ROWS.assign(only_here=0), 2), []
     internals.call_when_unused(first, lambda: calls.append("unused"))
@@ -207,12 +208,14 @@ def test_memory_of_workers(client, worker):
     assert answer(client, internals.memory_of_workers(client)) == limit
 
 
+@pytest.mark.slow
 def test_is_stalled():
     settings = {"distributed.worker.memory.spill": False, "distributed.worker.memory.target": False}
     with dask.config.set(settings), Client(**IN_PROCESS, memory_limit=1000) as client:
         until(lambda: answer(client, internals.is_stalled(client)))
 
 
+@pytest.mark.slow
 def test_a_paused_worker_is_not_stalled_while_its_task_runs(client, worker, running_task):
     def seen():
         (facts,) = client.scheduler_info()["workers"].values()
@@ -325,6 +328,7 @@ def test_the_guard_sees_imports_and_attributes():
     assert set(undocumented_uses(source)) == {"dask_expr", "dask.core.get_deps", "expr"}
 
 
+@pytest.mark.slow
 def test_no_other_module_uses_dasks_internals():
     found = {
         (str(path.relative_to(PACKAGE)), use)

@@ -26,6 +26,8 @@ from tests.fetches import (
 )
 from tests.tables import FEATURES
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("s3fs")
 pytest.importorskip("obstore")
 

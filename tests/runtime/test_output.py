@@ -158,6 +158,7 @@ def test_a_users_parts_are_not_replaced(place, checksums):
     assert get(f"{place}/out") == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["v1", "v2"])
 @pytest.mark.parametrize("kind", ["predicted", "converted", "generated"])
 def test_a_folder_is_replaced_only_by_its_own_kind(model, tmp_path, version, kind):
@@ -213,6 +214,7 @@ def test_a_file_is_replaced_only_by_its_own_kind(model, tmp_path):
         model.evaluate(L, "y").save_report("model", overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -299,6 +301,7 @@ def watch_every_change(monkeypatch, look):
     monkeypatch.setattr("dlinear.runtime.storage.PARALLEL_REQUESTS", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mount", [False, True])
 def test_a_kill_at_any_moment_leaves_the_old_the_new_or_a_refusal(place, is_mount, monkeypatch):
     url, seen = f"{place}/out", set()
@@ -425,6 +428,7 @@ def test_a_delete_that_fails_silently_is_reported_and_mended_by_the_next_run(sto
     assert get(f"{store}/out") == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [OSError(errno.EBUSY, "Slow down"), ConnectionResetError()])
 @pytest.mark.parametrize("method", ["_open", "cat_file", "cp_file", "info", "ls", "pipe_file"])
 def test_a_passing_error_is_retried(model, store, monkeypatch, method, error):

@@ -24,6 +24,8 @@ from tests.clusters import (
 )
 from tests.conftest import unavailable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def options():

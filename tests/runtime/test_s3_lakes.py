@@ -10,6 +10,8 @@ from tests.runtime.test_s3 import assert_no_credentials, bucket, local_data, opt
 from tests.sources.test_lake import assert_fits_like, iceberg_table, live, rows
 from tests.tables import L, estimates
 
+pytestmark = pytest.mark.slow
+
 
 def test_tables_are_read_with_the_usual_storage_options(bucket, options):  # noqa: F811
     endpoint, key, secret = options["endpoint_url"], options["key"], options["secret"]

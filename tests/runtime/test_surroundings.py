@@ -80,6 +80,7 @@ def test_a_table_is_known_by_its_names(model, folder, names):
     model.save(f"{folder}/_models/m.json")  # readers skip it
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", PROJECTS, ids=str)
 def test_a_project_takes_output_beside_its_data(model, folder, names):
     fill(folder, names)

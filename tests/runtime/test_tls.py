@@ -2,12 +2,14 @@
 
 import dask
 import numpy as np
+import pytest
 from distributed import Security
 
 import dlinear as dl
 from tests.clusters import FEATURES, PATIENCE, Cluster, dlinear, status, write_job, write_rows
 
 
+@pytest.mark.slow
 def test_a_fit_and_a_job_run_over_tls(tmp_path):
     data = write_rows(tmp_path / "data", n_files=2)
     expected = dl.LinearRegression(features=FEATURES).fit(data, "y").coef_

@@ -27,6 +27,7 @@ def merged():
     return dd.from_pandas(DATA, npartitions=4).merge(other, on="key")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "apart",
     [
@@ -48,6 +49,7 @@ def test_x_and_y_from_two_runs_of_a_shuffle(apart):
     assert_right(*apart(merged().persist()))
 
 
+@pytest.mark.slow
 def test_x_and_y_from_one_run_of_a_shuffle():
     frame = merged()
     assert_right(frame[X], frame["y"])

@@ -78,6 +78,7 @@ SAME = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "options"), SAME.values(), ids=SAME)
 def test_other_forms_give_the_clean_table(read, content, options):
     assert read(content, **options) == TABLE
@@ -167,6 +168,7 @@ def test_a_path_means_just_that_file(read, tmp_path):
     assert read(CLEAN, "key=1/it's[1]*.csv") == TABLE
 
 
+@pytest.mark.slow
 def test_rows_keep_their_order_across_parts(tmp_path, monkeypatch):
     monkeypatch.setattr("dlinear.sources.writing._GROUP_BYTES", 1)
     monkeypatch.chdir(tmp_path)
@@ -281,6 +283,7 @@ def test_a_field_can_hold_lines_and_quotes(read):
     assert read('a,b\n1,"x\n""y"""\n2,5" disk\n')["b"] == ['x\n"y"', '5" disk']
 
 
+@pytest.mark.slow
 def test_six_thousand_columns(read):
     line = ",".join(f"{column}.5" for column in range(6000))
     wide = read(",".join(f"x{column}" for column in range(6000)) + f"\n{line}" * 30)

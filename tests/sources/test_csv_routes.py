@@ -52,6 +52,7 @@ def fit_as_a_job(paths, formula, **options):
     return dl.load("job/model.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paths", [["export.csv"], ["export.csv/part-*"], LISTED])
 def test_files_are_one_table(paths):
     write(PARTS)
@@ -127,6 +128,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.filterwarnings("ignore::dlinear.errors.FitWarning")
 def test_an_option_holds_by_every_route(name):

@@ -236,6 +236,7 @@ def test_timestamps_and_nested_columns_are_not_features(value, kind, tmp_path):
             fit(each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_two_taxi_months_whose_types_differ(shared_data, order):
     paths = sorted(shared_data.glob("real/green_tripdata_*.parquet"))[::order]
@@ -251,6 +252,7 @@ def test_two_taxi_months_whose_types_differ(shared_data, order):
     assert model.n_rows_ == result.nobs
 
 
+@pytest.mark.slow
 def test_every_flat_column_of_the_parquet_test_files(shared_data):
     n_columns = 0
     for path in sorted(shared_data.glob("parquet/*.parquet")):
@@ -394,6 +396,7 @@ def test_pieces_do_not_depend_on_the_columns_and_their_number_is_bounded(monkeyp
     assert [piece.n_rows for piece in table.pieces(["a"])] == [80] * 25
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_row_group_is_freed_without_the_garbage_collector(monkeypatch, tmp_path):
     """The cycle collector does not see how much memory Arrow holds, so it may not run for long."""
     monkeypatch.setattr("dlinear.sources.parquet.table._MAX_HELD_CELLS", 1000)
@@ -426,6 +429,7 @@ def test_a_databricks_folder_is_read_by_its_commit_files(tmp_path):
         fit(tmp_path)
 
 
+@pytest.mark.slow
 def test_periods_and_intervals_are_the_levels_that_they_are_in_memory(tmp_path):
     data = pd.DataFrame(
         {

@@ -60,6 +60,7 @@ def kept(path, filters):
     return [row for p in pieces for batch in p.read(100) for row in batch.rows["row"].to_pylist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("types", TYPES, ids=str)
 def test_the_rows_kept_are_those_that_python_would_keep(types, tmp_path):
     draw, rows = random.Random(0), []

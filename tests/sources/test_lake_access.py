@@ -19,6 +19,8 @@ from dlinear.sources.lake import iceberg_s3
 from dlinear.sources.lake.iceberg import filesystem_of
 from tests.sources.test_lake import iceberg_table, live, rows
 
+pytestmark = pytest.mark.slow
+
 ROLE = """<AssumeRoleResponse><AssumeRoleResult><Credentials>
 <AccessKeyId>role-key</AccessKeyId><SecretAccessKey>dummy</SecretAccessKey>
 <SessionToken>role-token</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>

@@ -152,6 +152,7 @@ def test_a_refused_delta_log_is_reported_at_once(status, store, bucket):
     assert len(store.take_record().of("GET")) <= 2  # botocore follows a redirect once
 
 
+@pytest.mark.slow
 def test_plain_parquet_pays_no_request_beyond_its_listing(store, bucket):
     # At a bucket's root, one request is started early and may end after the listing does.
     (folder := bucket / "t").mkdir()

@@ -22,6 +22,8 @@ from tests.fetches import (
 )
 from tests.tables import FEATURES, cut, mixed, write
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("s3fs")
 pytest.importorskip("obstore")
 

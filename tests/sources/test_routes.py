@@ -93,6 +93,7 @@ def least_squares(table, categories):
     return np.linalg.lstsq(np.array(design, dtype=float).T, rows["y"])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_every_route_gives_one_model(seed, tmp_path):
     table = random_table(np.random.default_rng(seed))

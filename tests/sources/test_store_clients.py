@@ -67,6 +67,7 @@ def test_a_file_that_is_replaced_on_any_fsspec_store_is_refused(in_memory):
         logistic(dl.ParquetSource(in_memory))
 
 
+@pytest.mark.slow
 def test_s3fs_fetches_once_where_obstore_cannot_honour_an_option(store, bucket):
     folder = write_table(bucket / "t")
     assert logistic(on(store, folder, **OWN_AGENT)) == logistic(folder)
@@ -91,6 +92,7 @@ def connected(store, **options):
     return filesystem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -33,6 +33,7 @@ def test_a_flat_folder_is_listed_once(store, bucket):
     assert sorted(asked) == [("GET", "/trips"), ("LIST", "/trips/"), ("LIST", "/trips/_delta_log/")]
 
 
+@pytest.mark.slow
 def test_a_hive_tree_is_listed_twice_however_many_folders_it_has(store, bucket):
     store.behave(latency=0.2)  # or one reply may come in time to spare a parallel request
     names = [f"trips/year={year}/month={month}/a.parquet" for year in (1, 2) for month in range(9)]
@@ -79,6 +80,7 @@ def test_a_glob_lists_only_the_folders_that_match(store, bucket):
     assert not any("m=4" in each.key for each in store.take_record())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["t", "t/m=1", "t/m=1/*.parquet", "t/*/a.parquet"])
 @pytest.mark.parametrize(
     ("marker", "message"),

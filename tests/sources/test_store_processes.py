@@ -6,7 +6,11 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.fetches import write_table
+
+pytestmark = pytest.mark.slow
 
 OPEN = """
 import json, multiprocessing, signal, sys

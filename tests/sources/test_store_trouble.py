@@ -12,6 +12,8 @@ from tests.clusters import PATIENCE
 from tests.fetches import after_first_pass, linear, logistic, of_files, on, per_file, write_table
 from tests.tables import FEATURES
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("s3fs")
 pytest.importorskip("obstore")
 

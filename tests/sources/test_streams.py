@@ -17,6 +17,7 @@ from tests.tables import FEATURES, cut, estimates, mixed, write
 DATA = mixed(400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "select",
     [
@@ -52,6 +53,7 @@ def test_a_dataset_is_read_in_place_with_its_own_partitioning(kind, tmp_path, mo
         model.predict_to_parquet(dataset, tmp_path / "data", overwrite=True)
 
 
+@pytest.mark.slow
 def test_a_stream_is_read_once_and_its_copy_is_removed():
     table = pa.table(DATA)
     source = open_source(

@@ -67,6 +67,7 @@ def random_condition(random, depth):
     return random.choice([*forms, f"{name} not in [{a}]"])
 
 
+@pytest.mark.slow
 def test_random_conditions_keep_the_rows_that_sqlite_does(table):
     folder, frame = table
     database, random = sqlite3.connect(":memory:"), np.random.default_rng(1)
@@ -138,6 +139,7 @@ def test_a_job_takes_it(tmp_path, monkeypatch):
     assert pd.read_parquet(tmp_path / "out" / "scores").prediction.tolist() == [pytest.approx(13.5)]
 
 
+@pytest.mark.slow
 def test_a_stamp_is_the_same_in_every_process(tmp_path):
     """Otherwise `reuse` would find nothing. Each hash seed orders a set of names differently."""
     write(tmp_path / "a=01" / "b=01" / "c=01" / "d=01", {"x": [1.0]})

@@ -24,6 +24,7 @@ def with_slope(block):
     return replace(block, parts=(block.numbers, *factors), offset=slope**2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [0, 5, 1100])
 @pytest.mark.parametrize("n_numeric", [0, 1, 2, 3, 21, 318, 330])
 @pytest.mark.parametrize("n_levels", [(), (1,), (4, 3, 2)])

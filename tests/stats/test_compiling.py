@@ -12,6 +12,8 @@ import pytest
 
 from dlinear.stats.blocks.compiling import stable_copy
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 from numba import float64
 from dlinear.stats.blocks.compiling import kernel

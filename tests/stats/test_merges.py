@@ -296,6 +296,7 @@ CASES = {
 ABSTRACT = {"Additive", "Mergeable", "SurveyPart"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_merged_parts_are_the_whole(name):
     summarise, view = CASES[name]
@@ -323,6 +324,7 @@ def test_a_survey_takes_a_summary_that_it_does_not_know():
     assert counts == TABLE.dropna()["g"].value_counts().to_dict()
 
 
+@pytest.mark.slow
 def test_every_class_that_merges_has_a_case():
     trees = (ast.parse(path.read_text()) for path in Path(dl.__file__).parent.rglob("*.py"))
     classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]

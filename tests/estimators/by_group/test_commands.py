@@ -90,6 +90,7 @@ def test_fit_tells_what_it_reused(data):
     assert "Read 1 of 4" in dlinear(*FIT, "--reuse", "kept").err
 
 
+@pytest.mark.slow
 def test_a_job_by_group_resumes_from_its_checkpoints(tmp_path, data):
     model = {"kind": "logistic", "formula": "label ~ b + scale(c) + g", "by": "shop"}
     sections = {"data": {"path": "data"}, "model": model, "score": {"keep": ["shop"]}}

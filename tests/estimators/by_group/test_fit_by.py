@@ -70,6 +70,7 @@ def test_least_squares_reads_the_rows_once(data, monkeypatch):
         assert_allclose(own.std_error, expected.bse[own.index], rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "target", "rtol"),
     [
@@ -155,6 +156,7 @@ def test_a_group_that_cannot_be_fitted_is_listed_and_stops_no_other(tmp_path):
     assert dl.load(tmp_path / "models.json").failed == models.failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "target"),
     [
@@ -263,6 +265,7 @@ def test_a_stored_file_of_version_1_opens_and_others_are_refused(tmp_path):
             dl.load(tmp_path / "other.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "target"),
     [
@@ -280,6 +283,7 @@ def test_clusters_and_absorbed_effects_are_each_group_s_own(data, estimator, tar
         assert_allclose(scored.astype(float), expected.predict_frame(own).compute().astype(float))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_groups_that_share_a_block_get_the_fits_of_their_own_blocks(monkeypatch, sizes, seed):
     sizes(group_load_cells=5000)

@@ -25,6 +25,7 @@ def unsolved(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [dl.LinearRegression, dl.LogisticRegression])
 def test_many_groups_with_many_levels_are_refused(unsolved, kind):
     message = r"1.2 GB.*2,002 coefficients.*`where`.*'C\(a\)' has 2,000 levels"

@@ -56,6 +56,7 @@ def test_petersens_published_errors(shared_data, column):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", [["firm"], ["worker", "firm"]])
 @pytest.mark.parametrize("most_cells", [2**23, 400])
 def test_weighted_least_squares_in_any_amount_of_memory(
@@ -149,6 +150,7 @@ def test_errors_that_cannot_be_known_are_left_out(panel):
     assert np.isnan(errors(dl.LinearRegression(formula="y ~ g", cluster="g").fit(panel))).all()
 
 
+@pytest.mark.slow
 def test_intervals_cover_as_often_as_they_say():
     """600 intervals, of ten independent slopes in each of 60 samples. All the slopes are zero."""
     rng, cluster, is_covered = np.random.default_rng(0), np.arange(1600) // 8, []

@@ -13,6 +13,7 @@ from tests.fitting.panels.reference import random_panel, rows_that_count
 from tests.jobs.test_job_runs import interrupt
 
 
+@pytest.mark.slow
 def test_planes_and_routes_are_absorbed_in_one_command(flights_folder):
     formula = "arr_delay ~ dep_delay | tailnum + origin:dest"
     flags = "--cluster", "tailnum", "--missing", "drop", "--json"
@@ -45,6 +46,7 @@ def test_ids_in_csv_stay_as_they_are_written(tmp_path):
     assert_allclose(loaded.predict(tmp_path / "rows.csv").compute(), model.predict(frame))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*null|.*leaves out")
 def test_a_job_resumes_to_the_same_model(tmp_path, streaming, monkeypatch):
     monkeypatch.setattr("dlinear.evaluation.report.data_url", lambda figure: "")

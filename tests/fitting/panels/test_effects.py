@@ -60,6 +60,7 @@ def test_fixests_published_results(shared_data, name, model):
         assert float(f"{found[key]:.{digits}g}") == float(text), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PYFIXEST, ids=lambda case: f"{case['formula']} {case['errors']}")
 def test_pyfixests_answers(case):
     kind = dl.GLM if case["formula"].startswith("n") else dl.LinearRegression
@@ -89,6 +90,7 @@ def test_each_component_takes_a_degree_of_freedom():
     assert "2 groups that no row connects" in repr(model.summary())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "effects", "weight", "cov_type"),
     [
@@ -118,6 +120,7 @@ def test_least_squares_is_a_fit_by_indicators(streaming, seed, effects, weight, 
     assert_allclose(model.predict(kept), fit.fittedvalues, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "weight"), [("poisson", None), ("quasipoisson", "w")])
 def test_poisson_is_a_fit_by_indicators(panel, streaming, family, weight):
     effects, frame = ["worker", "firm"], panel.assign(t=1 + panel.index % 3)
@@ -139,6 +142,7 @@ def test_poisson_is_a_fit_by_indicators(panel, streaming, family, weight):
     )
 
 
+@pytest.mark.slow
 def test_a_term_that_separates_zeros_is_named(panel):
     frame = panel.assign(never=1.0 * ((panel["n"] == 0) & (panel.index % 9 == 0)))
     with pytest.warns(dl.FitWarning, match="'never'"):

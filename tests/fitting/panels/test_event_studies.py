@@ -91,6 +91,7 @@ def test_a_combination_is_one_way_of_clustering(cluster):
     assert list(model.model_.fit.clusters.values()) == [35]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("absorb", ["state^t", "state", "t:state:treated", "unit + t"])
 @pytest.mark.parametrize("other", ["", " + arm"])
 def test_effects_nest_in_a_combination_as_in_its_column(absorb, other):

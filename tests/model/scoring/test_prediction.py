@@ -170,6 +170,7 @@ def test_scores_stay_out_of_the_training_folder(tmp_path):
             model.predict_to_parquet(rows, tmp_path / "scores")
 
 
+@pytest.mark.slow
 def test_what_runs_on_workers_does_without_the_packages_that_only_jobs_need():
     modules = [f"{scoring.__name__}.{each.name}" for each in iter_modules(scoring.__path__)]
     script = f"import sys, dlinear.evaluation.tallies, {', '.join(modules)}; print(*sys.modules)"

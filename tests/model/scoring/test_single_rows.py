@@ -15,6 +15,7 @@ from tests.model.sql import cases
 pytestmark = pytest.mark.filterwarnings("ignore::dlinear.errors.PredictionWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["columns", "dates", "filled", "logistic", "multinomial", "poisson"]
 )

@@ -81,6 +81,7 @@ def engine(request):
     return request.param, request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_the_query_agrees_with_python(name, engine):
     (dialect, run), (model, wanted) = engine, cases.fitted(name)
@@ -195,6 +196,7 @@ def test_the_other_dialects_parse_with_their_text_intact(dialect):
     assert dialect != "spark" or "${" not in text
 
 
+@pytest.mark.slow
 def test_a_long_sum_is_not_too_deep(engine):
     dialect, run = engine
     rng = np.random.default_rng(0)

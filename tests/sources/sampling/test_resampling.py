@@ -42,6 +42,7 @@ def test_three_positives_oversampled_to_thirty():
     pd.testing.assert_frame_equal(frame.compute(), frame.compute())
 
 
+@pytest.mark.slow
 @seeded
 @given(class_sizes, edges, st.booleans(), st.floats(0.2, 0.8), st.integers(0, 9))
 def test_a_split_is_exact_disjoint_and_blind_to_partitioning(sizes, edges, shuffled, share, seed):
@@ -56,6 +57,7 @@ def test_a_split_is_exact_disjoint_and_blind_to_partitioning(sizes, edges, shuff
     )
 
 
+@pytest.mark.slow
 @seeded
 @given(class_sizes, edges, st.booleans(), st.floats(0.05, 1))
 def test_resampling_is_exact(sizes, edges, shuffled, ratio):
@@ -91,6 +93,7 @@ def test_further_strata_keep_their_shares():
     assert cells(dl.oversample(frame, "y", by=["region"])) == [675, 225, 675, 225]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [dl.read_parquet, dd.read_parquet])
 @pytest.mark.parametrize(
     "draw", [lambda *a: dl.stratified_split(*a)[1], dl.undersample, dl.oversample]

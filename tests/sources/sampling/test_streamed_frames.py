@@ -44,6 +44,7 @@ def train(frame):
     return dl.stratified_split(frame, "label", random_state=3)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [
@@ -82,6 +83,7 @@ def renamed(frame):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

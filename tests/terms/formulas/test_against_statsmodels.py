@@ -75,6 +75,7 @@ def stored(frame, random, folder):
     return partitioned(frame, edges) if way == "dask" else frame
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The `ref` of")
 @pytest.mark.parametrize("seed", range(40))
 def test_least_squares(seed, tmp_path, streaming):
@@ -98,6 +99,7 @@ def test_least_squares(seed, tmp_path, streaming):
         assert_allclose(np.sort(summary.table.std_error), np.sort(expected.bse), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_logistic_regression_with_an_offset(seed, tmp_path, streaming, sizes):
     sizes(sample_rows=400)

@@ -17,6 +17,7 @@ from tests.clusters import write_job
 from tests.tables import mixed, write
 
 
+@pytest.mark.slow
 def test_raw_taxi_files_are_fitted_and_scored(run, shared_data):  # noqa: F811
     trips = str(shared_data / "real" / "green_tripdata_2023-0*.parquet")
     where = "fare_amount > 0 and 0 < trip_distance < 50 and trip_type in [1, 2]"

@@ -21,6 +21,7 @@ def fitted(right):
     return dl.LinearRegression(formula=f"y ~ {right}").fit(DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "patsy"),
     [
