@@ -29,8 +29,9 @@ class CommonParameters:
 
         - "error" raises a `DataError` that names the column.
         - "drop" skips the row and counts it. Its prediction is null.
-        - "fill" uses the training mean of a number, and a level of its own for a category. A row
-          without a target or a weight is still dropped.
+        - "fill" uses the training mean of a number, and a level of its own for a category. Each
+          expression of a formula, such as ``I(x^2)``, gets its own mean. A row without a target or
+          a weight is still dropped.
     unseen : {"auto", "null", "error", "reference"}, default="auto"
         What to predict for a level that was not met in training. It can be changed after the fit,
         with `set_params`.
@@ -69,7 +70,7 @@ class CommonParameters:
         The kind of standard errors. A penalised fit has none, and allows only "auto".
 
         - "classical" assumes that the model is right, its variance included.
-        - "HC0" assumes only that the rows are independent, and takes one more pass.
+        - "HC0" assumes only that the rows are independent, and may take one more pass.
         - "HC1" is "HC0" with the covariance scaled by n / (n - terms).
         - "auto" is "classical" where that is valid. It is "HC0" after oversampling or reweighting
           the classes, and for a Poisson or binomial target that is not whole counts. With
@@ -80,8 +81,8 @@ class CommonParameters:
         result is that of a fresh fit.
     cluster : str or sequence of str, default=()
         One or two columns within whose values the rows may be correlated. Either can be a
-        combination, such as ``"state:year"``. The standard errors are then clustered, which takes
-        one more pass and allows no penalty. Cross-validation instead keeps each cluster of the
+        combination, such as ``"state:year"``. The standard errors are then clustered, which may
+        take one more pass and allows no penalty. Cross-validation instead keeps each cluster of the
         first column in one fold.
     absorb : str or sequence of str, default=()
         Columns, or combinations such as ``"state:year"``, that get a fixed effect for each level
@@ -167,7 +168,8 @@ class LogisticParameters:
         - "auto" is 0.5. With `balance` or `prevalence`, it is the point at which the rebalanced
           model would say 0.5.
         - "prior" is the share of positives in the population, which suits a rare class.
-        - "f1" and "youden" maximise F1 or Youden's J on the training rows, in one more pass.
+        - "f1" and "youden" maximise F1 or Youden's J on the training rows. That may take one
+          more pass.
     """
 
     positive: str | float | bool | None = None

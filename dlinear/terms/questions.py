@@ -47,6 +47,8 @@ class Question(ABC):
 
 @dataclass(frozen=True)
 class AskMoments(Question):
+    """The answer is a `Moments`, which has the mean and the polynomials up to this degree."""
+
     degree: int = 1
 
     takes_codes = False
@@ -56,6 +58,8 @@ class AskMoments(Question):
 
 
 class AskQuantiles(Question):
+    """The answer is a `Quantiles`, whose method `at` gives any quantile."""
+
     def start(self, missing: str) -> Accumulator:
         return _OfNumbers(self, Quantiles.of)
 
