@@ -32,6 +32,7 @@ for command in (
     models.show,
     models.predict,
     models.evaluate,
+    models.residuals,
     models.export,
     tables.convert,
     tables.generate,

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dlinear.model.model import Model
 
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
+_Target = Annotated[str | None, Option(help="The true values. Default: as in training.")]
 
 
 def show(
@@ -83,11 +84,7 @@ def predict(
     Example:
       dlinear predict model.json new-loans/ --out scored/ --keep loan_id
     """
-    from dlinear.runtime.footprint import Footprint
-    from dlinear.runtime.output.folder import FolderKind, FolderOutput
-
-    # Before the data is opened, so that no work is wasted. Writing checks again.
-    FolderOutput(FolderKind.SCORES, out, overwrite, inputs=Footprint.of_urls(data)).check()
+    _check_scores(out, overwrite, data)
     estimator, _ = _load(model, scoring)
     with arg.connected(scheduler):
         table = arg.open_data(data, csv, where)
@@ -102,7 +99,7 @@ def predict(
 def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
-    target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
+    target: _Target = None,
     sample_weight: Annotated[
         str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
     ] = None,
@@ -135,6 +132,46 @@ def evaluate(
     if as_json and (note := weighting_note(fitted, evaluation.weight)):
         tell(note)
     print_result(evaluation, as_json)
+
+
+@arg.expanding_flags
+def residuals(
+    model: arg.ModelFile,
+    data: arg.Data,
+    out: Annotated[str, Option(help="The folder of Parquet to write.")],
+    keep: _Keep = None,
+    target: _Target = None,
+    sample_weight: Annotated[
+        str | None, Option(help="The column of weights. Default: as in training.")
+    ] = None,
+    where: arg.Where = None,
+    overwrite: arg.Overwrite = False,
+    scheduler: arg.Scheduler = None,
+    *,
+    csv: arg.CsvFlags,
+) -> None:
+    """Write each row's residual, leverage and Cook's distance.
+
+    Example:
+      dlinear residuals model.json loans/ --out residuals/ --keep loan_id
+    """
+    _check_scores(out, overwrite, data)
+    estimator, _ = _load(model, arg.ScoringFlags(), of_one_model="Writing residuals")
+    with arg.connected(scheduler):
+        table = arg.open_data(data, csv, where)
+        kept = arg.names(keep, table.schema.types) or ()
+        n_rows = estimator.residuals_to_parquet(
+            table, out, target, kept, sample_weight=sample_weight, overwrite=overwrite
+        )
+    tell(f"Wrote {n_rows:,} rows.")
+
+
+def _check_scores(out: str, overwrite: bool, data: list[str]) -> None:
+    """Before the data is opened, so that no work is wasted. Writing checks again."""
+    from dlinear.runtime.footprint import Footprint
+    from dlinear.runtime.output.folder import FolderKind, FolderOutput
+
+    FolderOutput(FolderKind.SCORES, out, overwrite, inputs=Footprint.of_urls(data)).check()
 
 
 def _load(

@@ -11,7 +11,8 @@ from sklearn.utils import Tags
 
 from dlinear.docstrings import documented
 from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
-from dlinear.estimators.fitted import FittedModel, has_text
+from dlinear.estimators.diagnosed import DiagnosedModel
+from dlinear.estimators.fitted import has_text
 from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate, segment_expression
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Estimator(FittedModel):
+class Estimator(DiagnosedModel):
     """The base of the estimators. A subclass names the `Options` that check its parameters."""
 
     _options_type: ClassVar[type[Options]]

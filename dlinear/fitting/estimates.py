@@ -157,9 +157,9 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
         by_term = (estimates.coefficients.T * means)[:, columns]
         parts = tuple(tuple(float(x[run].sum()) for run in placement.features) for x in by_term)
     flags = {flag: cells[columns].T for flag, cells in estimates.flags.items()}
-    std_errors = None
-    if estimates.uncertainty.std_errors is not None:
-        known = estimates.uncertainty.std_errors[columns].T
+    uncertainty, std_errors = estimates.uncertainty, None
+    if uncertainty.std_errors is not None:
+        known = uncertainty.std_errors[columns].T
         is_valid = np.isfinite(known)
         for cells in flags.values():
             is_valid &= ~cells
@@ -169,17 +169,18 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
         values=estimates.coefficients[columns].T.tolist(),
         std_errors=std_errors,
         flags={flag: each for flag, each in places.items() if each},
-        covariance=_covariance(estimates.uncertainty, columns),
+        covariance=_covariance(uncertainty.centred, uncertainty.centre, columns),
+        unscaled=_covariance(uncertainty.unscaled, uncertainty.centre, columns),
         means=parts,
     )
 
 
-def _covariance(uncertainty: Uncertainty, columns: Ints) -> Covariance | None:
-    if uncertainty.centred is None or uncertainty.centre is None:
+def _covariance(centred: Floats | None, centre: Floats | None, columns: Ints) -> Covariance | None:
+    if centred is None or centre is None:
         return None
     # Of three or more classes the first is the reference, and has no estimates.
-    n_predictors = uncertainty.centred.shape[1]
+    n_predictors = centred.shape[1]
     predictors = np.arange(n_predictors > 1, n_predictors)
     kept = (columns * n_predictors + predictors[:, None]).ravel()
-    square = uncertainty.centred.reshape(len(uncertainty.centre) * n_predictors, -1)
-    return Covariance.of(square[np.ix_(kept, kept)], uncertainty.centre[columns])
+    square = centred.reshape(len(centre) * n_predictors, -1)
+    return Covariance.of(square[np.ix_(kept, kept)], centre[columns])

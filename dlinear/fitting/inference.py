@@ -44,6 +44,7 @@ _NEGATIVE = 1e-10
 class Uncertainty:
     """std_errors: (design columns, predictors), with NaN where there is none.
     centred: (design columns, predictors) twice, the covariance with the intercept at `centre`.
+    unscaled: like `centred`, the inverse of X'WX, where that is not a multiple of it.
     centre: (design columns,).
     df: the degrees of freedom of t tests; None for z tests.
     clusters: by column, how many there are.
@@ -54,6 +55,7 @@ class Uncertainty:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     centred: Floats | None = None
+    unscaled: Floats | None = None
     centre: Floats | None = None
     df: float | None = None
     clusters: dict[str, int] = field(default_factory=dict)
@@ -148,6 +150,9 @@ class Sandwich:
         centred = np.tensordot(left, right, (2, 2))
         centred[0, :, 0] -= overstated
         centred *= factor
+        is_multiple = self.cov_type == "classical" and dispersion > 0
+        has_leverages = right.shape[1] == 1 and not (self.balance or self.design.encoding.absorbed)
+        unscaled = np.tensordot(right, right, (2, 2)) if has_leverages and not is_multiple else None
         # L is moved to the data's own units before anything is squared, so that a column's offset
         # costs the intercept's variance no digits.
         left[0], right[0] = coordinates.intercept(left), coordinates.intercept(right)
@@ -161,6 +166,7 @@ class Sandwich:
             self.cov_type,
             warnings=() if fixed is None else (_REPAIRED,),
             centred=centred,
+            unscaled=unscaled,
             centre=centre,
             df=df if self.family.has_dispersion else None,
             clusters=counts,

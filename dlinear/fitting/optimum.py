@@ -1,5 +1,6 @@
 """What a likelihood's maximum means: the estimates, their flags and their errors."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -114,6 +115,8 @@ class Optimum:
             root, self.sums, n_observations, dispersion, deviance, overstated
         )
         flat = coordinates.involved(coordinates.unpack(curvature.flat))
+        if flat.any():
+            uncertainty = replace(uncertainty, unscaled=None)
         return uncertainty.without(flat, _UNDETERMINED)
 
     def estimates(self, uncertainty: Uncertainty, statistics: dict[str, float]) -> Estimates:

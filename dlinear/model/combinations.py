@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from dlinear.errors import OptionError
 from dlinear.model.model import Model
 from dlinear.model.packed import Covariance
-from dlinear.model.scoring.intervals import Intervals
+from dlinear.model.scoring.intervals import Intervals, RowVariances
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.stats.arrays import Bools, Floats
 
@@ -66,6 +66,21 @@ def variances(model: Model, rows: Floats) -> Floats:
     return np.where(rows[:, is_unbounded(model)].any(axis=1), np.nan, np.maximum(variance, 0))
 
 
+def row_variances(
+    model: Model, scorer: Scorer, covariance: Covariance, unbounded: Bools
+) -> RowVariances:
+    """`variances` for the scorer's blocks, under this covariance of the terms."""
+
+    def on_design(by_term: np.ndarray) -> Floats:
+        return model.terms.on_design(by_term, scorer.encoding.unseen, penalised=False)
+
+    return RowVariances(
+        covariance=on_design(on_design(covariance.centred()).T),
+        centre=on_design(np.array(covariance.centre)[:, None])[1 : 1 + len(model.terms.numeric), 0],
+        is_unbounded=on_design(unbounded[:, None])[:, 0] != 0,
+    )
+
+
 def critical_value(level: float, model: Model) -> float:
     """The t or normal quantile for a two-sided interval of this level."""
     tail, freedom = (1 + level) / 2, model.fit.df_tests
@@ -113,17 +128,8 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
             "`interval` needs the covariance of the absorbed effects, which is never formed. Leave "
             "it out, or fit them as categorical features."
         )
-    covariance = stored_covariance(model)
-
-    def on_design(by_term: np.ndarray) -> Floats:
-        return model.terms.on_design(by_term, scorer.encoding.unseen, penalised=False)
-
-    intervals = Intervals(
-        covariance=on_design(on_design(covariance.centred()).T),
-        centre=on_design(np.array(covariance.centre)[:, None])[1 : 1 + len(model.terms.numeric), 0],
-        is_unbounded=on_design(is_unbounded(model)[:, None])[:, 0] != 0,
-        critical_value=critical_value(level, model),
-    )
+    by_row = row_variances(model, scorer, stored_covariance(model), is_unbounded(model))
+    intervals = Intervals(by_row, critical_value(level, model))
     if interval == "prediction":
         variance = float(model.fit.statistics["residual_se"] or 0) ** 2
         intervals = replace(intervals, residual_variance=variance, weight=model.weight)

@@ -38,6 +38,8 @@ class Coefficients(Record):
         in a model without one.
     flags: the (predictor, term) positions of the values that are not ordinary estimates.
     covariance: None if there are no standard errors, or if the file was of version 1.
+    unscaled: the inverse of X'WX, for leverages. None if `covariance` is a multiple of it, or if
+        the model has no leverages.
     means: for each linear predictor, each feature's mean contribution to it in training.
     """
 
@@ -45,6 +47,7 @@ class Coefficients(Record):
     std_errors: tuple[tuple[float | None, ...], ...] | None
     flags: dict[Flag, tuple[tuple[int, int], ...]]
     covariance: Covariance | None = None
+    unscaled: Covariance | None = None
     means: tuple[tuple[float, ...], ...] | None = None
 
 
@@ -186,9 +189,9 @@ class Model(Record):
         for places in estimates.flags.values():
             if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
                 raise ValueError("a flag is not on an estimate")
-        covariance = estimates.covariance
-        if covariance and not covariance.has_shape(n_terms, max(n_predictors - 1, 1)):
-            raise ValueError("the covariance does not match the estimates")
+        for covariance in (estimates.covariance, estimates.unscaled):
+            if covariance and not covariance.has_shape(n_terms, max(n_predictors - 1, 1)):
+                raise ValueError("the covariance does not match the estimates")
         if self.effects and not set(self.terms.columns) >= set(self.effects.terms.columns):
             raise ValueError("an effect needs a column that is not listed")
         return self

@@ -125,16 +125,19 @@ class Scorer:
 
     @property
     def coded_columns(self) -> Collection[str]:
-        return self.derivation.coded_columns
+        labels = [self.encoding.target] if self.encoding.classify else []
+        raw = (name for name in labels if name and name in self.outputs.needs)
+        return [*self.derivation.coded_columns, *raw]
 
     def columns_to_read(self, schema: Schema, keep: Sequence[str]) -> list[str]:
         columns = self.derivation.terms.columns
         self.derivation.check_clocks(schema)
-        made = self.derivation.start()(schema.no_rows(columns))
+        read = list(dict.fromkeys([*columns, *self.outputs.needs]))
+        made = self.derivation.start()(schema.no_rows(read))
         check_columns(with_types_of(made, schema), self.encoding)
-        schema.require([*self.outputs.needs, *keep])
+        schema.require(keep)
         check_kept(keep, self.schema.names)
-        return list(dict.fromkeys([*columns, *self.outputs.needs, *keep]))
+        return list(dict.fromkeys([*read, *keep]))
 
     def start(self) -> Callable[[Batch], Scored]:
         """Scores the batches of one piece."""

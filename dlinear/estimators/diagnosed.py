@@ -1,0 +1,122 @@
+"""The methods of an estimator that compare each row's target with its prediction."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from dlinear.docstrings import documented
+from dlinear.errors import DataError
+from dlinear.estimators.fitted import FittedModel
+from dlinear.estimators.predictor import TablePredictor, as_list
+from dlinear.model.diagnostics import with_residuals
+from dlinear.model.scoring.prediction import predict_frame, write_predictions
+from dlinear.model.scoring.scorer import Scorer
+from dlinear.runtime.output.folder import FolderKind, FolderOutput
+from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.sources.inputs import Inputs
+from dlinear.sources.source import Source
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+
+class DiagnosedModel(FittedModel):
+    """A fitted model that gives residuals, leverages and Cook's distances."""
+
+    @documented()
+    def residuals(
+        self, X: Any, y: Any = None, keep: Sequence[str] = (), *, sample_weight: Any = None
+    ) -> "dd.DataFrame":
+        """Give each row's residual, leverage and Cook's distance, lazily.
+
+        They are those of R's `residuals`, `rstandard`, `hatvalues` and `cooks.distance`, for the
+        rows that the model was fitted on. `cov_type` and `cluster` do not change them.
+
+        Parameters
+        ----------
+        y : str or array-like of shape (n_rows,), default=None
+            The name of the target's column, or its values. None takes the formula's left side, or
+            else the column that is named like the target in training.
+        sample_weight : str or array-like of shape (n_rows,), default=None
+            For a model that was fitted with weights, their column or their values. None takes the
+            column that it was fitted with.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            The kept columns, `prediction`, `residual`, `standardized`, `leverage` and
+            `cooks_distance`. For two classes, `prediction` is the probability of the positive one.
+            The residual of a classifier or a GLM is the deviance residual. A row that a fit would
+            leave out is null. A model that is penalised, is rebalanced, absorbs effects or has no
+            standard errors gives only the first two, and says why on standard error.
+
+        Raises
+        ------
+        ValueError
+            If the model has more than two classes.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").residuals(rows).compute().round(2)
+           prediction  residual  standardized  leverage  cooks_distance
+        0         1.9       0.1          0.58       0.7            0.39
+        1         3.3      -0.3         -1.13       0.3            0.28
+        2         4.7       0.3          1.13       0.3            0.28
+        3         6.1      -0.1         -0.58       0.7            0.39
+        """
+        source, scorer = self._diagnosed(X, y, keep, sample_weight)
+        return predict_frame(source, scorer, as_list(keep))
+
+    @documented(TablePredictor.predict_to_parquet, residuals)
+    def residuals_to_parquet(
+        self,
+        X: Any,
+        path: Path,
+        y: Any = None,
+        keep: Sequence[str] = (),
+        *,
+        sample_weight: Any = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> int:
+        """Stream the columns of `residuals` to a folder of Parquet files.
+
+        Returns
+        -------
+        int
+            The number of rows written.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+        >>> dl.LinearRegression().fit(rows, "y").residuals_to_parquet(rows, "residuals")
+        4
+        """
+        source, scorer = self._diagnosed(X, y, keep, sample_weight)
+        inputs = source.footprint | self._trained_on
+        output = FolderOutput(FolderKind.SCORES, path, overwrite, storage_options, inputs)
+        return write_predictions(source, scorer, as_list(keep), output)
+
+    def _diagnosed(
+        self, X: Any, y: Any, keep: Sequence[str], sample_weight: Any
+    ) -> tuple[Source, Scorer]:
+        model = self._model()
+        # The target and the weights must stay numbers, also where they are kept.
+        own = [name for name in (y, sample_weight) if isinstance(name, str)]
+        numbers = {*own, *model.terms.all_columns, model.target, model.weight}
+        source = self._open(X, [name for name in as_list(keep) if name not in numbers])
+        if y is None and not model.terms.response and model.target in source.schema.types:
+            y = model.target
+        inputs = self._measured(source, y, sample_weight, as_list(keep))
+        if model.weight is not None and inputs.weight is None:
+            raise DataError(
+                f"The model was fitted with the weights {model.weight!r}, which its residuals need "
+                "too. Give them as `sample_weight`."
+            )
+        return inputs.source, with_residuals(model, inputs.target, inputs.weight)
+
+    @abstractmethod
+    def _measured(
+        self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
+    ) -> Inputs: ...

@@ -1,0 +1,22 @@
+"""The diagonal of XVX', which gives the variances of predictions and the leverages of rows."""
+
+from itertools import combinations
+
+import numpy as np
+
+from dlinear.stats.arrays import Floats
+from dlinear.stats.blocks.block import Block
+
+
+def quadratic_forms(block: Block, matrix: Floats) -> Floats:
+    """x'Vx for each row x and a symmetric V, at a cost that does not grow with the levels."""
+    dense, (numeric, *spans) = block.dense, block.spans
+    factors = list(zip(block.factors, spans, strict=True))
+    product = dense @ matrix[numeric, numeric]
+    forms, ones = np.zeros(len(block)), np.ones(len(block))
+    for factor, span in factors:
+        product += factor.times(2 * matrix[span, numeric])
+        forms += factor.scaled(ones) ** 2 * matrix.diagonal()[span].take(factor.codes)
+    for (a, rows), (b, columns) in combinations(factors, 2):
+        forms += 2 * a.scaled(b.scaled(matrix[rows, columns][a.codes, b.codes]))
+    return forms + np.einsum("ij,ij->i", product, dense)
