@@ -166,7 +166,7 @@ def residuals(
     tell(f"Wrote {n_rows:,} rows.")
 
 
-def _check_scores(out: str, overwrite: bool, data: list[str]) -> None:
+def _check_scores(out: str, overwrite: bool, data: str) -> None:
     """Before the data is opened, so that no work is wasted. Writing checks again."""
     from dlinear.runtime.footprint import Footprint
     from dlinear.runtime.output.folder import FolderKind, FolderOutput

@@ -13,6 +13,7 @@ from dlinear.model.scoring.prediction import predict_frame, write_predictions
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
+from dlinear.sources.aligned import AlignedTable
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.source import Source
 
@@ -66,6 +67,7 @@ class DiagnosedModel(FittedModel):
         3         6.1      -0.1         -0.58       0.7            0.39
         """
         source, scorer = self._diagnosed(X, y, keep, sample_weight)
+        source = source.as_frame() if isinstance(source, AlignedTable) else source
         return predict_frame(source, scorer, as_list(keep))
 
     @documented(TablePredictor.predict_to_parquet, residuals)

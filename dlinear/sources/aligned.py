@@ -20,7 +20,7 @@ from dlinear.runtime.dask_internals import DaskFrame, is_dask_frame
 from dlinear.runtime.execution import Pass, gather_pieces, on_dask
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import rows_of, schema_of, select, to_arrow
-from dlinear.sources.frames.tables import DaskTable, pinned_partitions
+from dlinear.sources.frames.tables import DaskTable, PandasTable, pinned_partitions
 from dlinear.sources.matrices import unmasked
 from dlinear.sources.row_order import IndexCheck, misaligned, require_shuffled_together
 from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
@@ -88,14 +88,34 @@ class AlignedTable(Wrapper):
         own = [name for name in columns if all(name != vector.name for vector in self._vectors)]
         base, apart = self.base, self._vectors
         if isinstance(base, DaskTable):
-            n_partitions = base.frame.npartitions
-            joined = [v for v in apart if v.is_dask_series and v.values.npartitions == n_partitions]
+            joined = self._in_step(base)
             apart = [vector for vector in apart if vector not in joined]
             base = DaskTable(_in_one_graph(base.frame, own, joined))
             own += [vector.name for vector in joined]
         for vector in apart:
             base.require_same_order(vector.values, vector.role)
         return reduce(self._attach, apart, base.pieces(own, as_codes))
+
+    def as_frame(self) -> Source:
+        """As one DataFrame where that can be, so that what is derived from it has X's index."""
+        base, vectors = self.base, self._vectors
+        self.pieces([])  # refuses vectors of another length or order
+        if isinstance(base, PandasTable):
+            arrays = {v.name: to_arrow(unmasked(v.values), v.name) for v in vectors}
+            added = {name: pd.arrays.ArrowExtensionArray(each) for name, each in arrays.items()}
+            return PandasTable(base.frame.assign(**added))
+        if isinstance(base, DaskTable) and len(self._in_step(base)) == len(vectors):
+            table = DaskTable(_in_one_graph(base.frame, base.schema.default_columns, vectors))
+            table.schema = self.schema
+            return table
+        return self
+
+    def _in_step(self, base: DaskTable) -> list[Vector]:
+        """The Dask series that are partitioned as the frame is."""
+        n_partitions = base.frame.npartitions
+        return [
+            v for v in self._vectors if v.is_dask_series and v.values.npartitions == n_partitions
+        ]
 
     def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
         values = vector.values

@@ -10,6 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import dlinear as dl
+from tests.cli.test_cli import run  # noqa: F401
 
 COLUMNS = ["prediction", "residual", "standardized", "leverage", "cooks_distance"]
 links, families = sm.families.links, sm.families
@@ -123,7 +124,7 @@ def test_dependent_terms_change_nothing(rows, kind, cov_type):
 @pytest.mark.parametrize("cov_type", ["classical", "HC0"])
 @pytest.mark.parametrize("kind", [dl.LinearRegression, dl.GLM])
 def test_a_row_alone_in_its_level_has_leverage_one_and_no_distance(rows, kind, cov_type):
-    rows = rows.assign(g=["A", *rows["g"][1:]])
+    rows = rows.assign(g=["0", *rows["g"][1:]])
     found = kind(formula="count ~ x + g", cov_type=cov_type).fit(rows).residuals(rows).compute()
     assert found["leverage"][0] == 1
     assert found["leverage"].sum() == pytest.approx(5)
@@ -197,5 +198,17 @@ def test_every_source_gives_the_same_rows(rows, tmp_path):
     for given in [(X.to_numpy(), y.to_numpy()), (tmp_path / "rows", y.to_numpy())]:
         found = model.residuals(*given, sample_weight=weight.to_numpy()).compute()
         np.testing.assert_allclose(found, expected)
+    read = dl.read_parquet(tmp_path / "rows")
+    found = model.residuals(read[["x", "z"]], read["y"], sample_weight=read["w"]).compute()
+    np.testing.assert_allclose(found, expected)
     assert model.residuals_to_parquet(tmp_path / "rows", tmp_path / "out", sample_weight="w") == 150
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "out"), expected)
+
+
+def test_the_command_writes_parquet(rows, run):  # noqa: F811
+    rows.to_csv("rows.csv", index=False)
+    model = dl.LogisticRegression(features=["x", "g"]).fit(rows, "label", "w")
+    model.save("model.json")
+    assert "150 rows" in run("residuals model.json rows.csv --out out --keep label,shop").err
+    expected = model.residuals(rows, keep=["label", "shop"]).compute()
+    pd.testing.assert_frame_equal(pd.read_parquet("out"), expected, check_dtype=False)

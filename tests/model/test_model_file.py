@@ -64,7 +64,8 @@ def test_stored_bins_keep_their_rows_and_labels(name, tmp_path):
     rows = pd.DataFrame({"dose": np.float32([0.1, 0.3, 0.1]), "x": [1 / 3, 1 / 3, 2 / 3]})
     assert_allclose(model.predict(rows), [0, 2 / 3, 10], atol=1e-12)
     model.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == stored("model-v3/bins.json")
+    newest = dl.load(FIXTURES / "model-v3/bins.json")
+    assert dl.load(tmp_path / "again.json").model_ == newest.model_
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,9 @@ class _PartitionReader:
         """All these pieces as one partition."""
 
         def read(batch_rows: int, columns: Sequence[str]) -> Iterator[Batch]:
-            return (batch for piece in pieces for batch in piece.read(batch_rows, columns=columns))
+            for piece in pieces:
+                inputs = dask.compute(*piece.inputs, scheduler="synchronous")
+                yield from piece.read(batch_rows, *inputs, columns=columns)
 
         return self(_Partition(0, Piece(read)))
 
@@ -200,6 +202,11 @@ class StreamedTable(DaskTable):
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
     ) -> list[list[Piece]]:
         return self._rows.partitions(columns, as_codes, self.lineage.width)
+
+    def extended(self, columns: Sequence[str], derived: Derived) -> DaskFrame:
+        if set(derived.needs) <= set(self.frame.columns):
+            return super().extended(columns, derived)
+        return to_dask(self._rows, columns, derived)
 
     def inspect(self, columns: Collection[str]) -> None:
         """The source has told every type."""
