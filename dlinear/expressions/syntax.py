@@ -1,5 +1,6 @@
 """The grammar of formulas and expressions, and messages that point at a place in one."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache
@@ -13,6 +14,7 @@ from dlinear.expressions import unsupported
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 _SHOWN_EITHER_SIDE = 40
+_KEYWORDS = ("and", "or", "not", "in", "true", "false")
 _OTHER_HINT = "Check the operators, and put a name that holds spaces or signs in backticks."
 
 _GRAMMAR = r"""
@@ -139,3 +141,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def unquoted(token: str) -> str:
     """Inside quotes or backticks, the mark itself is written twice."""
     return token[1:-1].replace(2 * token[0], token[0])
+
+
+def as_name(column: str) -> str:
+    """The column as a formula must write it: in backticks, unless it is a plain word."""
+    is_plain = re.fullmatch(r"[^\W\d]\w*", column) and column.lower() not in _KEYWORDS
+    return column if is_plain else f"`{column.replace('`', '``')}`"

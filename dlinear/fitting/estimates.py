@@ -10,6 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.separating import Suspects
 from dlinear.fitting.single_levels import without_columns
 from dlinear.model.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
 from dlinear.model.packed import Covariance, Effects
@@ -30,11 +31,11 @@ _FLAGGED: dict[Flag, str] = {
         "These terms are linearly dependent, so the data does not determine their separate "
         "effects: {}. Their coefficients are the limit of ridge as its penalty goes to zero."
     ),
-    "separated": (
-        "These terms separate the classes, so no finite estimate exists: {}. The probabilities and "
-        "the other terms are at their limits."
-    ),
 }
+_SEPARATED = (
+    "These terms separate the classes, so no finite estimate exists: {}. The probabilities and the "
+    "other terms are at their limits."
+)
 _ARBITRARY = (
     "These terms are linearly dependent, so the data does not determine their separate effects: "
     "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique, or list the "
@@ -98,11 +99,14 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
     coefficients = _on_terms(recoded, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
     for flag, places in coefficients.flags.items():
-        names, flagged = terms.names(), sorted({term for _, term in places})
-        message = _AT_AN_EDGE if flag == "separated" and not estimates.classes else messages[flag]
-        if flag == "separated" and not estimates.effects:  # which allow no penalty
-            message += " Set alpha above 0 for finite coefficients."
-        warnings.append(message.format(listing(names[term] for term in flagged)))
+        if flag == "separated":
+            suspects = Suspects(design, flags[flag])
+            if estimates.failure:
+                warnings[0] += suspects.likeliest()
+            warnings.append(_of_separation(suspects, estimates))
+        else:
+            names, flagged = terms.names(), sorted({term for _, term in places})
+            warnings.append(messages[flag].format(listing(names[term] for term in flagged)))
     if unused := unused_references(terms):
         warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
     notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
@@ -140,6 +144,13 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
         effects=estimates.effects,
         search=search,
     )
+
+
+def _of_separation(suspects: Suspects, estimates: Estimates) -> str:
+    # Absorbed effects allow no penalty.
+    penalty = "" if estimates.effects else "Set alpha above 0 for finite coefficients."
+    message = _SEPARATED if estimates.classes else _AT_AN_EDGE
+    return message.format(suspects) + suspects.advice(penalty)
 
 
 def _column_means(design: Design) -> Floats | None:

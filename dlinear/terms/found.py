@@ -15,7 +15,7 @@ from dlinear.errors import DataError
 from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
-from dlinear.terms.limits import MANY_LEVELS
+from dlinear.terms.limits import DROP_OR_POOL, LevelSpread
 from dlinear.terms.questions import AskLevels, LevelCounts, Question
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import POOL, Categorical, levels_in
@@ -88,9 +88,9 @@ def _with_levels(
     levels = present.take(places).values
     if not variable.is_declared:
         if name not in schema.dictionaries:
-            _check_not_numbers(name, present, rows)
+            check_not_numbers(name, present, rows)
+        _check_not_an_id(name, rows)  # first, since free text also has levels that differ by case
         check_case(name, levels)
-        _check_not_an_id(name, rows)
     if variable.reference is None:
         # Against a baseline that lacks a class, every other level's estimate would be infinite.
         baseline = int(is_mixed[places].argmax())
@@ -147,7 +147,7 @@ def _position_of_reference(variable: Categorical, levels: Sequence[Level]) -> in
     )
 
 
-def _check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
+def check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
     """`levels` are in the order met, so that the first odd value is the first in the data."""
     is_text = levels.is_text
     texts, rows = levels.keys.filter(is_text), rows[is_text]
@@ -176,10 +176,10 @@ def check_case(name: str, levels: Sequence[Level], advice: str = _DECLARE) -> No
 
 
 def _check_not_an_id(name: str, rows: Ints) -> None:
-    if len(rows) > MANY_LEVELS and 2 * np.count_nonzero(rows == 1) > rows.sum():
+    if LevelSpread.of(rows).is_id:
         raise DataError(
-            f"Column {name!r} looks like an id: it has {len(rows):,} distinct values in "
-            f"{rows.sum():,} rows. Leave it out with `features`. {_DECLARE}"
+            f"Column {name!r} looks like an id or free text: it has {len(rows):,} distinct values "
+            f"in {rows.sum():,} rows. {DROP_OR_POOL}"
         )
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from dlinear.errors import DataError, OptionError
 from dlinear.sources.levels import Level
@@ -26,6 +29,11 @@ MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups
 
 MANY_LEVELS = 100
 _USUAL_FOLDS = 10
+
+DROP_OR_POOL = (
+    "Leave such a column out, or pool its rare levels in a formula, as in "
+    f"C(column, max_levels={MANY_LEVELS})."
+)
 
 # Beside its Hessian, Newton's method holds the Gram matrix, its metric, a factor and the next sums.
 _MATRICES = 4
@@ -83,12 +91,35 @@ class Cost(NamedTuple):
         return size <= MAX_DENSE_LEVELS
 
 
+class LevelSpread(NamedTuple):
+    """How the rows of a column are spread over its levels. n_single: the levels of one row."""
+
+    n_levels: float
+    n_single: float
+    n_rows: float
+
+    @classmethod
+    def of(cls, level_rows: ArrayLike) -> Self:
+        rows = np.asarray(level_rows)
+        return cls(len(rows), int(np.count_nonzero(rows == 1)), int(rows.sum()))
+
+    @property
+    def is_id(self) -> bool:
+        """Whether most rows are alone in their level."""
+        return self.n_levels > MANY_LEVELS and 2 * self.n_single > self.n_rows
+
+    @property
+    def is_free_text(self) -> bool:
+        """Whether most levels have one row. So is an id, but no real category, however large."""
+        return self.n_levels > MANY_LEVELS and 2 * self.n_single > self.n_levels
+
+
 def check_level_count(name: str, n_levels: int) -> None:
     if n_levels > MAX_LEVELS:
         raise DataError(
             f"Column {name!r} has more than {MAX_LEVELS:,} distinct values, the limit for a "
-            "categorical feature. If it is an id, leave it out with `features`; if it "
-            "holds numbers as text, convert it."
+            "categorical feature. If it holds numbers as text, convert it. If it is an id or free "
+            "text, leave it out."
         )
 
 

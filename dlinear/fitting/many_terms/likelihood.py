@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import compress
 
 from dlinear.errors import DataError
 from dlinear.fitting.iterating import descent
@@ -13,10 +12,10 @@ from dlinear.fitting.many_terms.preconditioners import (
     elimination_of,
     level_slopes,
 )
+from dlinear.fitting.separating import Suspects
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Solution, drive
-from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
@@ -37,11 +36,11 @@ class ManyTermsLikelihood(Likelihood):
         if not (loose := undetermined(design, coordinates, self._slopes, weigh)).any():
             return loose
         dependent, terms = undetermined(design, coordinates, self._slopes), design.fitted_terms
-        if (is_separated := (loose & ~dependent)[terms.placement().columns, 0]).any():
+        if (is_separated := loose & ~dependent)[terms.placement().columns].any():
+            suspects = Suspects(design, is_separated)
             raise DataError(
                 "These terms separate rows that are predicted with all but certainty, so the data "
-                f"gives them no finite estimate: {listing(compress(terms.names(), is_separated))}. "
-                "Set alpha above 0."
+                f"gives them no finite estimate: {suspects}.{suspects.advice('Set alpha above 0.')}"
             )
         return dependent
 

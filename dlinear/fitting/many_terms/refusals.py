@@ -6,36 +6,53 @@ import numpy as np
 
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
-from dlinear.fitting.options import FIRST_ORDER
+from dlinear.fitting.options import FIRST_ORDER, Options
+from dlinear.fitting.separating import evidence_of, free_text_advice
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
+from dlinear.terms.limits import LevelSpread
+from dlinear.terms.terms import Feature
 
 _ROUNDING = 1e-12
 
 
 def check_many_terms(design: Design) -> None:
-    cause, options, penalty = _cause(design), design.options, design.penalty
+    cause, penalty = _cause(design), design.penalty
+    texts = [f.name for f in design.terms.features if LevelSpread.of(f.rows).is_free_text]
+    own_penalties = (
+        (f"The penalty of {name!r}", "Leave it out.")
+        for name, (own, _) in penalty.by_feature.items()
+        if not (own.is_ridge and own.is_diagonal)
+    )
+    for option, remedy in (*needing_a_matrix(design.options), *own_penalties):
+        remedy = free_text_advice(texts) if texts else remedy
+        raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}")
+    if penalty.shrinks_all:
+        return
+    if findings := [*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)]:
+        feature, finding = max(findings, key=lambda each: evidence_of(design, each[0]))
+        remedy = free_text_advice(texts) if texts else "Set alpha above 0."
+        if feature.name not in texts and evidence_of(design, feature).beyond_chance:
+            remedy = f"Leave {feature.name!r} out if it leaks the target. {remedy}"
+        raise DataError(
+            f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
+            f"that, because {cause}. {remedy}"
+        )
+
+
+def needing_a_matrix(options: Options) -> Iterator[tuple[str, str]]:
+    """Each option that was asked for and needs a dense matrix, with its remedy."""
     needs_matrix = options.solver not in ("auto", *FIRST_ORDER)
     for is_asked, option, remedy in (
-        (needs_matrix, f"solver={options.solver!r}", "Use solver='auto'"),
-        (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out"),
-        (options.cluster, "`cluster`", "Absorb the feature with `absorb`, or leave it out"),
-        (options.absorbs, "A fit with absorbed effects", "Absorb that feature too"),
-        (options.cv, "Cross-validation", "Give one alpha instead"),
-        (penalty.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0"),
-        *(
-            (not (own.is_ridge and own.is_diagonal), f"The penalty of {name!r}", "Leave it out")
-            for name, (own, _) in penalty.by_feature.items()
-        ),
+        (needs_matrix, f"solver={options.solver!r}", "Use solver='auto'."),
+        (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out."),
+        (options.cluster, "`cluster`", "Absorb the feature with `absorb`, or leave it out."),
+        (options.absorbs, "A fit with absorbed effects", "Absorb that feature too."),
+        (options.cv, "Cross-validation", "Give one alpha instead."),
+        (options.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0."),
     ):
         if is_asked:
-            raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}.")
-    if not penalty.shrinks_all:
-        for finding in (*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)):
-            raise DataError(
-                f"{finding}, so no finite estimate exists. The other terms cannot be fitted around "
-                f"that, because {cause}. Set alpha above 0."
-            )
+            yield option, remedy
 
 
 def _cause(design: Design) -> str:
@@ -51,16 +68,17 @@ def _cause(design: Design) -> str:
     )
 
 
-def _levels_that_are_not_mixed(design: Design) -> Iterator[str]:
+def _levels_that_are_not_mixed(design: Design) -> Iterator[tuple[Feature, str]]:
     columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
     fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
     for name, levels, is_mixed in zip(*columns, strict=True):
         lacking = [levels[code] for code in np.flatnonzero(~is_mixed)]
-        if lacking and not design.penalty.shrinks(design.terms.factors[name].feature):
-            yield f"Some levels of {name!r} {fault} ({listing(lacking)})"
+        feature = design.terms.factors[name].feature
+        if lacking and not design.penalty.shrinks(feature):
+            yield feature, f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
 
-def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
+def _numbers_that_mark_a_class(design: Design) -> Iterator[tuple[Feature, str]]:
     """Such as a flag that is only ever set in one of two classes."""
     extremes, gram = design.survey.extremes, design.gram
     if len(design.classes) != 2:
@@ -74,4 +92,4 @@ def _numbers_that_mark_a_class(design: Design) -> Iterator[str]:
         least = np.minimum(in_one_class, np.abs(in_all - in_one_class))
         for index in np.flatnonzero((least < _ROUNDING * in_all) & can_mark):
             name = design.encoding.numeric[index]
-            yield f"Column {name!r} has its {end} value in every row of one class"
+            yield Feature((name,)), f"Column {name!r} has its {end} value in every row of one class"
