@@ -113,7 +113,7 @@ class ModelFlags(ScoringFlags):
     tol: Annotated[float | None, _model("The error that may remain.")] = None
     max_iter: Annotated[int | None, _model("The most steps.")] = None
     random_state: Annotated[int | None, _model("Seeds every random choice.")] = None
-    cov_type: Annotated[str | None, _model("auto, classical, HC0 or HC1.")] = None
+    cov_type: Annotated[str | None, _model("auto, classical, HC0, HC1 or HC3.")] = None
     reuse: Annotated[str | None, _model("A folder that makes the next fit quicker.")] = None
     cluster: Annotated[str | None, _model("A, A,B or A:B: what to cluster the errors by.")] = None
     absorb: Annotated[str | None, _model("A,B:C,...: effects to absorb, as after |.")] = None

@@ -66,12 +66,14 @@ class CommonParameters:
         gradient steps. A fit that needs more warns with `ConvergenceWarning`.
     random_state : int, default=0
         The seed of every random choice: samples, rebalancing and folds.
-    cov_type : {"auto", "classical", "HC0", "HC1"}, default="auto"
+    cov_type : {"auto", "classical", "HC0", "HC1", "HC3"}, default="auto"
         The kind of standard errors. A penalised fit has none, and allows only "auto".
 
         - "classical" assumes that the model is right, its variance included.
         - "HC0" assumes only that the rows are independent, and may take one more pass.
         - "HC1" is "HC0" with the covariance scaled by n / (n - terms).
+        - "HC3" is "HC0" with each residual divided by 1 - leverage, which suits few rows. It
+          allows at most one absorbed effect.
         - "auto" is "classical" where that is valid. It is "HC0" after oversampling or reweighting
           the classes, and for a Poisson or binomial target that is not whole counts. With
           `cluster`, the errors are clustered.

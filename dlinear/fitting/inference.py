@@ -12,10 +12,11 @@ from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
-from dlinear.stats.arrays import Bools, Floats, ratio
+from dlinear.stats.arrays import Bools, Floats, Ints, ratio
 from dlinear.stats.balance import Balance
 from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
 from dlinear.stats.families import Family
+from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.inference import score_products
 from dlinear.stats.summaries.merging import Summarisers
 
@@ -44,7 +45,8 @@ _NEGATIVE = 1e-10
 class Uncertainty:
     """std_errors: (design columns, predictors), with NaN where there is none.
     centred: (design columns, predictors) twice, the covariance with the intercept at `centre`.
-    unscaled: like `centred`, the inverse of X'WX, where that is not a multiple of it.
+    unscaled: like `centred`, the inverse of X'WX, for one predictor, unless `centred` is a
+        multiple of it.
     centre: (design columns,).
     df: the degrees of freedom of t tests; None for z tests.
     clusters: by column, how many there are.
@@ -98,18 +100,28 @@ class Sandwich:
     cov_type: str
     balance: Balance | None = None
 
-    def summarisers(self) -> Summarisers:
-        """What `uncertainty` needs from a pass."""
+    def summarisers(
+        self, root: Callable[[], Floats], effect: tuple[Ints, Floats] | None = None
+    ) -> Summarisers:
+        """What `uncertainty` needs from a pass. Only HC3 needs its `root` this early.
+
+        effect: the absorbed one, as `Jackknife` takes it.
+        """
         if self.cov_type == "classical":
             return {}
         if self.cov_type == "clustered":
             return self._scores([FIRST_KEY] * (2 * len(self.design.encoding.cluster) - 1))
+        jackknife = None
+        if self.cov_type == "HC3":
+            whole = self.coordinates.unpack(root())
+            jackknife = Jackknife(np.tensordot(whole, whole, (2, 2)), effect)
         meat = partial(
             score_products,
             family=self.family,
             coefficients=self.coefficients,
             weights_are_counts=self.design.options.classifies,
             balance=self.balance,
+            jackknife=jackknife,
         )
         return {_MEAT: meat}
 
@@ -151,8 +163,7 @@ class Sandwich:
         centred[0, :, 0] -= overstated
         centred *= factor
         is_multiple = self.cov_type == "classical" and dispersion > 0
-        has_leverages = right.shape[1] == 1 and not (self.balance or self.design.encoding.absorbed)
-        unscaled = np.tensordot(right, right, (2, 2)) if has_leverages and not is_multiple else None
+        unscaled = None if is_multiple or right.shape[1] > 1 else np.tensordot(right, right, (2, 2))
         # L is moved to the data's own units before anything is squared, so that a column's offset
         # costs the intercept's variance no digits.
         left[0], right[0] = coordinates.intercept(left), coordinates.intercept(right)

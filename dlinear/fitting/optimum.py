@@ -43,9 +43,16 @@ class Optimum:
     """
 
     def __init__(
-        self, likelihood: Likelihood, solution: Solution, cov_type: str, also: Summarisers
+        self,
+        likelihood: Likelihood,
+        solution: Solution,
+        cov_type: str,
+        also: Summarisers,
+        information: Floats | None = None,
     ) -> None:
+        """`information` takes the Hessian's place in the errors."""
         self._likelihood, self._solution, self.point = likelihood, solution, solution.point
+        self._information = self.point.hessian if information is None else information
         self._objective = objective = likelihood.objective
         design, coordinates, family = likelihood.design, objective.coordinates, objective.family
         self.coefficients = coefficients = objective.coefficients(self.point.position)
@@ -61,15 +68,15 @@ class Optimum:
         self._is_perfect = objective.is_perfect(self.point)
         self._certain = _CERTAIN * objective.baseline.curvature * objective.baseline.unit
 
+        self.separated: Floats = np.empty((len(self.point.position), 0))
         wanted = dict(also)
         if self.rank is not None and solution.converged:
-            wanted |= self._sandwich.summarisers()
+            wanted |= self._sandwich.summarisers(lambda: self._inverse()[0])
         if self._curvature and (self._curvature.root is None or self._is_perfect):
             wanted[_SEPARATION] = partial(
                 Overlap.of, family=family, coefficients=coefficients, certain=self._certain
             )
         self.sums = summarise(wanted)
-        self.separated: Floats = np.empty((len(self.point.position), 0))
         if _SEPARATION in self.sums:
             from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
 
@@ -96,25 +103,20 @@ class Optimum:
         return self._curvature is None or not self._finite_part(self.point.hessian).flat.size
 
     def uncertainty(
-        self,
-        n_observations: float,
-        dispersion: float = 1.0,
-        information: Floats | None = None,
-        overstated: Floats | float = 0.0,
+        self, n_observations: float, dispersion: float = 1.0, overstated: Floats | float = 0.0
     ) -> Uncertainty:
-        """`information` takes the Hessian's place. For the others, see `Sandwich.uncertainty`."""
+        """See `Sandwich.uncertainty`."""
         if self._penalty:
             return PENALISED
         if self.failure or self._curvature is None:
             return UNCONVERGED if self.failure else TOO_MANY_TERMS
         coordinates = self._objective.coordinates
-        curvature = self._finite_part(self.point.hessian if information is None else information)
-        root = curvature.inverse_root / np.sqrt(self.point.weight)
+        root, flat_directions = self._inverse()
         deviance = 2 * self.point.loss * self.point.weight
         uncertainty = self._sandwich.uncertainty(
             root, self.sums, n_observations, dispersion, deviance, overstated
         )
-        flat = coordinates.involved(coordinates.unpack(curvature.flat))
+        flat = coordinates.involved(coordinates.unpack(flat_directions))
         if flat.any():
             uncertainty = replace(uncertainty, unscaled=None)
         return uncertainty.without(flat, _UNDETERMINED)
@@ -133,6 +135,11 @@ class Optimum:
             self.failure,
             undetermined=undetermined,
         )
+
+    def _inverse(self) -> tuple[Floats, Floats]:
+        """L, with LL' the inverse of the summed information; and the directions that it omits."""
+        curvature = self._finite_part(self._information)
+        return curvature.inverse_root / np.sqrt(self.point.weight), curvature.flat
 
     def _finite_part(self, hessian: Floats | None) -> DenseCurvature:
         """With S the separated directions and M the metric, H + MS (S'MS)^-1 S'M is regular. Its

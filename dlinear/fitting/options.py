@@ -108,7 +108,7 @@ class Options(Checked):
     tol: float = Field(1e-8, gt=0)
     max_iter: int | None = Field(None, ge=1)
     random_state: int = Field(0, ge=0)
-    cov_type: Literal["auto", "classical", "HC0", "HC1"] = "auto"
+    cov_type: Literal["auto", "classical", "HC0", "HC1", "HC3"] = "auto"
     reuse: _Folder | None = None
     cluster: _Names = ()
     absorb: _Names = ()
@@ -179,9 +179,15 @@ class Options(Checked):
     def terms(self, schema: Schema, target: str | None, weight: str | None) -> Formula:
         """What is to be fitted to a table with these columns."""
         chosen = self.formula, self.features, self.categorical
-        return choose_terms(
+        formula = choose_terms(
             schema, *chosen, target, weight, self.offsets, self.cluster, self.absorb
         )
+        if self.cov_type == "HC3" and len(formula.absorbed) > 1:
+            raise OptionError(
+                "cov_type='HC3' needs leverages, which are known beside one absorbed effect, and "
+                "not more. Make the others categorical features, or use cov_type='HC1'."
+            )
+        return formula
 
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:

@@ -42,6 +42,7 @@ class Within:
     products: (columns + 1, columns + 1), the weighted cross-products of what is left. The target
         in them has `base` (columns,) as its slopes taken off.
     squares: (columns + 1,), the diagonal that `products` would have with only an intercept.
+    level_weights: those of the first effect's levels.
     """
 
     panel: Panel
@@ -51,6 +52,7 @@ class Within:
     squares: Floats
     base: Floats
     converged: bool
+    level_weights: Floats
 
     @classmethod
     def of(cls, panel: Panel) -> Self:
@@ -97,7 +99,8 @@ class Within:
         projection[: len(panel.levels[0])] += difference[is_wanted]
         left, base = products.copy(), np.zeros(n_columns)
         left[np.ix_(is_wanted, is_wanted)] -= explained
-        return cls(panel, coordinates, projection, left, products.diagonal(), base, converged)
+        squares, weights = products.diagonal(), sums.effects[0].weights
+        return cls(panel, coordinates, projection, left, squares, base, converged, weights)
 
     def warm_start(self, coordinates: Coordinates) -> Floats:
         """For `of_sums` with other weights and another target, on some of these columns.
@@ -219,7 +222,8 @@ class Errors:
             if columns not in absorbed
         }
         nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
-        self.sums: Mapping[str, Any] = summarise({**self.sandwich.summarisers(), **also, **nesting})
+        own = self.sandwich.summarisers(self._root, (self._panel.levels[0], within.level_weights))
+        self.sums: Mapping[str, Any] = summarise({**own, **also, **nesting})
         for name, check in checks.items():
             if self.sums[_NESTING].parts[name] is not None:
                 self._nested.add(check.keywords["effect"])
@@ -233,11 +237,13 @@ class Errors:
             return UNCONVERGED
         if not self.df_resid:
             return NO_FREEDOM
-        root = self._within.factor.inverse_root()[self.sandwich.coordinates.used]
         n_rows, n_absorbed = self._panel.n_rows, self._panel.rank(self._nested)
         return self.sandwich.uncertainty(
-            root, self.sums, n_rows, dispersion, deviance, n_absorbed=n_absorbed
+            self._root(), self.sums, n_rows, dispersion, deviance, n_absorbed=n_absorbed
         )
+
+    def _root(self) -> Floats:
+        return self._within.factor.inverse_root()[self.sandwich.coordinates.used]
 
 
 def _gram(block: Block) -> Gram:

@@ -72,7 +72,7 @@ class Glm(LikelihoodProblem[GlmOptions]):
             )
         sums, information = extra.at(objective, point) if has_rank else (None, None)
         default_errors = "HC0" if sums and not sums.is_count else "classical"
-        optimum = Optimum(likelihood, solution, options.errors(default_errors), {})
+        optimum = Optimum(likelihood, solution, options.errors(default_errors), {}, information)
 
         deviance = max(2 * point.weight * point.loss, 0.0)
         statistics = {"deviance": deviance, "null_deviance": null.deviance()}
@@ -81,7 +81,7 @@ class Glm(LikelihoodProblem[GlmOptions]):
             totals = Totals(deviance, sums.constant, design.n_rows, design.gram.weight)
             statistics |= likelihood_statistics(family, sums, totals, optimum.rank, n_shapes)
         dispersion = statistics.get("dispersion", 1.0)
-        uncertainty = optimum.uncertainty(design.n_rows, dispersion, information)
+        uncertainty = optimum.uncertainty(design.n_rows, dispersion)
         if np.isnan(dispersion):
             uncertainty = NO_FREEDOM
         estimates = optimum.estimates(uncertainty, statistics)

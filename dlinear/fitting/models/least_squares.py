@@ -226,9 +226,9 @@ class LeastSquares(Problem[Options]):
         shifted = coordinates.shifted(solved.coefficients[:, None])
         summarise = partial(design.rows.summarise_together, coordinates.shift)
         sandwich = Sandwich(design, summarise, coordinates, Gaussian(), shifted, cov_type)
-        sums, weight = summarise(sandwich.summarisers()), design.gram.weight
-        root = factor.inverse_root()[coordinates.used] / np.sqrt(weight)
-        deviance = solved.mean_square * weight
+        root = factor.inverse_root()[coordinates.used] / np.sqrt(design.gram.weight)
+        sums = summarise(sandwich.summarisers(lambda: root))
+        deviance = solved.mean_square * design.gram.weight
         return sandwich.uncertainty(root, sums, n_rows, deviance / (n_rows - rank), deviance)
 
 

@@ -9,6 +9,7 @@ from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.balance import Balance, rebalanced
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import ExponentialFamily, Family
+from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.derivatives import ByRow, Matrices, predictor_of
 from dlinear.stats.summaries.merging import Additive
 
@@ -121,17 +122,26 @@ def score_products(
     coefficients: Floats,
     weights_are_counts: bool,
     balance: Balance | None = None,
+    jackknife: Jackknife | None = None,
 ) -> Matrices:
     """The summed outer products of the rows' gradients: the middle of a sandwich covariance.
 
     A count stands for that many independent rows, so it enters once. A precision, or a number
     of copies, scales one row's gradient, so it enters squared. So does a count in the part of
     the variance that comes from drawing, because its rows are drawn together.
+
+    jackknife: for HC3. It leaves out what is independent: one of a count's rows, and otherwise the
+    whole row with its copies.
     """
     block, copies = rebalanced(block, balance)
     squared_share: Floats | float = 0.0 if weights_are_counts else 1.0
     if balance is not None:
         squared_share = balance.drawn_share(block)
-    weight = block.weight * (1 - squared_share + block.weight * squared_share) * copies**2
-    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
+    together = 1 - squared_share + block.weight * squared_share
+    predictor = predictor_of(block, coefficients)
+    residual = family.loss_and_residual(block.target, predictor)[1]
+    if jackknife:
+        left_out = np.minimum(together, block.weight) * copies
+        residual = jackknife.residuals(block, family, predictor, residual, left_out)
+    weight = block.weight * together * copies**2
     return Matrices.of(block, weight, family.residual_products(residual))
