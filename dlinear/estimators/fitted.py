@@ -15,7 +15,7 @@ from dlinear.estimators.parameters import CommonParameters
 from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.fitting.options import Options
-from dlinear.model.combinations import lacks_error, stored_covariance, with_interval
+from dlinear.model.combinations import DEFAULT_LEVEL, lacks_error, stored_covariance, with_interval
 from dlinear.model.hypotheses import Hypotheses, WaldTest
 from dlinear.model.model import Model
 from dlinear.model.scoring.prediction import predict_frame
@@ -46,8 +46,13 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
 
     model_: Model
 
-    def summary(self) -> Summary:
+    def summary(self, level: float = DEFAULT_LEVEL) -> Summary:
         """Summarise the estimates, their uncertainty and how the fit went.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals, between 0 and 1.
 
         Returns
         -------
@@ -63,7 +68,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         Intercept       0.5      0.387      1.291    0.326  -1.166    2.166
         x               1.4      0.141      9.899    0.010   0.792    2.008
         """
-        return Summary(self._model())
+        return Summary(self._model(), level)
 
     def cov_params(self) -> pd.DataFrame:
         """Give the covariance matrix of the estimates.

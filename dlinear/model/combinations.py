@@ -87,11 +87,11 @@ def critical_value(level: float, model: Model) -> float:
     return float(ndtri(tail) if freedom is None else stdtrit(freedom, tail))
 
 
-def with_tests(table: pd.DataFrame, model: Model) -> pd.DataFrame:
-    """Add a t or z test and a 95% interval to a table of `estimate` and `std_error`."""
+def with_tests(table: pd.DataFrame, model: Model, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
+    """Add a t or z test and an interval to a table of `estimate` and `std_error`."""
     statistic, freedom = table["estimate"] / table["std_error"], model.fit.df_tests
     tail = ndtr(-statistic.abs()) if freedom is None else stdtr(freedom, -statistic.abs())
-    margin = critical_value(DEFAULT_LEVEL, model) * table["std_error"]
+    margin = critical_value(level, model) * table["std_error"]
     return table.assign(
         statistic=statistic,
         p_value=2 * tail,
@@ -100,13 +100,17 @@ def with_tests(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     )
 
 
+def check_level(level: float) -> None:
+    if not (isinstance(level, int | float) and 0 < level < 1):
+        raise OptionError(f"level={level!r} is not valid: it must be between 0 and 1, such as 0.9.")
+
+
 def check_interval(interval: str | None, level: float, kind: str) -> None:
     if interval not in (None, "confidence", "prediction"):
         raise OptionError(
             f"interval={interval!r} is not valid: it must be 'confidence' or 'prediction'."
         )
-    if not (isinstance(level, int | float) and 0 < level < 1):
-        raise OptionError(f"level={level!r} is not valid: it must be between 0 and 1, such as 0.9.")
+    check_level(level)
     if interval is None and level != DEFAULT_LEVEL:
         raise OptionError("`level` applies to an interval. Give `interval` too.")
     if interval == "prediction" and kind != "linear":

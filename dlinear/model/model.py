@@ -38,8 +38,8 @@ class Coefficients(Record):
         in a model without one.
     flags: the (predictor, term) positions of the values that are not ordinary estimates.
     covariance: None if there are no standard errors, or if the file was of version 1.
-    unscaled: the inverse of X'WX, for leverages. None if `covariance` is a multiple of it, or if
-        the model has no leverages.
+    unscaled: the inverse of X'WX, for leverages and inflation factors. None if `covariance` is
+        None or a multiple of it, and with more than two classes.
     means: for each linear predictor, each feature's mean contribution to it in training.
     """
 

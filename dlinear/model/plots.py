@@ -39,9 +39,10 @@ def data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def plot_coefficients(table: pd.DataFrame) -> Figure:
+def plot_coefficients(table: pd.DataFrame, level: float) -> Figure:
     table = table.dropna(subset="estimate")
-    title = "Coefficients" + " with 95% intervals" * bool(table["std_error"].notna().any())
+    has_intervals = bool(table["std_error"].notna().any())
+    title = "Coefficients" + f" with {100 * level:g}% intervals" * has_intervals
     if len(table) > _MOST_TERMS:
         # Unlike an estimate, a test statistic does not depend on the column's units.
         strength = table["statistic" if table["statistic"].notna().any() else "estimate"].abs()

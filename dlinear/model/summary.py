@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dlinear.docstrings import documented
-from dlinear.model.combinations import with_tests
+from dlinear.model.combinations import DEFAULT_LEVEL, check_level, with_tests
 from dlinear.model.hypotheses import Hypotheses
+from dlinear.model.inflation import inflation, why_no_inflation
 from dlinear.model.model import Model
 from dlinear.model.rendering import Displayed, Section, Table, json_number, number, printable
 from dlinear.stats.arrays import Ints
@@ -50,6 +51,8 @@ class Summary(Displayed):
     ----------
     model : Model
         The record that is summarised, with the fields of the model file.
+    level : float
+        The coverage of the intervals.
 
     Examples
     --------
@@ -66,8 +69,9 @@ class Summary(Displayed):
     ...
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, level: float = DEFAULT_LEVEL) -> None:
+        check_level(level)
+        self.model, self.level = model, level
 
     @property
     def statistics(self) -> dict[str, float | None]:
@@ -88,7 +92,7 @@ class Summary(Displayed):
 
     @property
     def table(self) -> pd.DataFrame:
-        """pandas.DataFrame: The estimates with their tests and 95% intervals, by term.
+        """pandas.DataFrame: The estimates with their tests and intervals, by term.
 
         The columns are `estimate`, `std_error`, `statistic`, `p_value`, `ci_low` and `ci_high`.
         All but the first are NaN where there is no standard error, and a separated term has no
@@ -123,6 +127,23 @@ class Summary(Displayed):
         zone         8.325    0.107   2
         """
         return Hypotheses(self.model).by_feature()
+
+    @cached_property
+    def vif(self) -> pd.Series:
+        """pandas.Series: Each feature's variance inflation factor, as R's `car::vif` gives it.
+
+        It says how many times larger the estimate's variance is than if the feature were
+        uncorrelated with the others. A feature of several terms has the generalised one. It is
+        infinite for a dependent feature, and NaN for a constant one and under separation.
+        `cov_type` does not change it. A model without standard errors, or of more than two
+        classes, raises ValueError.
+
+        Examples
+        --------
+        >>> summary.vif.round(2).to_dict()
+        {'area': 1.23, 'zone': 1.23}
+        """
+        return inflation(self.model)["vif"]
 
     @property
     def flagged(self) -> dict[str, str]:
@@ -210,7 +231,7 @@ class Summary(Displayed):
             return np.exp(self._table[["estimate", "ci_low", "ci_high"]])
 
     def plot(self) -> "Figure":
-        """Plot the estimates with their 95% intervals.
+        """Plot the estimates with their intervals.
 
         The intercept is left out. Of more than 40 terms, those with the largest test statistics
         are drawn, or the largest estimates if there are no standard errors.
@@ -228,7 +249,7 @@ class Summary(Displayed):
 
         table = self.table.set_axis(self._names)
         is_slope = self._table.index.get_level_values("term") != INTERCEPT
-        return plot_coefficients(table[is_slope] if self.model.fit_intercept else table)
+        return plot_coefficients(table[is_slope] if self.model.fit_intercept else table, self.level)
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the summary to plain values for JSON, as the command line prints them.
@@ -238,7 +259,8 @@ class Summary(Displayed):
         dict
             `kind` and `target`; `terms`, with each row of `table` and its `flag`; how the fit
             went, such as `n_rows`, `converged`, `statistics` and `warnings`; and where the model
-            has them, its `tests`, family, classes and absorbed effects. NaN becomes None.
+            has them, its `tests`, `vif`, family, classes and absorbed effects. `level` is that of
+            the intervals. NaN and infinity become None.
 
         Examples
         --------
@@ -250,9 +272,11 @@ class Summary(Displayed):
         for term, flag in zip(self._names, self._table["flag"], strict=True):
             terms[term]["flag"] = flag or None
         content: dict[str, Any] = {"kind": model.kind, "target": model.target, "terms": terms}
-        content |= model.fit.model_dump(mode="json", exclude={"scale"})
+        content |= model.fit.model_dump(mode="json", exclude={"scale"}) | {"level": self.level}
         if model.estimates.covariance:
             content["tests"] = _json_rows(self.tests, self.tests.index)
+        if not why_no_inflation(model):
+            content["vif"] = {name: json_number(value) for name, value in self.vif.items()}
         if model.distribution:
             content |= model.distribution.model_dump(exclude={"null_intercept"})
         if model.effects:
@@ -305,7 +329,7 @@ class Summary(Displayed):
             index = pd.MultiIndex.from_product([labels, index], names=["class", "term"])
         estimate = np.where(flag == "separated", np.nan, estimate).ravel()
         table = pd.DataFrame({"estimate": estimate, "std_error": std_error.ravel()}, index=index)
-        return with_tests(table, model).assign(flag=flag.ravel())
+        return with_tests(table, model, self.level).assign(flag=flag.ravel())
 
     @property
     def _has_reference_class(self) -> bool:
@@ -362,8 +386,8 @@ class Summary(Displayed):
                 ("std_error", "std error", 6),
                 ("statistic", statistic, 4),
                 ("p_value", "p-value", 3),
-                ("ci_low", "2.5%", 5),
-                ("ci_high", "97.5%", 5),
+                ("ci_low", f"{50 * (1 - self.level):g}%", 5),
+                ("ci_high", f"{50 * (1 + self.level):.10g}%", 5),
             ]:
                 columns[title] = [number(value, digits, "") for value in table[key]]
         if (link := self.model.link.name) in _RATIOS:
@@ -448,8 +472,8 @@ class Comparison(Displayed):
     ...
     """
 
-    def __init__(self, models: Mapping[str, Model]) -> None:
-        self._summaries = {name: Summary(model) for name, model in models.items()}
+    def __init__(self, models: Mapping[str, Model], level: float = DEFAULT_LEVEL) -> None:
+        self._summaries = {name: Summary(model, level) for name, model in models.items()}
 
     @cached_property
     def table(self) -> pd.DataFrame:
