@@ -1,5 +1,8 @@
 """Scores of three or more classes have a probability for each class, by every route."""
 
+from pathlib import Path
+
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import dlinear as dl
 from dlinear.errors import OptionError
+from dlinear.estimators.by_group.results import GroupEvaluation
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.runner import run_job
 from tests.cli.test_cli import run  # noqa: F401
@@ -72,3 +76,22 @@ def test_a_class_that_a_group_lacks_has_no_chance_in_it():
     pairs = rows[(rows.shop == "west") | (rows.y != "c")]
     with pytest.raises(OptionError, match="the groups have more between them"):
         dl.fit_by(estimator, pairs, by="shop").predict_frame(pairs, interval="confidence")
+
+
+def test_in_an_exported_query(run):  # noqa: F811
+    dl.LogisticRegression(formula="y ~ x").fit(ROWS).save("model.json")
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.register("shops", ROWS[["x"]])
+        assert_shares(connection.sql(run("export model.json --sql duckdb --table shops").out).df())
+
+
+def test_of_groups_in_a_command_and_a_job(run, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(GroupEvaluation, "save_report", lambda _, path, **__: Path(path).touch())
+    write(tmp_path / "rows", ROWS, ROWS.assign(shop="west", y=ROWS.y.replace({"a": "c", "c": "a"})))
+    shares = np.vstack([SHARES, SHARES[:, ::-1]])
+    model = {"kind": "logistic", "formula": "y ~ x", "by": "shop"}
+    job = {"output": "out", "data": {"path": "rows"}, "model": model, "score": {}}
+    assert run_job(Job.of(job, str(tmp_path))).state == "done"
+    assert_shares(pd.read_parquet(tmp_path / "out/scores"), shares)
+    run("predict out/model.json rows --out scored")
+    assert_shares(pd.read_parquet("scored"), shares)
