@@ -1,0 +1,231 @@
+"""Measuring several models on the same rows, and the paired differences of their metrics.
+
+The first pass gives each candidate's metrics and its distribution of scores. Those fix each row's
+influence on the metrics, and the second pass sums the squares of the differences of that influence.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from dlinear.errors import DataError, OptionError
+from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.joint import JointScorer, JointTallier, JointTallies, Pairer
+from dlinear.evaluation.measuring import measuring_scorer, method_of
+from dlinear.evaluation.metrics import INTERVAL_COLUMNS, bracketed, json_rows
+from dlinear.evaluation.tallies import HISTOGRAM_BINS, SegmentTally, Tallies
+from dlinear.evaluation.weights import weighting_note
+from dlinear.model.model import Model
+from dlinear.model.rendering import Table, number, printable, rounded
+from dlinear.model.scoring.scorer import Scorer
+from dlinear.passes.passes import Passes
+from dlinear.sources.inputs import Inputs
+from dlinear.sources.schema import listing
+from dlinear.stats.intervals import Interval
+from dlinear.stats.summaries.merging import merged
+from dlinear.terms.encoding import Encoding, check_columns
+
+
+@dataclass(frozen=True)
+class Measured:
+    """How some candidates do on the rows that all of them can score.
+
+    evaluations: by name, of all the rows.
+    by_fold: by name and by fold. A fold in which no row can be scored is left out.
+    variances: by name and metric, of each later candidate's difference from the first.
+    """
+
+    evaluations: dict[str, Evaluation[Any]]
+    by_fold: dict[str, dict[int, Evaluation[Any]]]
+    variances: dict[str, dict[str, float]]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        rows = [each.metrics for each in self.evaluations.values()]
+        return pd.DataFrame(rows, pd.Index(self.evaluations, name="name"))
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        rows = {(n, k): e.metrics for n, own in self.by_fold.items() for k, e in own.items()}
+        index = pd.MultiIndex.from_tuples(rows, names=["name", "fold"])
+        return pd.DataFrame(list(rows.values()), index)
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        tables = {name: each.intervals for name, each in self.evaluations.items()}
+        return pd.concat(tables, names=["name", "metric"])
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        gaps, rows = self.metrics - self.metrics.iloc[0], {}
+        for name, variances in self.variances.items():
+            for metric in filter(variances.__contains__, self.metrics):
+                gap = gaps[metric][name]
+                std_error = np.nan if np.isnan(gap) else np.sqrt(variances[metric])
+                rows[name, metric] = gap, *Interval.normal(gap, std_error), _p_value(gap, std_error)
+        index = pd.MultiIndex.from_tuples(rows, names=["name", "metric"])
+        return pd.DataFrame(list(rows.values()), index, [*INTERVAL_COLUMNS, "p_value"], float)
+
+    @property
+    def warnings(self) -> list[str]:
+        every = self.evaluations.items()
+        return [f"{printable(name)}: {text}" for name, each in every for text in each.warnings]
+
+    @property
+    def notes(self) -> list[str]:
+        first = self._first
+        notes = [weighting_note(first.model, first.weight)]
+        if n_skipped := first.metrics["n_skipped"]:
+            who = "some model" if self.variances else "the model"
+            notes.append(
+                f"Rows left out because {who} cannot score them, as for a missing value or a level "
+                f"{first.model.unseen_cause}: {n_skipped:,}."
+            )
+        return list(filter(None, notes))
+
+    def tables(self) -> list[Table]:
+        """The metrics with their intervals, and then the differences of the chief ones."""
+        columns = [each._with_intervals(rounded) for each in self.evaluations.values()]
+        rows = [
+            [metric, *(" ".join(own.get(metric, ())).strip() for own in columns)]
+            for metric in self.metrics
+        ]
+        tables = [Table(["metric [95% interval]", *map(printable, self.evaluations)], rows)]
+        gaps = [
+            [f"{printable(name)}: {metric}", rounded(gap), bracketed(low, high), number(p_value, 3)]
+            for (name, metric), gap, _, low, high, p_value in self.differences.itertuples()
+            if metric in self._first._headline
+        ]
+        corner = f"less {printable(self.metrics.index[0])}"
+        header = [corner, "difference", "95% interval", "p-value"]
+        return [*tables, Table(header, gaps)] if gaps else tables
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON. Each table is by name, and then by metric."""
+        intervals, differences = (
+            {name: json_rows(own.droplevel(0)) for name, own in table.groupby("name", sort=False)}
+            for table in (self.intervals, self.differences)
+        )
+        return {
+            "metrics": json_rows(self.metrics),
+            "intervals": intervals,
+            "differences": differences,
+            "weight": self._first.weight,
+            "warnings": self.warnings,
+            "notes": self.notes,
+        }
+
+    @property
+    def _first(self) -> Evaluation[Any]:
+        return next(iter(self.evaluations.values()))
+
+
+def measure_together(
+    candidates: Mapping[str, Sequence[Model]], inputs: Inputs, fold: str | None = None
+) -> Measured:
+    """Measure the candidates in one pass, and if there are several, pair them in a second.
+
+    candidates: by name, a model for each fold; or just one, without `fold`.
+    fold: the column of `inputs.source` that has the number of the model to score each row with.
+    """
+    check_comparable({name: models[0] for name, models in candidates.items()})
+    for name, models in candidates.items():
+        check_comparable({f"{name}, fold {k}": model for k, model in enumerate(models)})
+    by_fold = list(zip(*candidates.values(), strict=True))
+    scorers = [[measuring_scorer(model, inputs) for model in own] for own in by_fold]
+    reading = _reading([scorer for own in scorers for scorer in own], inputs, fold)
+    passes, scorer = Passes(inputs.source, reading), JointScorer(scorers, fold, reading.batch_rows)
+    methods = [list(map(method_of, *own, by_fold[0])) for own in zip(by_fold, scorers, strict=True)]
+    measures = [[method.measure for method in own] for own in methods]
+    tallies = passes.run("evaluating", JointTallier(scorer, measures))
+    whole = merged(tally for (_, k), tally in tallies.each.items() if k == 0)
+    if whole is None or not whole.n_rows:
+        raise DataError(
+            f"No row of {inputs.source.name} can be scored by every model: each has a missing "
+            "value, a level not met in training, or a weight of zero. Check that it is the right "
+            "data."
+        )
+    pooled, folds = {}, {}
+    for k, (name, models) in enumerate(candidates.items()):
+        kind = methods[0][k].evaluation
+        folds[name] = {
+            place: kind(models[place], _as_tallies(tally, models[place], inputs))
+            for place, tally in _of_candidate(tallies, k)
+        }
+        pooled[name] = kind._pooled(list(folds[name].values()), whole.n_skipped)
+    if len(candidates) == 1:
+        return Measured(pooled, folds, {})
+    influences = [
+        [m.influences(each._influence) for m, each in zip(own, pooled.values(), strict=True)]
+        for own in methods
+    ]
+    first, *others = by_fold[0]
+    paired = passes.run("pairing the models", Pairer(scorer, influences, first.classes is not None))
+    passes.check_rows(whole.n_rows, paired.n_rows)
+    for model, variances in zip(others, paired.each, strict=True):
+        if _deviance_of(model) != _deviance_of(first):
+            variances.pop("mean_deviance", None)
+    return Measured(pooled, folds, dict(zip(list(candidates)[1:], paired.each, strict=True)))
+
+
+def check_comparable(models: Mapping[str, Model]) -> None:
+    """Refuse models whose metrics do not measure the same thing."""
+    (first_name, first), *others = models.items()
+    for name, model in others:
+        own, wanted = _predicted(model), _predicted(first)
+        if own == wanted and model.terms.response != first.terms.response:
+            own += ", as computed in another way or from other rows"
+        if own != wanted:
+            raise OptionError(
+                f"{first_name!r} predicts {wanted}, but {name!r} predicts {own}. Models can be "
+                "measured together only if they have the same target and classes."
+            )
+
+
+def _predicted(model: Model) -> str:
+    if (classes := model.classes) is None:
+        return f"the number {model.target!r}"
+    text = f"the classes {listing(classes.labels, len(classes.labels))} of {model.target!r}"
+    if classes.positive is None:
+        return text
+    return f"{text}, with {classes.labels[classes.positive]!r} as positive"
+
+
+def _deviance_of(model: Model) -> object:
+    """What a model's deviance depends on. Deviances of different families have other units."""
+    own = model.distribution
+    return own and (own.family, own.power, own.theta)
+
+
+def _reading(scorers: Sequence[Scorer], inputs: Inputs, fold: str | None) -> Encoding:
+    """The raw columns of all the scorers. Refuses whatever their types show to be wrong."""
+    columns, coded = [], [fold] if fold else []
+    for scorer in scorers:
+        derivation, encoding = scorer.derivation, scorer.encoding
+        check_columns(derivation.of(inputs.source).schema, encoding)
+        target = [] if derivation.terms.response else [inputs.target]
+        columns += [*derivation.terms.all_columns, *target]
+        coded += [*derivation.coded_columns, *(target if encoding.classify else [])]
+    numeric, categorical = tuple(dict.fromkeys(columns)), tuple(dict.fromkeys(coded))
+    return Encoding(numeric, categorical, None, inputs.weight, classify=False, missing="drop")
+
+
+def _of_candidate(tallies: JointTallies, candidate: int) -> list[tuple[int, SegmentTally]]:
+    every = sorted(tallies.each.items())
+    return [(fold, tally) for (fold, k), tally in every if k == candidate and tally.n_rows]
+
+
+def _as_tallies(whole: SegmentTally, model: Model, inputs: Inputs) -> Tallies:
+    histograms = np.zeros((0, HISTOGRAM_BINS), np.int64)
+    return Tallies(whole, None, {}, (), histograms, inputs.weight)
+
+
+def _p_value(gap: float, std_error: float) -> float:
+    if std_error == 0:
+        return float(gap == 0)
+    return float(2 * ndtr(-abs(gap) / std_error))
