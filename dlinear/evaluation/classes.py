@@ -1,6 +1,7 @@
 """How a classifier does: its confusions and calibration; for two classes, its curves too."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from dlinear.evaluation.tallies import Tallies
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section, Table, number, printable
 from dlinear.stats.arrays import Floats, ratio
+from dlinear.stats.influence import ClassInfluence, class_intervals
+from dlinear.stats.intervals import Interval
 from dlinear.stats.summaries.outcomes import ClassOutcomes
 from dlinear.stats.summaries.scores import Sweep
 
@@ -141,12 +144,19 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         outcomes, rates = self._outcomes, self._rates()
         weight = outcomes.confusion.sum()
         return {
-            "log_loss": outcomes.log_loss / weight,
-            "brier": outcomes.brier / weight,
+            **{name: outcomes.sums[name][0] / weight for name in ("log_loss", "brier")},
             "accuracy": outcomes.confusion.trace() / weight,
             "balanced_accuracy": rates["recall"].mean(),
             **{name: each.mean() for name, each in rates.items()},
         }
+
+    @cached_property
+    def _influence(self) -> ClassInfluence:
+        assert self.model.classes
+        return ClassInfluence.of(self._outcomes, self.model.classes.positive)
+
+    def _intervals(self) -> dict[str, Interval]:
+        return class_intervals(self._outcomes, self._influence, self.metrics)
 
     def _tables(self) -> list[Table]:
         matrix = self.confusion_matrix
@@ -168,7 +178,8 @@ class BinaryEvaluation(ClassEvaluation):
     It prints as text, and shows as HTML in a notebook. Its `metrics` are `roc_auc`, `gini`, `ks`
     (the Kolmogorov-Smirnov distance between the classes' scores), `average_precision`, `log_loss`,
     `brier`, `accuracy`, `balanced_accuracy`, `precision`, `recall` and `f1`. The last three are the
-    positive class's. Curves are exact up to 65,536 distinct scores, and binned beyond that.
+    positive class's, and so are `base_rate`, its share of the rows, and `mean_probability`. Curves
+    are exact up to 65,536 distinct scores, and binned beyond that.
 
     Attributes
     ----------
@@ -376,8 +387,9 @@ class BinaryEvaluation(ClassEvaluation):
         return np.array([weight, expected, scores.positives])
 
     def _means(self) -> dict[str, float]:
-        weight, expected, positives = self._by_score().sum(axis=1)
-        return {"actual": positives / weight, "predicted": expected / weight}
+        confusion, (expected, _) = self._outcomes.confusion, self._outcomes.sums["mean_probability"]
+        weight = confusion.sum()
+        return {"actual": confusion[self._positive].sum() / weight, "predicted": expected / weight}
 
     def _measures(self) -> dict[str, Any]:
         return {
@@ -387,6 +399,8 @@ class BinaryEvaluation(ClassEvaluation):
             "average_precision": self._sweep.average_precision,
             **super()._measures(),
             **{name: each[self._positive] for name, each in self._rates().items()},
+            "base_rate": self._means()["actual"],
+            "mean_probability": self._means()["predicted"],
         }
 
     def _section(self) -> Section:

@@ -3,21 +3,55 @@
 This runs on workers, which need not have pydantic, so it does not import `Model`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from dlinear.evaluation.tallies import RUN_CELLS, Measure, PredictedRows, SegmentTally, sharing_bins
-from dlinear.model.scoring.scorer import Scored, Scorer
+from dlinear.errors import DataError
+from dlinear.evaluation.tallies import (
+    Influences,
+    Measure,
+    PredictedRows,
+    SegmentTally,
+    in_runs,
+    merged_by_key,
+)
+from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools
 from dlinear.stats.summaries.merging import Additive, merged
+from dlinear.terms.computed import extended
+from dlinear.terms.encoder import Encoder
 from dlinear.terms.joining import joined, short_runs
 
-# For each metric, the influence value of each of some rows.
-Influences: TypeAlias = Callable[[PredictedRows], dict[str, Floats]]
+
+class _Scores(NamedTuple):
+    """is_kept, is_skipped: for each row of a batch. One without weight is neither."""
+
+    rows: PredictedRows
+    is_kept: Bools
+    is_skipped: Bools
+
+
+class _OneModel:
+    """Scores the batches of one piece."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._compute = scorer, scorer.derivation.start()
+        self._encoder = Encoder(scorer.encoding, piece=0)
+
+    def scores(self, batch: Batch) -> _Scores:
+        scorer, n_rows = self._scorer, len(batch.rows)
+        encoded = self._encoder.encode(extended(batch, self._compute, scorer.encoding.columns))
+        is_kept = np.zeros(n_rows, bool)
+        is_kept[slice(None) if encoded.kept is None else encoded.kept] = True
+        is_skipped = np.any([np.zeros(n_rows, bool), *encoded.skips.values()], axis=0)
+        return _Scores(PredictedRows.of(encoded.block, scorer.coefficients), is_kept, is_skipped)
+
+
+_Models: TypeAlias = Sequence[Sequence[_OneModel]]  # (folds, candidates)
 
 
 class PairedRows(NamedTuple):
@@ -27,19 +61,13 @@ class PairedRows(NamedTuple):
     n_skipped: int
 
     @classmethod
-    def of(cls, scored: Sequence[Scored]) -> Self:
-        n_rows = len(scored[0].batch.rows)
-        is_skipped = np.zeros(n_rows, bool)
-        for each in scored:
-            for where in each.encoded.skips.values():
-                is_skipped |= where
+    def of(cls, batch: Batch, models: Sequence[_OneModel]) -> Self:
+        scores = [model.scores(batch) for model in models]
+        is_skipped = np.any([each.is_skipped for each in scores], axis=0)
         parts = []
-        for each in scored:
-            block, kept = each.encoded.block, each.encoded.kept
-            rows, left_out = PredictedRows.of(block, each.without_offset), is_skipped
-            if kept is not None:
-                left_out = is_skipped[kept]
-            parts.append(rows.take(np.flatnonzero(~left_out)) if left_out.any() else rows)
+        for rows, is_kept, _ in scores:
+            is_paired = ~is_skipped[is_kept]
+            parts.append(rows if is_paired.all() else rows.take(np.flatnonzero(is_paired)))
         return cls(parts, int(is_skipped.sum()))
 
     @classmethod
@@ -58,31 +86,33 @@ class JointScorer:
 
     def runs(self, read: Read) -> Iterator[tuple[int, PairedRows]]:
         """Runs of each fold's rows, with the number of the fold."""
-        started = [[scorer.start() for scorer in own] for own in self.scorers]
-        waiting: dict[int, list[PairedRows]] = {}
-        n_cells = 0
-        for batches in short_runs(read(self.batch_rows), self.batch_rows):
-            for fold, batch in self._by_fold(joined(batches)):
-                paired = PairedRows.of([score(batch) for score in started[fold]])
-                waiting.setdefault(fold, []).append(paired)
-                n_cells += sum(rows.without_offset.size for rows in paired.rows)
-            if n_cells >= RUN_CELLS:
-                yield from _stacked(waiting)
-                waiting, n_cells = {}, 0
-        yield from _stacked(waiting)
+        models = [list(map(_OneModel, own)) for own in self.scorers]
+        batches = short_runs(read(self.batch_rows), self.batch_rows)
+        for run in in_runs((self._naming_the_file(each, models) for each in batches), _n_cells):
+            for fold in sorted(set().union(*run)):
+                yield fold, PairedRows.stacked([part[fold] for part in run if fold in part])
 
-    def _by_fold(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
+    def _naming_the_file(self, batches: Sequence[Batch], models: _Models) -> dict[int, PairedRows]:
+        try:
+            return self._by_fold(joined(batches), models)
+        except DataError:
+            for batch in batches:
+                self._by_fold(batch, models)
+            raise
+
+    def _by_fold(self, batch: Batch, models: _Models) -> dict[int, PairedRows]:
         if self.fold is None:
-            yield 0, batch
-            return
+            return {0: PairedRows.of(batch, models[0])}
         folds = batch.rows.column(self.fold).to_numpy(zero_copy_only=False)
-        for fold in range(len(self.scorers)):
-            if len(own := np.flatnonzero(folds == fold)):
-                yield fold, Batch(batch.rows.take(own), batch.origin)
+        return {
+            fold: PairedRows.of(Batch(batch.rows.take(places), batch.origin), own)
+            for fold, own in enumerate(models)
+            if len(places := np.flatnonzero(folds == fold))
+        }
 
 
-def _stacked(by_fold: dict[int, list[PairedRows]]) -> Iterable[tuple[int, PairedRows]]:
-    return ((fold, PairedRows.stacked(parts)) for fold, parts in by_fold.items())
+def _n_cells(by_fold: dict[int, PairedRows]) -> int:
+    return sum(rows.without_offset.size for paired in by_fold.values() for rows in paired.rows)
 
 
 @dataclass(frozen=True)
@@ -92,7 +122,7 @@ class JointTallies:
     each: dict[tuple[int, int], SegmentTally]
 
     def merge(self, other: Self) -> Self:
-        return type(self)(sharing_bins(self.each, other.each))
+        return type(self)(merged_by_key(self.each, other.each))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The one pass that measures a model."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,16 @@ from dlinear.errors import DataError, OptionError
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation, has_exposure
-from dlinear.evaluation.tallies import Measure, Tallier, class_outcomes, glm_outcomes, residuals
+from dlinear.evaluation.tallies import (
+    Measure,
+    Tallier,
+    class_influences,
+    class_outcomes,
+    glm_influences,
+    glm_outcomes,
+    linear_influences,
+    residuals,
+)
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.tree import Column, Expression
@@ -21,6 +30,7 @@ from dlinear.passes.passes import Passes
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
+from dlinear.stats.arrays import Floats
 from dlinear.terms.computed import with_column
 from dlinear.terms.encoding import check_columns
 
@@ -33,27 +43,36 @@ def evaluate(
     binned_like: the model whose bins of predictions to use. The tallies of several models can be
         merged only if they share their bins.
     """
-    scorer, family = model.scorer(), model.distribution.build() if model.distribution else None
-    encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
-    source = inputs.source
+    scorer, source = measuring_scorer(model, inputs), inputs.source
+    encoding = scorer.encoding
     if by is not None:
         source = with_segments(source, by, used=[*model.terms.all_columns, *encoding.columns])
-    source = replace(scorer.derivation, with_response=True).of(source)
+    source = scorer.derivation.of(source)
     check_columns(source.schema, encoding)
-    measure, evaluation_type = _KINDS[model.kind](model, scorer, (binned_like or model).fit.scale)
+    method = method_of(model, scorer, binned_like or model)
     numbers = model.terms.numeric_variables.values()
     ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
     read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
-    tallier = Tallier(encoding, scorer.coefficients, measure, by, ranges)
+    tallier = Tallier(
+        encoding, scorer.coefficients, method.measure, () if by is None else (by,), ranges
+    )
     tallies = Passes(source, read).run("evaluating", tallier)
     if not tallies.whole.n_rows:
         raise DataError(
             f"No row of {inputs.source.name} can be scored: each has a missing value, a level "
             f"{model.unseen_cause}, or a weight of zero. Check that it is the right data."
         )
-    evaluation = evaluation_type(model, tallies)
+    evaluation = method.evaluation(model, tallies)
     evaluation.data = inputs.source.description
     return evaluation
+
+
+def measuring_scorer(model: Model, inputs: Inputs) -> Scorer:
+    """The model's scorer, made to read the target and the weights too."""
+    scorer, family = model.scorer(), model.distribution.build() if model.distribution else None
+    encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
+    derivation = replace(scorer.derivation, with_response=True)
+    return replace(scorer, encoding=encoding, derivation=derivation)
 
 
 def segment_expression(by: object, schema: Schema) -> Expression:
@@ -80,24 +99,37 @@ def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source
     return source
 
 
-# What to sum over the rows, and the class that turns those sums into metrics.
-_Method: TypeAlias = tuple[Measure, type[Evaluation[Any]]]
+class Method(NamedTuple):
+    """How to measure one model.
+
+    measure: what to sum over the rows.
+    influences: given an evaluation's `_influence`, and then some rows, their influence values.
+    evaluation: the class that turns the sums into metrics.
+    """
+
+    measure: Measure
+    influences: Callable[..., dict[str, Floats]]
+    evaluation: type[Evaluation[Any]]
 
 
-def _linear(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
-    return partial(residuals, scale), RegressionEvaluation
+def method_of(model: Model, scorer: Scorer, binned_like: Model) -> Method:
+    return _KINDS[model.kind](model, scorer, binned_like.fit.scale)
 
 
-def _logistic(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
-    evaluation_type = BinaryEvaluation if scorer.is_binary else ClassEvaluation
-    return partial(class_outcomes, scorer), evaluation_type
+def _linear(model: Model, scorer: Scorer, scale: tuple[float, float]) -> Method:
+    return Method(partial(residuals, scale), linear_influences, RegressionEvaluation)
 
 
-def _glm(model: Model, scorer: Scorer, scale: tuple[float, float]) -> _Method:
+def _logistic(model: Model, scorer: Scorer, scale: tuple[float, float]) -> Method:
+    evaluation = BinaryEvaluation if scorer.is_binary else ClassEvaluation
+    return Method(partial(class_outcomes, scorer), partial(class_influences, scorer), evaluation)
+
+
+def _glm(model: Model, scorer: Scorer, scale: tuple[float, float]) -> Method:
     assert model.distribution
     family, null_intercept = model.distribution.build(), model.distribution.null_intercept
     measure = partial(glm_outcomes, family, null_intercept, scale, has_exposure(model))
-    return measure, GlmEvaluation
+    return Method(measure, partial(glm_influences, family), GlmEvaluation)
 
 
 _KINDS = {"linear": _linear, "logistic": _logistic, "glm": _glm}

@@ -1,7 +1,7 @@
 """What every evaluation has: metrics for all rows and by segment, as text and as JSON."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from dlinear.evaluation.tallies import Tallies
+from dlinear.evaluation.tallies import Segment, Tallies
 from dlinear.evaluation.weights import weighting_note
 from dlinear.model.model import Model
 from dlinear.model.rendering import (
@@ -21,8 +21,10 @@ from dlinear.model.rendering import (
     printable,
     rounded,
 )
-from dlinear.sources.levels import Level, in_order, level_name
+from dlinear.sources.levels import in_order, level_name
 from dlinear.stats.arrays import Floats
+from dlinear.stats.influence import ClassInfluence, NumberInfluence
+from dlinear.stats.intervals import Interval
 from dlinear.stats.summaries.merging import merged
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 Outcomes = TypeVar("Outcomes")
 
 DECILES = 10
+INTERVAL_COLUMNS = ["estimate", "std_error", "ci_low", "ci_high"]
+INTERVALS_NOTE = "In brackets are 95% intervals, which take the rows to be independent."
 _MOST_SEGMENTS_PRINTED = 60
 
 
@@ -72,11 +76,15 @@ class Metrics(Displayed, Generic[Outcomes]):
         self._outcomes: Outcomes = tallies.whole.summary
 
     @classmethod
-    def _metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
-        """The metrics of all their rows, each scored by its own model. They must share bins."""
+    def _pooled(cls, evaluations: Sequence[Self], n_skipped: int) -> Self:
+        """The evaluation of all their rows, each scored by its own model. They must share bins.
+
+        n_skipped: in all, with any rows that none of them has counted.
+        """
         total = merged(each._tallies for each in evaluations)
         assert total
-        return cls(evaluations[0].model, total).metrics
+        whole = replace(total.whole, n_skipped=n_skipped)
+        return cls(evaluations[0].model, replace(total, whole=whole))
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -94,11 +102,31 @@ class Metrics(Displayed, Generic[Outcomes]):
             name: float(value) for name, value in self._measures().items()
         }
 
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """pandas.DataFrame: By metric, the `estimate`, its `std_error`, `ci_low` and `ci_high`.
+
+        These are 95% intervals for what this same model would score on the population that the rows
+        were drawn from, each independently. They are DeLong's for `roc_auc`, Wilson's for shares,
+        and the mean's own for losses. There are none for `ks`, or for a GLM's `d2`, `gini` and
+        rates. A classifier's weights are counts of rows, and any other model's are precisions.
+
+        Examples
+        --------
+        >>> list(evaluation.intervals)
+        ['estimate', 'std_error', 'ci_low', 'ci_high']
+        """
+        metrics, found = self.metrics, self._intervals()
+        rows = {name: (value, *found[name]) for name, value in metrics.items() if name in found}
+        table = pd.DataFrame.from_dict(rows, "index", float, INTERVAL_COLUMNS)
+        return table.where(table["estimate"].notna(), axis=0).rename_axis("metric")
+
     @property
     def segments(self) -> pd.DataFrame | None:
         """pandas.DataFrame or None: The metrics for each value of `by`; None if it was not given.
 
-        The values are sorted, with null last. Each row is what those rows alone would give.
+        The values are sorted, with null last; a list of columns gives a MultiIndex. Each row is
+        what those rows alone would give.
 
         Examples
         --------
@@ -110,7 +138,7 @@ class Metrics(Displayed, Generic[Outcomes]):
         a          2          0   0.1  0.1  1.00
         b          2          0   0.3  0.3  0.91
         """
-        return None if self._tallies.by is None else self._segments[list(self.metrics)]
+        return self._segments[list(self.metrics)] if self._tallies.by else None
 
     @property
     def weight(self) -> str | None:
@@ -161,10 +189,10 @@ class Metrics(Displayed, Generic[Outcomes]):
         Returns
         -------
         dict
-            Each metric, with None for NaN; `weight`, `warnings` and `notes`; and if there are
-            segments, `by` and `segments`. A GLM adds `deciles`. A classifier adds `classes`,
-            `confusion_matrix` and `per_class`, and for two classes `positive`, `threshold` and
-            `gains`. A table has a list for each of its columns.
+            Each metric, with None for NaN; `intervals`, by metric; `weight`, `warnings` and
+            `notes`; and if there are segments, `by` and `segments`. A GLM adds `deciles`. A
+            classifier adds `classes`, `confusion_matrix` and `per_class`, and for two classes
+            `positive`, `threshold` and `gains`. Those tables have a list for each of their columns.
 
         Examples
         --------
@@ -172,15 +200,18 @@ class Metrics(Displayed, Generic[Outcomes]):
         0
         """
         content: dict[str, Any] = {name: json_number(x) for name, x in self.metrics.items()}
+        content["intervals"] = json_rows(self.intervals)
         content |= {"weight": self.weight, "warnings": self.warnings, "notes": self.notes}
         if (segments := self.segments) is not None:
-            content |= {"by": self._tallies.by, "segments": {"value": self._levels}}
-            content["segments"] |= json_columns(segments)
+            by, *values = (
+                list(each) if len(each) > 1 else each[0]
+                for each in (self._tallies.by, *self._levels)
+            )
+            content |= {"by": by, "segments": {"value": values} | json_columns(segments)}
         return content
 
     def _section(self) -> Section:
-        metrics = Table([], [[name, number(value)] for name, value in self.metrics.items()])
-        tables, notes = [metrics, *self._tables()], self.notes
+        tables, notes = [self._metrics_table(), *self._tables()], [INTERVALS_NOTE, *self.notes]
         if n_skipped := self._tallies.whole.n_skipped:
             other = ", no exposure" if self.model.terms.exposure else ""
             level = f"a level {self.model.unseen_cause}"
@@ -191,12 +222,21 @@ class Metrics(Displayed, Generic[Outcomes]):
                 notes.append(f"{hidden:,} more segments are in .segments, the JSON and the report.")
         return Section(self.title, self.warnings, tables, notes)
 
+    def _metrics_table(self) -> Table:
+        return Table([], [[name, *cells] for name, cells in self._printed_metrics(number).items()])
+
+    def _printed_metrics(self, written: Callable[[float], str]) -> dict[str, tuple[str, str]]:
+        """Each metric's value, and its interval if it has one."""
+        ends = {name: bracketed(*row[2:]) for name, *row in self.intervals.itertuples()}
+        return {name: (written(x), ends.get(name, "")) for name, x in self.metrics.items()}
+
     def _segment_table(self) -> Table | None:
-        if self._tallies.by is None:
+        if not self._tallies.by:
             return None
         counts = ["n_rows", "n_skipped"] if self._tallies.whole.n_skipped else ["n_rows"]
         table = self._segments.filter([*counts, "actual", "predicted", *self._headline])
-        return as_table(table.set_axis(list(map(level_name, self._levels))), self._tallies.by)
+        names = [", ".join(map(level_name, segment)) for segment in self._levels]
+        return as_table(table.set_axis(names), ", ".join(self._tallies.by))
 
     def _tables(self) -> list[Table]:
         """What is printed after the metrics."""
@@ -209,14 +249,24 @@ class Metrics(Displayed, Generic[Outcomes]):
     @abstractmethod
     def _measures(self) -> dict[str, Any]: ...
 
+    @property
+    @abstractmethod
+    def _influence(self) -> ClassInfluence | NumberInfluence: ...
+
+    @abstractmethod
+    def _intervals(self) -> dict[str, Interval]: ...
+
     def _means(self) -> dict[str, float]:
         """The means of the `actual` and the `predicted` values, where there are such."""
         return {}
 
     @cached_property
-    def _levels(self) -> list[Level]:
-        met, order = self._tallies.segments, self._tallies.order
-        return list(dict.fromkeys(x for x in (*order, *in_order(met)) if x in met))
+    def _levels(self) -> list[Segment]:
+        met, ranks = self._tallies.segments, []
+        for order, values in zip(self._tallies.order, zip(*met, strict=True), strict=True):
+            levels = dict.fromkeys([*order, *in_order(set(values))])
+            ranks.append({level: rank for rank, level in enumerate(levels)})
+        return sorted(met, key=lambda segment: list(map(dict.__getitem__, ranks, segment)))
 
     @cached_property
     def _segments(self) -> pd.DataFrame:
@@ -228,8 +278,20 @@ class Metrics(Displayed, Generic[Outcomes]):
             else:
                 rows.append(tally.counts)
         # Beside a null, pandas would turn integers into floats.
-        dtype = object if None in self._levels else None
-        return pd.DataFrame(rows, pd.Index(self._levels, dtype, name=self._tallies.by))
+        keys = [
+            pd.Index(values, object if None in values else None, name=name)
+            for name, *values in zip(self._tallies.by, *self._levels, strict=True)
+        ]
+        return pd.DataFrame(rows, pd.MultiIndex.from_arrays(keys) if keys[1:] else keys[0])
+
+
+def bracketed(low: float, high: float) -> str:
+    """An interval, with enough digits to tell its ends apart. Empty if it is undefined."""
+    if not np.isfinite([low, high]).all():
+        return ""
+    spare = np.log10(max(-low, high) / (high - low)) if low < high else 0.0
+    digits = max(int(spare) + 2, 4)
+    return f"[{rounded(low, digits)}, {rounded(high, digits)}]"
 
 
 def as_table(frame: pd.DataFrame, corner: str) -> Table:
@@ -239,6 +301,11 @@ def as_table(frame: pd.DataFrame, corner: str) -> Table:
 
 def json_columns(frame: pd.DataFrame) -> dict[str, list[float | None]]:
     return {name: list(map(json_number, column)) for name, column in frame.items()}
+
+
+def json_rows(frame: pd.DataFrame) -> dict[str, dict[str, float | None]]:
+    rows = frame.to_dict("index").items()
+    return {name: {key: json_number(value) for key, value in row.items()} for name, row in rows}
 
 
 def calibration_table(sums: Floats) -> pd.DataFrame:

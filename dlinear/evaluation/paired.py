@@ -5,8 +5,8 @@ influence on the metrics, and the second pass sums the squares of the difference
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ class Measured:
 
     def tables(self) -> list[Table]:
         """The metrics with their intervals, and then the differences of the chief ones."""
-        columns = [each._with_intervals(rounded) for each in self.evaluations.values()]
+        columns = [each._printed_metrics(rounded) for each in self.evaluations.values()]
         rows = [
             [metric, *(" ".join(own.get(metric, ())).strip() for own in columns)]
             for metric in self.metrics
@@ -135,7 +135,7 @@ def measure_together(
     """
     check_comparable({name: models[0] for name, models in candidates.items()})
     for name, models in candidates.items():
-        check_comparable({f"{name}, fold {k}": model for k, model in enumerate(models)})
+        _check_same({f"{name}, fold {k}": _predicted(model) for k, model in enumerate(models)})
     by_fold = list(zip(*candidates.values(), strict=True))
     scorers = [[measuring_scorer(model, inputs) for model in own] for own in by_fold]
     reading = _reading([scorer for own in scorers for scorer in own], inputs, fold)
@@ -161,7 +161,7 @@ def measure_together(
     if len(candidates) == 1:
         return Measured(pooled, folds, {})
     influences = [
-        [m.influences(each._influence) for m, each in zip(own, pooled.values(), strict=True)]
+        [partial(m.influences, e._influence) for m, e in zip(own, pooled.values(), strict=True)]
         for own in methods
     ]
     first, *others = by_fold[0]
@@ -175,15 +175,22 @@ def measure_together(
 
 def check_comparable(models: Mapping[str, Model]) -> None:
     """Refuse models whose metrics do not measure the same thing."""
-    (first_name, first), *others = models.items()
-    for name, model in others:
-        own, wanted = _predicted(model), _predicted(first)
-        if own == wanted and model.terms.response != first.terms.response:
-            own += ", as computed in another way or from other rows"
+    _check_same({name: _predicted(model) for name, model in models.items()})
+    first, *others = models.values()
+    if any(model.terms.response != first.terms.response for model in others):
+        raise OptionError(
+            f"Each model has its own way to compute the target {first.target!r}, as when that "
+            "learns from the training rows. Make the target a column, and fit them on that."
+        )
+
+
+def _check_same(predicted: Mapping[str, str]) -> None:
+    (first, wanted), *others = predicted.items()
+    for name, own in others:
         if own != wanted:
             raise OptionError(
-                f"{first_name!r} predicts {wanted}, but {name!r} predicts {own}. Models can be "
-                "measured together only if they have the same target and classes."
+                f"{first!r} predicts {wanted}, but {name!r} predicts {own}. Models can be measured "
+                "together only if they have the same target and classes."
             )
 
 
@@ -222,7 +229,7 @@ def _of_candidate(tallies: JointTallies, candidate: int) -> list[tuple[int, Segm
 
 def _as_tallies(whole: SegmentTally, model: Model, inputs: Inputs) -> Tallies:
     histograms = np.zeros((0, HISTOGRAM_BINS), np.int64)
-    return Tallies(whole, None, {}, (), histograms, inputs.weight)
+    return Tallies(whole, (), {}, (), histograms, inputs.weight)
 
 
 def _p_value(gap: float, std_error: float) -> float:

@@ -1,6 +1,7 @@
 """How a model of a number does: a linear one, or a generalised linear one."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,6 +21,8 @@ from dlinear.model.model import Model
 from dlinear.model.rendering import Table
 from dlinear.stats.arrays import ratio
 from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.influence import NumberInfluence, number_intervals
+from dlinear.stats.intervals import Interval
 from dlinear.stats.summaries.null_model import least_null_deviance
 from dlinear.stats.summaries.outcomes import GlmOutcomes, Residuals
 
@@ -47,9 +50,11 @@ class RegressionEvaluation(Evaluation[Residuals]):
     <BLANKLINE>
     n_rows     4
     n_skipped  0
-    rmse       0.223607
-    mae        0.2
-    r2         0.98
+    rmse       0.223607  [0.06882, 0.3086]
+    mae        0.2       [0.08684, 0.3132]
+    r2         0.98      [0.9025, 0.9959]
+    <BLANKLINE>
+    In brackets are 95% intervals, which take the rows to be independent.
     """
 
     _headline = ("rmse", "mae", "r2")
@@ -101,6 +106,13 @@ class RegressionEvaluation(Evaluation[Residuals]):
         bins = self._binned(DECILES).rename(lambda place: place + 1)
         return [Chapter("Calibration", caption, as_table(bins, "group"))]
 
+    @cached_property
+    def _influence(self) -> NumberInfluence:
+        return NumberInfluence.of(self._outcomes, self.metrics)
+
+    def _intervals(self) -> dict[str, Interval]:
+        return number_intervals(self._outcomes, self._influence, self.metrics)
+
     def _means(self) -> dict[str, float]:
         return _mean_values(self._outcomes)
 
@@ -137,10 +149,14 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
     """
 
     _headline = ("mean_deviance", "d2", "gini", "rmse", "exposure")
+    # Those that it was pooled from. Each has its own theta, and its own sums for the null model.
+    _parts: Sequence["GlmEvaluation"] = ()
 
     @classmethod
-    def _metrics_together(cls, evaluations: Sequence[Self]) -> dict[str, float]:
-        return super()._metrics_together(evaluations) | {"d2": _deviance_explained(evaluations)}
+    def _pooled(cls, evaluations: Sequence[Self], n_skipped: int) -> Self:
+        total = super()._pooled(evaluations, n_skipped)
+        total._parts = evaluations
+        return total
 
     @property
     def _family(self) -> ExponentialFamily:
@@ -221,6 +237,13 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         caption = "Predicted and actual rates, in tenths of the exposure. They should agree."
         return [Chapter("Calibration", caption, self._tables()[0])]
 
+    @cached_property
+    def _influence(self) -> NumberInfluence:
+        return NumberInfluence.of(self._outcomes.residuals, self.metrics)
+
+    def _intervals(self) -> dict[str, Interval]:
+        return number_intervals(self._outcomes.residuals, self._influence, self.metrics)
+
     def _means(self) -> dict[str, float]:
         means = _mean_values(self._outcomes.residuals)
         if self._rate is None:
@@ -233,7 +256,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         residuals, lorenz = self._outcomes.residuals, self.lorenz
         return {
             "mean_deviance": self._outcomes.deviance / residuals.weight,
-            "d2": _deviance_explained([self]),
+            "d2": _deviance_explained(self._parts or [self]),
             "gini": 1 - 2 * np.trapezoid(lorenz["target"], lorenz["exposure"]),
             "rmse": np.sqrt(residuals.bins[3].sum() / residuals.weight),
             "mae": residuals.absolute / residuals.weight,

@@ -91,9 +91,14 @@ def _heading(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
 
 
 def _metrics(evaluation: Metrics[Any], training: Metrics[Any] | None) -> Table:
-    columns = [each.metrics for each in (training, evaluation) if each]
-    header = ["metric", *["Training rows"] * bool(training), _heading(evaluation, training)]
-    return Table(header, [[name, *(rounded(c[name]) for c in columns)] for name in columns[0]])
+    columns = [each._printed_metrics(rounded) for each in (training, evaluation) if each]
+    header = [
+        "metric",
+        *["Training rows"] * bool(training),
+        _heading(evaluation, training),
+    ]
+    rows = [[name, *(" ".join(own[name]).strip() for own in columns)] for name in columns[0]]
+    return Table(header, rows)
 
 
 def _segments(evaluation: Metrics[Any]) -> list[Chapter]:

@@ -3,12 +3,13 @@
 This runs on workers, which need not have pydantic, so it does not import `Model`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.model.scoring.scorer import Scorer
@@ -16,14 +17,20 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Coder, Level
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Bernoulli, ExponentialFamily, Multinomial
+from dlinear.stats.families import Bernoulli, ExponentialFamily, Family, Multinomial
+from dlinear.stats.influence import ClassInfluence, NumberInfluence
 from dlinear.stats.summaries.merging import merged
 from dlinear.stats.summaries.null_model import NullDeviance
-from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals
+from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals, class_values
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.joining import joined, short_runs
+
+K = TypeVar("K")
+T = TypeVar("T")
+# A value of each column that the rows are segmented by.
+Segment: TypeAlias = tuple[Level, ...]
 
 MAX_SEGMENTS = 2_000
 HISTOGRAM_BINS = 24
@@ -64,6 +71,8 @@ class PredictedRows(NamedTuple):
 
 # Reduces some rows to a summary that merges.
 Measure: TypeAlias = Callable[[PredictedRows], Any]
+# Gives, by metric, the influence value of each of some rows.
+Influences: TypeAlias = Callable[[PredictedRows], dict[str, Floats]]
 
 
 def residuals(scale: tuple[float, float], rows: PredictedRows) -> Residuals:
@@ -72,10 +81,9 @@ def residuals(scale: tuple[float, float], rows: PredictedRows) -> Residuals:
 
 
 def class_outcomes(scorer: Scorer, rows: PredictedRows) -> ClassOutcomes:
-    predictor, positive = rows.predictor, scorer.positive
-    family = Bernoulli(positive) if scorer.is_binary else Multinomial(predictor.shape[1])
+    family, predictor = _family_of(scorer), rows.predictor
     predicted = scorer.class_codes(predictor)
-    return ClassOutcomes.of(family, rows.target, predictor, predicted, rows.weight, positive)
+    return ClassOutcomes.of(family, rows.target, predictor, predicted, rows.weight, scorer.positive)
 
 
 def glm_outcomes(
@@ -86,6 +94,32 @@ def glm_outcomes(
     rows: PredictedRows,
 ) -> GlmOutcomes:
     return GlmOutcomes.of(*rows, family, null_intercept, scale, has_exposure)
+
+
+def linear_influences(influence: NumberInfluence, rows: PredictedRows) -> dict[str, Floats]:
+    residual = rows.target - rows.predictor[:, 0]
+    return influence.of_rows(rows.target - rows.offset[:, 0], residual, None)
+
+
+def class_influences(
+    scorer: Scorer, influence: ClassInfluence, rows: PredictedRows
+) -> dict[str, Floats]:
+    predictor = rows.predictor
+    values = class_values(_family_of(scorer), rows.target, predictor, scorer.positive)
+    return influence.of_rows(values, rows.target, scorer.class_codes(predictor), predictor)
+
+
+def glm_influences(
+    family: ExponentialFamily, influence: NumberInfluence, rows: PredictedRows
+) -> dict[str, Floats]:
+    y, predictor = rows.target, rows.predictor
+    deviance = 2 * family.loss_and_residual(y, predictor)[0]
+    return influence.of_rows(y, y - family.link.mean(predictor)[:, 0], deviance)
+
+
+def _family_of(classifier: Scorer) -> Family:
+    n_predictors = classifier.coefficients.shape[1]
+    return Bernoulli(classifier.positive) if classifier.is_binary else Multinomial(n_predictors)
 
 
 @dataclass(frozen=True)
@@ -113,6 +147,16 @@ class SegmentTally:
         return type(self)(summary, self.n_rows + other.n_rows, self.n_skipped + other.n_skipped)
 
 
+def merged_by_key(
+    first: Mapping[K, SegmentTally], second: Mapping[K, SegmentTally]
+) -> dict[K, SegmentTally]:
+    """However many keys there are, they have a bounded number of bins in all."""
+    both = dict(first)
+    for key, tally in second.items():
+        both[key] = both[key].merge(tally) if key in both else tally
+    return {key: _coarsened(tally, _SEGMENT_BINS // len(both)) for key, tally in both.items()}
+
+
 def _coarsened(summary: Any, n_bins: int) -> Any:
     """The summary, with at most this many bins in each `ScoreBins` that it holds."""
     if isinstance(summary, ScoreBins):
@@ -126,28 +170,55 @@ def _coarsened(summary: Any, n_bins: int) -> Any:
 class Tallies:
     """All that an evaluation keeps of the rows.
 
-    segments: by each value of the column `by`, and empty without one.
-    order: the categories of `by`, if it is ordered.
+    segments: by the values of the columns `by`, and empty without any.
+    order: for each of those columns, its categories if they are ordered.
     histograms: (numeric variables, bins), row counts in equal bins of each training range.
     weight: the column of weights in the sums.
     """
 
     whole: SegmentTally
-    by: str | None
-    segments: dict[Level, SegmentTally]
-    order: tuple[Level, ...]
+    by: tuple[str, ...]
+    segments: dict[Segment, SegmentTally]
+    order: tuple[tuple[Level, ...], ...]
     histograms: Ints
     weight: str | None
 
     def merge(self, other: Self) -> Self:
-        segments = dict(self.segments)
-        for level, tally in other.segments.items():
-            segments[level] = segments[level].merge(tally) if level in segments else tally
+        segments = merged_by_key(self.segments, other.segments)
         _check_count(self.by, len(segments))
-        segments = {k: _coarsened(v, _SEGMENT_BINS // len(segments)) for k, v in segments.items()}
-        whole, order = self.whole.merge(other.whole), max(self.order, other.order, key=len)
+        whole = self.whole.merge(other.whole)
+        order = tuple(max(pair, key=len) for pair in zip(self.order, other.order, strict=True))
         histograms = self.histograms + other.histograms
         return type(self)(whole, self.by, segments, order, histograms, self.weight)
+
+
+class _Segmenter:
+    """Numbers the segments of one piece, in the order in which it meets them."""
+
+    def __init__(self, by: tuple[str, ...]) -> None:
+        self._by = by
+        self.coders = [Coder(name, None, missing_is_level=True) for name in by]
+        # Each numbers the pairs of a segment of the earlier columns and a value of the next.
+        self._pairs = [Coder(name, None) for name in by[1:]]
+
+    def codes(self, rows: pa.RecordBatch) -> Codes:
+        if not self._by:
+            return np.zeros(len(rows), np.int32)
+        codes, *others = map(Coder.codes, self.coders, map(rows.column, self._by))
+        _check_count(self._by, max(map(len, self.coders)))
+        for pairs, own in zip(self._pairs, others, strict=True):
+            codes = pairs.codes(pa.array(codes * MAX_SEGMENTS + own))
+            _check_count(self._by, len(pairs))
+        return codes
+
+    @property
+    def segments(self) -> list[Segment]:
+        first, *others = (list(coder.levels) for coder in self.coders)
+        segments: list[Segment] = [(level,) for level in first]
+        for pairs, own in zip(self._pairs, others, strict=True):
+            places = (divmod(pair, MAX_SEGMENTS) for pair in np.array(list(pairs.levels)))
+            segments = [(*segments[earlier], own[value]) for earlier, value in places]
+        return segments
 
 
 class _Part(NamedTuple):
@@ -157,6 +228,9 @@ class _Part(NamedTuple):
     kept: Codes
     skipped: Codes
     histograms: Ints
+
+    def n_cells(self) -> int:
+        return self.rows.without_offset.size + len(self.skipped) + self.histograms.size
 
 
 @dataclass(frozen=True)
@@ -170,24 +244,20 @@ class Tallier:
     encoding: Encoding
     coefficients: Floats
     measure: Measure
-    by: str | None
+    by: tuple[str, ...]
     ranges: Floats
 
     def __call__(self, read: Read, piece: int) -> Tallies | None:
-        encoder = Encoder(self.encoding, piece)
-        coder = Coder(self.by or "", None, missing_is_level=True)
+        encoder, segmenter = Encoder(self.encoding, piece), _Segmenter(self.by)
         n_rows = self.encoding.batch_rows
-        parts = (self._part(run, encoder, coder) for run in short_runs(read(n_rows), n_rows))
-        return merged(self._tallies(run, coder) for run in _runs(parts))
+        parts = (self._part(run, encoder, segmenter) for run in short_runs(read(n_rows), n_rows))
+        return merged(self._tallies(run, segmenter) for run in in_runs(parts, _Part.n_cells))
 
-    def _part(self, batches: Sequence[Batch], encoder: Encoder, coder: Coder) -> _Part:
+    def _part(self, batches: Sequence[Batch], encoder: Encoder, segmenter: _Segmenter) -> _Part:
         batch = joined(batches)
         with encoder.naming_the_file(batches):
             encoded = encoder.encode(batch)
-        codes = np.zeros(len(batch.rows), np.int32)
-        if self.by is not None:
-            codes = coder.codes(batch.rows.column(self.by))
-            _check_count(self.by, len(coder))
+        codes = segmenter.codes(batch.rows)
         return _Part(
             PredictedRows.of(encoded.block, self.coefficients),
             codes if encoded.kept is None else codes[encoded.kept],
@@ -195,20 +265,21 @@ class Tallier:
             _histograms(encoded.block, *self.ranges),
         )
 
-    def _tallies(self, run: Sequence[_Part], coder: Coder) -> Tallies:
+    def _tallies(self, run: Sequence[_Part], segmenter: _Segmenter) -> Tallies:
         parts, *codes, histograms = zip(*run, strict=True)
         rows, (kept, skipped) = PredictedRows.stacked(parts), map(np.concatenate, codes)
         segments = {}
-        if self.by is not None:
-            sizes, n_skipped = (np.bincount(each, minlength=len(coder)) for each in (kept, skipped))
+        if self.by:
+            met = segmenter.segments
+            sizes, n_skipped = (np.bincount(each, minlength=len(met)) for each in (kept, skipped))
             # NumPy sorts 16-bit integers by radix, in linear time.
             places = np.split(kept.astype(np.int16).argsort(kind="stable"), sizes.cumsum()[:-1])
-            for level, own, n in zip(coder.levels, places, n_skipped.tolist(), strict=True):
+            for segment, own, n in zip(met, places, n_skipped.tolist(), strict=True):
                 if len(own) or n:
-                    segments[level] = SegmentTally.of(self.measure, rows.take(own), n)
+                    segments[segment] = SegmentTally.of(self.measure, rows.take(own), n)
         whole = SegmentTally.of(self.measure, rows, len(skipped))
-        counts = np.sum(histograms, axis=0)
-        return Tallies(whole, self.by, segments, coder.order, counts, self.encoding.weight)
+        counts, order = np.sum(histograms, axis=0), tuple(c.order for c in segmenter.coders)
+        return Tallies(whole, self.by, segments, order, counts, self.encoding.weight)
 
 
 def _histograms(block: Block, low: Floats, high: Floats) -> Ints:
@@ -224,11 +295,12 @@ def _histograms(block: Block, low: Floats, high: Floats) -> Ints:
     return counts
 
 
-def _runs(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
+def in_runs(parts: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """The parts in order, in runs that are long enough to be worth measuring."""
     run, n_cells = [], 0
     for part in parts:
         run.append(part)
-        n_cells += part.rows.without_offset.size + len(part.skipped) + part.histograms.size
+        n_cells += size(part)
         if n_cells >= _RUN_CELLS:
             yield run
             run, n_cells = [], 0
@@ -236,9 +308,9 @@ def _runs(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
         yield run
 
 
-def _check_count(by: str | None, n_segments: int) -> None:
+def _check_count(by: Sequence[str], n_segments: int) -> None:
     if n_segments > MAX_SEGMENTS:
         raise DataError(
-            f"{by!r} has more than {MAX_SEGMENTS:,} values, which is the limit for segments. Put "
-            "them in groups, as with cut(x, [10, 100]) or month(t)."
+            f"{' by '.join(map(repr, by))} has more than {MAX_SEGMENTS:,} values, which is the "
+            "limit for segments. Put them in groups, as with qcut(x, 10) or month(t)."
         )

@@ -74,12 +74,16 @@ class Passes:
         reader = BlockReader(encoding, summarise)
         runner = partial(self._kept.run, reader, n_rows)
         counted = self._run(self._next(purpose, reader, encoding), runner)
-        if counted.n_rows != n_rows:
-            raise DataError(
-                f"The rows of {self.source.name} changed between passes, from {n_rows:,} to "
-                f"{counted.n_rows:,}. Seed any random step that makes it, or persist it first."
-            )
+        self.check_rows(n_rows, counted.n_rows)
         return counted.summary
+
+    def check_rows(self, before: int, now: int) -> None:
+        """Refuse a source that gave two passes different numbers of rows."""
+        if now != before:
+            raise DataError(
+                f"The rows of {self.source.name} changed between passes, from {before:,} to "
+                f"{now:,}. Seed any random step that makes it, or persist it first."
+            )
 
     def _next(self, purpose: str, reader: Reader[S | None], encoding: Encoding) -> Pass[S]:
         self.count += 1

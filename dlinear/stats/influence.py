@@ -62,38 +62,40 @@ class ClassInfluence:
         places += len(self.edges) * (target == self.positive)
         return found | {name: table.take(places) for name, table in self.by_score.items()}
 
-    def intervals(
-        self, outcomes: ClassOutcomes, estimates: Mapping[str, float]
-    ) -> dict[str, Interval]:
-        """Of the metrics of the `outcomes` that this was made from."""
-        found, cells = {}, outcomes.confusion
-        for name, (total, squares) in outcomes.sums.items():
-            std_error = np.sqrt(max(squares - total * self.means[name], 0.0)) * self.scale
-            most = 1.0 if name == "mean_probability" else np.inf
-            found[name] = Interval.normal(estimates[name], std_error, 0.0, most)
-        right, actual, predicted = cells.diagonal(), cells.sum(axis=1), cells.sum(axis=0)
-        own = slice(None) if self.positive is None else self.positive
-        found |= {
-            "accuracy": Interval.wilson(right.sum(), cells.sum()),
-            "balanced_accuracy": Interval.wilson(right, actual),
-            "precision": Interval.wilson(right[own], predicted[own]),
-            "recall": Interval.wilson(right[own], actual[own]),
-        }
-        f1_error = float(np.sqrt(np.sum(cells * self.by_cell["f1"] ** 2)))
-        if outcomes.scores is None:
-            return found | {"f1": Interval.normal(estimates["f1"], f1_error, 0.0, 1.0)}
-        # F1 is 2J / (1 + J), for the share J of true positives in the flagged or positive rows.
-        _, *ends = Interval.wilson(right[own], (actual + predicted - right)[own])
-        weights = np.array([outcomes.scores.negatives, outcomes.scores.positives])
-        errors = {name: np.sqrt(np.sum(weights * u**2)) for name, u in self.by_score.items()}
-        precision = "average_precision"
-        return found | {
-            "f1": Interval(f1_error, *(2 * end / (1 + end) for end in ends)),
-            "base_rate": Interval.wilson(actual[own], cells.sum()),
-            "roc_auc": Interval.normal(estimates["roc_auc"], errors["roc_auc"], 0.0, 1.0),
-            "gini": Interval.normal(estimates["gini"], errors["gini"], -1.0, 1.0),
-            precision: Interval.on_log_odds(estimates[precision], errors[precision]),
-        }
+
+def class_intervals(
+    outcomes: ClassOutcomes, influence: ClassInfluence, estimates: Mapping[str, float]
+) -> dict[str, Interval]:
+    found, cells = {}, outcomes.confusion
+    for name, (total, squares) in outcomes.sums.items():
+        std_error = np.sqrt(max(squares - total * estimates[name], 0.0)) * influence.scale
+        most = 1.0 if name == "mean_probability" else np.inf
+        found[name] = Interval.normal(estimates[name], std_error, 0.0, most)
+    right, actual, predicted = cells.diagonal(), cells.sum(axis=1), cells.sum(axis=0)
+    own = slice(None) if influence.positive is None else influence.positive
+    found |= {
+        "accuracy": Interval.wilson(right.sum(), cells.sum()),
+        "balanced_accuracy": Interval.wilson(right, actual),
+        "precision": Interval.wilson(right[own], predicted[own]),
+        "recall": Interval.wilson(right[own], actual[own]),
+    }
+    f1_error = float(np.sqrt(np.sum(cells * influence.by_cell["f1"] ** 2)))
+    if outcomes.scores is None:
+        return found | {"f1": Interval.normal(estimates["f1"], f1_error, 0.0, 1.0)}
+    # F1 is 2J / (1 + J), for the share J of true positives in the flagged or positive rows.
+    _, *ends = Interval.wilson(right[own], (actual + predicted - right)[own])
+    weights = np.array([outcomes.scores.negatives, outcomes.scores.positives])
+    ranked = {
+        name: (estimates[name], float(np.sqrt(np.sum(weights * values**2))))
+        for name, values in influence.by_score.items()
+    }
+    return found | {
+        "f1": Interval(f1_error, *(2 * end / (1 + end) for end in ends)),
+        "base_rate": Interval.wilson(actual[own], cells.sum()),
+        "roc_auc": Interval.normal(*ranked["roc_auc"], 0.0, 1.0),
+        "gini": Interval.normal(*ranked["gini"], -1.0, 1.0),
+        "average_precision": Interval.on_log_odds(*ranked["average_precision"]),
+    }
 
 
 def _scale_of_a_mean(n: float) -> float:
@@ -151,10 +153,10 @@ class NumberInfluence:
     slopes: dict[str, Floats]
 
     @classmethod
-    def of(cls, residuals: Residuals, estimates: Mapping[str, float], n_rows: int) -> Self:
+    def of(cls, residuals: Residuals, estimates: Mapping[str, float]) -> Self:
         one, _, centred_square, absolute, square, *deviance = np.eye(len(residuals.products))
-        rmse = estimates["rmse"]
-        slopes = {
+        n_rows, rmse = estimates["n_rows"], estimates["rmse"]
+        slopes: dict[str, Floats] = {
             "rmse": (square - rmse**2 * one) / (2 * rmse or 1.0),
             "mae": absolute - estimates["mae"] * one,
         }
@@ -166,24 +168,27 @@ class NumberInfluence:
         scale = _scale_of_a_mean(n_rows) * n_rows / residuals.weight
         return cls(residuals.mean, {name: each * scale for name, each in slopes.items()})
 
-    def of_rows(self, net: Floats, residual: Floats, *deviance: Floats) -> dict[str, Floats]:
+    def of_rows(self, net: Floats, residual: Floats, deviance: Floats | None) -> dict[str, Floats]:
         """net: the target less the offset."""
-        terms = residual_terms(net - self.mean, residual, *deviance)
+        terms = residual_terms(1.0, net - self.mean, residual, deviance)
         return {name: slope @ terms for name, slope in self.slopes.items()}
 
-    def intervals(
-        self, residuals: Residuals, estimates: Mapping[str, float]
-    ) -> dict[str, Interval]:
-        """Of the metrics of the `residuals` that this was made from."""
-        found = {}
-        for name, slope in self.slopes.items():
-            estimate, std_error = estimates[name], np.sqrt(abs(slope @ residuals.products @ slope))
-            if name == "rmse":  # the root of the interval of the mean square
-                _, *ends = Interval.normal(estimate**2, 2 * estimate * std_error, 0.0)
-                found[name] = Interval(std_error, *np.sqrt(ends))
-            elif name == "r2":  # 1 - r2 is a ratio of two means
-                _, low, high = Interval.on_logarithm(1 - estimate, std_error)
-                found[name] = Interval(std_error, 1 - high, 1 - low)
-            else:
-                found[name] = Interval.normal(estimate, std_error, 0.0)
-        return found
+
+def number_intervals(
+    residuals: Residuals, influence: NumberInfluence, estimates: Mapping[str, float]
+) -> dict[str, Interval]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = {n: np.sqrt(abs(u @ residuals.products @ u)) for n, u in influence.slopes.items()}
+        return {
+            name: _number_interval(name, estimates[name], float(errors[name])) for name in errors
+        }
+
+
+def _number_interval(name: str, estimate: float, std_error: float) -> Interval:
+    if name == "rmse":  # the root of the interval of the mean square
+        _, *ends = Interval.normal(estimate**2, 2 * estimate * std_error, 0.0)
+        return Interval(std_error, *np.sqrt(ends))
+    if name == "r2":  # 1 - r2 is a ratio of two means
+        _, low, high = Interval.on_logarithm(1 - estimate, std_error)
+        return Interval(std_error, 1 - high, 1 - low)
+    return Interval.normal(estimate, std_error, 0.0)

@@ -15,7 +15,9 @@ import pytest
 from scipy.sparse import csr_array
 
 import dlinear as dl
-from dlinear.evaluation.tallies import Tallier, residuals
+from dlinear.evaluation.joint import JointScorer, JointTallier, Pairer
+from dlinear.evaluation.measuring import measuring_scorer
+from dlinear.evaluation.tallies import Tallier, linear_influences, residuals
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
@@ -27,7 +29,7 @@ from dlinear.runtime.pieces import Batch
 from dlinear.runtime.runs import Subtrees
 from dlinear.sources.aligned import _differences
 from dlinear.sources.groups import read_slices
-from dlinear.sources.inputs import open_source
+from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.spellings import Spelling
 from dlinear.stats.effects.clusters import ClusterScores, Nesting, Scores
 from dlinear.stats.effects.effect_sums import EffectSums
@@ -177,6 +179,17 @@ def margin_reader():
     return MarginReader(model.scorer(), inputs(model.terms, open_source(TABLE).schema), True)
 
 
+@cache
+def joint_readers():
+    """The two passes that pair two models, of which one cannot score every row."""
+    data = Inputs(open_source(TABLE), "y", "w")
+    models = [dl.LinearRegression(formula=f"y ~ {x}", missing="drop").fit(TABLE) for x in "xg"]
+    joint = JointScorer([[measuring_scorer(each.model_, data) for each in models]], None, N)
+    influences = [partial(linear_influences, each.evaluate(TABLE)._influence) for each in models]
+    measures = [partial(residuals, (0.0, 1.0))] * 2
+    return JointTallier(joint, [measures]), Pairer(joint, [influences], are_counts=False)
+
+
 @dataclass(frozen=True)
 class Span:
     """Fails unless it is merged with the rows that come next."""
@@ -195,7 +208,7 @@ TALLIES = of_pieces(
         replace(LINE, categorical=(), shift=np.zeros(2)),
         B[:3],
         partial(residuals, (0.0, 1.0)),
-        "shop",
+        ("shop",),
         np.array([[-2.0, -2.0], [2.0, 2.0]]),
     )
 )
@@ -286,6 +299,8 @@ CASES = {
         view=lambda sums: (sums.totals, sums.weight, +sums.counts),
     ),
     "Tallies": TALLIES,
+    "JointTallies": of_pieces(lambda read, piece: joint_readers()[0](read, piece)),
+    "PairedVariances": of_pieces(lambda read, piece: joint_readers()[1](read, piece)),
     "SegmentTally": part_of(TALLIES, attrgetter("whole")),
     "Subtrees": Case(
         lambda rows, piece: Subtrees.of(piece, Span(rows.start, rows.stop)), Subtrees.total

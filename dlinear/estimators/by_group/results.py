@@ -10,7 +10,7 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.estimators.by_group.file import Groups, read_model_or_groups
 from dlinear.evaluation.base import Evaluation, Reportable
-from dlinear.evaluation.metrics import json_columns
+from dlinear.evaluation.metrics import INTERVALS_NOTE, json_columns, json_rows
 from dlinear.model.model import Coefficients, Model
 from dlinear.model.rendering import (
     Displayed,
@@ -172,13 +172,15 @@ class GroupEvaluation(Displayed, Reportable):
     <BLANKLINE>
     n_rows     6
     n_skipped  0
-    rmse       0.471405
-    mae        0.444444
-    r2         0.987654
+    rmse       0.471405  [0.2907, 0.6]
+    mae        0.444444  [0.3067, 0.5822]
+    r2         0.987654  [0.9648, 0.9957]
     <BLANKLINE>
     city  n_rows      rmse       mae        r2
     Oslo       3  0.471405  0.444444  0.979592
     Rome       3  0.471405  0.444444  0.923077
+    <BLANKLINE>
+    In brackets are 95% intervals, which take the rows to be independent.
     """
 
     def __init__(
@@ -205,14 +207,30 @@ class GroupEvaluation(Displayed, Reportable):
         >>> round(evaluation.metrics["r2"], 3)
         0.988
         """
-        every = list(self._each.values())
-        counts = {
-            "n_rows": sum(each._tallies.whole.n_rows for each in every),
-            "n_skipped": sum(each._tallies.whole.n_skipped for each in every) + self._n_unscored,
-        }
+        return self._pooled.metrics if self._pooled else self._counts
+
+    @property
+    def intervals(self) -> pd.DataFrame:
+        """pandas.DataFrame: The 95% intervals of `metrics`, as in one model's evaluation.
+
+        Examples
+        --------
+        >>> evaluation.intervals.index.tolist()
+        ['rmse', 'mae', 'r2']
+        """
+        return self._pooled.intervals if self._pooled else self._first.intervals.iloc[:0]
+
+    @cached_property
+    def _counts(self) -> dict[str, float]:
+        wholes = [each._tallies.whole for each in self._each.values()]
+        n_skipped = sum(each.n_skipped for each in wholes) + self._n_unscored
+        return {"n_rows": sum(each.n_rows for each in wholes), "n_skipped": n_skipped}
+
+    @cached_property
+    def _pooled(self) -> Evaluation[Any] | None:
         if not self._have_same_classes:
-            return dict(counts)
-        return self._first._metrics_together(every) | counts
+            return None
+        return self._first._pooled(list(self._each.values()), int(self._counts["n_skipped"]))
 
     @cached_property
     def segments(self) -> pd.DataFrame:
@@ -247,8 +265,8 @@ class GroupEvaluation(Displayed, Reportable):
         Returns
         -------
         dict
-            Each metric, with None for NaN; `weight`, `warnings`, `notes` and `by`; and `segments`,
-            which has a list for each metric, and the groups' keys as `value`.
+            Each metric, with None for NaN; `intervals`, `weight`, `warnings`, `notes` and `by`; and
+            `segments`, which has a list for each metric, and the groups' keys as `value`.
 
         Examples
         --------
@@ -258,6 +276,7 @@ class GroupEvaluation(Displayed, Reportable):
         segments = {"value": list(map(list, self._each))} | json_columns(self.segments)
         metrics = {name: json_number(value) for name, value in self.metrics.items()}
         return metrics | {
+            "intervals": json_rows(self.intervals),
             "weight": self.weight,
             "warnings": self.warnings,
             "notes": self._first.notes,
@@ -272,14 +291,16 @@ class GroupEvaluation(Displayed, Reportable):
             [name_of(key), *map(number, row.values())]
             for key, row in zip(self._each, segments.to_dict("records"), strict=False)
         ]
+        counts = Table([], [[name, number(value)] for name, value in self._counts.items()])
         tables = [
-            Table([], [[name, number(value)] for name, value in self.metrics.items()]),
+            self._pooled._metrics_table() if self._pooled else counts,
             Table([name_of(self._summary.by), *segments.columns], rows),
         ]
         notes = [f"Rows skipped because their group has no model to use: {self._n_unscored:,}."]
         cut = ["All the groups are in `segments`, and in the JSON output."]
         notes = notes * bool(self._n_unscored) + cut * (len(rows) < len(self._each))
-        return Section(self.title, self.warnings, tables, [*self._first.notes, *notes])
+        notes = [INTERVALS_NOTE] * bool(self._pooled) + self._first.notes + notes
+        return Section(self.title, self.warnings, tables, notes)
 
     def _estimates(self) -> list[Coefficients]:
         return [each.model.estimates for each in self._summary._summaries.values()]

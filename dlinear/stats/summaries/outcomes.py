@@ -19,13 +19,13 @@ _PROBABILITY_BINS = 64
 @dataclass(frozen=True)
 class ClassOutcomes(Additive):
     """confusion: (true class, predicted class), by weight. scores: for two classes only.
+    sums: for each of the `class_values`, the weighted sums of it and of its square.
     calibration: for more, (classes, 3, bins): by the class's probability, the weighted sums of 1,
     of that probability and of being in the class.
     """
 
     confusion: Floats
-    log_loss: float
-    brier: float
+    sums: dict[str, Floats]
     scores: ScoreBins | None
     calibration: Floats | None
 
@@ -40,18 +40,28 @@ class ClassOutcomes(Additive):
         positive: int,
     ) -> Self:
         n_classes = max(family.n_predictors, 2)
-        loss, residual = family.loss_and_residual(target, predictor)
+        values = class_values(family, target, predictor, positive)
         cells = np.bincount(target * n_classes + predicted, weight, n_classes**2)
         scores = (
             ScoreBins.of(predictor[:, 0], target == positive, weight) if n_classes == 2 else None
         )
         return cls(
             cells.reshape(n_classes, n_classes).astype(float),
-            float(weight @ loss),
-            float(weight @ (residual**2).sum(axis=1)),
+            {name: np.array([weight @ x, weight @ (x * x)]) for name, x in values.items()},
             scores,
             _calibration(target, predictor, weight) if n_classes > 2 else None,
         )
+
+
+def class_values(
+    family: Family, target: Ints, predictor: Floats, positive: int
+) -> dict[str, Floats]:
+    """For each metric that is a mean over the rows, the value of each row."""
+    loss, residual = family.loss_and_residual(target, predictor)
+    values = {"log_loss": loss, "brier": np.einsum("ij,ij->i", residual, residual)}
+    if family.n_predictors == 1:
+        values["mean_probability"] = residual[:, 0] + (target == positive)
+    return values
 
 
 def _calibration(target: Ints, predictor: Floats, weight: Floats) -> Floats:
@@ -69,6 +79,7 @@ class Residuals(Additive):
     """total: the weighted sum of the target.
     mean, scatter: of the target less the offset; its weighted sum of squares about the mean.
     bins: (4, bins): weighted sums of 1, prediction, residual and its square, by prediction.
+    products: the sums of the products of the `residual_terms`, weighted by the weight's square.
     """
 
     weight: float
@@ -77,6 +88,7 @@ class Residuals(Additive):
     scatter: float
     absolute: float
     bins: Floats
+    products: Floats
 
     @classmethod
     def of(
@@ -87,6 +99,7 @@ class Residuals(Additive):
         centre: float,
         spread: float,
         offset: Floats | float = 0.0,
+        deviance: Floats | None = None,
     ) -> Self:
         """Bins are finest within `spread` of `centre`, and widen to take in any prediction."""
         size, net = float(weight.sum()), target - offset
@@ -95,19 +108,46 @@ class Residuals(Additive):
         residual = target - predicted
         place = np.arctan((predicted - centre) / (spread or 1.0)) / np.pi + 0.5
         index = np.minimum((place * _RESIDUAL_BINS).astype(np.int64), _RESIDUAL_BINS - 1)
-        values = (1.0, predicted, residual, residual**2)
-        bins = np.array([np.bincount(index, weight * v, _RESIDUAL_BINS) for v in values], float)
-        scatter = float(weight @ (net - mean) ** 2)
-        absolute = float(weight @ np.abs(residual))
-        return cls(size, float(weight @ target), mean, scatter, absolute, bins)
+        terms = residual_terms(weight, net - mean, residual, deviance)
+        _, _, spreads, absolute, squares = terms[:5]
+        values = (weight, weight * predicted, weight * residual, squares)
+        bins = np.array([np.bincount(index, each, _RESIDUAL_BINS) for each in values], float)
+        with np.errstate(over="ignore", invalid="ignore"):  # then only the intervals are undefined
+            products = terms @ terms.T
+        total, scatter = float(weight @ target), float(spreads.sum())
+        return cls(size, total, mean, scatter, float(absolute.sum()), bins, products)
 
     def merge(self, other: Self) -> Self:
         if not self.weight:
             return other
         both = super().merge(other)
         gap, share = other.mean - self.mean, other.weight / both.weight
-        scatter = both.scatter + gap**2 * self.weight * share
-        return replace(both, mean=self.mean + gap * share, scatter=scatter)
+        mean, scatter = self.mean + gap * share, both.scatter + gap**2 * self.weight * share
+        products = self._products_about(mean) + other._products_about(mean)
+        return replace(both, mean=mean, scatter=scatter, products=products)
+
+    def _products_about(self, mean: float) -> Floats:
+        gap, change = self.mean - mean, np.eye(len(self.products))
+        change[1:3, :2] = [[gap, 1.0], [gap**2, 2 * gap]]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return change @ self.products @ change.T
+
+
+def residual_terms(
+    weight: Floats | float, centred: Floats, residual: Floats, deviance: Floats | None
+) -> Floats:
+    """(terms, n): the weight times 1, c, c^2, |r|, r^2, and the deviance if there is one.
+
+    c: the target less the offset, less the mean of that. r: the residual.
+    """
+    terms = np.empty((5 + (deviance is not None), len(residual)))
+    size = np.abs(residual)
+    terms[0] = weight
+    np.multiply(np.multiply(weight, centred, out=terms[1]), centred, out=terms[2])
+    np.multiply(np.multiply(weight, size, out=terms[3]), size, out=terms[4])
+    if deviance is not None:
+        np.multiply(weight, deviance, out=terms[5])
+    return terms
 
 
 @dataclass(frozen=True)
@@ -145,10 +185,11 @@ class GlmOutcomes(Additive):
         rank = bare[:, 0] * (-1 if family.link.name == "inverse" else 1)
         exposure = w * np.exp(offset[:, 0]) if has_exposure else w
         order = np.argsort(rank)  # once for both sets of bins
+        deviance = 2 * family.loss_and_residual(y, predictor)[0]
         return cls(
-            Residuals.of(y, mean, w, *scale),
+            Residuals.of(y, mean, w, *scale, deviance=deviance),
             ScoreBins.of_sums(rank[order], exposure[order], (w * y)[order]),
             ScoreBins.of_sums(rank[order], w[order], (w * mean)[order]),
-            2 * float(w @ family.loss_and_residual(y, predictor)[0]),
+            float(w @ deviance),
             NullDeviance.of(y, w, offset, family, null_intercept),
         )
