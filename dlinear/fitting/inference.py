@@ -12,8 +12,9 @@ from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
-from dlinear.stats.arrays import Bools, Floats, Ints, ratio
+from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.balance import Balance
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
 from dlinear.stats.families import Family
 from dlinear.stats.leverage import Jackknife
@@ -101,7 +102,7 @@ class Sandwich:
     balance: Balance | None = None
 
     def summarisers(
-        self, root: Callable[[], Floats], effect: tuple[Ints, Floats] | None = None
+        self, root: Callable[[], Floats], effect: Callable[[Block], Floats] | None = None
     ) -> Summarisers:
         """What `uncertainty` needs from a pass. Only HC3 needs its `root` this early.
 

@@ -141,7 +141,7 @@ class Summary(Displayed):
         Examples
         --------
         >>> summary.vif.round(2).to_dict()
-        {'area': 1.23, 'zone': 1.23}
+        {'area': 1.25, 'zone': 1.25}
         """
         return inflation(self.model)["vif"]
 

@@ -1,15 +1,15 @@
 """The hat matrix's diagonal: how much of a row's fitted value comes from its own target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from dlinear.sizes import SIZES
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.quadratic import quadratic_forms
-from dlinear.stats.effects.keys import combined, positions_in
 from dlinear.stats.families import ExponentialFamily, Family, Gaussian
 
 # A leverage this near to 1 is 1. Least squares has only rounding in its Hessian. A likelihood's is
@@ -37,12 +37,11 @@ class Jackknife:
     With k predictors, h is the k by k matrix W x'Vx, where W is the row's own information.
 
     inverse: V, (columns, k, columns, k), the inverse of the summed information.
-    effect: the keys of an absorbed effect's levels, and the information in each. The columns are
-        then what that effect leaves of them.
+    effect: gives an absorbed effect's part of x'Vx. The columns are then what it leaves of them.
     """
 
     inverse: Floats
-    effect: tuple[Ints, Floats] | None = None
+    effect: Callable[[Block], Floats] | None = None
 
     def residuals(
         self, block: Block, family: Family, predictor: Floats, residual: Floats, weight: Floats
@@ -75,8 +74,7 @@ class Jackknife:
             symmetric = matrix if a == b else (matrix + matrix.T) / 2
             forms[:, a, b] = forms[:, b, a] = quadratic_forms(block, symmetric)
         if self.effect:
-            keys, totals = self.effect
-            forms[:, 0, 0] += 1 / totals[positions_in(keys, combined(block.effect_keys[0]))]
+            forms[:, 0, 0] += self.effect(block)
         return forms
 
 

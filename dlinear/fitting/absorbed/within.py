@@ -18,6 +18,7 @@ from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.clusters import Nesting
 from dlinear.stats.effects.effect_sums import Equations
+from dlinear.stats.effects.within import inverse_level_weights
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.merging import Summarisers, Together
@@ -222,7 +223,9 @@ class Errors:
             if columns not in absorbed
         }
         nesting = {_NESTING: partial(Together.of, summarisers=checks)} if checks else {}
-        own = self.sandwich.summarisers(self._root, (self._panel.levels[0], within.level_weights))
+        levels, weights = self._panel.levels[0], within.level_weights
+        effect = partial(inverse_level_weights, levels=levels, weights=weights)
+        own = self.sandwich.summarisers(self._root, effect)
         self.sums: Mapping[str, Any] = summarise({**own, **also, **nesting})
         for name, check in checks.items():
             if self.sums[_NESTING].parts[name] is not None:

@@ -58,6 +58,11 @@ def located(block: Block, levels: Sequence[Ints]) -> tuple[Block, list[Codes]]:
     return block.take(rows), [each[rows] for each in codes]
 
 
+def inverse_level_weights(block: Block, levels: Ints, weights: Floats) -> Floats:
+    """The leverage that the only effect gives each row, for a unit of the row's weight."""
+    return 1 / weights[located(block, [levels])[1][0]]
+
+
 def with_factors(block: Block, codes: Sequence[Codes], levels: Sequence[Ints]) -> Block:
     """The block of [X Z]."""
     return block.with_parts(*block.parts, *map(CodedColumns, codes, map(len, levels)))
