@@ -131,6 +131,15 @@ def test_a_row_alone_in_its_level_has_leverage_one_and_no_distance(rows, kind, c
     assert found.isna().sum().tolist() == [0, 0, 1, 0, 1]
 
 
+@pytest.mark.parametrize(("degree", "is_known"), [(5, True), (10, False)])
+def test_a_leverage_that_rounding_hides_is_null(rows, degree, is_known):
+    x = np.linspace(-1, 1, len(rows))
+    powers = np.vander(x + 2, degree + 1)[:, :-1]
+    found = dl.LinearRegression().fit(powers, rows["y"]).residuals(powers, rows["y"]).compute()
+    expected = (np.linalg.qr(np.polynomial.legendre.legvander(x, degree))[0] ** 2).sum(axis=1)
+    np.testing.assert_allclose(found["leverage"], expected if is_known else np.nan, rtol=1e-6)
+
+
 def test_separated_rows_have_no_leverage(rows):
     rows = rows.assign(label=rows["label"] * (rows["g"] != "c"))
     with pytest.warns(dl.FitWarning, match="separate"):

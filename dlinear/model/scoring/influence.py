@@ -14,6 +14,8 @@ from dlinear.stats.leverage import information, resolution
 
 _RESIDUALS = ("prediction", "residual")
 _INFLUENCE = ("standardized", "leverage", "cooks_distance")
+# A leverage is null if rounding may be over this share of it.
+_MOST_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,10 @@ class Influence(Outputs):
         values = [mean, error if self.is_linear else deviance]
         if (hat := self.hat) is None:
             return values
-        variance = hat.unscaled.of(block)
+        variance, rounding = hat.unscaled.of(block), hat.unscaled.rounding(block)
+        variance[rounding > _MOST_ROUNDING * variance] = np.nan
         leverage = weight * working * variance
-        leverage[np.abs(1 - leverage) < resolution(family)] = 1.0
+        leverage[np.abs(1 - leverage) < resolution(family) + weight * working * rounding] = 1.0
         left = np.where((leverage < 1) & (hat.dispersion > 0), 1 - leverage, np.nan)
         # This is p**2 h, without the working weight that one divides by and the other multiplies.
         shift = (weight * score) ** 2 * variance

@@ -37,6 +37,12 @@ class RowVariances:
                 variance[factor.times(1.0 * self.is_unbounded[span]) != 0] = np.nan
         return np.maximum(variance, 0)
 
+    def rounding(self, block: Block) -> Floats:
+        """About how far off `of` may be. Its terms cancel where numbers are nearly dependent."""
+        dense = np.abs(block.shifted_to(self.centre).dense)
+        errors = np.sqrt(np.abs(self.covariance.diagonal()[: dense.shape[1]]))
+        return np.finfo(float).eps * (dense @ errors) ** 2
+
 
 @dataclass(frozen=True)
 class Intervals(Outputs):
