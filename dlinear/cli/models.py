@@ -18,6 +18,7 @@ _Target = Annotated[str | None, Option(help="The true values. Default: as in tra
 
 def show(
     model: Annotated[list[str], Argument(help="A model file, or several to put side by side.")],
+    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.95,
     as_json: arg.Json = False,
 ) -> None:
     """Print a saved model's summary, or compare several.
@@ -32,9 +33,9 @@ def show(
     from dlinear.runtime.storage import redact
 
     if len(model) == 1:
-        print_result(read_summary(model[0]), as_json)
+        print_result(read_summary(model[0], level=level), as_json)
     else:
-        print_result(Comparison({redact(path): read_model(path) for path in model}), as_json)
+        print_result(Comparison({redact(path): read_model(path) for path in model}, level), as_json)
 
 
 @arg.expanding_flags

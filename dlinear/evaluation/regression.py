@@ -17,6 +17,7 @@ from dlinear.evaluation.metrics import (
     json_columns,
     pooled,
 )
+from dlinear.evaluation.normality import qq_table
 from dlinear.model.model import Model
 from dlinear.model.rendering import Table
 from dlinear.stats.arrays import ratio
@@ -73,6 +74,26 @@ class RegressionEvaluation(Evaluation[Residuals]):
         """
         return self._binned(_RESIDUAL_BINS)
 
+    @property
+    def qq(self) -> pd.DataFrame:
+        """pandas.DataFrame: The points of the residuals' normal Q-Q plot, at most 201 of them.
+
+        `residual` is a quantile of the residuals, to 0.2%, each times the root of its row's
+        weight. `normal` is the same quantile of a standard normal distribution. `line` is where the
+        residual would be if they were normal, with the quartiles that they have.
+
+        Examples
+        --------
+        >>> evaluation.qq.round(2)
+           normal  residual  line
+        0   -1.15      -0.3 -0.26
+        1   -0.32      -0.1 -0.07
+        2    0.32       0.1  0.07
+        3    1.15       0.3  0.26
+        """
+        assert self._outcomes.quantiles
+        return qq_table(self._outcomes.quantiles)
+
     def _binned(self, n_bins: int) -> pd.DataFrame:
         weight, predicted, residual, square = pooled(self._outcomes.bins, n_bins)
         return pd.DataFrame(
@@ -86,7 +107,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
         )
 
     def plot(self) -> "Figure":
-        """Plot the binned residuals, and the actual against the predicted values.
+        """Plot the binned residuals, the actual against the predicted values, and `qq`.
 
         Returns
         -------
@@ -99,7 +120,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
         """
         from dlinear.model.plots import plot_residuals
 
-        return plot_residuals(self.binned_residuals)
+        return plot_residuals(self.binned_residuals, self.qq)
 
     def _chapters(self) -> list[Chapter]:
         caption = "Means in groups of similar predictions, and the residuals' standard deviation."

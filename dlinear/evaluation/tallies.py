@@ -19,6 +19,7 @@ from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, ExponentialFamily, Family, Multinomial
 from dlinear.stats.influence import ClassInfluence, NumberInfluence
+from dlinear.stats.summaries.distribution import Quantiles
 from dlinear.stats.summaries.merging import merged
 from dlinear.stats.summaries.null_model import NullDeviance
 from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals, class_values
@@ -77,7 +78,9 @@ Influences: TypeAlias = Callable[[PredictedRows], dict[str, Floats]]
 
 def residuals(scale: tuple[float, float], rows: PredictedRows) -> Residuals:
     predicted, offset = rows.predictor[:, 0], rows.offset[:, 0]
-    return Residuals.of(rows.target, predicted, rows.weight, *scale, offset)
+    sums = Residuals.of(rows.target, predicted, rows.weight, *scale, offset)
+    scaled = (rows.target - predicted) * np.sqrt(rows.weight)
+    return replace(sums, quantiles=Quantiles.of_rounded(scaled))
 
 
 def class_outcomes(scorer: Scorer, rows: PredictedRows) -> ClassOutcomes:
@@ -158,10 +161,10 @@ def merged_by_key(
 
 
 def _coarsened(summary: Any, n_bins: int) -> Any:
-    """The summary, with at most this many bins in each `ScoreBins` that it holds."""
-    if isinstance(summary, ScoreBins):
+    """The summary, with at most this many bins in each distribution that it holds."""
+    if isinstance(summary, ScoreBins | Quantiles):
         return summary.within(n_bins)
-    if isinstance(summary, SegmentTally | ClassOutcomes | GlmOutcomes | NullDeviance):
+    if isinstance(summary, SegmentTally | ClassOutcomes | GlmOutcomes | NullDeviance | Residuals):
         return replace(summary, **{k: _coarsened(v, n_bins) for k, v in vars(summary).items()})
     return summary
 

@@ -105,8 +105,8 @@ def plot_curves(
     return figure
 
 
-def plot_residuals(bins: pd.DataFrame) -> Figure:
-    figure, (residuals, actual) = _new_figure(2, width=5)
+def plot_residuals(bins: pd.DataFrame, qq: pd.DataFrame) -> Figure:
+    figure, (residuals, actual, quantiles) = _new_figure(3, width=3.8)
     residuals.errorbar(
         bins["predicted"], bins["residual"], bins["spread"], fmt="o", color=BLUE, ecolor=GREY
     )
@@ -115,6 +115,9 @@ def plot_residuals(bins: pd.DataFrame) -> Figure:
     actual.plot(bins["predicted"], bins["actual"], "o", color=BLUE)
     _diagonal(actual, bins["predicted"].iloc[0])
     _name_axes(actual, "Predicted against actual", "Predicted", "Mean of actual")
+    quantiles.plot(qq["normal"], qq["residual"], ".", color=BLUE)
+    quantiles.plot(qq["normal"], qq["line"], color=GREY, linestyle=":")
+    _name_axes(quantiles, "Normal Q-Q", "Normal quantile", "Quantile of the residuals")
     return figure
 
 

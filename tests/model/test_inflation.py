@@ -51,3 +51,20 @@ def test_a_model_without_them_is_refused(rows, parameters):
     with pytest.raises(ValueError, match="vif"):
         _ = summary.vif
     assert "vif" not in summary.to_dict()
+
+
+def test_the_level_sets_the_intervals_by_every_route(rows, run):
+    model, bounds = dl.LinearRegression(formula="y ~ x"), ["ci_low", "ci_high"]
+    expected = smf.ols("y ~ x", rows[rows["g"] == "a"]).fit().conf_int(0.2)
+    models = dl.fit_by(model, rows, by="g")
+    assert_allclose(models.summary(level=0.8).table.loc["a"][bounds], expected)
+    assert_allclose(models["a"].summary(level=0.8).table[bounds], expected)
+    models.save("groups.json")
+    models["a"].save("a.json")
+    assert {"10%", "90%"} <= set(run("show a.json --level 0.8").out.split())
+    for content in (
+        run("show groups.json --level 0.8 --json").json["groups"][0],
+        run("show a.json ./a.json --level 0.8 --json").json["a.json"],
+    ):
+        assert content["terms"]["x"]["ci_low"] == pytest.approx(expected.loc["x", 0])
+    assert "--level 95" in run("show a.json --level 95").err

@@ -16,6 +16,7 @@ from dlinear.estimators.loading import estimator_of
 from dlinear.estimators.predictor import TablePredictor, as_list
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
+from dlinear.model.combinations import DEFAULT_LEVEL
 from dlinear.model.model import Model
 from dlinear.model.rendering import Displayed, Section
 from dlinear.model.scoring.groups import GroupScorer
@@ -118,8 +119,13 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         """
         return self.summary().table
 
-    def summary(self) -> GroupSummary:
+    def summary(self, level: float = DEFAULT_LEVEL) -> GroupSummary:
         """Put the groups' estimates side by side. ``models[key].summary()`` has more on one group.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals, between 0 and 1.
 
         Returns
         -------
@@ -135,7 +141,7 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         Oslo     3    5.33333         4
         Rome     3    2.66667         2
         """
-        return GroupSummary(self._groups())
+        return GroupSummary(self._groups(), level)
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters of every group's estimator.

@@ -11,6 +11,7 @@ from dlinear.docstrings import documented
 from dlinear.estimators.by_group.file import Groups, read_model_or_groups
 from dlinear.evaluation.base import Evaluation, Reportable
 from dlinear.evaluation.metrics import INTERVALS_NOTE, json_columns, json_rows
+from dlinear.model.combinations import DEFAULT_LEVEL
 from dlinear.model.model import Coefficients, Model
 from dlinear.model.rendering import (
     Displayed,
@@ -58,9 +59,9 @@ class GroupSummary(Displayed):
     'fare'
     """
 
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: Groups, level: float = DEFAULT_LEVEL) -> None:
         self.by, self._failed = groups.by, groups.failed
-        self._summaries = {key: Summary(model) for key, model in groups.models.items()}
+        self._summaries = {key: Summary(model, level) for key, model in groups.models.items()}
         self.target = next(iter(groups.models.values())).target
 
     @cached_property
@@ -319,10 +320,12 @@ class GroupEvaluation(Displayed, Reportable):
         return len({each and each.labels for each in classes}) == 1
 
 
-def read_summary(path: Path, options: StorageOptions = None) -> Summary | GroupSummary:
+def read_summary(
+    path: Path, options: StorageOptions = None, level: float = DEFAULT_LEVEL
+) -> Summary | GroupSummary:
     """The summary of a file of one model or of groups. It does not import scikit-learn."""
     content = read_model_or_groups(path, options)
-    return Summary(content) if isinstance(content, Model) else GroupSummary(content)
+    return Summary(content, level) if isinstance(content, Model) else GroupSummary(content, level)
 
 
 def name_of(key: tuple[Level, ...] | Level) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 
-# Up to this many distinct values, quantiles are exact.
+# Up to this many distinct values, quantiles are exact. Thinning to half as many moves a rank by at
+# most 1e-5 of the rows that are thinned. A row is thinned a few times for each doubling of the
+# rows, which keeps the sum well under 1e-3.
 MAX_EXACT_VALUES = 100_000
-# Thinning to this many moves a rank by at most 1e-5 of the rows that are thinned. A row is thinned
-# a few times for each doubling of the rows, which keeps the sum well under 1e-3.
-_THINNED_VALUES = 50_000
+# Of the 52 bits of a mantissa this leaves 8, so rounding moves a value by at most 2**-9 of it.
+_DROPPED_BITS = 44
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,20 @@ class Quantiles:
     @classmethod
     def of(cls, x: Floats) -> Self:
         values, counts = np.unique(x, return_counts=True)
-        return cls(values, counts.astype(float), float(values[0]), float(values[-1]))._thinned()
+        low, high = float(values[0]), float(values[-1])
+        return cls(values, counts.astype(float), low, high).within(MAX_EXACT_VALUES)
+
+    @classmethod
+    def of_rounded(cls, x: Floats) -> Self:
+        """Of the values to 0.2%. Some thousands are then distinct, so the tails are not thinned."""
+        bits = x.view(np.int64) + (1 << _DROPPED_BITS - 1)
+        bits &= -1 << _DROPPED_BITS
+        return cls.of(bits.view(np.float64))
 
     def merge(self, other: Self) -> Self:
         values, counts = _summed(self.values, self.counts, other.values, other.counts)
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return type(self)(values, counts, low, high)._thinned()
+        return type(self)(values, counts, low, high).within(MAX_EXACT_VALUES)
 
     def at(self, shares: Floats) -> Floats:
         """As `np.quantile`: between the two rows on either side of rank share * (n - 1)."""
@@ -41,13 +50,13 @@ class Quantiles:
         low, high = self.values.take(rows, mode="clip")
         return low + fraction * (high - low)
 
-    def _thinned(self) -> Self:
-        """To the middle values of runs that have equally many rows."""
-        if len(self.values) <= MAX_EXACT_VALUES:
+    def within(self, most: int) -> Self:
+        """If it has more values, it is thinned to the middles of runs of equally many rows."""
+        if len(self.values) <= most:
             return self
-        ends = np.cumsum(self.counts)
-        step = ends[-1] / _THINNED_VALUES
-        middles = np.searchsorted(ends, (np.arange(_THINNED_VALUES) + 0.5) * step)
+        ends, n_runs = np.cumsum(self.counts), most // 2
+        step = ends[-1] / n_runs
+        middles = np.searchsorted(ends, (np.arange(n_runs) + 0.5) * step)
         kept, runs = np.unique(middles, return_counts=True)
         return type(self)(self.values[kept], runs * step, self.low, self.high)
 

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.families import ExponentialFamily, Family
+from dlinear.stats.summaries.distribution import Quantiles
 from dlinear.stats.summaries.merging import Additive
 from dlinear.stats.summaries.null_model import NullDeviance
 from dlinear.stats.summaries.scores import ScoreBins
@@ -80,6 +81,7 @@ class Residuals(Additive):
     mean, scatter: of the target less the offset; its weighted sum of squares about the mean.
     bins: (4, bins): weighted sums of 1, prediction, residual and its square, by prediction.
     products: the sums of the products of the `residual_terms`, weighted by the weight's square.
+    quantiles: for a linear model, of each residual times the root of its weight.
     """
 
     weight: float
@@ -89,6 +91,7 @@ class Residuals(Additive):
     absolute: float
     bins: Floats
     products: Floats
+    quantiles: Quantiles | None = None
 
     @classmethod
     def of(
