@@ -15,6 +15,7 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 _SHOWN_EITHER_SIDE = 40
 _KEYWORDS = ("and", "or", "not", "in", "true", "false")
+_KEYWORDS = ("and", "or", "not", "in", "true", "false")
 _OTHER_HINT = "Check the operators, and put a name that holds spaces or signs in backticks."
 
 _GRAMMAR = r"""
@@ -136,6 +137,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     folded = {each.casefold(): each for each in known}
     near = get_close_matches(name.casefold(), folded, n=1)
     return f"Did you mean {folded[near[0]]!r}?" if near else f"There are {', '.join(known)}."
+
+
+def quoted_name(name: str) -> str:
+    """A column's name as a formula must write it."""
+    is_plain = name.isascii() and name.isidentifier() and name.lower() not in _KEYWORDS
+    return name if is_plain else f"`{name.replace('`', '``')}`"
 
 
 def unquoted(token: str) -> str:

@@ -94,10 +94,10 @@ class Levels(Sequence[Level]):
         if isinstance(levels, cls):
             return levels
         if set(map(type, levels)) <= {str}:
-            return cls(*_buffers(pa.array(levels, pa.large_string())))
+            return cls(*text_buffers(pa.array(levels, pa.large_string())))
         keys = (each if isinstance(each, str) else _NOT_TEXT + json.dumps(each) for each in levels)
         given = {code: each.given for code, each in enumerate(levels) if isinstance(each, Respelt)}
-        return cls(*_buffers(pa.array(keys, pa.large_string())), given)
+        return cls(*text_buffers(pa.array(keys, pa.large_string())), given)
 
     @property
     def keys(self) -> pa.Array:
@@ -135,7 +135,7 @@ class Levels(Sequence[Level]):
     def take(self, codes: Ints) -> Self:
         places = np.flatnonzero(np.isin(codes, list(self.spellings))).tolist()
         spellings = {place: self.spellings[codes[place]] for place in places}
-        return type(self)(*_buffers(self.keys.take(codes)), spellings)
+        return type(self)(*text_buffers(self.keys.take(codes)), spellings)
 
     def sorted_codes(self) -> Ints:
         """The codes of the levels as `in_order` lists them."""
@@ -162,7 +162,7 @@ class Levels(Sequence[Level]):
 
     def extended(self, keys: pa.Array, spellings: Mapping[int, str]) -> tuple[Self, Ints]:
         """As `union`, for keys that may repeat."""
-        offsets, text = _buffers(keys)
+        offsets, text = text_buffers(keys)
         both = TextTable(len(self) + len(keys), len(self.text) + len(text))
         both.add(self.offsets, self.text)
         codes = both.add(offsets, text)
@@ -204,7 +204,7 @@ class KnownLevels:
         if values.null_count or (keys := _keys(values)) is None:
             codes = map(self.codes.get, values.to_pylist(), repeat(_UNCODED))
             return np.fromiter(codes, np.int64, len(values))
-        found = self._table.find(*_buffers(keys))
+        found = self._table.find(*text_buffers(keys))
         if values.type in _TEXT_TYPES:
             found[pc.starts_with(keys, _NOT_TEXT).to_numpy(zero_copy_only=False)] = -1
         return np.where(found < 0, _UNCODED, found)
@@ -373,7 +373,8 @@ def _keys(values: pa.Array) -> pa.Array | None:
     return values.cast(pa.large_string()) if values.type in _TEXT_TYPES else None
 
 
-def _buffers(keys: pa.Array) -> tuple[Ints, np.ndarray]:
+def text_buffers(keys: pa.Array) -> tuple[Ints, np.ndarray]:
+    """The offsets and the bytes of a large_string or large_binary array."""
     _, offsets, text = keys.buffers()
     ends = np.frombuffer(offsets, np.int64, keys.offset + len(keys) + 1)[keys.offset :]
     return ends - ends[0], np.frombuffer(text, np.uint8, ends[-1])[ends[0] :]
@@ -381,7 +382,7 @@ def _buffers(keys: pa.Array) -> tuple[Ints, np.ndarray]:
 
 def _is_plain(texts: pa.Array) -> bool:
     """Whether all are printable ASCII with no space at either end, and so canonical already."""
-    offsets, text = _buffers(texts)
+    offsets, text = text_buffers(texts)
     if not (len(text) and np.diff(offsets).all()):
         return False
     ends = text[np.concatenate([offsets[:-1], offsets[1:] - 1])]

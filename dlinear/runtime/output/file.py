@@ -31,6 +31,7 @@ REPORT_FILE = FileKind(
     rb'<!doctype html>\s<html lang="en">\s<head>\s(<meta [^>]*>\s)*'
     rb"""<meta [^>]*"default-src 'none';[^>]*>\s<title>A model of """,
 )
+PROFILE_FILE = FileKind("profile", REPORT_FILE.start.replace(b"A model", b"A profile"))
 
 
 class FileOutput(Output[FileKind]):

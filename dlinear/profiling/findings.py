@@ -1,0 +1,189 @@
+"""From a column's sums to what is said of it: its figures, and its flag."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlinear.expressions.kinds import Kind, level_kind
+from dlinear.expressions.times import is_dated, zone_of
+from dlinear.profiling.reading import ColumnSums
+from dlinear.profiling.strength import (
+    Outcome,
+    binnings,
+    information_value,
+    rows_in,
+    strength_of,
+)
+from dlinear.stats.arrays import Floats
+from dlinear.terms.limits import MAX_LEVELS
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\W_])")
+_FEWEST_IDS = 15
+# The share of distinct values from which a column counts as unique, given the sketch's error.
+_UNIQUE = 0.95
+# The strengths from which a column is a leak.
+_LEAKED_AUC, _LEAKED_DEVIANCE, _LEAKED_VARIANCE = 0.98, 0.95, 0.99
+# Some rows give a class away if they hold this share of it, almost nothing else, and not by chance.
+_RECALL, _PURITY, _CHANCE = 0.1, 0.98, 1e-6
+# A strong and honest predictor has a pure tail too, but a class is not this much likelier there.
+_LIKELIHOOD_RATIO = 1000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One column. parts: for dates and times, the same for their "month" and so on."""
+
+    name: str
+    dtype: pa.DataType
+    sums: ColumnSums
+    outcome: Outcome
+    parts: dict[str, "Finding"] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> Kind:
+        return level_kind(self.dtype)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.kind in (Kind.NUMBER, Kind.TIME)
+
+    @property
+    def is_readable(self) -> bool:
+        return self.kind is not Kind.NESTED and not self.sums.is_mixed
+
+    @cached_property
+    def rows(self) -> Floats:
+        """By bin, with the missing values first."""
+        return rows_in(self.sums.bins)
+
+    @cached_property
+    def outcomes(self) -> Floats:
+        """By bin: the weight of each class, or the weight and the target's sum about its mean."""
+        return self.outcome.halves(self.sums.bins).sum(axis=1)
+
+    @cached_property
+    def distinct(self) -> int:
+        bins, extent = self.sums.bins, self.sums.extent
+        # Floats do not tell long integers apart.
+        is_long = pa.types.is_integer(self.dtype) and max(-extent.low, extent.high) >= 2**53
+        if bins.is_exact and not is_long:
+            return len(bins.keys)
+        return round(np.clip(self.sums.cardinality.estimate, len(bins.keys), self.rows[1:].sum()))
+
+    @cached_property
+    def strength(self) -> float:
+        if not (self.outcome.varies and self.is_readable):
+            return np.nan
+        own = strength_of(self.sums.bins, self.outcome, self.is_ordered)
+        return max([own, *(part.strength for part in self.parts.values())])
+
+    @cached_property
+    def information_value(self) -> float:
+        if len(self.outcome.classes) != 2 or not self.is_readable:
+            return np.nan
+        own = information_value(self.sums.bins, self.outcome, self.is_ordered)
+        return max([own, *(part.information_value for part in self.parts.values())])
+
+    @cached_property
+    def flag(self) -> str:
+        if not self.is_readable or pa.types.is_duration(self.dtype):
+            return "unsupported"
+        if not self.distinct:
+            return "empty"
+        if self.distinct == 1 and not self.rows[0]:
+            return "constant"
+        if self.kind is Kind.TEXT and (flag := self._text_flag()):
+            return flag
+        if self.kind is Kind.NUMBER and self._is_numeric_id():
+            return "id"
+        return "leak" if self._is_leak() else ""
+
+    def value(self, number: float) -> Any:
+        """One of its numbers as a user knows it: for times, a Timestamp or a Timedelta."""
+        if self.kind is not Kind.TIME:
+            return number
+        try:
+            count = round(number / 1000)
+            if not is_dated(self.dtype):
+                return pd.Timedelta(count, unit="us")
+            return pd.Timestamp(count, unit="us", tz=zone_of(self.dtype))
+        except (ValueError, OverflowError, NotImplementedError):  # too far off for a calendar
+            return np.nan
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it is whole numbers that are named like an id, such as `shop_id`."""
+        is_whole = self.kind is Kind.NUMBER and self.sums.extent.is_whole
+        return is_whole and bool(_ID_NAME.search(self.name))
+
+    @property
+    def _uniqueness(self) -> float:
+        """Distinct values for each row that has a value, without counting copies of rows."""
+        return self.distinct * (self.outcome.copies or 1.0) / self.rows[1:].sum()
+
+    def _text_flag(self) -> str:
+        spaces = self.sums.n_spaces / self.rows[1:].sum()
+        is_sparse = self.distinct >= _FEWEST_IDS and self._uniqueness > 0.5
+        is_prose = spaces >= 4 and self.distinct > 1000
+        if is_sparse or is_prose or self.distinct > _UNIQUE * MAX_LEVELS:
+            return "free text" if spaces >= 1 else "id"
+        return ""
+
+    def _is_numeric_id(self) -> bool:
+        """Amounts can all differ too, so that alone is not enough."""
+        bins, extent = self.sums.bins, self.sums.extent
+        if not extent.is_whole or self.distinct < _FEWEST_IDS:
+            return False
+        if self.is_code:
+            return self._uniqueness > 0.5 or not bins.is_exact
+        if self._uniqueness < _UNIQUE:
+            return False
+        shares, values = np.cumsum(self.rows[1:]) / self.rows[1:].sum(), bins.edges[0]
+        deciles = values[np.searchsorted(shares, np.arange(1, 10) / 10)] / 2
+        gaps = 2 * np.diff(deciles)
+        # Amounts that lay this close together would often be equal.
+        is_serial = np.median(gaps) < 3 * self.distinct / 10
+        # Random keys are long, and are spread evenly.
+        is_random = values[-1] >= 1e8 and gaps.max() < 1.5 * gaps.min()
+        is_integer = not pa.types.is_floating(self.dtype)
+        return bool(
+            is_serial or (is_random and extent.high < 2**64) or (is_integer and extent.high > 1e15)
+        )
+
+    def _is_leak(self) -> bool:
+        n_classes = len(self.outcome.classes)
+        limit = {0: _LEAKED_VARIANCE, 2: _LEAKED_AUC}.get(n_classes, _LEAKED_DEVIANCE)
+        if self.strength >= limit:
+            return True
+        halves = self.outcome.halves(self.sums.bins) / (self.outcome.copies or 1.0)
+        for k in range(n_classes if n_classes > 1 else 0):
+            pair = np.stack([np.delete(halves, k, axis=2).sum(axis=2), halves[..., k]], -1)
+            others, own = pair.sum(axis=(0, 1))
+            # Rows with none of a rare class are common, and give nothing away.
+            if own <= 1.2 * others and any(
+                found >= _RECALL * own
+                and found >= _PURITY * (found + wrong)
+                and found * np.log(own / (own + others)) < np.log(_CHANCE)
+                for wrong, found in self._suspects(pair)
+            ):
+                return True
+        return False
+
+    def _suspects(self, halves: Floats) -> Iterator[Floats]:
+        """The weight of the other classes and of one class, in rows that may give that one away."""
+        whole = halves.sum(axis=1)
+        total = whole.sum(axis=0)
+        # Missing values, and the usual value of either side, such as a recovery of zero.
+        for place in {0, *whole.argmax(axis=0)}:
+            yield from (whole[place], total - whole[place])
+        for sums in binnings(halves, self.rows, self.is_ordered):
+            is_pure = sums[..., 1] > _PURITY * sums.sum(axis=2)
+            wrong, found = held_out = sums[is_pure[:, ::-1]].sum(axis=0)
+            if found / total[1] >= _LIKELIHOOD_RATIO * (wrong + 0.5) / total[0]:
+                yield held_out
