@@ -3,6 +3,7 @@
 The estimators are `LinearRegression`, `LogisticRegression` and `GLM`. Each has a twin that chooses
 its penalty by cross-validation, such as `LinearRegressionCV`. `fit_by` fits one model for each
 group of rows, `compare` puts models side by side, and `load` opens a saved one.
+`profile` describes a raw table, and suggests a formula for it.
 
 They take a path, a DataFrame or an array. `ParquetSource`, `CsvSource` and `DeltaSource` add row
 filters and options to a path, and `read_parquet` and `read_arrays` give lazy Dask collections.
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
+    from dlinear.profiling.result import profile
     from dlinear.sources.collections import read_arrays, read_parquet
     from dlinear.sources.csv.options import CsvSource
     from dlinear.sources.lake.tables import DeltaSource
@@ -52,6 +54,7 @@ _HOMES = {
     "fit_by": "estimators.by_group.fitting",
     "load": "estimators.by_group.models",
     "oversample": "sources.sampling.draws",
+    "profile": "profiling.result",
     "read_arrays": "sources.collections",
     "read_parquet": "sources.collections",
     "stratified_split": "sources.sampling.draws",
@@ -77,6 +80,7 @@ __all__ = [
     "fit_by",
     "load",
     "oversample",
+    "profile",
     "read_arrays",
     "read_parquet",
     "stratified_split",

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from dlinear.cli import fitting, jobs, models, tables
+from dlinear.cli import fitting, jobs, models, profiling, tables
 from dlinear.cli.help import Command
 from dlinear.cli.terminal import set_command, tell
 from dlinear.errors import ClusterError, DataError, OptionError
@@ -28,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
+    profiling.profile,
     fitting.fit,
     models.show,
     models.predict,

@@ -59,9 +59,10 @@ def _panel(finding: Finding) -> dict[str, Any]:
     if best := [part for part in finding.parts.values() if part.strength == finding.strength]:
         finding, title = best[0], f"{best[0].name}({title})"
     places, labels = _ranges(finding) if finding.is_ordered else _levels(finding)
-    rows = np.bincount(places, finding.rows)
-    outcomes = np.column_stack([np.bincount(places, each) for each in finding.outcomes.T])
-    texts, spans = _bars(finding, rows, outcomes)
+    sums = np.zeros((len(labels), 1 + finding.outcomes.shape[1]))
+    np.add.at(sums, places, np.column_stack([finding.rows, finding.outcomes]))
+    rows = sums[:, 0]
+    texts, spans = _bars(finding, rows, sums[:, 1:])
     spans = np.nan_to_num(_WIDTH * spans).round().astype(int).tolist()
     bars = [
         {"label": labels[i], "rows": f"{rows[i]:,.0f}", "text": texts[i], "spans": spans[i]}
@@ -129,4 +130,4 @@ def _bars(finding: Finding, rows: Floats, outcomes: Floats) -> tuple[list[str], 
         return [""] * len(rows), np.stack([edges[:, :-1], edges[:, 1:]], -1)
     shares = ratio(outcomes, weights)[:, 1] if outcome.varies else rows / rows.sum()
     texts = ["" if np.isnan(share) else f"{100 * share:.3g}%" for share in shares]
-    return texts, np.stack([np.zeros(len(rows)), ratio(shares, np.nanmax(shares))], -1)[:, None]
+    return texts, np.outer(ratio(shares, float(np.nanmax(shares))), [0, 1])[:, None]

@@ -49,6 +49,8 @@ def profile(X: Any, y: Any = None, sample_weight: Any = None) -> "Profile":
 
     Examples
     --------
+    >>> import dlinear as dl
+    >>> import pandas as pd
     >>> rows = pd.DataFrame({"id": range(40), "x": [1, 2, 2, 3] * 10, "y": [1, 2, 4, 4] * 10})
     >>> dl.profile(rows, "y").formula
     'y ~ x'
@@ -89,6 +91,8 @@ class Profile(Displayed):
 
     Attributes
     ----------
+    table : DataFrame
+        A row for each column.
     formula : str
         The columns without a flag, as a formula that fits under ``missing="indicate"``. It has a
         left side if the target was given by name.
@@ -101,9 +105,12 @@ class Profile(Displayed):
 
     Examples
     --------
+    >>> import dlinear as dl
+    >>> import pandas as pd
     >>> rows = pd.DataFrame({"id": range(40), "x": [1, 2, 2, 3] * 10, "y": [0, 0, 1, 1, 0] * 8})
     >>> found = dl.profile(rows, "y")
-    >>> model = dl.LogisticRegression(formula=found.formula, missing="indicate").fit(rows)
+    >>> found.formula
+    'y ~ x'
     """
 
     def __init__(

@@ -130,4 +130,4 @@ def _category(finding: Finding, term: str, most_levels: int, is_text: bool = Fal
 
 def _lacks_a_class(finding: Finding, outcomes: Floats) -> Bools:
     """For each bin. Under a numeric target, whether it has no weight."""
-    return ~(outcomes if finding.outcome.classes else outcomes[:, :1]).all(axis=1)
+    return (outcomes if finding.outcome.classes else outcomes[:, :1]).min(axis=1) == 0

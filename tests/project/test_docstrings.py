@@ -21,6 +21,7 @@ from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
 from dlinear.model.hypotheses import WaldTest
 from dlinear.model.summary import Comparison, Summary
+from dlinear.profiling.result import Profile
 
 ROWS = pd.DataFrame({"x": range(24), "y": [0, 1, 1, 0, 2, 2] * 4, "shop": list("ab") * 12})
 
@@ -42,6 +43,7 @@ RESULTS = {
     GlmEvaluation: lambda: fitted(dl.GLM).evaluate(ROWS),
     ClassEvaluation: lambda: fitted(dl.LogisticRegression).evaluate(ROWS),
     BinaryEvaluation: lambda: fitted(dl.LogisticRegression, "I(y > 0) ~ x").evaluate(ROWS),
+    Profile: lambda: dl.profile(ROWS, "y"),
     GroupModels: by_shop,
     GroupSummary: lambda: by_shop().summary(),
     GroupEvaluation: lambda: by_shop().evaluate(ROWS),

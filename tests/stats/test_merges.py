@@ -18,6 +18,7 @@ import dlinear as dl
 from dlinear.evaluation.joint import JointScorer, JointTallier, Pairer
 from dlinear.evaluation.measuring import measuring_scorer
 from dlinear.evaluation.tallies import Tallier, linear_influences, residuals
+from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
@@ -25,6 +26,7 @@ from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.revisits import BlockReader
 from dlinear.passes.survey import Vocabulary
 from dlinear.passes.surveyor import Surveyor
+from dlinear.profiling.reading import ProfileReader, Subject
 from dlinear.runtime.pieces import Batch
 from dlinear.runtime.runs import Subtrees
 from dlinear.sources.aligned import _differences
@@ -36,6 +38,7 @@ from dlinear.stats.effects.effect_sums import EffectSums
 from dlinear.stats.effects.within import WorkingSums
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.distributions import Gamma, Poisson
+from dlinear.stats.summaries.columns import Addends, Extent, TargetSpread, ValueBins
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
@@ -202,6 +205,24 @@ class Span:
         return Span(self.start, other.stop)
 
 
+def value_bins(x):
+    """With too few bins for each value to have its own."""
+    zeros = np.zeros(len(x), np.int32)
+    return ValueBins.of(x, Addends(zeros, zeros + 2, x * x, x, 3), most=9)
+
+
+def column_view(sums):
+    """Which half a row is in may depend on its place."""
+    return sums.bins.keys, sums.bins.sums.sum(axis=1), sums.extent, repr(sums.labels)
+
+
+PROFILE = of_pieces(
+    ProfileReader(
+        (Subject("gappy", Kind.NUMBER), Subject("h", Kind.TEXT)),
+        Encoding(("gappy",), ("h",), "g", "w", classify=True, missing="drop"),
+    ),
+    view=lambda sums: (list(map(column_view, sums.columns)), sums.classes, sums.patterns),
+)
 CLASS_SURVEY = of_pieces(Surveyor(replace(LINE, target="label", classify=True)), view=survey_view)
 TALLIES = of_pieces(
     Tallier(
@@ -274,6 +295,9 @@ CASES = {
     ),
     # Of one column.
     "Moments": of_values(partial(Moments.of, degree=3), view=lambda m: (m.recurrence(), m.n_rows)),
+    "Extent": of_values(lambda x: Extent.of(x, x * x)),
+    "TargetSpread": of_values(lambda x: TargetSpread.of(x, x * x)),
+    "ValueBins": of_values(value_bins),
     "Quantiles": of_values(Quantiles.of),
     "Spelling": of_values(
         lambda x: Spelling.of(pa.array([f"{value:+.2g}" for value in x]), pa.float64()),
@@ -284,6 +308,13 @@ CASES = {
     "LevelCounts": part_of(
         ANSWERS, lambda answers: answers.each[1], lambda counts: (list(counts.levels), counts.rows)
     ),
+    "TableSums": PROFILE,
+    "ColumnSums": part_of(
+        of_pieces(ProfileReader((Subject("g", Kind.TEXT),), LINE)),
+        lambda sums: sums.columns[0],
+        column_view,
+    ),
+    "Cardinality": part_of(PROFILE, lambda sums: sums.columns[0].cardinality),
     "ByGroup": GROUPS,
     "Stack": part_of(GROUPS, attrgetter("stack"), lambda stack: surveys_view(stack.surveys())),
     "Counted": of_pieces(BlockReader(replace(LINE, categorical=()), NullSums.of)),
