@@ -89,7 +89,7 @@ class CsvFlags(Flags):
 class ScoringFlags(Flags):
     """The estimator's parameters that can change without a refit."""
 
-    missing: Annotated[str | None, _model("For a null or NaN: error, drop or fill.")] = None
+    missing: Annotated[str | None, _model("For a null: error, drop, fill or indicate.")] = None
     unseen: Annotated[str | None, _model("For a new level: auto, null, error or reference.")] = None
     threshold: Annotated[str | None, _model("A probability, or auto, prior, f1 or youden.")] = None
 
@@ -100,6 +100,7 @@ class ModelFlags(ScoringFlags):
 
     formula: Annotated[str | None, _model("Such as 'log(y) ~ ns(x, df=4) + g * z'.")] = None
     features: Annotated[str | None, _model("A,B,... Default: all other columns.")] = None
+    exclude: Annotated[str | None, _model("A,B,... to leave out of that default.")] = None
     categorical: Annotated[str | None, _model("Further columns that are categories.")] = None
     alpha: Annotated[float | None, _model("The strength of the penalty.")] = None
     l1_ratio: Annotated[float | None, _model("0 is ridge, 1 is the lasso.")] = None

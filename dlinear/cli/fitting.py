@@ -13,7 +13,7 @@ from dlinear.runtime.journal import Journal, journalling
 
 NOT_CONVERGED = 3
 # These are split only once the data is open, since a column's name may start with a space.
-_LISTS_OF_COLUMNS = ("features", "categorical", "cluster", "absorb")
+_LISTS_OF_COLUMNS = ("features", "exclude", "categorical", "cluster", "absorb")
 
 
 class _TerminalJournal(Journal):

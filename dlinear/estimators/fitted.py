@@ -277,6 +277,12 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
     def _model(self) -> Model:
         """The fitted model, with the current values of the parameters that need no refit."""
         fitted, options = self._fitted, Options.of({"missing": self.missing, "unseen": self.unseen})
+        is_new = options.missing == "indicate" != fitted.parameters.get("missing")
+        if is_new and (fitted.fit.n_filled or fitted.fit.n_dropped):
+            raise OptionError(
+                'missing="indicate" adds terms, which only a fit can do. Fit the model again, or '
+                'set missing="fill".'
+            )
         return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
     def _scorer(self, interval: str | None, level: float) -> Scorer:
@@ -287,7 +293,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         source, parameters = open_source(X, features), self._fitted.parameters
         width = len(source.schema.types)
         # An array may have further columns if the fit chose its own by their names, x0, x1, ...
-        chosen = any(parameters.get(name) for name in ("features", "formula", "cluster"))
+        chosen = any(parameters.get(name) for name in ("features", "exclude", "formula", "cluster"))
         picks_by_number = chosen and source.schema.types.keys() >= set(features)
         if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
             raise DataError(

@@ -21,10 +21,12 @@ class CommonParameters:
     features : sequence of str, default=None
         The columns to use. None is every column but the target and those that have another role,
         such as the weights.
+    exclude : str or sequence of str, default=()
+        Columns to leave out of the default features, and out of a formula's ``.``.
     categorical : sequence of str, default=()
         Further columns to treat as categories. Text and dictionary columns always are. Without a
         penalty, the first level in sorted order is the reference. With one, every level has a term.
-    missing : {"error", "drop", "fill"}, default="error"
+    missing : {"error", "drop", "fill", "indicate"}, default="error"
         What to do about a null or NaN. It can be changed after the fit, with `set_params`.
 
         - "error" raises a `DataError` that names the column.
@@ -32,6 +34,8 @@ class CommonParameters:
         - "fill" uses the training mean of a number, and a level of its own for a category. Each
           expression of a formula, such as ``I(x^2)``, gets its own mean. A row without a target or
           a weight is still dropped.
+        - "indicate" is "fill", and each number that has gaps in training also gets the term
+          ``isnull(x)``. Only a fit adds those terms.
     unseen : {"auto", "null", "error", "reference"}, default="auto"
         What to predict for a level that was not met in training. It can be changed after the fit,
         with `set_params`.
@@ -95,6 +99,7 @@ class CommonParameters:
 
     formula: str | None = None
     features: Sequence[str] | None = None
+    exclude: str | Sequence[str] = ()
     categorical: Sequence[str] = ()
     missing: str = "error"
     unseen: str = "auto"

@@ -1,7 +1,7 @@
 """The data of one fit, as the first pass found it, and the way to further passes."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -101,6 +101,7 @@ class Design(Generic[OptionsT]):
     start: where a solver may start, for the survey's levels and classes.
     has_learnt_terms: whether the terms needed a pass of their own, so that new rows can move them.
     left_out: columns with one level, which the model lacks. The blocks may still have them.
+    n_filled: by column, the missing values that became a mean or a level.
     """
 
     options: OptionsT
@@ -111,6 +112,7 @@ class Design(Generic[OptionsT]):
     start: WarmStart | None = None
     left_out: tuple[str, ...] = ()
     has_learnt_terms: bool = False
+    n_filled: Mapping[str, int] = field(default_factory=dict)
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""

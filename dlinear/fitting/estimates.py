@@ -18,6 +18,7 @@ from dlinear.model.rendering import json_number
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.contrasts import unused_references
+from dlinear.terms.gaps import gap_terms
 from dlinear.terms.terms import Placement
 from dlinear.version import __version__
 
@@ -41,6 +42,14 @@ _ARBITRARY = (
     "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique, or list the "
     "columns of many levels in `absorb`."
 )
+# Gaps often coincide, and that is no fault of the model. These are notes, and not warnings.
+_OF_GAPS: dict[Flag, str] = {
+    "dependent": (
+        "The gaps behind these terms coincide, so they share one effect, and cannot be tested "
+        "apart: {}."
+    ),
+    "absorbed": "The gaps behind these terms follow the absorbed effects, which explain them: {}.",
+}
 _LEFT_OUT = "These columns have one level in training, and are left out: {}."
 _UNUSED_REFERENCE = (
     "The `ref` of {} has no effect: the model needs a term for every level. To compare the levels "
@@ -98,6 +107,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
     recoded = replace(estimates, coefficients=values, flags=flags)
     coefficients = _on_terms(recoded, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []
+    notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
     for flag, places in coefficients.flags.items():
         if flag == "separated":
             suspects = Suspects(design, flags[flag])
@@ -106,10 +116,13 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             warnings.append(_of_separation(suspects, estimates))
         else:
             names, flagged = terms.names(), sorted({term for _, term in places})
-            warnings.append(messages[flag].format(listing(names[term] for term in flagged)))
+            listed = listing(names[term] for term in flagged)
+            if flag in _OF_GAPS and gap_terms(terms)[list(filter(None, flagged))].all():
+                notes.append(_OF_GAPS[flag].format(listed))
+            else:
+                warnings.append(messages[flag].format(listed))
     if unused := unused_references(terms):
         warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
-    notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         kind=options.kind,
@@ -124,6 +137,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
         fit=Fit(
             n_rows=design.n_rows - estimates.n_left_out,
             n_dropped=design.survey.n_dropped + estimates.n_left_out,
+            n_filled={k: n for k, n in design.n_filled.items() if k not in design.left_out},
             n_passes=design.passes.count,
             n_iterations=estimates.n_iterations,
             converged=estimates.failure is None,

@@ -27,6 +27,7 @@ from dlinear.sources.schema import Schema
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import ExponentialFamily
 from dlinear.terms.choice import Offsets, check_clusters, choose_terms, combinations_in
+from dlinear.terms.encoding import Missing
 from dlinear.terms.formula import Formula, outline_of
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
@@ -97,8 +98,9 @@ class Options(Checked):
 
     formula: str | None = None
     features: tuple[str, ...] | None = None
+    exclude: _Names = ()
     categorical: tuple[str, ...] = ()
-    missing: Literal["error", "drop", "fill"] = "error"
+    missing: Missing = "error"
     unseen: Literal["auto", "null", "error", "reference"] = "auto"
     alpha: _Alpha = 0.0
     l1_ratio: float = Field(0.0, ge=0, le=1)
@@ -178,7 +180,7 @@ class Options(Checked):
 
     def terms(self, schema: Schema, target: str | None, weight: str | None) -> Formula:
         """What is to be fitted to a table with these columns."""
-        chosen = self.formula, self.features, self.categorical
+        chosen = self.formula, self.features, self.exclude, self.categorical
         formula = choose_terms(
             schema, *chosen, target, weight, self.offsets, self.cluster, self.absorb
         )
@@ -188,6 +190,17 @@ class Options(Checked):
                 "not more. Make the others categorical features, or use cov_type='HC1'."
             )
         return formula
+
+    @model_validator(mode="after")
+    def _check_exclude(self) -> Self:
+        if self.exclude and self.features is not None:
+            raise ValueError("Give either `features` or `exclude`, but not both")
+        if self.exclude and self.outline and not self.outline.takes_others:
+            raise ValueError(
+                "`exclude` takes columns out of a formula's dot, and this one has none. Leave them "
+                "out of the formula instead"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:

@@ -13,6 +13,7 @@ from dlinear.runtime.storage import StorageOptions
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.parquet.table import ParquetTable
 from dlinear.sources.source import Source, Wrapper
+from dlinear.terms.encoding import fills
 
 # These leave a survey as it is, so that changing one starts from the same entries.
 _SOLVER_OPTIONS = {
@@ -59,7 +60,7 @@ def _refit_likelihood(
     made again for as long as two more passes reach the new optimum from there.
     """
     # At fixed coefficients, a file's survey then depends on that file alone.
-    is_by_file = has_files and options.can_start_warm and options.missing != "fill"
+    is_by_file = has_files and options.can_start_warm and not fills(options.missing)
     # The folder knows only the family's name, and a user's family may have been defined again.
     subject = options.distribution
     last: LastFit | None = optima.get(subject)

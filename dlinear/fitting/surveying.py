@@ -24,9 +24,10 @@ from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.derivation import Derivation
-from dlinear.terms.encoding import Encoding, check_columns
+from dlinear.terms.encoding import Encoding, check_columns, fills
 from dlinear.terms.formula import Formula
 from dlinear.terms.found import Met, as_found, check_case
+from dlinear.terms.gaps import gap_name, with_indicators
 from dlinear.terms.limits import check_fold_count
 from dlinear.terms.terms import Terms
 
@@ -118,26 +119,66 @@ def _survey(
         family=options.distribution,
     )
     passes = _passes(source, terms, encoding, n_passes)
-    check_fold_count(options.cv or 1, len(encoding.numeric))
-    if last and (last.numeric, last.categorical) != (encoding.numeric, encoding.categorical):
-        last = None
-    most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
-    # A sample for each of many groups could hold the whole table.
-    budget = 0 if passes.is_shared else most_rows
-    pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
-    plan = plan_first_pass(options, budget, last, pilot)
+    plan = _plan(passes, terms, encoding, options, last)
     found = _run("surveying", passes, encoding, plan, options)
     design = _design(found, passes, encoding, terms, options)
+    design = replace(design, n_filled=_n_filled(design))
 
     if purpose := _reason_to_repeat(design, plan):
+        terms = _with_indicators(design) if options.missing == "indicate" else design.terms
+        design = replace(design, terms=terms, encoding=_encoding(terms, encoding, design.classes))
+        is_wider = design.encoding.numeric != encoding.numeric
         encoding = replace(design.encoding, classes=None)
-        passes = _passes(source, design.terms, encoding, passes.count - source.n_reads)
-        plan = plan_first_pass(options, budget) if plan.distinct_rows else plan
+        passes = _passes(source, terms, encoding, passes.count - source.n_reads)
+        if is_wider:  # the first plan's start has no coefficients for the indicators
+            plan = _plan(passes, terms, encoding, options, last)
+        plan = plan_first_pass(options, _budget(passes, encoding)) if plan.distinct_rows else plan
         again = _run(purpose, passes, encoding, plan, options).in_terms_of(design.survey.vocabulary)
         design = replace(design, survey=replace(again, n_dropped=found.n_dropped), passes=passes)
-    elif not (found.n_dropped or options.missing == "fill" or passes.is_recomputed):
+    elif not (found.n_dropped or fills(options.missing) or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
-    return replace(design, start=_warm_start(design.survey, plan, last))
+    return replace(design, start=_warm_start(design.survey, plan, _if_alike(last, encoding)))
+
+
+def _plan(
+    passes: Passes, terms: Terms, encoding: Encoding, options: Options, last: LastFit | None
+) -> FirstPass:
+    """After a pilot, if one is needed."""
+    check_fold_count(options.cv or 1, len(encoding.numeric))
+    last, budget = _if_alike(last, encoding), _budget(passes, encoding)
+    pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
+    return plan_first_pass(options, budget, last, pilot)
+
+
+def _if_alike(last: LastFit | None, encoding: Encoding) -> LastFit | None:
+    """A fit to other columns gives no start."""
+    columns = encoding.numeric, encoding.categorical
+    return last if last and (last.numeric, last.categorical) == columns else None
+
+
+def _budget(passes: Passes, encoding: Encoding) -> int:
+    """How many rows a survey may hold. A sample for each of many groups could hold the table."""
+    most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
+    return 0 if passes.is_shared else most_rows
+
+
+def _n_filled(design: Design) -> dict[str, int]:
+    """From the first survey, which is the one that meets the gaps."""
+    terms, found = design.terms, design.survey
+    counts = dict(zip(terms.numeric, found.gap_rows.tolist(), strict=True))
+    cell_rows = dict(zip(terms.factors, found.tally.cell_rows, strict=True))
+    for name, category in terms.categorical_variables.items():
+        if None in category.levels:
+            counts[name] = int(cell_rows[name][category.levels.index(None)].sum())
+    return {gap_name(each): n for each in terms.variables if (n := counts.get(each.name))}
+
+
+def _with_indicators(design: Design) -> Terms:
+    """A number that is missing in every row gets none, since that would be constant."""
+    found = design.survey
+    gaps = zip(design.terms.numeric, found.gap_rows, found.gap_shares.tolist(), strict=True)
+    shares = {name: share for name, n_rows, share in gaps if 0 < n_rows < design.n_rows}
+    return with_indicators(design.terms, shares)
 
 
 def needs_pilot(options: Options, last: LastFit | None) -> bool:
@@ -242,11 +283,15 @@ def _design(
     """With the levels and classes that the survey found, in their final order."""
     terms = _as_found(terms, found, passes.source.schema)
     classes = _classes(found, terms, asked.classify)
-    roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")
-    encoding = terms.encoding(**{name: getattr(asked, name) for name in roles}, classes=classes)
+    encoding = _encoding(terms, asked, classes)
     levels = dict(zip(encoding.categorical, encoding.levels or (), strict=True))
     found = found.in_terms_of(Vocabulary(levels, found.vocabulary.target, classes))
     return Design(options, terms, encoding, found, passes)
+
+
+def _encoding(terms: Terms, like: Encoding, classes: tuple[Level, ...]) -> Encoding:
+    roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")
+    return terms.encoding(**{name: getattr(like, name) for name in roles}, classes=classes)
 
 
 def _passes(source: Source, terms: Terms, encoding: Encoding, n_so_far: int) -> Passes:
@@ -286,7 +331,7 @@ def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
 def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
     never_filled = encoding.target, encoding.weight, *encoding.cluster_columns
     for name in encoding.columns:
-        is_filled = encoding.missing == "fill" and name not in never_filled
+        is_filled = fills(encoding.missing) and name not in never_filled
         if schema.kind(name) is Kind.EMPTY and not is_filled:
             raise DataError(f"Column {name!r} holds only nulls. Leave it out, or fill it.")
 

@@ -18,6 +18,7 @@ from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
+from dlinear.terms.encoding import Missing
 from dlinear.terms.terms import Terms
 
 ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
@@ -108,6 +109,7 @@ class Distribution(Record):
 class Fit(Record):
     """How the fit went.
 
+    n_filled: by column, the missing values that became a mean or a level.
     cov_type: how the standard errors were estimated; None if there are none.
     df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
     clusters: for clustered errors, the number of clusters in each column.
@@ -118,6 +120,7 @@ class Fit(Record):
 
     n_rows: int
     n_dropped: int
+    n_filled: dict[str, int] = {}
     n_passes: int
     n_iterations: int
     converged: bool
@@ -163,7 +166,7 @@ class Model(Record):
     target: str
     weight: str | None
     fit_intercept: bool
-    missing: Literal["error", "drop", "fill"]
+    missing: Missing
     unseen: Literal["auto", "null", "error", "reference"]
     classes: Classes | None
     distribution: Distribution | None = None

@@ -425,6 +425,7 @@ class Summary(Displayed):
         passes = f"{fit.n_passes} pass{'es' * (fit.n_passes != 1)}"
         facts: dict[str, object] = {
             "Rows": f"{fit.n_rows:,} used, {fit.n_dropped:,} dropped",
+            "Filled values": _counts(fit.n_filled) or None,
             "Weights": model.weight,
             "Solver": f"{fit.solver}, {outcome}, {passes}",
         }

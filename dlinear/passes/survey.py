@@ -115,6 +115,7 @@ class ColumnStats:
     extremes: (2, columns), the least and greatest values. NaN where there are no rows.
     gap_weight, gap_sum: (columns,), the weight of the rows whose value is missing, and the weighted
         sum of the placeholders that those rows have, so that means can leave both out.
+    gap_rows: (columns,), the number of those rows.
 
     Any leading axes stack the summaries of several tables.
     """
@@ -122,20 +123,25 @@ class ColumnStats:
     extremes: Floats
     gap_weight: Floats
     gap_sum: Floats
+    gap_rows: Ints
 
     @classmethod
     def of(cls, block: Block, extremes: Floats, gaps: Mapping[int, Bools]) -> Self:
         """gaps: by column, the rows that hold its shift as a placeholder."""
         gap_weight = np.zeros(len(block.shift))
+        gap_rows = np.zeros(len(block.shift), np.int64)
         for column, rows in gaps.items():
-            gap_weight[column] = block.weight @ rows
-        return cls(extremes, gap_weight, gap_weight * block.shift)
+            gap_weight[column], gap_rows[column] = block.weight @ rows, np.count_nonzero(rows)
+        return cls(extremes, gap_weight, gap_weight * block.shift, gap_rows)
 
     def merge(self, other: Self) -> Self:
         extremes = np.fmin(self.extremes, other.extremes)
         extremes[..., 1, :] = np.fmax(self.extremes, other.extremes)[..., 1, :]
         return type(self)(
-            extremes, self.gap_weight + other.gap_weight, self.gap_sum + other.gap_sum
+            extremes,
+            self.gap_weight + other.gap_weight,
+            self.gap_sum + other.gap_sum,
+            self.gap_rows + other.gap_rows,
         )
 
     def relabelled(self, change: Relabelling) -> Self:
@@ -229,7 +235,17 @@ class Survey:
     @property
     def has_gaps(self) -> bool:
         """Whether its sums are over placeholders, because the means to fill in were not known."""
-        return bool(self.parts["columns"].gap_weight.any())
+        return bool(self.gap_rows.any())
+
+    @property
+    def gap_rows(self) -> Ints:
+        """(numeric columns,): how many rows have a placeholder."""
+        return self.parts["columns"].gap_rows
+
+    @property
+    def gap_shares(self) -> Floats:
+        """(numeric columns,): those rows' share of the weight."""
+        return self.parts["columns"].gap_weight / self.gram.weight
 
     @property
     def observed_means(self) -> Floats:

@@ -26,6 +26,7 @@ def choose_terms(
     schema: Schema,
     formula: str | None,
     features: Sequence[str] | None,
+    exclude: Sequence[str],
     categorical: Sequence[str],
     target: str | None,
     weight: str | None,
@@ -38,7 +39,9 @@ def choose_terms(
     check_clusters(clusters)
     taken = [*filter(None, offsets), *chain(*clusters, *absorbed)]
     schema.require([*taken, *categorical])
-    schema = replace(schema, extras=schema.extras.union(taken))
+    # A column that cannot be read may still be left out.
+    schema.require(name for name in exclude if name not in schema.types)
+    schema = replace(schema, extras=schema.extras.union(taken, exclude))
     if formula is None:
         features = choose_features(schema, features, target or "", weight)
         chosen = Formula(_of_columns(schema, features, categorical), None, False)

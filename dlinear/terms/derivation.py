@@ -16,6 +16,7 @@ from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Codes
 from dlinear.terms.computed import Computed
+from dlinear.terms.encoding import fills
 from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Categorical, Named, Numeric, keys_of
 
@@ -175,7 +176,7 @@ class _Keyer:
 
     def __init__(self, variable: Categorical, known: KnownLevels | None, missing: str) -> None:
         self._variable = variable
-        self._coder = Coder(variable.name, known, missing_is_level=missing == "fill")
+        self._coder = Coder(variable.name, known, missing_is_level=fills(missing))
         self._pool = known.codes.get(POOL) if known and variable.is_pooled else None
         self.keys = pa.array([_UNSEEN_KEY])
 

@@ -21,7 +21,7 @@ from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import combined
-from dlinear.terms.encoding import Encoding, missing_values
+from dlinear.terms.encoding import Encoding, fills, missing_values
 from dlinear.terms.ids import keyed
 from dlinear.terms.joining import joined, short_runs
 
@@ -72,7 +72,7 @@ class Encoder:
         self._has_gaps = False
         self.labels: dict[str, Levels] = {}
         self.coders = [
-            Coder(name, known, missing_is_level=encoding.missing == "fill")
+            Coder(name, known, missing_is_level=fills(encoding.missing))
             for name, known in zip(encoding.categorical, encoding.known_levels, strict=True)
         ]
         self.class_coder = Coder(
@@ -173,7 +173,7 @@ class Encoder:
         for index in () if is_trusted else _not_finite(block.numbers):
             name = encoding.numeric[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
-            if encoding.missing == "fill":
+            if fills(encoding.missing):
                 gaps[index] = absent
             else:
                 self._skip(skips, absent, name, origin, can_fill=True)
@@ -214,8 +214,8 @@ class Encoder:
         encoding, keys = self._encoding, {}
         for name in encoding.id_columns:
             can_fill = name not in encoding.cluster_columns
-            fills = can_fill and encoding.missing == "fill"
-            keys[name], is_missing, labels = keyed(name, batch.rows.column(name), fills)
+            is_filled = can_fill and fills(encoding.missing)
+            keys[name], is_missing, labels = keyed(name, batch.rows.column(name), is_filled)
             if is_missing is not None:
                 self._skip(skips, is_missing, name, batch.origin, can_fill)
             if any(name in columns for columns in encoding.absorbed):

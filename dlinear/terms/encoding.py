@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from typing import Literal, TypeAlias
 
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
@@ -13,13 +14,23 @@ from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families import ExponentialFamily
 
+Missing: TypeAlias = Literal["error", "drop", "fill", "indicate"]
+
+
+def fills(missing: str) -> bool:
+    """Whether a missing number becomes its mean, and a missing category a level of its own.
+
+    To a row, "indicate" is "fill". They differ only in the terms that a fit gives the model.
+    """
+    return missing in ("fill", "indicate")
+
 
 @dataclass(frozen=True)
 class Encoding:
     """How columns become a block. Where `levels`, `classes`, `fill` or `shift` is None, each
     piece finds them from its own rows.
 
-    fill: what replaces a missing number under missing="fill".
+    fill: what replaces a missing number, if `missing` says to fill.
     shift: what is taken off each numeric column.
     offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
     family: one whose range a numeric target must be in.

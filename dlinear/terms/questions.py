@@ -16,6 +16,7 @@ from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.merging import Mergeable, merged
+from dlinear.terms.encoding import fills
 from dlinear.terms.limits import check_level_count
 
 
@@ -110,7 +111,7 @@ class _OfNumbers:
 class _OfLevels:
     def __init__(self, question: Question, missing: str) -> None:
         self._question = question
-        self._coder = Coder(question.name, None, missing_is_level=missing == "fill")
+        self._coder = Coder(question.name, None, missing_is_level=fills(missing))
         self._rows = np.zeros(0, np.int64)
 
     def add(self, rows: pa.RecordBatch) -> None:

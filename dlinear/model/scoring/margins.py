@@ -115,7 +115,7 @@ class MarginReader:
         derivation = replace(derivation, terms=at_level(derivation.terms, changed, level))
         encoding = replace(
             encoding,
-            missing="fill" if encoding.missing == "fill" else "drop",
+            missing="drop" if encoding.missing == "error" else encoding.missing,
             unseen="null" if encoding.unseen == "error" else encoding.unseen,
         )
         return replace(self.scorer, derivation=derivation, encoding=encoding).start()

@@ -14,6 +14,7 @@ from dlinear.model.sql.building import Builder, Sql, call, case, cast, is_null
 from dlinear.model.sql.expressions import Translator, rounded
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
+from dlinear.terms.encoding import fills
 from dlinear.terms.terms import Feature
 from dlinear.terms.variables import POOL, Categorical
 
@@ -23,7 +24,7 @@ class LinearPredictor:
 
     def __init__(self, scorer: Scorer, sql: Builder, translator: Translator) -> None:
         self._scorer, self._sql, self._translator = scorer, sql, translator
-        self._terms, self._fills = scorer.derivation.terms, scorer.encoding.missing == "fill"
+        self._terms, self._fills = scorer.derivation.terms, fills(scorer.encoding.missing)
         self._has_spare = scorer.encoding.unseen == "reference"
         self._spans = self._terms.placement(self._has_spare).spans
         # Each is named in the query once, however many features and classes use it.

@@ -80,7 +80,7 @@ class Stack:
             vocabulary,
             Tally.of(replace(rows, target=np.arange(len(sizes)).repeat(sizes)), len(sizes), 0),
             _map_arrays(lambda *arrays: np.array(arrays), *grams),
-            ColumnStats(extremes, no_gaps, no_gaps),
+            ColumnStats(extremes, no_gaps, no_gaps, no_gaps.astype(np.int64)),
             np.append(n_dropped, 0),
         )
 
