@@ -12,7 +12,7 @@ def quadratic_forms(block: Block, matrix: Floats) -> Floats:
     """x'Vx for each row x and a symmetric V, at a cost that does not grow with the levels."""
     dense, (numeric, *spans) = block.dense, block.spans
     factors = list(zip(block.factors, spans, strict=True))
-    product = dense @ matrix[numeric, numeric]
+    product = (matrix[numeric, numeric] @ dense.T).T  # column-major, as `dense` is
     forms, ones = np.zeros(len(block)), np.ones(len(block))
     for factor, span in factors:
         product += factor.times(2 * matrix[span, numeric])
