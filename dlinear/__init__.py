@@ -28,7 +28,7 @@ from dlinear.version import __version__ as __version__
 if TYPE_CHECKING:
     from dlinear.estimators.by_group.fitting import fit_by
     from dlinear.estimators.by_group.models import load
-    from dlinear.estimators.fitted import compare
+    from dlinear.estimators.comparing import compare
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
@@ -50,7 +50,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
-    "compare": "estimators.fitted",
+    "compare": "estimators.comparing",
     "fit_by": "estimators.by_group.fitting",
     "load": "estimators.by_group.models",
     "oversample": "sources.sampling.draws",

@@ -42,7 +42,7 @@ _glm = _in_panel("Generalised linear models")
 evaluating = _in_panel("Evaluation")
 
 Segments = Annotated[
-    str | None, evaluating("Add metrics for each of its values.", metavar="COLUMN")
+    str | None, evaluating("Add metrics by these, such as 'shop,qcut(age, 5)'.", metavar="COLUMNS")
 ]
 Report = Annotated[str | None, evaluating("Write an HTML report to this file.", metavar="FILE")]
 

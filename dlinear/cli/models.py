@@ -14,25 +14,52 @@ if TYPE_CHECKING:
 
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
 _Target = Annotated[str | None, Option(help="The true values. Default: as in training.")]
+_Weight = Annotated[
+    str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
+]
 
 
+@arg.expanding_flags
 def show(
     model: Annotated[list[str], Argument(help="A model file, or several to put side by side.")],
     level: Annotated[float, Option(help="The intervals' coverage.")] = 0.95,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Test which model does better on these rows.")
+    ] = None,
+    target: _Target = None,
+    sample_weight: _Weight = None,
     as_json: arg.Json = False,
+    where: arg.Where = None,
+    scheduler: arg.Scheduler = None,
+    *,
+    scoring: arg.ScoringFlags,
+    csv: arg.CsvFlags,
 ) -> None:
     """Print a saved model's summary, or compare several.
 
     Example:
       dlinear show model.json
-      dlinear show plain.json adjusted.json
+      dlinear show plain.json adjusted.json --data new-loans/
     """
     from dlinear.estimators.by_group.results import read_summary
+    from dlinear.estimators.comparing import compare
     from dlinear.model.model_file import read_model
     from dlinear.model.summary import Comparison
     from dlinear.runtime.storage import redact
 
-    if len(model) == 1:
+    if data is not None:
+        if level != 0.95:
+            raise OptionError("The intervals of metrics are always 95% ones. Leave out --level.")
+        estimators = {redact(path): _load(path, scoring, "--data")[0] for path in model}
+        with arg.connected(scheduler):
+            rows = {"data": arg.open_data(data, csv, where), "y": target}
+            paired = compare(
+                *estimators.values(), names=list(estimators), sample_weight=sample_weight, **rows
+            )
+        print_result(paired, as_json)
+    elif {target, sample_weight, where, scheduler} != {None} or scoring.given() or csv.given():
+        raise OptionError("Without --data there are no rows to measure. Add it, or drop the flags.")
+    elif len(model) == 1:
         print_result(read_summary(model[0], level=level), as_json)
     else:
         print_result(Comparison({redact(path): read_model(path) for path in model}, level), as_json)
@@ -101,9 +128,7 @@ def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
     target: _Target = None,
-    sample_weight: Annotated[
-        str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
-    ] = None,
+    sample_weight: _Weight = None,
     by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,

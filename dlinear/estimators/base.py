@@ -15,10 +15,12 @@ from dlinear.estimators.diagnosed import DiagnosedModel
 from dlinear.estimators.fitted import has_text
 from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.measuring import evaluate, segment_expression
+from dlinear.evaluation.measuring import evaluate
+from dlinear.evaluation.segmenting import By, segments_of
 from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
+from dlinear.fitting.learning import learn_expressions
 from dlinear.fitting.options import Options
 from dlinear.fitting.refit import refit
 from dlinear.model.model_file import write_model
@@ -124,7 +126,7 @@ class Estimator(DiagnosedModel):
 
     @documented()
     def evaluate(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, by: str | None = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, by: By = None
     ) -> Evaluation[Any]:
         """Measure the model on some rows, in one pass and in constant memory.
 
@@ -133,9 +135,10 @@ class Estimator(DiagnosedModel):
         sample_weight : str or array-like of shape (n_rows,), default=None
             The name of a column of weights, or its values. None takes the column that the model
             was fitted with, if `X` has it, and ``""`` weights all rows alike.
-        by : str, default=None
-            A column of `X`, or an expression such as ``"month(pickup)"``, with up to 2,000 values.
-            The result's `segments` then has the metrics for each value.
+        by : str or sequence of str, default=None
+            A column of `X`, an expression such as ``"month(pickup)"``, or a list of those. The
+            result's `segments` then has the metrics for each of up to 2,000 combinations of their
+            values. ``"qcut(income, 5)"`` takes one more pass, for the quantiles of these rows.
 
         Returns
         -------
@@ -150,9 +153,11 @@ class Estimator(DiagnosedModel):
         0.224
         """
         source = self._open(X)
-        segmenting = [] if by is None else columns_of([segment_expression(by, source.schema)])
+        segments = segments_of(by, source.schema)
+        segmenting = columns_of(each.expression for each in segments)
         inputs = self._measured(source, y, sample_weight, segmenting)
-        evaluation = evaluate(self._model(), inputs, by)
+        segments = learn_expressions(segments, inputs.source, inputs.weight)
+        evaluation = evaluate(self._model(), inputs, segments)
         evaluation.training_data = self._training_data
         evaluation._footprint = inputs.source.footprint | self._trained_on
         return evaluation

@@ -1,13 +1,14 @@
 """The one pass that measures a model."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import DataError
+from dlinear.evaluation import segmenting
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation, has_exposure
@@ -21,41 +22,34 @@ from dlinear.evaluation.tallies import (
     linear_influences,
     residuals,
 )
-from dlinear.expressions.kinds import Kind, level_kind
-from dlinear.expressions.parsing import parse_expression
-from dlinear.expressions.tree import Column, Expression
 from dlinear.model.model import Model
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.passes.passes import Passes
 from dlinear.sources.inputs import Inputs
-from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
-from dlinear.terms.computed import with_column
 from dlinear.terms.encoding import check_columns
+from dlinear.terms.variables import Named
 
 
 def evaluate(
-    model: Model, inputs: Inputs, by: str | None = None, binned_like: Model | None = None
+    model: Model, inputs: Inputs, segments: Sequence[Named] = (), binned_like: Model | None = None
 ) -> Evaluation[Any]:
-    """Evaluate the model, for each value of `by` too if that is given.
+    """Evaluate the model, also for each combination of the values of the `segments`.
 
     binned_like: the model whose bins of predictions to use. The tallies of several models can be
         merged only if they share their bins.
     """
-    scorer, source = measuring_scorer(model, inputs), inputs.source
+    scorer, by = measuring_scorer(model, inputs), tuple(each.name for each in segments)
     encoding = scorer.encoding
-    if by is not None:
-        source = with_segments(source, by, used=[*model.terms.all_columns, *encoding.columns])
-    source = scorer.derivation.of(source)
+    used = [*model.terms.all_columns, *encoding.columns]
+    source = scorer.derivation.of(segmenting.with_segments(inputs.source, segments, used))
     check_columns(source.schema, encoding)
     method = method_of(model, scorer, binned_like or model)
     numbers = model.terms.numeric_variables.values()
     ranges = np.array([[v.low or 0.0 for v in numbers], [v.high or 0.0 for v in numbers]])
-    read = encoding if by is None else replace(encoding, categorical=(*encoding.categorical, by))
-    tallier = Tallier(
-        encoding, scorer.coefficients, method.measure, () if by is None else (by,), ranges
-    )
+    read = replace(encoding, categorical=(*encoding.categorical, *by))
+    tallier = Tallier(encoding, scorer.coefficients, method.measure, by, ranges)
     tallies = Passes(source, read).run("evaluating", tallier)
     if not tallies.whole.n_rows:
         raise DataError(
@@ -75,28 +69,9 @@ def measuring_scorer(model: Model, inputs: Inputs) -> Scorer:
     return replace(scorer, encoding=encoding, derivation=derivation)
 
 
-def segment_expression(by: object, schema: Schema) -> Expression:
-    """Read `by` as a column's name if there is such a column, and else as an expression."""
-    if not isinstance(by, str):
-        raise OptionError("`by` must be one column's name, or an expression such as month(t).")
-    if by in schema.types or by in schema.conflicts or "(" not in by:
-        schema.require([by])
-        return Column(by)
-    expression = parse_expression(by, "by", schema.require)
-    schema.check_comparisons(expression)
-    return expression
-
-
 def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source:
-    """The source with a column named `by`. used: the columns whose types must not change."""
-    expression = segment_expression(by, source.schema)
-    if expression != Column(by):
-        source = with_column(source, by, expression)
-    elif by not in used:
-        source = source.as_written(levels=[by])
-    if level_kind(source.schema.types[by]) is Kind.NESTED:
-        raise DataError(f"Column {by!r} holds {Kind.NESTED}, which cannot be segments.")
-    return source
+    """The source with one column named `by`, which learns nothing from the rows."""
+    return segmenting.with_segments(source, [segmenting.segment_of(by, source.schema)], used)
 
 
 class Method(NamedTuple):

@@ -53,10 +53,12 @@ _ELSEWHERE = {
 Require = Callable[[Sequence[str]], None]
 
 
-def parse_expression(text: str, parameter: str, require: Require | None = None) -> Expression:
-    """Parse an expression that learns nothing from the data. `parameter` is for messages."""
+def parse_expression(
+    text: str, parameter: str, require: Require | None = None, may_learn: bool = False
+) -> Expression:
+    """parameter: for messages. may_learn: whether it may learn from the data, as qcut does."""
     syntax = Syntax(text, parameter, "expression")
-    return Reader(syntax, require, may_learn=False).expression(syntax.root.children[0])
+    return Reader(syntax, require, may_learn).expression(syntax.root.children[0])
 
 
 def function_of(node: Node) -> str:

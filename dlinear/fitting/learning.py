@@ -1,6 +1,6 @@
 """The pass in which terms learn their means, knots, polynomials and the levels to keep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -70,25 +70,40 @@ class Learner:
 def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tuple[Terms, int]:
     """The terms with all that they learn, and the number of passes that it took: none or one."""
     asked: dict[str | Call, Question] = {v.name: v.question for v in terms.variables if v.question}
-    for each in terms.both_sides:
-        for call in learnt_calls(each.expression):
-            kind = AskMoments if call.function == "scale" else AskQuantiles
-            asked.setdefault(call, kind(each.name, call.arguments[0]))
-    if not asked:
+    if not (asked := asked | _questions(terms.both_sides)):
         return terms, 0
     answers = dict(zip(asked, ask(tuple(asked.values()), source, weight, missing), strict=True))
 
-    def plain(call: Call) -> Expression:
-        if call.function not in LEARNT:
-            return call
-        return _learnt(call, asked[call].name, answers[call], source.schema)
-
     def learnt(each: N) -> N:
-        return replace(each, expression=rewritten(each.expression, plain))
+        return _answered(each, answers, source.schema)
 
     variables = (v.learnt(answers[v.name]) if v.question else learnt(v) for v in terms.variables)
     response, offset = (each and learnt(each) for each in (terms.response, terms.offset))
     return replace(terms, variables=tuple(variables), response=response, offset=offset), 1
+
+
+def learn_expressions(named: Sequence[Named], source: Source, weight: str | None) -> list[Named]:
+    """The expressions with all that they learn, which takes a pass if there is anything."""
+    if not (asked := _questions(named)):
+        return list(named)
+    answers = dict(zip(asked, ask(tuple(asked.values()), source, weight, "drop"), strict=True))
+    return [_answered(each, answers, source.schema) for each in named]
+
+
+def _questions(named: Iterable[Named]) -> dict[str | Call, Question]:
+    asked: dict[str | Call, Question] = {}
+    for each in named:
+        for call in learnt_calls(each.expression):
+            kind = AskMoments if call.function == "scale" else AskQuantiles
+            asked.setdefault(call, kind(each.name, call.arguments[0]))
+    return asked
+
+
+def _answered(named: N, answers: Mapping[str | Call, Any], schema: Schema) -> N:
+    def plain(call: Call) -> Expression:
+        return _learnt(call, named.name, answers[call], schema) if call.function in LEARNT else call
+
+    return replace(named, expression=rewritten(named.expression, plain))
 
 
 def ask(

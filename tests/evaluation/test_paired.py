@@ -1,13 +1,19 @@
 """Several models on the same rows: out-of-fold metrics, and paired differences."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
 import dlinear as dl
+from dlinear.cli.main import main
+from dlinear.errors import OptionError
 from dlinear.evaluation.paired import measure_together
 from dlinear.sources.inputs import Inputs, open_source
+from tests.tables import cut, write
 
 N = 600
 RANDOM = np.random.default_rng(0)
@@ -22,8 +28,8 @@ ROWS = pd.DataFrame(RANDOM.normal(size=(N, 2)), columns=["x", "z"]).assign(
 
 
 def fitted_by_fold(formula):
-    estimator = dl.LogisticRegression(formula=formula, threshold="prior")
-    return [type(estimator)(**estimator.get_params()).fit(ROWS[ROWS.fold != k]) for k in range(3)]
+    training = (ROWS[ROWS.fold != k] for k in range(3))
+    return [dl.LogisticRegression(formula=formula, threshold="prior").fit(t) for t in training]
 
 
 def test_each_row_is_scored_by_the_model_of_its_fold():
@@ -58,3 +64,101 @@ def test_a_single_candidate_has_no_differences():
     assert measured.differences.empty
     assert measured.to_dict()["differences"] == {}
     assert len(measured.tables()) == 1
+
+
+def pair(target, rows=ROWS):
+    kind = dl.GLM if target == "y" else dl.LogisticRegression
+    return [kind(formula=f"{target} ~ {x}", missing="drop").fit(rows) for x in ("x", "x + z")]
+
+
+def test_aucs_their_errors_and_the_paired_test_are_those_of_proc(shared_data):
+    expected = json.loads((shared_data / "r" / "computed.json").read_text())["asah"]
+    rows = pd.read_csv(shared_data / "r" / expected["file"])
+    models = [dl.LogisticRegression(features=[x]).fit(rows, "outcome") for x in ("s100b", "ndka")]
+    found = dl.compare(*models, data=rows)
+    aucs = found.intervals.xs("roc_auc", level="metric")
+    assert_allclose(aucs["estimate"], expected["auc"], rtol=1e-8)
+    assert_allclose(aucs["std_error"], expected["std_error"], rtol=1e-8)
+    gap = found.differences.loc["(2)", "roc_auc"]
+    assert_allclose(-gap["estimate"] / gap["std_error"], expected["z"], rtol=1e-8)
+    assert_allclose(gap["p_value"], expected["p_value"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("target", ["late", "grade", "y"])
+def test_only_rows_that_both_models_score_are_paired(target, tmp_path, streaming):
+    gaps = ROWS.assign(x=ROWS.x.mask(ROWS.index % 7 == 0), z=ROWS.z.mask(ROWS.index % 5 == 0))
+    models, folder = pair(target), write(tmp_path / "rows", *cut(gaps, [1, 250]))
+    found = dl.compare(*models, data=folder, sample_weight="w")
+    expected = dl.compare(*models, data=gaps.dropna(), sample_weight="w")
+    assert_allclose(found.differences, expected.differences, rtol=1e-7)
+    alone = models[0].evaluate(gaps.dropna(), sample_weight="w")
+    assert_allclose(found.intervals.loc["(1)"], alone.intervals)
+    n_skipped = len(gaps) - len(gaps.dropna())
+    assert found.metrics["n_skipped"].tolist() == [n_skipped] * 2
+    assert f"not met in training: {n_skipped}." in repr(found)
+
+
+@pytest.mark.parametrize("target", ["late", "grade"])
+def test_a_classifiers_weight_is_a_count_of_rows(target):
+    weighted = dl.compare(*pair(target), data=ROWS, sample_weight="w")
+    repeated = dl.compare(*pair(target), data=ROWS.loc[ROWS.index.repeat(ROWS.w)])
+    assert_allclose(weighted.intervals, repeated.intervals)
+    assert_allclose(weighted.differences, repeated.differences)
+
+
+def test_other_weights_have_no_unit():
+    once, scaled = (dl.compare(*pair("y"), data=ROWS, sample_weight=ROWS.w * k) for k in (1, 1e-3))
+    assert_allclose(once.intervals, scaled.intervals)
+    assert_allclose(once.differences, scaled.differences)
+
+
+def test_a_model_does_not_differ_from_itself():
+    found = dl.compare(*pair("late")[:1] * 2, data=ROWS).differences
+    assert found.drop_duplicates().to_numpy().tolist() == [[0, 0, 0, 0, 1]]
+
+
+def test_deviances_of_different_families_are_not_compared():
+    others = (
+        dl.GLM(formula="y ~ x", family="tweedie", power=1.5),
+        dl.LinearRegression(formula="y ~ x"),
+    )
+    found = dl.compare(pair("y")[0], *(each.fit(ROWS) for each in others), data=ROWS)
+    assert list(found.differences.index) == [
+        (n, m) for n in ("(2)", "(3)") for m in ("rmse", "mae")
+    ]
+
+
+def test_models_that_predict_different_things_are_refused():
+    late, grade = pair("late")[0], pair("grade")[0]
+    for models, message in [
+        ((late, pair("y")[0]), "the number 'y'"),
+        ((grade, pair("grade", ROWS[ROWS.grade > 0])[0]), "the classes 1, 2 of 'grade'"),
+        (
+            (late, dl.LogisticRegression(formula="late ~ x").fit(ROWS, None, "w")),
+            "different weights",
+        ),
+    ]:
+        with pytest.raises(OptionError, match=message):
+            dl.compare(*models, data=ROWS)
+    with pytest.raises(OptionError, match="need `data`"):
+        dl.compare(late, sample_weight="w")
+
+
+def test_the_command_prints_the_same(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    models, names = pair("late"), ["a.json", "b.json"]
+    for model, name in zip(models, names, strict=True):
+        model.save(name)
+    write(tmp_path / "rows", ROWS)
+
+    def show(*flags):
+        monkeypatch.setattr("sys.argv", ["dlinear", "show", *names, *flags])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code
+
+    assert show("--data", "rows", "--where", "fold == 1", "--json") == 0
+    found = json.loads(capsys.readouterr().out)["differences"]["b.json"]
+    expected = dl.compare(*models, data=ROWS[ROWS.fold == 1]).differences.loc["(2)"]
+    assert_allclose(pd.DataFrame(found).T, expected)
+    assert show("--where", "fold == 1") == 1

@@ -88,12 +88,28 @@ def test_many_segments_share_a_bounded_number_of_bins(monkeypatch):
     assert_allclose(evaluation.segments.roc_auc, exact, atol=5e-3)
 
 
+def test_a_list_gives_a_segment_for_each_combination(tmp_path, streaming):
+    model, folder = fitted("label"), write(tmp_path / "rows", *cut(DATA, [400, 900]))
+    found = model.evaluate(folder, "label", by=["shop", "g", "qcut(a, 2)"])
+    halves = DATA.a > DATA.a.median()
+    parts = DATA.groupby(["shop", "g", halves], dropna=False)
+    expected = [model.evaluate(rows, "label").metrics for _, rows in parts]
+    assert found.segments.index.names == ["shop", "g", "qcut(a, 2)"]
+    assert_allclose(found.segments, pd.DataFrame(expected))
+    content = json.loads(json.dumps(found.to_dict()))
+    assert content["by"] == ["shop", "g", "qcut(a, 2)"]
+    assert content["segments"]["value"][-1][:2] == [None, DATA.g.max()]
+    assert repr(found) == repr(model.evaluate(folder, "label", by="shop,g, qcut(a, 2)"))
+
+
 def test_mistakes_are_named():
     model = fitted("y")
     assert model.evaluate(DATA, "y").segments is None
     for by, message in [
         ("shp", "Did you mean 'shop'"),
-        (["g", "shop"], "one column's name"),
+        (3, "a column's name"),
+        (["g", "c"], "'g' by 'c' has more than 2,000 values"),
+        ("qcut(g, 3)", "text"),
         ("c", "more than 2,000 values"),
         ("hour(g)", "needs dates"),
     ]:

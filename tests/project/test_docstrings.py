@@ -18,6 +18,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
+from dlinear.evaluation.comparison import PairedComparison
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
 from dlinear.model.hypotheses import WaldTest
 from dlinear.model.summary import Comparison, Summary
@@ -39,6 +40,7 @@ RESULTS = {
     Summary: lambda: fitted(dl.LinearRegression).summary(),
     WaldTest: lambda: fitted(dl.LinearRegression).wald_test("x"),
     Comparison: lambda: dl.compare(fitted(dl.GLM)),
+    PairedComparison: lambda: dl.compare(fitted(dl.GLM), data=ROWS),
     RegressionEvaluation: lambda: fitted(dl.LinearRegression).evaluate(ROWS),
     GlmEvaluation: lambda: fitted(dl.GLM).evaluate(ROWS),
     ClassEvaluation: lambda: fitted(dl.LogisticRegression).evaluate(ROWS),
