@@ -6,6 +6,7 @@ from dlinear.evaluation.drawings import FRAME, drawn
 from dlinear.evaluation.metrics import INTERVALS_NOTE, Chapter, Metrics
 from dlinear.evaluation.partial_effects import partial_effects
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
+from dlinear.model.inflation import inflation, why_no_inflation
 from dlinear.model.model import Classes, Model
 from dlinear.model.plots import data_url, plot_search
 from dlinear.model.rendering import Table, number, printable, render, rounded
@@ -30,7 +31,7 @@ def report_page(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
     model = evaluation.model
     summary = Summary(model)
     section = summary._section()
-    chapters = [*evaluation._chapters(), *_segments(evaluation), *_search(model)]
+    chapters = [*evaluation._chapters(), *_segments(evaluation), *_search(model), *_vif(model)]
     return render(
         "report.html",
         package=__package__,
@@ -116,6 +117,23 @@ def _search(model: Model) -> list[Chapter]:
         return []
     caption = f"Cross-validation chose alpha {number(model.fit.alpha, 4)}, at the dotted line."
     return [Chapter("The penalty", caption, None, plot_search(model.search, model.fit.alpha))]
+
+
+def _vif(model: Model) -> list[Chapter]:
+    if why_no_inflation(model) or len(model.terms.features) < 2:
+        return []
+    found = inflation(model).sort_values("vif", ascending=False, kind="stable")
+    rows = [
+        [printable(name), rounded(vif), number(df), rounded(vif ** (0.5 / max(df, 1)))]
+        for name, vif, df in found.itertuples()
+    ]
+    caption = (
+        "How many times larger each feature's variance is than if it were uncorrelated with the "
+        "others. The last column is the factor on a standard error, and can be compared between "
+        "features with different numbers of terms."
+    )
+    header = ["feature", "VIF", "df", "VIF^(1/(2 df))"]
+    return [Chapter("Variance inflation", caption, Table(header, rows))]
 
 
 def _effects(evaluation: Metrics[Any], training: Metrics[Any] | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import dlinear as dl
 from tests.cli.test_cli import run  # noqa: F401
+from tests.evaluation.test_report import text_of
 from tests.model.test_diagnostics import rows  # noqa: F401
 
 # ruff: noqa: F811
@@ -68,3 +69,11 @@ def test_the_level_sets_the_intervals_by_every_route(rows, run):
     ):
         assert content["terms"]["x"]["ci_low"] == pytest.approx(expected.loc["x", 0])
     assert "--level 95" in run("show a.json --level 95").err
+
+
+@pytest.mark.slow
+def test_the_report_has_the_factors(rows, tmp_path):
+    model = dl.LinearRegression(formula="z ~ y + g").fit(rows)
+    model.evaluate(rows).save_report(tmp_path / "report.html")
+    vif = model.summary().vif["g"]
+    assert f"g {vif:.4g} 2 {vif**0.25:.4g}" in text_of(tmp_path / "report.html")
