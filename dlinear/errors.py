@@ -1,15 +1,22 @@
 """What dlinear raises and warns with. Every message names the cause and what to do.
 
 A message writes a parameter in backticks, or as name=value. Commands and jobs respell those.
+It may end with settings, on a line of their own, which those write in their own syntax.
 """
 
+import ast
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
+
+Settings: TypeAlias = dict[str, str | list[str]]
+
+_BEFORE_SETTINGS = " set:\n  "
 
 # Quoted text comes first and is skipped, since it may be a column's name or one of its values.
 _PARAMETER = re.compile(
-    r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
+    r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
     r"""|`(?P<named>\w+)`"""
     r"""|(?<![^\s(`])(?P<given>\w+)=(?P<value>'[^']*'|"[^"]*"|\[[^\]]*\]|[\w.+-]*\w)(?![\w/])"""
 )
@@ -23,6 +30,29 @@ def respell(message: str, spell: Callable[[str, str | None], str | None]) -> str
         return (name and spell(name, match["value"])) or match[0]
 
     return _PARAMETER.sub(replacement, message)
+
+
+def with_settings(message: str, settings: Settings) -> str:
+    """The message, whose last sentence goes on with "set:" and arguments to paste into Python."""
+    arguments = (f"{name}={literal(value)}" for name, value in settings.items())
+    return message + _BEFORE_SETTINGS + ", ".join(arguments)
+
+
+def split_settings(message: str) -> tuple[str, Settings]:
+    """What `with_settings` was given. Any other message has no settings."""
+    text, found, last = message.rpartition(_BEFORE_SETTINGS)
+    with suppress(SyntaxError, ValueError):
+        if found and isinstance(call := ast.parse(f"f({last})", mode="eval").body, ast.Call):
+            return text, {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    return message, {}
+
+
+def literal(value: str | list[str]) -> str:
+    """As both Python and TOML read it, in printable characters."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    text = value.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text) + '"'
 
 
 @contextmanager

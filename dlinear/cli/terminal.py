@@ -1,6 +1,8 @@
 """What commands print: results to stdout, and messages to stderr."""
 
 import ast
+import csv
+import io
 import json
 import re
 import shlex
@@ -9,7 +11,7 @@ from typing import Any, Protocol
 
 import typer
 
-from dlinear.errors import respell
+from dlinear.errors import respell, split_settings
 
 # The running command's options, by the name of their parameter.
 _options: ContextVar[dict[str, Any]] = ContextVar("dlinear_options")
@@ -45,10 +47,13 @@ def print_result(result: _Result, as_json: bool) -> None:
 
 def tell(message: str) -> None:
     """Print a message to stderr, with each parameter that it names spelt as a flag."""
+    text, settings = split_settings(message)
     # A formula that is quoted above a caret is the user's own text, backticks and all.
-    parts = re.split(r"(\n  .*\n +\^)", message)
+    parts = re.split(r"(\n  .*\n +\^)", text)
     parts[::2] = [respell(part, _as_flag) for part in parts[::2]]
-    print_text("".join(parts), err=True)
+    flags = [_as_flag(name, repr(value)) or "" for name, value in settings.items()]
+    ending = f" add:\n  {' '.join(flags)}" if flags and all(flags) else message[len(text) :]
+    print_text("".join(parts) + ending, err=True)
 
 
 def _as_flag(name: str, value: str | None) -> str | None:
@@ -63,6 +68,24 @@ def _as_flag(name: str, value: str | None) -> str | None:
     except (SyntaxError, ValueError):
         return f"{option.opts[0]} {value}"
     if option.multiple and isinstance(literal, list):
-        return " ".join(f"{option.opts[0]} {shlex.quote(str(each))}" for each in literal)
-    text = ",".join(map(str, literal)) if isinstance(literal, list) else str(literal)
-    return f"{option.opts[0]} {shlex.quote(text)}"
+        return " ".join(f"{option.opts[0]} {_for_shell(str(each))}" for each in literal)
+    text = _with_commas(literal) if isinstance(literal, list) else str(literal)
+    return f"{option.opts[0]} {_for_shell(text)}"
+
+
+def _with_commas(values: list[object]) -> str:
+    """As `arguments.names` reads them."""
+    line = io.StringIO()
+    csv.writer(line).writerow(values)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _for_shell(text: str) -> str:
+    """One word. Control characters are never printed, so they need the escapes of $'...'."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = (
+        c if c.isprintable() and c not in "\\'!" else "".join(f"\\x{b:02x}" for b in c.encode())
+        for c in text
+    )
+    return f"$'{''.join(escaped)}'"

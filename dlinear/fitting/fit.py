@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates, assemble, check_term_names
+from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.many_terms.refusals import check_many_terms
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import Options
@@ -32,7 +33,7 @@ class Fitted(NamedTuple):
 
 def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted:
     """`last` is an earlier fit of the same model, from which this one may start."""
-    with passes_of(options):
+    with passes_of(options), naming_all_faults(inputs, options):
         design = survey(inputs, options, last)
         check_term_names(design)
         check_feature_penalties(design.penalty, options, len(design.classes))

@@ -127,11 +127,14 @@ def _reduce(this: Pass[S], leaves: list[Delayed], n_fetched: int) -> S | None:
     return reduce(Subtrees.merge, _compute(nodes, leaves, this.label, this.in_memory)).total()
 
 
-def gather_pieces(pieces: Sequence[Piece], reader: Reader[T], label: str) -> list[T]:
+def gather_pieces(
+    pieces: Sequence[Piece], reader: Reader[T], label: str, in_memory: bool = False
+) -> list[T]:
     """Each piece's own result, for results that are small."""
     longest = _LONGEST_RUN if any(piece.fetches for piece in pieces) else 1
-    tasks = _run_tasks(pieces, reader, list, longest, cluster.current_client() is not None)
-    return list(chain(*_gather(tasks, label)))
+    is_sent = not in_memory and cluster.current_client() is not None
+    tasks = _run_tasks(pieces, reader, list, longest, is_sent)
+    return list(chain(*_gather(tasks, label, in_memory)))
 
 
 def gather_calls(calls: Sequence[Callable[[], T]], label: str) -> list[T]:

@@ -125,7 +125,7 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
         is_feature = name not in (encoding.target, encoding.weight)
         is_level = name in coded and name != encoding.target
         if kind is Kind.NESTED or (kind is Kind.TIME and not is_level):
-            advice = ", or leave it out with `features`" if is_feature else ""
+            advice = ", or leave it out" if is_feature else ""
             raise DataError(
                 f"Column {name!r} holds {kind} ({schema.types[name]}), which a model cannot use. "
                 f"Derive numbers or categories from it{advice}."

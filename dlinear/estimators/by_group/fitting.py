@@ -17,6 +17,7 @@ from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import name_of
 from dlinear.estimators.predictor import as_list
 from dlinear.expressions.kinds import Kind, level_kind
+from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import PassValidator
@@ -95,18 +96,9 @@ def fit_by(
     inputs = estimator._inputs(source.as_written(levels=names), y, sample_weight)
     if inputs.target in names:
         raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")
-    terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
-    n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
-    passes = GroupPasses(inputs.source, names, n_columns, is_penalised, _n_fits(options))
-    with passes_of(options):
-        ends = passes.for_all(partial(_fit_group, inputs, options))
-    groups = Groups(tuple(names), {}, {}, passes.count)
-    for key in in_key_order(ends):
-        if isinstance(end := ends[key], Failure):
-            groups.failed[key] = end.reason
-        else:
-            groups.models[key] = end
-    _report(groups)
+    with naming_all_faults(inputs, options):
+        groups = _fit_groups(inputs, options, names)
+        _report(groups)
     blank = clone(estimator)
     blank._trained_on = inputs.source.footprint
     return GroupModels(groups, partial(_with_model, blank))
@@ -126,6 +118,21 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
             "longer to read than the rows. Leave out one of them."
         )
     return options
+
+
+def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
+    terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
+    n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
+    passes = GroupPasses(inputs.source, by, n_columns, is_penalised, _n_fits(options))
+    with passes_of(options):
+        ends = passes.for_all(partial(_fit_group, inputs, options))
+    groups = Groups(tuple(by), {}, {}, passes.count)
+    for key in in_key_order(ends):
+        if isinstance(end := ends[key], Failure):
+            groups.failed[key] = end.reason
+        else:
+            groups.models[key] = end
+    return groups
 
 
 def _n_fits(options: Options) -> int:
