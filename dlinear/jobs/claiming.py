@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 
 from dlinear.errors import DataError
-from dlinear.jobs.folder import RESULT_FILES, SCORES, STATE, Attempt, JobFolder, State
+from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STATE, Attempt, JobFolder, State
 from dlinear.jobs.job_file import Job
 from dlinear.jobs.tables import Tables
 from dlinear.runtime import cluster
@@ -26,7 +26,7 @@ class Claim:
 
     def __init__(self, job: Job, overwrite: bool) -> None:
         self._folder = folder = job.folder
-        self.tables, self._has_scores = Tables(job), job.score is not None
+        self.tables, self._results = Tables(job), job.results
         self._last = last = _once_idle(folder)
         if last and last.converged is None and last.snapshots not in ({}, self.tables.snapshots):
             # An unfinished job goes on with the tables as they were, if they can still be read.
@@ -35,23 +35,19 @@ class Claim:
                     earlier.check(opened_by_worker=False)
                     self.tables = earlier
         self._same = last if last and self.tables.are_those_of(last) else None
-        results = {*RESULT_FILES, SCORES}.intersection(folder.names_in(""))
+        results = {*RESULT_FILES, *RESULT_FOLDERS}.intersection(folder.names_in(""))
         if results and not self._same and not overwrite:
             origin = "from other data or options" if last else "that no job wrote"
             raise FileExistsError(
                 f"{folder} already holds results {origin}. Choose another `output`, or replace "
                 "them with overwrite=True."
             )
-        whole = results >= {*RESULT_FILES, *([SCORES] if job.score else [])}
-        is_done = whole and self._same and self._same.state == "done"
+        is_done = results >= set(job.results) and self._same and self._same.state == "done"
         self.finished = self._same if is_done and not overwrite else None
 
     def begin(self, state: State) -> Attempt:
         self.tables.check(opened_by_worker=state == "queued")
-        checks = [self._folder.result(name).check for name in RESULT_FILES]
-        if self._has_scores:
-            checks.append(self._folder.subfolder(SCORES).check)
-        self._folder.at_once(*checks)
+        self._folder.at_once(*(self._folder.output(name).check for name in self._results))
         _require_shared(self._folder)
         client = cluster.current_client()
         resumed = self._same if self._same and self._same.converged is None else None

@@ -32,8 +32,10 @@ from dlinear.runtime.storage import StorageOptions, reaching, redact
 
 State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled", "lost"]
 
-MODEL, METRICS, REPORT, SCORES = "model.json", "metrics.json", "report.html", "scores"
+MODEL, METRICS, REPORT = USUAL_RESULTS = "model.json", "metrics.json", "report.html"
+# Every result that a job can have. The files are published in this order.
 RESULT_FILES = {REPORT: REPORT_FILE, METRICS: METRICS_FILE, MODEL: MODEL_FILE}
+RESULT_FOLDERS = (SCORES := "scores",)
 # The underscore hides it from readers of Parquet.
 STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"
@@ -159,16 +161,24 @@ class JobFolder:
     def subfolder(self, name: str, inputs: Footprint | None = None) -> FolderOutput:
         return FolderOutput(FolderKind.SCORES, self.url_of(name), True, self.options, inputs)
 
-    def withdraw_results(self) -> None:
+    def output(self, name: str, inputs: Footprint | None = None) -> FileOutput | FolderOutput:
+        return self.result(name, inputs) if name in RESULT_FILES else self.subfolder(name, inputs)
+
+    def withdraw_results(self) -> set[str]:
         """Empty the earlier files, so that a kill can never leave them beside newer results.
 
-        Removing them would lose their permissions and links.
+        Removing them would lose their permissions and links. Returns the names of the empty ones.
         """
-        names = list(reversed(RESULT_FILES))
+        names, empty = list(reversed(RESULT_FILES)), set()
         contents = self.at_once(*(partial(self.read, name) for name in names))
         for name, content in zip(names, contents, strict=True):
-            if content:
+            # The user may have a file of their own under the name of a step's result.
+            if content and (name in USUAL_RESULTS or re.match(RESULT_FILES[name].start, content)):
                 self.result(name).write(b"")
+                empty.add(name)
+            elif content == b"":
+                empty.add(name)
+        return empty
 
     def longest_silence(self, attempt: Attempt) -> float:
         """The seconds for which a live attempt may leave its record as it is.

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Container, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from dlinear.errors import OptionError, respell, rewording
 from dlinear.estimators.base import Estimator
@@ -15,89 +15,28 @@ from dlinear.estimators.by_group.fitting import check_by
 from dlinear.estimators.loading import make_estimator
 from dlinear.estimators.predictor import as_list
 from dlinear.fitting.options import Checked, Options
-from dlinear.jobs.folder import JobFolder
+from dlinear.jobs.folder import USUAL_RESULTS, JobFolder
 from dlinear.jobs.pipeline import SplitOptions, check_not_both, check_target
-from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
+from dlinear.jobs.sections import (
+    CsvOptions,
+    DataSection,
+    EvaluateSection,
+    InputSection,
+    TestSection,
+    Text,
+)
+from dlinear.jobs.steps import STEPS, Step
 from dlinear.runtime.storage import Path, StorageOptions, redact
-from dlinear.sources.csv.fields import with_usual_nulls
-from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.parquet.filters import parse_where
 
 _Table = dict[str, Any]
-_Text = Annotated[str, Field(min_length=1)]
-_Paths = Annotated[
-    tuple[_Text, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
-
-
-class CsvOptions(Checked):
-    """The `csv` table of a section, with the options of `CsvSource`.
-
-    nulls: spellings of null besides the usual ones, or all of them if one is empty.
-    """
-
-    separator: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8"
-    skip: int | None = None
-    nulls: tuple[str, ...] = ()
-    column_names: tuple[str, ...] | None = None
-    date_format: str | None = None
-    time_zone: str | None = None
-    keep_totals: bool = False
-
-
-class InputSection(Checked):
-    """The keys of every section that names a table."""
-
-    path: _Paths
-    filters: list[list[Any]] | None = Field(None, min_length=1)
-    where: str | None = None
-    csv: CsvOptions | None = None
-    storage_options: _Table = Field({}, repr=False, exclude=True)
-
-    def csv_source(self) -> CsvSource:
-        layout = (self.csv or CsvOptions()).model_dump()
-        layout["nulls"] = with_usual_nulls(layout["nulls"])
-        return CsvSource(self.path, **layout, storage_options=self.storage_options)
-
-
-class DataSection(InputSection):
-    target: str | None = None
-    sample_weight: str | None = None
-
-
-class ScoreSection(InputSection):
-    keep: tuple[str, ...] = ()
-    interval: str | None = None
-    level: float = DEFAULT_LEVEL
-
-    def check(self, kind: str, options: Options) -> None:
-        """Refuse before the fit an interval that the model could not give."""
-        check_interval(self.interval, self.level, kind)
-        if self.interval and (options.alpha or options.cv):
-            raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
-        if self.interval and options.absorbs:
-            raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
-
-
-class TestSection(InputSection):
-    latest: str | None = None
-
-
-class EvaluateSection(Checked):
-    by: _Text | None = None
-
-
 _Section = TypeVar("_Section", bound=InputSection)
 
 
 class _Outline(Checked):
     """The top level of the file, before its sections are checked."""
 
-    output: _Text
+    output: Text
     data: _Table
     model: _Table
     split: _Table | None = None
@@ -111,6 +50,7 @@ class _Outline(Checked):
 class Job:
     """A job file that has passed every check that needs no data.
 
+    steps: the optional steps that it has, by section.
     document, base: the file's content and its folder, from which a worker makes the same job.
     """
 
@@ -120,7 +60,7 @@ class Job:
     test: TestSection | None
     model: Mapping[str, Any]
     evaluate: EvaluateSection
-    score: ScoreSection | None
+    steps: Mapping[str, Step]
     document: Mapping[str, Any]
     base: str
 
@@ -135,12 +75,10 @@ class Job:
             split = None if outline.split is None else SplitOptions.of(outline.split)
         with _section("evaluate"):
             evaluate = EvaluateSection.of(outline.evaluate)
-        score = None
-        if outline.score is not None:
-            score = _input(ScoreSection, "score", outline, base, InputSection.model_fields)
+        steps = {name: _step(name, outline, base) for name in STEPS if name in document}
         test = None if outline.test is None else _test(outline, base)
         folder = JobFolder(_absolute(outline.output, base), outline.storage_options)
-        job = cls(folder, data, split, test, outline.model, evaluate, score, document, base)
+        job = cls(folder, data, split, test, outline.model, evaluate, steps, document, base)
         with _section("model"):
             estimator = job.estimator()
             if "by" in job.model:
@@ -149,14 +87,20 @@ class Job:
             check_not_both(job.groups, evaluate.by)
         with _section("data"):
             check_target(estimator, data.target)
-        if score:
-            with _section("score"):
-                score.check(outline.model["kind"], job.options)
+        for name, step in steps.items():
+            with _section(name):
+                step.check(job)
         return job
 
     @property
     def inputs(self) -> list[InputSection]:
-        return [each for each in (self.data, self.test, self.score) if each]
+        sections = self.data, self.test, *self.steps.values()
+        return [each for each in sections if isinstance(each, InputSection)]
+
+    @property
+    def results(self) -> list[str]:
+        """The names of what it writes in its folder."""
+        return [*USUAL_RESULTS, *(name for step in self.steps.values() for name in step.results)]
 
     @property
     def secrets(self) -> StorageOptions:
@@ -172,8 +116,9 @@ class Job:
     def options(self) -> Options:
         return self.estimator()._checked_options()
 
-    def estimator(self) -> Estimator:
-        parameters = dict(self.model)
+    def estimator(self, changes: Mapping[str, Any] | None = None) -> Estimator:
+        """That of [model], with these parameters in place of its own."""
+        parameters = {**self.model, **(changes or {})}
         if not isinstance(kind := parameters.pop("kind", None), str):
             raise OptionError('The option \'kind\' is required: "linear", "logistic" or "glm".')
         parameters.pop("by", None)
@@ -238,6 +183,13 @@ def _input(
         if given.where is not None:
             parse_where(given.where)
     return given.model_copy(update={"path": tuple(_absolute(url, base) for url in given.path)})
+
+
+def _step(name: str, outline: _Outline, base: str) -> Step:
+    if issubclass(kind := STEPS[name], InputSection):
+        return _input(kind, name, outline, base, InputSection.model_fields)
+    with _section(name):
+        return kind.of(getattr(outline, name))
 
 
 def _test(outline: _Outline, base: str) -> TestSection:

@@ -1,10 +1,9 @@
-"""Running a job in this process: read, split, fit, evaluate, score and publish.
+"""Running a job in this process: read, split, fit, evaluate, take its steps, and publish.
 
 Earlier results stay in the folder until all the new ones are whole.
 """
 
 import json
-import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -12,30 +11,25 @@ from dlinear.errors import rewording
 from dlinear.estimators.by_group.results import read_summary
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
+from dlinear.jobs.drafts import Drafts
 from dlinear.jobs.folder import (
     CHECKPOINTS,
     METRICS,
     MODEL,
     REPORT,
-    RESULT_FILES,
-    SCORES,
     STAGED,
-    STATE,
     Attempt,
     JobFolder,
 )
 from dlinear.jobs.job_file import Job, as_job_keys
-from dlinear.jobs.lease import Lease, Superseded
+from dlinear.jobs.lease import Lease
 from dlinear.jobs.pipeline import Pipeline
+from dlinear.jobs.sections import InputSection
 from dlinear.jobs.tables import Tables
 from dlinear.model.rendering import Section, Table, number
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.journal import journalling
 from dlinear.runtime.runner import wrapping_passes
-
-_DRAFTS = f"{STATE}/drafts"
-# Matplotlib is not thread-safe, and one worker can drive several jobs.
-_plotting = threading.Lock()
 
 
 def run_job(
@@ -78,20 +72,14 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
         for warning in pipeline.warnings:
             lease.warn(warning)
         pipeline.fit()
-        _draft(folder, pipeline, job.evaluate.by)
-        lease.confirm()
-        if job.score and pipeline.converged:
-            n_rows = pipeline.fitted.predict_to_parquet(
-                tables.open(job.score),
-                folder.url_of(SCORES),
-                job.score.keep,
-                interval=job.score.interval,
-                level=job.score.level,
-                overwrite=True,
-                storage_options=folder.options,
-            )
-            lease.note(f"Scored {n_rows:,} rows.")
-    _publish(folder, has_scores=bool(job.score and pipeline.converged))
+        with Drafts(folder) as drafts:
+            _draft(drafts, pipeline, job.evaluate.by)
+            for step in job.steps.values():
+                lease.confirm()
+                if pipeline.converged or not step.needs_model:
+                    rows = tables.open(step) if isinstance(step, InputSection) else pipeline.train
+                    step.run(job, pipeline, rows, drafts)
+            lease.confirm()
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
     folder.at_once(*(partial(folder.remove, name) for name in (CHECKPOINTS, STAGED)))
 
@@ -104,28 +92,13 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     )
 
 
-def _draft(folder: JobFolder, pipeline: Pipeline, by: str | None) -> None:
-    """Evaluate the fitted model, and write the results where only `_publish` will look."""
+def _draft(drafts: Drafts, pipeline: Pipeline, by: str | None) -> None:
+    """Evaluate the fitted model, and draft the results that every job has."""
     evaluation, training = pipeline.evaluate(by), pipeline.evaluate_training()
-    options = folder.options
-    metrics = pipeline.metrics(evaluation) | {"held_out": pipeline.test is not None}
-    folder.write(f"{_DRAFTS}/{METRICS}", json.dumps(metrics, indent=1).encode() + b"\n")
-    model, report = (folder.url_of(f"{_DRAFTS}/{name}") for name in (MODEL, REPORT))
-    pipeline.fitted.save(model, overwrite=True, storage_options=options)
-    with _plotting:
-        evaluation.save_report(report, training=training, overwrite=True, storage_options=options)
-
-
-def _publish(folder: JobFolder, has_scores: bool) -> None:
-    """Move the drafts into place. The model is last, so if it opens, all results belong to it."""
-    folder.withdraw_results()
-    if not has_scores:
-        folder.subfolder(SCORES).remove_own_files()
-    for name in RESULT_FILES:
-        if (content := folder.read(f"{_DRAFTS}/{name}")) is None:
-            raise Superseded
-        folder.result(name).write(content)
-    folder.remove(_DRAFTS)
+    held_out = pipeline.test is not None
+    drafts.write_json(METRICS, pipeline.metrics(evaluation) | {"held_out": held_out})
+    drafts.save(MODEL, pipeline.fitted.save)
+    drafts.save(REPORT, partial(evaluation.save_report, training=training))
 
 
 def model_as_text(folder: JobFolder) -> str:

@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from dlinear.evaluation.measuring import with_segments
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.single_levels import left_out_of, without_columns
-from dlinear.jobs.folder import RESULT_FILES, SCORES, STAGED, STATE, Attempt
+from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STAGED, STATE, Attempt
 from dlinear.jobs.holdout import Holdout
-from dlinear.jobs.job_file import InputSection, Job
+from dlinear.jobs.job_file import Job
+from dlinear.jobs.sections import InputSection
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.storage import UNFINISHED, is_local, reaching, redact
@@ -88,8 +89,9 @@ class Tables:
             with_segments(self.open(job.test or job.data), job.evaluate.by)
         if job.split:
             schema.require([*job.split.by, *job.split.key])
-        if job.score:
-            self.open(job.score).schema.require([*terms.columns, *job.groups, *job.score.keep])
+        for step in job.steps.values():
+            rows = self.open(step if isinstance(step, InputSection) else job.data)
+            step.check_columns(job, rows, [*terms.columns, *job.groups])
 
     def holdout(self) -> Holdout | None:
         """The training and test rows, if the job has a [test] section."""
@@ -143,7 +145,8 @@ class Tables:
 
     def _check_outputs(self, inputs: Footprint) -> None:
         folder = self._job.folder
-        folder.subfolder(SCORES, inputs).check_inputs("where this job's scores go")
+        for name in RESULT_FOLDERS:
+            folder.subfolder(name, inputs).check_inputs(f"where this job's {name} go")
         folder.subfolder(STATE, inputs).check_inputs("where this job's state goes")
         for name in RESULT_FILES:
             folder.result(name, inputs).check_inputs("one of this job's results")
@@ -159,8 +162,9 @@ def _identities_by_stamps(job: Job, stamps: object) -> list[str]:
     # It was the default in 0.1, and so was left out.
     omitted = {"unseen"} if options.unseen == "null" else set()
     settings = [_settings(job.data), _settings(job.split), _settings(options, omitted)]
-    first = token([job.model["kind"], *settings, _settings(job.score), stamps])
-    later_features = list(filter(None, [_settings(job.test), job.evaluate.by, job.groups]))
+    steps = {name: _settings(step) for name, step in job.steps.items()}
+    first = token([job.model["kind"], *settings, steps.pop("score", None), stamps])
+    later_features = list(filter(None, [_settings(job.test), job.evaluate.by, job.groups, steps]))
     second = token([first, options.unseen, *later_features])
     return [second] if later_features else [second, first]
 

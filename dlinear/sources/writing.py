@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import IOBase
 from typing import Any, TypeAlias
@@ -37,6 +38,19 @@ def write_folder(
 
     The folder appears only once every part is whole.
     """
+    with drafting_folder(pieces, make_batches, output, label, notes) as counts:
+        return counts
+
+
+@contextmanager
+def drafting_folder(
+    pieces: Sequence[Piece],
+    make_batches: MakeBatches,
+    output: FolderOutput,
+    label: str,
+    notes: Mapping[str, Any] | None = None,
+) -> Iterator[Counter[Any]]:
+    """As `write_folder`, but the folder appears only after the block, and only if that succeeds."""
     filesystem = output.filesystem
     with output.staged() as draft:
         cluster.require_writable(filesystem, draft.path, output.name)
@@ -50,7 +64,7 @@ def write_folder(
                 text = json.dumps(note, indent=1)
                 retried(filesystem.pipe_file, f"{draft.path}/{name}", text.encode())
             draft.names.append(name)
-    return sum((counts for _, counts in written), Counter())
+        yield sum((counts for _, counts in written), Counter())
 
 
 @dataclass(frozen=True)

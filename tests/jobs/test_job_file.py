@@ -88,7 +88,7 @@ def test_paths_are_relative_to_the_job_file(tmp_path):
     data = DATA | {"path": ["../a/*.parquet", "/b", "s3://bucket/c"]}
     job = read_job(write_job(tmp_path / "jobs", None, data=data, score={}))
     assert job.data.path == (f"{tmp_path}/a/*.parquet", "/b", "s3://bucket/c")
-    assert job.score.path == job.data.path
+    assert job.steps["score"].path == job.data.path
     assert str(job.folder) == f"{tmp_path}/jobs/out"
 
 
@@ -102,8 +102,8 @@ def test_a_section_can_have_its_own_storage_options(tmp_path):
     sections = {"data": DATA | {"storage_options": own}, "score": {"path": "other"}}
     job = read_job(write_job(tmp_path, None, storage_options=shared, **sections))
     assert job.data.storage_options == own
-    assert job.score.storage_options == job.folder.options == shared
-    assert "-secret" not in repr([job, job.data, job.score, job.folder])
+    assert job.steps["score"].storage_options == job.folder.options == shared
+    assert "-secret" not in repr([job, job.data, job.steps["score"], job.folder])
 
 
 @pytest.mark.slow

@@ -26,11 +26,7 @@ Counts = Counter[Cause | str]
 
 def report(counts: Counts) -> None:
     """Tell the user, unless every prediction is an ordinary one."""
-    sentences, n_nulls = [], counts[NULLS]
-    if n_nulls:
-        causes = _listed(counts, is_null=True) or "the model has no estimate for their values"
-        verb = "is" if n_nulls == 1 else "are"
-        sentences.append(f"{n_nulls:,} of {counts[ROWS]:,} predictions {verb} null: {causes}.")
+    sentences = [nulls_in_words(counts)] if counts[NULLS] else []
     if causes := _listed(counts, is_null=False):
         sentences.append(
             f"Some of the {counts[ROWS]:,} rows were scored with no effect for an unseen level: "
@@ -44,6 +40,12 @@ def report(counts: Counts) -> None:
         )
     if sentences:
         current_journal().warn(" ".join(sentences))
+
+
+def nulls_in_words(counts: Counts) -> str:
+    causes = _listed(counts, is_null=True) or "the model has no estimate for their values"
+    verb = "is" if counts[NULLS] == 1 else "are"
+    return f"{counts[NULLS]:,} of {counts[ROWS]:,} predictions {verb} null: {causes}."
 
 
 def report_if_all_null(counts: Counts) -> None:

@@ -1,6 +1,7 @@
 """Predictions for a source: NumPy for memory, Dask for everything lazy, or Parquet files."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from dlinear.runtime.output.folder import FolderOutput
 from dlinear.runtime.pieces import Read
 from dlinear.sources.frames.lazy import to_dask
 from dlinear.sources.source import Derived, Source
-from dlinear.sources.writing import write_folder
+from dlinear.sources.writing import drafting_folder
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -57,12 +58,19 @@ def predict_frame(source: Source, scorer: TableScorer, keep: Sequence[str]) -> "
 def write_predictions(
     source: Source, scorer: TableScorer, keep: Sequence[str], output: FolderOutput
 ) -> int:
+    with drafting_predictions(source, scorer, keep, output) as counts:
+        pass
+    report(counts)  # once the folder is in place, since a warning can be made an error
+    return counts[ROWS]
+
+
+def drafting_predictions(
+    source: Source, scorer: TableScorer, keep: Sequence[str], output: FolderOutput
+) -> AbstractContextManager[Counts]:
     columns = scorer.columns_to_read(source.schema, keep)
     as_codes = source.schema.coded_beside(scorer.coded_columns, keep)
     pieces = source.pieces(columns, as_codes)
-    counts = write_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
-    report(counts)
-    return counts[ROWS]
+    return drafting_folder(pieces, partial(scorer.scored_batches, keep), output, "Scoring")
 
 
 def _scores(scorer: TableScorer, counts: Counts | None, read: Read) -> pa.Table:

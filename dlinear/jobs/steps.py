@@ -1,0 +1,89 @@
+"""The optional steps of a job. Each is a section of the job file, which checks and runs itself.
+
+To add one, list it in `STEPS`, and its results in `RESULT_FILES` or `RESULT_FOLDERS`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from dlinear.errors import DataError, OptionError
+from dlinear.estimators.predictor import as_list
+from dlinear.fitting.options import Checked
+from dlinear.jobs.drafts import Drafts
+from dlinear.jobs.folder import SCORES
+from dlinear.jobs.pipeline import Pipeline
+from dlinear.jobs.sections import InputSection
+from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
+from dlinear.model.scoring.counts import NULLS, ROWS, nulls_in_words, report
+from dlinear.runtime.journal import current_journal
+from dlinear.sources.source import Source
+
+if TYPE_CHECKING:
+    from dlinear.jobs.job_file import Job
+
+
+class Step(Checked):
+    """Work after the fit, on the training rows, or on its own if it is an `InputSection`.
+
+    needs_model: whether it is left out if the fit has not converged.
+    """
+
+    needs_model: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def results(self) -> list[str]:
+        """The names of what it writes in the job's folder."""
+
+    def check(self, job: "Job") -> None:
+        """Refuse what is wrong whatever the data."""
+
+    def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
+        """Refuse what the schema of its rows shows. features: the columns that a score needs."""
+
+    @abstractmethod
+    def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None: ...
+
+
+class ScoreSection(InputSection, Step):
+    """max_null: the greatest share of null scores. None allows any share but all of them."""
+
+    keep: tuple[str, ...] = ()
+    interval: str | None = None
+    level: float = DEFAULT_LEVEL
+    max_null: float | None = Field(None, ge=0, le=1, strict=True)
+
+    @property
+    def results(self) -> list[str]:
+        return [SCORES]
+
+    def check(self, job: "Job") -> None:
+        options = job.options
+        check_interval(self.interval, self.level, job.model["kind"])
+        if self.interval and (options.alpha or options.cv):
+            raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
+        if self.interval and options.absorbs:
+            raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
+
+    def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
+        rows.schema.require([*features, *self.keep])
+
+    def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
+        fitted, keep = pipeline.fitted, as_list(self.keep)
+        scorer = fitted._scorer(self.interval, self.level)
+        counts = drafts.write_rows(SCORES, fitted._open(rows, keep), scorer, keep)
+        share = counts[NULLS] / counts[ROWS]
+        if share == 1 if self.max_null is None else share > self.max_null:
+            raise DataError(
+                f"{nulls_in_words(counts)} That is more than `max_null` allows, so no result was "
+                "replaced. Check the rows to score, or raise `max_null` in [score]."
+            )
+        report(counts)
+        current_journal().log(f"Scored {counts[ROWS]:,} rows.")
+
+
+# By section, in the order in which they run.
+STEPS: dict[str, type[Step]] = {"score": ScoreSection}
