@@ -1,0 +1,1 @@
+"""How far some rows have moved from a reference, in each column and in the prediction."""
