@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STATE, JobFolder
+from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STATE, JobFolder, format_of
 from dlinear.jobs.lease import Superseded
 from dlinear.model.scoring.counts import Counts
 from dlinear.model.scoring.prediction import drafting_predictions
 from dlinear.model.scoring.scorer import TableScorer
+from dlinear.runtime.journal import current_journal
 from dlinear.sources.source import Source
 
 _DRAFTS = f"{STATE}/drafts"
@@ -37,6 +38,11 @@ class Drafts(ExitStack):
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.folder.write(f"{_DRAFTS}/{name}", json.dumps(content, indent=1).encode() + b"\n")
         self._names.add(name)
+
+    def write_result(self, name: str, result: Any) -> None:
+        """Draft what the result's command prints with --json, and log what it prints without."""
+        self.write_json(name, {"format": format_of(name), **result.to_dict()})
+        current_journal().log(repr(result))
 
     def write_rows(
         self, name: str, source: Source, scorer: TableScorer, keep: Sequence[str]

@@ -23,6 +23,7 @@ from dlinear.runtime.output.file import (
     METRICS_FILE,
     MODEL_FILE,
     REPORT_FILE,
+    FileKind,
     FileOutput,
     create_file,
     replace_file,
@@ -33,9 +34,25 @@ from dlinear.runtime.storage import StorageOptions, reaching, redact
 State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled", "lost"]
 
 MODEL, METRICS, REPORT = USUAL_RESULTS = "model.json", "metrics.json", "report.html"
+DRIFT, SCORES, RESIDUALS = "drift.json", "scores", "residuals"
+
+
+def format_of(name: str) -> str:
+    """The `format` with which a step's JSON file starts."""
+    return f"dlinear-{name.removesuffix('.json')}"
+
+
 # Every result that a job can have. The files are published in this order.
-RESULT_FILES = {REPORT: REPORT_FILE, METRICS: METRICS_FILE, MODEL: MODEL_FILE}
-RESULT_FOLDERS = (SCORES := "scores",)
+RESULT_FILES = {
+    **{
+        name: FileKind("job's result", rb'\{\s*"format":\s*"%b"' % format_of(name).encode())
+        for name in (DRIFT,)
+    },
+    REPORT: REPORT_FILE,
+    METRICS: METRICS_FILE,
+    MODEL: MODEL_FILE,
+}
+RESULT_FOLDERS = SCORES, RESIDUALS
 # The underscore hides it from readers of Parquet.
 STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"

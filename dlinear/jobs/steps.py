@@ -1,6 +1,7 @@
 """The optional steps of a job. Each is a section of the job file, which checks and runs itself.
 
-To add one, list it in `STEPS`, and its results in `RESULT_FILES` or `RESULT_FOLDERS`.
+To add one, list it in `STEPS` and in the job file's outline, and its
+results in `RESULT_FILES` or `RESULT_FOLDERS`.
 """
 
 from abc import abstractmethod
@@ -11,11 +12,12 @@ from pydantic import Field
 
 from dlinear.errors import DataError, OptionError
 from dlinear.estimators.predictor import as_list
+from dlinear.evaluation.measuring import with_segments
 from dlinear.fitting.options import Checked
 from dlinear.jobs.drafts import Drafts
-from dlinear.jobs.folder import SCORES
+from dlinear.jobs.folder import DRIFT, RESIDUALS, SCORES
 from dlinear.jobs.pipeline import Pipeline
-from dlinear.jobs.sections import InputSection
+from dlinear.jobs.sections import InputSection, Text
 from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
 from dlinear.model.scoring.counts import NULLS, ROWS, nulls_in_words, report
 from dlinear.runtime.journal import current_journal
@@ -48,6 +50,26 @@ class Step(Checked):
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None: ...
 
 
+class ResidualsSection(Step):
+    keep: tuple[str, ...] = ()
+
+    @property
+    def results(self) -> list[str]:
+        return [RESIDUALS]
+
+    def check(self, job: "Job") -> None:
+        _require_one_model(job, "This section")
+
+    def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
+        rows.schema.require(self.keep)
+
+    def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
+        keep = as_list(self.keep)
+        source, scorer = pipeline.estimator._diagnosed(rows, pipeline.target, keep, pipeline.weight)
+        counts = drafts.write_rows(RESIDUALS, source, scorer, keep)
+        current_journal().log(f"Found the residuals of {counts[ROWS]:,} training rows.")
+
+
 class ScoreSection(InputSection, Step):
     """max_null: the greatest share of null scores. None allows any share but all of them."""
 
@@ -55,10 +77,12 @@ class ScoreSection(InputSection, Step):
     interval: str | None = None
     level: float = DEFAULT_LEVEL
     max_null: float | None = Field(None, ge=0, le=1, strict=True)
+    drift: bool = False
+    drift_by: Text | None = None
 
     @property
     def results(self) -> list[str]:
-        return [SCORES]
+        return [SCORES, DRIFT] if self.drift else [SCORES]
 
     def check(self, job: "Job") -> None:
         options = job.options
@@ -67,11 +91,21 @@ class ScoreSection(InputSection, Step):
             raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
         if self.interval and options.absorbs:
             raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
+        if self.drift:
+            _require_one_model(job, "`drift`")
+        elif self.drift_by:
+            raise OptionError("`drift_by` needs drift = true.")
 
     def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
         rows.schema.require([*features, *self.keep])
+        if self.drift_by:
+            with_segments(rows, self.drift_by)
 
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
+        if self.drift:  # first, so that the log has it even if the scores are refused
+            drafts.write_result(
+                DRIFT, pipeline.estimator._drift(rows, pipeline.train, self.drift_by)
+            )
         fitted, keep = pipeline.fitted, as_list(self.keep)
         scorer = fitted._scorer(self.interval, self.level)
         counts = drafts.write_rows(SCORES, fitted._open(rows, keep), scorer, keep)
@@ -85,5 +119,12 @@ class ScoreSection(InputSection, Step):
         current_journal().log(f"Scored {counts[ROWS]:,} rows.")
 
 
+def _require_one_model(job: "Job", subject: str) -> None:
+    if job.groups:
+        raise OptionError(
+            f"{subject} needs a single model. Leave it out, or leave `by` out of [model]."
+        )
+
+
 # By section, in the order in which they run.
-STEPS: dict[str, type[Step]] = {"score": ScoreSection}
+STEPS: dict[str, type[Step]] = {"residuals": ResidualsSection, "score": ScoreSection}

@@ -45,7 +45,7 @@ class Drift(Displayed):
 
     @property
     def warnings(self) -> list[str]:
-        large = self.table[self.table["psi"] > _LARGE_PSI].sort_values("psi", ascending=False)
+        large = self.table[self.table["psi"] > _LARGE_PSI]
         if large.empty:
             return []
         names = listing(large.index.get_level_values(-1).unique())
