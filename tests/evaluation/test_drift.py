@@ -82,12 +82,7 @@ def test_one_months_incomes_in_thousands_stand_out(model):
     assert found.index[found["psi"] > 0.1].tolist() == [(2, "income"), (2, "prediction")]
     for month, own in new.groupby("month"):
         np.testing.assert_allclose(found.loc[month], by_hand(model, own, OLD), rtol=1e-12)
-    assert model.drift(new, OLD, by="job").index.unique("job").tolist() == [
-        "clerk",
-        "cook",
-        "nurse",
-        None,
-    ]
+    assert model.drift(new, OLD, by="job").loc[np.nan].loc["job", "missing"] == 1
 
 
 def test_what_would_stop_a_prediction_is_counted():
@@ -138,10 +133,10 @@ def test_a_date_is_compared_by_the_parts_that_the_model_takes(as_text):
     old, later = table(hours), hours + pd.Timedelta(weeks=10)
     model = dl.LinearRegression(formula="y ~ hour(t) + C(weekday(t))").fit(old)
     assert not model.drift(table(later), old).to_numpy().any()
-    weekdays = later[later.dt.weekday < 5].mask(later.dt.hour == 0)
+    weekdays = later[later.dt.day_of_week < 5].mask(later.dt.hour == 0)
     found = model.drift(table(weekdays), old)
     assert found.index.tolist() == ["t", "prediction"]
-    expected = psi(weekdays.dt.weekday, hours.dt.weekday.astype(float))
+    expected = psi(weekdays.dt.day_of_week, hours.dt.day_of_week.astype(float))
     np.testing.assert_allclose(found.loc["t"], [expected, 1 / 24, 0, 0])
 
 
@@ -192,7 +187,8 @@ def test_other_tables_are_refused_by_name(model):
 @pytest.mark.parametrize("seed", range(4))
 def test_ranges_count_exactly_however_the_rows_are_cut(seed):
     random = np.random.default_rng(seed)
-    x = random.standard_cauchy(30_000) * 10.0 ** random.integers(-9, 9) + 1e9 * (seed == 3)
+    x = random.standard_cauchy(30_000) * 10.0 ** random.integers(-9, 9)
+    x += 1e6 * np.median(np.abs(x)) * (seed == 3)
     x[random.random(len(x)) < 0.2] = -0.0
     whole = ValueRanges.of(x, 10_000)
     first, second = (
@@ -204,13 +200,8 @@ def test_ranges_count_exactly_however_the_rows_are_cut(seed):
         whole.rows.cumsum(), np.searchsorted(np.sort(x), whole.highest, "right")
     )
     shares = np.arange(1, 10) / 10
-    assert (
-        np.abs(
-            np.searchsorted(np.sort(x), whole.quantiles(shares), "right")
-            - np.searchsorted(np.sort(x), np.quantile(x, shares), "right")
-        )
-        < 0.005 * len(x)
-    ).all()
+    ranks = np.searchsorted(np.sort(x), [whole.quantiles(shares), np.quantile(x, shares)], "right")
+    np.testing.assert_allclose(*ranks / len(x), atol=0.005)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from dlinear.jobs.job_file import read_job
 from tests.clusters import MODEL, dlinear, write_job, write_rows
 
 DATA = {"path": "data", "target": "label"}
+BY_GROUP = {"kind": "logistic", "features": ["a"], "by": "group"}
 
 
 @pytest.mark.slow
@@ -40,6 +41,13 @@ DATA = {"path": "data", "target": "label"}
         ({"model": MODEL | {"balance": "smote"}}, "[model] balance='smote' is not valid"),
         ({"model": MODEL | {"features": ["a", "c"]}}, "no column 'c'"),
         ({"score": {"keep": ["ids"]}}, "Did you mean 'id'?"),
+        ({"score": {"max_null": 5}}, "[score] max_null=5 is not valid"),
+        ({"score": {"max_null": True}}, "[score] max_null=true is not valid"),
+        ({"score": {"drift_by": "group"}}, "[score] `drift_by` needs drift = true"),
+        ({"score": {"drift": True, "drift_by": "grop"}}, "Did you mean 'group'?"),
+        ({"model": BY_GROUP, "score": {"drift": True}}, "[score] `drift` needs a single model"),
+        ({"model": BY_GROUP, "residuals": {}}, "[residuals] This section needs a single model"),
+        ({"residuals": {"keep": ["ids"]}}, "Did you mean 'id'?"),
         ({"storage_options": "hunter2"}, "storage_options must be a table"),
         ({"data": DATA | {"storage_options": ["hunter2"]}}, "storage_options must be a table"),
         ({"data": DATA | {"path": ["s3://me:hunter2@bucket", ""]}}, "[data] path="),

@@ -1,0 +1,110 @@
+"""A job's optional steps, and what becomes of their results."""
+
+import json
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dlinear as dl
+from tests.clusters import FEATURES, dlinear, rows, status, write_job
+from tests.jobs.test_job_runs import interrupt, no_plots, results  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+PLAIN = {"kind": "logistic", "features": FEATURES}
+TRAIN = rows(1200)
+NEW = TRAIN[:200].assign(a=lambda frame: frame["a"] / 1000).drop(columns=["y", "label"])
+STEPS = {
+    "residuals": {"keep": ["id"]},
+    "score": {"path": "new.parquet", "drift": True, "drift_by": "group"},
+}
+USUAL = {"_job", "metrics.json", "model.json", "report.html"}
+
+
+@pytest.fixture
+def out(tmp_path):
+    TRAIN.to_parquet(tmp_path / "rows.parquet")
+    NEW.to_parquet(tmp_path / "new.parquet")
+    return tmp_path / "out"
+
+
+def job_in(out, **sections):
+    usual = {"split": None, "test": {"where": "id >= 1000"}, "model": PLAIN}
+    return write_job(out.parent, "rows.parquet", **usual | sections)
+
+
+def assert_steps_are_their_calls(out):
+    model, train = dl.load(out / "model.json"), TRAIN[:1000]
+    expected = model.drift(NEW, train, by="group")
+    drift = pd.DataFrame(json.loads((out / "drift.json").read_text())["table"])
+    np.testing.assert_allclose(drift[expected.columns], expected)
+    residuals = model.residuals(train, keep=["id"]).compute()
+    pd.testing.assert_frame_equal(pd.read_parquet(out / "residuals"), residuals)
+
+
+def test_steps_resume_and_are_the_calls_that_they_stand_for(out):
+    job = job_in(out, **STEPS)
+    assert "These have drifted" in dlinear("run", job).err
+    assert_steps_are_their_calls(out)
+    whole, n_passes = results(out), status(out)["n_passes"]
+    assert "done already" in dlinear("run", job).err
+
+    interrupt(job, after_passes=n_passes, overwrite=True)
+    assert results(out) == whole
+    assert dlinear("run", job).code == 0
+    assert status(out)["n_replayed"] == n_passes
+    assert results(out) == whole
+
+    (out / "drift.json").unlink()
+    assert "done already" not in dlinear("run", job).err
+    assert results(out) == whole
+
+
+def test_steps_run_on_a_cluster(out, cluster):
+    assert dlinear("submit", job_in(out, **STEPS), "--scheduler", cluster.address).code == 0
+    assert status(out, "--wait").items() >= {"state": "done", "error": None}.items()
+    assert_steps_are_their_calls(out)
+
+
+def test_a_new_model_has_no_results_of_earlier_steps_beside_it(out):
+    assert dlinear("run", job_in(out, **STEPS)).code == 0
+    assert "from other data or options" in dlinear("run", job_in(out)).err
+    assert dlinear("run", job_in(out), "--overwrite").code == 0
+    assert set(os.listdir(out)) == USUAL
+
+    (out / "drift.json").write_text('{"mine": 1}')
+    assert dlinear("run", job_in(out), "--overwrite").code == 0
+    assert "not a job's result" in dlinear("run", job_in(out, **STEPS), "--overwrite").err
+    assert (out / "drift.json").read_text() == '{"mine": 1}'
+
+
+@pytest.mark.parametrize(
+    ("n_null", "max_null", "fails"),
+    [(199, None, False), (200, None, True), (200, 1, False), (20, 0.1, False), (21, 0.1, True)],
+)
+def test_too_many_null_scores_leave_the_earlier_results(out, n_null, max_null, fails):
+    job = job_in(out, **STEPS | {"score": STEPS["score"] | {"max_null": max_null}})
+    assert dlinear("run", job).code == 0
+    earlier = results(out)
+    TRAIN[::2].to_parquet(out.parent / "rows.parquet")
+    NEW.assign(group=NEW["group"].mask(NEW["id"] < n_null, "w")).to_parquet(
+        out.parent / "new.parquet"
+    )
+    outcome = dlinear("run", job, "--overwrite")
+    assert f"{n_null} of 200 predictions are null: {n_null} rows have a level" in outcome.err
+    assert outcome.code == fails
+    assert (results(out) == earlier) == fails
+    if fails:
+        assert "`max_null`" in status(out)["error"]
+        assert dlinear("run", job).code == 1
+
+
+def test_max_null_counts_the_rows_of_groups_without_a_model(out):
+    NEW.assign(group="w").to_parquet(out.parent / "new.parquet")
+    model = {"kind": "logistic", "features": ["a"], "by": "group"}
+    assert (
+        "`max_null`" in dlinear("run", job_in(out, model=model, score={"path": "new.parquet"})).err
+    )
+    assert not results(out)
