@@ -22,6 +22,7 @@ from dlinear.runtime.footprint import Footprint
 from dlinear.runtime.output.file import (
     METRICS_FILE,
     MODEL_FILE,
+    PROFILE_FILE,
     REPORT_FILE,
     FileKind,
     FileOutput,
@@ -34,6 +35,7 @@ from dlinear.runtime.storage import StorageOptions, reaching, redact
 State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled", "lost"]
 
 MODEL, METRICS, REPORT = USUAL_RESULTS = "model.json", "metrics.json", "report.html"
+PROFILE, PROFILE_REPORT = "profile.json", "profile.html"
 DRIFT, SCORES, RESIDUALS = "drift.json", "scores", "residuals"
 
 
@@ -46,8 +48,9 @@ def format_of(name: str) -> str:
 RESULT_FILES = {
     **{
         name: FileKind("job's result", rb'\{\s*"format":\s*"%b"' % format_of(name).encode())
-        for name in (DRIFT,)
+        for name in (PROFILE, DRIFT)
     },
+    PROFILE_REPORT: PROFILE_FILE,
     REPORT: REPORT_FILE,
     METRICS: METRICS_FILE,
     MODEL: MODEL_FILE,

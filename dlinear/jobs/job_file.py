@@ -42,6 +42,7 @@ class _Outline(Checked):
     split: _Table | None = None
     test: _Table | None = None
     evaluate: _Table = Field({})
+    profile: _Table | None = None
     residuals: _Table | None = None
     score: _Table | None = None
     storage_options: _Table = Field({}, repr=False)

@@ -13,15 +13,18 @@ from pydantic import Field
 from dlinear.errors import DataError, OptionError
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.measuring import with_segments
+from dlinear.expressions.tree import Column
 from dlinear.fitting.options import Checked
 from dlinear.jobs.drafts import Drafts
-from dlinear.jobs.folder import DRIFT, RESIDUALS, SCORES
+from dlinear.jobs.folder import DRIFT, PROFILE, PROFILE_REPORT, RESIDUALS, SCORES
 from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.sections import InputSection, Text
 from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
 from dlinear.model.scoring.counts import NULLS, ROWS, nulls_in_words, report
+from dlinear.profiling.result import profile
 from dlinear.runtime.journal import current_journal
 from dlinear.sources.source import Source
+from dlinear.terms.computed import with_column
 
 if TYPE_CHECKING:
     from dlinear.jobs.job_file import Job
@@ -48,6 +51,24 @@ class Step(Checked):
 
     @abstractmethod
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None: ...
+
+
+class ProfileSection(Step):
+    needs_model = False  # it may show why the fit failed
+
+    @property
+    def results(self) -> list[str]:
+        return [PROFILE, PROFILE_REPORT]
+
+    def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
+        target, outline = pipeline.target, job.options.outline
+        if outline and (response := outline.terms.response):
+            target = response.name
+            if response.expression != Column(target):
+                rows = with_column(rows, target, response.expression)
+        found = profile(rows, target, pipeline.weight)
+        drafts.write_result(PROFILE, found)
+        drafts.save(PROFILE_REPORT, found.save_report)
 
 
 class ResidualsSection(Step):
@@ -127,4 +148,8 @@ def _require_one_model(job: "Job", subject: str) -> None:
 
 
 # By section, in the order in which they run.
-STEPS: dict[str, type[Step]] = {"residuals": ResidualsSection, "score": ScoreSection}
+STEPS: dict[str, type[Step]] = {
+    "profile": ProfileSection,
+    "residuals": ResidualsSection,
+    "score": ScoreSection,
+}
