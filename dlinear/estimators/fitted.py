@@ -13,6 +13,7 @@ from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
 from dlinear.estimators.parameters import CommonParameters
 from dlinear.estimators.predictor import TablePredictor, as_list
+from dlinear.evaluation.drift.comparing import Drift, drift
 from dlinear.evaluation.weights import log_weighting, weights_for
 from dlinear.fitting.options import Options
 from dlinear.model.combinations import DEFAULT_LEVEL, lacks_error, stored_covariance, with_interval
@@ -202,6 +203,45 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         2  9      6.17 -0.5  2.83
         """
         return predict_frame(self._open(X, keep), self._model().explainer(), as_list(keep))
+
+    @documented()
+    def drift(self, X: Any, reference: Any, by: str | None = None) -> pd.DataFrame:
+        """Measure how far the rows of `X` are from those of a reference. It needs no target.
+
+        It makes one pass over each, and counts every row once, whatever its weight. A row that
+        `predict` would refuse counts as having a missing prediction.
+
+        Parameters
+        ----------
+        reference : path, source, DataFrame or array
+            The rows to compare with, such as the training rows, in any form that `X` can have.
+        by : str, default=None
+            A column of `X`, or an expression such as ``"month(t)"``. Each of its values' rows are
+            compared with the whole reference.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each raw column and one named `prediction`, with `by` for each segment. `psi`
+            is the population stability index over the reference's deciles or levels, with missing
+            values as a bin. Above 0.25 is usually read as a large shift. `missing`, `unseen` and
+            `out_of_range` are the shares of the rows that have no value, a level that the reference
+            lacks, and a number outside its range. A classifier's prediction is its probability.
+
+        Examples
+        --------
+        >>> loans = pd.DataFrame({"income": range(1000, 9000, 10), "bad": [0, 0, 0, 1] * 200})
+        >>> model = dl.LogisticRegression().fit(loans, "bad")
+        >>> model.drift(loans.assign(income=loans["income"] / 1000), reference=loans).round(1)
+                    psi  missing  unseen  out_of_range
+        column
+        income      8.3      0.0     0.0           1.0
+        prediction  8.3      0.0     0.0           1.0
+        """
+        return self._drift(X, reference, by).table
+
+    def _drift(self, X: Any, reference: Any, by: str | None) -> Drift:
+        return drift(self._model(), self._open(X), self._open(reference), by)
 
     def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Score a single row, quickly enough for a service.

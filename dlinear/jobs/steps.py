@@ -6,14 +6,17 @@ results in `RESULT_FILES` or `RESULT_FOLDERS`.
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
 from dlinear.errors import DataError, OptionError
+from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.measuring import with_segments
-from dlinear.expressions.tree import Column
+from dlinear.expressions.syntax import quoted_name
+from dlinear.expressions.tree import Column, columns_of
 from dlinear.fitting.options import Checked
 from dlinear.jobs.drafts import Drafts
 from dlinear.jobs.folder import DRIFT, PROFILE, PROFILE_REPORT, RESIDUALS, SCORES
@@ -61,12 +64,18 @@ class ProfileSection(Step):
         return [PROFILE, PROFILE_REPORT]
 
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
-        target, outline = pipeline.target, job.options.outline
-        if outline and (response := outline.terms.response):
-            target = response.name
-            if response.expression != Column(target):
-                rows = with_column(rows, target, response.expression)
-        found = profile(rows, target, pipeline.weight)
+        fitted = pipeline.fitted
+        model = (fitted.example if isinstance(fitted, GroupModels) else fitted).model_
+        name, response = model.target, model.terms.response
+        target = response.expression if response else Column(name)
+        rows = with_column(rows, name, target)
+        # The columns that make the target are no features, and classes may be stored as numbers.
+        extras = rows.schema.extras.union(columns_of([target]))
+        dictionaries = rows.schema.dictionaries.union([name] if model.classes else [])
+        rows.schema = replace(rows.schema, extras=extras, dictionaries=dictionaries)
+        found = profile(rows, name, pipeline.weight)
+        if target != Column(name):
+            found.formula = name + found.formula.removeprefix(quoted_name(name))
         drafts.write_result(PROFILE, found)
         drafts.save(PROFILE_REPORT, found.save_report)
 

@@ -112,3 +112,17 @@ def test_max_null_counts_the_rows_of_groups_without_a_model(out):
         "`max_null`" in dlinear("run", job_in(out, model=model, score={"path": "new.parquet"})).err
     )
     assert not results(out)
+
+
+@pytest.mark.parametrize(
+    ("left", "classes"), [("I(y > 0)", [False, True]), ("I(id % 3)", [0, 1, 2]), ("label", [0, 1])]
+)
+def test_a_profile_has_the_models_own_target(out, left, classes):
+    model = {"kind": "logistic", "formula": f"{left} ~ a"}
+    job = job_in(out, data={"path": "rows.parquet"}, model=model, profile={})
+    assert dlinear("run", job).code == 0
+    profile = json.loads((out / "profile.json").read_text())
+    assert profile["classes"] == classes
+    assert len(profile["columns"]) == len(TRAIN.columns) - 1
+    assert profile["formula"].startswith(f"{left} ~ ")
+    assert dl.LogisticRegression(formula=profile["formula"]).fit(TRAIN).n_rows_ == len(TRAIN)
