@@ -15,6 +15,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import dlinear as dl
+from dlinear.evaluation.drift.counting import Limit, ReferenceReader
 from dlinear.evaluation.joint import JointScorer, JointTallier, Pairer
 from dlinear.evaluation.measuring import measuring_scorer
 from dlinear.evaluation.tallies import Tallier, linear_influences, residuals
@@ -51,6 +52,7 @@ from dlinear.stats.summaries.qr import QRFactor
 from dlinear.stats.summaries.sample import Distinct, Sample
 from dlinear.stats.summaries.scores import ScoreBins
 from dlinear.stats.summaries.tally import SideTally, Tally
+from dlinear.stats.summaries.value_ranges import ValueRanges
 from dlinear.terms.changes import inputs
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.questions import AskLevels, AskQuantiles
@@ -240,6 +242,10 @@ ANSWERS = of_pieces(
     Learner((AskQuantiles("x", Column("x")), AskLevels("g", Column("g"))), "w", "drop"),
     view=lambda answers: (answers.each[0], answers.each[1].rows),
 )
+REFERENCE = of_pieces(
+    ReferenceReader(("gappy", "g"), {"g": Limit(9, "")}, 99, 50),
+    view=lambda found: [each.expected for each in found.bins()],
+)
 CASES = {
     # Of blocks.
     "ClassOutcomes": of_blocks(class_outcomes, THREE),
@@ -299,6 +305,7 @@ CASES = {
     "TargetSpread": of_values(lambda x: TargetSpread.of(x, x * x)),
     "ValueBins": of_values(value_bins),
     "Quantiles": of_values(Quantiles.of),
+    "ValueRanges": of_values(partial(ValueRanges.of, most_exact=N)),
     "Spelling": of_values(
         lambda x: Spelling.of(pa.array([f"{value:+.2g}" for value in x]), pa.float64()),
         view=attrgetter("has_plus", "has_extra_digits", "loss.value"),
@@ -315,6 +322,12 @@ CASES = {
         column_view,
     ),
     "Cardinality": part_of(PROFILE, lambda sums: sums.columns[0].cardinality),
+    "Reference": REFERENCE,
+    "RowsByLevel": part_of(
+        REFERENCE,
+        lambda found: found.values[1],
+        lambda by: dict(zip(by.levels, by.rows, strict=True)),
+    ),
     "ByGroup": GROUPS,
     "Stack": part_of(GROUPS, attrgetter("stack"), lambda stack: surveys_view(stack.surveys())),
     "Counted": of_pieces(BlockReader(replace(LINE, categorical=()), NullSums.of)),
