@@ -42,7 +42,7 @@ BY_GROUP = {"kind": "logistic", "features": ["a"], "by": "group"}
         ({"model": MODEL | {"features": ["a", "c"]}}, "no column 'c'"),
         ({"score": {"keep": ["ids"]}}, "Did you mean 'id'?"),
         ({"score": {"max_null": 5}}, "[score] max_null=5 is not valid"),
-        ({"score": {"max_null": True}}, "[score] max_null=true is not valid"),
+        ({"score": {"max_null": True}}, "[score] max_null=True is not valid"),
         ({"score": {"drift_by": "group"}}, "[score] `drift_by` needs drift = true"),
         ({"score": {"drift": True, "drift_by": "grop"}}, "Did you mean 'group'?"),
         ({"model": BY_GROUP, "score": {"drift": True}}, "[score] `drift` needs a single model"),

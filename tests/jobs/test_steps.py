@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dlinear as dl
-from tests.clusters import FEATURES, dlinear, rows, status, write_job
+from tests.clusters import FEATURES, Cluster, dlinear, rows, status, write_job
 from tests.jobs.test_job_runs import interrupt, no_plots, results  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -66,9 +66,10 @@ def test_steps_resume_and_are_the_calls_that_they_stand_for(out):
     assert results(out) == whole
 
 
-def test_steps_run_on_a_cluster(out, cluster):
-    assert dlinear("submit", job_in(out, **STEPS), "--scheduler", cluster.address).code == 0
-    assert status(out, "--wait").items() >= {"state": "done", "error": None}.items()
+def test_steps_run_on_a_cluster(out):
+    with Cluster(out.parent / "cluster", n_workers=1) as cluster:
+        assert dlinear("submit", job_in(out, **STEPS), "--scheduler", cluster.address).code == 0
+        assert status(out, "--wait").items() >= {"state": "done", "error": None}.items()
     assert_steps_are_their_calls(out)
 
 
@@ -115,7 +116,8 @@ def test_max_null_counts_the_rows_of_groups_without_a_model(out):
 
 
 @pytest.mark.parametrize(
-    ("left", "classes"), [("I(y > 0)", [False, True]), ("I(id % 3)", [0, 1, 2]), ("label", [0, 1])]
+    ("left", "classes"),
+    [("I(y > 0)", [False, True]), ("I((y > 0) + (y > 1))", [0, 1, 2]), ("label", [0, 1])],
 )
 def test_a_profile_has_the_models_own_target(out, left, classes):
     model = {"kind": "logistic", "formula": f"{left} ~ a"}
