@@ -40,7 +40,7 @@ class Drafts(ExitStack):
         self._names.add(name)
 
     def write_result(self, name: str, result: Any) -> None:
-        """Draft what the result's command prints with --json, and log what it prints without."""
+        """Draft the result as JSON, and log it as text."""
         self.write_json(name, {"format": format_of(name), **result.to_dict()})
         current_journal().log(repr(result))
 

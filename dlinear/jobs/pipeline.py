@@ -12,7 +12,7 @@ from dlinear.estimators.by_group.fitting import fit_by
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.measuring import with_segments
+from dlinear.evaluation.segmenting import By, check_segments
 from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.options import Checked, Options
 from dlinear.jobs.holdout import Holdout
@@ -53,7 +53,7 @@ def check_target(estimator: Estimator, target: str | None) -> None:
         )
 
 
-def check_not_both(groups: Sequence[str], segments: str | None) -> None:
+def check_not_both(groups: Sequence[str], segments: By) -> None:
     if groups and segments is not None:
         raise OptionError(
             f"With a model for each group, the groups are the segments. Leave out {segments!r}."
@@ -122,11 +122,10 @@ class Pipeline:
     def warnings(self) -> list[str]:
         return self.holdout.warnings if self.holdout else []
 
-    def check_segments(self, by: str | None) -> None:
+    def check_segments(self, by: By) -> None:
         """Refuse before the fit a column that the evaluation could not be segmented by."""
         check_not_both(self.groups, by)
-        if by is not None:
-            with_segments(self.test or self.train, by)
+        check_segments(self.test or self.train, by)
 
     def fit(self) -> None:
         data = self.train, self.target, self.weight
@@ -145,7 +144,7 @@ class Pipeline:
         summary = self.fitted.summary()
         return summary.warnings if isinstance(summary, GroupSummary) else summary.model.fit.warnings
 
-    def evaluate(self, by: str | None = None) -> Evaluation[Any] | GroupEvaluation:
+    def evaluate(self, by: By = None) -> Evaluation[Any] | GroupEvaluation:
         """On the test rows; without a split, on the training rows."""
         rows, segments = self.test or self.train, {} if by is None else {"by": by}
         evaluation = self.fitted.evaluate(rows, self.target, **segments)

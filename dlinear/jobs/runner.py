@@ -9,6 +9,7 @@ from functools import partial
 
 from dlinear.errors import rewording
 from dlinear.estimators.by_group.results import read_summary
+from dlinear.evaluation.segmenting import By
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
 from dlinear.jobs.drafts import Drafts
@@ -92,7 +93,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     )
 
 
-def _draft(drafts: Drafts, pipeline: Pipeline, by: str | None) -> None:
+def _draft(drafts: Drafts, pipeline: Pipeline, by: By) -> None:
     """Evaluate the fitted model, and draft the results that every job has."""
     evaluation, training = pipeline.evaluate(by), pipeline.evaluate_training()
     held_out = pipeline.test is not None

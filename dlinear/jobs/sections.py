@@ -59,4 +59,4 @@ class TestSection(InputSection):
 
 
 class EvaluateSection(Checked):
-    by: Text | None = None
+    by: Text | Texts | None = None

@@ -14,7 +14,7 @@ from pydantic import Field
 from dlinear.errors import DataError, OptionError
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.predictor import as_list
-from dlinear.evaluation.measuring import with_segments
+from dlinear.evaluation.segmenting import segment_of, with_segments
 from dlinear.expressions.syntax import quoted_name
 from dlinear.expressions.tree import Column, columns_of
 from dlinear.fitting.options import Checked
@@ -129,7 +129,7 @@ class ScoreSection(InputSection, Step):
     def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
         rows.schema.require([*features, *self.keep])
         if self.drift_by:
-            with_segments(rows, self.drift_by)
+            with_segments(rows, [segment_of(self.drift_by, rows.schema)])
 
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
         if self.drift:  # first, so that the log has it even if the scores are refused

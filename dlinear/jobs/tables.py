@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
-from dlinear.evaluation.measuring import with_segments
+from dlinear.evaluation.segmenting import check_segments
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.single_levels import left_out_of, without_columns
 from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STAGED, STATE, Attempt
@@ -85,8 +85,7 @@ class Tables:
         if job.test:
             needed = [*terms.all_columns, *job.groups, target]
             self.open(job.test).schema.require(filter(None, needed))
-        if job.evaluate.by:
-            with_segments(self.open(job.test or job.data), job.evaluate.by)
+        check_segments(self.open(job.test or job.data), job.evaluate.by)
         if job.split:
             schema.require([*job.split.by, *job.split.key])
         for step in job.steps.values():

@@ -17,6 +17,7 @@ PLAIN = {"kind": "logistic", "features": FEATURES}
 TRAIN = rows(1200)
 NEW = TRAIN[:200].assign(a=lambda frame: frame["a"] / 1000).drop(columns=["y", "label"])
 STEPS = {
+    "evaluate": {"by": ["group", "qcut(a, 2)"]},
     "profile": {},
     "residuals": {"keep": ["id"]},
     "score": {"path": "new.parquet", "drift": True, "drift_by": "group"},
@@ -41,6 +42,7 @@ def assert_steps_are_their_calls(out):
     expected = model.drift(NEW, train, by="group")
     drift = pd.DataFrame(json.loads((out / "drift.json").read_text())["table"])
     np.testing.assert_allclose(drift[expected.columns], expected)
+    assert len(json.loads((out / "metrics.json").read_text())["segments"]["n_rows"]) == 6
     profile = json.loads((out / "profile.json").read_text())
     assert profile["n_rows"] == 1000
     assert profile["formula"] == dl.profile(train, "label").formula

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dlinear.errors import OptionError
 from dlinear.evaluation.drift.bins import FIGURES, LevelBins, NumberBins
 from dlinear.evaluation.drift.counting import BinCounter, Limit, Reference, ReferenceReader
 from dlinear.evaluation.drift.quantities import Quantities
-from dlinear.evaluation.measuring import with_segments
 from dlinear.evaluation.metrics import json_columns
+from dlinear.evaluation.segmenting import segment_of, with_segments
 from dlinear.evaluation.tallies import MAX_SEGMENTS
 from dlinear.model.model import Model
 from dlinear.model.rendering import Displayed, Section, Table, printable
@@ -84,8 +85,10 @@ class Drift(Displayed):
 
 
 def drift(model: Model, source: Source, reference: Source, by: str | None = None) -> Drift:
+    if not isinstance(by, str | None):
+        raise OptionError("`by` must be one column's name, or an expression such as month(t).")
     if by is not None:
-        source = with_segments(source, by, used=model.terms.columns)
+        source = with_segments(source, [segment_of(by, source.schema)], used=model.terms.columns)
     quantities = Quantities.of(model.scorer(), reference.schema, source.schema)
     found = _survey(quantities, reference)
     bins = dict(zip(quantities.names, found.bins(), strict=True))
