@@ -9,7 +9,7 @@ import pyarrow as pa
 from dlinear.expressions.functions import CALLABLE
 from dlinear.expressions.operands import Operand
 from dlinear.expressions.texts import UUID_TYPE, uuid_texts
-from dlinear.expressions.tree import Call, Column, Constant, Expression
+from dlinear.expressions.tree import CHOICES, Call, Column, Constant, Expression
 from dlinear.stats.arrays import Floats
 
 
@@ -57,7 +57,10 @@ def derivative(expression: Expression, along: Expression, rows: pa.RecordBatch) 
         return None
     with np.errstate(all="ignore"):
         outer = slopes(*(each.floats(expression.title) for each in _operands(expression, rows)))
-        total = reduce(np.add, (a * b for a, b in zip(outer, inner, strict=True) if b is not None))
+        pairs = [(a, b) for a, b in zip(outer, inner, strict=True) if b is not None]
+        if expression.function in CHOICES:  # the value that is not chosen may have no slope
+            pairs = [(a, np.where(a == 0, 0.0, b)) for a, b in pairs]
+        total = reduce(np.add, (a * b for a, b in pairs))
     total[np.isinf(total)] = np.nan
     return total
 

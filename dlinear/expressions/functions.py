@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
+from dlinear.expressions import choices
 from dlinear.expressions.bins import cut
 from dlinear.expressions.comparisons import compare, is_among
 from dlinear.expressions.kinds import Kind
@@ -31,7 +32,7 @@ class Function:
     """values: takes the `Call`, and an `Operand` for each of its arguments.
     parameters: their names, as a formula may write them.
     slopes: takes the arguments as floats, and gives the partial derivative by each. Without it,
-        marginal effects take the function for a step.
+        marginal effects take the function's value for an input of its own.
     is_variadic: whether its last parameter may be repeated.
     """
 
@@ -62,7 +63,7 @@ def check_calls(expression: Expression) -> None:
 
 def _arithmetic(
     formula: Callable[..., Floats],
-    slopes: Callable[..., Slopes],
+    slopes: Callable[..., Slopes] | None,
     parameters: tuple[str, ...] = ("x",),
     is_variadic: bool = False,
 ) -> Function:
@@ -123,13 +124,21 @@ def _not_learnt(call: Call, *_: Operand) -> pa.Array:
     raise DataError(f"{call.title} has not learnt from any rows. Fit the model.")
 
 
+_AB = ("a", "b")
 # An entry here is a function of formulas and of `where`. `model/sql/expressions.py` has its SQL.
 FUNCTIONS = {
     "log": _arithmetic(np.log, lambda x: [1 / x]),
+    "log10": _arithmetic(np.log10, lambda x: [1 / (x * np.log(10))]),
     "log1p": _arithmetic(np.log1p, lambda x: [1 / (1 + x)]),
     "exp": _arithmetic(np.exp, lambda x: [np.exp(x)]),
     "sqrt": _arithmetic(np.sqrt, lambda x: [0.5 / np.sqrt(x)]),
     "abs": _arithmetic(np.abs, lambda x: [np.sign(x)]),
+    "floor": _arithmetic(np.floor, None),
+    "min": Function(partial(choices.extreme, "<="), _AB, lambda a, b: [a <= b, a > b]),
+    "max": Function(partial(choices.extreme, ">="), _AB, lambda a, b: [a >= b, a < b]),
+    "ifelse": Function(choices.ifelse, ("test", *_AB), lambda test, *_: [0, test, 1 - test]),
+    "coalesce": Function(choices.coalesce, _AB, lambda a, _: [~np.isnan(a), np.isnan(a)]),
+    "days_between": Function(choices.days_between, ("start", "end")),
     "isnull": Function(lambda _, x: pc.is_null(x.values, nan_is_null=True)),
     "year": Function(partial(_date_part, pc.year)),
     "month": Function(partial(_date_part, pc.month)),

@@ -39,6 +39,8 @@ _ALIASES = {
     **dict.fromkeys(["factor", "as.factor", "relevel"], "C"),
     **{f"splines::{name}": name for name in ("bs", "ns")},
     "is.na": "isnull",
+    "pmin": "min",
+    "pmax": "max",
 }
 # For suggestions: names from R, patsy and SQL, with the function here that is most like each.
 _ELSEWHERE = {
@@ -46,7 +48,11 @@ _ELSEWHERE = {
     **dict.fromkeys(["standardize", "center"], "scale"),
     **dict.fromkeys(["cr", "rcs"], "ns"),
     "ln": "log",
-    **dict.fromkeys(["pmin", "pmax"], "clip"),
+    **dict.fromkeys(["where", "iif", "case_when"], "ifelse"),
+    **dict.fromkeys(["fillna", "ifnull", "nvl"], "coalesce"),
+    **dict.fromkeys(["least", "minimum"], "min"),
+    **dict.fromkeys(["greatest", "maximum"], "max"),
+    **dict.fromkeys(["datediff", "difftime"], "days_between"),
 }
 
 # Raises a DataError unless there are columns of these names.
@@ -237,7 +243,8 @@ class Reader:
         if function in LEARNT and not self._may_learn:
             message = f"{function}() learns from training data, so only a formula can use it."
             raise self._syntax.error(node, message)
-        x = self.unlearnt(given["x"]) if function in LEARNT else self.expression(given["x"])
+        first, *rest = (given[name] for name in _ROW_FUNCTIONS[function])
+        x = self.unlearnt(first) if function in LEARNT else self.expression(first)
         match function:
             case "I":
                 return x
@@ -246,8 +253,7 @@ class Reader:
                 return Call("cut", (x, *map(Constant, edges)))
             case "qcut":
                 return Call("qcut", (x, Constant(self.whole_number(given["n"], 2, MAX_BINS))))
-        others = (self.expression(given[name]) for name in _ROW_FUNCTIONS[function][1:])
-        call = Call(function, (x, *others))
+        call = Call(function, (x, *map(self.expression, rest)))
         limits = [each for each in call.constants if not isinstance(each, str)]
         if function == "clip" and limits != sorted(limits):
             raise self._syntax.error(given["low"], "The low limit is above the high one.")

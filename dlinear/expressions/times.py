@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import value_type
 from dlinear.expressions.texts import BLANKS, by_value
-from dlinear.expressions.zones import first_instant, utc_offsets
+from dlinear.expressions.zones import first_instant, instants_of, utc_offsets
 from dlinear.stats.arrays import Ints
 
 # Times in this module are in nanoseconds, unless they are counts of a column's own unit.
 MICROSECOND, SECOND = 10**3, 10**9
+DAY = 86_400 * SECOND
+MICROS_A_DAY = float(DAY // MICROSECOND)
 _UNITS = {"s": SECOND, "ms": 10**6, "us": MICROSECOND, "ns": 1}
-_DATE_UNITS = {pa.date32(): 86_400 * SECOND, pa.date64(): 10**6}
+_DATE_UNITS = {pa.date32(): DAY, pa.date64(): 10**6}
 _EPOCH = datetime(1970, 1, 1)
 
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -163,6 +165,24 @@ def in_zone(times: pa.Array, zone: str) -> pa.Array:
         times = instants if instants.null_count == times.null_count < len(times) else times
     dtype = value_type(times.type)
     return times.cast(pa.timestamp(dtype.unit, zone)) if zone_of(dtype) else times
+
+
+def on_clock_of(times: pa.Array, zone: str) -> pa.Array:
+    """As `in_zone`, but a time without a zone is taken to be on that zone's clock."""
+    times = in_zone(times, zone)
+    if value_type(times.type) in (pa.string(), pa.large_string()):
+        clock, instants = parse_texts(times).flatten()
+        if clock.null_count == times.null_count and instants.null_count == len(times):
+            times = clock
+    if times.type == pa.null():
+        return times.cast(pa.timestamp("us", zone))
+    if zone_of(times.type) or not is_dated(times.type):
+        return times
+    times = wall_clock(times)
+    seconds, fraction = np.divmod(ticks(times), per_second := SECOND // unit_of(times.type))
+    counts = instants_of(seconds, zone) * per_second + fraction
+    is_null = times.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(counts, pa.timestamp(times.type.unit, zone), mask=is_null)
 
 
 def as_texts(times: pa.Array) -> pa.Array:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeAlias
 
 Value: TypeAlias = bool | int | float | str
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+# The value of each is that of one of its last two arguments.
+CHOICES = ("ifelse", "coalesce", "min", "max")
 # These depend on the training rows, and are replaced by plain expressions once those are known.
 LEARNT = ("scale", "qcut")
 
@@ -65,12 +68,24 @@ def columns_of(expressions: Iterable[Expression]) -> list[str]:
 
 
 def column_uses(expression: Expression) -> Iterator[tuple[str, str, list[str]]]:
-    """For each column that is an argument: the function, the column, and the text arguments."""
+    """For each column that is an argument: the function, the column, and the text arguments.
+
+    A column that an argument may choose counts too, as t does in hour(coalesce(t, u)).
+    """
     for call in (node for node in walk(expression) if isinstance(node, Call)):
         constants = (each.value for each in call.arguments if isinstance(each, Constant))
         texts = [value for value in constants if isinstance(value, str)]
-        for name in columns_of(each for each in call.arguments if isinstance(each, Column)):
+        for name in dict.fromkeys(chain.from_iterable(map(_passed_on, call.arguments))):
             yield call.function, name, texts
+
+
+def _passed_on(expression: Expression) -> Iterator[str]:
+    """The columns whose own values it may have."""
+    if isinstance(expression, Column):
+        yield expression.column
+    elif isinstance(expression, Call) and expression.function in CHOICES:
+        for argument in expression.arguments[-2:]:
+            yield from _passed_on(argument)
 
 
 def compared_columns(expressions: Iterable[Expression]) -> list[str]:

@@ -68,7 +68,9 @@ FUNCTIONS = {
         "as.numeric as.integer",
         "R's {} is not supported. A number needs no conversion, and I(x > 0) is 0 or 1.",
     ),
-    **_each("log2 log10", "There is no {}. Divide by the base's logarithm: I(log(x) / log(10))."),
+    "log2": "There is no log2(). Divide by the base's logarithm: I(log(x) / log(2)).",
+    **_each("ceil ceiling", "There is no {}. Write I(-floor(-x))."),
+    "round": "There is no round(). Write floor(x + 0.5), which rounds a half up.",
 }
 
 # By the word or sign that the parser did not expect, in lower case.

@@ -53,6 +53,19 @@ def first_instant(clock: int, zone: str) -> int:
     return candidates[bisect_left(candidates, clock, key=lambda at: at + offset(at))]
 
 
+def instants_of(clocks: Ints, zone: str) -> Ints:
+    """`first_instant` for many times. Only those that the clock skips are searched for."""
+    before = utc_offsets(clocks - _DAY, zone)
+    instants = clocks - before
+    is_changed = utc_offsets(instants, zone) != before
+    after = clocks - utc_offsets(clocks + _DAY, zone)
+    is_shown = after + utc_offsets(after, zone) == clocks
+    instants = np.where(is_changed, after, instants)
+    for row in np.flatnonzero(is_changed & ~is_shown):
+        instants[row] = first_instant(int(clocks[row]), zone)
+    return instants
+
+
 @cache
 def _zone_named(name: str) -> tzinfo:
     try:

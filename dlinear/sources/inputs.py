@@ -129,10 +129,9 @@ def open_inputs(
     response: str | None = None,
 ) -> Inputs:
     """`response` is the left side of a formula, which is the target and is computed later."""
-    if response is not None and y is not None:
-        raise OptionError(
-            f"The formula's left side makes {response!r} the target. Do not give another one."
-        )
+    if response is not None:
+        check_same_target(response, y)
+        y = None
     if y is None and response is None:
         raise DataError(
             "This estimator requires y to be passed, but the target y is None. "
@@ -156,6 +155,14 @@ def open_inputs(
     source = _with_vectors(source, vectors)
     source.schema.require(names.values())
     return Inputs(source, names["y"] if response is None else response, names.get("sample_weight"))
+
+
+def check_same_target(response: str, y: Any) -> None:
+    """Beside a formula's left side, a target can only be the name of that side."""
+    if y is not None and not (isinstance(y, str) and y == response):
+        raise OptionError(
+            f"The formula's left side makes {response!r} the target. Do not give another one."
+        )
 
 
 def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:

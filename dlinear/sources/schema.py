@@ -122,7 +122,7 @@ class Schema:
         for function, name, texts in column_uses(expression):
             is_ordered_text = name in self.ordered and self.kind(name) is Kind.TEXT
             # Text compares by its spelling, which would put an ordered "high" below "low".
-            if is_ordered_text and function in ("<", "<=", ">", ">="):
+            if is_ordered_text and function in ("<", "<=", ">", ">=", "min", "max"):
                 raise DataError(
                     f"Column {name!r} has ordered categories, which {function!r} would compare by "
                     "their spelling. List the levels, with in [...]."

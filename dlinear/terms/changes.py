@@ -76,10 +76,11 @@ def _numeric_input(expression: Expression, variable: Variable, schema: Schema) -
     assert isinstance(expression, Call)
     if expression.function in DATE_PARTS:
         return Input(f"{expression.function}({columns_of([expression])[0]})", expression)
+    levels = () if expression.function in ("floor", "days_between") else (False, True)
     if expression == variable.expression:
-        return Input(variable.name, expression, (False, True))
+        return Input(variable.name, expression, levels)
     columns = ", ".join(columns_of([expression]))
-    return Input(f"{columns} in {variable.name}", expression, (False, True))
+    return Input(f"{columns} in {variable.name}", expression, levels)
 
 
 def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
@@ -92,7 +93,7 @@ def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
         # Nothing can be computed from a pooled or a missing level, or from a date's text.
         if (
             not isinstance(expression, Call)
-            or expression.function in DATE_PARTS
+            or expression.function in (*DATE_PARTS, "days_between")
             or level in (None, POOL)
         ):
             return expression

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.expressions.kinds import level_kind
-from dlinear.expressions.times import in_zone
-from dlinear.expressions.tree import Column, columns_of, compared_columns
+from dlinear.expressions.times import in_zone, on_clock_of
+from dlinear.expressions.tree import CHOICES, Column, column_uses, columns_of, compared_columns
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
@@ -104,8 +104,15 @@ class Derivation:
         for name, zone in self.zones.items():
             index = rows.schema.get_field_index(name)
             if index >= 0:
-                rows = rows.set_column(index, name, in_zone(rows[index], zone))
+                convert = on_clock_of if name in self._instants else in_zone
+                rows = rows.set_column(index, name, convert(rows[index], zone))
         return rows
+
+    @cached_property
+    def _instants(self) -> set[str]:
+        """The columns that meet other times, and so need their zone even if they come without."""
+        uses = (use for each in self.computed for use in column_uses(each.expression))
+        return {name for function, name, _ in uses if function in (*CHOICES, "days_between")}
 
     def start(self) -> "Deriver":
         return Deriver(self)

@@ -20,7 +20,7 @@ import numpy as np
 
 from dlinear.expressions.functions import check_calls
 from dlinear.expressions.kinds import Kind
-from dlinear.expressions.tree import Call, Column, Expression, columns_of
+from dlinear.expressions.tree import CHOICES, Call, Column, Constant, Expression, columns_of
 from dlinear.sources.levels import Level, Levels
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Floats, Ints
@@ -355,7 +355,22 @@ def plain_variable(
         case Column(column) if schema:
             if column in schema.dictionaries or schema.kind(column) is Kind.TEXT:
                 return Categorical(name, expression)
+        case Call(function) if function in CHOICES:
+            if _kinds(expression, schema) - {Kind.EMPTY} == {Kind.TEXT}:
+                return Categorical(name, expression, is_declared=True)
     return Number(name, expression)
+
+
+def _kinds(expression: Expression, schema: Schema | None) -> set[Kind]:
+    """Of the values that it chooses among. Without a table, a column's is not known."""
+    match expression:
+        case Column(column):
+            return {schema.kind(column) if schema else Kind.EMPTY}
+        case Constant(str()) | Call("cut" | "qcut"):
+            return {Kind.TEXT}
+        case Call(function, (*_, a, b)) if function in CHOICES:
+            return _kinds(a, schema) | _kinds(b, schema)
+    return {Kind.NUMBER}
 
 
 def _names(variables: Sequence[Variable], positions: Ints) -> list[str]:

@@ -24,14 +24,25 @@ def assert_slopes(expression, names):
         assert_allclose(found, wanted, rtol=1e-6, atol=1e-8, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", [name for name, each in CALLABLE.items() if each.slopes])
+# The first argument of ifelse is no number, so the chain rule's test has it.
+@pytest.mark.parametrize(
+    "name", [n for n, each in CALLABLE.items() if each.slopes and n != "ifelse"]
+)
 def test_each_function_by_each_argument(name):
     names = "abc"[: len(CALLABLE[name].parameters) + CALLABLE[name].is_variadic]
     assert_slopes(Call(name, tuple(map(Column, names))), names)
 
 
 @pytest.mark.parametrize(
-    "text", ["log(a * a + b) / a / 2", "(1 - 9 * a) ** 2", "2 ** a", "abs(a - 2) * (a > 1)"]
+    "text",
+    [
+        "log(a * a + b) / a / 2",
+        "(1 - 9 * a) ** 2",
+        "2 ** a",
+        "abs(a - 2) * (a > 1)",
+        "ifelse(a > 1, sqrt(a - 1), a * b)",
+        "coalesce(sqrt(a - 1), a * b)",
+    ],
 )
 def test_the_chain_rule(text):
     assert_slopes(parse_expression(text, "where"), "a")

@@ -25,6 +25,7 @@ class Dialect:
 
     weekday: Monday is 0.
     wall_clock: an instant as the time in :zone, whatever the session's own zone.
+    elapsed: the microseconds from :x to :y, which are timestamps without a zone.
     naive: the type of a timestamp without a zone.
     nanoseconds: that type with nanoseconds, if the engine has one.
     duration: the interval of the text :x, which is such as '1.5 seconds'. None if it has none.
@@ -38,11 +39,13 @@ class Dialect:
     ignores_case: whether "x" and "X" are one name, even in quotes.
     not_in_names: what no quoting lets a name hold.
     has_brackets: whether a name can be like probability[a].
+    has_log10: if not, it has LOG(10, x).
     """
 
     name: str
     weekday: str
     wall_clock: str
+    elapsed: str
     naive: str
     blanks: str
     nanoseconds: str | None = None
@@ -57,6 +60,7 @@ class Dialect:
     ignores_case: bool = True
     not_in_names: tuple[str, ...] = ("\0",)
     has_brackets: bool = True
+    has_log10: bool = True
 
     def fill(self, template: str, **arguments: exp.Expr) -> exp.Expr:
         return exp.replace_placeholders(_parsed(template, dialect=self.name), **arguments)
@@ -101,6 +105,7 @@ DIALECTS = {
     for dialect in (
         Dialect(
             "duckdb",
+            elapsed="DATE_DIFF('microsecond', :x, :y)",
             weekday=_ISO_WEEKDAY,
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
@@ -114,6 +119,7 @@ DIALECTS = {
         ),
         Dialect(
             "postgres",
+            elapsed="(EXTRACT(EPOCH FROM (:y - :x)) * 1000000)",
             weekday=_ISO_WEEKDAY,
             wall_clock=_AT_TIME_ZONE,
             naive="TIMESTAMP",
@@ -130,6 +136,7 @@ DIALECTS = {
         ),
         Dialect(
             "spark",
+            elapsed="TIMESTAMPDIFF(MICROSECOND, :x, :y)",
             weekday="WEEKDAY(:x)",
             wall_clock="CONVERT_TIMEZONE('UTC', :zone, "
             "CAST('1970-01-01' AS TIMESTAMP_NTZ) + UNIX_MICROS(:x) * INTERVAL '0.000001' SECOND)",
@@ -141,6 +148,7 @@ DIALECTS = {
         ),
         Dialect(
             "bigquery",
+            elapsed="DATETIME_DIFF(:y, :x, MICROSECOND)",
             weekday="MOD(EXTRACT(DAYOFWEEK FROM :x) + 5, 7)",
             wall_clock="DATETIME(:x, :zone)",
             naive="DATETIME",
@@ -151,6 +159,8 @@ DIALECTS = {
         ),
         Dialect(
             "snowflake",
+            elapsed="DATEDIFF(MICROSECOND, :x, :y)",
+            has_log10=False,
             weekday="(DAYOFWEEKISO(:x) - 1)",
             wall_clock="CAST(CONVERT_TIMEZONE(:zone, :x) AS TIMESTAMP_NTZ)",
             naive="TIMESTAMP_NTZ",

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dlinear.expressions.bins import bins_of
+from dlinear.expressions.choices import common_type, constants_among, timestamp_type
 from dlinear.expressions.comparisons import MIRRORED, bracket
 from dlinear.expressions.kinds import (
     EXACT_IN_FLOAT64,
@@ -21,6 +22,7 @@ from dlinear.expressions.kinds import (
 from dlinear.expressions.texts import normalised
 from dlinear.expressions.times import has_offset, parse_date, zone_of
 from dlinear.expressions.tree import (
+    CHOICES,
     COMPARISONS,
     DATE_PARTS,
     Call,
@@ -40,10 +42,12 @@ _ARITHMETIC: dict[str, Callable[..., Sql]] = {
     "/": functions.divide,
     "**": functions.power,
     "log": functions.log,
+    "log10": functions.log10,
     "log1p": functions.log1p,
     "exp": functions.exp,
     "sqrt": functions.sqrt,
     "abs": lambda _, x: call("ABS", x),
+    "floor": lambda _, x: call("FLOOR", x),
     "clip": functions.clip,
 }
 
@@ -64,8 +68,10 @@ class Translator:
                 return pa.float64() if dtype == pa.null() else dtype
             case Constant(value):
                 return {bool: pa.bool_(), str: pa.string()}.get(type(value), pa.float64())
-        if expression.function in _ARITHMETIC:
+        if expression.function in (*_ARITHMETIC, "days_between"):
             return pa.float64()
+        if expression.function in CHOICES:
+            return common_type(*self._types_and_constants(expression)) or pa.float64()
         made = {"cut": pa.string(), **dict.fromkeys(DATE_PARTS, pa.int64())}
         return made.get(expression.function, pa.bool_())
 
@@ -129,6 +135,12 @@ class Translator:
             return sql.finite(_ARITHMETIC[function](sql, *map(self.number, expression.arguments)))
         if function in DATE_PARTS:
             return self.times.part(function, *self._time(first))
+        if function == "days_between":
+            dtype = timestamp_type(*self._types_and_constants(expression))
+            start, end = (self._as(dtype, each) for each in expression.arguments)
+            return self.times.days_between(start, end, dtype)
+        if function in CHOICES:
+            return sql.named(self._choice(expression))
         if function in COMPARISONS:
             return self._comparison(function, first, others[0])
         if function == "in":
@@ -139,6 +151,39 @@ class Translator:
             return is_null(self.value(first))
         tests = [self._test(argument) for argument in expression.arguments]
         return exp.Not(this=wrapped(tests[0])) if function == "not" else sql.apply(function, *tests)
+
+    def _choice(self, choice: Call) -> Sql:
+        *tests, first, second = choice.arguments
+        a, b = (self._as(self.type_of(choice), each) for each in (first, second))
+        if choice.function == "coalesce":
+            return call("COALESCE", a, b)
+        if choice.function == "ifelse":
+            test = self._test(tests[0])
+        else:  # engines disagree on what LEAST makes of a null
+            test = self._comparison("<=" if choice.function == "min" else ">=", first, second)
+        return case([(exp.true(), a), (exp.false(), b)], of=wrapped(test))
+
+    def _types_and_constants(self, call: Call) -> tuple[list[pa.DataType], list[Value]]:
+        """Of its last two arguments."""
+        both = call.arguments[-2:]
+        return [self.type_of(x) for x in both if not isinstance(x, Constant)], constants_among(both)
+
+    def _as(self, dtype: pa.DataType, expression: Expression) -> Sql:
+        """Its value in the type that it shares with another."""
+        if kind_of(dtype) is Kind.TIME:
+            if isinstance(expression, Constant):
+                return self.times.literal(str(expression.value), dtype)
+            return self.times.converted(self._time(expression, bool(zone_of(dtype)))[0], dtype)
+        if kind_of(dtype) is Kind.TEXT:
+            return self.text(expression)
+        if dtype == pa.bool_():
+            return self._test(expression)
+        if isinstance(expression, Constant):
+            assert not isinstance(expression.value, str)
+            return self.constant(expression.value, dtype)
+        return (
+            self.comparable(expression) if pa.types.is_integer(dtype) else self.number(expression)
+        )
 
     def _test(self, expression: Expression) -> Sql:
         if isinstance(expression, Constant):

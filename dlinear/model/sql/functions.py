@@ -25,6 +25,13 @@ def log(sql: Builder, x: Sql) -> Sql:
     return sql.only_if(sql.apply(">", x, 0), call("LN", x))
 
 
+def log10(sql: Builder, x: Sql) -> Sql:
+    """Not LN(x) / LN(10), by which floor(log10(1000)) would be 2."""
+    x = sql.named(x)
+    value = call("LOG10", x) if sql.dialect.has_log10 else call("LOG", sql.double(10), x)
+    return sql.only_if(sql.apply(">", x, 0), value)
+
+
 def log1p(sql: Builder, x: Sql) -> Sql:
     """With u = 1 + x as it was rounded, log(u) x / (u - 1) keeps the digits of a small x."""
     x = sql.named(x)

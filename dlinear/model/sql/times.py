@@ -8,6 +8,7 @@ from sqlglot import exp
 from dlinear.errors import DataError
 from dlinear.expressions.comparisons import constant_time
 from dlinear.expressions.times import (
+    MICROS_A_DAY,
     MICROSECOND,
     SECOND,
     is_dated,
@@ -67,6 +68,22 @@ class Times:
         seconds, fraction = divmod(abs(count), SECOND)
         text = f"{'-' if count < 0 else ''}{seconds}.{fraction // MICROSECOND:06d} seconds"
         return self._dialect.fill(self._dialect.duration, x=exp.Literal.string(text))
+
+    def literal(self, written: str, dtype: pa.DataType) -> Sql:
+        """The time that the text spells, as a value of this type."""
+        if not zone_of(dtype):
+            return self.constant(written, dtype)
+        count = min(max(constant_time(written, dtype), _YEARS[0]), _YEARS[1])
+        return cast(exp.Literal.string(timestamp_text(count, 0)), "TIMESTAMPTZ")
+
+    def converted(self, value: Sql, dtype: pa.DataType) -> Sql:
+        """A date, or a timestamp of any unit, as a value of this type."""
+        return self._naive(value, dtype) if is_dated(dtype) and not zone_of(dtype) else value
+
+    def days_between(self, start: Sql, end: Sql, dtype: pa.DataType) -> Sql:
+        x, y = (self.comparable(each, dtype) for each in (start, end))
+        elapsed = self._dialect.fill(self._dialect.elapsed, x=x, y=y)
+        return self._sql.apply("/", cast(elapsed, "DOUBLE"), MICROS_A_DAY)
 
     def parsed(self, text: Sql, as_instant: bool) -> tuple[Sql, pa.DataType]:
         """ISO 8601 text as a timestamp and its type: the instant, or else the time as written."""

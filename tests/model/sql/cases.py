@@ -109,6 +109,19 @@ MODELS = {
         " + weekday(date) + I(at >= '2024-07-01 03:00') + I(date < '2024-09-01')"
         " + I('2024-12-01T00:00+01:00' < east) + I(naive > '2025-02-01')"
     ),
+    "choices": linear(
+        "ifelse(z > 0, log(z), k) + coalesce(sqrt(z), half) + min(x, 3) + max(z, k) + floor(3 * z)"
+        " + log10(x) + coalesce(g, 'none') + ifelse(flag, h, 'off') + I(coalesce(single, 0) > 0.2)"
+        f" + I(coalesce(big, 0) == {2**60 + 1}) + ifelse(k > 1, flag, True) + C(min(k, 2))"
+        " + I(max(h, 'v') == 'w') + min(2, flag * v_1)"
+    ),
+    "days": linear(
+        "days_between(launch, date) + log(days_between('2024-01-01 06:00', at))"
+        " + sqrt(days_between(date, naive)) + hour(coalesce(at, '2024-07-01 03:00'))"
+        " + days_between(min(east, '2024-09-01'), at) + month(max(date, '2024-06-15'))"
+        " + day(ifelse(flag, date, naive)) + C(coalesce(launch, '2024-03-05'))"
+    ),
+    "indicated": linear("g + ns(sqrt(z), df=2) + log(x - 2):h", missing="indicate"),
     "bases": linear(
         "ns(x, df=4) + bs(z, df=5) + poly(v_1, 3):poly(half, 2) + cut(x, [1, 3]) + qcut(z, 3)"
     ),

@@ -145,6 +145,8 @@ def test_a_zone_keeps_its_summer_time(zone, engine):
         (["2024-01-05", "open", "shut"], "I(v in ['2024-01-05 00:00', 'open'])"),
         (["\u00e9", " e\u0301", "f"], "I(v == '\u00e9 ')"),
         (["\u00e9".encode(), " e\u0301".encode(), b"f"], "v"),
+        (["2024-01-05", "2024-01-05T00:00Z", "2024-01-06 12:00"], "days_between(v, '2024-03-01')"),
+        ([100.0, 999.0, 1000.0], "floor(log10(v))"),
         ([0, 2**53, 2**53 + 1], f"I(v in [{2**53 + 1}, 0.5])"),
         ([time(1, 0, 0, 500), time(1, 0, 0, 500), time(1)], "C(v)"),
         ([timedelta(days=-2), timedelta(hours=1), timedelta(days=2)], "I(v < '1 day, 0:00:00')"),
@@ -155,6 +157,14 @@ def test_text_and_times_are_compared_as_in_python(values, right, engine):
     rows = pa.table({"v": values, "y": [1.0, 3, 10]})
     model = dl.LinearRegression(formula=f"y ~ {right}").fit(rows)
     assert_allclose(run(model.to_sql(TABLE, dialect), rows).prediction, [2, 2, 10])
+
+
+@pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
+def test_days_run_from_start_to_end_in_the_other_dialects(dialect, duckdb):
+    rows = cases.training()
+    model = cases.linear("days_between(launch, naive) + log10(x)").fit(rows)
+    (query,) = sqlglot.transpile(model.to_sql(TABLE, dialect), dialect, "duckdb")
+    assert_allclose(duckdb(query, rows).prediction, model.predict(rows), rtol=1e-12)
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
@@ -185,7 +195,7 @@ def test_a_model_of_version_1_is_exported(duckdb):
 
 @pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
 def test_the_other_dialects_parse_with_their_text_intact(dialect):
-    for name in ["dates", "filled", "probit", "multinomial"]:
+    for name in ["dates", "days", "choices", "filled", "probit", "multinomial"]:
         text = cases.fitted(name)[0].to_sql("shop.new rows", dialect)
         (query,) = sqlglot.parse(text, dialect)
         assert query.named_selects[0] == "prediction"
