@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from dlinear.cli import drift, fitting, jobs, models, profiling, tables
+from dlinear.cli import fitting, jobs, models, profiling, tables
 from dlinear.cli.help import Command
 from dlinear.cli.terminal import set_command, tell
 from dlinear.errors import ClusterError, DataError, OptionError
@@ -34,7 +34,7 @@ for command in (
     models.predict,
     models.evaluate,
     models.residuals,
-    drift.drift,
+    models.drift,
     models.export,
     tables.convert,
     tables.generate,

@@ -1,6 +1,6 @@
 """The one pass that measures a model."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.evaluation import segmenting
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation, has_exposure
+from dlinear.evaluation.segmenting import with_segments
 from dlinear.evaluation.tallies import (
     Measure,
     Tallier,
@@ -26,7 +26,6 @@ from dlinear.model.model import Model
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.passes.passes import Passes
 from dlinear.sources.inputs import Inputs
-from dlinear.sources.source import Source
 from dlinear.stats.arrays import Floats
 from dlinear.terms.encoding import check_columns
 from dlinear.terms.variables import Named
@@ -43,7 +42,7 @@ def evaluate(
     scorer, by = measuring_scorer(model, inputs), tuple(each.name for each in segments)
     encoding = scorer.encoding
     used = [*model.terms.all_columns, *encoding.columns]
-    source = scorer.derivation.of(segmenting.with_segments(inputs.source, segments, used))
+    source = scorer.derivation.of(with_segments(inputs.source, segments, used))
     check_columns(source.schema, encoding)
     method = method_of(model, scorer, binned_like or model)
     numbers = model.terms.numeric_variables.values()
@@ -67,11 +66,6 @@ def measuring_scorer(model: Model, inputs: Inputs) -> Scorer:
     encoding = replace(scorer.encoding, target=inputs.target, weight=inputs.weight, family=family)
     derivation = replace(scorer.derivation, with_response=True)
     return replace(scorer, encoding=encoding, derivation=derivation)
-
-
-def with_segments(source: Source, by: str, used: Collection[str] = ()) -> Source:
-    """The source with one column named `by`, which learns nothing from the rows."""
-    return segmenting.with_segments(source, [segmenting.segment_of(by, source.schema)], used)
 
 
 class Method(NamedTuple):
