@@ -11,7 +11,7 @@ import pytest
 
 import dlinear as dl
 from dlinear.errors import literal, split_settings, with_settings
-from dlinear.fitting.faults import glance
+from dlinear.fitting.faults import causes, glance
 from tests.cli.test_cli import run  # noqa: F401
 from tests.tables import cut, write
 
@@ -100,8 +100,8 @@ def oddly_named(messy, tmp_path):
 
 def test_pasting_into_python(oddly_named):
     model = dl.LinearRegression()
-    causes = by_cause(refusal_of(model, oddly_named, "y"))
-    assert (causes["No single type"], causes["Nested values"]) == (["zip"], ["tags"])
+    listed = by_cause(refusal_of(model, oddly_named, "y"))
+    assert (listed["No single type"], listed["Nested values"]) == (["zip"], ["tags"])
     assert set(pasted(model, oddly_named, "y")["exclude"]) > {*ODD, "zip", "tags"}
 
 
@@ -172,6 +172,20 @@ def test_of_a_large_table_a_part_is_looked_at(tmp_path, monkeypatch):
     message = refusal_of(dl.LinearRegression(), write(tmp_path, rows), "y")
     assert by_cause(message) == {"Infinities": ["x"], "Ids or free text": ["id"]}
     assert "of the 30,000 rows were looked at" in message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_part_of_the_rows_tells_free_text_from_a_large_category(seed):
+    random, n_all, n_seen = np.random.default_rng(seed), 600_000, 30_000
+    for values, is_id, is_free_text in [
+        (random.integers(0, 60_000, n_all), False, False),
+        (random.zipf(1.3, n_all), False, True),
+        (random.integers(0, 10**9, n_all), True, True),
+    ]:
+        seen = np.unique(values[:n_seen], return_counts=True)[1]
+        spread = causes._spread(seen, glance.Glance({}, n_seen, n_all))
+        assert (spread.is_id, spread.is_free_text) == (is_id, is_free_text)
+        assert spread.n_levels == pytest.approx(len(np.unique(values)), rel=0.15)
 
 
 def test_free_text_is_at_fault_only_where_the_fit_would_refuse_it():

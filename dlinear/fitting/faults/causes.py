@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from math import exp, expm1
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import boxcox
 
 from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate
@@ -194,17 +194,22 @@ def _refuses(check: Callable[..., None], *arguments: object) -> bool:
 
 
 def _spread(rows: Ints, found: Glance) -> LevelSpread:
-    """What all the rows are expected to hold, since a few rows make any large category look like
-    an id. With f1 levels seen once and f2 seen twice, each rare level is taken to come 2 f2 / f1
-    times in as many rows again (Chao's estimator)."""
+    """What all the rows are expected to hold. In a few rows, any large category looks like an id.
+
+    Let f(k) levels be seen k times. If the levels' rates are gamma distributed, the ratios
+    r(k) = (k + 1) f(k + 1) / f(k) rise by a constant q: 0 for equal rates, and 1 for the long tail
+    of free text. After g times as many rows again, a row then has a new level with the chance
+    f(1) / n (1 + q g)^(-r(1) / q). The number of new levels is the integral of that.
+    """
     seen = LevelSpread.of(rows)
-    if found.is_whole or not seen.n_single:
+    f1, f2, f3 = (np.count_nonzero(rows == k) for k in (1, 2, 3))
+    if found.is_whole or not f1:
         return seen
-    growth = found.n_all / found.n_rows - 1 if found.n_all else _UNKNOWN_GROWTH
-    repeats = 2 * np.count_nonzero(rows == 2) / seen.n_single * growth
-    n_new = seen.n_single * growth * (-expm1(-repeats) / repeats if repeats else 1)
-    n_single = seen.n_single * (1 + growth) * exp(-repeats)
-    return LevelSpread(seen.n_levels + n_new, n_single, seen.n_rows * (1 + growth))
+    g = found.n_all / found.n_rows - 1 if found.n_all else _UNKNOWN_GROWTH
+    r = 2 * f2 / f1
+    q = np.clip(3 * f3 / max(f2, 1) - r, 1e-6, 1)
+    n_new, n_single = f1 * boxcox(1 + q * g, 1 - r / q) / q, f1 * (1 + g) * (1 + q * g) ** (-r / q)
+    return LevelSpread(seen.n_levels + n_new, n_single, seen.n_rows * (1 + g))
 
 
 def _too_many_levels(spreads: Mapping[str, LevelSpread], options: Options) -> Iterator[str]:
