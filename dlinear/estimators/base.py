@@ -249,10 +249,14 @@ class Estimator(DiagnosedModel):
         others = [*filter(None, options.offsets), *options.id_columns]
         if outline := options.outline:
             named = None if outline.takes_others else [*outline.terms.all_columns, *others]
-            inputs = open_inputs(open_source(X), y, sample_weight, named, outline.terms.target)
+            source, response = open_source(X), outline.terms.target
         else:
             named = None if options.features is None else [*options.features, *others]
-            inputs = open_inputs(open_source(X, options.features), y, sample_weight, named)
+            source, response = open_source(X, options.features), None
+        unused = set(options.exclude).difference(
+            others, outline.terms.all_columns if outline else ()
+        )
+        inputs = open_inputs(source, y, sample_weight, named, response, unused)
         return replace(inputs, source=self._with_levels_as_written(inputs.source, inputs.target))
 
     def _measured(

@@ -26,7 +26,7 @@ from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding, check_columns, fills
 from dlinear.terms.formula import Formula
-from dlinear.terms.found import Met, as_found, check_case
+from dlinear.terms.found import Met, as_found, check_case, with_ranges
 from dlinear.terms.gaps import gap_name, with_indicators
 from dlinear.terms.limits import check_fold_count
 from dlinear.terms.terms import Terms
@@ -126,7 +126,7 @@ def _survey(
 
     if purpose := _reason_to_repeat(design, plan):
         terms = _with_indicators(design) if options.missing == "indicate" else design.terms
-        design = replace(design, terms=terms, encoding=_encoding(terms, encoding, design.classes))
+        design = replace(design, encoding=_encoding(terms, encoding, design.classes))
         is_wider = design.encoding.numeric != encoding.numeric
         encoding = replace(design.encoding, classes=None)
         passes = _passes(source, terms, encoding, passes.count - source.n_reads)
@@ -134,7 +134,11 @@ def _survey(
             plan = _plan(passes, terms, encoding, options, last)
         plan = plan_first_pass(options, _budget(passes, encoding)) if plan.distinct_rows else plan
         again = _run(purpose, passes, encoding, plan, options).in_terms_of(design.survey.vocabulary)
-        design = replace(design, survey=replace(again, n_dropped=found.n_dropped), passes=passes)
+        assert encoding.fill is not None
+        # The first survey's extremes include its placeholders, which need not lie among the values.
+        terms = with_ranges(terms, encoding.fill, again.extremes)
+        again = replace(again, n_dropped=found.n_dropped)
+        design = replace(design, terms=terms, survey=again, passes=passes)
     elif not (found.n_dropped or fills(options.missing) or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
     return replace(design, start=_warm_start(design.survey, plan, _if_alike(last, encoding)))

@@ -127,8 +127,12 @@ def open_inputs(
     sample_weight: Any = None,
     features: Sequence[str] | None = None,
     response: str | None = None,
+    unused: Collection[str] = (),
 ) -> Inputs:
-    """`response` is the left side of a formula, which is the target and is computed later."""
+    """`response` is the left side of a formula, which is the target and is computed later.
+
+    `features` are the columns in use, or None for all but those that are `unused`.
+    """
     if response is not None:
         check_same_target(response, y)
         y = None
@@ -141,7 +145,8 @@ def open_inputs(
     names = {role: str(v) for role, v in given.items() if isinstance(v, str)}
     names |= {"y": str(y)} if isinstance(y, Integral) else {}
     if isinstance(source, DaskTable):
-        source.inspect([*(features or source.schema.types), *names.values()])
+        used = features or [name for name in source.schema.types if name not in unused]
+        source.inspect([*used, *names.values()])
     vectors = []
     for role, values in given.items():
         if role not in names and values is not None:
@@ -149,7 +154,9 @@ def open_inputs(
             vector = Vector(_unused(role, [*source.schema.types, *names.values()]), role, column)
             own = _own_name(values)
             if own and own not in (*(features or ()), *names.values()):
-                vector = _named(vector, own, source, has_features=features is not None)
+                vector = _named(
+                    vector, own, source, has_features=features is not None or own in unused
+                )
             names[role] = vector.name
             vectors.append(vector)
     source = _with_vectors(source, vectors)

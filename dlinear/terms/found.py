@@ -51,11 +51,7 @@ def as_found(
     terms: Terms, met: Mapping[str, Met], means: Floats, extremes: Floats, schema: Schema
 ) -> Terms:
     """means, extremes: of the block's numeric columns."""
-    ranges = dict(zip(terms.numeric, np.vstack([means, extremes]).T.tolist(), strict=True))
-    found, level_rows = dict(terms.named), {}
-    for name, number in terms.numeric_variables.items():
-        mean, low, high = ranges[name]
-        found[name] = replace(number, mean=mean, low=low, high=high)
+    found, level_rows = dict(with_ranges(terms, means, extremes).named), {}
     for name, category in terms.categorical_variables.items():
         found[name], level_rows[name] = _with_levels(category, met[name], schema)
     terms = replace(terms, variables=tuple(found.values()))
@@ -72,6 +68,15 @@ def as_found(
         return replace(feature, cells=tuple(map(tuple, cells[:, order].tolist())), rows=counts)
 
     return replace(terms, features=tuple(map(with_cells, terms.features)))
+
+
+def with_ranges(terms: Terms, means: Floats, extremes: Floats) -> Terms:
+    ranges = dict(zip(terms.numeric, np.vstack([means, extremes]).T.tolist(), strict=True))
+    found = dict(terms.named)
+    for name, number in terms.numeric_variables.items():
+        mean, low, high = ranges[name]
+        found[name] = replace(number, mean=mean, low=low, high=high)
+    return replace(terms, variables=tuple(found.values()))
 
 
 def _with_levels(

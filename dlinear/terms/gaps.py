@@ -15,7 +15,7 @@ from dlinear.terms.variables import Variable
 
 # These are missing only where an argument is.
 _ALWAYS_DEFINED = {
-    *("+", "-", "*", "abs", "clip", "min", "max", "floor", "cut", "in", "not"),
+    *("+", "-", "*", "abs", "clip", "min", "max", "floor", "days_between", "cut", "in", "not"),
     *COMPARISONS,
     *DATE_PARTS,
 }
@@ -41,7 +41,7 @@ def with_indicators(terms: Terms, shares: Mapping[str, float]) -> Terms:
             tests[origin] = own = f"isnull({gap_name(variables[name])})"
             if own in variables:
                 raise DataError(f"{own!r} is also the name of a column. Rename that one.")
-            variables[own] = Number(own, Call("isnull", (origin,)), mean=share, low=0.0, high=1.0)
+            variables[own] = Number(own, Call("isnull", (origin,)), mean=share)
         features.setdefault((tests[origin],), Feature((tests[origin],)))
     terms = replace(terms, variables=tuple(variables.values()), features=tuple(features.values()))
     if len(terms.numeric) > MAX_NUMERIC_COLUMNS:

@@ -129,6 +129,13 @@ def test_the_summary_counts_the_filled_values_of_the_rows_that_count(missing, tm
     assert f"c ({wanted['c']}), kind ({wanted['kind']})" in repr(summary)
 
 
+def test_a_file_without_the_number_leaves_its_range_alone(streaming, tmp_path):
+    rows = table(2000)
+    rows.loc[:499, "a"] = None
+    ranges = linear("a").fit(files(rows, tmp_path / "rows")).summary().ranges
+    assert_allclose(ranges.loc["a"], [rows.a.mean(), rows.a.min(), rows.a.max()])
+
+
 def test_every_route_gives_one_prediction(tmp_path):
     rows, new = table(), table(40, 1)
     linear("ns(a, df=2) + twin + c:g").fit(rows).save(tmp_path / "model.json")
@@ -200,6 +207,8 @@ def test_exclude_leaves_columns_out_of_the_default_and_of_the_dot():
     out = ["hit", "nested", "g"]
     assert dl.LinearRegression(exclude=out).fit(rows, "y").terms_ == ["b"]
     assert linear(". + log(b)", exclude=["b", *out]).fit(rows).terms_ == ["log(b)"]
+    weighted = dl.LinearRegression(exclude=["b", "nested", "g"]).fit(rows, "y", 1 / rows.b)
+    assert weighted.terms_ == ["hit"]
     x = np.random.default_rng(0).normal(size=(20, 3))
     model = dl.LinearRegression(exclude="x1").fit(x, x[:, 2])
     assert_allclose(model.predict(x), x[:, 2])

@@ -58,6 +58,16 @@ def test_there_is_one_target(run, tmp_path):  # noqa: F811
         read_job(write_job(tmp_path, "a", model={"kind": "linear", "formula": "y ~ x1"}))
 
 
+@pytest.mark.parametrize("left", ["y", "abs(y)"])
+def test_the_left_side_may_be_named_again(left):
+    rows, model = mixed(200), dl.LinearRegression(formula=f"{left} ~ a + g")
+    wanted = model.fit(rows).score(rows)
+    assert model.fit(rows, left).score(rows, left) == wanted
+    assert model.evaluate(rows, left).metrics["r2"] == wanted
+    with pytest.raises(OptionError, match="left side"):
+        model.fit(rows, "b")
+
+
 def test_categories_in_csv_keep_their_spelling(run, tmp_path):  # noqa: F811
     (tmp_path / "v.csv").write_text("v,y\n3.1,0\n3.10,10\n3.9,4\n3.9,4\n")
     assert run("fit linear v.csv --formula y~C(v) --out m.json --json").estimates == pytest.approx(
