@@ -7,6 +7,7 @@ group of rows, `compare` puts models side by side, and `load` opens a saved one.
 
 They take a path, a DataFrame or an array. `ParquetSource`, `CsvSource` and `DeltaSource` add row
 filters and options to a path, and `read_parquet` and `read_arrays` give lazy Dask collections.
+`cross_validate` compares estimators on rows that they were not fitted to.
 `stratified_split`, `undersample` and `oversample` prepare data that has rare classes.
 
 The examples in the docstrings use ``import dlinear as dl`` and ``import pandas as pd``. That of a
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from dlinear.estimators.by_group.fitting import fit_by
     from dlinear.estimators.by_group.models import load
     from dlinear.estimators.comparing import compare
+    from dlinear.estimators.cross_validation import cross_validate
     from dlinear.estimators.glm import GLM, GLMCV
     from dlinear.estimators.linear import LinearRegression, LinearRegressionCV
     from dlinear.estimators.logistic import LogisticRegression, LogisticRegressionCV
@@ -51,6 +53,7 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.logistic",
     "ParquetSource": "sources.parquet.table",
     "compare": "estimators.comparing",
+    "cross_validate": "estimators.cross_validation",
     "fit_by": "estimators.by_group.fitting",
     "load": "estimators.by_group.models",
     "oversample": "sources.sampling.draws",
@@ -77,6 +80,7 @@ __all__ = [
     "ParquetSource",
     "PredictionWarning",
     "compare",
+    "cross_validate",
     "fit_by",
     "load",
     "oversample",

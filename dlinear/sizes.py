@@ -46,6 +46,10 @@ class Sizes:
     group_load_cells: int = 2**24
     # Groups are solved together while they need no more than this: 1 GB of float64.
     group_solving_cells: int = 2**27
+    # A task shares this many values between the fits of folds at a time: 64 MB of float64.
+    fold_load_cells: int = 2**23
+    # The fits of folds share a pass while their summaries take no more than this: 64 MB.
+    fold_summary_cells: int = 2**23
     # With more pieces, a pass sends its reader to the cluster once, and not with each task.
     many_pieces: int = 4096
 

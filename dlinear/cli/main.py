@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from dlinear.cli import fitting, jobs, models, profiling, tables
+from dlinear.cli import fitting, jobs, models, profiling, tables, validation
 from dlinear.cli.help import Command
 from dlinear.cli.terminal import set_command, tell
 from dlinear.errors import ClusterError, DataError, OptionError
@@ -35,6 +35,7 @@ for command in (
     models.evaluate,
     models.residuals,
     models.drift,
+    validation.cross_validate,
     models.export,
     tables.convert,
     tables.generate,

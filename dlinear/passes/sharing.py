@@ -24,6 +24,9 @@ T = TypeVar("T")
 
 _is_shared = ContextVar("dlinear_is_shared", default=False)
 
+# Takes the place of a summary for a fit that is to wait for a later pass.
+LATER = object()
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -40,7 +43,7 @@ def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
 
 
 def is_shared() -> bool:
-    """Whether the caller is one of the fits of `run_together`."""
+    """Whether the caller is one of so many fits of `run_together` that none may hold rows."""
     return _is_shared.get()
 
 
@@ -57,12 +60,14 @@ def run_together(
     serve: Callable[[Mapping[K, Pass[Any]]], dict[K, Any]],
     n_fits: int = 1,
     first: dict[K, Any] | None = None,
+    may_hold_rows: bool = False,
 ) -> dict[K, T | Failure]:
     """The result of each piece of work.
 
-    serve: makes one pass in the place of several, and gives a summary or a `Failure` for each.
+    serve: makes one pass in the place of several, and gives each a summary, a `Failure` or `LATER`.
     n_fits: how many models each fits at once, as in a search.
     first: the summaries of their first passes, if those are made already.
+    may_hold_rows: whether their surveys draw samples, as that of a fit on its own does.
     """
     coroutines: dict[K, Any] = {}  # each is true from its first `switch` until its work has ended
     states: dict[K, Any] = {}  # the pass that each waits for, and in the end its result
@@ -71,6 +76,8 @@ def run_together(
 
     def resume(key: K, summary: Any) -> None:
         current_journal().keep_going()
+        if summary is LATER:
+            return
         if not solving.admits(key, summary):
             queued[key] = summary
             return
@@ -82,7 +89,7 @@ def run_together(
         with one_blas_thread():
             for key, each in work.items():
                 current_journal().keep_going()
-                coroutines[key] = _coroutine(partial(attempt, each))
+                coroutines[key] = _coroutine(partial(attempt, each), may_hold_rows)
                 states[key] = coroutines[key].switch()
                 if first and coroutines[key]:
                     resume(key, first.pop(key))
@@ -98,7 +105,7 @@ def run_together(
     return states
 
 
-def _coroutine(work: Callable[[], object]) -> Any:
+def _coroutine(work: Callable[[], object], may_hold_rows: bool = False) -> Any:
     # Imported here, since workers that only read need no greenlet.
     from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 
@@ -111,7 +118,7 @@ def _coroutine(work: Callable[[], object]) -> Any:
     def run() -> object:
         # A greenlet starts with an empty context, so `pause` is its only wrapper. That is what
         # stops each fit from writing a job's checkpoints: only the shared pass is stored.
-        _is_shared.set(True)
+        _is_shared.set(not may_hold_rows)
         with wrapping_passes(pause):
             return work()
 
@@ -130,6 +137,8 @@ class _SolverMemory:
         if key in self._taken or not isinstance(summary, Survey):
             return True
         n_cells = summary.cost.solving(self._n_fits)
+        if summary.sample:
+            n_cells += summary.sample.n_rows * summary.extremes.shape[1]
         if self._taken and self._n_cells + n_cells > SIZES.group_solving_cells:
             return False
         self._taken[key] = n_cells

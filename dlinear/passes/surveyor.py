@@ -83,32 +83,9 @@ class Surveyor:
         return Reuse.SAME_PLACE if self.n_folds > 1 else Reuse.SAME_ROWS
 
     def __call__(self, read: Read, piece: int) -> Survey | None:
-        encoder = Encoder(self.encoding, piece)
-        total: Survey | None = None
-        so_far: Survey | None = None  # the total, once it has rows
-        samples = []
-
-        def of_block(encoded: Encoded) -> Survey:
-            return self.of_block(encoder, encoded, piece, so_far)
-
-        # The derivatives and the sample are made only once a block is known to be finite.
-        for (block, *_), own in encoder.summarise_all(read, of_block, _is_finite):
-            is_usable, curvature = own.is_dense and not own.has_gaps, None
-            if self.warm_start and is_usable and (so_far is None or so_far.derivatives):
-                derivatives, curvature = self.warm_start.sums(block, own.vocabulary)
-                own = own.with_parts(derivatives=derivatives)
-            total = total.merge(own) if total else own
-            so_far = total if total.tally.n_rows else None
-            if (plan := self.sample) and len(block) and total.is_dense:
-                importance = self._importance(block, own, total, curvature)
-                allowance = plan.allowance(piece, total.tally.n_rows + total.n_dropped)
-                samples.append(
-                    Sample.of(block, importance, total.tally, allowance, plan.budget, self.seed + 1)
-                )
-        if not (total and self.sample and samples and total.is_dense):
-            return total
-        sample = replace(Sample.joined(samples), allowance=self.sample.allowances[piece])
-        return total.with_parts(sample=replace(sample, tally=total.tally).thinned())
+        survey = PieceSurvey(self, piece)
+        survey.add(read)
+        return survey.total()
 
     def of_block(
         self, encoder: Encoder, encoded: Encoded, piece: int, so_far: Survey | None = None
@@ -145,7 +122,7 @@ class Surveyor:
         ids = block.clusters[0] if block.clusters else block.row_id
         return block.split(assign_folds(ids, self.n_folds, self.seed), self.n_folds)
 
-    def _importance(
+    def importance(
         self, block: Block, own: Survey, total: Survey, curvature: Floats | None
     ) -> Floats:
         """How many times an ordinary row's chance of being sampled each row should have."""
@@ -159,6 +136,45 @@ class Surveyor:
             elif len(total.vocabulary.classes) == 2:
                 importance = by_residual(block, gram)
             return importance * by_leverage(block, own.gram, own.extremes)
+
+
+class PieceSurvey:
+    """The survey of one piece, whose rows may be given a few at a time."""
+
+    def __init__(self, surveyor: Surveyor, piece: int) -> None:
+        self._surveyor, self._piece = surveyor, piece
+        self._encoder = Encoder(surveyor.encoding, piece)
+        self._total: Survey | None = None
+        self._so_far: Survey | None = None  # the total, once it has rows
+        self._samples: list[Sample] = []
+
+    def add(self, read: Read) -> None:
+        surveyor, start = self._surveyor, self._surveyor.warm_start
+        # The derivatives and the sample are made only once a block is known to be finite.
+        for (block, *_), own in self._encoder.summarise_all(read, self._of_block, _is_finite):
+            is_usable, curvature = own.is_dense and not own.has_gaps, None
+            if start and is_usable and (self._so_far is None or self._so_far.derivatives):
+                derivatives, curvature = start.sums(block, own.vocabulary)
+                own = own.with_parts(derivatives=derivatives)
+            self._total = total = self._total.merge(own) if self._total else own
+            self._so_far = total if total.tally.n_rows else None
+            if (plan := surveyor.sample) and len(block) and total.is_dense:
+                importance = surveyor.importance(block, own, total, curvature)
+                allowance = plan.allowance(self._piece, total.tally.n_rows + total.n_dropped)
+                seed = surveyor.seed + 1
+                self._samples.append(
+                    Sample.of(block, importance, total.tally, allowance, plan.budget, seed)
+                )
+
+    def total(self) -> Survey | None:
+        total, plan = self._total, self._surveyor.sample
+        if not (total and plan and self._samples and total.is_dense):
+            return total
+        sample = replace(Sample.joined(self._samples), allowance=plan.allowances[self._piece])
+        return total.with_parts(sample=replace(sample, tally=total.tally).thinned())
+
+    def _of_block(self, encoded: Encoded) -> Survey:
+        return self._surveyor.of_block(self._encoder, encoded, self._piece, self._so_far)
 
 
 def _is_finite(survey: Survey) -> bool:

@@ -19,6 +19,7 @@ from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.comparison import PairedComparison
+from dlinear.evaluation.cross_validation import CrossValidation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
 from dlinear.model.hypotheses import WaldTest
 from dlinear.model.summary import Comparison, Summary
@@ -46,6 +47,7 @@ RESULTS = {
     ClassEvaluation: lambda: fitted(dl.LogisticRegression).evaluate(ROWS),
     BinaryEvaluation: lambda: fitted(dl.LogisticRegression, "I(y > 0) ~ x").evaluate(ROWS),
     Profile: lambda: dl.profile(ROWS, "y"),
+    CrossValidation: lambda: dl.cross_validate(dl.LinearRegression(formula="y ~ x"), ROWS),
     GroupModels: by_shop,
     GroupSummary: lambda: by_shop().summary(),
     GroupEvaluation: lambda: by_shop().evaluate(ROWS),

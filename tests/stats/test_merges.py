@@ -23,6 +23,7 @@ from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
+from dlinear.passes.by_fold.reader import ByFold
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.revisits import BlockReader
 from dlinear.passes.survey import Vocabulary
@@ -329,6 +330,7 @@ CASES = {
         lambda by: dict(zip(by.levels, by.rows, strict=True)),
     ),
     "ByGroup": GROUPS,
+    "ByFold": of_blocks(lambda block: ByFold((NullSums.of(block), None))),
     "Stack": part_of(GROUPS, attrgetter("stack"), lambda stack: surveys_view(stack.surveys())),
     "Counted": of_pieces(BlockReader(replace(LINE, categorical=()), NullSums.of)),
     "Survey": CLASS_SURVEY,

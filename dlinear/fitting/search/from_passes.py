@@ -11,6 +11,7 @@ from dlinear.errors import OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample
 from dlinear.fitting.likelihood import DenseLikelihood, Response
+from dlinear.fitting.options import Options
 from dlinear.fitting.penalty import ModelPenalty
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
 from dlinear.fitting.starting import SAMPLE_LIMITS
@@ -285,3 +286,11 @@ def _correct_hessians(candidates: Sequence[_Candidate], sums: FoldSums) -> None:
         hessian, error = candidate.hessian, errors[min(errors, key=lambda at: abs(at - index))]
         if is_positive_definite(hessian / 2 + error + np.diag(_JITTER * hessian.diagonal())):
             candidate.hessian = hessian + error
+
+
+def n_fits_of(options: Options) -> int:
+    """A likelihood's search fits every alpha at once, on each fold and on all the rows."""
+    if not options.cv or options.is_quadratic:
+        return 1
+    alphas = options.alphas or PassValidator.grid_size
+    return (options.cv + 1) * (alphas if isinstance(alphas, int) else len(alphas))

@@ -246,8 +246,7 @@ class Draw(Subset):
     @cached_property
     def _piece_shares(self) -> list[Share]:
         population = self._strata.population
-        censuses = (Census.joined(self.deciding, piece) for piece in population.censuses)
-        return list(population.shares(self._plan(population), censuses))
+        return population.piece_shares(self._plan(population), self.deciding)
 
     @cached_property
     def _shares(self) -> list[list[Share]]:

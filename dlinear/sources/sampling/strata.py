@@ -115,6 +115,16 @@ class Share:
         """For each batch, how many copies of each row are drawn.
 
         is_complement: yield instead whether each row is not drawn.
+        """
+        for strata, ranks in self.ranked(columns, verify, batches):
+            copies = self.plan.copies(strata, ranks)
+            yield copies == 0 if is_complement else copies
+
+    def ranked(
+        self, columns: Sequence[str], verify: bool, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """For each batch, each row's stratum in the plan, and its rank there in the whole table.
+
         verify: first check that these are the rows that were counted. That holds all the batches in
             memory.
         """
@@ -129,9 +139,7 @@ class Share:
                     "Persist it or write it to Parquet first, or split with `key`."
                 )
         for strata, ranks in numbered:
-            overall_ranks = self.first_ranks.take(strata) + ranks
-            copies = self.plan.copies(self.numbers.take(strata), overall_ranks)
-            yield copies == 0 if is_complement else copies
+            yield self.numbers.take(strata), self.first_ranks.take(strata) + ranks
 
 
 class Population:
@@ -157,6 +165,10 @@ class Population:
                 f"{listing(self.classes[:3])}, so it has no strata. Give a column of classes."
             )
 
+    @property
+    def class_sizes(self) -> Ints:
+        return np.array([self._sizes[self._class_of == k].sum() for k in range(len(self.classes))])
+
     def require_labels(self) -> None:
         if n_missing := int(self._sizes[self._class_of < 0].sum()):
             rows = "1 row has" if n_missing == 1 else f"{n_missing:,} rows have"
@@ -175,6 +187,10 @@ class Population:
         for own, total in zip(members, class_totals, strict=True):
             totals[own] = apportion(self._sizes[own], int(total))
         return Plan(self._sizes, totals, seed)
+
+    def piece_shares(self, plan: Plan, columns: Sequence[str]) -> list[Share]:
+        """A share for each piece, with all its partitions."""
+        return list(self.shares(plan, (Census.joined(columns, own) for own in self.censuses)))
 
     def shares(self, plan: Plan, censuses: Iterable[Census]) -> Iterator[Share]:
         """A share for each census. Together they must cover the table, in order."""

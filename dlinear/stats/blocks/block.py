@@ -144,12 +144,16 @@ class Block:
     def take(self, rows: Ints | slice) -> Self:
         return self._at(rows, [part.take(rows) for part in self.parts])
 
+    def reordered(self, order: Ints) -> Self:
+        """As `take`, for an order that has each row once."""
+        return self._at(order, [part.reordered(order) for part in self.parts])
+
     def split(self, subsets: Ints, n_subsets: int) -> list[Self]:
         """The rows of each subset, in order. subsets: (n,), the number of each row's."""
         if n_subsets == 1:
             return [self]
         order = np.argsort(subsets.astype(np.min_scalar_type(n_subsets)), kind="stable")
-        ordered = self._at(order, [part.reordered(order) for part in self.parts])
+        ordered = self.reordered(order)
         edges = np.bincount(subsets, minlength=n_subsets).cumsum().tolist()
         return [ordered.take(slice(*rows)) for rows in pairwise([0, *edges])]
 

@@ -17,7 +17,8 @@ class Tally:
 
     class_weight: (classes,).
     cell_rows, cell_weight: for each categorical column, (levels, classes).
-    piece_rows: (pieces, classes), for the pieces numbered in `pieces`.
+    piece_rows: (pieces, classes), for the pieces numbered in `pieces`. A piece is there again for
+        each fold, if the tallies of folds were merged.
     """
 
     class_weight: Floats
@@ -64,7 +65,7 @@ class Tally:
     def first_ranks(self) -> Ints:
         """(pieces, classes): how many rows of each class come before each piece."""
         rows = np.zeros((self.pieces.max() + 1, self.piece_rows.shape[1]), dtype=np.int64)
-        rows[self.pieces] = self.piece_rows
+        np.add.at(rows, self.pieces, self.piece_rows)
         return np.cumsum(rows, axis=0) - rows
 
     def merge(self, other: Self) -> Self:

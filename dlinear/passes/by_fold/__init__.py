@@ -1,0 +1,1 @@
+"""Passes that the fits to all folds but one, of all the candidates, make together."""
