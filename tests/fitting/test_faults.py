@@ -4,6 +4,7 @@ import json
 import subprocess
 import tomllib
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -148,6 +149,20 @@ def test_what_cannot_be_left_out_is_not(messy):
     assert message.endswith("Correct 'ratio', which the fit needs, and set:\n  features=[\"x\"]")
     message = refusal_of(dl.LinearRegression(features=["id", "opened"]), messy, "y")
     assert "Columns at fault (2)" in message
+    assert split_settings(message)[1] == {}
+
+
+def test_a_column_that_stops_the_reading_hides_no_other(messy):
+    rows = messy[["x", "id", "y"]].assign(huge=1e200 * messy.x, odd=["a"] * (N - 1) + [1])
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_pandas(rows, 2)
+        assert pasted(dl.LinearRegression(), frame, "y") == {"exclude": ["id", "huge", "odd"]}
+
+
+def test_the_names_of_an_arrays_columns_are_not_shortened(messy):
+    model = dl.LinearRegression(features=["x", "ratio", "income"])
+    message = refusal_of(model, messy[model.features].to_numpy(), messy.y.to_numpy())
+    assert by_cause(message) == {"Infinities": ["ratio"], "Missing values": ["income"]}
     assert split_settings(message)[1] == {}
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import boxcox
 
-from dlinear.errors import DataError
+from dlinear.errors import ClusterError, DataError
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import Kind, kind_of, level_kind
 from dlinear.expressions.tree import LEARNT, Column, Expression, columns_of, rewritten
@@ -42,7 +42,7 @@ class Cause(Enum):
     ID = "Ids or free text", DROP_OR_POOL
     NUMBERS = "Text that mostly holds numbers", "To use them, convert them."
     CASE = "Levels that differ only by case", "To use them, spell those one way."
-    UNUSABLE = "Values that cannot be used", "Correct them."
+    UNUSABLE = "Values that cannot be used", "To see why, fit with only one of them."
     MISSING = "Missing values", "Fill those in, or skip their rows."
 
 
@@ -80,7 +80,10 @@ class Faults(NamedTuple):
 def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str) -> Faults:
     """`refusal` is the fit's own message, which may be about rows that are not looked at here."""
     schema, uses = inputs.source.schema, _uses(inputs, options, chosen)
-    certain = {name: _in_schema(use, schema) for name, use in uses.items()}
+    said = {name: _in_message(name, refusal) for name in uses}
+    # A column with gaps may have worse faults too, so it is still looked at.
+    worst = {name: cause for name, cause in said.items() if cause is not Cause.MISSING}
+    certain = {name: _in_schema(use, schema) or worst.get(name) for name, use in uses.items()}
     found = _glance(inputs.source, {name: uses[name] for name in uses if not certain[name]})
     variables = chosen.terms.categorical_variables
     counts = {name: seen.levels for name, seen in found.seen.items() if name in variables}
@@ -90,7 +93,7 @@ def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str)
         cause = (
             certain[name]
             or _in_rows(name, use, spreads.get(name), found, schema)
-            or _in_message(name, refusal)
+            or said[name]
             or _with_gaps(name, use, found, schema)
         )
         if cause and not _is_allowed(cause, use, options.missing):
@@ -109,7 +112,7 @@ def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str)
 def _glance(source: Source, uses: Mapping[str, Use]) -> Glance:
     numeric = {name: use.expression for name, use in uses.items() if not use.is_level}
     coded = {name: use.expression for name, use in uses.items() if use.is_level}
-    with suppress(DataError):  # such as a damaged file
+    with suppress(DataError, ClusterError, OSError):  # a second failure must not hide the first
         return glance(source, numeric, coded)
     return Glance()
 
@@ -169,10 +172,8 @@ def _in_rows(
 ) -> Cause | None:
     """In the order of the fit's own checks."""
     seen = found.seen.get(name, Seen())
-    if seen.is_unreadable:
-        return Cause.UNUSABLE
-    if seen.is_infinite:
-        return Cause.INFINITE
+    if seen.is_infinite or seen.is_unusable:
+        return Cause.INFINITE if seen.is_infinite else Cause.UNUSABLE
     if found.n_rows and found.is_whole and not seen.n_present:
         return Cause.EMPTY
     if not (use.is_checked and spread and (counts := seen.levels)):
@@ -233,5 +234,6 @@ def _in_message(name: str, refusal: str) -> Cause | None:
         "distinct values": Cause.ID,
         "mostly holds numbers": Cause.NUMBERS,
         "only by case": Cause.CASE,
+        "leave it out": Cause.UNUSABLE,
     }
     return next((cause for sign, cause in signs.items() if sign in reason), None)

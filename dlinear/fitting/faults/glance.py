@@ -20,6 +20,7 @@ from dlinear.terms.questions import AskLevels, LevelCounts
 # Over all pieces. The rows are fewer than `MAX_LEVELS`, so that any column's levels can be counted.
 _MOST_ROWS, _MOST_CELLS, _MOST_BYTES = 2**18, 2**24, 2**27
 _BATCH_ROWS = 2**13
+_TOO_LARGE = 1e154  # to be squared
 # Each piece costs a row group, so few are read of a table that is known to be large.
 _PIECES, _PIECES_OF_UNKNOWN_LENGTH = 4, 16
 
@@ -29,7 +30,7 @@ class Seen(NamedTuple):
 
     n_present: int = 0
     is_infinite: bool = False
-    is_unreadable: bool = False
+    is_unusable: bool = False
     levels: LevelCounts | None = None
 
 
@@ -92,7 +93,7 @@ def _of_piece(
                 else:
                     seen[name] = _together([seen[name], _of_numbers(name, numeric[name], rows)])
             except DataError:
-                seen[name] = Seen(is_unreadable=True)
+                seen[name] = Seen(is_unusable=True)
     for name, counter in counters.items():
         if isinstance(levels := counter.answer(), LevelCounts):
             seen[name] = seen[name]._replace(n_present=int(levels.rows.sum()), levels=levels)
@@ -101,13 +102,15 @@ def _of_piece(
 
 def _of_numbers(name: str, expression: Expression, rows: pa.RecordBatch) -> Seen:
     values = numbers(expression, rows, name)
-    return Seen(len(values) - int(np.isnan(values).sum()), bool(np.isinf(values).any()))
+    largest = np.fmax.reduce(np.abs(values), initial=0.0)
+    n_present = len(values) - int(np.isnan(values).sum())
+    return Seen(n_present, bool(largest == np.inf), bool(largest > _TOO_LARGE))
 
 
 def _together(parts: Sequence[Seen]) -> Seen:
     return Seen(
         sum(part.n_present for part in parts),
         any(part.is_infinite for part in parts),
-        any(part.is_unreadable for part in parts),
+        any(part.is_unusable for part in parts),
         merged(part.levels for part in parts),
     )

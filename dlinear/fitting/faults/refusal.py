@@ -12,6 +12,7 @@ from dlinear.fitting.options import Options
 from dlinear.passes.sharing import is_shared
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import listing
+from dlinear.sources.source import Source, Wrapper
 from dlinear.terms.formula import Formula, outline_of, parse_formula
 from dlinear.terms.terms import Terms
 
@@ -97,6 +98,8 @@ def _without(names: Collection[str], terms: Terms, inputs: Inputs, options: Opti
     if options.formula is not None:
         settings = _formula_without(names, options.formula, inputs, options)
     elif options.features is not None:
+        if _is_array(inputs.source):
+            raise OptionError("`features` names all the columns of an array.")
         settings["features"] = [name for name in options.features if name not in names]
     else:
         settings["exclude"] = [*options.exclude, *names]
@@ -104,6 +107,10 @@ def _without(names: Collection[str], terms: Terms, inputs: Inputs, options: Opti
     if not kept.issuperset(options.categorical):
         settings["categorical"] = [name for name in options.categorical if name in kept]
     return settings
+
+
+def _is_array(source: Source) -> bool:
+    return _is_array(source.base) if isinstance(source, Wrapper) else source.is_array
 
 
 def _formula_without(
