@@ -98,9 +98,7 @@ class Metrics(Displayed, Generic[Outcomes]):
         >>> evaluation.metrics["n_skipped"]
         0
         """
-        return self._tallies.whole.counts | {
-            name: float(value) for name, value in self._measures().items()
-        }
+        return self._tallies.whole.counts | self._values
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
@@ -259,6 +257,10 @@ class Metrics(Displayed, Generic[Outcomes]):
     def _means(self) -> dict[str, float]:
         """The means of the `actual` and the `predicted` values, where there are such."""
         return {}
+
+    @cached_property
+    def _values(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self._measures().items()}
 
     @cached_property
     def _levels(self) -> list[Segment]:

@@ -89,12 +89,14 @@ def class_intervals(
         name: (estimates[name], float(np.sqrt(np.sum(weights * values**2))))
         for name, values in influence.by_score.items()
     }
+    # With few positives, these scales keep the coverage that a symmetric interval loses.
+    auc = Interval.on_log_odds(*ranked["roc_auc"])
     return found | {
         "f1": Interval(f1_error, *(2 * end / (1 + end) for end in ends)),
         "base_rate": Interval.wilson(actual[own], cells.sum()),
-        "roc_auc": Interval.normal(*ranked["roc_auc"], 0.0, 1.0),
-        "gini": Interval.normal(*ranked["gini"], -1.0, 1.0),
-        "average_precision": Interval.on_log_odds(*ranked["average_precision"]),
+        "roc_auc": auc,
+        "gini": Interval(2 * auc.std_error, 2 * auc.low - 1, 2 * auc.high - 1),
+        "average_precision": Interval.on_arcsine(*ranked["average_precision"]),
     }
 
 
@@ -170,8 +172,8 @@ class NumberInfluence:
 
     def of_rows(self, net: Floats, residual: Floats, deviance: Floats | None) -> dict[str, Floats]:
         """net: the target less the offset."""
-        terms = residual_terms(1.0, net - self.mean, residual, deviance)
-        return {name: slope @ terms for name, slope in self.slopes.items()}
+        terms = residual_terms(net - self.mean, residual, deviance)
+        return {name: terms.times_vector(slope) for name, slope in self.slopes.items()}
 
 
 def number_intervals(

@@ -38,6 +38,15 @@ class Interval(NamedTuple):
         return cls(std_error, *expit(logit(estimate) + np.array([-margin, margin])))
 
     @classmethod
+    def on_arcsine(cls, estimate: float, std_error: float) -> Self:
+        """Wald's for the arcsine of the estimate's square root, mapped back."""
+        if not 0 < estimate < 1:
+            return cls.normal(estimate, std_error, 0.0, 1.0)
+        angle, slope = np.arcsin(np.sqrt(estimate)), 0.5 / np.sqrt(estimate * (1 - estimate))
+        _, *ends = cls.normal(angle, std_error * slope, 0.0, np.pi / 2)
+        return cls(std_error, *np.sin(ends) ** 2)
+
+    @classmethod
     def wilson(cls, hits: Floats | float, totals: Floats | float) -> Self:
         """For the mean of independent shares, or for one share.
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.families import ExponentialFamily, Family
 from dlinear.stats.summaries.distribution import Quantiles
 from dlinear.stats.summaries.merging import Additive
@@ -42,13 +43,14 @@ class ClassOutcomes(Additive):
     ) -> Self:
         n_classes = max(family.n_predictors, 2)
         values = class_values(family, target, predictor, positive)
+        sums = DenseColumns.of(list(values.values()), len(target)).gram(weight)
         cells = np.bincount(target * n_classes + predicted, weight, n_classes**2)
         scores = (
             ScoreBins.of(predictor[:, 0], target == positive, weight) if n_classes == 2 else None
         )
         return cls(
             cells.reshape(n_classes, n_classes).astype(float),
-            {name: np.array([weight @ x, weight @ (x * x)]) for name, x in values.items()},
+            {name: np.array([sums[0, k], sums[k, k]]) for k, name in enumerate(values, 1)},
             scores,
             _calibration(target, predictor, weight) if n_classes > 2 else None,
         )
@@ -105,20 +107,23 @@ class Residuals(Additive):
         deviance: Floats | None = None,
     ) -> Self:
         """Bins are finest within `spread` of `centre`, and widen to take in any prediction."""
-        size, net = float(weight.sum()), target - offset
+        size, net = float(weight.sum()), np.subtract(target, offset, dtype=float)
         # Averaging differences from one value keeps a constant target's scatter at exactly zero.
         mean = float(net[0] + weight @ (net - net[0]) / size) if size else 0.0
-        residual = target - predicted
-        place = np.arctan((predicted - centre) / (spread or 1.0)) / np.pi + 0.5
-        index = np.minimum((place * _RESIDUAL_BINS).astype(np.int64), _RESIDUAL_BINS - 1)
-        terms = residual_terms(weight, net - mean, residual, deviance)
-        _, _, spreads, absolute, squares = terms[:5]
-        values = (weight, weight * predicted, weight * residual, squares)
+        residual, place = target - predicted, predicted - centre
+        # In place, since new arrays of this length cost more than the arithmetic.
+        place /= spread or 1.0
+        np.arctan(place, out=place)
+        place *= _RESIDUAL_BINS / np.pi
+        place += _RESIDUAL_BINS / 2
+        index = np.minimum(place, _RESIDUAL_BINS - 1, out=place).astype(np.int64)
+        terms = residual_terms(np.subtract(net, mean, out=net), residual, deviance)
+        _, spreads, sizes, squares = terms.arrays[:4]
+        values = (np.multiply(weight, v, out=place) for v in (1.0, predicted, residual, squares))
         bins = np.array([np.bincount(index, each, _RESIDUAL_BINS) for each in values], float)
-        with np.errstate(over="ignore", invalid="ignore"):  # then only the intervals are undefined
-            products = terms @ terms.T
-        total, scatter = float(weight @ target), float(spreads.sum())
-        return cls(size, total, mean, scatter, float(absolute.sum()), bins, products)
+        total, scatter, absolute = (float(weight @ v) for v in (target, spreads, sizes))
+        products = terms.gram(np.square(weight, out=place))
+        return cls(size, total, mean, scatter, absolute, bins, products)
 
     def merge(self, other: Self) -> Self:
         if not self.weight:
@@ -132,25 +137,17 @@ class Residuals(Additive):
     def _products_about(self, mean: float) -> Floats:
         gap, change = self.mean - mean, np.eye(len(self.products))
         change[1:3, :2] = [[gap, 1.0], [gap**2, 2 * gap]]
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):  # then only intervals are undefined
             return change @ self.products @ change.T
 
 
-def residual_terms(
-    weight: Floats | float, centred: Floats, residual: Floats, deviance: Floats | None
-) -> Floats:
-    """(terms, n): the weight times 1, c, c^2, |r|, r^2, and the deviance if there is one.
+def residual_terms(centred: Floats, residual: Floats, deviance: Floats | None) -> DenseColumns:
+    """The columns 1, c, c^2, |r| and r^2, and then the deviance if there is one.
 
     c: the target less the offset, less the mean of that. r: the residual.
     """
-    terms = np.empty((5 + (deviance is not None), len(residual)))
-    size = np.abs(residual)
-    terms[0] = weight
-    np.multiply(np.multiply(weight, centred, out=terms[1]), centred, out=terms[2])
-    np.multiply(np.multiply(weight, size, out=terms[3]), size, out=terms[4])
-    if deviance is not None:
-        np.multiply(weight, deviance, out=terms[5])
-    return terms
+    terms = [centred, centred**2, np.abs(residual), residual**2]
+    return DenseColumns.of(terms if deviance is None else [*terms, deviance], len(residual))
 
 
 @dataclass(frozen=True)
