@@ -21,8 +21,9 @@ from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, CrossProducts, HessianForm
+from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
 from dlinear.stats.summaries.gram import Gram
+from dlinear.stats.summaries.inference import unweighted_products
 from dlinear.stats.summaries.merging import S, Summarisers, Together
 from dlinear.terms.contrasts import with_references
 from dlinear.terms.encoding import Encoding
@@ -188,7 +189,9 @@ class Design(Generic[OptionsT]):
         """Weights above zero cannot change which terms are dependent, except through rounding."""
         if not (factor.null.size and self.survey.tally.is_weighted):
             return
-        products = self.rows.summarise("checking dependence", coordinates.shift, _unweighted)
+        products = self.rows.summarise(
+            "checking dependence", coordinates.shift, unweighted_products
+        )
         if len(Factoring(products.to_matrix(), coordinates).from_gram().kept) > len(factor.kept):
             raise DataError(
                 f"The weights in {self.encoding.weight!r} are too unequal for float64: some terms "
@@ -253,7 +256,3 @@ class Design(Generic[OptionsT]):
     @cached_property
     def level_shares(self) -> list[Floats]:
         return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
-
-
-def _unweighted(block: Block) -> CrossProducts:
-    return block.cross_products(np.ones(len(block)))

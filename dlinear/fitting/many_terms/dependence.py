@@ -1,7 +1,6 @@
 """Dependent and separated terms in a design with too many levels for a matrix of all the terms."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,8 +16,7 @@ from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Reques
 from dlinear.solvers.penalties import TotalPenalty
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Gaussian
-from dlinear.stats.summaries.derivatives import Derivatives
+from dlinear.stats.summaries.inference import against_zero
 
 _LIMITS = Limits(tol=1e-9, max_iter=FIRST_ORDER_ITERATIONS)
 # Of an effect that starts at about 1, more than this is no error of the solver's.
@@ -53,7 +51,7 @@ def undetermined(
 
     def evaluate(request: Request) -> Point:
         summarise = partial(
-            _against_zero, coefficients=coordinates.unpack(request.position), weigh=weigh
+            against_zero, coefficients=coordinates.unpack(request.position), weigh=weigh
         )
         sums = design.rows.summarise("dependent terms", coordinates.shift, summarise)
         return objective.point(request.position, sums)
@@ -75,11 +73,3 @@ def undetermined(
     null = coordinates.shifted(design.recoded(null))
     null[np.abs(null) * coordinates.spread[:, None] < _LEFT_OVER] = 0.0
     return coordinates.involved(null[:, :, None])
-
-
-def _against_zero(
-    block: Block, coefficients: Floats, weigh: Callable[[Block], Floats] | None
-) -> Derivatives:
-    weight = weigh(block) if weigh else block.weight
-    block = replace(block, target=np.zeros(len(block)), weight=weight, offset=None)
-    return Derivatives.of(block, Gaussian(), coefficients, with_hessian=False)

@@ -17,9 +17,7 @@ from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Solution, drive
 from dlinear.stats.arrays import Bools, Floats
-from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Family
-from dlinear.stats.summaries.derivatives import ByRow
+from dlinear.stats.summaries.inference import weights_in_doubt
 
 
 class ManyTermsLikelihood(Likelihood):
@@ -32,7 +30,7 @@ class ManyTermsLikelihood(Likelihood):
             return None
         design, coordinates, family = self.design, self.objective.coordinates, self.objective.family
         coordinates = replace(coordinates, free=coordinates.used[:, None])
-        weigh = partial(_in_doubt, family=family, coefficients=coefficients, certain=certain)
+        weigh = partial(weights_in_doubt, family=family, coefficients=coefficients, certain=certain)
         if not (loose := undetermined(design, coordinates, self._slopes, weigh)).any():
             return loose
         dependent, terms = undetermined(design, coordinates, self._slopes), design.fitted_terms
@@ -63,10 +61,3 @@ class ManyTermsLikelihood(Likelihood):
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:
         return level_slopes(self.design, self.objective)
-
-
-def _in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
-    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
-    weight = block.weight.copy()
-    weight[family.recession(block.target, residual, certain)[1]] = 0.0
-    return weight

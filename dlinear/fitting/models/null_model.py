@@ -15,11 +15,9 @@ from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
 from dlinear.solvers.penalties import TotalPenalty
 from dlinear.stats.arrays import Floats
-from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Summarisers
-from dlinear.stats.summaries.null_model import OffsetSums
+from dlinear.stats.summaries.null_model import OffsetSums, without_features
 
 _PURPOSE = "null deviance"
 # The deviance is flat at its optimum, so its error is about the square of this.
@@ -110,7 +108,7 @@ class NullModel:
         return self._design.rows.summarise(_PURPOSE, self._shift, self._summariser(intercept))
 
     def _summariser(self, intercept: Floats, with_hessian: bool = True) -> partial[Derivatives]:
-        return partial(_without_features, self._family, intercept, with_hessian)
+        return partial(without_features, self._family, intercept, with_hessian)
 
 
 def offsets_of(design: Design) -> OffsetSums:
@@ -120,9 +118,3 @@ def offsets_of(design: Design) -> OffsetSums:
     rows, shift = design.rows, design.gram.shift[:-1]
     sample = rows.sample(shift)
     return OffsetSums.of(sample) if sample else rows.summarise("offsets", shift, OffsetSums.of)
-
-
-def _without_features(
-    family: Family, intercept: Floats, with_hessian: bool, block: Block
-) -> Derivatives:
-    return Derivatives.of(block.without_features(), family, intercept[:, None], with_hessian)

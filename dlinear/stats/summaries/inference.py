@@ -1,5 +1,6 @@
-"""Sums at the fitted coefficients: for a GLM's statistics, separation and robust errors."""
+"""Sums that check a fit: for its statistics, robust errors, dependence and separation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,9 +9,10 @@ import numpy as np
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.balance import Balance, rebalanced
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import ExponentialFamily, Family
+from dlinear.stats.blocks.products import CrossProducts
+from dlinear.stats.families import ExponentialFamily, Family, Gaussian
 from dlinear.stats.leverage import Jackknife
-from dlinear.stats.summaries.derivatives import ByRow, Matrices, predictor_of
+from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
 from dlinear.stats.summaries.merging import Additive
 
 # These bound the linear program that the rows go into, and the room that they take.
@@ -145,3 +147,24 @@ def score_products(
         residual = jackknife.residuals(block, family, predictor, residual, left_out)
     weight = block.weight * together * copies**2
     return Matrices.of(block, weight, family.residual_products(residual))
+
+
+def unweighted_products(block: Block) -> CrossProducts:
+    return block.cross_products(np.ones(len(block)))
+
+
+def against_zero(
+    block: Block, coefficients: Floats, weigh: Callable[[Block], Floats] | None
+) -> Derivatives:
+    """Of least squares on a target of zeros. `weigh` gives the rows other weights."""
+    weight = weigh(block) if weigh else block.weight
+    block = replace(block, target=np.zeros(len(block)), weight=weight, offset=None)
+    return Derivatives.of(block, Gaussian(), coefficients, with_hessian=False)
+
+
+def weights_in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
+    """The rows' weights, with zero for those whose residuals are under `certain`."""
+    residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
+    weight = block.weight.copy()
+    weight[family.recession(block.target, residual, certain)[1]] = 0.0
+    return weight

@@ -8,8 +8,9 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.families import ExponentialFamily
+from dlinear.stats.families import ExponentialFamily, Family
 from dlinear.stats.families.distributions import PowerVariance
+from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Additive
 from dlinear.stats.summaries.scores import ScoreBins
 
@@ -138,3 +139,9 @@ class NullSums(Additive):
     @property
     def deviance(self) -> float:
         return max(2 * float(self.sums[2] - self.sums[0] * self.intercept), 0.0)
+
+
+def without_features(
+    family: Family, intercept: Floats, with_hessian: bool, block: Block
+) -> Derivatives:
+    return Derivatives.of(block.without_features(), family, intercept[:, None], with_hessian)
