@@ -12,6 +12,7 @@ from dlinear.model.packed import Covariance
 from dlinear.model.scoring.intervals import Intervals, RowVariances
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.quadratic import MOST_ROUNDING, rounding_in_forms
 
 DEFAULT_LEVEL = 0.95
 
@@ -57,13 +58,14 @@ def centred_rows(model: Model, rows: Floats) -> Floats:
 
 
 def variances(model: Model, rows: Floats) -> Floats:
-    """The variance of x'b for each row x, or NaN where it is not finite.
+    """The variance of x'b for each row x, or NaN where it is not finite or rounding hides it.
 
     rows: (n, terms). With more than two classes, the terms of each class but the first, in turn.
     """
-    centred = centred_rows(model, rows)
-    variance = np.einsum("ij,ij->i", centred @ stored_covariance(model).centred(), centred)
-    return np.where(rows[:, is_unbounded(model)].any(axis=1), np.nan, np.maximum(variance, 0))
+    centred, matrix = centred_rows(model, rows), stored_covariance(model).centred()
+    variance = np.einsum("ij,ij->i", centred @ matrix, centred)
+    is_hidden = rounding_in_forms(centred, matrix) > MOST_ROUNDING * variance
+    return np.where(is_hidden | rows[:, is_unbounded(model)].any(axis=1), np.nan, variance)
 
 
 def row_variances(

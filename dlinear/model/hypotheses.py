@@ -20,6 +20,7 @@ from dlinear.model.combinations import centred_rows, lacks_error, stored_covaria
 from dlinear.model.model import Model
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.blocks.quadratic import MOST_ROUNDING, rounding_in_forms
 
 # A restriction is redundant if the others explain all but this share of its variance.
 _REDUNDANT = 1e-11
@@ -95,8 +96,15 @@ class Hypotheses:
         ):
             raise OptionError(f"The hypothesis {hypothesis!r:.200} is empty or contradicts itself.")
         rows, constants = rows[independent], constants[independent]
-        centred = csr_array(centred_rows(self._model, rows))
-        covariance = centred @ (centred @ self._covariance).T
+        centred = centred_rows(self._model, rows)
+        sparse = csr_array(centred)
+        covariance = sparse @ (sparse @ self._covariance).T
+        rounding = rounding_in_forms(centred, self._covariance)
+        if (rounding > MOST_ROUNDING * covariance.diagonal()).any():
+            raise OptionError(
+                "The variance of this hypothesis is lost to rounding, because its terms are nearly "
+                "dependent. Fit again with the combination as a term of its own."
+            )
         found = self._wald(rows @ self._estimates + constants, covariance)
         if np.isnan(found.statistic):
             raise OptionError(

@@ -278,3 +278,19 @@ def test_rows_without_weight_are_not_reported_as_null_margins(recwarn):
     model = dl.LinearRegression(features=["x"]).fit(rows, "y")
     assert model.margins(rows, sample_weight="w")["estimate"]["x"] == pytest.approx(2.15)
     assert not recwarn.list
+
+
+@pytest.mark.parametrize(("gap", "is_known"), [(1e-5, True), (1e-9, False)])
+def test_a_variance_that_is_lost_to_rounding_is_not_reported(gap, is_known):
+    x, z, noise = np.random.default_rng(0).standard_normal((3, 500))
+    rows = pd.DataFrame({"x": x, "z": z, "near": x + gap * z, "y": x + noise})
+    model, alike = (dl.LinearRegression(formula=f"y ~ x + {n}").fit(rows) for n in ("near", "z"))
+    found, wanted = (m.predict_frame(rows, interval="confidence").compute() for m in (model, alike))
+    if is_known:
+        assert_allclose(found["upper"], wanted["upper"], atol=1e-6)
+        statistic = model.wald_test("x + near = 1").statistic
+        assert_allclose(statistic, alike.wald_test("x = 1").statistic, rtol=1e-4)
+    else:
+        assert found["upper"].isna().all()
+        with pytest.raises(OptionError, match="rounding"):
+            model.wald_test("x + near = 1")

@@ -10,7 +10,7 @@ from dlinear.expressions.tree import Column
 from dlinear.model.scoring.scorer import Outputs, Scored, Scorer
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.blocks.quadratic import quadratic_forms
+from dlinear.stats.blocks.quadratic import MOST_ROUNDING, quadratic_forms, rounding_in_forms
 from dlinear.stats.families.links import Inverse
 
 _BOUNDS = ("lower", "upper")
@@ -38,10 +38,7 @@ class RowVariances:
         return np.maximum(variance, 0)
 
     def rounding(self, block: Block) -> Floats:
-        """About how far off `of` may be. Its terms cancel where numbers are nearly dependent."""
-        dense = np.abs(block.shifted_to(self.centre).dense)
-        errors = np.sqrt(np.abs(self.covariance.diagonal()[: dense.shape[1]]))
-        return np.finfo(float).eps * (dense @ errors) ** 2
+        return rounding_in_forms(block.shifted_to(self.centre).dense, self.covariance)
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,8 @@ class Intervals(Outputs):
             variance += self.residual_variance / np.where(weight > 0, weight, np.nan)
         else:
             variance += self.residual_variance
+        rounding = scored.by_row(self.variances.rounding(scored.encoded.block))
+        variance[rounding > MOST_ROUNDING * variance] = np.nan
         predictor, margin = scored.predictor[:, 0], self.critical_value * np.sqrt(variance)
         low, high = predictor - margin, predictor + margin
         if isinstance(scorer.link, Inverse):  # 1 / e is decreasing, and is unbounded near zero

@@ -7,6 +7,9 @@ import numpy as np
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 
+# A variance is not reported if rounding may be over this share of it.
+MOST_ROUNDING = 1e-2
+
 
 def quadratic_forms(block: Block, matrix: Floats) -> Floats:
     """x'Vx for each row x and a symmetric V, at a cost that does not grow with the levels."""
@@ -20,3 +23,12 @@ def quadratic_forms(block: Block, matrix: Floats) -> Floats:
     for (a, rows), (b, columns) in combinations(factors, 2):
         forms += 2 * a.scaled(b.scaled(matrix[rows, columns][a.codes, b.codes]))
     return forms + np.einsum("ij,ij->i", product, dense)
+
+
+def rounding_in_forms(rows: Floats, matrix: Floats) -> Floats:
+    """About how far off x'Vx may be for each row x, which may have only the first columns.
+
+    Its terms cancel where columns are nearly dependent.
+    """
+    errors = np.sqrt(np.abs(matrix.diagonal()[: rows.shape[1]]))
+    return np.finfo(float).eps * (np.abs(rows) @ errors) ** 2
