@@ -21,7 +21,7 @@ from dlinear.model.hypotheses import Hypotheses, WaldTest
 from dlinear.model.model import Model
 from dlinear.model.scoring.prediction import predict_frame
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.model.summary import Comparison, Summary
+from dlinear.model.summary import Summary
 from dlinear.sources.inputs import open_source
 from dlinear.sources.matrices import MatrixTable
 from dlinear.sources.source import Source
@@ -344,43 +344,6 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
         text = [name for name, variable in coded.items() if has_text(variable.own_levels)]
         return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
-
-
-def compare(*models: FittedModel, names: Sequence[str] | None = None) -> Comparison:
-    """Put fitted models side by side.
-
-    Parameters
-    ----------
-    *models : estimators
-        Fitted or loaded estimators, of any kinds.
-    names : sequence of str, default=None
-        A different heading for each model. None numbers them.
-
-    Returns
-    -------
-    Comparison
-        It prints as text and shows as HTML. Its `table` is a DataFrame.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> import dlinear as dl
-    >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5], "z": [0, 1, 1, 0, 1], "y": [2, 3, 5, 8, 8]})
-    >>> plain = dl.LinearRegression(formula="y ~ x").fit(rows)
-    >>> adjusted = dl.LinearRegression(formula="y ~ x + z").fit(rows)
-    >>> dl.compare(plain, adjusted, names=["plain", "adjusted"])
-    Models compared
-    <BLANKLINE>
-    term         plain  adjusted
-    Intercept      0.1 ...
-    ...
-    """
-    if not models or not all(isinstance(model, FittedModel) for model in models):
-        raise OptionError("Give fitted estimators, as in compare(a, b). Open a file with load.")
-    headings = [f"({k + 1})" for k in range(len(models))] if names is None else map(str, names)
-    if len(named := list(dict.fromkeys(headings))) != len(models):
-        raise OptionError("`names` must have a different name for each model.")
-    return Comparison({name: model._model() for name, model in zip(named, models, strict=True)})
 
 
 def has_text(levels: Iterable[object]) -> bool:
