@@ -36,7 +36,8 @@ State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled", "
 
 MODEL, METRICS, REPORT = USUAL_RESULTS = "model.json", "metrics.json", "report.html"
 PROFILE, PROFILE_REPORT = "profile.json", "profile.html"
-DRIFT, SCORES, RESIDUALS = "drift.json", "scores", "residuals"
+CROSS_VALIDATION, DRIFT = "cross-validation.json", "drift.json"
+SCORES, RESIDUALS = RESULT_FOLDERS = "scores", "residuals"
 
 
 def format_of(name: str) -> str:
@@ -44,18 +45,17 @@ def format_of(name: str) -> str:
     return f"dlinear-{name.removesuffix('.json')}"
 
 
-# Every result that a job can have. The files are published in this order.
+# Every file that a job can have, in the order in which they are published.
 RESULT_FILES = {
     **{
         name: FileKind("job's result", rb'\{\s*"format":\s*"%b"' % format_of(name).encode())
-        for name in (PROFILE, DRIFT)
+        for name in (PROFILE, CROSS_VALIDATION, DRIFT)
     },
     PROFILE_REPORT: PROFILE_FILE,
     REPORT: REPORT_FILE,
     METRICS: METRICS_FILE,
     MODEL: MODEL_FILE,
 }
-RESULT_FOLDERS = SCORES, RESIDUALS
 # The underscore hides it from readers of Parquet.
 STATE = "_job"
 ATTEMPTS, CHECKPOINTS, STAGED = f"{STATE}/attempts", f"{STATE}/checkpoints", f"{STATE}/staged"

@@ -43,6 +43,7 @@ class _Outline(Checked):
     test: _Table | None = None
     evaluate: _Table = Field({})
     profile: _Table | None = None
+    cross_validate: _Table | None = None
     residuals: _Table | None = None
     score: _Table | None = None
     storage_options: _Table = Field({}, repr=False)
@@ -118,9 +119,9 @@ class Job:
     def options(self) -> Options:
         return self.estimator()._checked_options()
 
-    def estimator(self, changes: Mapping[str, Any] | None = None) -> Estimator:
-        """That of [model], with these parameters in place of its own."""
-        parameters = {**self.model, **(changes or {})}
+    def estimator(self, model: Mapping[str, Any] | None = None) -> Estimator:
+        """That of [model], or of other such keys."""
+        parameters = dict(self.model if model is None else model)
         if not isinstance(kind := parameters.pop("kind", None), str):
             raise OptionError('The option \'kind\' is required: "linear", "logistic" or "glm".')
         parameters.pop("by", None)

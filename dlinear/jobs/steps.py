@@ -1,27 +1,30 @@
 """The optional steps of a job. Each is a section of the job file, which checks and runs itself.
 
-To add one, list it in `STEPS` and in the job file's outline, and its
-results in `RESULT_FILES` or `RESULT_FOLDERS`.
+To add one, list it in `STEPS` and in the job file's outline, and its results in `RESULT_FILES` or
+`RESULT_FOLDERS`.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import DataError, OptionError, rewording
+from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.models import GroupModels
+from dlinear.estimators.cross_validation import check_folds, cross_validate
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.segmenting import segment_of, with_segments
 from dlinear.expressions.syntax import quoted_name
 from dlinear.expressions.tree import Column, columns_of
 from dlinear.fitting.options import Checked
 from dlinear.jobs.drafts import Drafts
-from dlinear.jobs.folder import DRIFT, PROFILE, PROFILE_REPORT, RESIDUALS, SCORES
-from dlinear.jobs.pipeline import Pipeline
-from dlinear.jobs.sections import InputSection, Text
+from dlinear.jobs.folder import CROSS_VALIDATION, DRIFT, PROFILE, PROFILE_REPORT, RESIDUALS, SCORES
+from dlinear.jobs.pipeline import Pipeline, check_target
+from dlinear.jobs.sections import InputSection, Text, Texts
 from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
 from dlinear.model.scoring.counts import NULLS, ROWS, nulls_in_words, report
 from dlinear.profiling.result import profile
@@ -78,6 +81,58 @@ class ProfileSection(Step):
             found.formula = name + found.formula.removeprefix(quoted_name(name))
         drafts.write_result(PROFILE, found)
         drafts.save(PROFILE_REPORT, found.save_report)
+
+
+class CrossValidateSection(Step):
+    """key, random_state: by default, those of [split] and of the model.
+    candidates: by name, the keys that each sets in place of [model]'s. As TOML has no null, its
+        key `without` lists those that it leaves out.
+    """
+
+    cv: int = 5
+    key: Texts | None = None
+    random_state: int | None = None
+    candidates: dict[str, dict[str, Any]] = Field({})
+
+    @property
+    def results(self) -> list[str]:
+        return [CROSS_VALIDATION]
+
+    def check(self, job: "Job") -> None:
+        _require_one_model(job, "This section")
+        check_folds(self.cv, self.key, self.random_state or 0)
+        self._estimators(job)
+
+    def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
+        rows.schema.require(self.key or ())
+        for name, estimator in self._estimators(job).items():
+            with _candidate(name):
+                options = estimator._checked_options()
+                options.terms(rows.schema, job.data.target, job.data.sample_weight)
+
+    def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
+        key = self.key or (job.split and job.split.key) or None
+        seed = job.options.random_state if self.random_state is None else self.random_state
+        data = rows, pipeline.target, pipeline.weight
+        tried = cross_validate(self._estimators(job), *data, cv=self.cv, key=key, random_state=seed)
+        drafts.write_result(CROSS_VALIDATION, tried)
+
+    def _estimators(self, job: "Job") -> dict[str, Estimator]:
+        estimators = {"model": job.estimator()}
+        for name, own in self.candidates.items():
+            with _candidate(name):
+                if name == "model":
+                    raise OptionError("That is the name of [model] itself. Choose another.")
+                if "by" in own:
+                    raise OptionError("It must be a single model. Leave out `by`.")
+                changes = dict(own)
+                without = changes.pop("without", [])
+                if not isinstance(without, list) or any(k not in list(job.model) for k in without):
+                    raise OptionError('`without` must list keys of [model], such as ["balance"].')
+                kept = {key: value for key, value in job.model.items() if key not in without}
+                estimators[name] = job.estimator(kept | changes)
+                check_target(estimators[name], job.data.target)
+        return estimators
 
 
 class ResidualsSection(Step):
@@ -149,6 +204,10 @@ class ScoreSection(InputSection, Step):
         current_journal().log(f"Scored {counts[ROWS]:,} rows.")
 
 
+def _candidate(name: str) -> AbstractContextManager[None]:
+    return rewording(lambda message: f"The candidate {name!r}: {message}")
+
+
 def _require_one_model(job: "Job", subject: str) -> None:
     if job.groups:
         raise OptionError(
@@ -159,6 +218,7 @@ def _require_one_model(job: "Job", subject: str) -> None:
 # By section, in the order in which they run.
 STEPS: dict[str, type[Step]] = {
     "profile": ProfileSection,
+    "cross_validate": CrossValidateSection,
     "residuals": ResidualsSection,
     "score": ScoreSection,
 }

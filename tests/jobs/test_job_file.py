@@ -13,6 +13,10 @@ DATA = {"path": "data", "target": "label"}
 BY_GROUP = {"kind": "logistic", "features": ["a"], "by": "group"}
 
 
+def candidate(**keys):
+    return {"cross_validate": {"candidates": {"other": keys}}}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("sections", "message"),
@@ -48,6 +52,14 @@ BY_GROUP = {"kind": "logistic", "features": ["a"], "by": "group"}
         ({"model": BY_GROUP, "score": {"drift": True}}, "[score] `drift` needs a single model"),
         ({"model": BY_GROUP, "residuals": {}}, "[residuals] This section needs a single model"),
         ({"residuals": {"keep": ["ids"]}}, "Did you mean 'id'?"),
+        ({"profile": {"target": "y"}}, "[profile] There is no option 'target'"),
+        ({"cross_validate": {"cv": 1}}, "[cross_validate] cv=1 is not valid"),
+        ({"cross_validate": {"key": "ids"}}, "Did you mean 'id'?"),
+        (candidate(alhpa=1), "[cross_validate] The candidate 'other': There is no option 'alhpa'"),
+        (candidate(features=["c"]), "The candidate 'other': There is no column 'c'"),
+        (candidate(without=["alpha"]), "`without` must list keys of [model]"),
+        (candidate(by="group"), "It must be a single model"),
+        ({"cross_validate": {"candidates": {"model": {}}}}, "the name of [model] itself"),
         ({"storage_options": "hunter2"}, "storage_options must be a table"),
         ({"data": DATA | {"storage_options": ["hunter2"]}}, "storage_options must be a table"),
         ({"data": DATA | {"path": ["s3://me:hunter2@bucket", ""]}}, "[data] path="),

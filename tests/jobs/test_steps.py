@@ -19,6 +19,14 @@ NEW = TRAIN[:200].assign(a=lambda frame: frame["a"] / 1000).drop(columns=["y", "
 STEPS = {
     "evaluate": {"by": ["group", "qcut(a, 2)"]},
     "profile": {},
+    "cross_validate": {
+        "cv": 3,
+        "key": "id",
+        "random_state": 7,
+        "candidates": {
+            "fewer": {"without": ["features"], "formula": "~ a", "balance": "undersample"}
+        },
+    },
     "residuals": {"keep": ["id"]},
     "score": {"path": "new.parquet", "drift": True, "drift_by": "group"},
 }
@@ -46,6 +54,12 @@ def assert_steps_are_their_calls(out):
     profile = json.loads((out / "profile.json").read_text())
     assert profile["n_rows"] == 1000
     assert profile["formula"] == dl.profile(train, "label").formula
+    fewer = dl.LogisticRegression(formula="~ a", balance="undersample")
+    candidates = {"model": dl.LogisticRegression(features=FEATURES), "fewer": fewer}
+    tried = dl.cross_validate(candidates, train, "label", cv=3, key="id", random_state=7)
+    written = json.loads((out / "cross-validation.json").read_text())
+    for name, metrics in tried.to_dict()["metrics"].items():
+        assert written["metrics"][name] == pytest.approx(metrics)
     residuals = model.residuals(train, keep=["id"]).compute()
     pd.testing.assert_frame_equal(pd.read_parquet(out / "residuals"), residuals)
 
@@ -92,7 +106,7 @@ def test_a_new_model_has_no_results_of_earlier_steps_beside_it(out):
     [(199, None, False), (200, None, True), (200, 1, False), (20, 0.1, False), (21, 0.1, True)],
 )
 def test_too_many_null_scores_leave_the_earlier_results(out, n_null, max_null, fails):
-    job = job_in(out, **STEPS | {"score": STEPS["score"] | {"max_null": max_null}})
+    job = job_in(out, residuals={}, score=STEPS["score"] | {"max_null": max_null})
     assert dlinear("run", job).code == 0
     earlier = results(out)
     TRAIN[::2].to_parquet(out.parent / "rows.parquet")
@@ -130,3 +144,9 @@ def test_a_profile_has_the_models_own_target(out, left, classes):
     assert len(profile["columns"]) == len(TRAIN.columns) - 1
     assert profile["formula"].startswith(f"{left} ~ ")
     assert dl.LogisticRegression(formula=profile["formula"]).fit(TRAIN).n_rows_ == len(TRAIN)
+
+
+def test_folds_keep_together_what_the_split_does(out):
+    job = job_in(out, test=None, split={"key": ["id"]}, cross_validate={"cv": 2})
+    assert dlinear("run", job).code == 0
+    assert json.loads((out / "cross-validation.json").read_text())["key"] == ["id"]
