@@ -30,6 +30,7 @@ PREDICTION = "prediction"
 _LARGE_PSI = 0.25
 # These bound the summaries of the two passes: the exact values of all numbers, and all counts.
 _EXACT_VALUES, _COUNTS = 2**20, 2**23
+_FEWEST_RANGES = 512
 _MOST_PRINTED = 60
 
 
@@ -128,7 +129,9 @@ def _survey(quantities: Quantities, reference: Source) -> Reference:
     message = f"has more than {most:,} distinct values in the reference. Give fewer of its rows."
     limits = {n: Limit(most, f"Column {c!r} {message}") for n, c in quantities.with_levels.items()}
     names, reading = tuple(quantities.names), _reading(quantities)
-    most_exact = min(MAX_EXACT_VALUES, _EXACT_VALUES // (len(names) - len(limits)))
+    most_exact = min(
+        max(_EXACT_VALUES // (len(names) - len(limits)), _FEWEST_RANGES), MAX_EXACT_VALUES
+    )
     reader = ReferenceReader(names, limits, most_exact, reading.batch_rows)
     return Passes(quantities.added_to(reference), reading).run("reading the reference", reader)
 

@@ -15,7 +15,8 @@ class ValueRanges:
     """Rising ranges that do not overlap. They do not depend on the order of the rows.
 
     Each value has its own until there are over `most_exact`. From then on a range holds the floats
-    that differ only in their last `n_bits`, the fewest that leave at most 4,096 ranges.
+    that differ only in their last `n_bits`, the fewest that leave no more ranges than that,
+    or than 4,096.
     """
 
     lowest: Floats
@@ -58,7 +59,7 @@ def _starts(rising: Floats, most_exact: int, n_bits: int) -> tuple[Ints, int]:
     """Where each range starts, and the bits that it ignores: at least so many."""
     bits = rising.view(np.uint64)
     changes = bits[1:] ^ bits[:-1]
-    is_exact = not n_bits and np.count_nonzero(changes) < max(most_exact, _RANGES)
-    if not is_exact and len(changes) >= _RANGES:
-        n_bits = max(n_bits, int(np.partition(changes, -_RANGES)[-_RANGES]).bit_length())
+    most = min(most_exact, _RANGES)
+    if len(changes) >= most and (n_bits or np.count_nonzero(changes) >= most_exact):
+        n_bits = max(n_bits, int(np.partition(changes, -most)[-most]).bit_length())
     return np.append(0, 1 + np.flatnonzero(changes >= np.uint64(2**n_bits))), n_bits
