@@ -222,4 +222,4 @@ def test_the_command_and_a_dask_frame_give_the_same(model, tmp_path, monkeypatch
     assert printed["table"]["segment"][::4] == ["clerk", "cook", "nurse", None]
     np.testing.assert_allclose(table[expected.columns], expected)
     assert printed["n_rows"] == len(new)
-    assert "in some segments of 'job': 'income', 'job', 'prediction'." in dlinear(*command).out
+    assert "in some segments of 'job': 'income', 'prediction'." in dlinear(*command).out

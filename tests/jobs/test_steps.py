@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import dlinear as dl
+from dlinear.cli.fitting import NOT_CONVERGED
 from tests.clusters import FEATURES, Cluster, dlinear, rows, status, write_job
 from tests.jobs.test_job_runs import interrupt, no_plots, results  # noqa: F401
 
@@ -150,3 +151,10 @@ def test_folds_keep_together_what_the_split_does(out):
     job = job_in(out, test=None, split={"key": ["id"]}, cross_validate={"cv": 2})
     assert dlinear("run", job).code == 0
     assert json.loads((out / "cross-validation.json").read_text())["key"] == ["id"]
+
+
+def test_a_fit_that_has_not_converged_is_only_profiled(out):
+    assert dlinear("run", job_in(out, score=STEPS["score"], residuals={})).code == 0
+    job = job_in(out, **STEPS, model=PLAIN | {"solver": "gradient_descent", "max_iter": 1})
+    assert dlinear("run", job, "--overwrite").code == NOT_CONVERGED
+    assert set(os.listdir(out)) == USUAL | {"profile.json", "profile.html"}

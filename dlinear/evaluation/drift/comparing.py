@@ -47,10 +47,10 @@ class Drift(Displayed):
 
     @property
     def warnings(self) -> list[str]:
-        large = self.table[self.table["psi"] > _LARGE_PSI]
-        if large.empty:
+        large = self.table[self.table["psi"] > _LARGE_PSI].index.get_level_values(-1)
+        # Within a segment, the column that makes the segments has only one value.
+        if not (names := listing(name for name in large.unique() if name != self.by)):
             return []
-        names = listing(large.index.get_level_values(-1).unique())
         where = f", in some segments of {self.by!r}" if self.by else ""
         return [f"These have drifted, with a psi above {_LARGE_PSI}{where}: {names}."]
 
