@@ -291,6 +291,9 @@ def test_a_variance_that_is_lost_to_rounding_is_not_reported(gap, is_known):
         statistic = model.wald_test("x + near = 1").statistic
         assert_allclose(statistic, alike.wald_test("x = 1").statistic, rtol=1e-4)
     else:
-        assert found["upper"].isna().all()
+        # Only a row near the means has a variance whose terms do not cancel.
+        widths = ((found["upper"] - found["lower"]) / (wanted["upper"] - wanted["lower"])).dropna()
+        assert len(widths) < 5
+        assert_allclose(widths, 1, rtol=1e-2)
         with pytest.raises(OptionError, match="rounding"):
             model.wald_test("x + near = 1")
