@@ -153,6 +153,7 @@ def test_folds_keep_together_what_the_split_does(out):
     assert json.loads((out / "cross-validation.json").read_text())["key"] == ["id"]
 
 
+@pytest.mark.filterwarnings("ignore::dlinear.errors.ConvergenceWarning")
 def test_a_fit_that_has_not_converged_is_only_profiled(out):
     assert dlinear("run", job_in(out, score=STEPS["score"], residuals={})).code == 0
     job = job_in(out, **STEPS, model=PLAIN | {"solver": "gradient_descent", "max_iter": 1})
