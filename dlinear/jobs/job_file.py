@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import Field
 
-from dlinear.errors import OptionError, respell, rewording
+from dlinear.errors import OptionError, literal, respell, rewording, split_settings
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.fitting import check_by
 from dlinear.estimators.loading import make_estimator
@@ -147,7 +147,9 @@ def read_job(path: Path) -> Job:
 
 def as_job_keys(message: str) -> str:
     """With each parameter that it names spelt as the key of a job file."""
-    return respell(message, _as_key)
+    text, settings = split_settings(message)
+    keys = "".join(f"\n  {name} = {literal(value)}" for name, value in settings.items())
+    return respell(text, _as_key) + (keys and f" set in [model]:{keys}")
 
 
 def _as_key(name: str, value: str | None) -> str | None:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
+from dlinear.errors import rewording
 from dlinear.evaluation.segmenting import check_segments
 from dlinear.expressions.tree import columns_of
+from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.single_levels import left_out_of, without_columns
 from dlinear.jobs.folder import RESULT_FILES, RESULT_FOLDERS, STAGED, STATE, Attempt
 from dlinear.jobs.holdout import Holdout
-from dlinear.jobs.job_file import Job
+from dlinear.jobs.job_file import Job, as_job_keys
 from dlinear.jobs.sections import InputSection
 from dlinear.runtime import cluster
 from dlinear.runtime.footprint import Footprint
@@ -18,6 +20,7 @@ from dlinear.runtime.storage import UNFINISHED, is_local, reaching, redact
 from dlinear.runtime.summary_file import token
 from dlinear.sources.csv import conversion
 from dlinear.sources.files.listing import Listing
+from dlinear.sources.inputs import Inputs
 from dlinear.sources.lake.tables import list_data
 from dlinear.sources.parquet.filters import parse_where
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
@@ -72,12 +75,15 @@ class Tables:
         if not any(self._is_csv(source) for source in self._job.inputs):
             self.check_columns()
 
+    @rewording(as_job_keys)
     def check_columns(self) -> None:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
         schema.require(filter(None, [target, weight, *job.groups]))
         options = job.options
-        terms = options.terms(schema, target, weight).terms
+        label = target or (options.outline and options.outline.terms.target) or ""
+        with naming_all_faults(Inputs(self.open(job.data), label, weight), options):
+            terms = options.terms(schema, target, weight).terms
         if job.data.where:  # it may leave a column with one level, which the model will not need
             tested = columns_of([parse_where(job.data.where)])
             left_out = left_out_of(terms, tested, options, schema, target, weight)

@@ -13,6 +13,8 @@ import pytest
 import dlinear as dl
 from dlinear.errors import literal, split_settings, with_settings
 from dlinear.fitting.faults import causes, glance
+from dlinear.jobs.job_file import read_job
+from dlinear.jobs.runner import run_job
 from tests.cli.test_cli import run  # noqa: F401
 from tests.tables import cut, write
 
@@ -114,6 +116,23 @@ def test_pasting_into_a_shell(run, oddly_named, chosen):  # noqa: F811
     script = f"printf '%s\\0' {refused.err.splitlines()[-1]}"
     words = subprocess.check_output(["bash", "-c", script], text=True).split("\0")[:-1]
     assert "isnull(income)" in run(command, *chosen, *words).json["terms"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_conflict", [True, False])
+def test_pasting_into_a_job(run, oddly_named, tmp_path, monkeypatch, has_conflict):  # noqa: F811
+    """A conflict between files is refused before the job starts."""
+    if not has_conflict:
+        for part in oddly_named.iterdir():
+            pd.read_parquet(part).drop(columns="zip").to_parquet(part)
+    monkeypatch.setattr("dlinear.evaluation.report.report_page", lambda *_, **__: "")
+    job = 'output = "out"\n[data]\npath = "rows"\ntarget = "y"\n[model]\nkind = "linear"\n'
+    (file := tmp_path / "job.toml").write_text(job)
+    message, found, keys = run("run job.toml").err.partition(" set in [model]:\n")
+    assert found, message
+    file.write_text(job + keys)
+    assert run_job(read_job(file)).error is None
+    assert list(dl.load(tmp_path / "out/model.json").feature_names_in_) == ["x", "income", "shop"]
 
 
 @pytest.mark.parametrize(

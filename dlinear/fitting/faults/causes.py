@@ -203,7 +203,7 @@ def _spread(rows: Ints, found: Glance) -> LevelSpread:
     f(1) / n (1 + q g)^(-r(1) / q). The number of new levels is the integral of that.
     """
     seen = LevelSpread.of(rows)
-    f1, f2, f3 = (np.count_nonzero(rows == k) for k in (1, 2, 3))
+    f1, f2, f3 = (int(np.count_nonzero(rows == k)) for k in (1, 2, 3))
     if found.is_whole or not f1:
         return seen
     g = found.n_all / found.n_rows - 1 if found.n_all else _UNKNOWN_GROWTH
