@@ -208,6 +208,7 @@ def test_of_a_large_table_a_part_is_looked_at(tmp_path, monkeypatch):
     assert "of the 30,000 rows were looked at" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_part_of_the_rows_tells_free_text_from_a_large_category(seed):
     random, n_all, n_seen = np.random.default_rng(seed), 600_000, 30_000

@@ -78,12 +78,17 @@ def test_data_that_fits_in_the_sample_is_read_once(rows_read, tmp_path):
     assert rows_read["label"] == 5000
 
 
-def test_what_the_footers_show_is_refused_before_any_pass(rows_read, tmp_path):
-    write(tmp_path, mixed(10).assign(a=[None, *range(9)], day=np.datetime64("2020-01-01", "s")))
-    for features in (["a"], ["day"], ["absent"]):
+def test_what_the_footers_show_is_refused_before_any_pass(rows_read, tmp_path, monkeypatch):
+    """Only the look for other faults reads rows, and it stops at its limit."""
+    monkeypatch.setattr("dlinear.fitting.faults.glance._MOST_ROWS", 100)
+    monkeypatch.delattr("dlinear.passes.passes.run_pass")
+    rows = mixed(5000).assign(a=[None, *range(4999)], day=np.datetime64("2020-01-01", "s"))
+    write(tmp_path, rows)
+    for features, most in ((["a"], 200), (["day"], 200), (["absent"], 0)):
+        rows_read.clear()
         with pytest.raises(dl.DataError):
             dl.LinearRegression(features=features).fit(tmp_path, "y")
-    assert not rows_read
+        assert rows_read["y"] <= most
 
 
 def test_an_upstream_graph_is_not_recomputed_on_every_pass(streaming):
