@@ -5,7 +5,8 @@ This runs on workers, which need not have pydantic, so it does not import `Model
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,43 +16,30 @@ from dlinear.evaluation.tallies import (
     Measure,
     PredictedRows,
     SegmentTally,
+    coarsened,
     in_runs,
     merged_by_key,
 )
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch, Read
+from dlinear.runtime.summary_file import token
 from dlinear.stats.arrays import Bools
+from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.merging import Additive, merged
+from dlinear.stats.summaries.scores import MAX_BINS
 from dlinear.terms.computed import extended
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.joining import joined, short_runs
 
+_FEWEST_BINS = 2**12
 
-class _Scores(NamedTuple):
+
+class _Encoded(NamedTuple):
     """is_kept, is_skipped: for each row of a batch. One without weight is neither."""
 
-    rows: PredictedRows
+    block: Block
     is_kept: Bools
     is_skipped: Bools
-
-
-class _OneModel:
-    """Scores the batches of one piece."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer, self._compute = scorer, scorer.derivation.start()
-        self._encoder = Encoder(scorer.encoding, piece=0)
-
-    def scores(self, batch: Batch) -> _Scores:
-        scorer, n_rows = self._scorer, len(batch.rows)
-        encoded = self._encoder.encode(extended(batch, self._compute, scorer.encoding.columns))
-        is_kept = np.zeros(n_rows, bool)
-        is_kept[slice(None) if encoded.kept is None else encoded.kept] = True
-        is_skipped = np.any([np.zeros(n_rows, bool), *encoded.skips.values()], axis=0)
-        return _Scores(PredictedRows.of(encoded.block, scorer.coefficients), is_kept, is_skipped)
-
-
-_Models: TypeAlias = Sequence[Sequence[_OneModel]]  # (folds, candidates)
 
 
 class PairedRows(NamedTuple):
@@ -61,19 +49,46 @@ class PairedRows(NamedTuple):
     n_skipped: int
 
     @classmethod
-    def of(cls, batch: Batch, models: Sequence[_OneModel]) -> Self:
-        scores = [model.scores(batch) for model in models]
-        is_skipped = np.any([each.is_skipped for each in scores], axis=0)
-        parts = []
-        for rows, is_kept, _ in scores:
-            is_paired = ~is_skipped[is_kept]
-            parts.append(rows if is_paired.all() else rows.take(np.flatnonzero(is_paired)))
-        return cls(parts, int(is_skipped.sum()))
-
-    @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
         by_candidate = zip(*(part.rows for part in parts), strict=True)
         return cls(list(map(PredictedRows.stacked, by_candidate)), sum(p.n_skipped for p in parts))
+
+
+class _FoldScorer:
+    """Scores one fold's rows of a piece. Candidates that encode them alike share that work."""
+
+    def __init__(self, scorers: Sequence[Scorer], alike: Sequence[int]) -> None:
+        """alike: their `_first_alike`."""
+        self._scorers, self._alike = scorers, alike
+        self._started = {
+            k: (scorers[k].derivation.start(), Encoder(scorers[k].encoding, piece=0))
+            for k in dict.fromkeys(alike)
+        }
+
+    def __call__(self, batch: Batch) -> PairedRows:
+        encoded = {k: self._encoded(batch, k) for k in self._started}
+        is_skipped = np.any([each.is_skipped for each in encoded.values()], axis=0)
+        blocks = {}
+        for k, (block, is_kept, _) in encoded.items():
+            is_paired = ~is_skipped[is_kept]
+            blocks[k] = block if is_paired.all() else block.take(np.flatnonzero(is_paired))
+        each = zip(self._scorers, self._alike, strict=True)
+        rows = [PredictedRows.of(blocks[k], scorer.coefficients) for scorer, k in each]
+        return PairedRows(rows, int(is_skipped.sum()))
+
+    def _encoded(self, batch: Batch, k: int) -> _Encoded:
+        (compute, encoder), n_rows = self._started[k], len(batch.rows)
+        encoded = encoder.encode(extended(batch, compute, self._scorers[k].encoding.columns))
+        is_kept = np.zeros(n_rows, bool)
+        is_kept[slice(None) if encoded.kept is None else encoded.kept] = True
+        is_skipped = np.any([np.zeros(n_rows, bool), *encoded.skips.values()], axis=0)
+        return _Encoded(encoded.block, is_kept, is_skipped)
+
+
+def _first_alike(scorers: Sequence[Scorer]) -> list[int]:
+    """For each scorer, the position of the first that makes the same block of any rows."""
+    keys = [(token(s.encoding), s.derivation.is_needed and s.derivation) for s in scorers]
+    return list(map(keys.index, keys))
 
 
 @dataclass(frozen=True)
@@ -84,15 +99,21 @@ class JointScorer:
     fold: str | None
     batch_rows: int
 
+    @cached_property
+    def _alike(self) -> list[list[int]]:
+        return list(map(_first_alike, self.scorers))
+
     def runs(self, read: Read) -> Iterator[tuple[int, PairedRows]]:
         """Runs of each fold's rows, with the number of the fold."""
-        models = [list(map(_OneModel, own)) for own in self.scorers]
+        models = list(map(_FoldScorer, self.scorers, self._alike))
         batches = short_runs(read(self.batch_rows), self.batch_rows)
         for run in in_runs((self._naming_the_file(each, models) for each in batches), _n_cells):
             for fold in sorted(set().union(*run)):
                 yield fold, PairedRows.stacked([part[fold] for part in run if fold in part])
 
-    def _naming_the_file(self, batches: Sequence[Batch], models: _Models) -> dict[int, PairedRows]:
+    def _naming_the_file(
+        self, batches: Sequence[Batch], models: Sequence[_FoldScorer]
+    ) -> dict[int, PairedRows]:
         try:
             return self._by_fold(joined(batches), models)
         except DataError:
@@ -100,13 +121,13 @@ class JointScorer:
                 self._by_fold(batch, models)
             raise
 
-    def _by_fold(self, batch: Batch, models: _Models) -> dict[int, PairedRows]:
+    def _by_fold(self, batch: Batch, models: Sequence[_FoldScorer]) -> dict[int, PairedRows]:
         if self.fold is None:
-            return {0: PairedRows.of(batch, models[0])}
+            return {0: models[0](batch)}
         folds = batch.rows.column(self.fold).to_numpy(zero_copy_only=False)
         return {
-            fold: PairedRows.of(Batch(batch.rows.take(places), batch.origin), own)
-            for fold, own in enumerate(models)
+            fold: score(Batch(batch.rows.take(places), batch.origin))
+            for fold, score in enumerate(models)
             if len(places := np.flatnonzero(folds == fold))
         }
 
@@ -117,12 +138,19 @@ def _n_cells(by_fold: dict[int, PairedRows]) -> int:
 
 @dataclass(frozen=True)
 class JointTallies:
-    """each: by the numbers of the fold and of the candidate."""
+    """each: by the numbers of the fold and of the candidate.
+    n_bins: the most bins of scores in each. A candidate's folds share those of one evaluation.
+    """
 
     each: dict[tuple[int, int], SegmentTally]
+    n_bins: int
+
+    @classmethod
+    def of(cls, each: dict[tuple[int, int], SegmentTally], n_bins: int) -> Self:
+        return cls({key: coarsened(tally, n_bins) for key, tally in each.items()}, n_bins)
 
     def merge(self, other: Self) -> Self:
-        return type(self)(merged_by_key(self.each, other.each))
+        return self.of(merged_by_key(self.each, other.each), self.n_bins)
 
 
 @dataclass(frozen=True)
@@ -137,7 +165,8 @@ class JointTallier:
 
     def _tallies(self, fold: int, paired: PairedRows) -> JointTallies:
         each = enumerate(zip(self.measures[fold], paired.rows, strict=True))
-        return JointTallies({(fold, k): SegmentTally.of(*own, paired.n_skipped) for k, own in each})
+        tallies = {(fold, k): SegmentTally.of(*own, paired.n_skipped) for k, own in each}
+        return JointTallies.of(tallies, max(MAX_BINS // len(self.measures), _FEWEST_BINS))
 
 
 @dataclass(frozen=True)

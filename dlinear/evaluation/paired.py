@@ -139,7 +139,8 @@ def measure_together(
     by_fold = list(zip(*candidates.values(), strict=True))
     scorers = [[measuring_scorer(model, inputs) for model in own] for own in by_fold]
     reading = _reading([scorer for own in scorers for scorer in own], inputs, fold)
-    passes, scorer = Passes(inputs.source, reading), JointScorer(scorers, fold, reading.batch_rows)
+    passes = Passes(inputs.source, reading)
+    scorer = JointScorer(scorers, fold, reading.batch_rows)
     methods = [list(map(method_of, *own, by_fold[0])) for own in zip(by_fold, scorers, strict=True)]
     measures = [[method.measure for method in own] for own in methods]
     tallies = passes.run("evaluating", JointTallier(scorer, measures))

@@ -153,19 +153,18 @@ class SegmentTally:
 def merged_by_key(
     first: Mapping[K, SegmentTally], second: Mapping[K, SegmentTally]
 ) -> dict[K, SegmentTally]:
-    """However many keys there are, they have a bounded number of bins in all."""
     both = dict(first)
     for key, tally in second.items():
         both[key] = both[key].merge(tally) if key in both else tally
-    return {key: _coarsened(tally, _SEGMENT_BINS // len(both)) for key, tally in both.items()}
+    return both
 
 
-def _coarsened(summary: Any, n_bins: int) -> Any:
+def coarsened(summary: Any, n_bins: int) -> Any:
     """The summary, with at most this many bins in each distribution that it holds."""
     if isinstance(summary, ScoreBins | Quantiles):
         return summary.within(n_bins)
     if isinstance(summary, SegmentTally | ClassOutcomes | GlmOutcomes | NullDeviance | Residuals):
-        return replace(summary, **{k: _coarsened(v, n_bins) for k, v in vars(summary).items()})
+        return replace(summary, **{k: coarsened(v, n_bins) for k, v in vars(summary).items()})
     return summary
 
 
@@ -189,6 +188,7 @@ class Tallies:
     def merge(self, other: Self) -> Self:
         segments = merged_by_key(self.segments, other.segments)
         _check_count(self.by, len(segments))
+        segments = {k: coarsened(v, _SEGMENT_BINS // len(segments)) for k, v in segments.items()}
         whole = self.whole.merge(other.whole)
         order = tuple(max(pair, key=len) for pair in zip(self.order, other.order, strict=True))
         histograms = self.histograms + other.histograms

@@ -196,7 +196,8 @@ class Scorer:
     def class_codes(self, predictor: Floats) -> Ints:
         if not self.is_binary:
             return (predictor + self.class_offset).argmax(axis=1)
-        return np.where(expit(predictor[:, 0]) > self.threshold, self.positive, 1 - self.positive)
+        is_flagged = expit(predictor[:, 0]) > self.threshold
+        return (is_flagged if self.positive else ~is_flagged).astype(np.int64)
 
     def to_numpy(self, output: Output, predictor: Floats) -> np.ndarray:
         if output == "probabilities":
