@@ -40,7 +40,7 @@ _FEWEST_BINS, _NUMBER_BINS, _TEXT_BINS = 2**6, 2**10, 2**15
 # The most sums for all the columns of one kind: 64 MB. Many columns or classes get fewer bins.
 _MOST_SUMS = 2**23
 _BUCKETS, _FEWEST_BUCKETS, _MOST_BUCKETS_IN_ALL = 2**13, 2**11, 2**23
-_LABEL_BYTES = 48
+LABEL_BYTES = 48
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
 
@@ -55,6 +55,7 @@ class Subject(NamedTuple):
 @dataclass(frozen=True)
 class ColumnSums:
     """labels: for text whose bins are exact, the first bytes of each key's text.
+    gaps: the sum of the hashes of the rows without a finite value, which identifies those rows.
     n_spaces: in all the rows of text.
     is_mixed: whether some rows held another kind of value, as a Dask DataFrame's may.
     """
@@ -63,6 +64,7 @@ class ColumnSums:
     cardinality: Cardinality
     extent: Extent
     labels: np.ndarray | None
+    gaps: int
     n_spaces: int
     is_mixed: bool
 
@@ -77,6 +79,7 @@ class ColumnSums:
             self.cardinality.merge(other.cardinality),
             self.extent.merge(other.extent),
             labels,
+            (self.gaps + other.gaps) % 2**64,
             self.n_spaces + other.n_spaces,
             self.is_mixed or other.is_mixed,
         )
@@ -183,8 +186,11 @@ class ProfileReader:
             shift = before.columns[index].bins.shift if before else 0
             bins = ValueBins.of(values.numbers, addends, most[self.subjects[index].kind], shift)
             labels = _labels(values, bins)
+            gaps = int(hashes @ ~np.isfinite(values.numbers)) if bins.sums[0].any() else 0
             sums.append(
-                ColumnSums(bins, cardinality, extent, labels, values.n_spaces, values.is_mixed)
+                ColumnSums(
+                    bins, cardinality, extent, labels, gaps, values.n_spaces, values.is_mixed
+                )
             )
         targets = np.array([*map(_class_hash, classes), 0], np.uint64)
         targets = targets[y.astype(int)] if classes else (y + 0.0).view(np.uint64)
@@ -276,4 +282,4 @@ def _labels(values: _Values, bins: ValueBins) -> np.ndarray | None:
     if values.texts is None or values.hashes is None or not bins.is_exact:
         return None
     places = pc.index_in(bins.keys, pa.array(values.hashes.view(np.int64)))
-    return np.array(pc.binary_slice(values.texts.take(places), 0, _LABEL_BYTES).to_pylist())
+    return np.array(pc.binary_slice(values.texts.take(places), 0, LABEL_BYTES).to_pylist())

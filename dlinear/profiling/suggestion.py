@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from dlinear.expressions.kinds import Kind
+from dlinear.expressions.kinds import EXACT_IN_FLOAT64, Kind
 from dlinear.expressions.syntax import MAX_LENGTH, quoted_name
+from dlinear.expressions.texts import from_bytes
 from dlinear.profiling.findings import Finding
-from dlinear.stats.arrays import Bools, Floats
+from dlinear.profiling.reading import LABEL_BYTES
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 
 _MOST_COLUMNS = 1000
@@ -17,7 +20,7 @@ _MOST_LEVELS, _FEWEST_ROWS = 200, 10
 # the rarest class.
 _EXPECTED_ROWS = 20
 
-_SEPARATES = "they would separate the classes"
+_SEPARATES = "they would separate the classes, or only repeat another column's gaps"
 _TOO_RARE = "their levels are too rare, or would separate the classes"
 _NO_PARTS = "no part of their dates can be used"
 _TOO_MANY = "they are the weakest of too many"
@@ -35,9 +38,9 @@ def suggest(target: str | None, findings: Sequence[Finding]) -> Suggestion:
     chosen: dict[str, str] = {}
     left_out: dict[str, list[str]] = {}
     left = f"{quoted_name(target)} ~ " if target is not None else "~ "
-    most_levels, length = _most_levels(usable), len(left)
+    writer, length = _Writer(_most_levels(usable)), len(left)
     for each in sorted(usable, key=lambda each: -np.nan_to_num(each.strength)):
-        terms = " + ".join(_terms(each, most_levels))
+        terms = " + ".join(writer.terms(each))
         if terms and len(chosen) < _MOST_COLUMNS and length + len(terms) <= MAX_LENGTH:
             chosen[each.name], length = terms, length + len(terms) + len(" + ")
         else:
@@ -58,74 +61,129 @@ def _most_levels(usable: Sequence[Finding]) -> int:
     return next(fitting, 2)
 
 
-def _terms(finding: Finding, most_levels: int) -> list[str]:
-    name = quoted_name(finding.name)
-    if finding.kind is Kind.TIME:
-        return _date_terms(finding, name)
-    if finding.kind is Kind.TEXT:
-        return _category(finding, name, most_levels, is_text=True)
-    if finding.sums.extent.infinite:  # a fit refuses those, but arithmetic makes them missing
-        return _number(finding, f"I({name} + 0)")
-    if finding.is_code and finding.distinct > 2:
-        return _category(finding, name, most_levels)
-    return _number(finding, name)
+class _Writer:
+    """Writes each column's terms. Columns often have gaps in the very same rows. Only the first of
+    them keeps its gaps, since their terms would be equal, and the others are filled."""
+
+    def __init__(self, most_levels: int) -> None:
+        self._most_levels = most_levels
+        self._gaps: set[int] = set()
+
+    def terms(self, finding: Finding) -> list[str]:
+        name = quoted_name(finding.name)
+        if finding.kind is Kind.TIME:
+            return self._date(finding, name)
+        if finding.sums.extent.infinite:  # a fit refuses those, but arithmetic makes them missing
+            return self._number(finding, f"{name} + 0")
+        if finding.kind is Kind.TEXT or (finding.is_code and finding.distinct > 2):
+            return self._category(finding, name, self._most_levels)
+        return self._number(finding, name)
+
+    def _date(self, finding: Finding, name: str) -> list[str]:
+        terms = []
+        for part, own in finding.parts.items():
+            call = f"{part}({name})"
+            if part == "year":
+                # A few stray dates are not a trend.
+                is_spread = own.rows[1:].max() < 0.99 * own.rows[1:].sum()
+                terms += self._number(own, call) if is_spread else []
+            # With only some months, later rows would have levels that the model does not know.
+            elif own.distinct > (11 if part == "month" else 1):
+                terms += self._category(own, call, _MOST_LEVELS)
+        return terms
+
+    def _number(self, finding: Finding, term: str) -> list[str]:
+        outcomes, rows, bins = finding.outcomes, finding.rows, finding.sums.bins
+        sides = np.array([outcomes[0], outcomes[1:].sum(axis=0)])
+        is_varied = finding.distinct > 1
+        if is_varied and finding.outcome.classes and bins.is_exact and _has_threshold(outcomes[1:]):
+            return []
+        is_filled = rows[0] and (_lacks_a_class(finding, sides).any() or self._repeats(finding))
+        if is_varied and not (is_filled or finding.sums.extent.infinite):
+            return [term]
+        median = bins.edges[0][np.searchsorted(np.cumsum(rows[1:]), rows[1:].sum() / 2)]
+        return [f"coalesce({term}, {median:.6g})"] * is_varied + [f"isnull({term})"] * (
+            not is_filled
+        )
+
+    def _category(self, finding: Finding, term: str, most_levels: int) -> list[str]:
+        outcomes, rows = finding.outcomes.copy(), finding.rows.copy()
+        if not finding.sums.bins.is_exact:
+            classes = outcomes.sum(axis=0) if finding.outcome.classes else np.ones(1)
+            fewest = int(_EXPECTED_ROWS * classes.sum() / classes.min())
+            if rows.max() < 2 * fewest + 3 * np.median(rows):  # bins hold several levels each
+                return []
+            return [f"C({term}, min_count={fewest}, max_levels={most_levels})"]
+
+        def join(places: Ints, into: int) -> None:
+            for sums in (rows, outcomes):
+                sums[into] += sums[places].sum(axis=0)
+                sums[places] = 0
+
+        # Pooling a common level would pool all the rarer ones too, so it joins the most alike.
+        is_unfit = _lacks_a_class(finding, outcomes)
+        common = np.flatnonzero(rows >= max(_FEWEST_ROWS, rows.sum() / 100))
+        spelt = {place: text for place in common if (text := _literal(finding, place))}
+        hosts = np.array([place for place in spelt if not is_unfit[place]], int)
+        moved = np.array([place for place in spelt if is_unfit[place]], int)
+        for lacked in range(2) if len(hosts) > 1 and len(finding.outcome.classes) == 2 else ():
+            host = hosts[np.argmin(outcomes[hosts, lacked] / outcomes[hosts].sum(axis=1))]
+            if len(own := moved[outcomes[moved, lacked] < outcomes[moved, 1 - lacked]]):
+                listed = ", ".join(spelt[place] for place in own)
+                term = f"ifelse({term} in [{listed}], {spelt[host]}, {term})"
+                join(own, host)
+        if rows[0] and len(hosts) and (0 in common if is_unfit[0] else self._repeats(finding)):
+            host = hosts[np.argmax(rows[hosts])]
+            term = f"coalesce({term}, {spelt[host]})"
+            join(np.array([0]), host)
+        if (least := _min_count(finding, outcomes, rows, most_levels)) is None:
+            return []
+        if least:
+            return [f"C({term}, min_count={least})"]
+        return [term if term == quoted_name(finding.name) and not finding.is_code else f"C({term})"]
+
+    def _repeats(self, finding: Finding) -> bool:
+        """Whether an earlier column had its gaps."""
+        is_repeat = finding.sums.gaps in self._gaps
+        self._gaps.add(finding.sums.gaps)
+        return is_repeat
 
 
-def _date_terms(finding: Finding, name: str) -> list[str]:
-    terms = []
-    for part, own in finding.parts.items():
-        call = f"{part}({name})"
-        if part == "year":
-            # A few stray dates are not a trend.
-            is_spread = own.rows[1:].max() < 0.99 * own.rows[1:].sum()
-            terms += _number(own, call) if is_spread else []
-        # With only some of the months, later rows would have levels that the model does not know.
-        elif own.distinct > (11 if part == "month" else 1):
-            terms += _category(own, call, _MOST_LEVELS)
-    return terms
+def _literal(finding: Finding, place: int) -> str | None:
+    """A bin's level as a formula writes it. None if it is missing, or cannot be written exactly."""
+    if not place:
+        return None
+    if (labels := finding.sums.labels) is None:
+        value = finding.sums.bins.edges[0][place - 1]
+        return f"{value:.0f}" if abs(value) < EXACT_IN_FLOAT64 else None
+    text = from_bytes(labels[place - 1])
+    is_string = pa.types.is_string(finding.dtype) or pa.types.is_large_string(finding.dtype)
+    is_whole = is_string and len(labels[place - 1]) < LABEL_BYTES and text.isprintable()
+    return "'" + text.replace("'", "''") + "'" if is_whole else None
 
 
-def _number(finding: Finding, term: str) -> list[str]:
-    outcomes, classes = finding.outcomes, finding.outcome.classes
-    sides = np.array([outcomes[0], outcomes[1:].sum(axis=0)])
-    gaps_separate = bool(finding.rows[0]) and _lacks_a_class(finding, sides).any()
-    if finding.distinct == 1:
-        return [] if gaps_separate else [f"isnull({term})"]
-    if len(classes) > 1 and finding.sums.bins.is_exact and _has_threshold(outcomes[1:] > 0):
-        return []
-    if gaps_separate:  # filled here, so that the fit adds no term for the gaps
-        middle = np.searchsorted(np.cumsum(finding.rows[1:]), finding.rows[1:].sum() / 2)
-        return [f"coalesce({term}, {finding.sums.bins.edges[0][middle]:.6g})"]
-    return [term]
-
-
-def _has_threshold(is_met: Bools) -> bool:
-    """Whether some value has each class wholly on one side of it. is_met: (values, classes)."""
+def _has_threshold(outcomes: Floats) -> bool:
+    """Whether some value has each class wholly on one side of it. outcomes: (values, classes)."""
+    is_met = outcomes > 0
     first, last = is_met.argmax(axis=0), len(is_met) - 1 - is_met[::-1].argmax(axis=0)
     order = np.lexsort((last, first))
     return bool((np.maximum.accumulate(last[order])[:-1] <= first[order][1:]).any())
 
 
-def _category(finding: Finding, term: str, most_levels: int, is_text: bool = False) -> list[str]:
-    """Pools the fewest rare levels that leave every level, and the pool, with all the classes."""
-    outcomes, rows = finding.outcomes, finding.rows
-    if not finding.sums.bins.is_exact:
-        classes = outcomes.sum(axis=0) if finding.outcome.classes else np.ones(1)
-        fewest = int(_EXPECTED_ROWS * classes.sum() / classes.min())
-        if rows.max() < 2 * fewest + 3 * np.median(rows):  # bins hold several levels each
-            return []
-        return [f"C({term}, min_count={fewest}, max_levels={most_levels})"]
+def _min_count(finding: Finding, outcomes: Floats, rows: Floats, most_levels: int) -> int | None:
+    """The least that leaves every level, and the pool, with all the classes. It is 0 if no pool is
+    needed, and None if it would take every level."""
     order = np.argsort(rows, kind="stable")[np.count_nonzero(rows == 0) :]
     outcomes, rows = outcomes[order], rows[order]
     is_unfit = _lacks_a_class(finding, outcomes)
     is_unfit |= rows < min(_FEWEST_ROWS, rows.sum() / 100)
     is_unfit[:-most_levels] = True
     if not is_unfit.any():
-        return [term if is_text else f"C({term})"]
+        return 0 if len(rows) > 1 else None
     # The pool may end after the last unfit level, wherever the next level has more rows.
     can_end = (np.diff(rows) > 0) & ~_lacks_a_class(finding, np.cumsum(outcomes, axis=0))[:-1]
     can_end[: np.flatnonzero(is_unfit)[-1]] = False
-    return [f"C({term}, min_count={rows[can_end.argmax()] + 1:.0f})"] if can_end.any() else []
+    return int(rows[can_end.argmax()]) + 1 if can_end.any() else None
 
 
 def _lacks_a_class(finding: Finding, outcomes: Floats) -> Bools:

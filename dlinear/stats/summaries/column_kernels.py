@@ -62,9 +62,8 @@ def fill_bins(
     # A hash table with linear probing. A slot holds a key's place plus one.
     slots, unused = np.zeros(2**n_bits, np.uint32), uint64(64 - n_bits)
     mask, bits, n_keys = uint64(len(slots) - 1), values.view(np.int64), 0
-    sums[0] = 0
+    places = np.zeros(len(values), np.uint32)
     for row in range(len(values)):
-        place = uint64(0)
         if abs(values[row]) < np.inf:
             key = 0 if values[row] == 0 else bits[row]
             key = (key ^ ((key >> 63) & _MAGNITUDE)) >> shift
@@ -76,9 +75,12 @@ def fill_bins(
                     return -1
                 keys[n_keys] = key
                 n_keys += 1
-                slots[slot], sums[n_keys] = n_keys, 0
-            place = uint64(slots[slot])
-        part = uint32(parts[row])
+                slots[slot] = n_keys
+            places[row] = slots[slot]
+    # In a loop of their own, no look-up waits to learn where the last row's sums were stored.
+    sums[: n_keys + 1] = 0
+    for row in range(len(values)):
+        place, part = places[row], uint32(parts[row])
         sums[place, part, 0] += 1
         sums[place, part, 1] += weight[row]
         sums[place, part, uint32(channels[row])] += amounts[row]
