@@ -21,6 +21,7 @@ from dlinear.profiling.strength import (
     strength_of,
 )
 from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.columns import ROWS
 from dlinear.terms.limits import MAX_LEVELS
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\W_])")
@@ -37,12 +38,17 @@ _LIKELIHOOD_RATIO = 1000
 
 @dataclass(frozen=True)
 class Finding:
-    """One column. parts: for dates and times, the same for their "month" and so on."""
+    """One column.
+
+    is_declared: whether it is stored as categories.
+    parts: for dates and times, the same for their "month" and so on.
+    """
 
     name: str
     dtype: pa.DataType
     sums: ColumnSums
     outcome: Outcome
+    is_declared: bool = False
     parts: dict[str, "Finding"] = field(default_factory=dict)
 
     @property
@@ -98,7 +104,7 @@ class Finding:
             return "empty"
         if self.distinct == 1 and not self.rows[0]:
             return "constant"
-        if self.kind is Kind.TEXT and (flag := self._text_flag()):
+        if self.kind is Kind.TEXT and not self.parts and (flag := self._text_flag()):
             return flag
         if self.kind is Kind.NUMBER and self._is_numeric_id():
             return "id"
@@ -161,29 +167,33 @@ class Finding:
         limit = {0: _LEAKED_VARIANCE, 2: _LEAKED_AUC}.get(n_classes, _LEAKED_DEVIANCE)
         if self.strength >= limit:
             return True
-        halves = self.outcome.halves(self.sums.bins) / (self.outcome.copies or 1.0)
+        halves, copies = self.outcome.halves(self.sums.bins), self.outcome.copies or 1.0
+        rows = self.outcome.halved(self.sums.bins)[..., ROWS]
         for k in range(n_classes if n_classes > 1 else 0):
-            pair = np.stack([np.delete(halves, k, axis=2).sum(axis=2), halves[..., k]], -1)
-            others, own = pair.sum(axis=(0, 1))
+            sums = np.stack([np.delete(halves, k, axis=2).sum(axis=2), halves[..., k], rows], -1)
+            others, own, _ = sums.sum(axis=(0, 1))
             # Rows with none of a rare class are common, and give nothing away.
             if own <= 1.2 * others and any(
                 found >= _RECALL * own
                 and found >= _PURITY * (found + wrong)
-                and found * np.log(own / (own + others)) < np.log(_CHANCE)
-                for wrong, found in self._suspects(pair)
+                and (own / (own + others)) ** (min(found, n_rows) / copies) < _CHANCE
+                for wrong, found, n_rows in self._suspects(sums)
             ):
                 return True
         return False
 
     def _suspects(self, halves: Floats) -> Iterator[Floats]:
-        """The weight of the other classes and of one class, in rows that may give that one away."""
+        """The sums over some sets of rows that may give a class away.
+
+        halves: the weight of the other classes, that of this class, and the rows.
+        """
         whole = halves.sum(axis=1)
         total = whole.sum(axis=0)
         # Missing values, and the usual value of either side, such as a recovery of zero.
         for place in {0, *whole.argmax(axis=0)}:
             yield from (whole[place], total - whole[place])
         for sums in binnings(halves, self.rows, self.is_ordered):
-            is_pure = sums[..., 1] > _PURITY * sums.sum(axis=2)
-            wrong, found = held_out = sums[is_pure[:, ::-1]].sum(axis=0)
+            is_pure = sums[..., 1] > _PURITY * (sums[..., 0] + sums[..., 1])
+            wrong, found, _ = held_out = sums[is_pure[:, ::-1]].sum(axis=0)
             if found / total[1] >= _LIKELIHOOD_RATIO * (wrong + 0.5) / total[0]:
                 yield held_out

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import EXACT_IN_FLOAT64, Kind, level_kind, to_float64, value_type
 from dlinear.expressions.texts import UUID_TYPE, normalised_bytes
-from dlinear.expressions.times import ticks, unit_of
+from dlinear.expressions.times import parse_texts, ticks, unit_of
 from dlinear.expressions.tree import Call, Column
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Coder, Level, in_order, text_buffers
@@ -41,6 +41,7 @@ _FEWEST_BINS, _NUMBER_BINS, _TEXT_BINS = 2**6, 2**10, 2**15
 _MOST_SUMS = 2**23
 _BUCKETS, _FEWEST_BUCKETS, _MOST_BUCKETS_IN_ALL = 2**13, 2**11, 2**23
 LABEL_BYTES = 48
+DATED_PARTS = ("year", "month", "weekday", "hour")
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
 
@@ -127,6 +128,22 @@ class TableSums:
             )
 
 
+def date_parts_of_text(sums: ColumnSums) -> dict[str, ColumnSums]:
+    """For text whose levels are all ISO 8601 dates: the sums by year and so on. Otherwise none."""
+    labels = [] if sums.labels is None else sums.labels.tolist()
+    if not labels or not all(label[:1].isdigit() and label.isascii() for label in labels):
+        return {}
+    texts = pa.array(labels, pa.string())
+    if parse_texts(texts).field("clock").null_count:
+        return {}
+    parts = {}
+    for part in DATED_PARTS:
+        values = _part(part, "texts", pa.record_batch({"texts": texts})).numbers
+        bins, extent = sums.bins.relabelled(values), Extent.of(values, np.ones(len(values)))
+        parts[part] = replace(sums, bins=bins, extent=extent, labels=None)
+    return parts
+
+
 class _Values(NamedTuple):
     """bits: what tells the values apart, if the floats cannot.
     texts, hashes: a dictionary that has the batch's texts, and the float of each.
@@ -185,13 +202,9 @@ class ProfileReader:
         for index, (values, cardinality, extent) in enumerate(columns):
             shift = before.columns[index].bins.shift if before else 0
             bins = ValueBins.of(values.numbers, addends, most[self.subjects[index].kind], shift)
-            labels = _labels(values, bins)
             gaps = int(hashes @ ~np.isfinite(values.numbers)) if bins.sums[0].any() else 0
-            sums.append(
-                ColumnSums(
-                    bins, cardinality, extent, labels, gaps, values.n_spaces, values.is_mixed
-                )
-            )
+            details = _labels(values, bins), gaps, values.n_spaces, values.is_mixed
+            sums.append(ColumnSums(bins, cardinality, extent, *details))
         targets = np.array([*map(_class_hash, classes), 0], np.uint64)
         targets = targets[y.astype(int)] if classes else (y + 0.0).view(np.uint64)
         return TableSums(
@@ -237,7 +250,7 @@ def _values_of(subject: Subject, rows: pa.RecordBatch) -> _Values:
     if kind is Kind.EMPTY or kind is not subject.kind:
         return _Values(np.full(len(array), np.nan), is_mixed=array.null_count < len(array))
     if subject.part:
-        return _numbers(evaluate(Call(subject.part, (Column(subject.name),)), rows))
+        return _part(subject.part, subject.name, rows)
     if kind is Kind.TEXT:
         return _texts(array)
     if kind is Kind.NESTED:
@@ -246,6 +259,10 @@ def _values_of(subject: Subject, rows: pa.RecordBatch) -> _Values:
         array = array.cast(value_type(array.type))
         return _Values(_with_gaps(ticks(array) * float(unit_of(array.type)), array))
     return _numbers(array)
+
+
+def _part(function: str, name: str, rows: pa.RecordBatch) -> _Values:
+    return _numbers(evaluate(Call(function, (Column(name),)), rows))
 
 
 def _with_gaps(numbers: Floats, array: pa.Array) -> Floats:

@@ -15,7 +15,13 @@ from dlinear.expressions.times import is_dated
 from dlinear.model.rendering import Displayed, Section, Table, json_number, printable, rounded
 from dlinear.passes.passes import Passes
 from dlinear.profiling.findings import Finding
-from dlinear.profiling.reading import ProfileReader, Subject, TableSums
+from dlinear.profiling.reading import (
+    DATED_PARTS,
+    ProfileReader,
+    Subject,
+    TableSums,
+    date_parts_of_text,
+)
 from dlinear.profiling.report import report_page, shortened
 from dlinear.profiling.strength import Outcome
 from dlinear.profiling.suggestion import suggest
@@ -77,12 +83,9 @@ def profile(X: Any, y: Any = None, sample_weight: Any = None) -> "Profile":
 def _subjects(name: str, schema: Schema) -> list[Subject]:
     if name in schema.conflicts or pa.types.is_interval(dtype := schema.types[name]):
         return []
-    parts = []
-    # A column that was written with several offsets has no known clock.
-    if is_dated(dtype) and name not in schema.offsets:
-        parts += ["year", "month", "weekday"]
-    if pa.types.is_time(dtype) or (parts and pa.types.is_timestamp(dtype)):
-        parts += ["hour"]
+    parts = ("hour",) if pa.types.is_time(dtype) else DATED_PARTS if is_dated(dtype) else ()
+    if name in schema.offsets:  # it was written with several offsets, so its clock is not known
+        parts = ()
     return [Subject(name, level_kind(dtype), part) for part in ("", *parts)]
 
 
@@ -127,10 +130,11 @@ class Profile(Displayed):
         self._outcome = outcome = Outcome.of(sums, is_boolean)
         self._findings: dict[str, Finding] = {}
         for (name, _, part), own in zip(subjects, sums.columns, strict=True):
-            if part:
-                self._findings[name].parts[part] = Finding(part, pa.int64(), own, outcome)
-            else:
-                self._findings[name] = Finding(name, schema.types[name], own, outcome)
+            if not part:
+                is_declared = name in schema.dictionaries
+                self._findings[name] = Finding(name, schema.types[name], own, outcome, is_declared)
+            for key, each in ({part: own} if part else date_parts_of_text(own)).items():
+                self._findings[name].parts[key] = Finding(key, pa.int64(), each, outcome)
         self._names, self._schema, self._weight = names, schema, encoding.weight
         self._data, self._footprint = redact(source.description), source.footprint
         self._total, self._n_unlabelled = sums.weight, sums.n_unlabelled
@@ -264,7 +268,7 @@ class Profile(Displayed):
                 f"Rows without a target play no part in strengths: {self._n_unlabelled:,}."
             )
         if names := [name for name, each in self._findings.items() if each.sums.extent.infinite]:
-            notes.append(f"Infinities are treated as missing values in {listing(names)}.")
+            notes.append(f"Bins and the formula take infinities for missing in {listing(names)}.")
         notes += [printable(redact(each)) for each in self._schema.conflicts.values()]
         for reason, names in self._left_out.items():
             notes.append(f"Also left out of the formula, since {reason}: {listing(names)}.")

@@ -60,13 +60,16 @@ class Outcome:
     def varies(self) -> bool:
         return len(self.classes) > 1 or 0 < self.squares < np.inf
 
+    def halved(self, bins: ValueBins) -> Floats:
+        """Its sums in halves that keep copies of a row together, or else in random halves."""
+        return bins.sums.reshape(len(bins.sums), 2, 2, -1).sum(axis=2 if self.copies else 1)
+
     def halves(self, bins: ValueBins) -> Floats:
         """The weight of each class; or the weight, and the sum of the target less its mean.
 
         Weights are in units of the average row's.
         """
-        sums = bins.sums.reshape(len(bins.sums), 2, 2, -1).sum(axis=2 if self.copies else 1)
-        sums = sums / self.row_weight
+        sums = self.halved(bins) / self.row_weight
         weight, target = sums[..., WEIGHT], sums[..., TARGET]
         if self.codes is not None:
             low, high = self.codes

@@ -44,16 +44,25 @@ def suggest(target: str | None, findings: Sequence[Finding]) -> Suggestion:
         if terms and len(chosen) < _MOST_COLUMNS and length + len(terms) <= MAX_LENGTH:
             chosen[each.name], length = terms, length + len(terms) + len(" + ")
         else:
-            reasons = {Kind.TEXT: _TOO_RARE, Kind.TIME: _NO_PARTS}
-            reason = _TOO_MANY if terms else reasons.get(each.kind, _SEPARATES)
-            left_out.setdefault(reason, []).append(each.name)
+            left_out.setdefault(_TOO_MANY if terms else _reason(each), []).append(each.name)
     right = " + ".join(chosen[each.name] for each in usable if each.name in chosen)
     return Suggestion(left + (right or "1"), left_out)
 
 
+def _reason(finding: Finding) -> str:
+    if finding.kind is Kind.TIME or finding.parts:
+        return _NO_PARTS
+    return _TOO_RARE if _is_category(finding) else _SEPARATES
+
+
+def _is_category(finding: Finding) -> bool:
+    is_code = finding.is_code and finding.distinct > 2
+    return finding.kind is Kind.TEXT or finding.is_declared or is_code
+
+
 def _most_levels(usable: Sequence[Finding]) -> int:
     """The most for one column, so that all together leave the fit a dense Hessian."""
-    sizes = np.array([len(f.rows) for f in usable if f.kind is Kind.TEXT or f.is_code], int)
+    sizes = np.array([len(f.rows) for f in usable if _is_category(f)], int)
     n_classes = len(usable[0].outcome.classes) if usable else 0
     others = len(usable) + sum(len(part.rows) for f in usable for part in f.parts.values())
     room = MAX_DENSE_LEVELS // (n_classes if n_classes > 2 else 1) - others
@@ -71,11 +80,11 @@ class _Writer:
 
     def terms(self, finding: Finding) -> list[str]:
         name = quoted_name(finding.name)
-        if finding.kind is Kind.TIME:
+        if finding.kind is Kind.TIME or finding.parts:
             return self._date(finding, name)
         if finding.sums.extent.infinite:  # a fit refuses those, but arithmetic makes them missing
             return self._number(finding, f"{name} + 0")
-        if finding.kind is Kind.TEXT or (finding.is_code and finding.distinct > 2):
+        if _is_category(finding):
             return self._category(finding, name, self._most_levels)
         return self._number(finding, name)
 
@@ -102,9 +111,8 @@ class _Writer:
         if is_varied and not (is_filled or finding.sums.extent.infinite):
             return [term]
         median = bins.edges[0][np.searchsorted(np.cumsum(rows[1:]), rows[1:].sum() / 2)]
-        return [f"coalesce({term}, {median:.6g})"] * is_varied + [f"isnull({term})"] * (
-            not is_filled
-        )
+        filled = [f"coalesce({term}, {median:.6g})"] if is_varied else []
+        return filled if is_filled else [*filled, f"isnull({term})"]
 
     def _category(self, finding: Finding, term: str, most_levels: int) -> list[str]:
         outcomes, rows = finding.outcomes.copy(), finding.rows.copy()
@@ -114,15 +122,22 @@ class _Writer:
             if rows.max() < 2 * fewest + 3 * np.median(rows):  # bins hold several levels each
                 return []
             return [f"C({term}, min_count={fewest}, max_levels={most_levels})"]
+        term = self._joined(finding, term, outcomes, rows)
+        if (least := _min_count(finding, outcomes, rows, most_levels)) is None:
+            return []
+        return [f"C({term}, min_count={least})" if least else f"C({term})"]
+
+    def _joined(self, finding: Finding, term: str, outcomes: Floats, rows: Floats) -> str:
+        """The term in which each common level that lacks a class joins the most alike, since
+        pooling it would pool all the rarer ones too. Their sums are moved to match."""
 
         def join(places: Ints, into: int) -> None:
             for sums in (rows, outcomes):
                 sums[into] += sums[places].sum(axis=0)
                 sums[places] = 0
 
-        # Pooling a common level would pool all the rarer ones too, so it joins the most alike.
         is_unfit = _lacks_a_class(finding, outcomes)
-        common = np.flatnonzero(rows >= max(_FEWEST_ROWS, rows.sum() / 100))
+        common = np.flatnonzero(rows >= max(_FEWEST_ROWS, min(rows.sum() / 100, rows[1:].max())))
         spelt = {place: text for place in common if (text := _literal(finding, place))}
         hosts = np.array([place for place in spelt if not is_unfit[place]], int)
         moved = np.array([place for place in spelt if is_unfit[place]], int)
@@ -132,15 +147,12 @@ class _Writer:
                 listed = ", ".join(spelt[place] for place in own)
                 term = f"ifelse({term} in [{listed}], {spelt[host]}, {term})"
                 join(own, host)
-        if rows[0] and len(hosts) and (0 in common if is_unfit[0] else self._repeats(finding)):
+        must_fill = rows[0] >= _FEWEST_ROWS if is_unfit[0] else self._repeats(finding)
+        if must_fill and len(hosts):
             host = hosts[np.argmax(rows[hosts])]
             term = f"coalesce({term}, {spelt[host]})"
             join(np.array([0]), host)
-        if (least := _min_count(finding, outcomes, rows, most_levels)) is None:
-            return []
-        if least:
-            return [f"C({term}, min_count={least})"]
-        return [term if term == quoted_name(finding.name) and not finding.is_code else f"C({term})"]
+        return term
 
     def _repeats(self, finding: Finding) -> bool:
         """Whether an earlier column had its gaps."""

@@ -162,7 +162,8 @@ def test_targets_that_say_nothing():
 @pytest.mark.parametrize("target", ["bad", "grade", "rate"])
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_the_formula_fits_a_messy_table(target, suffix, tmp_path):
-    getattr(LOANS, f"to_{suffix}")(path := tmp_path / f"loans.{suffix}", index=False)
+    table = LOANS.drop(columns="closed")  # its gaps are the same as `bad`
+    getattr(table, f"to_{suffix}")(path := tmp_path / f"loans.{suffix}", index=False)
     rows = dl.profile(path, target)
     used = set(fit(rows, path).model_.terms.columns)
     assert used >= {"income", "it's `odd` $(x)", "in", "ratio", "few gaps", "town", "opened"}
@@ -182,10 +183,32 @@ def test_the_formula_fits_a_messy_table(target, suffix, tmp_path):
         ("green_tripdata_2023-01.parquet", "tip_amount"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:These terms are linearly dependent.*RatecodeID")
 def test_the_formula_fits_real_tables(name, target, shared_data):
     found = dl.profile(path := shared_data / "real" / name, target)
     assert set(found.table["flag"]) <= {"", "empty"}
     assert fit(found, path).summary().to_dict()["n_rows"] == found.n_rows
+
+
+@pytest.mark.slow
+def test_the_formula_fits_flights(flights):
+    found = dl.profile(rows := flights[::8], "late")
+    flags = found.table["flag"]
+    assert flags[flags != ""].to_dict() == {
+        "year": "constant",
+        "dep_delay": "leak",
+        "arr_delay": "leak",
+    }
+    assert "C(weekday(time_hour))" in found.formula  # it is text
+    with pytest.warns(dl.FitWarning, match="linearly dependent"):  # `hour` and `minute` add up
+        assert "separated" not in fit(found, rows).summary().flagged.values()
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_profile(found, cluster, tmp_path):
+    LOANS.to_parquet(path := tmp_path / "loans.parquet", row_group_size=1000)
+    given = ["profile", path, "--target", "bad", "--formula-only", "--scheduler", cluster.address]
+    assert dlinear(*given).out.strip() == found.formula
 
 
 def test_a_large_level_without_a_class_joins_another():

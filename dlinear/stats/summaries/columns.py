@@ -70,6 +70,10 @@ class ValueBins:
         sums[..., [ROWS, WEIGHT, *(TARGET + places)]] = self.sums[..., : TARGET + len(places)]
         return replace(self, sums=sums)
 
+    def relabelled(self, values: Floats) -> Self:
+        """The sums by another value, which is given for each key and is not negative."""
+        return self._combined(values.view(np.int64), self.sums[0], self.sums[1:], 0, len(values))
+
     @property
     def is_exact(self) -> bool:
         return self.shift == 0
