@@ -166,7 +166,7 @@ class ProfileReader:
 
     def __call__(self, read: Read, piece: int) -> TableSums | None:
         weights = replace(self.encoding, numeric=(), categorical=(), target=None, classify=False)
-        encoder, batch_rows = Encoder(weights, piece), self.encoding.batch_rows
+        encoder, batch_rows = Encoder(weights, piece), self.encoding.block_rows
         total: TableSums | None = None
         for batch in map(joined, short_runs(read(batch_rows), batch_rows)):
             block, kept, *_ = encoder.encode(batch)
@@ -282,6 +282,9 @@ def _texts(array: pa.Array) -> _Values:
     """Each text becomes a float from 1 to 2, whose 52 bits are those of its hash."""
     is_uuid = array.type == UUID_TYPE
     coded = pc.dictionary_encode(array.storage if is_uuid else array)
+    if len(coded.dictionary) > len(coded):  # it is that of a whole row group
+        used = pc.dictionary_encode(coded.indices)
+        coded = pa.DictionaryArray.from_arrays(used.indices, coded.dictionary.take(used.dictionary))
     texts = normalised_bytes(coded.dictionary)
     offsets, text = text_buffers(texts)
     digests = np.empty(len(texts), np.int64)

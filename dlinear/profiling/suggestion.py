@@ -138,7 +138,7 @@ class _Writer:
 
         is_unfit = _lacks_a_class(finding, outcomes)
         common = np.flatnonzero(rows >= max(_FEWEST_ROWS, min(rows.sum() / 100, rows[1:].max())))
-        spelt = {place: text for place in common if (text := _literal(finding, place))}
+        spelt = {place: text for place in common.tolist() if (text := _literal(finding, place))}
         hosts = np.array([place for place in spelt if not is_unfit[place]], int)
         moved = np.array([place for place in spelt if is_unfit[place]], int)
         for lacked in range(2) if len(hosts) > 1 and len(finding.outcome.classes) == 2 else ():
