@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import dlinear as dl
@@ -17,6 +18,7 @@ from dlinear.cli.profiling import _shell_word
 from dlinear.errors import OptionError
 from dlinear.runtime.runner import wrapping_passes
 from dlinear.runtime.summary_file import decode, encode, token
+from dlinear.sources.inputs import open_source
 from tests.clusters import dlinear
 from tests.profiling.tables import FLAGS, loans
 
@@ -205,10 +207,19 @@ def test_the_formula_fits_flights(flights):
 
 
 @pytest.mark.slow
-def test_a_cluster_gives_the_same_profile(found, cluster, tmp_path):
-    LOANS.to_parquet(path := tmp_path / "loans.parquet", row_group_size=1000)
-    given = ["profile", path, "--target", "bad", "--formula-only", "--scheduler", cluster.address]
-    assert dlinear(*given).out.strip() == found.formula
+def test_a_cluster_gives_the_same_profile(found, tmp_path):
+    LOANS.to_parquet(path := tmp_path / "loans.parquet")
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, processes=False, **loopback):
+        assert dl.profile(path, "bad").formula == found.formula
+
+
+def test_long_chunks_of_text_are_not_read_into_a_dictionary(tmp_path, monkeypatch):
+    monkeypatch.setattr("dlinear.sources.parquet.stream._LONG_TEXT_BYTES", 1000)
+    LOANS.to_parquet(path := tmp_path / "loans.parquet")
+    (piece,) = open_source(path).pieces(["token", "grade"], as_codes=["token", "grade"])
+    rows = next(piece.read(100)).rows
+    assert [pa.types.is_dictionary(each.type) for each in rows] == [False, True]
 
 
 def test_a_large_level_without_a_class_joins_another():

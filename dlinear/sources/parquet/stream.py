@@ -32,6 +32,8 @@ from dlinear.sources.stores.client import require_unchanged
 _BUFFER_BYTES = 2**16
 # A file on a disk of up to this size may be read whole, in one call.
 _SMALL_FILE_BYTES = 2**22
+# A column chunk that has more text than this is not read into a dictionary.
+_LONG_TEXT_BYTES = 2**25
 
 
 class _Stored:
@@ -236,18 +238,21 @@ def _is_plain_text(dtype: pa.DataType) -> bool:
 
 
 def _readable_as_codes(metadata: pq.FileMetaData, span: Span, names: set[str]) -> set[str]:
-    """Arrow cannot decode the delta encodings into a dictionary."""
     return {
         column.path
         for index, column in enumerate(columns_in(metadata) if names else ())
         if column.path in names
         and column.physical_type == "BYTE_ARRAY"
-        and not any(
-            encoding.startswith("DELTA")
-            for group in span.row_groups
-            for encoding in metadata.row_group(group).column(index).encodings
-        )
+        and all(_suits_codes(metadata.row_group(group).column(index)) for group in span.row_groups)
     }
+
+
+def _suits_codes(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Arrow cannot decode the delta encodings into a dictionary. And its dictionary keeps every
+    text of a row group, so that of a long chunk of ids would exhaust memory."""
+    # A stored code takes at most four bytes, so a larger chunk spells its texts out.
+    is_long_text = chunk.total_uncompressed_size > max(_LONG_TEXT_BYTES, 5 * chunk.num_values)
+    return not (is_long_text or any(each.startswith("DELTA") for each in chunk.encodings))
 
 
 def _live(deleted: bytes, first: int, n_rows: int) -> pa.Array:
