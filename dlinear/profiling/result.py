@@ -269,7 +269,9 @@ class Profile(Displayed):
             )
         if names := [name for name, each in self._findings.items() if each.sums.extent.infinite]:
             notes.append(f"Bins and the formula take infinities for missing in {listing(names)}.")
-        notes += [printable(redact(each)) for each in self._schema.conflicts.values()]
+        # Their own messages may quote a value, which a report must not hold.
+        if names := [name for name, row in self._rows.items() if row["type"] == "mixed"]:
+            notes.append(f"Without a single type, these cannot be used: {listing(names)}.")
         for reason, names in self._left_out.items():
             notes.append(f"Also left out of the formula, since {reason}: {listing(names)}.")
         return notes

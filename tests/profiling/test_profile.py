@@ -145,7 +145,9 @@ def test_columns_of_mixed_kinds_are_unsupported(tmp_path):
         part.to_parquet(tmp_path / f"{index}.parquet")
     lazy = dd.from_map(lambda i: parts[i], [0, 1], meta=parts[0], enforce_metadata=False)
     for data in (tmp_path, pd.concat(parts), lazy):
-        assert dl.profile(data).table["flag"].to_dict() == {"mixed": "unsupported", "x": ""}
+        found = dl.profile(data)
+        assert found.table["flag"].to_dict() == {"mixed": "unsupported", "x": ""}
+        assert found.to_dict()["notes"] == ["Without a single type, these cannot be used: 'mixed'."]
 
 
 def test_targets_that_say_nothing():
