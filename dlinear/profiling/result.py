@@ -160,7 +160,7 @@ class Profile(Displayed):
         return table.astype({"missing": float, "strength": float})
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the profile as plain values, as ``dlinear profile --json`` prints it.
+        """Give the profile as plain values, for JSON.
 
         Returns
         -------
