@@ -40,14 +40,14 @@ class SplitOptions(Checked):
 
 
 def check_target(estimator: Estimator, target: str | None) -> None:
-    """Before any data is read: there must be a target, or a formula's left side, and not both."""
+    """Before any data is read: there must be one target, given as such or by a formula."""
     outline = estimator._checked_options().outline
     response = outline.terms.target if outline else None
     if target is None and response is None:
         raise OptionError(
             "The option 'target' is required: give `target`, or a `formula` with a left side."
         )
-    if target is not None and response is not None:
+    if response is not None and target not in (None, response):
         raise OptionError(
             f"The formula's left side is the target, {response!r}. Leave out `target`."
         )

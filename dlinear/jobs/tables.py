@@ -79,8 +79,10 @@ class Tables:
     def check_columns(self) -> None:
         job = self._job
         target, weight, schema = job.data.target, job.data.sample_weight, self.open(job.data).schema
-        schema.require(filter(None, [target, weight, *job.groups]))
         options = job.options
+        if options.outline and options.outline.terms.response:
+            target = None  # it may repeat the left side, which need not be a column
+        schema.require(filter(None, [target, weight, *job.groups]))
         label = target or (options.outline and options.outline.terms.target) or ""
         with naming_all_faults(Inputs(self.open(job.data), label, weight), options):
             terms = options.terms(schema, target, weight).terms

@@ -134,7 +134,10 @@ def open_inputs(
     `features` are the columns in use, or None for all but those that are `unused`.
     """
     if response is not None:
-        check_same_target(response, y)
+        if y is not None and not (isinstance(y, str) and y == response):
+            raise OptionError(
+                f"The formula's left side makes {response!r} the target. Do not give another one."
+            )
         y = None
     if y is None and response is None:
         raise DataError(
@@ -162,14 +165,6 @@ def open_inputs(
     source = _with_vectors(source, vectors)
     source.schema.require(names.values())
     return Inputs(source, names["y"] if response is None else response, names.get("sample_weight"))
-
-
-def check_same_target(response: str, y: Any) -> None:
-    """Beside a formula's left side, a target can only be the name of that side."""
-    if y is not None and not (isinstance(y, str) and y == response):
-        raise OptionError(
-            f"The formula's left side makes {response!r} the target. Do not give another one."
-        )
 
 
 def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:

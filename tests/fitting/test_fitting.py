@@ -201,7 +201,7 @@ def test_a_fit_that_has_not_converged_never_looks_like_one_that_has(solver, tmp_
         (dl.LinearRegression(alpha=np.nan), "alpha=nan"),
         (dl.LinearRegression(l1_ratio=2), "l1_ratio=2"),
         (dl.LinearRegression(solver="newton"), "solver='newton'"),
-        (dl.LinearRegression(missing="skip"), "'error', 'drop' or 'fill'"),
+        (dl.LinearRegression(missing="skip"), "'drop', 'fill' or 'indicate'"),
         (dl.LinearRegression(features="x"), "it must be a list"),
         (dl.LinearRegression(alpha=1, l1_ratio=1, solver="lbfgs"), "cannot honour an L1"),
         (dl.LinearRegression(alpha=1, l1_ratio=1, solver="qr"), "cannot honour an L1"),

@@ -50,7 +50,7 @@ def test_with_a_split_terms_learn_from_the_training_rows(run):  # noqa: F811
 
 def test_there_is_one_target(run, tmp_path):  # noqa: F811
     assert "give --target, or a --formula" in run("fit linear a").err
-    assert "Leave out --target" in run("fit linear a --target y --formula y~x1").err
+    assert "Leave out --target" in run("fit linear a --target x2 --formula y~x1").err
     assert run("fit linear a --target y --formula ~x1+x2 --json").estimates == pytest.approx(
         [7, 2, -3]
     )
@@ -66,6 +66,28 @@ def test_the_left_side_may_be_named_again(left):
     assert model.evaluate(rows, left).metrics["r2"] == wanted
     with pytest.raises(OptionError, match="left side"):
         model.fit(rows, "b")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("left", ["y", "abs(y)"])
+def test_the_left_side_may_be_the_target_of_a_command_or_a_job(left, run, tmp_path):  # noqa: F811
+    rows = mixed(200)[["y", "a", "b", "c"]]
+    rows.assign(a=rows.a.mask(rows.b > rows.b.median())).to_parquet("gaps.parquet")
+    model = {"formula": f"{left} ~ .", "exclude": ["b", "c"], "missing": "indicate"}
+    wanted = dl.LinearRegression(**model).fit("gaps.parquet")
+    assert wanted.terms_ == ["a", "isnull(a)"]
+
+    flags = f"--formula {left}~. --target {left} --exclude b,c --missing indicate"
+    assert run(f"fit linear gaps.parquet --out m.json {flags}").code == 0
+    evaluated = run(f"evaluate m.json gaps.parquet --json --target {left}")
+    assert evaluated.json["r2"] == pytest.approx(wanted.score("gaps.parquet"))
+
+    data = {"path": "gaps.parquet", "target": left}
+    sections = {"data": data, "split": None, "test": {"path": "gaps.parquet"}}
+    run_job(read_job(write_job(tmp_path, "", model={"kind": "linear", **model}, **sections)))
+    for path in ("m.json", "out/model.json"):
+        assert dl.load(path).exclude == ("b", "c")
+        assert_allclose(dl.load(path).coef_, wanted.coef_)
 
 
 def test_categories_in_csv_keep_their_spelling(run, tmp_path):  # noqa: F811
