@@ -13,6 +13,7 @@ from dlinear.docstrings import documented
 from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
 from dlinear.estimators.diagnosed import DiagnosedModel
 from dlinear.estimators.fitted import has_text
+from dlinear.estimators.foreign_folds import refuse_folds_of_dask_frames
 from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
@@ -268,6 +269,10 @@ class Estimator(DiagnosedModel):
         if has_text(getattr(self, "classes_", ())):
             return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
         return inputs
+
+    def __sklearn_clone__(self) -> Self:
+        refuse_folds_of_dask_frames()
+        return super().__sklearn_clone__()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

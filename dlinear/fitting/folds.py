@@ -1,24 +1,28 @@
 """Fitting each candidate to all the folds but one, for each fold in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import DataError, OptionError, rewording
 from dlinear.expressions.tree import Column, learnt_calls
+from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.fit import fit
 from dlinear.fitting.inference import NO_ERRORS
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import n_fits_of
 from dlinear.model.model import Model
-from dlinear.passes.by_fold.assignment import Folded, by_key, by_rank
+from dlinear.passes.by_fold.assignment import Assigner, Folded, by_key, by_list, by_rank, count_keys
 from dlinear.passes.by_fold.runner import FoldPasses, Held
+from dlinear.passes.passes import Passes
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.sampling.draws import Strata
 from dlinear.sources.sampling.strata import Population
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
+from dlinear.terms.encoding import Encoding
 
 _CLASS = "__dlinear_class__"
 
@@ -39,26 +43,47 @@ def fit_folds(
     if key:
         table, n_rows = _by_key(inputs.source, key, n_folds, ~seed)
     else:
-        for options in candidates.values():  # refuses what the schema shows, before any pass
-            options.terms(inputs.source.schema, inputs.target, inputs.weight)
+        with _naming_faults(inputs, candidates.values()):
+            for options in candidates.values():  # refuses what the schema shows, before any pass
+                options.terms(inputs.source.schema, inputs.target, inputs.weight)
         strata = _strata(inputs, next(iter(candidates.values())))
         table, n_rows = _by_rank(strata, n_folds, ~seed)
-    passes = FoldPasses(table, n_folds, n_rows)
+    inputs, passes = replace(inputs, source=table), FoldPasses(table, n_folds, n_rows)
     work = {
         Held(name, fold): partial(_fit, Held(name, fold), inputs, options)
         for fold in range(n_folds)
         for name, options in candidates.items()
     }
     try:
-        found = passes.run(work, max(map(n_fits_of, candidates.values())))
+        with _naming_faults(inputs, candidates.values()):
+            found = passes.run(work, max(map(n_fits_of, candidates.values())))
     except _Refusal as refusal:
-        raise refusal.args[0] from None
+        (name, fold), error = refusal.args
+        where = f"{name!r} cannot be fitted with fold {fold} held out."
+        with rewording(lambda why: f"{where} {why}"), naming_all_faults(inputs, candidates[name]):
+            raise error from None
     models = {name: [found[Held(name, k)] for k in range(n_folds)] for name in candidates}
-    return FoldFits(models, replace(inputs, source=table), passes.count)
+    return FoldFits(models, inputs, passes.count)
+
+
+@contextmanager
+def _naming_faults(inputs: Inputs, candidates: Iterable[Options]) -> Iterator[None]:
+    """For a refusal that may be any candidate's. It gains the faults of the first that has some."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        for options in candidates:
+            try:
+                with naming_all_faults(inputs, options):
+                    raise error
+            except (DataError, OptionError) as named:
+                if named is not error:
+                    raise
+        raise
 
 
 class _Refusal(Exception):
-    """Carries one fit's error past `run_together`, which would let the others go on."""
+    """Carries a `Held` and its fit's error past `run_together`, which would let the others go on."""
 
 
 def _fit(held: Held, inputs: Inputs, options: Options, rows: Source) -> Model:
@@ -71,9 +96,7 @@ def _fit(held: Held, inputs: Inputs, options: Options, rows: Source) -> Model:
             # Where such a fit ends depends on its start, which has seen every fold.
             model = fit(inputs, options).model
     except (DataError, OptionError) as error:
-        kind = DataError if isinstance(error, DataError) else OptionError
-        where = f"{held.name!r} cannot be fitted with fold {held.fold} held out."
-        raise _Refusal(kind(f"{where} {error}")) from None
+        raise _Refusal(held, error) from None
     return model
 
 
@@ -92,10 +115,20 @@ def _by_key(
     source: Source, key: Sequence[str], n_folds: int, seed: int
 ) -> tuple[Source, int | None]:
     """The source with its folds, and its length if that is known."""
-    lengths = [piece.n_rows for piece in source.pieces(key, key)]
-    assigners = [partial(by_key, key, n_folds, seed)] * len(lengths)
+    reading = Encoding((), tuple(key), None, None, classify=False, missing="fill")
+    passes = Passes(source, reading)
+    counts = passes.run("counting keys", partial(count_keys, key))
+    assign: Assigner = partial(by_key, key, n_folds, seed)
+    if counts.keys is not None:
+        if len(counts.keys) < n_folds:
+            raise OptionError(
+                f"cv={n_folds} is more folds than the {len(counts.keys)} values of `key`. Lower "
+                "`cv`, or choose a finer `key`."
+            )
+        assign = partial(by_list, key, counts.keys, counts.dealt(n_folds, seed))
+    lengths = [piece.n_rows for piece in passes.pieces]
     n_rows = None if None in lengths else sum(filter(None, lengths))
-    return Folded(source, key, assigners, source.n_reads), n_rows
+    return Folded(source, key, [assign] * len(lengths), passes.count), n_rows
 
 
 def _by_rank(strata: Strata, n_folds: int, seed: int) -> tuple[Source, int]:

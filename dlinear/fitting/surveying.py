@@ -163,7 +163,7 @@ def _if_alike(last: LastFit | None, encoding: Encoding) -> LastFit | None:
 def _budget(passes: Passes, encoding: Encoding) -> int:
     """How many rows a survey may hold. A sample for each of many groups could hold the table."""
     most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
-    return 0 if passes.is_shared else most_rows
+    return most_rows if passes.may_hold_rows else 0
 
 
 def _n_filled(design: Design) -> dict[str, int]:

@@ -27,13 +27,14 @@ _PILOT_PIECES = 2, 16
 
 class Passes:
     """count: the passes so far, with any that opening the source took.
-    is_shared: whether this is one of many fits that make their passes together.
+    may_hold_rows: false for one of so many fits that their samples would fill the memory.
     """
 
     def __init__(self, source: Source, encoding: Encoding) -> None:
         self.source, self._encoding = source, encoding
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
-        self.count, self.is_shared, self._is_pilot = source.n_reads, sharing.is_shared(), False
+        self.count, self._is_pilot = source.n_reads, False
+        self.may_hold_rows = sharing.may_hold_rows()
         self._kept = KeptBlocks(self.is_recomputed or source.is_thinned)
 
     @property

@@ -23,6 +23,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 _is_shared = ContextVar("dlinear_is_shared", default=False)
+_may_hold_rows = ContextVar("dlinear_may_hold_rows", default=True)
 
 # Takes the place of a summary for a fit that is to wait for a later pass.
 LATER = object()
@@ -43,8 +44,13 @@ def attempt(work: Callable[..., T], *arguments: Any) -> T | Failure:
 
 
 def is_shared() -> bool:
-    """Whether the caller is one of so many fits of `run_together` that none may hold rows."""
+    """Whether the caller is one of the fits of `run_together`."""
     return _is_shared.get()
+
+
+def may_hold_rows() -> bool:
+    """Whether the caller's survey may draw a sample. Those of many groups could hold every row."""
+    return _may_hold_rows.get()
 
 
 def first_pass_of(work: Callable[[], object]) -> Pass[Any]:
@@ -60,14 +66,14 @@ def run_together(
     serve: Callable[[Mapping[K, Pass[Any]]], dict[K, Any]],
     n_fits: int = 1,
     first: dict[K, Any] | None = None,
-    may_hold_rows: bool = False,
+    with_samples: bool = False,
 ) -> dict[K, T | Failure]:
     """The result of each piece of work.
 
     serve: makes one pass in the place of several, and gives each a summary, a `Failure` or `LATER`.
     n_fits: how many models each fits at once, as in a search.
     first: the summaries of their first passes, if those are made already.
-    may_hold_rows: whether their surveys draw samples, as that of a fit on its own does.
+    with_samples: whether their surveys draw samples, as that of a fit on its own does.
     """
     coroutines: dict[K, Any] = {}  # each is true from its first `switch` until its work has ended
     states: dict[K, Any] = {}  # the pass that each waits for, and in the end its result
@@ -89,7 +95,7 @@ def run_together(
         with one_blas_thread():
             for key, each in work.items():
                 current_journal().keep_going()
-                coroutines[key] = _coroutine(partial(attempt, each), may_hold_rows)
+                coroutines[key] = _coroutine(partial(attempt, each), with_samples)
                 states[key] = coroutines[key].switch()
                 if first and coroutines[key]:
                     resume(key, first.pop(key))
@@ -105,7 +111,7 @@ def run_together(
     return states
 
 
-def _coroutine(work: Callable[[], object], may_hold_rows: bool = False) -> Any:
+def _coroutine(work: Callable[[], object], with_samples: bool = False) -> Any:
     # Imported here, since workers that only read need no greenlet.
     from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 
@@ -118,7 +124,8 @@ def _coroutine(work: Callable[[], object], may_hold_rows: bool = False) -> Any:
     def run() -> object:
         # A greenlet starts with an empty context, so `pause` is its only wrapper. That is what
         # stops each fit from writing a job's checkpoints: only the shared pass is stored.
-        _is_shared.set(not may_hold_rows)
+        _is_shared.set(True)
+        _may_hold_rows.set(with_samples)
         with wrapping_passes(pause):
             return work()
 

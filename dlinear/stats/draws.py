@@ -43,8 +43,10 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
     Folds are therefore equal in size, stratified when ids count within a class, and unrelated
     to the order of the rows.
     """
-    run, place = np.divmod(row_id, n_folds)
-    return (place + (uniform(run, seed) * n_folds).astype(np.int64)) % n_folds
+    # NumPy's // by a constant is several times quicker than its %.
+    run = row_id // n_folds
+    dealt = row_id - run * n_folds + (uniform(run, seed) * n_folds).astype(np.int64)
+    return dealt - n_folds * (dealt >= n_folds)
 
 
 def ranks_within(strata: Ints, seen: Ints) -> Ints:

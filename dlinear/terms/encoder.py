@@ -128,8 +128,12 @@ class Encoder:
         """The whole batch as one block."""
         return self._checked(*self._unchecked(batch), batch.origin)
 
+    def most_rows(self, block: Block) -> int:
+        """How long a block with these levels should be, at most."""
+        return max(self._block_rows, _ROWS_PER_LEVEL * sum(block.n_levels))
+
     def _cut(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
-        most = max(self._block_rows, _ROWS_PER_LEVEL * sum(block.n_levels))
+        most = self.most_rows(block)
         if len(block) <= most:
             yield block, skips
             return

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from sklearn import metrics
+from sklearn import metrics, model_selection
 from sklearn.base import clone
 
 import dlinear as dl
@@ -72,7 +72,7 @@ REMEDIES = {
 }
 LEARNING = {
     "learnt": logistic("~ ns(gappy, df=3) + scale(x) + C(z, min_count=90)", missing="drop"),
-    "filled": logistic("~ x + gappy", missing="fill"),
+    "filled": logistic("~ x + gappy", missing="indicate"),
     "dropped": logistic("~ x + gappy", missing="drop", balance="undersample"),
     "levels": logistic("~ x + C(rare)", alpha=1e-2),
     "searched": dl.LogisticRegressionCV(formula="~ x + g", cv=2, alphas=3),
@@ -242,10 +242,15 @@ def test_the_result_prints_and_plots_and_keeps_names_as_text(estimator, target):
         (logistic(), {"cv": 1}, "from 2 to 100"),
         (logistic(), {"cv": 80}, "more folds than the 60 rows"),
         (logistic(), {"key": "bad"}, "also in `key`"),
+        (logistic(), {"key": "g"}, "more folds than the 4 values"),
         (logistic(), {"key": "nobody"}, "nobody"),
         (logistic(), {"y": "customer"}, "only one row"),
         ({"a": logistic(), "b": dl.GLM()}, {}, "'b' predicts the number"),
-        ({"a": logistic(), "b": logistic("~ gappy")}, {}, "missing value"),
+        (
+            {"a": logistic(), "b": logistic("~ gappy")},
+            {},
+            '(?s)missing value.*set:.*missing="indicate"',
+        ),
     ],
 )
 def test_refusals(estimators, arguments, message):
@@ -253,3 +258,14 @@ def test_refusals(estimators, arguments, message):
     rows.loc[0, "customer"] = -1
     with pytest.raises(ValueError, match=message):
         dl.cross_validate(estimators, rows, **{"y": "bad"} | arguments)
+
+
+def test_as_many_keys_as_folds_get_one_each():
+    _, folds = fitted_folds({"m": logistic("~ x")}, rows := simulate(300), "bad", cv=4, key=["g"])
+    assert len(set(zip(folds, rows["g"], strict=True))) == len(set(folds)) == 4
+
+
+def test_scikit_learn_is_pointed_here_for_a_dask_frame():
+    frame = dd.from_pandas(simulate(60), npartitions=2)
+    with pytest.raises(dl.DataError, match=r"dl\.cross_validate"):
+        model_selection.cross_validate(dl.LinearRegression(), frame[["x"]], frame["amount"])

@@ -23,6 +23,7 @@ from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
+from dlinear.passes.by_fold.assignment import count_keys
 from dlinear.passes.by_fold.reader import ByFold
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.revisits import BlockReader
@@ -330,6 +331,7 @@ CASES = {
         lambda by: dict(zip(by.levels, by.rows, strict=True)),
     ),
     "ByGroup": GROUPS,
+    "KeyCounts": of_pieces(partial(count_keys, ["g", "shop"])),
     "ByFold": of_blocks(lambda block: ByFold((NullSums.of(block), None))),
     "Stack": part_of(GROUPS, attrgetter("stack"), lambda stack: surveys_view(stack.surveys())),
     "Counted": of_pieces(BlockReader(replace(LINE, categorical=()), NullSums.of)),

@@ -20,7 +20,7 @@ from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
-from dlinear.fitting.search.from_passes import PassValidator
+from dlinear.fitting.search.from_passes import n_fits_of
 from dlinear.model.model import Model
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
@@ -123,7 +123,7 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
 def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
     terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
     n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
-    passes = GroupPasses(inputs.source, by, n_columns, is_penalised, _n_fits(options))
+    passes = GroupPasses(inputs.source, by, n_columns, is_penalised, n_fits_of(options))
     with passes_of(options):
         ends = passes.for_all(partial(_fit_group, inputs, options))
     groups = Groups(tuple(by), {}, {}, passes.count)
@@ -133,14 +133,6 @@ def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
         else:
             groups.models[key] = end
     return groups
-
-
-def _n_fits(options: Options) -> int:
-    """A likelihood's search fits every alpha at once, on each fold and on all the rows."""
-    if not options.cv or options.is_quadratic:
-        return 1
-    alphas = options.alphas or PassValidator.grid_size
-    return (options.cv + 1) * (alphas if isinstance(alphas, int) else len(alphas))
 
 
 def _fit_group(inputs: Inputs, options: Options, rows: Source) -> Model:

@@ -2,25 +2,27 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from dlinear.runtime.pieces import Batch, Piece
+from dlinear.runtime.pieces import Batch, Piece, Read
 from dlinear.sources.sampling.strata import Share
-from dlinear.sources.source import Source, Wrapper
+from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
 from dlinear.stats.arrays import Ints
-from dlinear.stats.draws import assign_folds
-from dlinear.stats.effects.keys import combined
+from dlinear.stats.draws import assign_folds, scramble
+from dlinear.stats.effects.keys import combined, numbered
+from dlinear.stats.summaries.merging import merged
 from dlinear.terms.ids import keyed
 
 FOLD = "__dlinear_fold__"
 MAX_FOLDS = 100  # their numbers take one byte
 # Keeps the ranks of different strata apart.
 _STRATUM_BITS = 36
+_FEW_KEYS = 1000
 
 # Given the batches of a piece in order, yields the fold of each of their rows.
 Assigner: TypeAlias = Callable[[Iterable[pa.RecordBatch]], Iterator[Ints]]
@@ -72,13 +74,62 @@ def by_rank(
         yield assign_folds(ranks + (strata * n_folds << _STRATUM_BITS), n_folds, seed)
 
 
+@dataclass(frozen=True)
+class KeyCounts:
+    """The distinct keys, rising, and the rows of each. Both are None once there are many."""
+
+    keys: Ints | None
+    rows: Ints | None
+
+    @classmethod
+    def of(cls, keys: Ints, rows: Ints | None = None) -> Self:
+        distinct, codes = numbered(keys)
+        if len(distinct) > _FEW_KEYS:
+            return cls(None, None)
+        return cls(distinct, np.bincount(codes, rows).astype(np.int64))
+
+    def merge(self, other: Self) -> Self:
+        if self.keys is None or other.keys is None:
+            return type(self)(None, None)
+        assert self.rows is not None and other.rows is not None
+        return self.of(np.append(self.keys, other.keys), np.append(self.rows, other.rows))
+
+    def dealt(self, n_folds: int, seed: int) -> Ints:
+        """The fold of each key. In a random order, each goes to the fold with the fewest rows."""
+        assert self.keys is not None and self.rows is not None
+        folds, sizes = np.empty(len(self.keys), np.int64), np.zeros(n_folds, np.int64)
+        for place in np.argsort(scramble(self.keys, seed)):
+            folds[place] = sizes.argmin()
+            sizes[folds[place]] += self.rows[place]
+        return folds
+
+
+def count_keys(key: Sequence[str], read: Read, piece: int) -> KeyCounts | None:
+    total = None
+    for batch in read(BATCH_ROWS):
+        total = merged([total, KeyCounts.of(_keys(key, batch.rows))])
+        if total and total.keys is None:
+            break
+    return total
+
+
 def by_key(
     key: Sequence[str], n_folds: int, seed: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Ints]:
-    """A row's fold depends only on its key's value. A missing value is one more key."""
-    for rows in batches:
-        keys = [keyed(name, rows.column(name), missing_is_level=True).keys for name in key]
-        yield assign_folds(combined(keys), n_folds, seed)
+    """For many keys: a row's fold depends only on its key's value."""
+    return (assign_folds(_keys(key, rows), n_folds, seed) for rows in batches)
+
+
+def by_list(
+    key: Sequence[str], keys: Ints, folds: Ints, batches: Iterable[pa.RecordBatch]
+) -> Iterator[Ints]:
+    """For a few keys, which chance would deal unevenly. folds: of each of the rising `keys`."""
+    return (folds.take(keys.searchsorted(_keys(key, rows)), mode="clip") for rows in batches)
+
+
+def _keys(key: Sequence[str], rows: pa.RecordBatch) -> Ints:
+    """A missing value is one more key."""
+    return combined([keyed(name, rows.column(name), missing_is_level=True).keys for name in key])
 
 
 def _with_folds(

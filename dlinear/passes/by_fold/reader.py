@@ -19,7 +19,7 @@ from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import ranks_within
 from dlinear.stats.summaries.merging import merged
-from dlinear.terms.encoder import _ROWS_PER_LEVEL, Encoder
+from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.joining import joined, short_runs
 
@@ -37,7 +37,8 @@ class Load:
         self._training: dict[int, Batch] = {}
 
     def fold(self, fold: int) -> Batch:
-        return self._taken(np.flatnonzero(self.folds == fold))
+        (rows, origin), folds = self._by_fold
+        return Batch(rows[slice(*_run_of(fold, folds))], origin)
 
     def without(self, fold: int) -> Batch:
         """Only the last such copy is kept."""
@@ -45,6 +46,11 @@ class Load:
             self._training.clear()
             self._training[fold] = self._taken(np.flatnonzero(self.folds != fold))
         return self._training[fold]
+
+    @cached_property
+    def _by_fold(self) -> tuple[Batch, np.ndarray]:
+        order = np.argsort(self.folds, kind="stable")
+        return self._taken(order), self.folds[order]
 
     def _taken(self, rows: Ints) -> Batch:
         return Batch(pc.take(self.whole.rows, rows, boundscheck=False), self.whole.origin)
@@ -126,12 +132,6 @@ class OnBlocks:
     encoding: Encoding
     sums: tuple[Sum, ...]
 
-    @cached_property
-    def block_rows(self) -> int:
-        return max(
-            self.encoding.block_rows, _ROWS_PER_LEVEL * sum(map(len, self.encoding.levels or ()))
-        )
-
     def start(self, piece: int) -> Running:
         return _RunningSums(self, piece)
 
@@ -151,13 +151,13 @@ class _RunningSums:
         block, kept, *_ = self._encoder.encode(batch)
         folds = load.folds if kept is None else load.folds[kept]
         order = np.argsort(folds, kind="stable")
-        rows, ordered = block.reordered(order), folds[order]
+        rows, ordered, most = block.reordered(order), folds[order], self._encoder.most_rows(block)
         for fold, next_ids in self._next_ids.items():
             # Draws go by a row's id, which must be the one that it has among the training rows.
             ids = ranks_within(np.where(folds == fold, len(next_ids) - 1, block.classes), next_ids)
-            start, stop = np.searchsorted(ordered, np.array([fold, fold + 1], ordered.dtype))
+            start, stop = _run_of(fold, ordered)
             numbered = replace(rows, row_id=ids.take(order))
-            for run in (*self._cut(0, start), *self._cut(stop, len(rows))):
+            for run in (*_even_slices(0, start, most), *_even_slices(stop, len(rows), most)):
                 self._add(fold, numbered.take(run))
 
     def _add(self, fold: int, rows: Block) -> None:
@@ -165,9 +165,6 @@ class _RunningSums:
             if held_out == fold:
                 own = (rows.relabelled(change) if change else rows).shifted_to(shift)
                 self.totals[place] = merged([self.totals[place], Counted(summarise(own), len(own))])
-
-    def _cut(self, start: int, stop: int) -> list[slice]:
-        return _even_slices(start, stop, self._work.block_rows)
 
 
 @dataclass(frozen=True)
@@ -197,6 +194,11 @@ class FoldReader:
 def selected(columns: Sequence[str], batch_rows: int, read: Read) -> Iterator[Batch]:
     """The `Derive` of a fit that computes no columns."""
     return (Batch(rows.select(columns), origin) for rows, origin in read(batch_rows))
+
+
+def _run_of(fold: int, ordered: np.ndarray) -> list[int]:
+    """Where a fold starts and stops among folds that are in order."""
+    return ordered.searchsorted(np.array([fold, fold + 1], ordered.dtype)).tolist()
 
 
 def _slices(batch: Batch, batch_rows: int) -> Iterator[Batch]:

@@ -24,7 +24,7 @@ from dlinear.sources.levels import Levels
 from dlinear.sources.source import Source, Wrapper
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.summaries.merging import merged
-from dlinear.terms.encoding import Encoding
+from dlinear.terms.encoding import Encoding, fills
 from dlinear.terms.limits import Cost
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class FoldPasses:
     def run(self, work: Mapping[Held, Callable[[Source], T]], n_fits: int) -> dict[Held, Any]:
         """Each result, or a `Failure`. n_fits: the most models that one of them fits at once."""
         own = {fit: partial(each, self._rows) for fit, each in work.items()}
-        return run_together(own, self._serve, n_fits, may_hold_rows=True)
+        return run_together(own, self._serve, n_fits, with_samples=True)
 
     def _serve(self, waiting: Waiting) -> dict[Held, Any]:
         found: dict[Held, Any] = dict.fromkeys(waiting, LATER)
@@ -219,7 +219,7 @@ def _within_memory(waiting: Waiting) -> Waiting:
 def _shared_part(this: Pass[Any]) -> tuple[Any, Encoding]:
     """What must be the same for fits to share their blocks."""
     derive, reader = _request(this)
-    fill = reader.encoding.fill if reader.encoding.missing not in ("error", "drop") else None
+    fill = reader.encoding.fill if fills(reader.encoding.missing) else None
     return derive, replace(reader.encoding, levels=None, shift=None, fill=fill, is_finite=False)
 
 
