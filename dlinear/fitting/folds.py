@@ -83,7 +83,7 @@ def _naming_faults(inputs: Inputs, candidates: Iterable[Options]) -> Iterator[No
 
 
 class _Refusal(Exception):
-    """Carries a `Held` and its fit's error past `run_together`, which would let the others go on."""
+    """Carries a `Held` and its error past `run_together`, which would let the other fits go on."""
 
 
 def _fit(held: Held, inputs: Inputs, options: Options, rows: Source) -> Model:
