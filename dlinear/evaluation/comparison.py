@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from dlinear.docstrings import documented
-from dlinear.evaluation.metrics import INTERVALS_NOTE
 from dlinear.evaluation.paired import measure_together
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section
@@ -100,5 +99,5 @@ class PairedComparison(Comparison):
             fits,
             warnings=[*fits.warnings, *measured.warnings],
             tables=[*fits.tables, *measured.tables()],
-            notes=[*fits.notes, INTERVALS_NOTE, *measured.notes],
+            notes=[*fits.notes, measured._first._intervals_note, *measured.notes],
         )

@@ -34,7 +34,6 @@ Outcomes = TypeVar("Outcomes")
 
 DECILES = 10
 INTERVAL_COLUMNS = ["estimate", "std_error", "ci_low", "ci_high"]
-INTERVALS_NOTE = "In brackets are 95% intervals, which take the rows to be independent."
 _MOST_SEGMENTS_PRINTED = 60
 
 
@@ -209,7 +208,8 @@ class Metrics(Displayed, Generic[Outcomes]):
         return content
 
     def _section(self) -> Section:
-        tables, notes = [self._metrics_table(), *self._tables()], [INTERVALS_NOTE, *self.notes]
+        tables = [self._metrics_table(), *self._tables()]
+        notes = [self._intervals_note, *self.notes]
         if n_skipped := self._tallies.whole.n_skipped:
             other = ", no exposure" if self.model.terms.exposure else ""
             level = f"a level {self.model.unseen_cause}"
@@ -219,6 +219,11 @@ class Metrics(Displayed, Generic[Outcomes]):
             if (hidden := len(segments.rows) - _MOST_SEGMENTS_PRINTED) > 0:
                 notes.append(f"{hidden:,} more segments are in .segments, the JSON and the report.")
         return Section(self.title, self.warnings, tables, notes)
+
+    @property
+    def _intervals_note(self) -> str:
+        counts = ", and their weights to be counts" if self.weight and self.model.classes else ""
+        return f"In brackets are 95% intervals, which take the rows to be independent{counts}."
 
     def _metrics_table(self) -> Table:
         return Table([], [[name, *cells] for name, cells in self._printed_metrics(number).items()])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dlinear.evaluation.drawings import FRAME, drawn
-from dlinear.evaluation.metrics import INTERVALS_NOTE, Chapter, Metrics
+from dlinear.evaluation.metrics import Chapter, Metrics
 from dlinear.evaluation.partial_effects import partial_effects
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
 from dlinear.model.inflation import inflation, why_no_inflation
@@ -40,7 +40,7 @@ def report_page(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
         facts=_facts(section.title, evaluation, training),
         options=[(name, _option(value)) for name, value in model.parameters.items()],
         metrics=_metrics(evaluation, training),
-        intervals_note=INTERVALS_NOTE,
+        intervals_note=evaluation._intervals_note,
         heading=_heading(evaluation, training),
         tables=[t for t in evaluation._tables() if all(t != each.table for each in chapters)],
         plot=evaluation.plot(),

@@ -10,7 +10,7 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.estimators.by_group.file import Groups, read_model_or_groups
 from dlinear.evaluation.base import Evaluation, Reportable
-from dlinear.evaluation.metrics import INTERVALS_NOTE, json_columns, json_rows
+from dlinear.evaluation.metrics import json_columns, json_rows
 from dlinear.model.combinations import DEFAULT_LEVEL
 from dlinear.model.model import Coefficients, Model
 from dlinear.model.rendering import (
@@ -300,7 +300,7 @@ class GroupEvaluation(Displayed, Reportable):
         notes = [f"Rows skipped because their group has no model to use: {self._n_unscored:,}."]
         cut = ["All the groups are in `segments`, and in the JSON output."]
         notes = notes * bool(self._n_unscored) + cut * (len(rows) < len(self._each))
-        notes = [INTERVALS_NOTE] * bool(self._pooled) + self._first.notes + notes
+        notes = [self._first._intervals_note] * bool(self._pooled) + self._first.notes + notes
         return Section(self.title, self.warnings, tables, notes)
 
     def _estimates(self) -> list[Coefficients]:
