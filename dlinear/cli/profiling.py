@@ -1,13 +1,12 @@
 """The `profile` command."""
 
-import shlex
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from dlinear.cli import arguments as arg
-from dlinear.cli.terminal import print_result
+from dlinear.cli.terminal import print_result, shell_word
 from dlinear.errors import OptionError
 
 
@@ -57,7 +56,7 @@ def profile(
         flags |= csv.given() | {"missing": "indicate", "formula": found.formula}
         for name, value in flags.items():
             words += _flag(name, value)
-        typer.echo(f"\nTo fit it:\n  {' '.join(map(_shell_word, words))} --out model.json")
+        typer.echo(f"\nTo fit it:\n  {' '.join(map(shell_word, words))} --out model.json")
 
 
 def _flag(name: str, value: object) -> list[str]:
@@ -65,12 +64,3 @@ def _flag(name: str, value: object) -> list[str]:
         return [word for each in value for word in ("--null", each)]
     flag = f"--{name.replace('_', '-')}"
     return [] if value is None else [flag] if value is True else [flag, str(value)]
-
-
-def _shell_word(word: str) -> str:
-    """Control characters go in bash's $'...', so that the terminal is never sent them."""
-    if word.isprintable():
-        return shlex.quote(word)
-    octets = word.encode(errors="surrogateescape")
-    plain = set(range(32, 127)) - set(b"\\'!")
-    return "$'" + "".join(chr(x) if x in plain else f"\\x{x:02x}" for x in octets) + "'"

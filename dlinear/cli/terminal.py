@@ -68,9 +68,9 @@ def _as_flag(name: str, value: str | None) -> str | None:
     except (SyntaxError, ValueError):
         return f"{option.opts[0]} {value}"
     if option.multiple and isinstance(literal, list):
-        return " ".join(f"{option.opts[0]} {_for_shell(str(each))}" for each in literal)
+        return " ".join(f"{option.opts[0]} {shell_word(str(each))}" for each in literal)
     text = _with_commas(literal) if isinstance(literal, list) else str(literal)
-    return f"{option.opts[0]} {_for_shell(text)}"
+    return f"{option.opts[0]} {shell_word(text)}"
 
 
 def _with_commas(values: list[object]) -> str:
@@ -80,12 +80,10 @@ def _with_commas(values: list[object]) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def _for_shell(text: str) -> str:
-    """One word. Control characters are never printed, so they need the escapes of $'...'."""
-    if text.isprintable():
-        return shlex.quote(text)
-    escaped = (
-        c if c.isprintable() and c not in "\\'!" else "".join(f"\\x{b:02x}" for b in c.encode())
-        for c in text
-    )
-    return f"$'{''.join(escaped)}'"
+def shell_word(word: str) -> str:
+    """Control characters go in bash's $'...', so that the terminal is never sent them."""
+    if word.isprintable():
+        return shlex.quote(word)
+    octets = word.encode(errors="surrogateescape")
+    plain = set(range(32, 127)) - set(b"\\'!")
+    return "$'" + "".join(chr(x) if x in plain else f"\\x{x:02x}" for x in octets) + "'"

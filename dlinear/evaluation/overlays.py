@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
-from dlinear.model.plots import _as_labels, _diagonal, _name_axes, _new_figure
+from dlinear.model.plots import as_labels, draw_diagonal, name_axes, new_figure
 
 
 class _Line(NamedTuple):
@@ -28,18 +28,18 @@ class _Line(NamedTuple):
 def plot_overlaid(evaluations: Mapping[str, Evaluation[Any]]) -> Figure:
     """A panel for each curve that all of them have, with a line for each name."""
     panels = list(zip(*map(_lines, evaluations.values()), strict=False))
-    figure, every_axes = _new_figure(len(panels), width=max(3.6, 6 / len(panels)), height=3.8)
+    figure, every_axes = new_figure(len(panels), width=max(3.6, 6 / len(panels)), height=3.8)
     for axes, lines in zip(every_axes, panels, strict=True):
         # Models often agree, and dashes let one line show through another.
         styles = cycle(["-", "--", "-.", ":"])
         drawn = [axes.plot(each.x, each.y, next(styles))[0] for each in lines]
         title, xlabel, ylabel, x, _, has_diagonal, ticks = lines[0]
         if has_diagonal:
-            _diagonal(axes, np.nan_to_num(x).min())
+            draw_diagonal(axes, np.nan_to_num(x).min())
         if ticks:
             axes.set_xticks(x, ticks, rotation=45, ha="right")
-        _name_axes(axes, title, xlabel, ylabel)
-    labels = _as_labels(evaluations)
+        name_axes(axes, title, xlabel, ylabel)
+    labels = as_labels(evaluations)
     figure.legend(drawn, labels, frameon=False, loc="outside lower center", ncols=4)
     return figure
 
@@ -55,7 +55,7 @@ def _lines(evaluation: Evaluation[Any]) -> list[_Line]:
         ]
     if isinstance(evaluation, ClassEvaluation):
         rates = evaluation.per_class
-        places, labels = np.arange(len(rates)), _as_labels(rates.index)
+        places, labels = np.arange(len(rates)), as_labels(rates.index)
         return [
             _Line(rate.capitalize(), "", "", places, rates[rate], False, labels)
             for rate in ("precision", "recall")

@@ -9,12 +9,12 @@ from math import ceil
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.sources.levels import Coder, Level
+from dlinear.sources.groups import Grouper
+from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Codes, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Bernoulli, ExponentialFamily, Family, Multinomial
@@ -195,35 +195,6 @@ class Tallies:
         return type(self)(whole, self.by, segments, order, histograms, self.weight)
 
 
-class _Segmenter:
-    """Numbers the segments of one piece, in the order in which it meets them."""
-
-    def __init__(self, by: tuple[str, ...]) -> None:
-        self._by = by
-        self.coders = [Coder(name, None, missing_is_level=True) for name in by]
-        # Each numbers the pairs of a segment of the earlier columns and a value of the next.
-        self._pairs = [Coder(name, None) for name in by[1:]]
-
-    def codes(self, rows: pa.RecordBatch) -> Codes:
-        if not self._by:
-            return np.zeros(len(rows), np.int32)
-        codes, *others = map(Coder.codes, self.coders, map(rows.column, self._by))
-        _check_count(self._by, max(map(len, self.coders)))
-        for pairs, own in zip(self._pairs, others, strict=True):
-            codes = pairs.codes(pa.array(codes * MAX_SEGMENTS + own))
-            _check_count(self._by, len(pairs))
-        return codes
-
-    @property
-    def segments(self) -> list[Segment]:
-        first, *others = (list(coder.levels) for coder in self.coders)
-        segments: list[Segment] = [(level,) for level in first]
-        for pairs, own in zip(self._pairs, others, strict=True):
-            places = (divmod(pair, MAX_SEGMENTS) for pair in np.array(list(pairs.levels)))
-            segments = [(*segments[earlier], own[value]) for earlier, value in places]
-        return segments
-
-
 class _Part(NamedTuple):
     """kept, skipped: the segment of each row that was scored, and of each that could not be."""
 
@@ -251,16 +222,17 @@ class Tallier:
     ranges: Floats
 
     def __call__(self, read: Read, piece: int) -> Tallies | None:
-        encoder, segmenter = Encoder(self.encoding, piece), _Segmenter(self.by)
+        encoder, segmenter = Encoder(self.encoding, piece), Grouper(self.by)
         n_rows = self.encoding.batch_rows
         parts = (self._part(run, encoder, segmenter) for run in short_runs(read(n_rows), n_rows))
         return merged(self._tallies(run, segmenter) for run in in_runs(parts, _Part.n_cells))
 
-    def _part(self, batches: Sequence[Batch], encoder: Encoder, segmenter: _Segmenter) -> _Part:
+    def _part(self, batches: Sequence[Batch], encoder: Encoder, segmenter: Grouper) -> _Part:
         batch = joined(batches)
         with encoder.naming_the_file(batches):
             encoded = encoder.encode(batch)
-        codes = segmenter.codes(batch.rows)
+        codes = segmenter.numbers(batch.rows)
+        _check_count(self.by, len(segmenter))
         return _Part(
             PredictedRows.of(encoded.block, self.coefficients),
             codes if encoded.kept is None else codes[encoded.kept],
@@ -268,12 +240,12 @@ class Tallier:
             _histograms(encoded.block, *self.ranges),
         )
 
-    def _tallies(self, run: Sequence[_Part], segmenter: _Segmenter) -> Tallies:
+    def _tallies(self, run: Sequence[_Part], segmenter: Grouper) -> Tallies:
         parts, *codes, histograms = zip(*run, strict=True)
         rows, (kept, skipped) = PredictedRows.stacked(parts), map(np.concatenate, codes)
         segments = {}
         if self.by:
-            met = segmenter.segments
+            met = segmenter.keys
             sizes, n_skipped = (np.bincount(each, minlength=len(met)) for each in (kept, skipped))
             # NumPy sorts 16-bit integers by radix, in linear time.
             places = np.split(kept.astype(np.int16).argsort(kind="stable"), sizes.cumsum()[:-1])
@@ -281,8 +253,8 @@ class Tallier:
                 if len(own) or n:
                     segments[segment] = SegmentTally.of(self.measure, rows.take(own), n)
         whole = SegmentTally.of(self.measure, rows, len(skipped))
-        counts, order = np.sum(histograms, axis=0), tuple(c.order for c in segmenter.coders)
-        return Tallies(whole, self.by, segments, order, counts, self.encoding.weight)
+        counts = np.sum(histograms, axis=0)
+        return Tallies(whole, self.by, segments, segmenter.orders, counts, self.encoding.weight)
 
 
 def _histograms(block: Block, low: Floats, high: Floats) -> Ints:

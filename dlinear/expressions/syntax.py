@@ -15,7 +15,6 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 _SHOWN_EITHER_SIDE = 40
 _KEYWORDS = ("and", "or", "not", "in", "true", "false")
-_KEYWORDS = ("and", "or", "not", "in", "true", "false")
 _OTHER_HINT = "Check the operators, and put a name that holds spaces or signs in backticks."
 
 _GRAMMAR = r"""
@@ -140,17 +139,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def quoted_name(name: str) -> str:
-    """A column's name as a formula must write it."""
-    is_plain = name.isascii() and name.isidentifier() and name.lower() not in _KEYWORDS
+    """A column's name as a formula must write it: in backticks, unless it is a plain word."""
+    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in _KEYWORDS
     return name if is_plain else f"`{name.replace('`', '``')}`"
 
 
 def unquoted(token: str) -> str:
     """Inside quotes or backticks, the mark itself is written twice."""
     return token[1:-1].replace(2 * token[0], token[0])
-
-
-def as_name(column: str) -> str:
-    """The column as a formula must write it: in backticks, unless it is a plain word."""
-    is_plain = re.fullmatch(r"[^\W\d]\w*", column) and column.lower() not in _KEYWORDS
-    return column if is_plain else f"`{column.replace('`', '``')}`"

@@ -15,6 +15,7 @@ from dlinear.runtime.journal import current_journal
 from dlinear.sources.source import Source
 
 _DRAFTS = f"{STATE}/drafts"
+_VERSION = 1  # of the JSON that the steps write
 # Matplotlib is not thread-safe, and one worker can drive several jobs.
 _plotting = threading.Lock()
 
@@ -41,7 +42,7 @@ class Drafts(ExitStack):
 
     def write_result(self, name: str, result: Any) -> None:
         """Draft the result as JSON, and log it as text."""
-        self.write_json(name, {"format": format_of(name), **result.to_dict()})
+        self.write_json(name, {"format": format_of(name), "version": _VERSION, **result.to_dict()})
         current_journal().log(repr(result))
 
     def write_rows(

@@ -48,25 +48,25 @@ def plot_coefficients(table: pd.DataFrame, level: float) -> Figure:
         strength = table["statistic" if table["statistic"].notna().any() else "estimate"].abs()
         table = table[strength.rank(ascending=False, method="first") <= _MOST_TERMS]
         title += f": the {len(table)} strongest"
-    figure, (axes,) = _new_figure(1, width=8, height=1.2 + 0.22 * len(table))
+    figure, (axes,) = new_figure(1, width=8, height=1.2 + 0.22 * len(table))
     places, half_width = np.arange(len(table)), (table["ci_high"] - table["estimate"]).fillna(0)
     axes.errorbar(table["estimate"], places, xerr=half_width, fmt="o", color=BLUE, markersize=4)
     axes.axvline(0, color=GREY, linestyle=":")
-    axes.set_yticks(places, _as_labels(table.index))
+    axes.set_yticks(places, as_labels(table.index))
     axes.invert_yaxis()
-    _name_axes(axes, title, "Estimate, in the data's own units", "")
+    name_axes(axes, title, "Estimate, in the data's own units", "")
     return figure
 
 
 def plot_search(search: Search, chosen: float) -> Figure:
-    figure, (path, validation) = _new_figure(2, width=5.5, height=4)
+    figure, (path, validation) = new_figure(2, width=5.5, height=4)
     lines = [path.plot(search.alpha, effects)[0] for effects in search.effects.values()]
-    path.legend(lines, _as_labels(search.effects), frameon=False, fontsize="x-small")
-    _name_axes(path, "Path", "alpha", "Effect of one standard deviation")
+    path.legend(lines, as_labels(search.effects), frameon=False, fontsize="x-small")
+    name_axes(path, "Path", "alpha", "Effect of one standard deviation")
     loss, error = np.array(search.mean_loss), np.array(search.std_error)
     validation.plot(search.alpha, loss, color=BLUE)
     validation.fill_between(search.alpha, loss - error, loss + error, color=BLUE, alpha=0.2)
-    _name_axes(validation, "Validation", "alpha", "Mean held-out loss and its standard error")
+    name_axes(validation, "Validation", "alpha", "Mean held-out loss and its standard error")
     smallest = min(filter(None, search.alpha), default=1.0)
     for axes in (path, validation):
         axes.axvline(chosen, color=GREY, linestyle=":")
@@ -80,65 +80,65 @@ def plot_search(search: Search, chosen: float) -> Figure:
 def plot_curves(
     curves: pd.DataFrame, calibration: pd.DataFrame, threshold: float, metrics: Mapping[str, float]
 ) -> Figure:
-    figure, (roc, tradeoff, calibrated, by_threshold) = _new_figure(4, width=2.9)
+    figure, (roc, tradeoff, calibrated, by_threshold) = new_figure(4, width=2.9)
     roc.plot(curves["false_positive_rate"], curves["recall"], color=BLUE)
-    _diagonal(roc, 0)
-    _name_axes(roc, f"ROC (AUC {number(metrics['roc_auc'], 3)})", "False positive rate", "Recall")
+    draw_diagonal(roc, 0)
+    name_axes(roc, f"ROC (AUC {number(metrics['roc_auc'], 3)})", "False positive rate", "Recall")
 
     tradeoff.plot(curves["recall"], curves["precision"], color=BLUE, drawstyle="steps-pre")
     tradeoff.plot(metrics["recall"], metrics["precision"], "o", color=ORANGE)
     tradeoff.axhline(curves["precision"].iloc[-1], color=GREY, linestyle=":")
     tradeoff.set(xlim=(0, 1), ylim=(0, None))
     average = number(metrics["average_precision"], 3)
-    _name_axes(tradeoff, f"Precision-recall (AP {average})", "Recall", "Precision")
+    name_axes(tradeoff, f"Precision-recall (AP {average})", "Recall", "Precision")
 
     calibrated.plot(calibration["predicted"], calibration["observed"], "o-", color=BLUE)
-    _diagonal(calibrated, 0)
-    _name_axes(calibrated, "Calibration", "Predicted probability", "Observed share")
+    draw_diagonal(calibrated, 0)
+    name_axes(calibrated, "Calibration", "Predicted probability", "Observed share")
 
     inner = curves.iloc[1:-1]
     by_threshold.plot(inner["threshold"], inner["recall"], color=BLUE, label="Recall")
     by_threshold.plot(inner["threshold"], inner["precision"], color=ORANGE, label="Precision")
     by_threshold.axvline(threshold, color=GREY, linestyle=":", label="Threshold")
     by_threshold.legend(frameon=False)
-    _name_axes(by_threshold, "Moving the threshold", "Threshold", "")
+    name_axes(by_threshold, "Moving the threshold", "Threshold", "")
     return figure
 
 
 def plot_residuals(bins: pd.DataFrame, qq: pd.DataFrame) -> Figure:
-    figure, (residuals, actual, quantiles) = _new_figure(3, width=3.8)
+    figure, (residuals, actual, quantiles) = new_figure(3, width=3.8)
     residuals.errorbar(
         bins["predicted"], bins["residual"], bins["spread"], fmt="o", color=BLUE, ecolor=GREY
     )
     residuals.axhline(0, color=GREY, linestyle=":")
-    _name_axes(residuals, "Binned residuals", "Predicted", "Mean residual and standard deviation")
+    name_axes(residuals, "Binned residuals", "Predicted", "Mean residual and standard deviation")
     actual.plot(bins["predicted"], bins["actual"], "o", color=BLUE)
-    _diagonal(actual, bins["predicted"].iloc[0])
-    _name_axes(actual, "Predicted against actual", "Predicted", "Mean of actual")
+    draw_diagonal(actual, bins["predicted"].iloc[0])
+    name_axes(actual, "Predicted against actual", "Predicted", "Mean of actual")
     quantiles.plot(qq["normal"], qq["residual"], ".", color=BLUE)
     quantiles.plot(qq["normal"], qq["line"], color=GREY, linestyle=":")
-    _name_axes(quantiles, "Normal Q-Q", "Normal quantile", "Quantile of the residuals")
+    name_axes(quantiles, "Normal Q-Q", "Normal quantile", "Quantile of the residuals")
     return figure
 
 
 def plot_lift(deciles: pd.DataFrame, lorenz: pd.DataFrame, gini: float) -> Figure:
-    figure, (lift, curve) = _new_figure(2, width=5)
+    figure, (lift, curve) = new_figure(2, width=5)
     lift.bar(deciles.index, deciles["actual"], color=BLUE, label="Actual")
     lift.plot(deciles.index, deciles["predicted"], "o-", color=ORANGE, label="Predicted")
     lift.set_xticks(deciles.index)
     lift.margins(y=0.2)
     lift.legend(frameon=False, loc="upper left", ncols=2)
-    _name_axes(lift, "Actual against predicted", "Decile of the predicted rate", "Rate")
+    name_axes(lift, "Actual against predicted", "Decile of the predicted rate", "Rate")
     curve.plot(lorenz["exposure"], lorenz["target"], color=BLUE)
-    _diagonal(curve, 0)
+    draw_diagonal(curve, 0)
     title = f"Lorenz curve (Gini {number(gini, 3)})"
-    _name_axes(curve, title, "Share of exposure, from the lowest rate", "Share of the target")
+    name_axes(curve, title, "Share of exposure, from the lowest rate", "Share of the target")
     return figure
 
 
 def plot_classes(confusion: pd.DataFrame, per_class: pd.DataFrame) -> Figure:
-    figure, (matrix, rates) = _new_figure(2, width=5, height=4)
-    places, labels = np.arange(len(confusion)), _as_labels(confusion.index)
+    figure, (matrix, rates) = new_figure(2, width=5, height=4)
+    places, labels = np.arange(len(confusion)), as_labels(confusion.index)
     shares = confusion.div(confusion.sum(axis=1), axis=0).to_numpy()
     matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if len(confusion) <= _MOST_ANNOTATED_CLASSES:
@@ -147,17 +147,17 @@ def plot_classes(confusion: pd.DataFrame, per_class: pd.DataFrame) -> Figure:
             matrix.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour)
     matrix.set_xticks(places, labels, rotation=45, ha="right")
     matrix.set_yticks(places, labels)
-    _name_axes(matrix, "Share of each actual class", "Predicted", "Actual")
+    name_axes(matrix, "Share of each actual class", "Predicted", "Actual")
     rates.bar(places - 0.2, per_class["precision"], 0.4, color=ORANGE, label="Precision")
     rates.bar(places + 0.2, per_class["recall"], 0.4, color=BLUE, label="Recall")
     rates.set_xticks(places, labels, rotation=45, ha="right")
     rates.legend(frameon=False)
-    _name_axes(rates, "Precision and recall", "", "")
+    name_axes(rates, "Precision and recall", "", "")
     return figure
 
 
 def plot_gains(sweep: Sweep) -> Figure:
-    figure, (axes,) = _new_figure(1, width=4.6)
+    figure, (axes,) = new_figure(1, width=4.6)
     flagged = sweep.true_positives + sweep.false_positives
     share, positives, negatives = flagged / flagged[-1], sweep.recall, sweep.false_positive_rate
     axes.plot(share, positives, color=BLUE, label="Positives")
@@ -166,37 +166,37 @@ def plot_gains(sweep: Sweep) -> Figure:
     axes.plot(share[[widest, widest]], [negatives[widest], positives[widest]], color=ORANGE)
     axes.legend(frameon=False, loc="lower right")
     title = f"Cumulative gains (KS {number(sweep.ks, 3)})"
-    _name_axes(axes, title, "Share of rows, from the highest probability", "Share found")
+    name_axes(axes, title, "Share of rows, from the highest probability", "Share found")
     return figure
 
 
 def plot_class_calibration(calibration: pd.DataFrame) -> Figure:
-    figure, (axes,) = _new_figure(1, width=6.5, height=4)
+    figure, (axes,) = new_figure(1, width=6.5, height=4)
     classes = dict(iter(calibration.groupby(level="class", sort=False)))
     lines = [axes.plot(own["predicted"], own["observed"], ".-")[0] for own in classes.values()]
     if len(lines) <= _MOST_ANNOTATED_CLASSES:
-        figure.legend(lines, _as_labels(classes), frameon=False, loc="outside right upper")
-    _diagonal(axes, 0)
-    _name_axes(axes, "Each class against the rest", "Predicted probability", "Observed share")
+        figure.legend(lines, as_labels(classes), frameon=False, loc="outside right upper")
+    draw_diagonal(axes, 0)
+    name_axes(axes, "Each class against the rest", "Predicted probability", "Observed share")
     return figure
 
 
-def _diagonal(axes: Axes, through: float) -> None:
+def draw_diagonal(axes: Axes, through: float) -> None:
     axes.axline((through, through), slope=1, color=GREY, linestyle=":")
 
 
-def _new_figure(n_panels: int, width: float, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+def new_figure(n_panels: int, width: float, height: float = 3.1) -> tuple[Figure, list[Axes]]:
     figure = Picture(figsize=(n_panels * width, height), layout="constrained")
     return figure, list(figure.subplots(1, n_panels, squeeze=False)[0])
 
 
-def _name_axes(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
+def name_axes(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.set_title(title, fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _as_labels(names: Iterable[object]) -> list[str]:
+def as_labels(names: Iterable[object]) -> list[str]:
     """Names as short labels. Dollar signs are escaped, or Matplotlib would read them as TeX."""
     texts = map(printable, names)
     short = (t if len(t) <= _LONGEST_LABEL else t[: _LONGEST_LABEL - 1] + "…" for t in texts)

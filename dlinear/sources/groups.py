@@ -57,6 +57,11 @@ class Grouper:
             return [(level,) for level in levels[0]]
         return [tuple(map(tuple.__getitem__, levels, codes)) for codes in self._numbers]
 
+    @property
+    def orders(self) -> tuple[tuple[Level, ...], ...]:
+        """For each column, its categories if they are ordered."""
+        return tuple(coder.order for coder in self._coders.values())
+
     def __len__(self) -> int:
         return len(self._numbers) or max(map(len, self._coders.values()), default=0)
 

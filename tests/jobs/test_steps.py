@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -159,3 +161,13 @@ def test_a_fit_that_has_not_converged_is_only_profiled(out):
     job = job_in(out, **STEPS, model=PLAIN | {"solver": "gradient_descent", "max_iter": 1})
     assert dlinear("run", job, "--overwrite").code == NOT_CONVERGED
     assert set(os.listdir(out)) == USUAL | {"profile.json", "profile.html"}
+
+
+def test_stored_results_of_the_steps_keep_their_keys_and_are_known_as_a_jobs(out):
+    stored = Path(__file__).parents[1] / "fixtures" / "job-steps-v1"
+    shutil.copytree(stored, out)
+    assert dlinear("run", job_in(out, **STEPS), "--overwrite").code == 0
+    for name in ("cross-validation.json", "drift.json", "profile.json"):
+        old, new = (json.loads((folder / name).read_text()) for folder in (stored, out))
+        assert (new["format"], new["version"]) == (old["format"], 1)
+        assert new.keys() >= old.keys()

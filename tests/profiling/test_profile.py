@@ -14,7 +14,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.cli.profiling import _shell_word
+from dlinear.cli.terminal import shell_word
 from dlinear.errors import OptionError
 from dlinear.runtime.runner import wrapping_passes
 from dlinear.runtime.summary_file import decode, encode, token
@@ -269,7 +269,5 @@ def test_the_command_gives_a_command_that_fits(found, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("word", ["`a b` + $(c) 'd'", "a\n\x1b'\\é!"])
 def test_a_shell_reads_back_each_word(word):
-    assert _shell_word(word).isprintable()
-    assert (
-        subprocess.check_output(["bash", "-c", f"printf %s {_shell_word(word)}"]) == word.encode()
-    )
+    assert shell_word(word).isprintable()
+    assert subprocess.check_output(["bash", "-c", f"printf %s {shell_word(word)}"]) == word.encode()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from dlinear.errors import DataError, OptionError, Settings, with_settings
-from dlinear.expressions.syntax import Node, Syntax, as_name
+from dlinear.expressions.syntax import Node, Syntax, quoted_name
 from dlinear.expressions.tree import Column
 from dlinear.fitting.faults.causes import Cause, Faults, find_faults
 from dlinear.fitting.options import Options
@@ -143,7 +143,7 @@ def _formula_without(
     with_dot, named = terms_left(options.exclude), terms_left([*options.exclude, *names])
     from_dot = [name for name in names if name in with_dot.named and name not in named.named]
     terms = terms_left([*options.exclude, *from_dot])
-    spelt = {v.name: as_name(v.name) for v in terms.variables if v.expression == Column(v.name)}
+    spelt = {v.name: quoted_name(v.name) for v in terms.variables if v.expression == Column(v.name)}
     for feature in terms.features:
         if not unwanted.isdisjoint(feature.variables):
             kept.append("- " + ":".join(spelt.get(name, name) for name in feature.variables))
