@@ -20,6 +20,7 @@ from dlinear.evaluation.measuring import measuring_scorer, method_of
 from dlinear.evaluation.metrics import INTERVAL_COLUMNS, bracketed, json_rows
 from dlinear.evaluation.tallies import HISTOGRAM_BINS, SegmentTally, Tallies
 from dlinear.evaluation.weights import weighting_note
+from dlinear.expressions.tree import Column, Expression
 from dlinear.model.model import Model
 from dlinear.model.rendering import Table, number, printable, rounded
 from dlinear.model.scoring.scorer import Scorer
@@ -178,11 +179,16 @@ def check_comparable(models: Mapping[str, Model]) -> None:
     """Refuse models whose metrics do not measure the same thing."""
     _check_same({name: _predicted(model) for name, model in models.items()})
     first, *others = models.values()
-    if any(model.terms.response != first.terms.response for model in others):
+    if any(_target_of(model) != _target_of(first) for model in others):
         raise OptionError(
             f"Each model has its own way to compute the target {first.target!r}, as when that "
             "learns from the training rows. Make the target a column, and fit them on that."
         )
+
+
+def _target_of(model: Model) -> Expression:
+    """A left side that is a plain column is the same as that column given as `y`."""
+    return model.terms.response.expression if model.terms.response else Column(model.target)
 
 
 def _check_same(predicted: Mapping[str, str]) -> None:

@@ -10,7 +10,6 @@ from dlinear.errors import DataError, OptionError, rewording
 from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.fit import fit
-from dlinear.fitting.inference import NO_ERRORS
 from dlinear.fitting.options import Options
 from dlinear.fitting.search.from_passes import n_fits_of
 from dlinear.model.model import Model
@@ -88,7 +87,7 @@ class _Refusal(Exception):
 
 def _fit(held: Held, inputs: Inputs, options: Options, rows: Source) -> Model:
     inputs = replace(inputs, source=rows)
-    options = options.model_copy(update={"cov_type": NO_ERRORS})
+    options = options.without_errors()
     try:
         problem, _, model = fit(inputs, options)
         has_optimum = model.fit.converged and "separated" not in model.estimates.flags

@@ -21,8 +21,6 @@ from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.inference import score_products
 from dlinear.stats.summaries.merging import Summarisers
 
-# The `cov_type` of a fit of which only the predictions are wanted. Users cannot give it.
-NO_ERRORS = "none"
 _MEAT, _SCORES = "standard errors", "clustered errors"
 _NO_RESIDUAL = (
     "they rest on rows that are fitted exactly, such as one alone in its level, whose variance a "
@@ -110,7 +108,7 @@ class Sandwich:
 
         effect: the absorbed one, as `Jackknife` takes it.
         """
-        if self.cov_type == "classical" or self.design.options.cov_type == NO_ERRORS:
+        if self.cov_type == "classical" or not self.design.options.wants_errors:
             return {}
         if self.cov_type == "clustered":
             return self._scores([FIRST_KEY] * (2 * len(self.design.encoding.cluster) - 1))
@@ -144,7 +142,7 @@ class Sandwich:
             dispersion of 1.
         n_absorbed: the degrees of freedom that absorbed effects take.
         """
-        if self.design.options.cov_type == NO_ERRORS:
+        if not self.design.options.wants_errors:
             return Uncertainty.absent("none were asked for")
         coordinates, df = self.coordinates, max(n_observations - root.shape[1] - n_absorbed, 0)
         right = coordinates.swapped_back(coordinates.unpack(root))

@@ -117,6 +117,17 @@ class Options(Checked):
     # Set for a cross-validated search, and then `alpha` is its result.
     alphas: _Alphas = None
     cv: int | None = Field(None, ge=2, le=1000)
+    _wants_errors: bool = True
+
+    @property
+    def wants_errors(self) -> bool:
+        return self._wants_errors
+
+    def without_errors(self) -> Self:
+        """For a fit of which only the predictions are wanted."""
+        options = self.model_copy()
+        options._wants_errors = False
+        return options
 
     @property
     def outline(self) -> Formula | None:

@@ -269,3 +269,14 @@ def test_scikit_learn_is_pointed_here_for_a_dask_frame():
     frame = dd.from_pandas(simulate(60), npartitions=2)
     with pytest.raises(dl.DataError, match=r"dl\.cross_validate"):
         model_selection.cross_validate(dl.LinearRegression(), frame[["x"]], frame["amount"])
+
+
+def test_a_left_side_and_y_can_name_the_same_target():
+    both = {"formula": logistic("bad ~ x"), "features": dl.LogisticRegression(features=["x"])}
+    assert dl.cross_validate(both, simulate(100), "bad").metrics["log_loss"].nunique() == 1
+
+
+@pytest.mark.slow
+def test_each_model_is_the_ordinary_fit_past_a_dense_hessian():
+    rows = simulate(10_000).assign(shop=np.random.default_rng(0).integers(0, 9000, 10_000))
+    assert_ordinary({"many": logistic("~ x + C(shop)", alpha=1e-2)}, rows, "bad", cv=3)
