@@ -103,6 +103,33 @@ def features(data: Path) -> Iterator[tuple[str, Routes]]:
     yield "Marginal effects", Routes(lambda out: model.margins(data))
     export = "export", saved, "--sql=duckdb", "--table=orders"
     yield "SQL", Routes(lambda out: model.to_sql("orders"), lambda out: _run(*export))
+    for name, python, command, sections in (
+        (
+            "Profile, and its report",
+            lambda out: dl.profile(data, "returned").save_report(out / "p.html"),
+            lambda out: _run("profile", data, "--target=returned", "--report", out / "p.html"),
+            {"profile": {}},
+        ),
+        (
+            "Five folds, logistic",
+            lambda out: dl.cross_validate(model, data),
+            lambda out: _run("cross-validate", data, saved),
+            {"cross_validate": {"cv": 5}},
+        ),
+        (
+            "Drift",
+            lambda out: model.drift(data, data),
+            lambda out: _run("drift", saved, data, "--reference", data),
+            {"score": {"drift": True}},
+        ),
+        (
+            "Residuals",
+            lambda out: model.residuals_to_parquet(data, out / "r"),
+            lambda out: _run("residuals", saved, data, "--out", out / "r"),
+            {"residuals": {}},
+        ),
+    ):
+        yield name, Routes(python, command, partial(job, sections=sections))
 
 
 def _fitting(kind: str, options: dict[str, Any], data: Path) -> Routes:
@@ -124,7 +151,9 @@ def _flags(options: dict[str, Any]) -> list[str]:
 
 def _job(kind: str, options: dict[str, Any], data: Path, out: Path, sections: dict) -> None:
     sections = {"data": {"path": str(data)}, "model": {"kind": kind, **options}, **sections}
-    lines = (f"{s}.{k} = {json.dumps(v)}" for s, keys in sections.items() for k, v in keys.items())
+    lines = []
+    for section, keys in sections.items():
+        lines += [f"[{section}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
     (out / "job.toml").write_text("\n".join(['output = "out"', *lines]))
     _run("run", out / "job.toml")
 
