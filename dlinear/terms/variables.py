@@ -111,7 +111,9 @@ class Variable(Named, ABC):
 
     def stored(self) -> dict[str, object]:
         """Its entry in a model file, which `variable_from` reads."""
-        return {name: getattr(self, name) for name in _members(type(self))}
+        # By the fields' declared types: a level may be of a subclass of str.
+        members = _adapter(type(self)).dump_python(self, mode="json") | {"kind": self.kind}
+        return {name: members[name] for name in _members(type(self))}
 
     @classmethod
     def signature(cls) -> list[str]:
@@ -251,7 +253,7 @@ def variable_from(stored: object) -> Variable:
     members = dict(stored) if isinstance(stored, dict) else {}
     if (kind := str(members.pop("kind", None))) not in KINDS:
         raise ValueError(f"the kind of variable {kind!r} is not defined in this process")
-    return _validator(KINDS[kind]).validate_python(members)
+    return _adapter(KINDS[kind]).validate_python(members)
 
 
 @cache
@@ -262,7 +264,7 @@ def _members(kind: type[Variable]) -> list[str]:
 
 
 @cache
-def _validator(kind: type[Variable]) -> "TypeAdapter[Variable]":
+def _adapter(kind: type[Variable]) -> "TypeAdapter[Variable]":
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)

@@ -113,3 +113,19 @@ def test_a_damaged_call_outside_the_variables_is_named(place, tmp_path):
     content["terms"][place] = {"name": "z", "expression": call}
     with pytest.raises(dl.DataError, match=r"is damaged.*no function 'system'"):
         loaded(content, tmp_path)
+
+
+@pytest.mark.parametrize("spelling", ["a ", "e\u0301"])
+@pytest.mark.parametrize(
+    "terms", ["g", "g:h", "x * g", "x | g", "C(g, min_count=2)", "ifelse(x > 9, g, ' z')"]
+)
+def test_a_level_that_was_respelt_is_stored_as_text(terms, spelling, tmp_path):
+    rows = pd.DataFrame({"g": [spelling, "b"] * 20, "h": list("pqrs" * 5 + "qpsr" * 5)})
+    rows = rows.assign(x=np.arange(40.0), y=np.arange(40) ** 2 % 7, k=np.arange(40) // 2 % 2)
+    estimator = dl.LinearRegression(formula=f"y ~ {terms}")
+    for fitted in (estimator.fit(rows), dl.fit_by(estimator, rows, by="k")):
+        fitted.save(tmp_path / "model.json", overwrite=True)
+        found, wanted = (
+            each.predict_frame(rows) for each in (dl.load(tmp_path / "model.json"), fitted)
+        )
+        pd.testing.assert_frame_equal(found.compute(), wanted.compute())
