@@ -88,15 +88,14 @@ def cross_validate(
     inputs = _inputs(named, candidates, X, y, sample_weight, keys)
     with fetching_once():
         fits = fit_folds(candidates, inputs, int(cv), keys, int(random_state))
-        measured = measure_together(fits.models, fits.inputs, FOLD)
+        measured = measure_together(fits.models, fits.inputs, FOLD, keys)
     messages = []
     for name, models in fits.models.items():
         if message := _fit_warning(name, models):
             has_converged = all(model.fit.converged for model in models)
             warnings.warn(message, FitWarning if has_converged else ConvergenceWarning, 2)
             messages.append(message)
-    # Several candidates take one pass to be measured, and one to be paired.
-    n_passes = fits.n_passes + min(len(candidates), 2)
+    n_passes = fits.n_passes + measured.n_passes
     return CrossValidation(measured, int(cv), keys, n_passes, messages)
 
 

@@ -14,14 +14,16 @@ from dlinear.sources.schema import listing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SMALL_AUC = 0.005
+
 
 @documented()
 class CrossValidation(Displayed):
     """How some estimators do on rows that they were not fitted to, as `cross_validate` returns it.
 
     It prints as text, and shows as HTML in a notebook. Every estimator is measured on the same
-    rows: those that all of them can score. The intervals and tests take the rows to be independent
-    and the fitted models to be fixed.
+    rows: those that all of them can score. The intervals and tests take the fitted models to be
+    fixed, and the rows to be independent, or with `key` the keys.
 
     Attributes
     ----------
@@ -154,13 +156,21 @@ class CrossValidation(Displayed):
         if n_empty := self._n_folds - len(next(iter(self._measured.by_fold.values()))):
             advice = "Lower `cv`" + ", or choose a `key` with more values" * bool(self._key)
             found.append(f"{n_empty} of {self._n_folds} folds have no row to score. {advice}.")
+        if "roc_auc" in self.metrics:
+            lowest = self.folds["roc_auc"].groupby("name", sort=False).min()
+            if names := list(lowest.index[self.metrics["roc_auc"] < lowest - _SMALL_AUC]):
+                found.append(
+                    f"For {printable(listing(names))}, the AUC of all the rows is below that of "
+                    "every fold. The folds have different shares of positives, which biases it "
+                    "downwards. Go by the AUCs of the folds."
+                )
         return found
 
     def _notes(self) -> list[str]:
         note = "The intervals take the rows to be independent, and the fitted models to be fixed."
         if self._key:
             note = (
-                f"The rows of each value of {printable(listing(self._key))} are in one fold. "
-                f"{note} If a key's rows are alike, they are too narrow."
+                f"The rows of each value of {printable(listing(self._key))} are in one fold. The "
+                "intervals take those values to be independent, and the fitted models to be fixed."
             )
         return [*self._measured.notes, note]

@@ -5,7 +5,7 @@ This runs on workers, which need not have pydantic, so it does not import `Model
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,12 +23,13 @@ from dlinear.evaluation.tallies import (
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.runtime.summary_file import token
-from dlinear.stats.arrays import Bools
+from dlinear.stats.arrays import Bools, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.merging import Additive, merged
 from dlinear.stats.summaries.scores import MAX_BINS
 from dlinear.terms.computed import extended
 from dlinear.terms.encoder import Encoder
+from dlinear.terms.ids import keys_of_rows
 from dlinear.terms.joining import joined, short_runs
 
 _FEWEST_BINS = 2**12
@@ -43,23 +44,27 @@ class _Encoded(NamedTuple):
 
 
 class PairedRows(NamedTuple):
-    """rows: for each candidate, the same rows, which are those that all of them can score."""
+    """rows: for each candidate, the same rows, which are those that all of them can score.
+    keys: of those rows; empty if none were asked for.
+    """
 
     rows: Sequence[PredictedRows]
     n_skipped: int
+    keys: Ints
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
         by_candidate = zip(*(part.rows for part in parts), strict=True)
-        return cls(list(map(PredictedRows.stacked, by_candidate)), sum(p.n_skipped for p in parts))
+        n_skipped, keys = sum(p.n_skipped for p in parts), np.concatenate([p.keys for p in parts])
+        return cls(list(map(PredictedRows.stacked, by_candidate)), n_skipped, keys)
 
 
 class _FoldScorer:
     """Scores one fold's rows of a piece. Candidates that encode them alike share that work."""
 
-    def __init__(self, scorers: Sequence[Scorer], alike: Sequence[int]) -> None:
+    def __init__(self, scorers: Sequence[Scorer], alike: Sequence[int], key: Sequence[str]) -> None:
         """alike: their `_first_alike`."""
-        self._scorers, self._alike = scorers, alike
+        self._scorers, self._alike, self._key = scorers, alike, key
         self._started = {
             k: (scorers[k].derivation.start(), Encoder(scorers[k].encoding, piece=0))
             for k in dict.fromkeys(alike)
@@ -74,7 +79,10 @@ class _FoldScorer:
             blocks[k] = block if is_paired.all() else block.take(np.flatnonzero(is_paired))
         each = zip(self._scorers, self._alike, strict=True)
         rows = [PredictedRows.of(blocks[k], scorer.coefficients) for scorer, k in each]
-        return PairedRows(rows, int(is_skipped.sum()))
+        keys = np.empty(0, np.int64)
+        if self._key:
+            keys = keys_of_rows(self._key, batch.rows)[encoded[0].is_kept & ~is_skipped]
+        return PairedRows(rows, int(is_skipped.sum()), keys)
 
     def _encoded(self, batch: Batch, k: int) -> _Encoded:
         (compute, encoder), n_rows = self._started[k], len(batch.rows)
@@ -93,11 +101,14 @@ def _first_alike(scorers: Sequence[Scorer]) -> list[int]:
 
 @dataclass(frozen=True)
 class JointScorer:
-    """scorers: (folds, candidates). fold: the column that says whose rows are whose, if any."""
+    """scorers: (folds, candidates). fold: the column that says whose rows are whose, if any.
+    key: the columns that make each row's key, if those are wanted.
+    """
 
     scorers: Sequence[Sequence[Scorer]]
     fold: str | None
     batch_rows: int
+    key: tuple[str, ...] = ()
 
     @cached_property
     def _alike(self) -> list[list[int]]:
@@ -105,7 +116,7 @@ class JointScorer:
 
     def runs(self, read: Read) -> Iterator[tuple[int, PairedRows]]:
         """Runs of each fold's rows, with the number of the fold."""
-        models = list(map(_FoldScorer, self.scorers, self._alike))
+        models = list(map(partial(_FoldScorer, key=self.key), self.scorers, self._alike))
         batches = short_runs(read(self.batch_rows), self.batch_rows)
         for run in in_runs((self._naming_the_file(each, models) for each in batches), _n_cells):
             for fold in sorted(set().union(*run)):

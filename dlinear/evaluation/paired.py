@@ -5,16 +5,17 @@ influence on the metrics, and the second pass sums the squares of the difference
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtri, stdtr, stdtrit
 
 from dlinear.errors import DataError, OptionError
 from dlinear.evaluation.base import Evaluation
+from dlinear.evaluation.clustered import ClusterReader
 from dlinear.evaluation.joint import JointScorer, JointTallier, JointTallies, Pairer
 from dlinear.evaluation.measuring import measuring_scorer, method_of
 from dlinear.evaluation.metrics import INTERVAL_COLUMNS, bracketed, json_rows
@@ -27,9 +28,15 @@ from dlinear.model.scoring.scorer import Scorer
 from dlinear.passes.passes import Passes
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import listing
-from dlinear.stats.intervals import Interval
 from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoding import Encoding, check_columns
+
+# The least and the greatest value of each metric that is not a share.
+_RANGES = {
+    "gini": (-1, 1),
+    "r2": (-np.inf, 1),
+    **dict.fromkeys(["log_loss", "brier", "rmse", "mae", "mean_deviance"], (0, np.inf)),
+}
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,15 @@ class Measured:
     evaluations: by name, of all the rows.
     by_fold: by name and by fold. A fold in which no row can be scored is left out.
     variances: by name and metric, of each later candidate's difference from the first.
+    n_passes: that measuring took.
+    freedom: the degrees of freedom of those variances.
     """
 
     evaluations: dict[str, Evaluation[Any]]
     by_fold: dict[str, dict[int, Evaluation[Any]]]
     variances: dict[str, dict[str, float]]
+    n_passes: int
+    freedom: float = np.inf
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -68,7 +79,9 @@ class Measured:
             for metric in filter(variances.__contains__, self.metrics):
                 gap = gaps[metric][name]
                 std_error = np.nan if np.isnan(gap) else np.sqrt(variances[metric])
-                rows[name, metric] = gap, *Interval.normal(gap, std_error), _p_value(gap, std_error)
+                margin = stdtrit(self.freedom, 0.975) * std_error
+                p_value = _p_value(gap, std_error, self.freedom)
+                rows[name, metric] = gap, std_error, gap - margin, gap + margin, p_value
         index = pd.MultiIndex.from_tuples(rows, names=["name", "metric"])
         return pd.DataFrame(list(rows.values()), index, [*INTERVAL_COLUMNS, "p_value"], float)
 
@@ -127,12 +140,16 @@ class Measured:
 
 
 def measure_together(
-    candidates: Mapping[str, Sequence[Model]], inputs: Inputs, fold: str | None = None
+    candidates: Mapping[str, Sequence[Model]],
+    inputs: Inputs,
+    fold: str | None = None,
+    key: Sequence[str] = (),
 ) -> Measured:
     """Measure the candidates in one pass, and if there are several, pair them in a second.
 
     candidates: by name, a model for each fold; or just one, without `fold`.
     fold: the column of `inputs.source` that has the number of the model to score each row with.
+    key: columns to cluster the errors on, for which even one candidate takes the second pass.
     """
     check_comparable({name: models[0] for name, models in candidates.items()})
     for name, models in candidates.items():
@@ -140,7 +157,7 @@ def measure_together(
     by_fold = list(zip(*candidates.values(), strict=True))
     scorers = [[measuring_scorer(model, inputs) for model in own] for own in by_fold]
     reading = _reading([scorer for own in scorers for scorer in own], inputs, fold)
-    passes = Passes(inputs.source, reading)
+    passes = Passes(inputs.source, replace(reading, categorical=(*reading.categorical, *key)))
     scorer = JointScorer(scorers, fold, reading.batch_rows)
     methods = [list(map(method_of, *own, by_fold[0])) for own in zip(by_fold, scorers, strict=True)]
     measures = [[method.measure for method in own] for own in methods]
@@ -160,19 +177,47 @@ def measure_together(
             for place, tally in _of_candidate(tallies, k)
         }
         pooled[name] = kind._pooled(list(folds[name].values()), whole.n_skipped)
-    if len(candidates) == 1:
-        return Measured(pooled, folds, {})
+    if len(candidates) == 1 and not key:
+        return Measured(pooled, folds, {}, n_passes=1)
     influences = [
         [partial(m.influences, e._influence) for m, e in zip(own, pooled.values(), strict=True)]
         for own in methods
     ]
     first, *others = by_fold[0]
-    paired = passes.run("pairing the models", Pairer(scorer, influences, first.classes is not None))
-    passes.check_rows(whole.n_rows, paired.n_rows)
-    for model, variances in zip(others, paired.each, strict=True):
+    freedom = np.inf
+    if key:
+        reader = ClusterReader(replace(scorer, key=tuple(key)), influences)
+        clustered = passes.run("clustering the errors", reader)
+        n_rows, freedom = int(clustered.rows.sum()), clustered.freedom
+        gaps = [clustered.variances(k, less=0) for k in range(1, len(candidates))]
+        for k, each in enumerate(pooled.values()):
+            each.intervals = _rescaled(each.intervals, clustered.variances(k), freedom)
+    else:
+        pairer = Pairer(scorer, influences, are_counts=first.classes is not None)
+        paired = passes.run("pairing the models", pairer)
+        n_rows, gaps = paired.n_rows, list(paired.each)
+    passes.check_rows(whole.n_rows, n_rows)
+    for model, variances in zip(others, gaps, strict=True):
         if _deviance_of(model) != _deviance_of(first):
             variances.pop("mean_deviance", None)
-    return Measured(pooled, folds, dict(zip(list(candidates)[1:], paired.each, strict=True)))
+    return Measured(pooled, folds, dict(zip(list(candidates)[1:], gaps, strict=True)), 2, freedom)
+
+
+def _rescaled(
+    intervals: pd.DataFrame, variances: Mapping[str, float], freedom: float
+) -> pd.DataFrame:
+    """The intervals of these metrics, each stretched about its estimate to suit its variance."""
+    table = intervals[intervals.index.isin(variances)]
+    estimate, std_error = table["estimate"], np.sqrt(pd.Series(variances))[table.index]
+    # Where no row has any influence, as at a recall of 0, Wilson's interval is all there is.
+    factor = (std_error / table["std_error"]).where(table["std_error"] > 0, 1.0)
+    factor *= stdtrit(freedom, 0.975) / ndtri(0.975)
+    least, most = zip(*(_RANGES.get(name, (0, 1)) for name in table.index), strict=True)
+    ends = {
+        end: (estimate + (table[end] - estimate) * factor).clip(least, most)
+        for end in ("ci_low", "ci_high")
+    }
+    return table.assign(std_error=std_error.where(estimate.notna()), **ends)
 
 
 def check_comparable(models: Mapping[str, Model]) -> None:
@@ -239,7 +284,7 @@ def _as_tallies(whole: SegmentTally, model: Model, inputs: Inputs) -> Tallies:
     return Tallies(whole, (), {}, (), histograms, inputs.weight)
 
 
-def _p_value(gap: float, std_error: float) -> float:
+def _p_value(gap: float, std_error: float, freedom: float) -> float:
     if std_error == 0:
         return float(gap == 0)
-    return float(2 * ndtr(-abs(gap) / std_error))
+    return float(2 * stdtr(freedom, -abs(gap) / std_error))

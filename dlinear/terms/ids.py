@@ -3,6 +3,7 @@
 They may have millions of values, so a block gets a key for each row and not a code.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from dlinear.sources.levels import Coder, Level, Levels
 from dlinear.stats.arrays import Bools, Ints
-from dlinear.stats.effects.keys import kernels
+from dlinear.stats.effects.keys import combined, kernels
 
 _NO_LABELS = Levels.of(())
 _INTEGER = r"^ -?\d{1,18}$"  # as `Levels` writes one that surely fits in 64 bits
@@ -36,6 +37,11 @@ def keyed(name: str, values: pa.Array, missing_is_level: bool) -> Keyed:
     codes = coder.codes(values)
     is_missing = codes < 0 if codes.min(initial=0) < 0 else None
     return Keyed(np.append(_keys_of(coder.levels), 0).take(codes), is_missing, coder.levels)
+
+
+def keys_of_rows(columns: Sequence[str], rows: pa.RecordBatch) -> Ints:
+    """One key for each combination of the columns' values. A missing value is one more."""
+    return combined([keyed(name, rows[name], missing_is_level=True).keys for name in columns])
 
 
 def levels_of(keys: Ints, labels: Levels) -> list[Level]:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import statsmodels.api as sm
+from scipy import stats
 from sklearn import metrics, model_selection
 from sklearn.base import clone
 
@@ -280,3 +282,51 @@ def test_a_left_side_and_y_can_name_the_same_target():
 def test_each_model_is_the_ordinary_fit_past_a_dense_hessian():
     rows = simulate(10_000).assign(shop=np.random.default_rng(0).integers(0, 9000, 10_000))
     assert_ordinary({"many": logistic("~ x + C(shop)", alpha=1e-2)}, rows, "bad", cv=3)
+
+
+def test_errors_are_clustered_on_the_key():
+    """With a fold for each shop, the held-out errors are known, and a mean's error is OLS's."""
+    rows = simulate(600).assign(shop=lambda rows: rows["z"] // 5, w=lambda rows: rows["w"] + 1)
+    rows["amount"] += rows["shop"] / 2
+    formulas = {"x": "amount ~ x", "both": "amount ~ x + g"}
+    models = {name: dl.LinearRegression(formula=text) for name, text in formulas.items()}
+    tried = dl.cross_validate(models, rows, sample_weight="w", cv=8, key="shop")
+    sizes = {name: pd.Series(np.nan, rows.index) for name in formulas}
+    for shop, held in rows.groupby("shop"):
+        training = rows[rows["shop"] != shop]
+        for name, text in formulas.items():
+            fitted = sm.WLS.from_formula(text, training, weights=training["w"]).fit()
+            sizes[name][held.index] = (held["amount"] - fitted.predict(held)).abs()
+    for found, values in (
+        (tried.intervals.loc["x", "mae"], sizes["x"]),
+        (tried.differences.loc["both", "mae"], sizes["both"] - sizes["x"]),
+    ):
+        mean = sm.WLS(values.to_numpy(), np.ones(600), rows["w"])
+        mean = mean.fit(cov_type="cluster", cov_kwds={"groups": rows["shop"]})
+        std_error = mean.bse[0] * np.sqrt(600 / 599)  # as without a key
+        margin = stats.t.ppf(0.975, 7) * std_error
+        expected = mean.params[0], std_error, mean.params[0] - margin, mean.params[0] + margin
+        np.testing.assert_allclose(found.iloc[:4], expected)
+
+
+def test_copies_under_a_key_add_no_certainty():
+    rows = simulate(3000).assign(id=range(3000))
+    models = {name: dl.LogisticRegression(formula=f"bad ~ {name}") for name in ("x", "g")}
+    once = dl.cross_validate(models, rows)
+    copied = dl.cross_validate(models, pd.concat([rows] * 10, ignore_index=True), key="id")
+    for table, name in (("intervals", "x"), ("differences", "g")):
+        wanted, found = (
+            getattr(each, table).loc[name].loc[["roc_auc", "log_loss", "accuracy"]]
+            for each in (once, copied)
+        )
+        widths = [each["ci_high"] - each["ci_low"] for each in (found, wanted)]
+        np.testing.assert_allclose(*widths, rtol=0.1)
+
+
+def test_an_auc_that_the_folds_shares_have_lowered_is_warned_of():
+    random = np.random.default_rng(0)
+    region = random.integers(10, size=4000)
+    rows = pd.DataFrame({"region": region, "bad": random.logistic(size=4000) + region / 3 > 3})
+    tried = dl.cross_validate(dl.LogisticRegression(formula="bad ~ 1"), rows, key="region")
+    assert (tried.folds["roc_auc"] == 0.5).all()
+    assert "below that of every fold" in str(tried)

@@ -64,6 +64,8 @@ def work_of_every_kind(data):
     dl.GLM(formula="count ~ x | firm").fit(data)
     dl.fit_by(dl.LogisticRegression(formula="label ~ x"), data, by="g")
     dl.profile(data, "label")
+    linear.drift(data, data)
+    dl.cross_validate({"a": linear, "b": linear}, data, cv=2, key="shop")
 
 
 @pytest.mark.slow

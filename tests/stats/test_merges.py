@@ -15,6 +15,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import dlinear as dl
+from dlinear.evaluation.clustered import ClusterReader
 from dlinear.evaluation.drift.counting import Limit, ReferenceReader
 from dlinear.evaluation.joint import JointScorer, JointTallier, Pairer
 from dlinear.evaluation.measuring import measuring_scorer
@@ -188,13 +189,14 @@ def margin_reader():
 
 @cache
 def joint_readers():
-    """The two passes that pair two models, of which one cannot score every row."""
+    """The passes that pair two models, of which one cannot score every row."""
     data = Inputs(open_source(TABLE), "y", "w")
     models = [dl.LinearRegression(formula=f"y ~ {x}", missing="drop").fit(TABLE) for x in "xg"]
     joint = JointScorer([[measuring_scorer(each.model_, data) for each in models]], None, N)
     influences = [partial(linear_influences, each.evaluate(TABLE)._influence) for each in models]
     measures = [partial(residuals, (0.0, 1.0))] * 2
-    return JointTallier(joint, [measures]), Pairer(joint, [influences], are_counts=False)
+    by_key = ClusterReader(replace(joint, key=("g",)), [influences])
+    return JointTallier(joint, [measures]), Pairer(joint, [influences], are_counts=False), by_key
 
 
 @dataclass(frozen=True)
@@ -349,6 +351,7 @@ CASES = {
     "Tallies": TALLIES,
     "JointTallies": of_pieces(lambda read, piece: joint_readers()[0](read, piece)),
     "PairedVariances": of_pieces(lambda read, piece: joint_readers()[1](read, piece)),
+    "ClusterInfluence": of_pieces(lambda read, piece: joint_readers()[2](read, piece)),
     "SegmentTally": part_of(TALLIES, attrgetter("whole")),
     "Subtrees": Case(
         lambda rows, piece: Subtrees.of(piece, Span(rows.start, rows.stop)), Subtrees.total

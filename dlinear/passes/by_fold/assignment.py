@@ -14,9 +14,9 @@ from dlinear.sources.sampling.strata import Share
 from dlinear.sources.source import BATCH_ROWS, Source, Wrapper
 from dlinear.stats.arrays import Ints
 from dlinear.stats.draws import assign_folds, scramble
-from dlinear.stats.effects.keys import combined, numbered
+from dlinear.stats.effects.keys import numbered
 from dlinear.stats.summaries.merging import merged
-from dlinear.terms.ids import keyed
+from dlinear.terms.ids import keys_of_rows
 
 FOLD = "__dlinear_fold__"
 MAX_FOLDS = 100  # their numbers take one byte
@@ -107,7 +107,7 @@ class KeyCounts:
 def count_keys(key: Sequence[str], read: Read, piece: int) -> KeyCounts | None:
     total = None
     for batch in read(BATCH_ROWS):
-        total = merged([total, KeyCounts.of(_keys(key, batch.rows))])
+        total = merged([total, KeyCounts.of(keys_of_rows(key, batch.rows))])
         if total and total.keys is None:
             break
     return total
@@ -117,19 +117,14 @@ def by_key(
     key: Sequence[str], n_folds: int, seed: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Ints]:
     """For many keys: a row's fold depends only on its key's value."""
-    return (assign_folds(_keys(key, rows), n_folds, seed) for rows in batches)
+    return (assign_folds(keys_of_rows(key, rows), n_folds, seed) for rows in batches)
 
 
 def by_list(
     key: Sequence[str], keys: Ints, folds: Ints, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Ints]:
     """For a few keys, which chance would deal unevenly. folds: of each of the rising `keys`."""
-    return (folds.take(keys.searchsorted(_keys(key, rows)), mode="clip") for rows in batches)
-
-
-def _keys(key: Sequence[str], rows: pa.RecordBatch) -> Ints:
-    """A missing value is one more key."""
-    return combined([keyed(name, rows.column(name), missing_is_level=True).keys for name in key])
+    return (folds.take(keys.searchsorted(keys_of_rows(key, rows)), mode="clip") for rows in batches)
 
 
 def _with_folds(
