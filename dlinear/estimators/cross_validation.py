@@ -7,21 +7,18 @@ from numbers import Integral
 from typing import Any
 
 from dlinear.docstrings import documented
-from dlinear.errors import ConvergenceWarning, DataError, FitWarning, OptionError
+from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.cross_validation import CrossValidation
 from dlinear.evaluation.paired import measure_together
-from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.folds import fit_folds
 from dlinear.fitting.options import Options
 from dlinear.model.model import Model
 from dlinear.model.rendering import printable
 from dlinear.passes.by_fold.assignment import FOLD, MAX_FOLDS
 from dlinear.runtime.fetch_cache import fetching_once
-from dlinear.sources.frames.tables import DaskTable
-from dlinear.sources.inputs import Inputs, open_source
-from dlinear.sources.source import Source
+from dlinear.sources.inputs import Inputs, open_source, with_keys
 
 _ONLY_NAME = "model"
 
@@ -141,7 +138,7 @@ def _inputs(
 ) -> Inputs:
     """One source for all the estimators, which must predict the same thing."""
     (first_name, first), *others = candidates.items()
-    source = _with_keys(open_source(X, first.features), keys)
+    source = with_keys(open_source(X, first.features), keys, "key")
     if source.is_array and any(options.features != first.features for _, options in others):
         raise OptionError(
             "`features` names the columns of an array, so it must be the same for every estimator. "
@@ -160,16 +157,6 @@ def _inputs(
             )
         inputs = replace(inputs, source=named[name]._with_levels_as_written(inputs.source, target))
     return inputs
-
-
-def _with_keys(source: Source, keys: Sequence[str]) -> Source:
-    if isinstance(source, DaskTable):
-        source.inspect(keys)
-    source.schema.require(keys)
-    for name in keys:
-        if level_kind(source.schema.types[name]) is Kind.NESTED:
-            raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `key`.")
-    return source.as_written(levels=keys)
 
 
 def _predicted(options: Options, target: str) -> str:

@@ -16,6 +16,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
+from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.runtime.dask_internals import are_same_values, is_dask_frame
 from dlinear.sources.aligned import AlignedTable, Vector, repeats_column
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
@@ -119,6 +120,17 @@ def open_files(data: Any) -> ParquetTable:
 def _is_paths(data: Any) -> bool:
     items = data if isinstance(data, list | tuple) else [data]
     return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def with_keys(source: Source, keys: Sequence[str], parameter: str) -> Source:
+    """The source, with these columns read as levels. `parameter` gave them, and is for messages."""
+    if isinstance(source, DaskTable):
+        source.inspect(keys)
+    source.schema.require(keys)
+    for name in keys:
+        if level_kind(source.schema.types[name]) is Kind.NESTED:
+            raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `{parameter}`.")
+    return source.as_written(levels=keys)
 
 
 def open_inputs(

@@ -16,7 +16,6 @@ from dlinear.estimators.by_group.file import Groups
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import name_of
 from dlinear.estimators.predictor import as_list
-from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.fitting.faults.refusal import naming_all_faults
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
@@ -24,9 +23,8 @@ from dlinear.fitting.search.from_passes import n_fits_of
 from dlinear.model.model import Model
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
-from dlinear.sources.frames.tables import DaskTable
 from dlinear.sources.groups import in_key_order
-from dlinear.sources.inputs import Inputs, open_source
+from dlinear.sources.inputs import Inputs, open_source, with_keys
 from dlinear.sources.source import Source
 
 
@@ -86,14 +84,7 @@ def fit_by(
     Rome     3    2.66667         2
     """
     options, names = check_by(estimator, by), as_list(by)
-    source = open_source(X)
-    if isinstance(source, DaskTable):
-        source.inspect(names)
-    source.schema.require(names)
-    for name in names:
-        if level_kind(source.schema.types[name]) is Kind.NESTED:
-            raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `by`.")
-    inputs = estimator._inputs(source.as_written(levels=names), y, sample_weight)
+    inputs = estimator._inputs(with_keys(open_source(X), names, "by"), y, sample_weight)
     if inputs.target in names:
         raise OptionError(f"The target {inputs.target!r} is also in `by`. Leave it out of that.")
     with naming_all_faults(inputs, options):

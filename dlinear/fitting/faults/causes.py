@@ -30,7 +30,7 @@ from dlinear.terms.variables import Categorical, Named
 _UNKNOWN_GROWTH = 100
 
 
-class Cause(Enum):
+class FaultKind(Enum):
     """What is wrong with some columns, and what to do about it."""
 
     CONFLICT = "No single type", "Give them one type, and a name of their own."
@@ -66,7 +66,7 @@ class Faults(NamedTuple):
     crowded: real categories with so many levels that the fit may need a penalty.
     """
 
-    causes: dict[str, Cause]
+    causes: dict[str, FaultKind]
     fillable: set[str]
     crowded: list[str]
     glance: Glance
@@ -74,7 +74,7 @@ class Faults(NamedTuple):
     @property
     def to_correct(self) -> list[str]:
         """Those that no setting of `missing` would let the fit use."""
-        return [name for name, cause in self.causes.items() if cause is not Cause.MISSING]
+        return [name for name, cause in self.causes.items() if cause is not FaultKind.MISSING]
 
 
 def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str) -> Faults:
@@ -82,7 +82,7 @@ def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str)
     schema, uses = inputs.source.schema, _uses(inputs, options, chosen)
     said = {name: _in_message(name, refusal) for name in uses}
     # A column with gaps may have worse faults too, so it is still looked at.
-    worst = {name: cause for name, cause in said.items() if cause is not Cause.MISSING}
+    worst = {name: cause for name, cause in said.items() if cause is not FaultKind.MISSING}
     certain = {name: _in_schema(use, schema) or worst.get(name) for name, use in uses.items()}
     found = _glance(inputs.source, {name: uses[name] for name in uses if not certain[name]})
     variables = chosen.terms.categorical_variables
@@ -103,7 +103,7 @@ def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str)
     kept = [n for n in spreads if not (n in faults.to_correct or variables[n].question)]
     for name in _too_many_levels({name: spreads[name] for name in kept}, options):
         if uses[name].is_checked and spreads[name].is_free_text:
-            causes[name] = Cause.ID
+            causes[name] = FaultKind.ID
         else:
             faults.crowded.append(name)
     return faults
@@ -141,50 +141,50 @@ def _unlearnt(expression: Expression) -> Expression:
     return rewritten(expression, lambda c: c.arguments[0] if c.function in LEARNT else c)
 
 
-def _is_allowed(cause: Cause, use: Use, missing: str) -> bool:
-    if cause is Cause.EMPTY:
+def _is_allowed(cause: FaultKind, use: Use, missing: str) -> bool:
+    if cause is FaultKind.EMPTY:
         return fills(missing) and use.can_fill
-    return cause is Cause.MISSING and missing != "error"
+    return cause is FaultKind.MISSING and missing != "error"
 
 
-def _with_gaps(name: str, use: Use, found: Glance, schema: Schema) -> Cause | None:
+def _with_gaps(name: str, use: Use, found: Glance, schema: Schema) -> FaultKind | None:
     in_footers = isinstance(use.expression, Column) and use.expression.column in schema.gaps
     in_rows = found.seen.get(name, Seen()).n_present < found.n_rows
-    return Cause.MISSING if in_footers or in_rows else None
+    return FaultKind.MISSING if in_footers or in_rows else None
 
 
-def _in_schema(use: Use, schema: Schema) -> Cause | None:
+def _in_schema(use: Use, schema: Schema) -> FaultKind | None:
     columns = columns_of([use.expression])
     if not schema.conflicts.keys().isdisjoint(columns):
-        return Cause.CONFLICT
+        return FaultKind.CONFLICT
     try:
         dtype = evaluate(use.expression, schema.no_rows(columns)).type
     except DataError:
-        return Cause.UNUSABLE
-    causes = {Kind.NESTED: Cause.NESTED, Kind.EMPTY: Cause.EMPTY}
+        return FaultKind.UNUSABLE
+    causes = {Kind.NESTED: FaultKind.NESTED, Kind.EMPTY: FaultKind.EMPTY}
     if use.is_level:
         return causes.get(level_kind(dtype))
-    return (causes | {Kind.TIME: Cause.TIME, Kind.TEXT: Cause.TEXT}).get(kind_of(dtype))
+    return (causes | {Kind.TIME: FaultKind.TIME, Kind.TEXT: FaultKind.TEXT}).get(kind_of(dtype))
 
 
 def _in_rows(
     name: str, use: Use, spread: LevelSpread | None, found: Glance, schema: Schema
-) -> Cause | None:
+) -> FaultKind | None:
     """In the order of the fit's own checks."""
     seen = found.seen.get(name, Seen())
     if seen.is_infinite or seen.is_unusable:
-        return Cause.INFINITE if seen.is_infinite else Cause.UNUSABLE
+        return FaultKind.INFINITE if seen.is_infinite else FaultKind.UNUSABLE
     if found.n_rows and found.is_whole and not seen.n_present:
-        return Cause.EMPTY
+        return FaultKind.EMPTY
     if not (use.is_checked and spread and (counts := seen.levels)):
         return None
     if name not in schema.dictionaries and _refuses(
         check_not_numbers, name, counts.levels, counts.rows
     ):
-        return Cause.NUMBERS
+        return FaultKind.NUMBERS
     if spread.is_id or spread.n_levels > MAX_LEVELS:
-        return Cause.ID
-    return Cause.CASE if _refuses(check_case, name, counts.levels) else None
+        return FaultKind.ID
+    return FaultKind.CASE if _refuses(check_case, name, counts.levels) else None
 
 
 def _refuses(check: Callable[..., None], *arguments: object) -> bool:
@@ -225,15 +225,15 @@ def _too_many_levels(spreads: Mapping[str, LevelSpread], options: Options) -> It
             yield name
 
 
-def _in_message(name: str, refusal: str) -> Cause | None:
+def _in_message(name: str, refusal: str) -> FaultKind | None:
     """The cause that the fit gave, if it was for this column."""
     reason = refusal.partition(f"Column {name!r} ")[2]
     signs = {
-        'missing="drop"': Cause.MISSING,
-        "an infinity": Cause.INFINITE,
-        "distinct values": Cause.ID,
-        "mostly holds numbers": Cause.NUMBERS,
-        "only by case": Cause.CASE,
-        "leave it out": Cause.UNUSABLE,
+        'missing="drop"': FaultKind.MISSING,
+        "an infinity": FaultKind.INFINITE,
+        "distinct values": FaultKind.ID,
+        "mostly holds numbers": FaultKind.NUMBERS,
+        "only by case": FaultKind.CASE,
+        "leave it out": FaultKind.UNUSABLE,
     }
     return next((cause for sign, cause in signs.items() if sign in reason), None)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from dlinear.errors import DataError, OptionError, Settings, with_settings
 from dlinear.expressions.syntax import Node, Syntax, quoted_name
 from dlinear.expressions.tree import Column
-from dlinear.fitting.faults.causes import Cause, Faults, find_faults
+from dlinear.fitting.faults.causes import FaultKind, Faults, find_faults
 from dlinear.fitting.options import Options
 from dlinear.passes.sharing import is_shared
 from dlinear.sources.inputs import Inputs
@@ -59,9 +59,9 @@ def _chosen(inputs: Inputs, options: Options) -> Formula:
     return options.terms(replace(inputs.source.schema, conflicts={}), inputs.target, inputs.weight)
 
 
-def _by_cause(causes: Mapping[str, Cause]) -> Iterator[str]:
+def _by_cause(causes: Mapping[str, FaultKind]) -> Iterator[str]:
     yield f"Columns at fault ({len(causes):,}):"
-    for cause in Cause:
+    for cause in FaultKind:
         if names := [name for name in causes if causes[name] is cause]:
             what, remedy = cause.value
             yield f"  {what}: {listing(names, _MOST_LISTED)}. {remedy}"
