@@ -53,6 +53,8 @@ def profile(
     if target is not None and not as_json:
         words = ["dlinear", "fit", "logistic" if found.classes else "linear", redact(data)]
         flags = {"sample_weight": sample_weight, "where": where, "scheduler": scheduler}
+        if found.positive is not None and found.positive != found.classes[-1]:
+            flags["positive"] = str(found.positive)
         flags |= csv.given() | {"missing": "indicate", "formula": found.formula}
         for name, value in flags.items():
             words += _flag(name, value)

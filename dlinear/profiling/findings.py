@@ -22,6 +22,7 @@ from dlinear.profiling.strength import (
 )
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.columns import ROWS
+from dlinear.terms.found import are_mostly_numbers
 from dlinear.terms.limits import MAX_LEVELS
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\W_])")
@@ -98,7 +99,7 @@ class Finding:
 
     @cached_property
     def flag(self) -> str:
-        if not self.is_readable or pa.types.is_duration(self.dtype):
+        if not self.is_readable or pa.types.is_duration(self.dtype) or self.holds_numbers:
             return "unsupported"
         if not self.distinct:
             return "empty"
@@ -127,6 +128,16 @@ class Finding:
         """Whether it is whole numbers that are named like an id, such as `shop_id`."""
         is_whole = self.kind is Kind.NUMBER and self.sums.extent.is_whole
         return is_whole and bool(_ID_NAME.search(self.name))
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Whether it is text that was meant as numbers. Digits alone are taken for ids or codes."""
+        if self.kind is not Kind.TEXT or self.is_declared or self.parts or not self.is_readable:
+            return False
+        texts = self.sums.sample.texts
+        if self.distinct < _FEWEST_IDS or _ID_NAME.search(self.name) or "".join(texts).isdigit():
+            return False
+        return are_mostly_numbers(pa.array(texts, pa.string()), np.ones(len(texts), np.int64))
 
     @property
     def _uniqueness(self) -> float:

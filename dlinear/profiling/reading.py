@@ -1,7 +1,7 @@
 """The one pass of a profile. Every column becomes floats, with NaN for what is missing: a time is
 its count of units, and a text is its hash."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 from zlib import crc32
@@ -41,6 +41,7 @@ _FEWEST_BINS, _NUMBER_BINS, _TEXT_BINS = 2**6, 2**10, 2**15
 _MOST_SUMS = 2**23
 _BUCKETS, _FEWEST_BUCKETS, _MOST_BUCKETS_IN_ALL = 2**13, 2**11, 2**23
 LABEL_BYTES = 48
+_N_SAMPLED = 64
 DATED_PARTS = ("year", "month", "weekday", "hour")
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
@@ -51,6 +52,27 @@ class Subject(NamedTuple):
     name: str
     kind: Kind
     part: str = ""
+
+
+@dataclass(frozen=True)
+class TextSample:
+    """Some of a column's distinct texts, which do not depend on the order of its rows.
+
+    drawn: those with the least hashes, each after its hash.
+    ends: the first and the last in sorted order. Among numbers, a placeholder such as "?" is one.
+    """
+
+    drawn: tuple[tuple[float, str], ...] = ()
+    ends: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, drawn: Iterable[tuple[float, str]], ends: Sequence[str]) -> Self:
+        least = tuple(sorted(set(drawn))[:_N_SAMPLED])
+        return cls(least, (min(ends), max(ends)) if ends else ())
+
+    @property
+    def texts(self) -> list[str]:
+        return sorted({*self.ends, *(text for _, text in self.drawn)})
 
 
 @dataclass(frozen=True)
@@ -68,6 +90,7 @@ class ColumnSums:
     gaps: int
     n_spaces: int
     is_mixed: bool
+    sample: TextSample
 
     def merge(self, other: Self) -> Self:
         bins, labels = self.bins.merge(other.bins), None
@@ -83,6 +106,9 @@ class ColumnSums:
             (self.gaps + other.gaps) % 2**64,
             self.n_spaces + other.n_spaces,
             self.is_mixed or other.is_mixed,
+            TextSample.of(
+                self.sample.drawn + other.sample.drawn, self.sample.ends + other.sample.ends
+            ),
         )
 
 
@@ -204,7 +230,7 @@ class ProfileReader:
             bins = ValueBins.of(values.numbers, addends, most[self.subjects[index].kind], shift)
             gaps = int(hashes @ ~np.isfinite(values.numbers)) if bins.sums[0].any() else 0
             details = _labels(values, bins), gaps, values.n_spaces, values.is_mixed
-            sums.append(ColumnSums(bins, cardinality, extent, *details))
+            sums.append(ColumnSums(bins, cardinality, extent, *details, _sample(values)))
         targets = np.array([*map(_class_hash, classes), 0], np.uint64)
         targets = targets[y.astype(int)] if classes else (y + 0.0).view(np.uint64)
         return TableSums(
@@ -303,3 +329,14 @@ def _labels(values: _Values, bins: ValueBins) -> np.ndarray | None:
         return None
     places = pc.index_in(bins.keys, pa.array(values.hashes.view(np.int64)))
     return np.array(pc.binary_slice(values.texts.take(places), 0, LABEL_BYTES).to_pylist())
+
+
+def _sample(values: _Values) -> TextSample:
+    texts, hashes = values.texts, values.hashes
+    if texts is None or hashes is None or texts.null_count == len(texts):
+        return TextSample()
+    n = min(_N_SAMPLED, len(texts) - texts.null_count)
+    least = np.argpartition(hashes, n - 1)[:n]  # nulls come last
+    found = [*texts.take(least).to_pylist(), *pc.min_max(texts).as_py().values()]
+    *drawn, first, last = (text[:LABEL_BYTES].decode(errors="replace") for text in found)
+    return TextSample.of(zip(hashes[least].tolist(), drawn, strict=True), (first, last))

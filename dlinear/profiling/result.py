@@ -103,6 +103,8 @@ class Profile(Displayed):
         The target's name.
     classes : tuple
         The target's classes. It is empty for a numeric target.
+    positive : str, number, bool or None
+        The rarer of two classes, to give a classifier as `positive`. Otherwise None.
     n_rows : int
         The rows that were read, without those of no weight.
 
@@ -139,6 +141,10 @@ class Profile(Displayed):
         self._data, self._footprint = redact(source.description), source.footprint
         self._total, self._n_unlabelled = sums.weight, sums.n_unlabelled
         self.target, self.classes, self.n_rows = target, outcome.classes, sums.n_rows
+        self.positive = None
+        if len(self.classes) == 2 and self._findings:
+            first, last = next(iter(self._findings.values())).outcomes.sum(axis=0)
+            self.positive = self.classes[0 if first < last and not np.isclose(first, last) else 1]
         self.formula, self._left_out = suggest(
             target if is_named else None, list(self._findings.values())
         )
@@ -272,6 +278,12 @@ class Profile(Displayed):
         # Their own messages may quote a value, which a report must not hold.
         if names := [name for name, row in self._rows.items() if row["type"] == "mixed"]:
             notes.append(f"Without a single type, these cannot be used: {listing(names)}.")
+        if names := [name for name, each in self._findings.items() if each.holds_numbers]:
+            notes.append(
+                f"These are text that mostly holds numbers, and are left out: {listing(names)}. "
+                "Convert them to numbers; in a CSV file, set the `decimal` mark or the spellings "
+                "in `nulls` (--decimal, --null)."
+            )
         for reason, names in self._left_out.items():
             notes.append(f"Also left out of the formula, since {reason}: {listing(names)}.")
         return notes

@@ -11,17 +11,21 @@ from dlinear.expressions.syntax import MAX_LENGTH, quoted_name
 from dlinear.expressions.texts import from_bytes
 from dlinear.profiling.findings import Finding
 from dlinear.profiling.reading import LABEL_BYTES
-from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints, ratio
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
+from dlinear.terms.terms import INTERCEPT
 
 _MOST_COLUMNS = 1000
 _MOST_LEVELS, _FEWEST_ROWS = 200, 10
 # Where a column has too many levels to know each, one is kept if it should have this many rows of
 # the rarest class.
 _EXPECTED_ROWS = 20
+# The rows of each class that a level needs. One of five folds holds out all k of them with a chance
+# of 5^(1 - k). Of a class with few rows, it needs only a share.
+_CLASS_ROWS, _CLASS_SHARE = 5, 0.1
 
-_SEPARATES = "they would separate the classes, or only repeat another column's gaps"
-_TOO_RARE = "their levels are too rare, or would separate the classes"
+_SEPARATES = "they could separate the classes in a fold, or only repeat another column's gaps"
+_TOO_RARE = "their levels are too rare, or could separate the classes in a fold"
 _NO_PARTS = "no part of their dates can be used"
 _TOO_MANY = "they are the weakest of too many"
 
@@ -86,7 +90,7 @@ class _Writer:
             return self._number(finding, f"{name} + 0")
         if _is_category(finding):
             return self._category(finding, name, self._most_levels)
-        return self._number(finding, name)
+        return self._number(finding, f"I({name})" if finding.name == INTERCEPT else name)
 
     def _date(self, finding: Finding, name: str) -> list[str]:
         terms = []
@@ -105,7 +109,7 @@ class _Writer:
         outcomes, rows, bins = finding.outcomes, finding.rows, finding.sums.bins
         sides = np.array([outcomes[0], outcomes[1:].sum(axis=0)])
         is_varied = finding.distinct > 1
-        if is_varied and finding.outcome.classes and bins.is_exact and _has_threshold(outcomes[1:]):
+        if is_varied and finding.outcome.classes and bins.is_exact and _separates(finding):
             return []
         is_filled = rows[0] and (_lacks_a_class(finding, sides).any() or self._repeats(finding))
         if is_varied and not (is_filled or finding.sums.extent.infinite):
@@ -128,8 +132,9 @@ class _Writer:
         return [f"C({term}, min_count={least})" if least else f"C({term})"]
 
     def _joined(self, finding: Finding, term: str, outcomes: Floats, rows: Floats) -> str:
-        """The term in which each common level that lacks a class joins the most alike, since
-        pooling it would pool all the rarer ones too. Their sums are moved to match."""
+        """The term in which each common level that lacks a class, and has a low rate of it, joins
+        the lowest of the others, since pooling it would pool all the rarer ones too. Their sums are
+        moved to match."""
 
         def join(places: Ints, into: int) -> None:
             for sums in (rows, outcomes):
@@ -142,8 +147,10 @@ class _Writer:
         hosts = np.array([place for place in spelt if not is_unfit[place]], int)
         moved = np.array([place for place in spelt if is_unfit[place]], int)
         for lacked in range(2) if len(hosts) > 1 and len(finding.outcome.classes) == 2 else ():
-            host = hosts[np.argmin(outcomes[hosts, lacked] / outcomes[hosts].sum(axis=1))]
-            if len(own := moved[outcomes[moved, lacked] < outcomes[moved, 1 - lacked]]):
+            rates = ratio(outcomes[:, lacked], outcomes.sum(axis=1))
+            host = hosts[np.argmin(rates[hosts])]
+            limit = min(max(rates[host], outcomes[:, lacked].sum() / outcomes.sum()), 0.5)
+            if len(own := moved[rates[moved] < limit]):
                 listed = ", ".join(spelt[place] for place in own)
                 term = f"ifelse({term} in [{listed}], {spelt[host]}, {term})"
                 join(own, host)
@@ -174,6 +181,15 @@ def _literal(finding: Finding, place: int) -> str | None:
     return "'" + text.replace("'", "''") + "'" if is_whole else None
 
 
+def _separates(finding: Finding) -> bool:
+    """Whether a number separates the classes, or may in a fold: one that is mostly at its least or
+    greatest, such as zero, is like a level in its other rows."""
+    outcomes, rows = finding.outcomes[1:], finding.rows[1:]
+    ends = [end for end in (0, -1) if 2 * rows[end] > rows.sum()]
+    others = outcomes.sum(axis=0) - outcomes[ends]
+    return _has_threshold(outcomes) or bool(_lacks_a_class(finding, others).any())
+
+
 def _has_threshold(outcomes: Floats) -> bool:
     """Whether some value has each class wholly on one side of it. outcomes: (values, classes)."""
     is_met = outcomes > 0
@@ -183,8 +199,8 @@ def _has_threshold(outcomes: Floats) -> bool:
 
 
 def _min_count(finding: Finding, outcomes: Floats, rows: Floats, most_levels: int) -> int | None:
-    """The least that leaves every level, and the pool, with all the classes. It is 0 if no pool is
-    needed, and None if it would take every level."""
+    """The least that leaves every level, and the pool, with enough of each class. It is 0 if no
+    pool is needed, and None if it would take every level."""
     order = np.argsort(rows, kind="stable")[np.count_nonzero(rows == 0) :]
     outcomes, rows = outcomes[order], rows[order]
     is_unfit = _lacks_a_class(finding, outcomes)
@@ -199,5 +215,9 @@ def _min_count(finding: Finding, outcomes: Floats, rows: Floats, most_levels: in
 
 
 def _lacks_a_class(finding: Finding, outcomes: Floats) -> Bools:
-    """For each bin. Under a numeric target, whether it has no weight."""
-    return (outcomes if finding.outcome.classes else outcomes[:, :1]).min(axis=1) == 0
+    """For each bin, whether it has too few rows of a class to be sure of some in every fold. Under
+    a numeric target, whether it has no weight."""
+    if not finding.outcome.classes:
+        return outcomes[:, :1].min(axis=1) == 0
+    needed = np.minimum(_CLASS_ROWS, _CLASS_SHARE * finding.outcomes.sum(axis=0))
+    return (outcomes <= np.maximum(needed - 0.51, 0)).any(axis=1)  # to the nearest row

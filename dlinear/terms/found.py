@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
@@ -152,15 +153,19 @@ def _position_of_reference(variable: Categorical, levels: Sequence[Level]) -> in
     )
 
 
-def check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
-    """`levels` are in the order met, so that the first odd value is the first in the data."""
-    is_text = levels.is_text
-    texts, rows = levels.keys.filter(is_text), rows[is_text]
+def are_mostly_numbers(texts: pa.Array, rows: Ints) -> bool:
+    """texts: distinct ones. rows: how many hold each."""
     is_odd = ~pc.match_substring_regex(texts, _NUMBER).to_numpy(zero_copy_only=False)
     by_rows = 2 * rows[is_odd].sum() < rows.sum()
     # A placeholder such as "?" may well fill most rows of a numeric column.
     by_levels = len(texts) >= 10 and 5 * is_odd.sum() < len(texts)
-    if by_rows or by_levels:
+    return bool(by_rows or by_levels)
+
+
+def check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
+    """`levels` are in the order met, so that the first odd value is the first in the data."""
+    is_text = levels.is_text
+    if are_mostly_numbers(texts := levels.keys.filter(is_text), rows[is_text]):
         texts = texts.to_pylist()
         first = next((text for text in texts if not _parses(text)), None)
         cause = f"its first odd value is {first!r}" if first is not None else f"{texts[0]!r}, ..."

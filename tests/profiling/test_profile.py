@@ -234,6 +234,63 @@ def test_a_large_level_without_a_class_joins_another():
     assert_allclose(chances, expected, rtol=1e-5)
 
 
+def test_a_single_row_of_a_class_gets_no_term_of_its_own():
+    row = np.arange(2000)
+    grade = np.array([*"ABCD"])[row // 500]
+    bad = np.where(grade == "A", row == 0, row % np.where(grade == "B", 20, 5) == 0)
+    rows = pd.DataFrame(
+        {
+            "grade": grade,
+            "gaps": np.where(row < 30, np.nan, row % 7),
+            "boats": (row < 20) * (1 + row % 3),
+            "bad": bad,
+        }
+    )
+    found = dl.profile(rows, "bad")
+    assert found.formula == "bad ~ C(ifelse(grade in ['A'], 'B', grade)) + coalesce(gaps, 3)"
+    assert "'boats'" in found.to_dict()["notes"][-1]
+    tiny = pd.DataFrame({"g": [*"aaaaaabbbbbb"], "y": [0, 0, 0, 0, 0, 1, 0, 0, 1, 1, 1, 1]})
+    assert dl.profile(tiny, "y").formula == "y ~ C(g)"
+
+
+@pytest.mark.parametrize("n", [300, 40_000])
+def test_numbers_as_text_are_not_ids(n):
+    numbers = np.random.default_rng(0).permutation(n) * 7
+    digits = pd.Series(numbers).astype(str)
+    rows = pd.DataFrame(
+        {
+            "income": digits.mask(numbers % 100 == 0, "?"),
+            "amount": [f"${x:,.2f}" for x in numbers],
+            "account": digits,
+            "loan_id": digits.mask(numbers % 100 == 0, "?"),
+        }
+    )
+    found = dl.profile(rows)
+    assert found.table["flag"].tolist() == ["unsupported", "unsupported", "id", "id"]
+    (note,) = found.to_dict()["notes"]
+    assert "'income', 'amount'" in note
+    assert "`nulls`" in note
+
+
+def test_a_column_named_intercept_fits():
+    rows = pd.DataFrame({"Intercept": [1.0, 2, 4, 3], "y": [1, 3, 4, 2]})
+    assert_allclose(fit(dl.profile(rows, "y"), rows).coef_, [0.8])
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "is_named"),
+    [("bad", "good", True), (0, 1, True), (False, True, True), ("yes", "no", False)],
+)
+def test_the_command_makes_the_rarer_class_positive(rare, common, is_named, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = pd.DataFrame({"x": np.arange(60) % 7, "y": [rare, common, common] * 20})
+    rows.to_parquet("a.parquet")
+    words = shlex.split(dlinear("profile", "a.parquet", "--target", "y").out.splitlines()[-1])
+    assert ("--positive" in words) == is_named
+    assert dlinear(*words[1:]).code == 0
+    assert dl.load("model.json").model_.classes.positive == sorted([rare, common]).index(rare)
+
+
 def test_a_wide_table_stays_within_the_limits(tmp_path):
     values = np.random.default_rng(0).integers(0, 9, (20, 130))
     found = dl.profile(pd.DataFrame(values).add_prefix("x" * 1000))
