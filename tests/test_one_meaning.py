@@ -251,6 +251,8 @@ def test_every_use_of_a_value_agrees_by_every_route(dtype, tmp_path):
         # Text that spells times is text in training, and DuckDB is given the times themselves.
         training = draw.choice([route for route in routes if route not in ("hive", "widened")])
         model = dl.LinearRegression(formula=f"y ~ {right}", missing="drop").fit(data[training])
+        model.save(tmp_path / "model.json", overwrite=True)
+        assert dl.load(tmp_path / "model.json").model_ == model.model_
         wanted = means(y, classes)
         for route in routes:
             assert_allclose(scores(model, data[route]), wanted, err_msg=f"{right} on {route}")
