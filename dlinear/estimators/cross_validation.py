@@ -164,9 +164,9 @@ def _predicted(options: Options, target: str) -> str:
 
 
 def _fit_warning(name: str, models: Sequence[Model]) -> str | None:
-    """The first warning of any of the fits. A failure to converge comes before others."""
+    """The warnings of the first fit that has any. One that has not converged comes first."""
     warned = sorted((m.fit for m in models if m.fit.warnings), key=lambda fit: fit.converged)
     if not warned:
         return None
     count = f"{len(warned)} of {len(models)} fits have a warning"
-    return f"{printable(name)}: {count}. The first: {warned[0].warnings[0]}"
+    return f"{printable(name)}: {count}. The first: {' '.join(warned[0].warnings)}"

@@ -282,7 +282,7 @@ class Profile(Displayed):
             notes.append(
                 f"These are text that mostly holds numbers, and are left out: {listing(names)}. "
                 "Convert them to numbers; in a CSV file, set the `decimal` mark or the spellings "
-                "in `nulls` (--decimal, --null)."
+                "in `nulls`."
             )
         for reason, names in self._left_out.items():
             notes.append(f"Also left out of the formula, since {reason}: {listing(names)}.")

@@ -84,7 +84,8 @@ def test_a_submitted_job_reads_from_and_writes_to_s3(bucket, s3, options, local_
     job = write_job(tmp_path, None, data={"path": files_in(bucket), "target": "label"}, **on_s3)
     with (
         Cluster(tmp_path / "cluster", n_workers=1) as cluster,
-        dask.config.set({"dlinear.timeouts.heartbeat": PATIENCE}),
+        # The second submission waits a quarter of this for a sign of life.
+        dask.config.set({"dlinear.timeouts.heartbeat": PATIENCE / 3}),
     ):
         submit = ["submit", job, "--scheduler", cluster.address]
         cluster.shut_gate(tmp_path, after_passes=0)
