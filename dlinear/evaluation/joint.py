@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.errors import DataError
 from dlinear.evaluation.tallies import (
     Influences,
     Measure,
@@ -28,9 +27,9 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.merging import Additive, merged
 from dlinear.stats.summaries.scores import MAX_BINS
 from dlinear.terms.computed import extended
-from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoder import Encoder, skipped_rows
 from dlinear.terms.ids import keys_of_rows
-from dlinear.terms.joining import joined, short_runs
+from dlinear.terms.joining import joined, naming_the_file, short_runs
 
 _FEWEST_BINS = 2**12
 
@@ -89,8 +88,7 @@ class _FoldScorer:
         encoded = encoder.encode(extended(batch, compute, self._scorers[k].encoding.columns))
         is_kept = np.zeros(n_rows, bool)
         is_kept[slice(None) if encoded.kept is None else encoded.kept] = True
-        is_skipped = np.any([np.zeros(n_rows, bool), *encoded.skips.values()], axis=0)
-        return _Encoded(encoded.block, is_kept, is_skipped)
+        return _Encoded(encoded.block, is_kept, skipped_rows(encoded.skips, n_rows))
 
 
 def _first_alike(scorers: Sequence[Scorer]) -> list[int]:
@@ -118,19 +116,15 @@ class JointScorer:
         """Runs of each fold's rows, with the number of the fold."""
         models = list(map(partial(_FoldScorer, key=self.key), self.scorers, self._alike))
         batches = short_runs(read(self.batch_rows), self.batch_rows)
-        for run in in_runs((self._naming_the_file(each, models) for each in batches), _n_cells):
+        for run in in_runs((self._of_run(each, models) for each in batches), _n_cells):
             for fold in sorted(set().union(*run)):
                 yield fold, PairedRows.stacked([part[fold] for part in run if fold in part])
 
-    def _naming_the_file(
+    def _of_run(
         self, batches: Sequence[Batch], models: Sequence[_FoldScorer]
     ) -> dict[int, PairedRows]:
-        try:
+        with naming_the_file(batches, partial(self._by_fold, models=models)):
             return self._by_fold(joined(batches), models)
-        except DataError:
-            for batch in batches:
-                self._by_fold(batch, models)
-            raise
 
     def _by_fold(self, batch: Batch, models: Sequence[_FoldScorer]) -> dict[int, PairedRows]:
         if self.fold is None:

@@ -24,9 +24,9 @@ from dlinear.stats.summaries.merging import merged
 from dlinear.stats.summaries.null_model import NullDeviance
 from dlinear.stats.summaries.outcomes import ClassOutcomes, GlmOutcomes, Residuals, class_values
 from dlinear.stats.summaries.scores import ScoreBins
-from dlinear.terms.encoder import Encoder
+from dlinear.terms.encoder import Encoder, skipped_rows
 from dlinear.terms.encoding import Encoding
-from dlinear.terms.joining import joined, short_runs
+from dlinear.terms.joining import joined, naming_the_file, short_runs
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -229,14 +229,14 @@ class Tallier:
 
     def _part(self, batches: Sequence[Batch], encoder: Encoder, segmenter: Grouper) -> _Part:
         batch = joined(batches)
-        with encoder.naming_the_file(batches):
+        with naming_the_file(batches, encoder.encode):
             encoded = encoder.encode(batch)
         codes = segmenter.numbers(batch.rows)
         _check_count(self.by, len(segmenter))
         return _Part(
             PredictedRows.of(encoded.block, self.coefficients),
             codes if encoded.kept is None else codes[encoded.kept],
-            codes[np.any([np.zeros(len(codes), bool), *encoded.skips.values()], axis=0)],
+            codes[skipped_rows(encoded.skips, len(codes))],
             _histograms(encoded.block, *self.ranges),
         )
 

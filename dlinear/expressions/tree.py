@@ -9,6 +9,7 @@ Value: TypeAlias = bool | int | float | str
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+DATE_FUNCTIONS = (*DATE_PARTS, "days_between")
 # The value of each is that of one of its last two arguments.
 CHOICES = ("ifelse", "coalesce", "min", "max")
 # These depend on the training rows, and are replaced by plain expressions once those are known.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -100,6 +100,14 @@ class Wanted(NamedTuple):
 
     columns: tuple[str, ...]
     as_codes: frozenset[str]
+
+    @classmethod
+    def by_all(cls, wanted: Iterable[Self], keys: Sequence[str] = ()) -> Self:
+        """The columns of them all. These and the `keys` are codes unless one needs the values."""
+        distinct = list(dict.fromkeys(wanted))
+        columns = tuple(dict.fromkeys(name for each in distinct for name in each.columns))
+        as_values = (set(each.columns) - each.as_codes for each in distinct)
+        return cls(columns, frozenset([*columns, *keys]).difference(*as_values))
 
 
 class GroupRows(Source):

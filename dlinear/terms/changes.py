@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from dlinear.expressions.evaluation import derivative, inputs_of, numbers
 from dlinear.expressions.tree import (
+    DATE_FUNCTIONS,
     DATE_PARTS,
     Call,
     Column,
@@ -26,7 +27,6 @@ from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Variable
 
 _USER = "A marginal effect"
-_OF_DATES = (*DATE_PARTS, "days_between")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _numeric_input(expression: Expression, variable: Variable, schema: Schema) -
     assert isinstance(expression, Call)
     if expression.function in DATE_PARTS and isinstance(expression.arguments[0], Column):
         return Input(f"{expression.function}({columns_of([expression])[0]})", expression)
-    levels = () if expression.function in (*_OF_DATES, "floor") else (False, True)
+    levels = () if expression.function in (*DATE_FUNCTIONS, "floor") else (False, True)
     if expression == variable.expression:
         return Input(variable.name, expression, levels)
     columns = ", ".join(columns_of([expression]))
@@ -94,7 +94,7 @@ def at_level(terms: Terms, changed: Input, level: Level) -> Terms:
         # Nothing can be computed from a pooled or a missing level, or from a date's text.
         if (
             not isinstance(expression, Call)
-            or expression.function in _OF_DATES
+            or expression.function in DATE_FUNCTIONS
             or level in (None, POOL)
         ):
             return expression

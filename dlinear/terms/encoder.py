@@ -1,7 +1,6 @@
 """From Arrow batches to blocks: columns are checked and coded, and numbers are not copied."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -23,7 +22,7 @@ from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.effects.keys import combined
 from dlinear.terms.encoding import Encoding, fills, missing_values
 from dlinear.terms.ids import keyed
-from dlinear.terms.joining import joined, short_runs
+from dlinear.terms.joining import joined, naming_the_file, short_runs
 
 T = TypeVar("T")
 
@@ -41,6 +40,11 @@ class Skip(NamedTuple):
 
 
 Skips: TypeAlias = dict[Skip, Bools]
+
+
+def skipped_rows(skips: Skips, n_rows: int) -> Bools:
+    """Those that any reason applies to."""
+    return np.any([np.zeros(n_rows, bool), *skips.values()], axis=0)
 
 
 class Encoded(NamedTuple):
@@ -108,21 +112,11 @@ class Encoder:
         """Short batches, such as those of small files, are joined into one block."""
         batch_rows = self._encoding.batch_rows
         for run in short_runs(read(batch_rows), batch_rows):
-            with self.naming_the_file(run):
+            with naming_the_file(run, self.encode):
                 batch = joined(run)
                 block, skips = self._unchecked(batch)
                 for rows, own in self._cut(block, skips):
                     yield finish(rows, own, batch.origin)
-
-    @contextmanager
-    def naming_the_file(self, run: Sequence[Batch]) -> Iterator[None]:
-        """If joined batches raise an error, encodes each alone, so that it names the right file."""
-        try:
-            yield
-        except DataError:
-            for batch in run:
-                self.encode(batch)
-            raise
 
     def encode(self, batch: Batch) -> Encoded:
         """The whole batch as one block."""
@@ -183,7 +177,7 @@ class Encoder:
                 self._skip(skips, absent, name, origin, can_fill=True)
         kept, n_skipped = None, 0
         if skips or (encoding.weight and not block.weight.all()):
-            skipped = np.any([np.zeros(len(block), bool), *skips.values()], axis=0)
+            skipped = skipped_rows(skips, len(block))
             kept, n_skipped = np.flatnonzero(~skipped & (block.weight != 0)), int(skipped.sum())
             block, gaps = block.take(kept), {index: rows[kept] for index, rows in gaps.items()}
         if self._shift is None and len(block):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlinear.errors import DataError
-from dlinear.expressions.tree import COMPARISONS, DATE_PARTS, Call, Column, Constant, Expression
+from dlinear.expressions.tree import COMPARISONS, DATE_FUNCTIONS, Call, Column, Constant, Expression
 from dlinear.stats.arrays import Bools
 from dlinear.terms.bases import Number
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
@@ -15,9 +15,9 @@ from dlinear.terms.variables import Variable
 
 # These are missing only where an argument is.
 _ALWAYS_DEFINED = {
-    *("+", "-", "*", "abs", "clip", "min", "max", "floor", "days_between", "cut", "in", "not"),
+    *("+", "-", "*", "abs", "clip", "min", "max", "floor", "cut", "in", "not"),
     *COMPARISONS,
-    *DATE_PARTS,
+    *DATE_FUNCTIONS,
 }
 
 

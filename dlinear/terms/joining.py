@@ -1,9 +1,11 @@
 """Joining short batches, since a block costs the same Python time however few rows it has."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
+from dlinear.errors import DataError
 from dlinear.runtime.pieces import Batch
 
 # A short batch may still hold long text, or be a slice of long columns.
@@ -54,3 +56,14 @@ def _can_unite(array: pa.DictionaryArray) -> bool:
     dtype, dictionary = array.type, array.dictionary
     is_plain = dtype.index_type.bit_width >= 32 and not dtype.ordered and not dictionary.null_count
     return is_plain and len(dictionary) <= len(array)
+
+
+@contextmanager
+def naming_the_file(run: Sequence[Batch], check: Callable[[Batch], object]) -> Iterator[None]:
+    """If joined batches raise an error, checks each alone, so that it names the right file."""
+    try:
+        yield
+    except DataError:
+        for batch in run:
+            check(batch)
+        raise

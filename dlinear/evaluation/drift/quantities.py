@@ -11,7 +11,14 @@ import pyarrow.compute as pc
 
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import Kind, kind_of, level_kind, to_float64
-from dlinear.expressions.tree import DATE_PARTS, Call, Column, Expression, column_uses, columns_of
+from dlinear.expressions.tree import (
+    DATE_FUNCTIONS,
+    Call,
+    Column,
+    Expression,
+    column_uses,
+    columns_of,
+)
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.schema import Schema
@@ -20,7 +27,6 @@ from dlinear.stats.arrays import Floats
 from dlinear.terms.computed import Compute, Computed, extended
 from dlinear.terms.encoder import Encoder
 
-_DATE_FUNCTIONS = (*DATE_PARTS, "days_between")
 _FLOATS = {pa.float32(), pa.float64()}
 
 
@@ -139,7 +145,7 @@ def _quantities(name: str, scorer: Scorer, no_rows: pa.RecordBatch) -> Iterator[
     own = [each for each in expressions if name in columns_of([each])]
     uses = ((function, column) for each in own for function, column, _ in column_uses(each))
     is_date = kind_of(no_rows[name].type) is Kind.TIME or any(
-        function in _DATE_FUNCTIONS and column == name for function, column in uses
+        function in DATE_FUNCTIONS and column == name for function, column in uses
     )
     parts = dict.fromkeys(_parts(own, name, no_rows)) if is_date else {}
     # Later rows always have later dates, which matters only in what the model takes from them.

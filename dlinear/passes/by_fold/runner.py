@@ -125,13 +125,7 @@ class FoldPasses:
 
     def _pass(self, waiting: Waiting) -> dict[Held, Any]:
         every = list(waiting.values())
-        wanted = list(dict.fromkeys(each.pieces[0].inputs[0].wanted for each in every))
-        columns = list(dict.fromkeys(name for each in wanted for name in each.columns))
-        as_codes = [
-            name
-            for name in columns
-            if all(name in each.as_codes or name not in each.columns for each in wanted)
-        ]
+        columns, as_codes = Wanted.by_all(each.pieces[0].inputs[0].wanted for each in every)
         services = list(self._services(waiting))
         load_rows = min(max(SIZES.fold_load_cells // (len(columns) + 1), 1), SIZES.max_batch_rows)
         reader = FoldReader(tuple(work for each in services for work in each.work), load_rows)

@@ -23,7 +23,7 @@ from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.summaries.gram import with_target
-from dlinear.terms.encoder import Encoded, Encoder
+from dlinear.terms.encoder import Encoded, Encoder, skipped_rows
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import Cost
 
@@ -68,7 +68,7 @@ def summaries(
     cost = Cost(len(encoding.numeric), whole.block.n_levels, len(encoder.class_coder) or 1)
     if not can_hold(len(runs), cost, surveyor.n_folds):
         return None
-    skipped = np.any([np.zeros(len(batch.rows), bool), *whole.skips.values()], axis=0)
+    skipped = skipped_rows(whole.skips, len(batch.rows))
     n_skipped = np.add.reduceat(skipped.astype(np.int64), edges[:-1]).tolist()
     if can_stack(surveyor):
         rows, vocabulary = with_target(whole.block), Vocabulary.met_by(encoder, encoding)

@@ -69,13 +69,7 @@ class GroupPasses:
     ) -> dict[Key, Any]:
         """default, known: as in `GroupReader`."""
         every = [*waiting.values(), *filter(None, [default])]
-        wanted: list[Wanted] = list(dict.fromkeys(each.pieces[0].inputs[0] for each in every))
-        columns = tuple(dict.fromkeys(name for each in wanted for name in each.columns))
-        as_codes = {
-            name
-            for name in (*columns, *self._by)
-            if all(name in each.as_codes or name not in each.columns for each in wanted)
-        }
+        columns, as_codes = Wanted.by_all((each.pieces[0].inputs[0] for each in every), self._by)
         pieces = self._table.pieces(list(dict.fromkeys([*columns, *self._by])), as_codes)
         pieces = _packed(pieces, self._load_rows)
         can_share_blocks = default or all(map(_computes_no_columns, every))
