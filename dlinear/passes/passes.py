@@ -99,7 +99,8 @@ class Passes:
             this = replace(this, n_fetched=16)  # merging these here is quicker than a task
         if self._is_pilot:
             # It leaves most of each piece unread, so a task cannot fetch the next one ahead.
-            this = replace(this, label="Pilot: reading the first rows", longest_run=1)
+            label = "Pilot: reading the first rows"
+            this = replace(this, label=label, longest_run=1, is_pilot=True)
         return this
 
     def _run(self, this: Pass[S], runner: Runner = on_dask) -> S:

@@ -59,6 +59,7 @@ class Pass(Generic[S]):
     n_fetched: once the tree is down to so many summaries, this process merges them.
     longest_run: the most pieces that a task reads. By default, one if merges take only two
         summaries, which are then large.
+    is_pilot: whether it reads only the first rows of some pieces.
     """
 
     label: str
@@ -69,6 +70,7 @@ class Pass(Generic[S]):
     n_fetched: int = 1
     longest_run: int | None = None
     reuse: Reuse = Reuse.NEVER
+    is_pilot: bool = False
 
     @property
     def purpose(self) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.draws import Plan, uniform
 
 
@@ -29,11 +30,11 @@ class Balance:
     spared: tuple[Bools, ...]
 
     def copies(self, block: Block) -> Floats:
-        classes = block.target
+        classes = block.classes
         rates = self.rates.take(classes)
         if self.plan is None and self.unit is None:
             return rates
-        ranks = _cells(self.first_ranks, block.piece, classes) + block.rank
+        ranks = block.table_ranks(self.first_ranks)
         if self.plan:
             copies = self.plan.copies(classes, ranks).astype(float)
         else:
@@ -43,7 +44,8 @@ class Balance:
             )
         for codes, spared in zip(block.codes, self.spared, strict=True):
             if spared.any():
-                np.copyto(copies, rates, where=_cells(spared, codes, classes))
+                cells = np.ascontiguousarray(spared)
+                code_kernels().copy_in_cells(codes, classes, cells, rates, copies)
         return copies
 
     def drawn_share(self, block: Block) -> Floats:
@@ -83,8 +85,3 @@ def rebalanced(block: Block, balance: Balance | None) -> tuple[Block, Floats | f
         return block, copies
     kept = np.flatnonzero(copies)
     return block.take(kept), copies[kept]
-
-
-def _cells(table: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`table[rows, columns]`, in a third of the time."""
-    return table.ravel().take(rows * table.shape[1] + columns)

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dlinear.stats.arrays import Floats, Ints
-from dlinear.stats.blocks.compiled import code_kernels
+from dlinear.stats.blocks.compiled import code_kernels, on_first_use
+
+_kernels = on_first_use("dlinear.stats.draw_kernels")
 
 _Bits: TypeAlias = NDArray[np.uint64]
 
@@ -22,14 +24,13 @@ _MIN_HALF_BITS = 3
 
 def scramble(values: ArrayLike, seed: int = 0) -> _Bits:
     """SplitMix64's output function: 64 well-mixed bits for each integer."""
-    increment = np.uint64((2 * int(seed) + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    bits = np.atleast_1d(values).astype(np.uint64) + increment
-    bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
+    bits = np.atleast_1d(values).astype(np.uint64, order="C")
+    _kernels().scramble(bits.reshape(-1), _increment(seed))
     return bits
+
+
+def _increment(seed: int) -> np.uint64:
+    return np.uint64((2 * int(seed) + 1) * 0x9E3779B97F4A7C15 % 2**64)
 
 
 def uniform(values: ArrayLike, seed: int) -> Floats:
@@ -43,16 +44,22 @@ def assign_folds(row_id: Ints, n_folds: int, seed: int) -> Ints:
     Folds are therefore equal in size, stratified when ids count within a class, and unrelated
     to the order of the rows.
     """
-    # NumPy's // by a constant is several times quicker than its %.
-    run = row_id // n_folds
-    dealt = row_id - run * n_folds + (uniform(run, seed) * n_folds).astype(np.int64)
-    return dealt - n_folds * (dealt >= n_folds)
+    folds = np.empty(len(row_id), np.int64)
+    _kernels().fill_folds(np.ascontiguousarray(row_id, np.int64), n_folds, _increment(seed), folds)
+    return folds
 
 
 def ranks_within(strata: Ints, seen: Ints) -> Ints:
     """Number the rows of each stratum in order, starting from `seen[stratum]`, which advances."""
     ranks = np.empty(len(strata), np.int64)
     code_kernels().fill_ranks(np.ascontiguousarray(strata, np.int64), seen, ranks)
+    return ranks
+
+
+def training_ranks(classes: Ints, folds: NDArray[np.int8], held_out: int, seen: Ints) -> Ints:
+    """As `ranks_within`, among the rows that are not held out. The others' mean nothing."""
+    ranks = np.empty(len(classes), np.int64)
+    _kernels().fill_training_ranks(classes, folds, held_out, seen, ranks)
     return ranks
 
 
@@ -69,11 +76,9 @@ class Plan:
     seed: int
 
     def copies(self, strata: Ints, ranks: Ints) -> Ints:
-        from dlinear.stats.permutations import add_drawn  # loading a kernel takes a moment
-
         copies = (self.totals // np.maximum(self.sizes, 1)).take(strata)
         rows = (np.ascontiguousarray(each, np.int64) for each in (strata, ranks))
-        add_drawn(*rows, self._grids, copies)
+        _kernels().add_drawn(*rows, self._grids, copies)
         return copies
 
     @cached_property

@@ -12,10 +12,10 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints, ratio
+from dlinear.stats.arrays import Floats, Ints, floats, ratio
 from dlinear.stats.intervals import Interval
 from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals, residual_terms
-from dlinear.stats.summaries.scores import ScoreBins
+from dlinear.stats.summaries.scores import ScoreBins, score_kernels
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,8 @@ class ClassInfluence:
         found |= {name: table.take(cells) for name, table in self.by_cell.items()}
         if self.positive is None:
             return found
-        # Sorting first is quicker than searching in random order.
-        places, order = np.empty(len(target), np.int64), predictor[:, 0].argsort()
-        places[order] = self.edges[1:].searchsorted(predictor[order, 0], side="right")
-        places += len(self.edges) * (target == self.positive)
+        places = score_kernels().places_among(floats(self.edges), floats(predictor[:, 0]))
+        places = places + len(self.edges) * (target == self.positive)
         return found | {name: table.take(places) for name, table in self.by_score.items()}
 
 

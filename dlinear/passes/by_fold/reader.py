@@ -17,7 +17,7 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.relabelling import Relabelling
-from dlinear.stats.draws import ranks_within
+from dlinear.stats.draws import training_ranks
 from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
@@ -140,10 +140,10 @@ class _RunningSums:
     def __init__(self, work: OnBlocks, piece: int) -> None:
         self._work, self._encoder = work, Encoder(work.encoding, piece)
         self.totals: list[Any] = [None] * len(work.sums)
-        # By held-out fold, the next id in each class, and last that of the held-out rows.
-        n_counts = len(work.encoding.classes or [None]) + 1
+        # By held-out fold, the next id in each class.
+        n_classes = len(work.encoding.classes or [None])
         self._next_ids = {
-            each.held_out: np.full(n_counts, piece << RANK_BITS) for each in work.sums
+            each.held_out: np.full(n_classes, piece << RANK_BITS) for each in work.sums
         }
 
     def add(self, load: Load) -> None:
@@ -154,7 +154,7 @@ class _RunningSums:
         rows, ordered, most = block.reordered(order), folds[order], self._encoder.most_rows(block)
         for fold, next_ids in self._next_ids.items():
             # Draws go by a row's id, which must be the one that it has among the training rows.
-            ids = ranks_within(np.where(folds == fold, len(next_ids) - 1, block.classes), next_ids)
+            ids = training_ranks(block.classes, folds, fold, next_ids)
             start, stop = _run_of(fold, ordered)
             numbered = replace(rows, row_id=ids.take(order))
             for run in (*_even_slices(0, start, most), *_even_slices(stop, len(rows), most)):

@@ -98,7 +98,7 @@ class FoldPasses:
 
     def _serve(self, waiting: Waiting) -> dict[Held, Any]:
         found: dict[Held, Any] = dict.fromkeys(waiting, LATER)
-        pilots = [fit for fit, this in waiting.items() if this.label.startswith("Pilot")]
+        pilots = [fit for fit, this in waiting.items() if this.is_pilot]
         # A fit that starts over does so to be free of its pilot, which has seen held-out rows.
         if again := self._piloted.intersection(pilots):
             return found | dict.fromkeys(again, Failure("There is no second pilot."))

@@ -9,6 +9,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Codes, Floats, Ints, floats, narrowed
 from dlinear.stats.blocks.coded import CodedColumns, Crossed, crossed, is_one_hot
+from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
@@ -89,13 +90,14 @@ class Block:
             return np.zeros(len(self), np.int64)
         return np.ascontiguousarray(self.target, np.int64)
 
-    @property
-    def piece(self) -> Ints:
-        return self.row_id >> RANK_BITS
-
-    @property
-    def rank(self) -> Ints:
-        return self.row_id & ((1 << RANK_BITS) - 1)
+    def table_ranks(self, first_ranks: Ints) -> Ints:
+        """Each row's rank in its class in the whole table. first_ranks: (pieces, classes)."""
+        ids, table = np.ascontiguousarray(self.row_id), np.ascontiguousarray(first_ranks)
+        if ids.max(initial=0) >> RANK_BITS >= len(table):  # the kernels check no index
+            raise ValueError(f"There are ranks for only {len(table)} pieces.")
+        ranks = np.empty(len(self), np.int64)
+        code_kernels().fill_table_ranks(ids, self.classes, table, RANK_BITS, ranks)
+        return ranks
 
     def times(self, coefficients: Floats) -> Floats:
         """XB: (columns, k) to (n, k)."""

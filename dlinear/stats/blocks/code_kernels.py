@@ -47,6 +47,22 @@ def raise_to_cells(codes: Codes, classes: Ints, table: Floats, out: Floats) -> N
         out[row] = max(out[row], table[uint32(codes[row]), uint32(classes[row])])
 
 
+@kernel(_CODES, read(int64), read(boolean, 2), _VECTOR, _OUT)
+def copy_in_cells(codes: Codes, classes: Ints, table: Bools, values: Floats, out: Floats) -> None:
+    """out = values, where table[codes, classes]."""
+    for row in range(len(codes)):
+        if table[uint32(codes[row]), uint32(classes[row])]:
+            out[row] = values[row]
+
+
+@kernel(read(int64), read(int64), read(int64, 2), int64, int64[::1])
+def fill_table_ranks(ids: Ints, classes: Ints, first_ranks: Ints, n_bits: int, out: Ints) -> None:
+    """From a piece's number above `n_bits` of a rank in it, to the rank in the whole table."""
+    for row in range(len(ids)):
+        first = first_ranks[uint32(ids[row] >> n_bits), uint32(classes[row])]
+        out[row] = first + (ids[row] & ((1 << n_bits) - 1))
+
+
 @kernel(_CODES, _CODES, int32[::1], boolean[::1])
 def look_up(entries: Codes, table: Codes, out: Codes, is_used: Bools) -> None:
     """out = table[entries], marking those entries. One past the end counts as the last."""

@@ -85,3 +85,19 @@ def fill_bins(
         sums[place, part, 1] += weight[row]
         sums[place, part, uint32(channels[row])] += amounts[row]
     return n_keys
+
+
+@kernel(read(int64), read(int64), read(float64, 3))
+def summed_by_key(keys: Ints, order: Ints, sums: Floats) -> tuple[Ints, Floats]:
+    """The distinct keys, and the sums of each after one empty bin. `order` sorts the keys."""
+    rising = keys[order]
+    n_keys = min(len(keys), 1) + np.count_nonzero(rising[1:] != rising[:-1])
+    distinct, total = np.empty(n_keys, np.int64), np.zeros((1 + n_keys, *sums.shape[1:]))
+    n_sums, place = sums.shape[1] * sums.shape[2], 0
+    given, added = sums.reshape(len(sums), n_sums), total.reshape(len(total), n_sums)
+    for row in range(len(rising)):
+        place += row == 0 or rising[row] != rising[row - 1]
+        distinct[place - 1] = rising[row]
+        for k in range(n_sums):
+            added[place, k] += given[order[row], k]
+    return distinct, total

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints
-from dlinear.stats.blocks.compiled import code_kernels, on_first_use
+from dlinear.stats.arrays import Codes, Floats, Ints, floats
+from dlinear.stats.blocks.compiled import on_first_use
 
 column_kernels = on_first_use("dlinear.stats.summaries.column_kernels")
 
@@ -89,13 +89,11 @@ class ValueBins:
     @classmethod
     def _combined(cls, keys: Ints, missing: Floats, sums: Floats, shift: int, most: int) -> Self:
         """From keys in any order, which may repeat."""
-        further = _least_shift(np.sort(keys), most)
-        keys, places = np.unique(keys >> further, return_inverse=True)
-        total = np.zeros((1 + len(keys), missing.size))
-        flat = sums.reshape(-1, missing.size)
-        code_kernels().add_level_sums(places.astype(np.int32), flat, total[1:])
-        total[0] = missing.ravel()
-        return cls(keys, total.reshape(-1, *missing.shape), shift + further, most)
+        order = keys.argsort(kind="stable")  # it merges two sorted runs in linear time
+        further = _least_shift(keys[order], most)
+        keys, total = column_kernels().summed_by_key(keys >> further, order, floats(sums))
+        total[0] = missing
+        return cls(keys, total, shift + further, most)
 
 
 def _least_shift(keys: Ints, most: int) -> int:

@@ -1,5 +1,6 @@
 """Summaries of one column's values, from which a formula's terms learn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -34,11 +35,14 @@ class Quantiles:
     def of_rounded(cls, x: Floats) -> Self:
         """Of the values to 0.2%. Some thousands are then distinct, so the tails are not thinned."""
         bits = x.view(np.int64) + (1 << _DROPPED_BITS - 1)
-        bits &= -1 << _DROPPED_BITS
-        return cls.of(bits.view(np.float64))
+        bits >>= _DROPPED_BITS
+        kept, counts = np.unique(bits.astype(np.int32), return_counts=True)  # quicker to sort
+        rounded = (kept.astype(np.int64) << _DROPPED_BITS).view(np.float64)
+        values, rows = _summed([rounded], [counts])
+        return cls(values, rows, float(values[0]), float(values[-1])).within(MAX_EXACT_VALUES)
 
     def merge(self, other: Self) -> Self:
-        values, counts = _summed(self.values, self.counts, other.values, other.counts)
+        values, counts = _summed([self.values, other.values], [self.counts, other.counts])
         low, high = min(self.low, other.low), max(self.high, other.high)
         return type(self)(values, counts, low, high).within(MAX_EXACT_VALUES)
 
@@ -83,7 +87,7 @@ class Moments:
 
     def merge(self, other: Self) -> Self:
         moved = other.nodes + (other.shift - self.shift)
-        nodes, weights = _summed(self.nodes, self.weights, moved, other.weights)
+        nodes, weights = _summed([self.nodes, moved], [self.weights, other.weights])
         n_rows = self.n_rows + other.n_rows
         return replace(self, nodes=nodes, weights=weights, n_rows=n_rows)._reduced()
 
@@ -124,6 +128,7 @@ class Moments:
         return replace(self, nodes=nodes, weights=self.weights.sum() * vectors[0] ** 2)
 
 
-def _summed(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> tuple[Floats, Floats]:
-    values, inverse = np.unique(np.append(x, y), return_inverse=True)
-    return values, np.bincount(inverse, np.append(x_weights, y_weights)).astype(float)
+def _summed(values: Sequence[Floats], weights: Sequence[np.ndarray]) -> tuple[Floats, Floats]:
+    """The distinct values of all the arrays, rising, and the total weight of each."""
+    distinct, inverse = np.unique(np.concatenate(values), return_inverse=True)
+    return distinct, np.bincount(inverse, np.concatenate(weights)).astype(float)

@@ -38,8 +38,7 @@ class Folds:
         """The fold of each row."""
         if block.clusters:
             return assign_folds(block.clusters[0], self.count, self.seed)
-        ranks = self.first_ranks[block.piece, block.classes] + block.rank
-        ids = ranks + (block.classes * self.count << _CLASS_BITS)
+        ids = block.table_ranks(self.first_ranks) + (block.classes * self.count << _CLASS_BITS)
         return assign_folds(ids, self.count, self.seed)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Floats, Ints, floats
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.families import ExponentialFamily, Family
 from dlinear.stats.summaries.distribution import Quantiles
@@ -116,11 +116,11 @@ class Residuals(Additive):
         np.arctan(place, out=place)
         place *= _RESIDUAL_BINS / np.pi
         place += _RESIDUAL_BINS / 2
-        index = np.minimum(place, _RESIDUAL_BINS - 1, out=place).astype(np.int64)
+        index = place.astype(np.int32).clip(0, _RESIDUAL_BINS - 1)
         terms = residual_terms(np.subtract(net, mean, out=net), residual, deviance)
         _, spreads, sizes, squares = terms.arrays[:4]
-        values = (np.multiply(weight, v, out=place) for v in (1.0, predicted, residual, squares))
-        bins = np.array([np.bincount(index, each, _RESIDUAL_BINS) for each in values], float)
+        binned = DenseColumns.of([predicted, residual, squares], len(residual))
+        bins = binned.by_level(index, _RESIDUAL_BINS, floats(weight)).T
         total, scatter, absolute = (float(weight @ v) for v in (target, spreads, sizes))
         products = terms.gram(np.square(weight, out=place))
         return cls(size, total, mean, scatter, absolute, bins, products)

@@ -7,6 +7,9 @@ import numpy as np
 
 from dlinear.stats.arrays import Bools, Floats, ratio
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.compiled import on_first_use
+
+score_kernels = on_first_use("dlinear.stats.summaries.score_kernels")
 
 MAX_BINS = 2**16
 _EXACT = -1074  # the exponent of the smallest float
@@ -33,9 +36,8 @@ class ScoreBins:
 
     @classmethod
     def of_sums(cls, scores: Floats, negatives: Floats, positives: Floats) -> Self:
-        order = np.argsort(scores)
-        scores = scores[order]
-        return cls(scores, scores, negatives[order], positives[order])._pooled()
+        table = np.array([scores, scores, negatives, positives], float)
+        return cls._pooled(table.take(np.argsort(scores), axis=1), _EXACT, MAX_BINS)
 
     @classmethod
     def of_block(cls, block: Block, coefficients: Floats, positive: int) -> Self:
@@ -44,45 +46,35 @@ class ScoreBins:
         return cls.of(scores, block.target == positive, block.weight)
 
     def merge(self, other: Self) -> Self:
-        lowest = np.append(self.lowest, other.lowest)
-        # A stable sort merges two sorted runs in linear time.
-        order = np.argsort(lowest, kind="stable")
-        return type(self)(
-            lowest[order],
-            np.append(self.highest, other.highest)[order],
-            np.append(self.negatives, other.negatives)[order],
-            np.append(self.positives, other.positives)[order],
-            max(self.exponent, other.exponent),
-        )._pooled()
+        table = score_kernels().interleaved(self._table(), other._table())
+        return self._pooled(table, max(self.exponent, other.exponent), MAX_BINS)
 
     def within(self, n_bins: int) -> Self:
         """With wider bins, if there are more than this many."""
-        return self if len(self.lowest) <= n_bins else self._pooled(n_bins)
-
-    def _pooled(self, most: int = MAX_BINS) -> Self:
-        if not len(self.lowest):
+        if len(self.lowest) <= n_bins:
             return self
-        exponent = self.exponent
-        starts = self._bin_starts(exponent)
-        if len(starts) > most and exponent == _EXACT:
-            # Start below the smallest of the gaps that may remain, and widen from there.
-            gaps = np.diff(self.lowest[starts])
-            exponent = int(np.frexp(np.quantile(gaps, 1 - most / len(starts)))[1]) - 2
-            starts = self._bin_starts(exponent)
-        while len(starts) > most:
-            exponent += 1
-            starts = self._bin_starts(exponent)
-        return type(self)(
-            self.lowest[starts],
-            np.maximum.reduceat(self.highest, starts),
-            np.add.reduceat(self.negatives, starts),
-            np.add.reduceat(self.positives, starts),
-            exponent,
-        )
+        return self._pooled(self._table(), self.exponent, n_bins)
 
-    def _bin_starts(self, exponent: int) -> np.ndarray:
-        bins = self.lowest if exponent == _EXACT else np.floor(np.ldexp(self.lowest, -exponent))
-        return np.flatnonzero(np.append(True, bins[1:] != bins[:-1]))
+    def _table(self) -> Floats:
+        return np.array([self.lowest, self.highest, self.negatives, self.positives])
+
+    @classmethod
+    def _pooled(cls, table: Floats, exponent: int, most: int) -> Self:
+        """table: bins in rising order, as the kernels take them."""
+        scores, count = table[0], score_kernels().count_bins
+        if exponent == _EXACT and count(scores, 0.0) > most:
+            # Start below the smallest of the gaps that may remain, and widen from there.
+            gap = np.partition(np.diff(scores), -most)[-most]
+            exponent = int(np.frexp(gap)[1]) - 2
+        while (n_bins := count(scores, _width(exponent))) > most:
+            exponent += 1
+        pooled = score_kernels().pooled(table, _width(exponent), n_bins)
+        lowest, highest, negatives, positives = pooled
+        return cls(lowest, highest, negatives, positives, exponent)
+
+
+def _width(exponent: int) -> float:
+    return 0.0 if exponent <= _EXACT else 2.0**exponent
 
 
 @dataclass(frozen=True)
