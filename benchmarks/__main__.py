@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.chart import write_chart
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.report import report, update_page
-from benchmarks.results import Results, current_setting
+from benchmarks.results import Results, current_setting, processor_of
 from benchmarks.runner import measure_all
 from benchmarks.suites import workloads
 from benchmarks.tables import Shelf
@@ -47,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 f"{name} {was}" for name, was in results.setting.items() if was != setting[name]
             ]
             parser.error(f"{path} is from another setting ({'; '.join(other)}): give --fresh")
+        for each in chosen:
+            results.ran_on(each.name, processor_of(setting))
         measure_all(chosen, options.contestants or CONTESTANTS, options.repeats, results, path)
     print(report(results, known))
     write_chart(results, known, (PAGE if is_published else path).with_suffix(".png"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.contestants import FLOORS, label
 from benchmarks.markdown import markdown_table
-from benchmarks.results import NotMeasured, Results
+from benchmarks.results import NotMeasured, Results, processor_of
 from benchmarks.workload import Workload
 
 Workloads = Mapping[str, Workload]
@@ -40,10 +40,11 @@ def update_page(page: Path, results: Results, workloads: Workloads) -> None:
 def _machine(results: Results, workloads: Workloads) -> str:
     setting = results.setting
     versions = ", ".join(f"{name} {version}" for name, version in setting["versions"].items())
-    return (
-        f"{setting['processor']}, {setting['n_cores']} cores, {setting['ram_gib']} GiB, "
-        f"BLAS kernels for {setting['blas']}.\nVersions: {versions}."
-    )
+    lines = [f"{processor_of(setting)}, {setting['n_cores']} cores, {setting['ram_gib']} GiB."]
+    for processor in dict.fromkeys(results.elsewhere.values()):
+        names = (f"`{name}`" for name, own in results.elsewhere.items() if own == processor)
+        lines.append(f"These ran on another, {processor}: {', '.join(names)}.")
+    return "\n".join([*lines, f"Versions: {versions}."])
 
 
 def _peers(results: Results, workloads: Workloads) -> str:

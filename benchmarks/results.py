@@ -19,6 +19,7 @@ _PACKAGES = {
     *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream"),
     *("deltalake", "obstore", "polars", "pyiceberg", "s3fs"),
 }
+_PROCESSOR = ("processor", "blas")
 
 
 class NotMeasured(LookupError):
@@ -27,11 +28,14 @@ class NotMeasured(LookupError):
 
 @dataclass
 class Results:
-    """tables and trials are by workload, and trials then by contestant."""
+    """tables and trials are by workload, and trials then by contestant.
+    elsewhere: by workload, the processor that it ran on, if that is not the setting's.
+    """
 
     setting: dict[str, Any]
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
     trials: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    elsewhere: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Results":
@@ -44,13 +48,25 @@ class Results:
         unfinished.replace(path)
 
     def adopt(self, setting: dict[str, Any]) -> bool:
-        """Whether trials in that setting may join these. If so, its further packages are added."""
+        """Whether trials in that setting may join these. If so, its further packages are added.
+
+        Its processor may differ, since `ran_on` keeps those trials apart.
+        """
+        setting = setting | {key: self.setting[key] for key in _PROCESSOR if key in self.setting}
         versions = setting["versions"] | self.setting["versions"]
         newer = versions | setting["versions"]
         if self.setting | {"versions": versions} != setting | {"versions": newer}:
             return False
         self.setting["versions"] = versions
         return True
+
+    def ran_on(self, workload: str, processor: str) -> None:
+        """Drops the workload's trials from any other, which could not be compared with new ones."""
+        own = processor_of(self.setting)
+        if self.elsewhere.pop(workload, own) != processor:
+            self.trials.pop(workload, None)
+        if processor != own:
+            self.elsewhere[workload] = processor
 
     def trial(self, workload: str, contestant: str = "dlinear") -> dict[str, Any]:
         trial = self.trials.get(workload, {}).get(contestant)
@@ -89,6 +105,10 @@ class Results:
         if not (times := self.peer_seconds(workload)):
             raise NotMeasured("no peer was measured")
         return min(times.values()) / self.seconds(workload)
+
+
+def processor_of(setting: dict[str, Any]) -> str:
+    return f"{setting['processor']} with BLAS kernels for {setting['blas']}"
 
 
 def current_setting(scale: float) -> dict[str, Any]:

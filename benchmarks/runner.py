@@ -31,7 +31,8 @@ def measure_all(
                 present.append(contestant)
             else:
                 _tell(f"{workload.name}, {contestant}: not installed, so left out")
-        for group in filter(None, [present] if workload.conditions else [[who] for who in present]):
+        in_turns = workload.in_turns or workload.conditions
+        for group in filter(None, [present] if in_turns else [[who] for who in present]):
             by_table.setdefault(workload.table, []).append((workload, group))
     for table, trials in by_table.items():
         try:

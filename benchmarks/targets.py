@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from benchmarks.contestants import label
-from benchmarks.results import Results
+from benchmarks.results import NotMeasured, Results
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,10 @@ def time_over(other: str, most: float) -> Target:
     return Target(f"time over {other}'s", partial(_time_over, other), "at most", most)
 
 
+def fits(most: float) -> Target:
+    return Target("time over one fit's", _fits, "at most", most)
+
+
 def growth(process: Literal["worker", "client"], other: str) -> Target:
     name = f"{process}'s peak over {other}'s"
     return Target(name, partial(_growth, f"{process}_bytes", other), "at most", 1.15)
@@ -80,6 +84,10 @@ def _over_calm(results: Results, workload: str) -> float:
     return results.seconds(workload) / results.seconds(workload, "calm")
 
 
+def _fits(results: Results, workload: str) -> float:
+    return results.seconds(workload) / results.seconds(workload, "one_fit")
+
+
 def _distinct_fits(results: Results, workload: str) -> float:
     return len({*results.trial(workload)["digests"], *results.trial(workload, "calm")["digests"]})
 
@@ -98,6 +106,8 @@ def _worker_megabytes(results: Results, workload: str) -> float:
 
 
 def _time_over(other: str, results: Results, workload: str) -> float:
+    if results.elsewhere.get(workload) != results.elsewhere.get(other):
+        raise NotMeasured("measured on different processors")
     return results.seconds(workload) / results.seconds(other)
 
 

@@ -24,8 +24,10 @@ class Workload:
     error: of an outcome's `answer`. A plain fit's coefficients are checked without it.
     alpha: a ridge penalty on unscaled terms.
     where: picks the rows of the table's `origin`.
-    conditions: of the object store that serves the table, if one does. Its contestants then take
-        turns. store: that store, which each trial starts for itself.
+    in_turns: whether the contestants start together and take turns to run, as they always do
+        from a store. Otherwise each ends before the next starts, and frees its memory.
+    conditions: of the object store that serves the table, if one does.
+    store: that store, which each trial starts for itself.
     enough_seconds: a contestant that has used this much is not repeated, before and after its
         third run. The first run also pays for fresh memory, which hits peers hardest.
     """
@@ -44,6 +46,7 @@ class Workload:
     n_workers: int = 2
     worker_memory: int = 10**9
     where: str | None = None
+    in_turns: bool = False
     conditions: Conditions | None = None
     store: Store | None = None
     enough_seconds: tuple[float, float] = (25, 6)

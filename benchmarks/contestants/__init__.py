@@ -16,7 +16,7 @@ CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
 # These fit nothing.
 FLOORS = ("scan", "by_column", "partitions", "blas", "polars")
 # These are dlinear, in the workload's own setting and in those that it is compared with.
-OWN = ("dlinear", "disk", "calm")
+OWN = ("dlinear", "disk", "calm", "one_fit")
 _LABELS = {
     "polars": "Polars",
     "hdfe_stream": "hdfe-stream",

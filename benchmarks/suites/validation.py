@@ -7,10 +7,11 @@ from typing import Any
 
 from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.tables import Shelf
-from benchmarks.targets import growth, lead, scans, time_over
+from benchmarks.targets import fits, growth, lead, scans
 from benchmarks.workload import Workload
 
 _N_FOLDS = 5
+_ENOUGH_SECONDS = 40, 25
 _PLAIN: list[dict[str, str]] = [{}]
 _REMEDIES = [{}, {"balance": "undersample"}, {"balance": "oversample"}, {"threshold": "f1"}]
 
@@ -25,24 +26,30 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             ("scan", "dlinear"),
             targets=(scans(6),) if table == "dense" else (),
             runs={"dlinear": _profile},
+            in_turns=True,
+            enough_seconds=_ENOUGH_SECONDS,
         )
         folds = Workload(
             f"folds-{table}",
             f"Five folds of one logistic model, {table}",
             shelf[table],
             "logistic",
-            ("dlinear", "glum"),
-            targets=(time_over(f"{table}-logistic", 3.5), lead(4)),
+            ("dlinear", "one_fit", "glum"),
+            targets=(fits(3.5), lead(4)),
             runs={"dlinear": partial(_folds, _PLAIN), "glum": _folds_of_glum},
+            in_turns=True,
+            enough_seconds=_ENOUGH_SECONDS,
         )
         remedies = Workload(
             f"remedies-{table}",
             f"Five folds of four remedies for a rare class, {table}",
             shelf[table],
             "logistic",
-            ("dlinear",),
-            targets=(time_over(f"{table}-logistic", 10),),
+            ("dlinear", "one_fit"),
+            targets=(fits(10),),
             runs={"dlinear": partial(_folds, _REMEDIES)},
+            in_turns=True,
+            enough_seconds=_ENOUGH_SECONDS,
         )
         yield from (profile, folds, remedies)
         if table == "dense":

@@ -12,7 +12,7 @@ from benchmarks.contestants import CONTESTANTS, named
 from benchmarks.contestants.scan import decode
 from benchmarks.reference import coefficient_error
 from benchmarks.report import report, update_page
-from benchmarks.results import Results, current_setting
+from benchmarks.results import Results, current_setting, processor_of
 from benchmarks.suites import workloads
 from benchmarks.tables import Shelf
 from benchmarks.trial import run_trials
@@ -60,6 +60,14 @@ def test_results_that_differ_only_in_which_packages_they_name_are_merged():
     assert not results.adopt({"n_cores": 2, "versions": {"dask": "9", "polars": "3"}})
     assert results.adopt({"n_cores": 2, "versions": {"dask": "1", "polars": "3"}})
     assert results.setting["versions"] == {"dask": "1", "glum": "2", "polars": "3"}
+
+
+def test_trials_on_another_processor_replace_a_workloads_own_and_are_named():
+    results = Results(current_setting(SCALE), trials={"a": {"scan": {}}, "b": {"scan": {}}})
+    assert results.adopt(results.setting | {"processor": "Z80"})
+    results.ran_on("a", "Z80")
+    results.ran_on("b", processor_of(results.setting))
+    assert (list(results.trials), results.elsewhere) == (["b"], {"a": "Z80"})
 
 
 def test_a_scan_of_the_store_is_counted_and_outlasts_a_contestant_that_fails(data):

@@ -1,0 +1,8 @@
+"""dlinear's plain fit of the same table, as the unit of work that makes many."""
+
+from benchmarks.cluster import local_cluster
+from benchmarks.contestants.dlinear import SETTINGS, run
+
+__all__ = ["SETTINGS", "engine", "run"]
+
+engine = local_cluster
