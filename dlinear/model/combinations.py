@@ -11,7 +11,7 @@ from dlinear.model.model import Model
 from dlinear.model.packed import Covariance
 from dlinear.model.scoring.intervals import Intervals, RowVariances
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.quadratic import MOST_ROUNDING, rounding_in_forms
 
 DEFAULT_LEVEL = 0.95
@@ -57,11 +57,15 @@ def centred_rows(model: Model, rows: Floats) -> Floats:
     return (by_predictor - by_predictor[:, :, :1] * centre).reshape(rows.shape)
 
 
-def variances(model: Model, rows: Floats) -> Floats:
+def variances(model: Model, rows: Floats, places: Ints | None = None) -> Floats:
     """The variance of x'b for each row x, or NaN where it is not finite or rounding hides it.
 
     rows: (n, terms). With more than two classes, the terms of each class but the first, in turn.
+    places: the positions among those of the columns of `rows`, if the other entries are zero.
     """
+    if places is not None:
+        given, rows = rows, np.zeros((len(rows), stored_covariance(model).size))
+        rows[:, places] = given
     centred, matrix = centred_rows(model, rows), stored_covariance(model).centred()
     variance = np.einsum("ij,ij->i", centred @ matrix, centred)
     is_hidden = rounding_in_forms(centred, matrix) > MOST_ROUNDING * variance

@@ -27,7 +27,7 @@ def test_training_ranks_skip_the_held_out_rows():
     seen, own = np.array([0, 100, 200]), pd.Series(classes[folds != 2])
     ranks = training_ranks(classes, folds, 2, seen)[folds != 2]
     assert_array_equal(ranks, 100 * own + own.groupby(own).cumcount())
-    assert_array_equal(seen, [0, 100, 200] + np.bincount(own))
+    assert_array_equal(seen, np.bincount(own) + 100 * np.arange(3))
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 300, 3 * MAX_BINS])
