@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 f"{name} {was}" for name, was in results.setting.items() if was != setting[name]
             ]
             parser.error(f"{path} is from another setting ({'; '.join(other)}): give --fresh")
-        for each in chosen:
+        for each in (each for each in chosen if each.contestants):
             results.ran_on(each.name, processor_of(setting))
         measure_all(chosen, options.contestants or CONTESTANTS, options.repeats, results, path)
     print(report(results, known))
