@@ -104,6 +104,9 @@ class ModelFlags(ScoringFlags):
     categorical: Annotated[str | None, _model("Further columns that are categories.")] = None
     alpha: Annotated[float | None, _model("The strength of the penalty.")] = None
     l1_ratio: Annotated[float | None, _model("0 is ridge, 1 is the lasso.")] = None
+    penalty_factor: Annotated[str | None, _model("A=0,B=2,...: what alpha is multiplied by.")] = (
+        None
+    )
     cv: Annotated[int | None, _model("Choose alpha on this many folds.")] = None
     alphas: Annotated[str | None, _model("The alphas to choose from: 0.1,0.01.")] = None
     standardize: Annotated[bool | None, _model("Penalise scaled columns.")] = None

@@ -72,6 +72,9 @@ def fit(
 
     parameters = model.given()
     lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
+    if model.penalty_factor is not None:
+        pairs = (each.rpartition("=") for each in arg.names(model.penalty_factor) or ())
+        parameters["penalty_factor"] = {name.strip() or x: x for name, _, x in pairs}
     if model.alphas is not None:
         parameters["alphas"] = arg.names(model.alphas)
     estimator = make_estimator(kind, parameters)

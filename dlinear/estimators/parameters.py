@@ -3,7 +3,7 @@
 Each is described here once, and `docstrings.documented` copies that text to the estimators.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 
@@ -44,10 +44,15 @@ class CommonParameters:
         - "error" raises a `DataError`.
         - "reference" predicts as for the reference level. Under a penalty, where there is none, it
           adds nothing for the level.
-        - "auto" is "reference" under a penalty, and "null" without one.
+        - "auto" adds nothing for a level of a random effect or of a feature that `alpha` shrinks,
+          and is otherwise "null".
     l1_ratio : float, default=0.0
         The share of the penalty that is L1, from 0 (ridge) to 1 (the lasso). It needs a penalty,
         and the solvers "qr", "lbfgs" and "gradient_descent" allow only 0.
+    penalty_factor : dict of str to float, default=None
+        What `alpha` is multiplied by for some features, such as ``{"postcode": 1, "fuel": 0}``. The
+        others have 1, and the factors are not rescaled. A raw column's name stands for each feature
+        that is made of it alone. A feature with 0 is not penalised, and keeps its reference level.
     standardize : bool, default=True
         Whether the penalty acts on numeric columns divided by their standard deviation. Indicators
         stay 0 or 1. Coefficients are always reported in the data's own units.
@@ -104,6 +109,7 @@ class CommonParameters:
     missing: str = "error"
     unseen: str = "auto"
     l1_ratio: float = 0.0
+    penalty_factor: Mapping[str, float] | None = None
     standardize: bool = True
     fit_intercept: bool = True
     solver: str = "auto"

@@ -10,7 +10,7 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.nesting import Nest, nests_of
 from dlinear.fitting.options import Options
-from dlinear.fitting.penalty import ModelPenalty, feature_penalties
+from dlinear.fitting.penalty import ModelPenalty
 from dlinear.fitting.single_levels import without_columns
 from dlinear.passes.passes import Passes
 from dlinear.passes.survey import Survey
@@ -117,7 +117,7 @@ class Design(Generic[OptionsT]):
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""
-        kind = {"l1_ratio": 0.0, "standardize": True} if is_ridge else {}
+        kind = {"l1_ratio": 0.0, "standardize": True, "penalty_factor": None} if is_ridge else {}
         return replace(self, options=self.options.model_copy(update={"alpha": alpha, **kind}))
 
     @property
@@ -168,8 +168,7 @@ class Design(Generic[OptionsT]):
 
     @cached_property
     def penalty(self) -> ModelPenalty:
-        options, own = self.options, feature_penalties(self.terms)
-        return ModelPenalty(options.alpha, options.l1_ratio, options.standardize, own)
+        return ModelPenalty.of(self.options, self.terms)
 
     def independent(
         self, coordinates: Coordinates, gram: Floats, curvature: float = 1.0

@@ -143,6 +143,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             converged=estimates.failure is None,
             solver=estimates.solver,
             alpha=options.alpha,
+            unpenalised=design.penalty.exempt,
             cov_type=estimates.uncertainty.cov_type,
             df_tests=estimates.uncertainty.df,
             clusters=estimates.uncertainty.clusters,

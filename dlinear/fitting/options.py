@@ -29,6 +29,7 @@ from dlinear.stats.families.exponential import ExponentialFamily
 from dlinear.terms.choice import Offsets, check_clusters, choose_terms, combinations_in
 from dlinear.terms.encoding import Missing
 from dlinear.terms.formula import Formula, outline_of
+from dlinear.terms.penalty_factors import check_factor_names
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
@@ -104,6 +105,7 @@ class Options(Checked):
     unseen: Literal["auto", "null", "error", "reference"] = "auto"
     alpha: _Alpha = 0.0
     l1_ratio: float = Field(0.0, ge=0, le=1)
+    penalty_factor: dict[str, _Alpha] | None = None
     standardize: bool = True
     fit_intercept: bool = Field(True, validate_default=True)
     solver: str = "auto"
@@ -195,6 +197,7 @@ class Options(Checked):
         formula = choose_terms(
             schema, *chosen, target, weight, self.offsets, self.cluster, self.absorb
         )
+        check_factor_names(self.penalty_factor or {}, formula.terms)
         if self.cov_type == "HC3" and len(formula.absorbed) > 1:
             raise OptionError(
                 "cov_type='HC3' needs leverages, which are known beside one absorbed effect, and "
@@ -216,10 +219,11 @@ class Options(Checked):
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:
         penalised = self.alpha or self.cv
-        if self.l1_ratio and not penalised:
-            raise ValueError(
-                "`l1_ratio` does nothing without a penalty. Set `alpha`, or leave it out"
-            )
+        for name in ("l1_ratio", "penalty_factor"):
+            if getattr(self, name) and not penalised:
+                raise ValueError(
+                    f"`{name}` does nothing without a penalty. Set `alpha`, or leave it out"
+                )
         if self.l1_ratio and self.solver in (*FIRST_ORDER, "qr"):
             raise ValueError(
                 f"solver={self.solver!r} cannot honour an L1 penalty. Use solver='auto', or "

@@ -1,8 +1,8 @@
 """The penalty of one model: the elastic net that the options ask for, plus each feature's own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from dlinear.errors import OptionError
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.penalties import Summand, TotalPenalty, elastic_net
-from dlinear.stats.arrays import Bools, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.terms.penalty_factors import factors_by_feature
 from dlinear.terms.terms import Feature, Terms
 
 
@@ -23,12 +24,33 @@ class FeaturePenalty(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelPenalty:
-    """It is false if nothing is penalised. by_feature: the features' own penalties, by name."""
+    """It is false if nothing is penalised.
+
+    by_feature: the features' own penalties, by name.
+    factors: (design columns,), what alpha is multiplied by; or 1 for them all.
+    exempt: the features whose factor is zero.
+    """
 
     alpha: float
     l1_ratio: float
     standardize: bool
     by_feature: Mapping[str, FeaturePenalty]
+    factors: Floats | float = 1.0
+    exempt: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, options: Options, terms: Terms) -> Self:
+        """`terms` have their levels, and no references yet."""
+        own = feature_penalties(terms)
+        penalty = cls(options.alpha, options.l1_ratio, options.standardize, own)
+        if not (given := factors_by_feature(options.penalty_factor or {}, terms)):
+            return penalty
+        placement = terms.placement()
+        factors = np.ones(placement.n_columns)
+        for feature, run in zip(terms.features, placement.features, strict=True):
+            factors[placement.columns[run]] = given.get(feature.name, 1.0)
+        exempt = tuple(name for name, factor in given.items() if not factor)
+        return replace(penalty, factors=factors, exempt=exempt)
 
     def __bool__(self) -> bool:
         return bool(self.alpha or self.by_feature)
@@ -36,19 +58,23 @@ class ModelPenalty:
     @property
     def shrinks_all(self) -> bool:
         """Whether no term can be dependent or separated, so that no check is needed."""
-        return self.alpha > 0
+        return self.alpha > 0 and not self.exempt
 
     def acts_on(self, feature: Feature) -> bool:
-        return self.shrinks_all or feature.name in self.by_feature
+        return self._alpha_shrinks(feature) or feature.name in self.by_feature
 
     def shrinks(self, feature: Feature) -> bool:
         """Whether it pulls each coefficient towards zero, so that no level need be a reference."""
         own = self.by_feature.get(feature.name)
-        return self.shrinks_all or bool(own and own.penalty.shrunk.all())
+        return self._alpha_shrinks(feature) or bool(own and own.penalty.shrunk.all())
+
+    def _alpha_shrinks(self, feature: Feature) -> bool:
+        return self.alpha > 0 and feature.name not in self.exempt
 
     def shrunk(self, n_columns: int) -> Bools:
         """The design columns that it pulls towards zero."""
-        return (self.shrinks_all & (np.arange(n_columns) > 0)) | self.of_features(n_columns).shrunk
+        by_alpha = (self.alpha * self.factors > 0) & (np.arange(n_columns) > 0)
+        return by_alpha | self.of_features(n_columns).shrunk
 
     def of_features(self, n_columns: int) -> TotalPenalty:
         """On the design columns, the part that does not depend on alpha."""
@@ -58,7 +84,7 @@ class ModelPenalty:
     def per_alpha(self, coordinates: Coordinates) -> TotalPenalty:
         """On the design columns, the part that alpha multiplies."""
         scale = coordinates.penalty_scale(self.standardize)
-        return TotalPenalty.of(elastic_net(self.l1_ratio, scale), len(scale))
+        return TotalPenalty.of(elastic_net(self.l1_ratio, scale, self.factors), len(scale))
 
     def on_columns(self, coordinates: Coordinates) -> TotalPenalty:
         own = self.of_features(len(coordinates.free))

@@ -17,7 +17,7 @@ from dlinear.terms.encoding import fills
 
 # These leave a survey as it is, so that changing one starts from the same entries.
 _SOLVER_OPTIONS = {
-    *("alpha", "alphas", "l1_ratio", "standardize", "solver", "tol", "max_iter"),
+    *("alpha", "alphas", "l1_ratio", "penalty_factor", "standardize", "solver", "tol", "max_iter"),
     *("cov_type", "unseen", "threshold", "reuse"),
 }
 _NOT_FILES = (

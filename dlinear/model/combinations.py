@@ -72,18 +72,13 @@ def variances(model: Model, rows: Floats, places: Ints | None = None) -> Floats:
     return np.where(is_hidden | rows[:, is_unbounded(model)].any(axis=1), np.nan, variance)
 
 
-def row_variances(
-    model: Model, scorer: Scorer, covariance: Covariance, unbounded: Bools
-) -> RowVariances:
-    """`variances` for the scorer's blocks, under this covariance of the terms."""
-
-    def on_design(by_term: np.ndarray) -> Floats:
-        return model.terms.on_design(by_term, scorer.encoding.unseen, penalised=False)
-
+def row_variances(model: Model, covariance: Covariance, unbounded: Bools) -> RowVariances:
+    """`variances` for the blocks of the model's scorer, under this covariance of the terms."""
+    on_design = model.on_design
     return RowVariances(
         covariance=on_design(on_design(covariance.centred()).T),
         centre=on_design(np.array(covariance.centre)[:, None])[1 : 1 + len(model.terms.numeric), 0],
-        is_unbounded=on_design(unbounded[:, None])[:, 0] != 0,
+        is_unbounded=on_design(1.0 * unbounded[:, None])[:, 0] != 0,
     )
 
 
@@ -138,7 +133,7 @@ def with_interval(model: Model, interval: str | None, level: float) -> Scorer:
             "`interval` needs the covariance of the absorbed effects, which is never formed. Leave "
             "it out, or fit them as categorical features."
         )
-    by_row = row_variances(model, scorer, stored_covariance(model), is_unbounded(model))
+    by_row = row_variances(model, stored_covariance(model), is_unbounded(model))
     intervals = Intervals(by_row, critical_value(level, model))
     if interval == "prediction":
         variance = float(model.fit.statistics["residual_se"] or 0) ** 2

@@ -25,7 +25,7 @@ def with_residuals(model: Model, target: str, weight: str | None) -> Scorer:
     family: Family = distribution or (Bernoulli(scorer.positive) if model.classes else Gaussian())
     if reason := _why_no_leverage(model):
         current_journal().note(f"There are only the columns prediction and residual: {reason}")
-    hat = None if reason else _hat_matrix(model, scorer)
+    hat = None if reason else _hat_matrix(model)
     targets = model.terms.all_columns if model.terms.response else [target]
     raw_columns = (*targets, *filter(None, [weight]))
     return replace(
@@ -51,7 +51,7 @@ def _why_no_leverage(model: Model) -> str | None:
     return None
 
 
-def _hat_matrix(model: Model, scorer: Scorer) -> HatMatrix:
+def _hat_matrix(model: Model) -> HatMatrix:
     dispersion, statistics = _dispersion(model), model.fit.statistics
     if model.classes:  # its degrees of freedom count weights, and not rows
         rank = ((statistics["aic"] or 0) - (statistics["deviance"] or 0)) / 2
@@ -59,10 +59,10 @@ def _hat_matrix(model: Model, scorer: Scorer) -> HatMatrix:
         rank = model.fit.n_rows - (statistics["df_resid"] or 0)
     if unscaled := model.estimates.unscaled:
         # A term that lacks only a robust error still has its part in the leverages.
-        variances = row_variances(model, scorer, unscaled, model.has_flag("separated")[0])
+        variances = row_variances(model, unscaled, model.has_flag("separated")[0])
     else:
         assert model.estimates.covariance
-        variances = row_variances(model, scorer, model.estimates.covariance, is_unbounded(model))
+        variances = row_variances(model, model.estimates.covariance, is_unbounded(model))
         variances = replace(variances, covariance=variances.covariance / dispersion)
     return HatMatrix(variances, dispersion, round(rank))
 

@@ -17,7 +17,6 @@ from dlinear.model.combinations import (
 from dlinear.model.model import Model
 from dlinear.model.scoring.counts import report
 from dlinear.model.scoring.margins import MarginReader
-from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.execution import Pass, on_dask
 from dlinear.sources.schema import listing
 from dlinear.sources.source import Source
@@ -63,7 +62,7 @@ def margins(
     estimate, gradient = by_outcome[:, :, 0].ravel(), np.concatenate(by_outcome[:, :, 1:])
     std_error, by_term = np.full_like(estimate, np.nan), None
     if has_errors:
-        by_term = _without_separated(model, chosen, _on_terms(model, scorer, gradient), estimate)
+        by_term = _without_separated(model, chosen, _on_terms(model, gradient), estimate)
         std_error = np.sqrt(variances(model, by_term))
     # As in the summary, there is no error where the data cannot tell a term from the others.
     unknown = _depends_on(model.has_flag("absorbed"), model, chosen, by_term)
@@ -132,12 +131,12 @@ def _without_separated(
     return np.where(is_zero & np.resize(is_other, len(effects))[:, None], 0.0, gradient)
 
 
-def _on_terms(model: Model, scorer: Scorer, gradient: Floats) -> Floats:
+def _on_terms(model: Model, gradient: Floats) -> Floats:
     """Convert a gradient from (n, design columns * predictors) to (n, estimates)."""
     n_terms, n_predictors = model.coefficients.shape
     # Number the terms from 1, to find which one each design column belongs to. 0 is none.
     numbered = np.arange(1.0, n_terms + 1)[:, None]
-    owners = model.terms.on_design(numbered, scorer.encoding.unseen, False)[:, 0].astype(int)
+    owners = model.on_design(numbered)[:, 0].astype(int)
     by_term = np.zeros((n_terms + 1, n_predictors, len(gradient)))
     np.add.at(by_term, owners, gradient.T.reshape(len(owners), n_predictors, -1))
     return by_term[1:, int(n_predictors > 1) :].T.reshape(len(gradient), -1)

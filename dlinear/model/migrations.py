@@ -10,7 +10,7 @@ from dlinear.expressions.kinds import is_narrow_float, type_named
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    for version, migrate in enumerate([_from_version_1, _from_version_2], 1):
+    for version, migrate in enumerate([_from_version_1, _from_version_2, _from_version_3], 1):
         if content["version"] == version:
             content = migrate(content)
     return content
@@ -54,6 +54,11 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
 def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
     """Each `cut` keeps the bins and the labels that its coefficients were fitted for."""
     return old | {"version": 3, "terms": _with_bins(old["terms"], old.get("column_types", {}))}
+
+
+def _from_version_3(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 4 only adds members, whose defaults are true of the earlier models."""
+    return old | {"version": 4}
 
 
 def _with_bins(node: Any, types: Mapping[str, str]) -> Any:

@@ -19,7 +19,7 @@ from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Missing
-from dlinear.terms.terms import Terms
+from dlinear.terms.terms import Feature, Terms
 
 ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
 Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated"]
@@ -110,6 +110,7 @@ class Fit(Record):
     """How the fit went.
 
     n_filled: by column, the missing values that became a mean or a level.
+    unpenalised: the features that `penalty_factor` exempts from alpha.
     cov_type: how the standard errors were estimated; None if there are none.
     df_tests: the degrees of freedom of t and F tests; None for z and chi-squared tests.
     clusters: for clustered errors, the number of clusters in each column.
@@ -126,6 +127,7 @@ class Fit(Record):
     converged: bool
     solver: str
     alpha: float
+    unpenalised: tuple[str, ...] = ()
     cov_type: str | None
     df_tests: float | None = None
     clusters: dict[str, int] = {}
@@ -161,7 +163,7 @@ class Model(Record):
 
     kind: ModelKind = Field(exclude=True)
     format: Literal["dlinear-model"] = "dlinear-model"
-    version: Literal[3] = 3
+    version: Literal[4] = 4
     library_version: str | None = None
     target: str
     weight: str | None
@@ -239,6 +241,28 @@ class Model(Record):
         terms = self.effects.after(self.terms)
         return self.model_copy(update={"terms": terms, "estimates": estimates, "effects": None})
 
+    def is_shrunk(self, feature: Feature) -> bool:
+        """Whether a penalty pulled its levels towards zero, so that none is a reference."""
+        by_alpha = self.fit.alpha > 0 and feature.name not in self.fit.unpenalised
+        return by_alpha or feature.role == "random"
+
+    def on_design(self, by_term: Floats) -> Floats:
+        """(terms, k) to (the scorer's design columns, k)."""
+        return self.terms.on_design(by_term, self._spared())
+
+    def _spared(self) -> dict[str, bool]:
+        """As `Terms.on_design` takes it. A shrunk level without rows has an estimate of exactly
+        zero. Any other has no estimate, unless the baseline's is asked for."""
+        terms, spared = self.terms, {}
+        for name, (feature, _) in terms.factors.items():
+            users = [feature]
+            if feature not in terms.features:  # a category that is only in interactions
+                users = [each for each in terms.features if name in each.variables]
+            is_shrunk = all(map(self.is_shrunk, users))
+            if self.unseen == "reference" or (self.unseen == "auto" and is_shrunk):
+                spared[name] = not is_shrunk
+        return spared
+
     def scorer(self) -> Scorer:
         """What a worker needs to apply the model to rows."""
         if self.effects:
@@ -247,26 +271,22 @@ class Model(Record):
             causes = dict.fromkeys(sorted(absorbed), self.unseen_cause)
             scorer = expanded.scorer()
             return replace(scorer, encoding=replace(scorer.encoding, unseen_causes=causes))
-        classes, penalised, unseen = self.classes, self.fit.alpha > 0, self.unseen
-        if unseen == "auto":
-            # Under a penalty, a level without rows has an estimate of exactly zero. Without a
-            # penalty it has no estimate.
-            unseen = "reference" if penalised else "null"
-        encoding = self.terms.encoding(
+        classes, terms, spared = self.classes, self.terms, self._spared()
+        encoding = terms.encoding(
             target=None,
             weight=None,
             classify=classes is not None,
             missing=self.missing,
-            unseen=unseen,
+            unseen="error" if self.unseen == "error" else "null",
+            spared=tuple(spared),
             classes=tuple(map(canonical, classes.labels)) if classes else None,
         )
         encoding = replace(encoding, shift=np.zeros(len(encoding.numeric)))
-        coefficients = self.terms.on_design(self.coefficients, unseen, penalised)
-        takes_baseline = unseen == "reference" and not penalised
+        coefficients = terms.on_design(self.coefficients, spared)
+        cells = (terms.categories(terms.factors[name].feature) for name in spared if spared[name])
+        takes_baseline = tuple(tuple(v.name for v in each) for each in cells if len(each) > 1)
         zones = {name: zone for name, each in self.column_types.items() if (zone := zone_in(each))}
-        derivation = Derivation(
-            self.terms, self.missing, takes_baseline=takes_baseline, zones=zones
-        )
+        derivation = Derivation(terms, self.missing, takes_baseline=takes_baseline, zones=zones)
         scorer = Scorer(derivation, encoding, coefficients, self.link)
         if classes is None:
             own = self.distribution  # scoring does not need a user's family to be defined

@@ -437,6 +437,9 @@ class Summary(Displayed):
         if fit.alpha:
             chosen = ", chosen by cross-validation" if model.search else ""
             facts["Penalty"] = f"alpha {fit.alpha:.6g}{chosen}; l1_ratio {parameters['l1_ratio']}"
+            factors = parameters.get("penalty_factor")
+            if isinstance(factors, dict) and factors:
+                facts["Penalty factors"] = ", ".join(f"{k} ({x})" for k, x in factors.items())
         if classes := model.classes:
             if classes.positive is not None:
                 rule = f" ({classes.threshold})" if isinstance(classes.threshold, str) else ""

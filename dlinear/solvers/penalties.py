@@ -66,9 +66,10 @@ class Quadratic(Penalty):
         return self.matrix
 
 
-def elastic_net(l1_ratio: float, scale: Floats) -> Quadratic:
-    """l1_ratio * |c|_1 + (1 - l1_ratio) * |c|_2^2 / 2, where c = scale * b."""
-    return Quadratic((1 - l1_ratio) * scale**2, Kink(l1_ratio * scale, l1_ratio * scale))
+def elastic_net(l1_ratio: float, scale: Floats, factors: Floats | float = 1.0) -> Quadratic:
+    """The sum of factors * (l1_ratio * |c| + (1 - l1_ratio) * c^2 / 2), where c = scale * b."""
+    l1 = factors * l1_ratio * scale
+    return Quadratic(factors * (1 - l1_ratio) * scale**2, Kink(l1, l1))
 
 
 class Summand(NamedTuple):

@@ -26,14 +26,15 @@ _UNSEEN_KEY = "<unseen>"
 @dataclass(frozen=True)
 class Derivation:
     """with_response: whether the left side of a formula is computed too.
-    takes_baseline: whether an unseen level counts as its variable's baseline within a cell.
+    takes_baseline: the combinations of categories in whose cells an unseen level counts as its
+        variable's baseline.
     zones: the time zone of each raw column that had one in training.
     """
 
     terms: Terms
     missing: str
     with_response: bool = False
-    takes_baseline: bool = False
+    takes_baseline: tuple[tuple[str, ...], ...] = ()
     zones: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -165,7 +166,7 @@ class Deriver:
 
     def _cells(self, names: Sequence[str], codes: dict[str, Codes]) -> pa.DictionaryArray:
         """The combinations of levels, as a dictionary of their keys."""
-        takes_baseline = self._derivation.takes_baseline and len(names) > 1
+        takes_baseline = names in self._derivation.takes_baseline
         cells, *others = (self._keyers[name].indices(codes[name], takes_baseline) for name in names)
         keys = self._keyers[names[0]].keys
         for name, indices in zip(names[1:], others, strict=True):

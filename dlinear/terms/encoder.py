@@ -149,7 +149,8 @@ class Encoder:
         values = map(partial(_numbers, batch.origin), encoding.numeric, arrays)
         numbers = DenseColumns.of(list(values), n_rows, self._shift)
         codes = list(self._categorical(batch, skips))
-        widths = [len(coder) + (encoding.unseen == "reference") for coder in self.coders]
+        coders = zip(encoding.categorical, self.coders, strict=True)
+        widths = [len(coder) + (name in encoding.spared) for name, coder in coders]
         offset = required(encoding.offset)
         slopes = [required(encoding.slopes.get(name)) for name in encoding.categorical]
         parts = numbers, *map(CodedColumns, codes, widths, slopes)
@@ -195,7 +196,7 @@ class Encoder:
             if codes.min(initial=0) < 0:
                 self._skip(skips, codes == MISSING, name, batch.origin, can_fill=True)
                 unseen = codes == UNSEEN
-                if self._encoding.unseen == "reference":
+                if name in self._encoding.spared:
                     codes[unseen] = len(coder)
                 elif self._encoding.unseen == "null" and unseen.any():
                     skips[Skip(name, "unseen")] = unseen

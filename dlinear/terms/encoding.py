@@ -30,6 +30,8 @@ class Encoding:
     """How columns become a block. Where `levels`, `classes`, `fill` or `shift` is None, each
     piece finds them from its own rows.
 
+    unseen: "null" or "error", for a level that is not known.
+    spared: the categorical columns in which such a level gets a code instead, the last.
     fill: what replaces a missing number, if `missing` says to fill.
     shift: what is taken off each numeric column.
     offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
@@ -48,6 +50,7 @@ class Encoding:
     classify: bool
     missing: str
     unseen: str = "null"
+    spared: tuple[str, ...] = ()
     levels: tuple[Sequence[Level], ...] | None = None
     classes: tuple[Level, ...] | None = None
     fill: Floats | None = None

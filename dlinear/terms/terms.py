@@ -9,12 +9,12 @@ range are found. Bases and products add further columns. A design column that is
 a reference level or the input of a spline, has a coefficient of zero.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,7 @@ INTERCEPT = "Intercept"
 
 # The columns that are multiplied: each is a variable's name, and a position in its basis.
 Product: TypeAlias = tuple[tuple[str, int], ...]
+Role: TypeAlias = Literal["fixed", "random", "increasing", "decreasing"]
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,25 @@ class Feature:
     cells: with two or more categories, for each of them, the position of its level in each cell.
     rows: how many training rows each cell has.
     references: the positions of the cells that have no terms.
+    role: whether it is an ordinary feature, a random effect, or one that may only rise or fall.
+    label: its name, if that is not its variables'.
     """
 
     variables: tuple[str, ...]
     cells: tuple[tuple[int, ...], ...] = ()
     rows: tuple[int, ...] = ()
     references: tuple[int, ...] = ()
+    role: Role = "fixed"
+    label: str | None = None
 
     @property
     def name(self) -> str:
-        return ":".join(self.variables)
+        return self.label or ":".join(self.variables)
+
+    @property
+    def direction(self) -> int:
+        """1 if its effect may only rise, -1 if it may only fall, and otherwise 0."""
+        return (self.role == "increasing") - (self.role == "decreasing")
 
 
 class CodedFeature(NamedTuple):
@@ -177,6 +187,11 @@ class Terms:
     def categories(self, feature: Feature) -> list[Categorical]:
         return [v for name in feature.variables if (v := self.categorical_variables.get(name))]
 
+    def has_estimated_strength(self, feature: Feature) -> bool:
+        """Whether it has a penalty whose strength REML chooses, as a smooth does."""
+        variables = map(self.named.__getitem__, feature.variables)
+        return feature.role == "random" or any(each.estimates_strength for each in variables)
+
     def width(self, feature: Feature) -> int:
         """How many terms each cell has."""
         return prod(variable.width for variable in self.numbers(feature))
@@ -276,15 +291,15 @@ class Terms:
             **roles,
         )
 
-    def placement(self, spare_level: bool = False) -> Placement:
+    def placement(self, spared: Container[str] = ()) -> Placement:
         """The one mapping between terms and design columns.
 
-        spare_level: whether each factor has one more level, for unseen values.
+        spared: the factors that have one more level, for unseen values.
         """
         spans = {name: slice(index, index + 1) for index, name in enumerate(self.numeric, 1)}
         end = 1 + len(spans)
         for name, (feature, _) in self.factors.items():
-            spans[name] = slice(end, end := end + self.n_cells(feature) + spare_level)
+            spans[name] = slice(end, end := end + self.n_cells(feature) + (name in spared))
         runs: list[list[int] | Ints] = []
         for feature in self.features:
             if self.is_plain(feature):
@@ -300,18 +315,20 @@ class Terms:
             np.concatenate([[0], *runs]), list(map(slice, edges, edges[1:])), spans, end
         )
 
-    def on_design(self, coefficients: Floats, unseen: str, penalised: bool) -> Floats:
-        """(terms, predictors) to (design columns, predictors)."""
-        placement = self.placement(spare_level=unseen == "reference")
+    def on_design(self, coefficients: Floats, spared: Mapping[str, bool]) -> Floats:
+        """(terms, predictors) to (design columns, predictors).
+
+        spared: the factors that have a level for unseen values, and for each whether that level
+            takes the baseline's effect. Otherwise it has none.
+        """
+        placement = self.placement(spared)
         design = np.zeros((placement.n_columns, coefficients.shape[1]))
         design[placement.columns] = coefficients
-        # A penalty pulls every level towards zero, so zero is then what no evidence gives.
-        if unseen == "reference" and not penalised:
-            for name, (feature, _) in self.factors.items():
-                if not feature.references:
-                    first, *others = self.categories(feature)
-                    effects = design[placement.spans[name]]
-                    effects[-1] = effects[0 if others else first.baseline]
+        for name in filter(spared.__getitem__, spared):
+            if not (feature := self.factors[name].feature).references:
+                first, *others = self.categories(feature)
+                effects = design[placement.spans[name]]
+                effects[-1] = effects[0 if others else first.baseline]
         return design
 
     def _levels(self, feature: Feature) -> tuple[Level, ...]:

@@ -70,6 +70,8 @@ class Variable(Named, ABC):
     """
 
     kind: ClassVar[str]
+    # Whether REML chooses what its penalty is multiplied by. That must be a diagonal `Quadratic`.
+    estimates_strength: ClassVar[bool] = False
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
     def __init_subclass__(cls) -> None:

@@ -23,12 +23,12 @@ def loaded(content, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["linear", "logistic", "multinomial-search"])
-def test_version_1_is_migrated_whole_and_saved_as_version_3(name, tmp_path):
+def test_version_1_is_migrated_whole_and_saved_as_version_4(name, tmp_path):
     old = stored(f"model-v1/{name}.json")
     old["terms"][-1]["flags"][-1] = "constant"
     loaded(old, tmp_path).save(tmp_path / "new.json")
     new = json.loads((tmp_path / "new.json").read_text())
-    assert new["version"] == 3
+    assert new["version"] == 4
     for key in old.keys() - {"version", "features", "terms"}:
         kept = new[key]
         assert (kept | old[key] if isinstance(kept, dict) else old[key]) == kept

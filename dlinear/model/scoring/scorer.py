@@ -181,11 +181,11 @@ class Scorer:
 
     def unseen_rows(self, scored: Scored) -> dict[str, Bools]:
         """By factor, the block's rows that are scored although their level is not known."""
-        if self.encoding.unseen != "reference":
+        if not (spared := self.encoding.spared):
             return {}
         block = scored.encoded.block
         factors = zip(self.encoding.categorical, block.codes, block.n_levels, strict=True)
-        return {name: codes == n_levels - 1 for name, codes, n_levels in factors}
+        return {name: codes == n_levels - 1 for name, codes, n_levels in factors if name in spared}
 
     def probabilities(self, predictor: Floats) -> Floats:
         """(n, classes)."""

@@ -25,8 +25,7 @@ class LinearPredictor:
     def __init__(self, scorer: Scorer, sql: Builder, translator: Translator) -> None:
         self._scorer, self._sql, self._translator = scorer, sql, translator
         self._terms, self._fills = scorer.derivation.terms, fills(scorer.encoding.missing)
-        self._has_spare = scorer.encoding.unseen == "reference"
-        self._spans = self._terms.placement(self._has_spare).spans
+        self._spans = self._terms.placement(scorer.encoding.spared).spans
         # Each is named in the query once, however many features and classes use it.
         self._number, self._parts = cache(self._new_number), cache(self._new_parts)
         self._level, self._cell = cache(self._new_level), cache(self._new_cell)
@@ -63,7 +62,7 @@ class LinearPredictor:
 
     def _effect(self, feature: Feature, effects: Floats) -> Sql:
         results = list(map(self._sql.double, effects))
-        spare = results.pop() if self._has_spare else None
+        spare = results.pop() if len(effects) > self._terms.n_cells(feature) else None
         first, *others = categories = self._terms.categories(feature)
         if not others:
             return self._look_up(first, results, spare)
@@ -78,7 +77,7 @@ class LinearPredictor:
         parts: list[Sql] = []
         for variable in (self._terms.categorical_variables[name] for name in names):
             positions = [exp.Literal.string(k) for k in range(len(variable.levels))]
-            takes_baseline = self._scorer.derivation.takes_baseline
+            takes_baseline = names in self._scorer.derivation.takes_baseline
             unseen = positions[variable.baseline] if takes_baseline else exp.Literal.string("new")
             parts += [exp.Literal.string(","), self._look_up(variable, positions, unseen)]
         return self._sql.named(self._sql.apply("||", *parts[1:]))
