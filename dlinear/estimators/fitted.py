@@ -78,7 +78,8 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         -------
         pandas.DataFrame
             Its rows and columns are named like the rows of the summary's table. A term that has no
-            standard error has NaN in its row and column.
+            standard error has NaN in its row and column. Past 4,000 levels, the category that has
+            the most is left out.
 
         Raises
         ------
@@ -94,7 +95,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         Intercept       0.15 -0.05
         x              -0.05  0.02
         """
-        model = self._model()
+        model = self._model().covered()
         covariance, lacks = stored_covariance(model), lacks_error(model)
         matrix = covariance.matrix()
         matrix[lacks] = matrix[:, lacks] = np.nan

@@ -23,6 +23,7 @@ _FLAGS = {
     "absorbed": "The absorbed effects explain it, so the data says nothing about it.",
     "dependent": "Other terms determine it, so only their combined effect is known.",
     "separated": "It predicts some rows perfectly, so its estimate is infinite.",
+    "bound": "The data would take it against its constraint, so it is held at that bound.",
 }
 _UNITS = {"logit": "the log odds", "log": "the logarithm of the mean", "identity": "the prediction"}
 

@@ -32,7 +32,7 @@ FORMULA_FUNCTIONS: dict[str, Sequence[str]] = {
     "poly": ("x", "degree", "*", "raw"),
     "bs": ("x", "*", "df", "knots", "degree"),
     "ns": ("x", "*", "df", "knots"),
-    "offset": ("x",),
+    **dict.fromkeys(["offset", "increasing", "decreasing"], ("x",)),
 }
 # R's names for functions that mean the same here.
 _ALIASES = {

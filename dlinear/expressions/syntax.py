@@ -27,10 +27,10 @@ formula: [disjunction] "~" features (BAR features)* instruments?
 ?variable: column | call | NUMBER -> number | DOT -> others | "(" features ")" -> bracketed
          | random_effects | varying_slopes
          | "(" features instruments ")" -> bracketed | "[" features instruments "]" -> bracketed
+random_effects: "(" features BAR BAR? features ")"
 
 // These are parsed only to be refused by name.
 instruments: "~" features
-random_effects: "(" features BAR BAR? features ")"
 varying_slopes: column "[" (disjunction | list) ("," (disjunction | list))* "]"
 range: disjunction ":" disjunction
 

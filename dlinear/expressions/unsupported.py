@@ -9,10 +9,6 @@ RULES = {
         "Varying slopes, as in | firm[x], are not supported. For a slope in each level, write "
         "x:C(firm) before the | and firm after it."
     ),
-    "random_effects": (
-        "Random effects, as in (1 | g), are not supported. For fixed effects, end the formula "
-        "with | g."
-    ),
 }
 FURTHER_PARTS = (
     "A second |, as for lfe's instruments and clusters, is not supported. Join effects with +, and "
@@ -48,8 +44,8 @@ FUNCTIONS = {
         "row. Add the column to the data.",
     ),
     **_each(
-        "s te ti t2 lo pspline",
-        "Penalised or local smooths, as by {}, are not supported. For a spline, write ns(x, df=4).",
+        "te ti t2 lo pspline",
+        "There is no {}. For a penalised spline of one number, write s(x).",
     ),
     **_each("Surv strata", "Survival models, with {}, are not supported."),
     "Error": "aov's Error() strata are not supported.",

@@ -17,10 +17,12 @@ from dlinear.passes.survey import Survey
 from dlinear.passes.warm_start import WarmStart
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.rank import CholeskyFactor, Factoring
+from dlinear.solvers.reml import Strength
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.pairs import summarised_in_full
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.inference import unweighted_products
@@ -45,6 +47,7 @@ class Rows:
     passes: Passes
     encoding: Encoding
     survey: Survey
+    has_all_pairs: bool = False
 
     @property
     def in_memory(self) -> bool:
@@ -58,6 +61,7 @@ class Rows:
         if (held := self._held(is_linear)) is not None:
             return summarise(held.shifted_to(shift))
         encoding = replace(self.encoding, shift=shift)
+        summarise = partial(summarised_in_full, summarise) if self.has_all_pairs else summarise
         return self.passes.revisit(purpose, encoding, summarise, self.survey.tally.n_rows)
 
     def summarise_together(
@@ -103,6 +107,8 @@ class Design(Generic[OptionsT]):
     has_learnt_terms: whether the terms needed a pass of their own, so that new rows can move them.
     left_out: columns with one level, which the model lacks. The blocks may still have them.
     n_filled: by column, the missing values that became a mean or a level.
+    strengths: by feature, those that REML has chosen.
+    has_all_pairs: whether passes make X'DX in full, although the survey could not.
     """
 
     options: OptionsT
@@ -114,6 +120,8 @@ class Design(Generic[OptionsT]):
     left_out: tuple[str, ...] = ()
     has_learnt_terms: bool = False
     n_filled: Mapping[str, int] = field(default_factory=dict)
+    strengths: Mapping[str, Strength] = field(default_factory=dict)
+    has_all_pairs: bool = False
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""
@@ -148,7 +156,7 @@ class Design(Generic[OptionsT]):
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(self.passes, self.encoding, self.survey)
+        return Rows(self.passes, self.encoding, self.survey, self.has_all_pairs)
 
     @cached_property
     def is_dense(self) -> bool:
@@ -168,7 +176,7 @@ class Design(Generic[OptionsT]):
 
     @cached_property
     def penalty(self) -> ModelPenalty:
-        return ModelPenalty.of(self.options, self.terms)
+        return ModelPenalty.of(self.options, self.terms, self.n_rows, self.strengths)
 
     def independent(
         self, coordinates: Coordinates, gram: Floats, curvature: float = 1.0
@@ -180,7 +188,18 @@ class Design(Generic[OptionsT]):
         judged = coordinates.without(self.penalty.shrunk(len(gram)) | own.kink.is_present)
         factor = Factoring(gram + own.hessian() / curvature if own else gram, judged).from_gram()
         self.check_rank_is_not_from_weights(judged, factor)
+        self.check_constraints_bite(judged, factor.null)
         return coordinates.without(factor.left_out & judged.used), factor.null
+
+    def check_constraints_bite(self, coordinates: Coordinates, null: Floats) -> None:
+        """A monotone term means nothing if others can undo it. null: as `independent` gives it."""
+        is_dependent = coordinates.involved(null[:, None])[:, 0]
+        for name, own in self.penalty.by_feature.items():
+            if (is_dependent[own.columns] & own.penalty.inequalities.involved).any():
+                raise DataError(
+                    f"{name!r} is linearly dependent on other terms, which can undo its "
+                    "constraint. Leave out those that repeat it."
+                )
 
     def check_rank_is_not_from_weights(
         self, coordinates: Coordinates, factor: CholeskyFactor
@@ -224,6 +243,15 @@ class Design(Generic[OptionsT]):
         for name, (_, slope) in self.terms.factors.items():
             slopes[placement.spans[name]] = placement.spans[slope].start if slope else 0
         coordinates = Coordinates.of(gram or self.gram, slopes, self.fit_intercept)
+        # A level's random slope is estimated, as zero, even if its number is zero in all its rows.
+        is_random = np.zeros(placement.n_columns, dtype=bool)
+        for feature, run in zip(self.fitted_terms.features, placement.features, strict=True):
+            is_random[placement.columns[run]] = feature.role == "random"
+        coordinates = replace(
+            coordinates,
+            constant=coordinates.constant & ~is_random,
+            free=coordinates.free | is_random[:, None],
+        )
         return coordinates.without(~is_fitted).rebased(self._whole_factors())
 
     def recoded(self, coefficients: Floats) -> Floats:
@@ -244,6 +272,8 @@ class Design(Generic[OptionsT]):
 
     def _whole_factors(self) -> Iterator[tuple[slice, Floats]]:
         """For each factor with no slope or penalty: its columns, and its mixed levels' weights."""
+        if self.penalty.needs_matrix and not self.is_dense:
+            return  # the covariance that a change of reference needs is not formed
         start = 1 + len(self.encoding.numeric)
         levels = self.survey.tally.cell_weight, self.survey.mixed_levels
         for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,16 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
 from dlinear.fitting.separating import Suspects
 from dlinear.fitting.single_levels import without_columns
-from dlinear.model.model import Classes, Coefficients, Distribution, Fit, Flag, Model, Search
+from dlinear.model.model import (
+    Classes,
+    Coefficients,
+    Distribution,
+    Fit,
+    Flag,
+    Model,
+    Penalised,
+    Search,
+)
 from dlinear.model.packed import Covariance, Effects
 from dlinear.model.rendering import json_number
 from dlinear.sources.schema import listing
@@ -50,6 +59,10 @@ _OF_GAPS: dict[Flag, str] = {
     ),
     "absorbed": "The gaps behind these terms follow the absorbed effects, which explain them: {}.",
 }
+_BOUND = (
+    "The constraint binds in {}. The terms at a bound have no tests, and the other errors take "
+    "that bound as given."
+)
 _LEFT_OUT = "These columns have one level in training, and are left out: {}."
 _UNUSED_REFERENCE = (
     "The `ref` of {} has no effect: the model needs a term for every level. To compare the levels "
@@ -84,6 +97,7 @@ class Estimates:
     effects: Effects | None = None
     n_left_out: int = 0
     undetermined: Bools | None = None
+    penalties: Mapping[str, Penalised] = field(default_factory=dict)
 
 
 def check_term_names(design: Design) -> None:
@@ -114,6 +128,10 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             if estimates.failure:
                 warnings[0] += suspects.likeliest()
             warnings.append(_of_separation(suspects, estimates))
+        elif flag == "bound":
+            is_bound = flags[flag][placement.columns]
+            bound = (f.name for f in terms.features if is_bound[runs[f.variables]].any())
+            notes.append(_BOUND.format(listing(bound)))
         else:
             names, flagged = terms.names(), sorted({term for _, term in places})
             listed = listing(names[term] for term in flagged)
@@ -144,6 +162,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             solver=estimates.solver,
             alpha=options.alpha,
             unpenalised=design.penalty.exempt,
+            penalties=dict(estimates.penalties),
             cov_type=estimates.uncertainty.cov_type,
             df_tests=estimates.uncertainty.df,
             clusters=estimates.uncertainty.clusters,
@@ -162,10 +181,8 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
 
 
 def _of_separation(suspects: Suspects, estimates: Estimates) -> str:
-    # Absorbed effects allow no penalty.
-    penalty = "" if estimates.effects else "Set alpha above 0 for finite coefficients."
     message = _SEPARATED if estimates.classes else _AT_AN_EDGE
-    return message.format(suspects) + suspects.advice(penalty)
+    return message.format(suspects) + suspects.advice()
 
 
 def _column_means(design: Design) -> Floats | None:
@@ -191,22 +208,34 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
             is_valid &= ~cells
         std_errors = np.where(is_valid, known, np.array(None)).tolist()
     places: dict[Flag, Any] = {flag: np.argwhere(cells).tolist() for flag, cells in flags.items()}
+    omitted, covered = [], columns
+    if uncertainty.columns is not None:
+        is_covered = np.isin(columns, uncertainty.columns)
+        for index, run in enumerate(placement.features):
+            if not is_covered[run].all():
+                is_covered[run] = False
+                omitted.append(index)
+        covered = columns[is_covered]
     return Coefficients(
         values=estimates.coefficients[columns].T.tolist(),
         std_errors=std_errors,
         flags={flag: each for flag, each in places.items() if each},
-        covariance=_covariance(uncertainty.centred, uncertainty.centre, columns),
-        unscaled=_covariance(uncertainty.unscaled, uncertainty.centre, columns),
+        covariance=_covariance(uncertainty.centred, uncertainty, covered),
+        unscaled=_covariance(uncertainty.unscaled, uncertainty, covered),
+        omitted=tuple(omitted),
         means=parts,
     )
 
 
-def _covariance(centred: Floats | None, centre: Floats | None, columns: Ints) -> Covariance | None:
-    if centred is None or centre is None:
+def _covariance(
+    centred: Floats | None, uncertainty: Uncertainty, columns: Ints
+) -> Covariance | None:
+    if centred is None or uncertainty.centre is None:
         return None
+    places = columns if uncertainty.columns is None else uncertainty.columns.searchsorted(columns)
     # Of three or more classes the first is the reference, and has no estimates.
     n_predictors = centred.shape[1]
     predictors = np.arange(n_predictors > 1, n_predictors)
-    kept = (columns * n_predictors + predictors[:, None]).ravel()
-    square = centred.reshape(len(centre) * n_predictors, -1)
-    return Covariance.of(square[np.ix_(kept, kept)], centre[columns])
+    kept = (places * n_predictors + predictors[:, None]).ravel()
+    square = centred.reshape(len(centred) * n_predictors, -1)
+    return Covariance.of(square[np.ix_(kept, kept)], uncertainty.centre[columns])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates, assemble, check_term_names
 from dlinear.fitting.faults.refusal import naming_all_faults
+from dlinear.fitting.many_terms.all_pairs import with_all_pairs
 from dlinear.fitting.many_terms.refusals import check_many_terms
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import Options
@@ -39,6 +40,7 @@ def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted
         check_feature_penalties(design.penalty, options, len(design.classes))
         if not design.is_dense:
             check_many_terms(design)
+            design = with_all_pairs(design)
         with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
             if options.cv:
                 return _fit_by_search(design)

@@ -12,7 +12,7 @@ from dlinear.fitting.design import Design
 from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
-from dlinear.stats.arrays import Bools, Floats, ratio
+from dlinear.stats.arrays import Bools, Floats, Ints, ratio
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
@@ -21,6 +21,9 @@ from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.inference import score_products
 from dlinear.stats.summaries.merging import Summarisers
 
+BAYESIAN = "Bayesian"
+# These take the model to be right, and so need only its Hessian.
+MODEL_BASED = ("classical", BAYESIAN)
 _MEAT, _SCORES = "standard errors", "clustered errors"
 _NO_RESIDUAL = (
     "they rest on rows that are fitted exactly, such as one alone in its level, whose variance a "
@@ -51,6 +54,7 @@ class Uncertainty:
     centre: (design columns,).
     df: the degrees of freedom of t tests; None for z tests.
     clusters: by column, how many there are.
+    columns: the design columns that `centred` has, if not all of them.
     """
 
     std_errors: Floats | None
@@ -62,6 +66,7 @@ class Uncertainty:
     centre: Floats | None = None
     df: float | None = None
     clusters: dict[str, int] = field(default_factory=dict)
+    columns: Ints | None = None
 
     @classmethod
     def absent(cls, reason: str) -> Self:
@@ -108,7 +113,7 @@ class Sandwich:
 
         effect: the absorbed one, as `Jackknife` takes it.
         """
-        if self.cov_type == "classical" or not self.design.options.wants_errors:
+        if self.cov_type in MODEL_BASED or not self.design.options.wants_errors:
             return {}
         if self.cov_type == "clustered":
             return self._scores([FIRST_KEY] * (2 * len(self.design.encoding.cluster) - 1))
@@ -134,21 +139,22 @@ class Sandwich:
         dispersion: float,
         deviance: float,
         overstated: Floats | float = 0.0,
-        n_absorbed: int = 0,
+        rank: float | None = None,
     ) -> Uncertainty:
         """root: L, on the free coefficients, with LL' the inverse of the summed Hessian.
         deviance: gives the scale of the residuals, which a dispersion that is fixed at 1 does not.
         overstated: (predictors, predictors), to be taken off the intercepts' covariance at a
             dispersion of 1.
-        n_absorbed: the degrees of freedom that absorbed effects take.
+        rank: the degrees of freedom that the model takes, if those are not the columns of L.
         """
         if not self.design.options.wants_errors:
             return Uncertainty.absent("none were asked for")
-        coordinates, df = self.coordinates, max(n_observations - root.shape[1] - n_absorbed, 0)
+        coordinates = self.coordinates
+        df = max(n_observations - (root.shape[1] if rank is None else rank), 0)
         right = coordinates.swapped_back(coordinates.unpack(root))
         factor = float(ratio(n_observations, df)) if self.cov_type == "HC1" else 1.0
         unseen, counts, fixed = root[:, :0], dict[str, int](), None
-        if self.cov_type == "classical":
+        if self.cov_type in MODEL_BASED:
             left, factor = right, dispersion  # a matrix times its own transpose is half the work
         elif self.cov_type == "clustered":
             bread = coordinates.unpack(root).swapaxes(0, 1).reshape(coordinates.free.size, -1)
@@ -165,7 +171,7 @@ class Sandwich:
         centred = np.tensordot(left, right, (2, 2))
         centred[0, :, 0] -= overstated
         centred *= factor
-        is_multiple = self.cov_type == "classical" and dispersion > 0
+        is_multiple = self.cov_type in MODEL_BASED and dispersion > 0
         unscaled = None if is_multiple or right.shape[1] > 1 else np.tensordot(right, right, (2, 2))
         # L is moved to the data's own units before anything is squared, so that a column's offset
         # costs the intercept's variance no digits.

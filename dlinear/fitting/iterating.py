@@ -13,6 +13,8 @@ from dlinear.stats.balance import Balance
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Summarisers
 
+# The names of summaries in a solver's pass.
+HESSIAN, STATISTICS = "gradient and Hessian", "statistics"
 NEWTON_ITERATIONS = 100
 FIRST_ORDER_ITERATIONS = 1000
 # With fewer rows for each coefficient, a fit to the sample misleads more than it helps.
@@ -44,7 +46,7 @@ def on_all_rows(
             with_hessian=request.with_hessian,
             balance=balance,
         )
-        purpose = "gradient and Hessian" if request.with_hessian else "gradient"
+        purpose = HESSIAN if request.with_hessian else "gradient"
         others = extra.summarisers(shift, coefficients) if extra else {}
         wanted: Summarisers = {purpose: summarise, **others}
         sums = design.rows.summarise_together(shift, wanted, is_linear=not (balance or others))

@@ -1,7 +1,9 @@
 """Maximising the likelihood of any family, by each of the solvers."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -62,10 +64,21 @@ class Likelihood(ABC):
         if (k := self.baseline.family.n_predictors) > 1:
             coordinates = coordinates.for_classes(k, penalty.shrunk(len(coordinates.free)))
         total, reach = penalty.on_free(coordinates), design.reach(coordinates)
-        self.objective = Objective(coordinates, self.baseline, total, reach, gram)
-        self.exact = on_all_rows(design, self.objective, self.balance, extra)
-        self.sample = on_sample(design, self.objective, self.balance)
+        self.extra = extra
+        self._set_objective(Objective(coordinates, self.baseline, total, reach, gram))
         self.solver = self._default_solver() if options.solver == "auto" else options.solver
+
+    def under(self, design: Design) -> Self:
+        """For a design that differs only in the strengths of its penalties."""
+        other, objective = copy(self), self.objective
+        other.design, penalty = design, design.penalty.on_free(objective.coordinates)
+        other._set_objective(replace(objective, penalty=penalty))
+        return other
+
+    def _set_objective(self, objective: Objective) -> None:
+        self.objective = objective
+        self.exact = on_all_rows(self.design, objective, self.balance, self.extra)
+        self.sample = on_sample(self.design, objective, self.balance)
 
     def maximise(self, start: Floats | None = None) -> Solution:
         """`start` is for a caller who knows a better one than the survey gives."""

@@ -1,20 +1,29 @@
 """What a likelihood's maximum means: the estimates, their flags and their errors."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import PENALISED, TOO_MANY_TERMS, UNCONVERGED, Sandwich, Uncertainty
+from dlinear.fitting.inference import (
+    MODEL_BASED,
+    PENALISED,
+    TOO_MANY_TERMS,
+    UNCONVERGED,
+    Sandwich,
+    Uncertainty,
+)
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.shrinkage import EliminatedInverse, Shrinkage
 from dlinear.model.model import Flag
-from dlinear.solvers.curvature import DenseCurvature
+from dlinear.solvers.curvature import DenseCurvature, Elimination
 from dlinear.solvers.objective import Solution
 from dlinear.solvers.rank import least_penalised
 from dlinear.solvers.ties import reported_positions
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.summaries.inference import Overlap
 from dlinear.stats.summaries.merging import Summarisers
 
@@ -48,12 +57,16 @@ class Optimum:
         solution: Solution,
         cov_type: str,
         also: Summarisers,
-        information: Floats | None = None,
+        information: Floats | CrossProducts | None = None,
     ) -> None:
-        """`information` takes the Hessian's place in the errors."""
+        """`information` takes the place of the loss's Hessian in the errors."""
         self._likelihood, self._solution, self.point = likelihood, solution, solution.point
-        self._information = self.point.hessian if information is None else information
         self._objective = objective = likelihood.objective
+        self._information, self._products = self.point.hessian, self.point.products
+        if isinstance(information, CrossProducts):
+            self._products = information
+        elif information is not None:
+            self._information = information + objective.penalty.hessian(self.point.position)
         design, coordinates, family = likelihood.design, objective.coordinates, objective.family
         self.coefficients = coefficients = objective.coefficients(self.point.position)
         summarise = partial(design.rows.summarise_together, coordinates.shift)
@@ -65,12 +78,17 @@ class Optimum:
         self._curvature = None
         if is_smooth and not self._penalty.shrinks_all:
             self._curvature = likelihood.curvature(self.point)
+        has_matrix = self._curvature or (self._penalty.needs_matrix and self._products)
+        self._has_rank = self._penalty.allows_errors and bool(has_matrix)
+        self._shrinkage = Shrinkage.at(
+            design, coordinates, self.point.position, objective.baseline.unit, self.point.weight
+        )
         self._is_perfect = objective.is_perfect(self.point)
         self._certain = _CERTAIN * objective.baseline.curvature * objective.baseline.unit
 
         self.separated: Floats = np.empty((len(self.point.position), 0))
         wanted = dict(also)
-        if self.rank is not None and solution.converged:
+        if self._has_rank and self._curvature and solution.converged:
             wanted |= self._sandwich.summarisers(lambda: self._inverse()[0])
         if self._curvature and (self._curvature.root is None or self._is_perfect):
             wanted[_SEPARATION] = partial(
@@ -83,16 +101,21 @@ class Optimum:
             self.separated = separated_directions(objective, self.sums[_SEPARATION], design.n_rows)
 
     @property
-    def rank(self) -> int | None:
-        """None where it does not count the degrees of freedom, or is not known."""
-        return self._objective.coordinates.n_free if self._curvature and not self._penalty else None
+    def rank(self) -> float | None:
+        """The degrees of freedom that the model takes. None where those are not known."""
+        if not self._has_rank:
+            return None
+        return float(self._freedom.sum()) if self._penalty else self._objective.coordinates.n_free
 
     @property
     def failure(self) -> str | None:
-        if self.separated.shape[1] == self.rank != 0 and self._objective.baseline.is_separable:
+        objective = self._objective
+        is_all = self.separated.shape[1] == objective.coordinates.n_free != 0
+        if is_all and objective.baseline.is_separable:
             return _COMPLETE_SEPARATION
         if self._is_perfect:
-            return _COMPLETE_SEPARATION if self.rank is None else _UNEQUAL_WEIGHTS
+            is_known = self._curvature and not self._penalty
+            return _UNEQUAL_WEIGHTS if is_known else _COMPLETE_SEPARATION
         return failure_of(self._solution, self._likelihood.solver)
 
     @property
@@ -106,27 +129,42 @@ class Optimum:
         self, n_observations: float, dispersion: float = 1.0, overstated: Floats | float = 0.0
     ) -> Uncertainty:
         """See `Sandwich.uncertainty`."""
-        if self._penalty:
+        if not self._penalty.allows_errors:
             return PENALISED
-        if self.failure or self._curvature is None:
+        if self.failure or (rank := self.rank) is None:
             return UNCONVERGED if self.failure else TOO_MANY_TERMS
-        coordinates = self._objective.coordinates
+        coordinates, cov_type = self._objective.coordinates, self._sandwich.cov_type
+        if self._curvature is None:
+            if cov_type not in MODEL_BASED:
+                return TOO_MANY_TERMS
+            df = n_observations - rank if self._objective.family.has_dispersion else None
+            return self._eliminated.uncertainty(cov_type, dispersion, df, overstated)
         root, flat_directions = self._inverse()
         deviance = 2 * self.point.loss * self.point.weight
         uncertainty = self._sandwich.uncertainty(
-            root, self.sums, n_observations, dispersion, deviance, overstated
+            root,
+            self.sums,
+            n_observations,
+            dispersion,
+            deviance,
+            overstated,
+            rank if self._penalty else None,
         )
         flat = coordinates.involved(coordinates.unpack(flat_directions))
         if flat.any():
             uncertainty = replace(uncertainty, unscaled=None)
         return uncertainty.without(flat, _UNDETERMINED)
 
-    def estimates(self, uncertainty: Uncertainty, statistics: dict[str, float]) -> Estimates:
-        undetermined = None
+    def estimates(
+        self, uncertainty: Uncertainty, statistics: dict[str, float], dispersion: float
+    ) -> Estimates:
+        undetermined, penalties = None, {}
+        if self._penalty.strengths and self._has_rank:
+            penalties = self._shrinkage.penalised(self._freedom, dispersion)
         if not (self._penalty.shrinks_all or self.failure):
             undetermined = self._likelihood.undetermined(self.coefficients, self._certain)
         return Estimates(
-            self._in_own_units(),
+            self._shrinkage.on_bounds(self._in_own_units()),
             self._flags(),
             uncertainty,
             statistics,
@@ -134,12 +172,26 @@ class Optimum:
             self._solution.n_iterations,
             self.failure,
             undetermined=undetermined,
+            penalties=penalties,
         )
+
+    @cached_property
+    def _freedom(self) -> Floats:
+        if self._curvature is None:
+            return self._shrinkage.freedom(self._eliminated.variances)
+        return self._shrinkage.freedom((self._inverse()[0] ** 2).sum(axis=1))
+
+    @cached_property
+    def _eliminated(self) -> EliminatedInverse:
+        assert self._products
+        coordinates, ridge = self._objective.coordinates, self._objective.penalty.diagonal
+        return EliminatedInverse(self._shrinkage, Elimination(coordinates, self._products, ridge))
 
     def _inverse(self) -> tuple[Floats, Floats]:
         """L, with LL' the inverse of the summed information; and the directions that it omits."""
         curvature = self._finite_part(self._information)
-        return curvature.inverse_root / np.sqrt(self.point.weight), curvature.flat
+        root = self._shrinkage.binding.restricted(curvature.inverse_root)
+        return root / np.sqrt(self.point.weight), curvature.flat
 
     def _finite_part(self, hessian: Floats | None) -> DenseCurvature:
         """With S the separated directions and M the metric, H + MS (S'MS)^-1 S'M is regular. Its
@@ -180,4 +232,5 @@ class Optimum:
             "constant": everywhere & coordinates.constant[:, None],
             "dependent": everywhere & coordinates.involved(null[:, None]),
             "separated": separated,
+            "bound": self._shrinkage.is_bound & ~separated,
         }

@@ -30,6 +30,7 @@ from dlinear.terms.choice import Offsets, check_clusters, choose_terms, combinat
 from dlinear.terms.encoding import Missing
 from dlinear.terms.formula import Formula, outline_of
 from dlinear.terms.penalty_factors import check_factor_names
+from dlinear.terms.terms import Terms
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
@@ -234,6 +235,28 @@ class Options(Checked):
                 f"cov_type={self.cov_type!r} cannot be honoured: a penalised fit has no valid "
                 "standard errors. Leave out cov_type, or the penalty"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_terms(self) -> Self:
+        """Smooths, random effects and monotone terms."""
+        terms = self.outline.terms if self.outline else Terms((), (), ())
+        for feature in terms.features:
+            by_reml = terms.has_estimated_strength(feature)
+            is_lasso = self.l1_ratio and not (feature.direction and terms.is_plain(feature))
+            for is_asked, other in (
+                (by_reml and self.cv, "a search for alpha, since REML chooses its own penalty"),
+                (by_reml and self.alpha, "`alpha`, since REML chooses its own penalty"),
+                (by_reml and self.cluster, "`cluster`, since its errors are Bayesian"),
+                (by_reml and self.cov_type != "auto", "`cov_type`, since its errors are Bayesian"),
+                (is_lasso, "an L1 penalty"),
+                (self.solver in FIRST_ORDER, f"solver={self.solver!r}"),
+                (self.absorbs, "absorbed effects"),
+            ):
+                if is_asked and (by_reml or feature.direction):
+                    raise ValueError(
+                        f"{feature.name!r} cannot go with {other}. Leave one of them out"
+                    )
         return self
 
     @model_validator(mode="after")

@@ -90,7 +90,8 @@ def _cross_products(design: Design) -> tuple[Ints, Floats, Floats]:
         coordinates = replace(coordinates, free=(is_term & ~coordinates.constant)[:, None])
         elimination = eliminated(design, coordinates)
         assert elimination
-        return elimination.others, elimination.reduced, elimination.norms
+        schur = elimination.schur
+        return schur.matrix.others, schur.reduced, schur.norms
     gram = design.gram.about(np.append(coordinates.shift, 0.0)).split()[0]
     scale = np.sqrt(gram.diagonal()) * ~coordinates.constant
     scale[0] *= design.fit_intercept

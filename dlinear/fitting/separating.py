@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dlinear.expressions.syntax import quoted_name
+from dlinear.expressions.tree import Column
 from dlinear.fitting.design import Design
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats
@@ -41,7 +43,7 @@ class Suspects:
 
     def __init__(self, design: Design, is_separated: Bools) -> None:
         """is_separated: (design columns, predictors)."""
-        terms = design.fitted_terms
+        self._design, terms = design, design.fitted_terms
         placement, names = terms.placement(), terms.names()
         is_flagged, found = list(map(any, is_separated[placement.columns])), []
         for feature, run in zip(terms.features, placement.features, strict=True):
@@ -65,8 +67,8 @@ class Suspects:
         first = self._ranked[0].feature.name if self._ranked else None
         return "" if first is None else f" The likeliest cause is {first!r}."
 
-    def advice(self, penalty: str) -> str:
-        """Sentences, each with a space before it. penalty: the one that advises a penalty."""
+    def advice(self) -> str:
+        """Sentences, each with a space before it."""
         sentences = [
             f"{first.feature.name!r} separates most: leave it out if it leaks the target."
             for first in self._ranked[:1]
@@ -74,9 +76,24 @@ class Suspects:
         ]
         if texts := [each.feature.name for each in self._ranked if each.is_free_text]:
             sentences.append(free_text_advice(texts))
-        if penalty and (not texts or len(texts) < len(self._ranked)):
-            sentences.append(penalty)
+        # Absorbed effects allow no penalty.
+        if not self._design.options.absorbs and (not texts or len(texts) < len(self._ranked)):
+            others = [each.feature for each in self._ranked if not each.is_free_text]
+            sentences.append(finite_estimates_advice(self._design, others))
         return "".join(f" {sentence}" for sentence in sentences)
+
+
+def finite_estimates_advice(design: Design, features: Sequence[Feature]) -> str:
+    """For these separated features, the likeliest first."""
+    terms, remedies = design.terms, []
+    if not design.penalty.strengths:
+        remedies.append("set alpha above 0")
+    categories = (terms.categories(each) for each in features if not terms.numbers(each))
+    if len(design.classes) <= 2 and (own := next(categories, None)):
+        names = (quoted_name(v.name) if v.expression == Column(v.name) else v.name for v in own)
+        remedies.append(f"make the levels a random effect, with (1 | {':'.join(names)})")
+    sentence = ", or ".join(remedies or ["leave such terms out"])
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def free_text_advice(names: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from dlinear.model.model import Model
 from dlinear.model.packed import Covariance
 from dlinear.model.scoring.intervals import Intervals, RowVariances
 from dlinear.model.scoring.scorer import Scorer
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.quadratic import MOST_ROUNDING, rounding_in_forms
 
@@ -19,6 +20,12 @@ DEFAULT_LEVEL = 0.95
 
 def stored_covariance(model: Model) -> Covariance:
     """The model's covariance. If it has none, the error says why."""
+    if omitted := model.estimates.omitted:
+        names = listing(model.terms.features[index].name for index in omitted)
+        raise OptionError(
+            f"This needs the covariance of every term, which is not formed for {names}, with so "
+            "many levels. `curve` gives each column's own interval."
+        )
     if covariance := model.estimates.covariance:
         return covariance
     if model.fit.cov_type:
@@ -42,10 +49,10 @@ def lacks_error(model: Model) -> Bools:
 def is_unbounded(model: Model) -> Bools:
     """For each estimate, whether any combination that uses it has no finite variance.
 
-    That holds for a separated term. It does not hold for a constant, absorbed or dependent one,
-    although that has no standard error either: the fitted values are still determined.
+    That holds for a separated term. It does not hold for a constant, absorbed, dependent or bound
+    one, although that has no standard error either: the fitted values are still determined.
     """
-    is_redundant = model.has_flag("constant", "absorbed", "dependent")
+    is_redundant = model.has_flag("constant", "absorbed", "dependent", "bound")
     is_redundant[:, 0] |= not model.fit_intercept
     return lacks_error(model) & ~in_covariance_order(is_redundant)
 
@@ -58,11 +65,16 @@ def centred_rows(model: Model, rows: Floats) -> Floats:
 
 
 def variances(model: Model, rows: Floats, places: Ints | None = None) -> Floats:
-    """The variance of x'b for each row x, or NaN where it is not finite or rounding hides it.
+    """The variance of x'b for each row x, or NaN where it is not known, or not finite.
 
     rows: (n, terms). With more than two classes, the terms of each class but the first, in turn.
     places: the positions among those of the columns of `rows`, if the other entries are zero.
     """
+    if model.estimates.omitted:
+        places = np.arange(rows.shape[1]) if places is None else places
+        is_known, known = model.is_covered[places], model.is_covered.cumsum() - 1
+        variance = variances(model.covered(), rows[:, is_known], known[places[is_known]])
+        return np.where(rows[:, ~is_known].any(axis=1), np.nan, variance)
     if places is not None:
         given, rows = rows, np.zeros((len(rows), stored_covariance(model).size))
         rows[:, places] = given

@@ -45,7 +45,13 @@ def _why_no_leverage(model: Model) -> str | None:
     if fit.cov_type is None:
         reasons = [note for note in fit.notes if "no standard errors" in note]
         return " ".join(["leverage needs a covariance matrix.", *reasons])
-    is_multiple = fit.cov_type == "classical" and estimates.covariance and _dispersion(model)
+    if estimates.omitted:
+        return (
+            "leverage needs the covariance of every term, which is not formed for so many levels."
+        )
+    is_multiple = (
+        fit.cov_type in ("classical", "Bayesian") and estimates.covariance and _dispersion(model)
+    )
     if not (estimates.unscaled or is_multiple):
         return "the model lacks the inverse of X'WX. If its file is of an earlier version, refit."
     return None
@@ -64,7 +70,7 @@ def _hat_matrix(model: Model) -> HatMatrix:
         assert model.estimates.covariance
         variances = row_variances(model, model.estimates.covariance, is_unbounded(model))
         variances = replace(variances, covariance=variances.covariance / dispersion)
-    return HatMatrix(variances, dispersion, round(rank))
+    return HatMatrix(variances, dispersion, rank if model.fit.penalties else round(rank))
 
 
 def _dispersion(model: Model) -> float:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -70,12 +70,14 @@ class Hypotheses:
     """Wald tests on one model. A *place* is the position of an estimate in its covariance."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._whole = model
+        self._model = model = model.covered()
         self._covariance = stored_covariance(model).centred()
         values = model.coefficients.T
         self._n_terms = values.shape[1]
         self._estimates = (values[1:] - values[0] if len(values) > 1 else values).ravel()
         self._lacks_error = lacks_error(model)
+        self._is_penalised = np.resize(model.is_penalised, len(self._estimates))
 
     def test(self, hypothesis: str) -> WaldTest:
         restrictions = self._restrictions(hypothesis)
@@ -84,6 +86,11 @@ class Hypotheses:
             raise OptionError(
                 f"{self._names[place]!r} has no standard error, so it cannot be tested. The "
                 "summary says why."
+            )
+        for place in np.flatnonzero(rows.any(axis=0) & self._is_penalised):
+            raise OptionError(
+                f"{self._names[place]!r} is shrunk by a penalty that the same data chose, so it "
+                "has no valid Wald test. `curve` gives the effect's interval."
             )
         # Scale by the standard errors, so that the rank does not depend on the columns' units.
         scaled = csr_array(rows * np.sqrt(np.abs(self._covariance.diagonal())))
@@ -115,12 +122,14 @@ class Hypotheses:
 
     def by_feature(self) -> pd.DataFrame:
         """For each feature, the test that all its terms are zero; NaN if it cannot be tested."""
-        tests = {}
+        terms, n_classes = self._whole.terms, len(self._estimates) // self._n_terms
+        runs = zip(terms.features, terms.placement().features, strict=True)
+        tests = {f.name: (np.nan, np.nan, n_classes * (run.stop - run.start)) for f, run in runs}
         for name, places in self._features.items():
-            found = self._wald(self._estimates[places], self._covariance[np.ix_(places, places)])
-            if self._lacks_error[places].any():
-                found = replace(found, statistic=np.nan, p_value=np.nan)
-            tests[name] = found.statistic, found.p_value, found.df
+            if not (self._lacks_error | self._is_penalised)[places].any():
+                covariance = self._covariance[np.ix_(places, places)]
+                found = self._wald(self._estimates[places], covariance)
+                tests[name] = found.statistic, found.p_value, found.df
         table = pd.DataFrame.from_dict(tests, "index", columns=["statistic", "p_value", "df"])
         return table.rename_axis("feature")
 

@@ -15,6 +15,8 @@ def why_no_inflation(model: Model) -> str | None:
         return "`vif` applies to two classes, and not to more. Fit one class against the rest."
     if model.fit.cov_type is None:
         return "`vif` needs standard errors, and the summary says why there are none."
+    if model.fit.penalties or model.estimates.omitted or "bound" in model.estimates.flags:
+        return "`vif` does not apply beside smooths, random effects or constraints that bind."
     is_classical = model.fit.cov_type == "classical" and model.estimates.covariance
     if not (model.estimates.unscaled or is_classical):
         return "`vif` needs the inverse of X'WX. If the file is of an earlier version, refit it."

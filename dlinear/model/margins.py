@@ -34,7 +34,8 @@ def margins(
     model: Model, source: Source, columns: Sequence[str] | None, weight: str | None
 ) -> pd.DataFrame:
     """The table that an estimator's `margins` returns."""
-    has_errors = model.fit.cov_type is not None and bool(stored_covariance(model))
+    has_errors = model.fit.cov_type is not None and not model.estimates.omitted
+    has_errors = has_errors and bool(stored_covariance(model))
     absorbed = set(model.effects.terms.columns if model.effects else ())
     if model.link.name == "identity":
         model = model.model_copy(update={"effects": None})  # margins do not depend on them
@@ -66,7 +67,8 @@ def margins(
         std_error = np.sqrt(variances(model, by_term))
     # As in the summary, there is no error where the data cannot tell a term from the others.
     unknown = _depends_on(model.has_flag("absorbed"), model, chosen, by_term)
-    redundant = _depends_on(model.has_flag("constant", "dependent"), model, chosen, by_term)
+    is_redundant = model.has_flag("constant", "dependent", "bound")
+    redundant = _depends_on(is_redundant, model, chosen, by_term)
     estimate[np.resize(unknown, len(estimate))] = np.nan
     std_error[np.resize(unknown | redundant, len(estimate))] = np.nan
     index = pd.Index([name for each in chosen for name in each.effect_names], name="term")

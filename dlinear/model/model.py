@@ -1,6 +1,8 @@
 """The fitted model, which is also the content of its file. docs/model-file.md describes it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -17,12 +19,13 @@ from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.families.distributions import family_named
 from dlinear.stats.families.exponential import FAMILIES, ExponentialFamily
 from dlinear.stats.families.links import LINKS, Link
+from dlinear.terms import smooths  # noqa: F401  (it defines a kind of variable)
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Missing
 from dlinear.terms.terms import Feature, Terms
 
 ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
-Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated"]
+Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated", "bound"]
 
 
 class Record(BaseModel):
@@ -41,6 +44,7 @@ class Coefficients(Record):
     covariance: None if there are no standard errors, or if the file was of version 1.
     unscaled: the inverse of X'WX, for leverages and inflation factors. None if `covariance` is
         None or a multiple of it, and with more than two classes.
+    omitted: the positions of the features whose terms the covariance lacks, for their many levels.
     means: for each linear predictor, each feature's mean contribution to it in training.
     """
 
@@ -49,6 +53,7 @@ class Coefficients(Record):
     flags: dict[Flag, tuple[tuple[int, int], ...]]
     covariance: Covariance | None = None
     unscaled: Covariance | None = None
+    omitted: tuple[int, ...] = ()
     means: tuple[tuple[float, ...], ...] | None = None
 
 
@@ -106,6 +111,19 @@ class Distribution(Record):
         return family_named(self.family, self.link, power=self.power, theta=self.theta)
 
 
+class Penalised(Record):
+    """A feature whose penalty REML chose.
+
+    edf: its effective degrees of freedom.
+    strength: what its penalty is multiplied by, beside the deviance. None stands for infinity.
+    std_dev: of a random effect.
+    """
+
+    edf: float
+    strength: float | None
+    std_dev: float | None = None
+
+
 class Fit(Record):
     """How the fit went.
 
@@ -128,6 +146,7 @@ class Fit(Record):
     solver: str
     alpha: float
     unpenalised: tuple[str, ...] = ()
+    penalties: dict[str, Penalised] = {}
     cov_type: str | None
     df_tests: float | None = None
     clusters: dict[str, int] = {}
@@ -194,8 +213,11 @@ class Model(Record):
         for places in estimates.flags.values():
             if not all(0 <= k < n_predictors and 0 <= term < n_terms for k, term in places):
                 raise ValueError("a flag is not on an estimate")
+        if not set(estimates.omitted) <= set(range(len(self.terms.features))):
+            raise ValueError("the covariance omits a feature that the model lacks")
+        n_covered = int(self.is_covered.sum())
         for covariance in (estimates.covariance, estimates.unscaled):
-            if covariance and not covariance.has_shape(n_terms, max(n_predictors - 1, 1)):
+            if covariance and not covariance.has_shape(n_covered, max(n_predictors - 1, 1)):
                 raise ValueError("the covariance does not match the estimates")
         if self.effects and not set(self.terms.columns) >= set(self.effects.terms.columns):
             raise ValueError("an effect needs a column that is not listed")
@@ -219,6 +241,44 @@ class Model(Record):
             for place in self.estimates.flags.get(flag, ()):
                 is_flagged[place] = True
         return is_flagged
+
+    def terms_of(self, features: Iterable[int]) -> Bools:
+        """(terms,): whether each belongs to a feature at one of these positions."""
+        placement = self.terms.placement()
+        is_own = np.zeros(len(placement.columns), bool)
+        for index in features:
+            is_own[placement.features[index]] = True
+        return is_own
+
+    @property
+    def is_covered(self) -> Bools:
+        """(terms,): those that the covariance has."""
+        return ~self.terms_of(self.estimates.omitted)
+
+    @property
+    def is_penalised(self) -> Bools:
+        """(terms,): those of the smooths and the random effects."""
+        features = enumerate(self.terms.features)
+        return self.terms_of(k for k, each in features if self.terms.has_estimated_strength(each))
+
+    def covered(self) -> Self:
+        """For inference only: without the features that the covariance omits."""
+        if not (omitted := self.estimates.omitted):
+            return self
+        old, is_kept = self.estimates, self.is_covered
+        places = is_kept.cumsum() - 1
+        estimates = Coefficients(
+            values=(tuple(compress(old.values[0], is_kept)),),
+            std_errors=old.std_errors and (tuple(compress(old.std_errors[0], is_kept)),),
+            flags={
+                flag: tuple((k, int(places[term])) for k, term in own if is_kept[term])
+                for flag, own in old.flags.items()
+            },
+            covariance=old.covariance,
+        )
+        features = tuple(f for k, f in enumerate(self.terms.features) if k not in omitted)
+        terms = replace(self.terms, features=features)
+        return self.model_copy(update={"terms": terms, "estimates": estimates})
 
     @property
     def unseen_cause(self) -> str:

@@ -11,10 +11,9 @@ from dlinear.docstrings import documented
 from dlinear.model.combinations import DEFAULT_LEVEL, check_level, with_tests
 from dlinear.model.hypotheses import Hypotheses
 from dlinear.model.inflation import inflation, why_no_inflation
-from dlinear.model.model import Model
+from dlinear.model.model import Model, Penalised
 from dlinear.model.rendering import Displayed, Section, Table, json_number, number, printable
 from dlinear.stats.arrays import Ints
-from dlinear.terms.terms import INTERCEPT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -96,8 +95,9 @@ class Summary(Displayed):
 
         The columns are `estimate`, `std_error`, `statistic`, `p_value`, `ci_low` and `ci_high`.
         All but the first are NaN where there is no standard error, and a separated term has no
-        estimate either. With more than two classes, the index is the class and the term, and an
-        unpenalised model shows each class against the first.
+        estimate either. The terms of smooths and random effects have no tests. With more than two
+        classes, the index is the class and the term, and an unpenalised model shows each class
+        against the first.
 
         Examples
         --------
@@ -146,12 +146,33 @@ class Summary(Displayed):
         return inflation(self.model)["vif"]
 
     @property
+    def penalties(self) -> pd.DataFrame:
+        """pandas.DataFrame: A row for each smooth and each random effect, in the formula's order.
+
+        `edf` is its effective degrees of freedom. `strength` is what REML chose to multiply its
+        penalty by, beside the deviance. It is infinite for a straight line, and for a variance of
+        zero. `std_dev` is a random effect's standard deviation, and NaN for a smooth.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"g": list("aabbcc"), "y": [1, 3, 5, 7, 9, 11]})
+        >>> dl.LinearRegression(formula="y ~ (1 | g)").fit(rows).summary().penalties.round(2)
+                  edf  strength  std_dev
+        feature
+        (1 | g)  1.88      0.13     3.87
+        """
+        rows = {name: each.model_dump() for name, each in self.model.fit.penalties.items()}
+        table = pd.DataFrame.from_dict(rows, "index", float, list(Penalised.model_fields))
+        return table.fillna({"strength": np.inf}).rename_axis("feature")
+
+    @property
     def flagged(self) -> dict[str, str]:
         """dict: The terms that are not ordinary estimates, each with the reason.
 
         A "constant" term has one value in all the rows. An "absorbed" one is explained by the
         absorbed effects, and a "dependent" one by other terms. A "separated" one predicts some
-        rows perfectly, so that its estimate is infinite.
+        rows perfectly, so that its estimate is infinite. A "bound" one is held at zero, or level
+        with its neighbour, by `increasing` or `decreasing`.
 
         Examples
         --------
@@ -233,8 +254,9 @@ class Summary(Displayed):
     def plot(self) -> "Figure":
         """Plot the estimates with their intervals.
 
-        The intercept is left out. Of more than 40 terms, those with the largest test statistics
-        are drawn, or the largest estimates if there are no standard errors.
+        The intercept, smooths and random effects are left out. Of more than 40 terms, those with
+        the largest test statistics are drawn, or the largest estimates if there are no standard
+        errors.
 
         Returns
         -------
@@ -247,9 +269,10 @@ class Summary(Displayed):
         """
         from dlinear.model.plots import plot_coefficients
 
-        table = self.table.set_axis(self._names)
-        is_slope = self._table.index.get_level_values("term") != INTERCEPT
-        return plot_coefficients(table[is_slope] if self.model.fit_intercept else table, self.level)
+        model, table = self.model, self.table.set_axis(self._names)
+        is_hidden = model.is_penalised | (np.arange(len(model.coefficients)) == 0)
+        is_hidden = np.resize(is_hidden[not model.fit_intercept :], len(table))
+        return plot_coefficients(table[~is_hidden], self.level)
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the summary to plain values for JSON, as the command line prints them.
@@ -298,6 +321,7 @@ class Summary(Displayed):
         tables = [
             Table([], self._facts()),
             self._estimates(),
+            self._penalties(),
             self._joint_tests(),
             Table([], self._measures()),
             self._ranges(),
@@ -329,7 +353,10 @@ class Summary(Displayed):
             index = pd.MultiIndex.from_product([labels, index], names=["class", "term"])
         estimate = np.where(flag == "separated", np.nan, estimate).ravel()
         table = pd.DataFrame({"estimate": estimate, "std_error": std_error.ravel()}, index=index)
-        return with_tests(table, model, self.level).assign(flag=flag.ravel())
+        table = with_tests(table, model, self.level)
+        is_penalised = np.resize(model.is_penalised[first:], len(table))
+        table.loc[is_penalised, ["statistic", "p_value"]] = np.nan
+        return table.assign(flag=flag.ravel())
 
     @property
     def _has_reference_class(self) -> bool:
@@ -343,11 +370,13 @@ class Summary(Displayed):
 
     @cached_property
     def _shown(self) -> Ints:
-        """The rows of the table that are printed. Every feature has at least one."""
+        """The rows of the table that are printed. Every unpenalised feature has at least one."""
         first = 0 if self.model.fit_intercept else 1
+        is_penalised = self.model.is_penalised
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
-        sizes = np.array([run.stop - run.start for run in runs])
-        if not (n_terms := int(sizes.sum())):  # there are only absorbed effects
+        runs = [run for run in runs if not is_penalised[run].any()]
+        sizes, n_terms = np.array([run.stop - run.start for run in runs]), len(is_penalised) - first
+        if not sizes.sum():  # as when there are only absorbed effects
             return np.empty(0, np.int64)
         n_classes = len(self._table) // n_terms
         most = _MOST_ROWS_SHOWN
@@ -360,11 +389,19 @@ class Summary(Displayed):
         statistics = self.model.fit.statistics
         return [[_STATISTICS[key], number(value)] for key, value in statistics.items()]
 
+    def _penalties(self) -> Table:
+        rows = [
+            [printable(name), f"{edf:.2f}", number(strength, 4), number(std_dev, 4, "")]
+            for name, edf, strength, std_dev in self.penalties.itertuples()
+        ]
+        return Table(["chosen by REML", "edf", "strength", "std dev"], rows)
+
     def _joint_tests(self) -> Table:
         """The tests of the features that have several terms."""
         if self.model.estimates.covariance is None:
             return Table([], [])
-        tests = self.tests[self.tests["df"] > 1].itertuples()
+        is_shown = (self.tests["df"] > 1) & ~self.tests.index.isin(self.model.fit.penalties)
+        tests = self.tests[is_shown].itertuples()
         rows = [
             [printable(name), number(df), number(statistic, 4), number(p_value, 3)]
             for name, statistic, p_value, df in tests

@@ -6,6 +6,7 @@ infinity.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,10 +14,12 @@ from typing import Self
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
 
+from dlinear.solvers.bordered import Bordered, Schur
 from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.inequalities import Inequalities
 from dlinear.solvers.objective import Objective, Point
 from dlinear.solvers.penalties import TotalPenalty
-from dlinear.solvers.rank import factor_of, inverse_triangle
+from dlinear.solvers.rank import inverse_triangle
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.products import CrossProducts
 
@@ -133,72 +136,69 @@ class DenseCurvature(Curvature):
 class Elimination(Curvature):
     """Solves with X'DX + diag(ridge), where one factor has too many levels for a dense matrix.
 
-    No row has two levels of one factor, so that factor's block of X'DX is diagonal. Eliminating it
-    leaves a small matrix in the other terms, the Schur complement.
-
     products: X'DX for a unit of weight. ridge: (free coefficients,).
-    others: the free columns that are not eliminated. norms: their norms.
-    reduced: their Schur complement.
-    weakest: its least eigenvalue, once each column is scaled by its norm.
     """
 
     finds_limits = False
 
     def __init__(self, coordinates: Coordinates, products: CrossProducts, ridge: Floats) -> None:
-        self._coordinates, free = coordinates, coordinates.used
-        ridge = coordinates.unpack(ridge)[:, 0]
-        sizes = [len(table) for table in products.by_level]
-        largest = int(np.argmax(sizes))
-        self._levels = len(products.dense) + sum(sizes[:largest]) + np.arange(sizes[largest])
-        others = np.delete(np.arange(len(free)), self._levels)
-        kept = np.flatnonzero(free[others])
-        self.others = others[kept]
-
-        rest, border = products.bordered(largest)
-        diagonal = products.squares[largest] + ridge[self._levels]
-        is_free = free[self._levels]
-        self._inverse = np.divide(is_free, diagonal, np.zeros(len(diagonal)), where=diagonal > 0)
-        self._border = border[:, kept]
-        matrix = rest.to_matrix()[np.ix_(kept, kept)] + np.diag(ridge[self.others])
-        self.norms = np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
-        matrix -= self._border.T @ (self._inverse[:, None] * self._border)
-        self.reduced, self._scale = matrix, 1 / self.norms
-        self._values, self._vectors = np.linalg.eigh(matrix * np.outer(self._scale, self._scale))
-        self.weakest = float(self._values.min(initial=1.0)) if diagonal[is_free].all() else 0.0
+        self._coordinates = coordinates
+        self.schur = Schur(Bordered.of(products, coordinates.used), coordinates.unpack(ridge)[:, 0])
+        self.weakest = self.schur.weakest
         self.is_usable = self.weakest > _USABLE
 
     def dependence(self) -> tuple[Bools, Floats]:
         """The columns that the rest span, and (columns, directions) that change no prediction."""
-        factor = factor_of(self.reduced, self.norms)
-        null = np.zeros((len(self._coordinates.used), factor.null.shape[1]))
-        null[self.others] = factor.null
-        null[self._levels] = -self._inverse[:, None] * (self._border @ factor.null)
-        return np.isin(np.arange(len(null)), self.others[factor.left_out]), null
+        schur = self.schur
+        left_out = schur.matrix.others[schur.factor.left_out]
+        return np.isin(np.arange(len(schur.matrix.used)), left_out), schur.null()
 
     def step(self, gradient: Floats) -> Floats:
         return -self(gradient)
 
     def __call__(self, gradient: Floats) -> Floats:
-        slope = self._coordinates.unpack(gradient)[:, 0]
-        alone = self._inverse * slope[self._levels]
-        reduced = self._scale * (slope[self.others] - alone @ self._border)
-        step = np.zeros_like(slope)
-        step[self.others] = self._scale * (self._vectors @ (reduced @ self._vectors / self._values))
-        step[self._levels] = alone - self._inverse * (self._border @ step[self.others])
-        return self._coordinates.pack(step)
+        return self._coordinates.pack(self.schur.solve(self._coordinates.unpack(gradient)[:, 0]))
+
+
+class ConstrainedCurvature(Curvature):
+    """Takes the steps of the `free` one to the nearest point that meets the inequalities."""
+
+    def __init__(self, free: Curvature, inequalities: Inequalities, position: Floats) -> None:
+        self._free, self._inequalities, self._position = free, inequalities, position
+        self.finds_limits, self.is_usable = free.finds_limits, free.is_usable
+
+    @cached_property
+    def _force(self) -> Callable[[Floats], Floats]:
+        return self._inequalities.under(lambda right: -self._free.step(right))
+
+    def step(self, gradient: Floats) -> Floats:
+        step = self._free.step(gradient)
+        return step - self._free.step(self._force(self._position + step))
+
+    def without_overshoot(self, position: Floats, objective: Objective) -> Floats | None:
+        better = self._free.without_overshoot(position, objective)
+        return None if better is None else self._inequalities.feasible(better)
+
+    def decaying_step(self, here: Point, earlier: Point, ratio: float) -> Floats:
+        """It meets the inequalities itself, so that any multiple of it can be added."""
+        return self._inequalities.feasible(self._free.decaying_step(here, earlier, ratio))
 
 
 def curvature_at(objective: Objective, point: Point, damping: Floats | None = None) -> Curvature:
     """In the form that suits the point and the penalty. `damping` is added to the diagonal."""
     penalty = objective.penalty
+    free: Curvature
     if point.hessian is None:
         assert point.products is not None
         ridge = penalty.diagonal if damping is None else penalty.diagonal + damping
-        return Elimination(objective.coordinates, point.products, ridge)
-    hessian = point.hessian if damping is None else point.hessian + np.diag(damping)
-    if not penalty.is_smooth:
-        return ProximalCurvature(hessian, penalty, point.position)
-    return DenseCurvature.of(objective, hessian, point.gradient)
+        free = Elimination(objective.coordinates, point.products, ridge)
+    else:
+        hessian = point.hessian if damping is None else point.hessian + np.diag(damping)
+        if not penalty.is_smooth:
+            return ProximalCurvature(hessian, penalty, point.position)
+        free = DenseCurvature.of(objective, hessian, point.gradient)
+    inequalities = penalty.inequalities
+    return ConstrainedCurvature(free, inequalities, point.position) if inequalities else free
 
 
 def is_positive_definite(matrix: Floats) -> bool:

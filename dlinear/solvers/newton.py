@@ -41,6 +41,7 @@ def newton(
     """Minimise from `start`. `sample` is an estimate of the objective that costs no pass."""
     is_quadratic = objective.family.converges_quadratically and objective.penalty.is_quadratic
     sample = sample if is_quadratic else None
+    start = objective.penalty.inequalities.feasible(start)
     here, curvature = yield from _first_point(objective, start)
     earlier, boost, gain, fraction = None, 1.0, np.inf, 1.0
     for iteration in range(1, limits.max_iter + 1):
@@ -54,7 +55,7 @@ def newton(
         if sample and objective.typical_effect(step) < _SHORT_STEP:
             sampled = sample(Request(here.position, with_hessian=True))
             step, error = _corrected(objective, sample, sampled, here, damped, step, error)
-        if here.hessian is not None and not objective.penalty:
+        if here.hessian is not None and objective.can_separate:
             error = max(error, _STALE_HESSIAN * _staleness(objective, here, sampled, step))
         if error <= limits.tol and damped is curvature:
             if fraction < 1 and not is_quadratic:
@@ -93,7 +94,7 @@ def _first_point(objective: Objective, start: Floats) -> Solver[tuple[Point, Cur
     if (better := curvature.without_overshoot(start, objective)) is not None:
         here = yield Request(better, with_hessian=True)
         curvature = curvature_at(objective, here)
-    is_bad = not here.value <= _BAD_START * objective.baseline.loss
+    is_bad = not (here.loss <= _BAD_START * objective.baseline.loss and here.value < np.inf)
     if is_bad and not np.array_equal(here.position, objective.null_model):
         here = yield Request(objective.null_model, with_hessian=True)
         curvature = curvature_at(objective, here)

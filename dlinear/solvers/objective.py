@@ -126,14 +126,15 @@ class Objective:
     @cached_property
     def null_model(self) -> Floats:
         """The baseline's predictor. Without an intercept, the nearest that the columns give,
-        less any coefficient whose sign the penalty forbids."""
+        as far as the penalty allows."""
         coordinates = self.coordinates
         constant: Floats = np.zeros(len(coordinates.used))
         constant[0] = 1.0
         if not coordinates.used[0] and self.gram is not None and self.baseline.intercept.any():
             constant = self.nearest(constant)
         position = coordinates.pack(np.outer(constant, self.baseline.intercept))
-        return np.where(np.isinf(self.penalty.kink.slopes(position)), 0.0, position)
+        is_forbidden = np.isinf(self.penalty.kink.slopes(position))
+        return np.where(is_forbidden | self.penalty.inequalities.involved, 0.0, position)
 
     def nearest(self, coefficients: Floats) -> Floats:
         """The coefficients (columns,) on the columns in use that best give the same predictor."""

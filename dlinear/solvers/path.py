@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
 
-from dlinear.solvers.lasso import minimise_lasso
 from dlinear.solvers.least_squares import NormalEquations
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Baseline, Limits, Objective, Point, Request, drive
@@ -38,7 +37,7 @@ def penalised_path(
     coordinates = equations.coordinates
     xx, xy = coordinates.pack_matrix(equations.xx), coordinates.pack(equations.xy)
     fixed, scaled = fixed.packed(coordinates.free), scaled.packed(coordinates.free)
-    is_bordered = (fixed + scaled).is_diagonal and _is_bordered(xx != 0)
+    is_bordered = (fixed + scaled).is_diagonal and not fixed.inequalities and _is_bordered(xx != 0)
     path = []
     if not (is_bordered or fixed) and scaled.is_ridge and scaled.is_diagonal:
         path = _ridge_path(xx, xy, scaled.diagonal, alphas)
@@ -48,7 +47,7 @@ def penalised_path(
         if penalty.is_quadratic:
             added = sparse.diags_array(penalty.diagonal) if is_bordered else penalty.hessian()
             hessian = matrix + added
-            path.append(minimise_lasso(hessian, hessian @ start - xy, penalty.kink, start))
+            path.append(penalty.minimum(hessian, hessian @ start - xy, start))
         else:
             path.append(_by_newton(equations, penalty, start))
     optima = np.array(path)

@@ -11,22 +11,26 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from dlinear.solvers.inequalities import Inequalities
 from dlinear.solvers.lasso import Kink, minimise_lasso
-from dlinear.solvers.rank import null_space
+from dlinear.solvers.rank import factor_of, null_space
 from dlinear.stats.arrays import Bools, Floats, Ints
 
 _NO_KINK = Kink(0.0, 0.0)
 # Without this share added to a singular Hessian's diagonal, the rounding of a gradient would keep
 # a solver stepping between equally good optima.
 _DAMPING = 1e-8
+_TINY = float(np.finfo(float).tiny)
 
 
 class Penalty(ABC):
     """A convex function of some coefficients b, in the data's own units.
 
     It is a smooth part, which the three methods describe, plus a `kink` at zero in each
-    coefficient, such as an L1 penalty or a sign constraint.
+    coefficient, such as an L1 penalty or a sign constraint. It may also have `constraints`, a
+    matrix C for which Cb may not be negative.
 
     Examples
     --------
@@ -38,6 +42,7 @@ class Penalty(ABC):
     """
 
     kink: Kink = _NO_KINK
+    constraints: Floats | None = None
 
     @abstractmethod
     def value(self, b: Floats) -> float: ...
@@ -64,6 +69,14 @@ class Quadratic(Penalty):
 
     def hessian(self, b: Floats) -> Floats:
         return self.matrix
+
+
+class Constrained(Quadratic):
+    """Nothing but constraints. Each row of those should give a change in the linear predictor."""
+
+    def __init__(self, constraints: Floats) -> None:
+        super().__init__(np.zeros(constraints.shape[1]))
+        self.constraints = constraints
 
 
 def elastic_net(l1_ratio: float, scale: Floats, factors: Floats | float = 1.0) -> Quadratic:
@@ -134,9 +147,30 @@ class TotalPenalty:
         return total[:-1, :-1]
 
     def proximal_step(self, hessian: Floats, gradient: Floats, b: Floats) -> Floats:
-        """The step s that minimises g's + s'Hs / 2 plus the kinks at b + s."""
-        damped = hessian + np.diag(_DAMPING * hessian.diagonal())
-        return minimise_lasso(damped, gradient, self.kink, b) - b
+        """The step s that minimises g's + s'Hs / 2 plus the kinks, under the constraints."""
+        return self.minimum(hessian + np.diag(_DAMPING * hessian.diagonal()), gradient, b) - b
+
+    def minimum(self, hessian: Floats, gradient: Floats, b: Floats) -> Floats:
+        """b plus that step. Beside kinks, each constraint must be on one coefficient's sign."""
+        inequalities = self.inequalities
+        if inequalities and self.is_smooth:
+            solve = factor_of(hessian, np.sqrt(hessian.diagonal() + _TINY)).solve
+            free = b - solve(gradient)
+            return free + solve(inequalities.under(solve)(free))
+        below, above = np.array(self.kink)
+        below[inequalities.places[(inequalities.matrix > 0).any(axis=0)]] = np.inf
+        above[inequalities.places[(inequalities.matrix < 0).any(axis=0)]] = np.inf
+        return minimise_lasso(hessian, gradient, Kink(below, above), b)
+
+    @cached_property
+    def inequalities(self) -> Inequalities:
+        """No two summands may constrain the same coefficient."""
+        own = [(s.penalty.constraints, s.places) for s in self.summands]
+        tables = [(c[:, places >= 0], places[places >= 0]) for c, places in own if c is not None]
+        matrix = block_diag(np.empty((0, 0)), *(table for table, _ in tables))
+        places = np.concatenate([np.empty(0, np.int64), *(places for _, places in tables)])
+        rows, columns = matrix.any(axis=1), matrix.any(axis=0)
+        return Inequalities(matrix[np.ix_(rows, columns)], places[columns], self.size)
 
     @cached_property
     def kink(self) -> Kink:
@@ -165,6 +199,7 @@ class TotalPenalty:
 
     @cached_property
     def is_smooth(self) -> bool:
+        """Whether it has no kink. It may have constraints."""
         return not any(each.penalty.kink.is_present.any() for each in self.summands)
 
     @property
@@ -175,12 +210,12 @@ class TotalPenalty:
     @property
     def is_ridge(self) -> bool:
         """Whether all of it is b'Sb / 2, so that least squares has a closed form."""
-        return self.is_smooth and self.is_quadratic
+        return self.is_smooth and self.is_quadratic and not self.inequalities
 
     @property
     def is_lasso(self) -> bool:
         """Whether all of it is an L1 penalty."""
-        is_flat = self.is_quadratic and not self.diagonal.any()
+        is_flat = self.is_quadratic and not (self.diagonal.any() or self.inequalities)
         return not self.is_smooth and is_flat and np.array_equal(*self.kink)
 
     @property

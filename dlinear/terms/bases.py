@@ -4,6 +4,8 @@ A formula gives a *plan* for a basis. The plan learns from the training rows, an
 by a `Number` that has the basis.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -64,54 +66,17 @@ class Polynomial:
         return q[2:]
 
 
-@dataclass(frozen=True)
-class Spline:
-    """B-splines without the first, which go on as straight lines past the ends.
-
-    knots: rising; the first and last are the ends of the training range.
-    is_natural: whether they are mixed so that the second derivative is zero at the ends.
-    """
-
-    degree: int
-    knots: tuple[float, ...]
-    is_natural: bool
-    kind: Literal["spline"] = "spline"
-
-    def __post_init__(self) -> None:
-        knots = self.knots
-        if not (
-            (self.degree == 3 if self.is_natural else 1 <= self.degree <= MAX_DEGREE)
-            and 2 <= len(knots) <= MAX_KNOTS + 2
-            and all(a <= b for a, b in pairwise(knots))
-            and knots[0] < knots[1]
-            and knots[-2] < knots[-1]
-        ):
-            raise ValueError("these are not the degree and knots of a spline")
+class Piecewise(ABC):
+    """Columns that are polynomials between knots, and go on as straight lines past the ends."""
 
     @property
-    def width(self) -> int:
-        return len(self.knots) - 2 + (1 if self.is_natural else self.degree)
-
-    @cached_property
+    @abstractmethod
     def pieces(self) -> tuple[Floats, Floats]:
         """The distinct knots, and a polynomial for each interval that they leave, the ends too.
 
         Those are (columns, powers from zero, intervals), in x less the knot at the interval's
         left. The first interval has none, and takes the knot at its right.
         """
-        from scipy.interpolate import BSpline  # slow to import, and workers are sent the result
-
-        knots = np.pad(self.knots, self.degree, mode="edge")
-        mixing = np.eye(len(knots) - self.degree - 1)[:, 1:]
-        if self.is_natural:
-            bends = BSpline(knots, mixing, self.degree)(knots[[0, -1]], nu=2)
-            # A negative zero would flip the sign of a Householder reflection.
-            mixing = mixing @ np.linalg.qr(bends.T + 0.0, mode="complete")[0][:, 2:]
-        spline, breaks = BSpline(knots, mixing, self.degree), np.unique(knots)
-        origins = np.append(breaks[0], breaks)
-        taylor = np.array([spline(origins, nu=k) / factorial(k) for k in range(self.degree + 1)])
-        taylor[2:, [0, -1]] = 0.0
-        return breaks, np.ascontiguousarray(taylor.transpose(2, 0, 1))
 
     def columns(self, x: Floats) -> list[Floats]:
         return self._evaluated(self.pieces[1], x)
@@ -147,6 +112,57 @@ class Spline:
             columns += list(values)
         return columns
 
+    @staticmethod
+    def _pieces_of(
+        spline: Callable[..., Floats], breaks: Floats, degree: int
+    ) -> tuple[Floats, Floats]:
+        """spline: one of SciPy's, which gives the derivative `nu` of every column."""
+        origins = np.append(breaks[0], breaks)
+        taylor = np.array([spline(origins, nu=k) / factorial(k) for k in range(degree + 1)])
+        taylor[2:, [0, -1]] = 0.0
+        return breaks, np.ascontiguousarray(taylor.transpose(2, 0, 1))
+
+
+@dataclass(frozen=True)
+class Spline(Piecewise):
+    """B-splines without the first.
+
+    knots: rising; the first and last are the ends of the training range.
+    is_natural: whether they are mixed so that the second derivative is zero at the ends.
+    """
+
+    degree: int
+    knots: tuple[float, ...]
+    is_natural: bool
+    kind: Literal["spline"] = "spline"
+
+    def __post_init__(self) -> None:
+        knots = self.knots
+        if not (
+            (self.degree == 3 if self.is_natural else 1 <= self.degree <= MAX_DEGREE)
+            and 2 <= len(knots) <= MAX_KNOTS + 2
+            and all(a <= b for a, b in pairwise(knots))
+            and knots[0] < knots[1]
+            and knots[-2] < knots[-1]
+        ):
+            raise ValueError("these are not the degree and knots of a spline")
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) - 2 + (1 if self.is_natural else self.degree)
+
+    @cached_property
+    def pieces(self) -> tuple[Floats, Floats]:
+        from scipy.interpolate import BSpline  # slow to import, and workers are sent the result
+
+        knots = np.pad(self.knots, self.degree, mode="edge")
+        mixing = np.eye(len(knots) - self.degree - 1)[:, 1:]
+        if self.is_natural:
+            bends = BSpline(knots, mixing, self.degree)(knots[[0, -1]], nu=2)
+            # A negative zero would flip the sign of a Householder reflection.
+            mixing = mixing @ np.linalg.qr(bends.T + 0.0, mode="complete")[0][:, 2:]
+        return self._pieces_of(BSpline(knots, mixing, self.degree), np.unique(knots), self.degree)
+
 
 @dataclass(frozen=True)
 class Number(Numeric):
@@ -163,6 +179,13 @@ class Number(Numeric):
     @property
     def is_plain(self) -> bool:
         return self.basis is None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.is_plain
+
+    def rises(self) -> Floats:
+        return np.array([[(self.high or 0.0) - (self.low or 0.0) or 1.0]])
 
     def columns(self, x: Floats) -> list[Floats]:
         return self.basis.columns(x) if self.basis else [x]
@@ -215,6 +238,11 @@ class SplinePlan(Numeric):
         return AskQuantiles(self.name, self.expression)
 
     def learnt(self, quantiles: Quantiles) -> Number:
+        basis = Spline(self.degree, self.knots_at(quantiles), self.is_natural)
+        return Number(self.name, self.expression, basis)
+
+    def knots_at(self, quantiles: Quantiles) -> tuple[float, ...]:
+        """With the ends."""
         low, high = quantiles.low, quantiles.high
         if low == high:
             raise only_one_value(self.name)
@@ -228,8 +256,7 @@ class SplinePlan(Numeric):
                 f"The knots of {self.name!r} must lie strictly inside its range in training, which "
                 f"is {low:g} to {high:g}. Leave out the others."
             )
-        basis = Spline(self.degree, (low, *knots, high), self.is_natural)
-        return Number(self.name, self.expression, basis)
+        return low, *knots, high
 
 
 def only_one_value(name: str) -> DataError:

@@ -1,7 +1,7 @@
 """Reading a formula: its operators, which make features, and its variables."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from itertools import chain, product
 from math import prod
@@ -27,10 +27,12 @@ from dlinear.expressions.tree import (
     learnt_calls,
 )
 from dlinear.sources.schema import Schema
+from dlinear.terms import smooths  # noqa: F401  (it defines the function s)
 from dlinear.terms.bases import Number, PolynomialPlan, SplinePlan
 from dlinear.terms.found import PoolingPlan
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
-from dlinear.terms.terms import Feature, Terms, plain_variable
+from dlinear.terms.roles import ON_ITS_OWN, RoleReader, columns_with_roles, has_role
+from dlinear.terms.terms import Feature, Role, Terms, plain_variable
 from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
@@ -103,29 +105,56 @@ class _FormulaReader:
         self._intercept: bool | None = None
         self._takes_others = False
         self._n_products = 0
+        self._reads_groups = False
+        self._roles = RoleReader(self._syntax, self._features_as, self._variables)
+        self._with_roles: dict[Feature, Node] = {}
 
     def read(self) -> Formula:
         left, right, *after_bars = self._syntax.root.children
         if further := after_bars[2:]:
             raise self._syntax.error(further[0], unsupported.FURTHER_PARTS)
         absorbed = tuple(self._absorbed(after_bars[1])) if after_bars else ()
-        self._reserved.update(*absorbed)
+        self._reserved.update(*absorbed, columns_with_roles(right))
         response = None if left is None else Named(*self._named(left))
         if response:
             self._reserved.update(columns_of([response.expression]))
-        features = sorted(self._sum(right, is_outermost=True), key=len)
+        features = self._outermost(right)
         is_empty = not (features or absorbed) and (self._schema or not self._takes_others)
         if is_empty and self._intercept is False:
             raise self._syntax.error(right, "No term is left, not even an intercept.")
-        self._code_booleans(features)
-        self._check_size(right, features)
-        variables = tuple(self._variables[name] for name in dict.fromkeys(chain(*features)))
+        self._code_booleans([each.variables for each in features if each.role == "fixed"])
+        names = [each.variables for each in features]
+        self._check_size(right, names)
+        variables = tuple(self._variables[name] for name in dict.fromkeys(chain(*names)))
         offset = sum_of(list(self._offsets.values()))
         columns = columns_of(each.expression for each in (*variables, *filter(None, [offset])))
         if self._schema:  # an array's columns are known by their order
             columns = list(filter(set(columns).__contains__, self._schema.types))
-        terms = Terms(tuple(columns), variables, tuple(map(Feature, features)), response, offset)
+        terms = Terms(tuple(columns), variables, tuple(features), response, offset)
         return Formula(terms, self._intercept, self._takes_others, absorbed)
+
+    def _outermost(self, node: Node) -> list[Feature]:
+        """As in R, interactions come after the main effects. Random effects count as main ones."""
+        features = self._sum(node, is_outermost=True)
+        for feature, place in self._with_roles.items():
+            self._roles.check(place, feature, features)
+        for feature in features:
+            if sum(self._variables[name].estimates_strength for name in feature.variables) > 1:
+                message = f"{feature.name} multiplies two smooths. Make one of them an ns()."
+                raise self._syntax.error(node, message)
+        return sorted(
+            features, key=lambda each: 1 if each.role == "random" else len(each.variables)
+        )
+
+    def _with_role(self, node: Node) -> list[Feature]:
+        if node.data == "random_effects":
+            return self._roles.random_effects(node)
+        return [self._roles.monotone(node, self._reader.arguments(node)[1]["x"])]
+
+    def _features_as(self, node: Node, are_groups: bool) -> _Features:
+        self._reads_groups = are_groups
+        features, self._reads_groups = self._features(node), False
+        return features
 
     def _code_booleans(self, features: _Features) -> None:
         """In R, true and false are levels. A 0/1 number gives the same terms, unless it is in a
@@ -169,9 +198,11 @@ class _FormulaReader:
 
     def _features(self, node: Node) -> _Features:
         parts: list[Any] = node.children
+        if has_role(node):
+            raise self._syntax.error(node, ON_ITS_OWN)
         match node.data:
             case "features":
-                return self._sum(node, is_outermost=False)
+                return [each.variables for each in self._sum(node, is_outermost=False)]
             case "bracketed":
                 return self._features(parts[0])
             case "crossing":
@@ -211,8 +242,8 @@ class _FormulaReader:
             message = "To divide, write I(a / b). For b within the levels of a, write C(a)/b."
             raise self._syntax.error(sign, message)
 
-    def _sum(self, node: Node, is_outermost: bool) -> _Features:
-        found: dict[frozenset[str], tuple[str, ...]] = {}
+    def _sum(self, node: Node, is_outermost: bool) -> list[Feature]:
+        found: dict[tuple[frozenset[str], Role], Feature] = {}
         is_added = True
         for part in node.children if node.data == "features" else [node]:
             if isinstance(part, str):
@@ -222,12 +253,16 @@ class _FormulaReader:
             elif is_outermost and is_added and part.data == "call" and part.children[0] == "offset":
                 expression = self._reader.expression(self._reader.arguments(part)[1]["x"])
                 self._offsets.setdefault(expression, Named(self._syntax.written(part), expression))
+            elif is_outermost and is_added and has_role(part):
+                for feature in self._with_role(part):
+                    key = frozenset(feature.variables), feature.role
+                    self._with_roles.setdefault(found.setdefault(key, feature), part)
             else:
-                for feature in self._features(part):
+                for names in self._features(part):
                     if is_added:
-                        found.setdefault(frozenset(feature), feature)
+                        found.setdefault((frozenset(names), "fixed"), Feature(names))
                     else:
-                        found.pop(frozenset(feature), None)
+                        found.pop((frozenset(names), "fixed"), None)
                 self._check_count(part, len(found))
         return list(found.values())
 
@@ -289,7 +324,12 @@ class _FormulaReader:
         return columns_of([expression])[0] if is_column else self._syntax.written(node), expression
 
     def _plain(self, name: str, expression: Expression) -> Variable:
-        return plain_variable(name, expression, self._schema, self._declared)
+        variable = plain_variable(name, expression, self._schema, self._declared)
+        if not self._reads_groups:
+            return variable
+        if isinstance(variable, Categorical):
+            return replace(variable, is_declared=True)
+        return Categorical(f"C({name})", expression, label=name, is_declared=True)
 
     def _variables_of(self, node: Node) -> list[Variable]:
         """One, or the powers of a raw polynomial."""

@@ -18,7 +18,7 @@ import pyarrow as pa
 from dlinear.errors import OptionError
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.operands import Operand
-from dlinear.expressions.tree import Column, Expression
+from dlinear.expressions.tree import Call, Column, Expression
 from dlinear.sources.levels import Level, level_name
 from dlinear.stats.arrays import Floats
 from dlinear.terms.questions import Question
@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # workers do without pydantic and the solvers
     from dlinear.solvers.penalties import Penalty
 
 POOL = "<other>"
+_BINS = ("cut", "qcut")
 # Every subclass of `Variable` that has a `kind` of its own.
 KINDS: dict[str, type["Variable"]] = {}
 
@@ -91,6 +92,16 @@ class Variable(Named, ABC):
     def is_plain(self) -> bool:
         """Whether it is one term, whose column is its `values` as they stand."""
         return False
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it defines `rises`, so that its effect can be made monotone."""
+        return False
+
+    def rises(self) -> Floats:
+        """(rows, parts): its effect never falls if these combinations of its coefficients are not
+        negative. Each is about a change in the linear predictor."""
+        raise NotImplementedError
 
     @property
     def meaning(self) -> Self:
@@ -238,6 +249,16 @@ class Categorical(Variable):
     @property
     def meaning(self) -> Self:
         return replace(self, name="", label=None, is_declared=False)
+
+    @property
+    def is_ordered(self) -> bool:
+        is_binned = isinstance(self.expression, Call) and self.expression.function in _BINS
+        return is_binned and not self.question
+
+    def rises(self) -> Floats:
+        """From each bin to the next. That of the missing values is free."""
+        is_bin = [level is not None for level in self.levels]
+        return np.diff(np.eye(len(is_bin))[is_bin], axis=0)
 
     def part_names(self) -> list[str]:
         return [f"{self.label or self.name}[{level_name(level)}]" for level in self.levels]

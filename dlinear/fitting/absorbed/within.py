@@ -240,10 +240,9 @@ class Errors:
             return UNCONVERGED
         if not self.df_resid:
             return NO_FREEDOM
-        n_rows, n_absorbed = self._panel.n_rows, self._panel.rank(self._nested)
-        return self.sandwich.uncertainty(
-            self._root(), self.sums, n_rows, dispersion, deviance, n_absorbed=n_absorbed
-        )
+        n_rows, root = self._panel.n_rows, self._root()
+        rank = root.shape[1] + self._panel.rank(self._nested)
+        return self.sandwich.uncertainty(root, self.sums, n_rows, dispersion, deviance, rank=rank)
 
     def _root(self) -> Floats:
         return self._within.factor.inverse_root()[self.sandwich.coordinates.used]

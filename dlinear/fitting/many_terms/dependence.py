@@ -31,6 +31,7 @@ def independent(design: Design, coordinates: Coordinates) -> tuple[Coordinates, 
     if elimination is None or elimination.is_usable:
         return coordinates, np.empty((len(coordinates.used), 0))
     left_out, null = elimination.dependence()
+    design.check_constraints_bite(coordinates, null)
     return coordinates.without(left_out), null
 
 

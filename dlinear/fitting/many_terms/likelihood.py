@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from dlinear.errors import DataError
 from dlinear.fitting.iterating import descent
 from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.many_terms.all_pairs import too_nearly_dependent
 from dlinear.fitting.many_terms.dependence import independent, undetermined
 from dlinear.fitting.many_terms.preconditioners import (
     block_preconditioner,
@@ -38,7 +39,7 @@ class ManyTermsLikelihood(Likelihood):
             suspects = Suspects(design, is_separated)
             raise DataError(
                 "These terms separate rows that are predicted with all but certainty, so the data "
-                f"gives them no finite estimate: {suspects}.{suspects.advice('Set alpha above 0.')}"
+                f"gives them no finite estimate: {suspects}.{suspects.advice()}"
             )
         return dependent
 
@@ -48,7 +49,11 @@ class ManyTermsLikelihood(Likelihood):
         return independent(self.design, coordinates)
 
     def _default_solver(self) -> str:
-        return "elimination" if elimination_of(self.design, self.objective) else "lbfgs"
+        if elimination_of(self.design, self.objective):
+            return "elimination"
+        if self.design.penalty.needs_matrix:
+            raise too_nearly_dependent(self.design)
+        return "lbfgs"
 
     def _descend(self, start: Floats) -> Solution:
         objective = self.objective

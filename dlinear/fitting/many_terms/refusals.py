@@ -7,7 +7,7 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.options import FIRST_ORDER, Options
-from dlinear.fitting.separating import evidence_of, free_text_advice
+from dlinear.fitting.separating import evidence_of, finite_estimates_advice, free_text_advice
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
 from dlinear.terms.limits import LevelSpread
@@ -21,8 +21,8 @@ def check_many_terms(design: Design) -> None:
     texts = [f.name for f in design.terms.features if LevelSpread.of(f.rows).is_free_text]
     own_penalties = (
         (f"The penalty of {name!r}", "Leave it out.")
-        for name, (own, _) in penalty.by_feature.items()
-        if not (own.is_ridge and own.is_diagonal)
+        for name, own in penalty.by_feature.items()
+        if own.is_given and not (own.penalty.is_ridge and own.penalty.is_diagonal)
     )
     for option, remedy in (*needing_a_matrix(design.options), *own_penalties):
         remedy = free_text_advice(texts) if texts else remedy
@@ -31,7 +31,7 @@ def check_many_terms(design: Design) -> None:
         return
     if findings := [*_levels_that_are_not_mixed(design), *_numbers_that_mark_a_class(design)]:
         feature, finding = max(findings, key=lambda each: evidence_of(design, each[0]))
-        remedy = free_text_advice(texts) if texts else "Set alpha above 0."
+        remedy = free_text_advice(texts) if texts else finite_estimates_advice(design, [feature])
         if feature.name not in texts and evidence_of(design, feature).beyond_chance:
             remedy = f"Leave {feature.name!r} out if it leaks the target. {remedy}"
         raise DataError(
@@ -72,9 +72,11 @@ def _levels_that_are_not_mixed(design: Design) -> Iterator[tuple[Feature, str]]:
     columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
     fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
     for name, levels, is_mixed in zip(*columns, strict=True):
-        lacking = [levels[code] for code in np.flatnonzero(~is_mixed)]
-        feature = design.terms.factors[name].feature
-        if lacking and not design.penalty.shrinks(feature):
+        feature, codes = design.terms.factors[name].feature, np.flatnonzero(~is_mixed)
+        if feature.direction:  # an inner bin is held between its neighbours
+            codes = codes[(codes == 0) | (codes >= len(levels) - 1 - (None in levels))]
+        lacking = [levels[code] for code in codes]
+        if lacking and feature in design.terms.features and not design.penalty.shrinks(feature):
             yield feature, f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
 

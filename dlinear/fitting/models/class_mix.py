@@ -93,6 +93,20 @@ class ClassMix:
         contrasts[:, 0] -= 1
         return contrasts * variance @ contrasts.T
 
+    @property
+    def dispersion(self) -> float:
+        """How many times the gradient's variance is the Hessian, in the model without features.
+
+        Copies are not independent rows. For c copies of a row, its class has E[c^2] / E[c].
+        """
+        if (balance := self.balance) is None:
+            return 1.0
+        repeats = balance.rates * (1 + balance.relative_variance)
+        if balance.unit is not None:
+            repeats = np.maximum(repeats, 1.0)  # a row that is drawn weighs about one
+        shares = self._observed * self._rates / (self._observed @ self._rates)
+        return float(repeats @ (1 - shares) / (len(shares) - 1))
+
     def classes(self, scores: ScoreBins | None) -> Classes:
         """`scores` are those of the training rows, if a threshold is to be tuned on them."""
         cutoffs = {"auto": softmax(-np.log(self._factors)), "prior": self._population}

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.inference import BAYESIAN, Uncertainty
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.class_mix import TUNED_RULES, ClassMix
 from dlinear.fitting.models.null_model import NullModel, offsets_of
@@ -16,6 +16,7 @@ from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
 from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
+from dlinear.fitting.strengths import maximise
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.scores import ScoreBins
 
@@ -38,14 +39,16 @@ class Classification(LikelihoodProblem[LogisticOptions]):
             mix, notes = ClassMix(self.design, draws=False), [_WEIGHTED_INSTEAD]
             optimum = self._optimum(mix, start)
 
-        uncertainty = optimum.uncertainty(mix.weight, overstated=mix.variance_of_fixed_totals)
+        dispersion = mix.dispersion if self.design.penalty.strengths else 1.0
+        overstated = mix.variance_of_fixed_totals / dispersion
+        uncertainty = optimum.uncertainty(mix.weight, dispersion, overstated)
         rank = optimum.rank
         if rank is not None and mix.weight < rank:
             reason = f"weights count as rows, and these sum to {mix.weight:.4g}"
             uncertainty = Uncertainty.absent(f"{reason}, which is less than the number of terms")
             rank = None
         statistics = {} if mix.balance else _statistics(optimum, self._null_loss(mix), rank)
-        estimates = optimum.estimates(uncertainty, statistics)
+        estimates = optimum.estimates(uncertainty, statistics, dispersion)
         notes += [_REBALANCED] * bool(mix.balance)
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
         return replace(estimates, notes=tuple(notes), classes=classes)
@@ -73,9 +76,9 @@ class Classification(LikelihoodProblem[LogisticOptions]):
         return NullModel(self.design, mix.response.baseline).deviance() / (2 * mix.weight)
 
     def _optimum(self, mix: ClassMix, start: Floats | None) -> Optimum:
-        cov_type = _cov_type(mix, self.options)
+        cov_type = BAYESIAN if self.design.penalty.strengths else _cov_type(mix, self.options)
         likelihood = likelihood_of(self.design, self._response(mix))
-        solution = likelihood.maximise(start)
+        likelihood, solution = maximise(likelihood, start, mix.dispersion)
         also = {}
         if self.options.threshold in TUNED_RULES:
             assert mix.positive is not None
@@ -97,7 +100,7 @@ def _cov_type(mix: ClassMix, options: LogisticOptions) -> str:
     return options.errors("classical" if classical else "HC0")
 
 
-def _statistics(optimum: Optimum, null_loss: float, rank: int | None) -> dict[str, float]:
+def _statistics(optimum: Optimum, null_loss: float, rank: float | None) -> dict[str, float]:
     """The losses are means over as many rows as the weights sum to."""
     n_rows = optimum.point.weight
     deviances = {

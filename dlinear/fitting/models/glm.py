@@ -10,7 +10,8 @@ import numpy as np
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
-from dlinear.fitting.inference import NO_FREEDOM
+from dlinear.fitting.inference import BAYESIAN, NO_FREEDOM
+from dlinear.fitting.iterating import STATISTICS
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
@@ -18,16 +19,18 @@ from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
 from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
+from dlinear.fitting.strengths import maximise
 from dlinear.model.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
+from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats, ratio
+from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families.distributions import NegativeBinomial
 from dlinear.stats.families.exponential import ExponentialFamily, Totals
 from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.stats.summaries.inference import GlmSums, ThetaScore
 from dlinear.stats.summaries.merging import Summarisers
 
-_STATISTICS = "statistics"
 # Statistics are carried over a last step up to this long. Their error is about its square.
 _SHORT_STEP = 1e-3
 # A variance within this share of m (1 - m) means that every proportion is 0 or 1.
@@ -44,6 +47,10 @@ _NO_OVERDISPERSION = (
     "The counts vary no more than Poisson counts do, so theta has no finite estimate and the fit "
     "is a Poisson model's."
 )
+_NOT_COUNTS = (
+    "The penalty of {} is chosen for a dispersion of 1, which needs whole counts, and {!r} has "
+    "others. Use family='quasipoisson', or for proportions give the trials as the weights."
+)
 _AT_THE_EDGE = (
     "The fit has not converged: under link={link!r} no row's mean may reach {edges}. Where targets "
     "are {edges}, the best fit can lie on that edge. Use the {default} link."
@@ -57,11 +64,12 @@ class Glm(LikelihoodProblem[GlmOptions]):
         notes: tuple[str, ...] = ()
         if options.estimates_theta:
             family, start, unsettled, notes = self._with_theta(design, start)
+        penalty = design.penalty
         null = _null_model(design, family)
-        has_rank = design.is_dense and not design.penalty
+        has_rank = penalty.allows_errors and (design.is_dense or penalty.needs_matrix)
         extra = _Statistics(design, family, null, is_wanted=has_rank)
         likelihood = likelihood_of(design, Response(null.baseline), extra)
-        solution = likelihood.maximise(start)
+        likelihood, solution = maximise(likelihood, start, None if family.has_dispersion else 1.0)
         objective, point = likelihood.objective, solution.point
         default = type(family).link.name
         if not np.isfinite(point.loss):
@@ -72,6 +80,10 @@ class Glm(LikelihoodProblem[GlmOptions]):
             )
         sums, information = extra.at(objective, point) if has_rank else (None, None)
         default_errors = "HC0" if sums and not sums.is_count else "classical"
+        if penalty.strengths:
+            if default_errors == "HC0":
+                raise DataError(_NOT_COUNTS.format(listing(penalty.strengths), design.target))
+            default_errors = BAYESIAN
         optimum = Optimum(likelihood, solution, options.errors(default_errors), {}, information)
 
         deviance = max(2 * point.weight * point.loss, 0.0)
@@ -84,7 +96,7 @@ class Glm(LikelihoodProblem[GlmOptions]):
         uncertainty = optimum.uncertainty(design.n_rows, dispersion)
         if np.isnan(dispersion):
             uncertainty = NO_FREEDOM
-        estimates = optimum.estimates(uncertainty, statistics)
+        estimates = optimum.estimates(uncertainty, statistics, dispersion)
         failure = estimates.failure or unsettled
         is_stuck = not (solution.converged or options.max_iter)
         if is_stuck and family.edges and family.support.has_ends:
@@ -126,8 +138,12 @@ class Glm(LikelihoodProblem[GlmOptions]):
         response = self.response()
         for _ in range(_THETA_ROUNDS):
             baseline = replace(response.baseline, family=family, loss=np.inf)
-            likelihood = likelihood_of(design, Response(baseline))
-            objective, start = likelihood.objective, likelihood.maximise(start).point.position
+            likelihood, solution = maximise(likelihood_of(design, Response(baseline)), start, 1.0)
+            design, objective, start = (
+                likelihood.design,
+                likelihood.objective,
+                solution.point.position,
+            )
             shift, coefficients = objective.coordinates.shift, objective.coefficients(start)
             earlier = family
             family = replace(family, theta=_next_theta(design, family, shift, coefficients))
@@ -158,23 +174,28 @@ class _Statistics:
         may_be_last = self._coefficients is not None or starts_near
         is_wanted = self._shares_passes and (may_be_last if self._vary else self._sums is None)
         self._coefficients = coefficients
-        own = {_STATISTICS: self._summariser(coefficients)} if is_wanted else {}
+        own = {STATISTICS: self._summariser(coefficients)} if is_wanted else {}
         return {**self._null.summarisers(), **own}
 
     def receive(self, sums: Mapping[str, Any]) -> None:
         self._null.receive(sums)
-        self._sums = sums.get(_STATISTICS, None if self._vary else self._sums)
+        self._sums = sums.get(STATISTICS, None if self._vary else self._sums)
 
-    def at(self, objective: Objective, point: Point) -> tuple[GlmSums, Floats | None]:
+    def at(
+        self, objective: Objective, point: Point
+    ) -> tuple[GlmSums, Floats | CrossProducts | None]:
         """The sums at the point; and the information there for a unit of weight, if any."""
         coordinates, there = objective.coordinates, objective.coefficients(point.position)
         here, sums = self._coefficients if self._vary else there, self._sums
         step = np.inf if here is None else objective.typical_effect(coordinates.pack(there - here))
         if here is None or sums is None or step > _SHORT_STEP:
             here, summarise = there, self._summariser(there)
-            sums = self._design.rows.summarise(_STATISTICS, coordinates.shift, summarise)
+            sums = self._design.rows.summarise(STATISTICS, coordinates.shift, summarise)
         sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
-        if self._family.has_unit_information and objective.gram is not None:
+        if objective.gram is None:
+            products = sums.products(self._family, self._design.gram, coordinates.shift)
+            return sums, products and products.divided(point.weight)
+        if self._family.has_unit_information:
             return sums, coordinates.pack_matrix(objective.gram)
         if sums.information is None:
             return sums, None
@@ -191,7 +212,7 @@ class _Statistics:
 
 
 def likelihood_statistics(
-    family: ExponentialFamily, sums: GlmSums, totals: Totals, rank: int, n_shapes: int
+    family: ExponentialFamily, sums: GlmSums, totals: Totals, rank: float, n_shapes: int
 ) -> dict[str, float]:
     """`n_shapes` counts what was estimated beside the terms: a dispersion, or theta."""
     freedom = max(totals.n_rows - rank, 0)

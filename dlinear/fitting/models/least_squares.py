@@ -10,6 +10,8 @@ from scipy.special import fdtrc
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import (
+    BAYESIAN,
+    MODEL_BASED,
     NO_FREEDOM,
     PENALISED,
     TOO_MANY_TERMS,
@@ -18,6 +20,7 @@ from dlinear.fitting.inference import (
     Uncertainty,
 )
 from dlinear.fitting.iterating import descent, failure_of, on_all_rows
+from dlinear.fitting.many_terms.all_pairs import too_nearly_dependent
 from dlinear.fitting.many_terms.dependence import independent, undetermined
 from dlinear.fitting.many_terms.preconditioners import (
     block_preconditioner,
@@ -27,7 +30,10 @@ from dlinear.fitting.many_terms.preconditioners import (
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
-from dlinear.model.model import Flag
+from dlinear.fitting.shrinkage import EliminatedInverse, Shrinkage
+from dlinear.fitting.strengths import for_least_squares
+from dlinear.model.model import Flag, Penalised
+from dlinear.solvers.bordered import Schur
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner
@@ -53,6 +59,7 @@ class _Solved:
     """coefficients: (columns,), in the data's own units. factor: None if there was no need.
     null: (columns, directions) that change neither a prediction nor the penalty, if known.
     undetermined: (columns, 1), dependent terms whose directions are not known.
+    elimination: in place of `factor`, with many levels.
     """
 
     coefficients: Floats
@@ -63,6 +70,7 @@ class _Solved:
     n_iterations: int = 1
     failure: str | None = None
     undetermined: Bools | None = None
+    elimination: Elimination | None = None
 
 
 class LeastSquares(Problem[Options]):
@@ -74,10 +82,14 @@ class LeastSquares(Problem[Options]):
         return GramValidator(self.design)
 
     def fit(self, start: Floats | None = None) -> Estimates:
+        if self.design.penalty.strengths:
+            self.design = for_least_squares(self.design, self._independent()[0])
         design, options, coordinates = self.design, self.options, self.coordinates
         solved = self._with_matrix() if design.is_dense else self._with_many_terms()
-        factor, coefficients = solved.factor, solved.coefficients[:, None]
+        solved, shrinkage = self._constrained(solved)
+        factor, coefficients = solved.factor, shrinkage.on_bounds(solved.coefficients[:, None])
         flags: dict[Flag, Bools] = {"constant": coordinates.constant[:, None]}
+        flags["bound"] = shrinkage.is_bound
         if solved.null is not None:
             scale = coordinates.penalty_scale(options.standardize)
             coefficients = least_penalised(coefficients, coordinates.unshifted(solved.null), scale)
@@ -88,15 +100,16 @@ class LeastSquares(Problem[Options]):
 
         gram = design.gram
         mean, variance = float(gram.mean[-1]), float(gram.variance[-1])
+        uncertainty, rank, penalties = self._inference(solved, shrinkage)
         statistics = _statistics(
             solved.mean_square * gram.weight,
             (variance if options.fit_intercept else variance + mean**2) * gram.weight,
             design.n_rows,
-            len(factor.kept) if factor and not design.penalty else None,
+            rank,
             options.fit_intercept,
         )
-        if options.errors() != "classical":
-            # The F test assumes the equal variances that robust errors do without.
+        if options.errors() != "classical" or design.penalty:
+            # The F test assumes equal variances, and terms that the data did not choose.
             statistics = {name: x for name, x in statistics.items() if not name.startswith("f_")}
         warnings = []
         if factor and factor.weakest < _ILL_CONDITIONED and solved.solver != "qr":
@@ -107,7 +120,7 @@ class LeastSquares(Problem[Options]):
         return Estimates(
             coefficients,
             flags,
-            self._uncertainty(solved),
+            uncertainty,
             statistics,
             solved.solver,
             solved.n_iterations,
@@ -115,13 +128,24 @@ class LeastSquares(Problem[Options]):
             warnings=tuple(warnings),
             undetermined=solved.undetermined,
             scale=(mean, max(variance - solved.mean_square, 0.0) ** 0.5),
+            penalties=penalties,
         )
+
+    def _independent(self) -> tuple[Coordinates, Floats | None]:
+        """The coordinates less the columns that the others span, and the directions `null`."""
+        design, coordinates = self.design, self.coordinates
+        if design.penalty.shrinks_all:
+            return coordinates, None
+        if not design.is_dense:
+            return independent(design, coordinates)
+        return design.independent(coordinates, NormalEquations(design.gram, coordinates).xx)
 
     def _with_matrix(self) -> _Solved:
         design, coordinates, solver = self.design, self.coordinates, self.options.solver
         equations = NormalEquations(design.gram, coordinates)
-        if not (penalty := design.penalty.on_columns(coordinates)).is_ridge:
-            return self._without_closed_form(equations)
+        penalty = design.penalty.on_columns(coordinates)
+        if not (penalty.is_smooth and penalty.is_quadratic):
+            return self._without_closed_form()
         ridge = Ridge(equations, penalty)
         if solver in FIRST_ORDER:
             return self._with_gradients(ridge.factor)
@@ -143,11 +167,9 @@ class LeastSquares(Problem[Options]):
         coefficients, mean_square, factor = solution
         return _Solved(coefficients, mean_square, solver, factor, factor.null)
 
-    def _without_closed_form(self, equations: NormalEquations) -> _Solved:
-        penalty, coordinates, null = self.design.penalty, self.coordinates, None
-        if not penalty.shrinks_all:
-            coordinates, null = self.design.independent(coordinates, equations.xx)
-            equations = NormalEquations(self.design.gram, coordinates)
+    def _without_closed_form(self) -> _Solved:
+        penalty, (coordinates, null) = self.design.penalty, self._independent()
+        equations = NormalEquations(self.design.gram, coordinates)
         fixed, scaled = penalty.of_features(len(equations.xx)), penalty.per_alpha(coordinates)
         (shifted,) = penalised_path(equations, fixed, scaled, [penalty.alpha])
         coefficients = equations.in_own_units(shifted)
@@ -163,14 +185,15 @@ class LeastSquares(Problem[Options]):
         return replace(solved, factor=factor, null=factor.null)
 
     def _with_many_terms(self) -> _Solved:
-        design, coordinates, null = self.design, self.coordinates, None
-        if not design.penalty.shrinks_all:
-            coordinates, null = independent(design, coordinates)
+        design, (coordinates, null) = self.design, self._independent()
         objective = self._objective(coordinates)
         if elimination := elimination_of(design, objective):
             is_direct = self.options.solver == "auto"
             exact = self._eliminate(objective, elimination) if is_direct else None
-            return replace(exact or self._iterate(objective, elimination), null=null)
+            solved = exact or self._iterate(objective, elimination)
+            return replace(solved, null=null, elimination=elimination)
+        if design.penalty.needs_matrix:
+            raise too_nearly_dependent(design)
         slopes = level_slopes(design, objective)
         solved = self._iterate(objective, block_preconditioner(design, objective, slopes))
         if not (design.penalty.shrinks_all or solved.failure):
@@ -209,27 +232,69 @@ class LeastSquares(Problem[Options]):
         coefficients = coordinates.unshifted(objective.coefficients(position))[:, 0]
         return _Solved(coefficients, mean_square, "elimination")
 
-    def _uncertainty(self, solved: _Solved) -> Uncertainty:
+    def _constrained(self, solved: _Solved) -> tuple[_Solved, Shrinkage]:
+        """From the optimum without the constraints, if it was found by a solve with A."""
+        design, coordinates = self.design, self.coordinates
+        inverse: CholeskyFactor | Schur | None = solved.factor
+        if solved.factor:
+            design.check_constraints_bite(coordinates, solved.factor.null)
+            coordinates = coordinates.without(solved.factor.left_out)
+        elif solved.elimination:
+            inverse = solved.elimination.schur
+            coordinates = coordinates.without(~inverse.matrix.used)
+        penalty, free = design.penalty.on_columns(coordinates), solved.coefficients
+        if inverse and penalty.inequalities:
+            force = penalty.inequalities.under(inverse.solve)(free)
+            move = inverse.solve(force)
+            coefficients = free + coordinates.unshifted(move)
+            # The objective rises by move'A move / 2, and that includes the penalty's change.
+            rise = force @ move - 2 * (penalty.value(coefficients) - penalty.value(free))
+            mean_square = solved.mean_square + float(rise)
+            solved = replace(solved, coefficients=coefficients, mean_square=mean_square)
+        optimum, unit = coordinates.pack(solved.coefficients), design.gram.variance[-1] ** 0.5
+        return solved, Shrinkage.at(design, coordinates, optimum, unit, design.gram.weight)
+
+    def _inference(
+        self, solved: _Solved, shrinkage: Shrinkage
+    ) -> tuple[Uncertainty, float | None, dict[str, Penalised]]:
+        """The errors, the model's degrees of freedom if those are known, and its penalties."""
+        design, factor, penalty = self.design, solved.factor, self.design.penalty
+        if not penalty.allows_errors:
+            return PENALISED, None, {}
+        if factor:
+            root = factor.inverse_root()[shrinkage.coordinates.used] / np.sqrt(design.gram.weight)
+            root = shrinkage.binding.restricted(root)
+            freedom = shrinkage.freedom((root**2).sum(axis=1))
+        elif solved.elimination and penalty.needs_matrix:
+            inverse = EliminatedInverse(shrinkage, solved.elimination)
+            freedom = shrinkage.freedom(inverse.variances)
+        else:
+            return TOO_MANY_TERMS, None, {}
+        rank = float(freedom.sum()) if penalty.strengths else round(freedom.sum())
+        dispersion = float(ratio(solved.mean_square * design.gram.weight, design.n_rows - rank))
+        cov_type = BAYESIAN if penalty.strengths else self.options.errors()
+        if solved.failure or design.n_rows <= rank:
+            uncertainty = UNCONVERGED if solved.failure else NO_FREEDOM
+        elif factor:
+            whole = shrinkage.coordinates.unpack(root)[self.coordinates.used, 0]
+            uncertainty = self._uncertainty(solved, whole, cov_type, rank, dispersion)
+        else:
+            uncertainty = inverse.uncertainty(cov_type, dispersion, design.n_rows - rank)
+        return uncertainty, rank, shrinkage.penalised(freedom, dispersion)
+
+    def _uncertainty(
+        self, solved: _Solved, root: Floats, cov_type: str, rank: float, dispersion: float
+    ) -> Uncertainty:
         design, coordinates, factor = self.design, self.coordinates, solved.factor
-        if design.penalty:
-            return PENALISED
-        if factor is None:
-            return TOO_MANY_TERMS
-        if solved.failure:
-            return UNCONVERGED
-        n_rows, rank = design.n_rows, len(factor.kept)
-        if n_rows <= rank:
-            return NO_FREEDOM
-        cov_type = self.options.errors()
-        if cov_type != "classical" and factor.weakest < _ILL_CONDITIONED:
+        assert factor
+        if cov_type not in MODEL_BASED and factor.weakest < _ILL_CONDITIONED:
             return Uncertainty.absent("the columns are too nearly dependent for robust ones")
         shifted = coordinates.shifted(solved.coefficients[:, None])
         summarise = partial(design.rows.summarise_together, coordinates.shift)
         sandwich = Sandwich(design, summarise, coordinates, Gaussian(), shifted, cov_type)
-        root = factor.inverse_root()[coordinates.used] / np.sqrt(design.gram.weight)
         sums = summarise(sandwich.summarisers(lambda: root))
         deviance = solved.mean_square * design.gram.weight
-        return sandwich.uncertainty(root, sums, n_rows, deviance / (n_rows - rank), deviance)
+        return sandwich.uncertainty(root, sums, design.n_rows, dispersion, deviance, rank=rank)
 
 
 class GramValidator(Validator):
@@ -262,7 +327,7 @@ class GramValidator(Validator):
 
 
 def _statistics(
-    residual_sum: float, total_sum: float, n_rows: int, rank: int | None, fit_intercept: bool
+    residual_sum: float, total_sum: float, n_rows: int, rank: float | None, fit_intercept: bool
 ) -> dict[str, float]:
     """`rank` is None where it does not count the degrees of freedom, as under a penalty."""
     unexplained = float(ratio(residual_sum, total_sum))

@@ -20,11 +20,11 @@ _MOST_ROUNDING = 1e-4
 
 @dataclass(frozen=True)
 class HatMatrix:
-    """unscaled: gives x'(X'WX)^-1 x. rank: the number of independent terms."""
+    """unscaled: gives x'(X'WX)^-1 x. rank: the model's degrees of freedom."""
 
     unscaled: RowVariances
     dispersion: float
-    rank: int
+    rank: float
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class CrossProducts:
     dense: (q, q).
     by_level: for each other part, (levels, q).
     squares: for each other part, its `BlockPart.gram`. A factor's is diagonal, and so is (levels,).
-    pairs: for each two other parts, in `combinations` order, (levels, levels).
+    pairs: for each two other parts, in `combinations` order, (levels, levels). Those from
+        `summarised_in_full` may be sparse.
     """
 
     dense: Floats
@@ -100,19 +101,6 @@ class CrossProducts:
 
     def diagonal(self) -> Floats:
         return np.concatenate([self.dense.diagonal(), *map(diagonal_of, self.squares)])
-
-    def bordered(self, factor: int) -> tuple[Self, Floats]:
-        """Take out one factor: what is left, and its levels' products with what is left."""
-        tables, squares = list(self.by_level), list(self.squares)
-        border, pairs = [tables.pop(factor)], []
-        del squares[factor]
-        for pair, table in zip(combinations(range(len(tables) + 1), 2), self.pairs, strict=True):
-            if factor in pair:
-                border.append(table if pair[0] == factor else table.T)
-            else:
-                pairs.append(table)
-        rest = type(self)(self.dense, tuple(tables), tuple(squares), tuple(pairs))
-        return rest, np.hstack(border)
 
     def to_matrix(self) -> Floats:
         """The symmetric matrix, with the dense columns first and then each column's levels."""

@@ -39,6 +39,11 @@ class Gram:
         rows = rows.shifted_to(np.where(far, mean, rows.shift))
         return cls(rows.shift, rows.cross_products(rows.weight))
 
+    @classmethod
+    def of_block(cls, block: Block, less_offset: bool) -> Self:
+        """less_offset: whether any offset is on the target's scale, and so is taken off it."""
+        return cls.of(with_target(block if less_offset else replace(block, offset=None)))
+
     @property
     def weight(self) -> float:
         return float(self.products.dense[0, 0])

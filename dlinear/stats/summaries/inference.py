@@ -13,6 +13,7 @@ from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families import ExponentialFamily, Family, Gaussian
 from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
+from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.merging import Additive
 
 # These bound the linear program that the rows go into, and the room that they take.
@@ -49,6 +50,14 @@ class GlmSums(Additive):
         return cls(
             pearson, gradient, family.likelihood_constant(y, w), family.is_count(y, w), information
         )
+
+    def products(
+        self, family: ExponentialFamily, gram: Gram, shift: Floats
+    ) -> CrossProducts | None:
+        """The information, or None if it is the solver's Hessian. gram: the survey's."""
+        if family.has_unit_information:
+            return gram.about(np.append(shift, 0.0)).products.peeled()[0]
+        return self.information.parts[0] if self.information else None
 
     @staticmethod
     def vary_with_coefficients(family: ExponentialFamily) -> bool:
