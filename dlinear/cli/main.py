@@ -37,6 +37,7 @@ for command in (
     models.drift,
     validation.cross_validate,
     models.export,
+    models.scorecard,
     tables.convert,
     tables.generate,
     jobs.run,

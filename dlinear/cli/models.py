@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from dlinear.model.model import Model
 
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
+_SQL = Option("--sql", metavar="DIALECT", help="duckdb, postgres, spark, bigquery or snowflake.")
+_TABLE = Option(metavar="NAME", help="The table of raw columns, such as sales.loans.")
 _Target = Annotated[str | None, Option(help="The true values. Default: as in training.")]
 _Weight = Annotated[
     str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
@@ -68,13 +70,8 @@ def show(
 @arg.expanding_flags
 def export(
     model: arg.ModelFile,
-    dialect: Annotated[
-        str,
-        Option("--sql", metavar="DIALECT", help="duckdb, postgres, spark, bigquery or snowflake."),
-    ],
-    table: Annotated[
-        str, Option(metavar="NAME", help="The table of raw columns, such as sales.loans.")
-    ],
+    dialect: Annotated[str, _SQL],
+    table: Annotated[str, _TABLE],
     keep: _Keep = None,
     *,
     scoring: arg.ScoringFlags,
@@ -85,7 +82,41 @@ def export(
       dlinear export model.json --sql postgres --table loans --keep loan_id > score.sql
     """
     estimator, _ = _load(model, scoring, of_one_model="SQL")
-    query = estimator.to_sql(table, dialect, arg.names(keep) or ())
+    _print_query(estimator.to_sql(table, dialect, arg.names(keep) or ()))
+
+
+def scorecard(
+    model: arg.ModelFile,
+    points: Annotated[float, Option(help="The score at --odds.")] = 600,
+    odds: Annotated[float, Option(help="The odds against the positive class, to 1.")] = 50,
+    pdo: Annotated[float, Option(help="The points that double the odds.")] = 20,
+    as_json: arg.Json = False,
+    dialect: Annotated[str | None, _SQL] = None,
+    table: Annotated[str | None, _TABLE] = None,
+    keep: _Keep = None,
+    reasons: Annotated[int, Option(help="How many reasons the query gives a row.")] = 3,
+) -> None:
+    """Print a logistic model's points by bin, or a query that scores rows.
+
+    Example:
+      dlinear scorecard model.json --points 600 --odds 50 --pdo 20
+      dlinear scorecard model.json --sql postgres --table loans --keep loan_id > points.sql
+    """
+    if dialect is None and (table, keep, reasons) != (None, None, 3):
+        raise OptionError("--table, --keep and --reasons are for a query. Add --sql, or drop them.")
+    if dialect is not None and (table is None or as_json):
+        raise OptionError("--sql prints a query. Give it --table, and leave out --json.")
+    estimator, fitted = _load(model, arg.ScoringFlags(), of_one_model="A scorecard")
+    if fitted.classes is None:
+        raise OptionError("A scorecard needs a logistic model. Fit one: dlinear fit logistic.")
+    card = estimator.scorecard(points, odds, pdo)
+    if dialect is None:
+        print_result(card, as_json)
+    else:
+        _print_query(card.to_sql(table, dialect, arg.names(keep) or (), reasons))
+
+
+def _print_query(query: str) -> None:
     # As bytes, so that nothing in a name or a level is taken for a colour and removed.
     typer.echo(query.encode())
 

@@ -10,8 +10,10 @@ from dlinear.docstrings import documented
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator, Searching
 from dlinear.estimators.parameters import GivenAlpha, LogisticParameters
+from dlinear.estimators.scorecard import Scorecard
 from dlinear.fitting.options import LogisticOptions
 from dlinear.model.model import Classes, Model
+from dlinear.model.scorecard import Scale
 from dlinear.sources.inputs import Inputs
 from dlinear.stats.arrays import Floats
 
@@ -128,6 +130,44 @@ class _Logistic(ClassifierMixin, LogisticParameters, Estimator):
         0.667
         """
         return self._score("accuracy", X, y, sample_weight)
+
+    def scorecard(self, points: float = 600, odds: float = 50, pdo: float = 20) -> Scorecard:
+        """Turn a two-class model of bins and categories into whole points for each bin.
+
+        The features share the intercept equally, so a row's points are just the sum of its bins'.
+        That is within half a point a feature of its scaled log odds.
+
+        Parameters
+        ----------
+        points : float, default=600
+            The score of a row whose odds are `odds`.
+        odds : float, default=50
+            The odds against the positive class that score `points`: 50 is 50 to 1.
+        pdo : float, default=20
+            How many more points double the odds.
+
+        Returns
+        -------
+        Scorecard
+            Its `table` has the points. Its `predict_frame` and `to_sql` score rows, and name the
+            features that cost each the most.
+
+        Raises
+        ------
+        ValueError
+            If the model has more than two classes, an offset, separated terms, or numeric terms
+            other than booleans and tests such as ``I(x > 3)``, or if it did not converge.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"age": range(20, 60, 5), "bad": [1, 0, 1, 0, 0, 1, 0, 0]})
+        >>> model = dl.LogisticRegression(formula="bad ~ cut(age, [35])").fit(rows)
+        >>> model.scorecard(points=500, odds=1, pdo=20).table
+          feature         bin  rows  points
+        0     age  (-inf, 35]     4     500
+        1     age   (35, inf)     4     532
+        """
+        return Scorecard(self, Scale(points, odds, pdo))
 
     def _model(self) -> Model:
         return super()._model().model_copy(update={"classes": self._classes(self.threshold)})

@@ -17,6 +17,7 @@ import dlinear as dl
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
+from dlinear.estimators.scorecard import Scorecard
 from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
 from dlinear.evaluation.comparison import PairedComparison
 from dlinear.evaluation.cross_validation import CrossValidation
@@ -46,6 +47,7 @@ RESULTS = {
     GlmEvaluation: lambda: fitted(dl.GLM).evaluate(ROWS),
     ClassEvaluation: lambda: fitted(dl.LogisticRegression).evaluate(ROWS),
     BinaryEvaluation: lambda: fitted(dl.LogisticRegression, "I(y > 0) ~ x").evaluate(ROWS),
+    Scorecard: lambda: fitted(dl.LogisticRegression, "I(y > 0) ~ shop").scorecard(),
     Profile: lambda: dl.profile(ROWS, "y"),
     CrossValidation: lambda: dl.cross_validate(dl.LinearRegression(formula="y ~ x"), ROWS),
     GroupModels: by_shop,

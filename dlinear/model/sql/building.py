@@ -86,6 +86,7 @@ class Builder:
         )
         self._layer_of: dict[str, int] = {}
         self._layers: list[list[Sql]] = [[]]
+        self._unmerged: set[int] = set()
 
     def column(self, name: str) -> Sql:
         return exp.Column(this=self.dialect.identifier(name))
@@ -102,6 +103,12 @@ class Builder:
         self._layer_of[name] = layer
         return exp.Column(this=exp.to_identifier(name))
 
+    def computed_once(self, value: Sql) -> Sql:
+        """As `named`, for a value that is used too often to let the engine write it out again."""
+        column = self.named(value)
+        self._unmerged.add(self._layer_of[column.name])
+        return column
+
     def select(self, outputs: dict[str, Sql], table: Sequence[str]) -> Sql:
         self.dialect.check_distinct(self._columns)
         self.dialect.check_distinct(outputs)
@@ -114,7 +121,8 @@ class Builder:
         carried = list(map(self.column, self._columns))
         for depth, layer in enumerate(self._layers, 1):
             query = exp.Select(expressions=[*carried, *layer]).from_(source, copy=False)
-            if self.dialect.merges_subqueries and depth % _MOST_MERGED == 0:
+            is_apart = depth % _MOST_MERGED == 0 or depth - 1 in self._unmerged
+            if self.dialect.merges_subqueries and is_apart:
                 query = query.offset(0, copy=False)
             source, carried = query.subquery(f"step{depth}", copy=False), [exp.Star()]
         aliased = [exp.Alias(this=v, alias=self.dialect.identifier(n)) for n, v in outputs.items()]

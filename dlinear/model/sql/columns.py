@@ -10,10 +10,10 @@ from sqlglot import exp
 from dlinear.expressions.kinds import is_narrow_float
 from dlinear.expressions.tree import Column, Expression
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.model.sql.building import Builder, Sql, call, case, cast, is_null
+from dlinear.model.sql.building import Builder, Sql, call, case, cast, integer, is_null
 from dlinear.model.sql.expressions import Translator, rounded
 from dlinear.sources.levels import Level
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.encoding import fills
 from dlinear.terms.terms import Feature
 from dlinear.terms.variables import POOL, Categorical
@@ -38,7 +38,7 @@ class LinearPredictor:
             parts.append(sql.apply("*", coefficients[self._spans[name].start], self._numeric(name)))
         for feature in terms.features:
             for name, (_, slope) in terms.factors_of(feature).items():
-                effect = self._effect(feature, coefficients[self._spans[name]])
+                effect = self.effect(feature, coefficients[self._spans[name]])
                 parts.append(sql.apply("*", effect, self._numeric(slope)) if slope else effect)
         return sql.total(parts)
 
@@ -60,8 +60,9 @@ class LinearPredictor:
         x = self._sql.named(self._number(name))
         return self._terms.numeric_variables[name].sql_columns(x, self._sql)
 
-    def _effect(self, feature: Feature, effects: Floats) -> Sql:
-        results = list(map(self._sql.double, effects))
+    def effect(self, feature: Feature, effects: Floats | Ints) -> Sql:
+        """That of the row's cell. effects: one for each design column of the feature's factor."""
+        results = list(map(integer if effects.dtype.kind == "i" else self._sql.double, effects))
         spare = results.pop() if len(effects) > self._terms.n_cells(feature) else None
         first, *others = categories = self._terms.categories(feature)
         if not others:

@@ -1,6 +1,6 @@
 """From a model to one SELECT with the columns of `predict_frame`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from sqlglot import ErrorLevel, exp
@@ -19,7 +19,14 @@ MAX_COEFFICIENTS = 10_000
 MAX_BYTES = 1_000_000  # BigQuery's and Snowflake's limit
 
 
-def to_sql(model: Model, table: str | Sequence[str], dialect: str, keep: Sequence[str]) -> str:
+def to_sql(
+    model: Model,
+    table: str | Sequence[str],
+    dialect: str,
+    keep: Sequence[str],
+    columns: Callable[[Scorer, Builder, Translator], dict[str, Sql]] | None = None,
+) -> str:
+    """columns: makes the output columns, if they are not the predictions."""
     if dialect not in DIALECTS:
         raise OptionError(f"The SQL dialect {dialect!r} is not one of {', '.join(DIALECTS)}.")
     scorer, parts = model.scorer(), table.split(".") if isinstance(table, str) else table
@@ -28,7 +35,7 @@ def to_sql(model: Model, table: str | Sequence[str], dialect: str, keep: Sequenc
         raise OptionError(f"table={table!r} is not a name such as 'trips' or 'sales.trips'.")
     if (size := scorer.coefficients.size) > MAX_COEFFICIENTS:
         raise too_large(f"it has {size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
-    outputs = _outputs(scorer, sql, Translator(sql, model.column_types))
+    outputs = (columns or _outputs)(scorer, sql, Translator(sql, model.column_types))
     check_kept(keep, outputs)
     query = sql.select({name: sql.column(name) for name in keep} | outputs, parts)
     text = query.sql(dialect, pretty=True, unsupported_level=ErrorLevel.RAISE)
