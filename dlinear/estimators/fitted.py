@@ -28,6 +28,7 @@ from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
+    from matplotlib.figure import Figure
 
     from dlinear.model.scoring.one_row import RowScorer
 
@@ -179,6 +180,77 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         if sample_weight is None:
             log_weighting(model, weight)
         return margins(model, source, chosen, weight)
+
+    def curve(self, column: str, at: Any = None) -> pd.DataFrame:
+        """Give a raw column's effect on the linear predictor, in the column's own units.
+
+        It is summed over all the features that use the column. A number's effect is measured from
+        its training mean. A level's is measured from the reference level, or from zero if there is
+        none, as under a penalty. In an interaction, the other variables are held at their training
+        mean or their baseline level. It reads no data.
+
+        Parameters
+        ----------
+        column : str
+            A raw column that some feature uses: ``"age"``, and not ``"ns(age, df=4)"``.
+        at : array-like, default=None
+            Raw values of the column. None is its levels, or a grid over its training range. A
+            column that enters only through bins, or one part of a date, is then given by those.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `effect`, `std_error`, and the 95% interval `ci_low`, `ci_high`, which are NaN without
+            standard errors. Under a log or logit link, `ratio` is the exponential of the effect.
+            The index is the column's values, after the class if there are more than two.
+            ``attrs["base"]`` is the value at which the effect is zero, or None. For a column that
+            enters only as ``log(x)``, it is the geometric mean, and likewise for other transforms.
+
+        Raises
+        ------
+        ValueError
+            If `at` is None and the column's range does not follow from what the model stores, as
+            for ``abs(x)`` alone.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"age": [20, 30, 40, 50, 60], "cost": [9, 5, 4, 4, 8]})
+        >>> model = dl.LinearRegression(formula="cost ~ age + I(age ** 2)").fit(rows)
+        >>> model.curve("age", at=[20, 40, 60]).round(2)
+             effect  std_error  ci_low  ci_high
+        age
+        20     5.46       0.53    3.17     7.75
+        40     0.00       0.00    0.00     0.00
+        60     4.26       0.53    1.97     6.55
+        """
+        from dlinear.model.curves import Curves
+
+        return Curves(self._model()).of_column(column, at)
+
+    def plot_curves(self) -> "Figure":
+        """Plot each column's `curve`, with its 95% interval.
+
+        It draws the first 36, and of a column's levels the 25 with the most rows. A variable that
+        no column's curve can show, such as ``abs(x)`` or ``isnull(x)``, is drawn in its own units.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that a notebook shows, and that `savefig` writes to a file.
+
+        Raises
+        ------
+        ValueError
+            If there is nothing to draw, as for a model without features.
+
+        Examples
+        --------
+        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
+        >>> figure = dl.LinearRegression().fit(rows, "y").plot_curves()
+        """
+        from dlinear.model.plots import plot_effects
+
+        return plot_effects(self._model())
 
     @documented()
     def explain(self, X: Any, keep: Sequence[str] = ()) -> "dd.DataFrame":

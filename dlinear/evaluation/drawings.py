@@ -67,11 +67,11 @@ def _bars(effect: PartialEffect) -> dict[str, Any]:
 
 
 def _curves(effect: PartialEffect) -> dict[str, Any]:
-    assert effect.x is not None and effect.histogram is not None
+    assert effect.x is not None and effect.histogram is not None and effect.edges is not None
     ends = [_with_interval(curve.estimate, curve.half_width) for curve in effect.curves]
     across = _Axis.around([effect.x], FRAME["left"], FRAME["right"])
     up = _Axis.around([0.0, *ends], FRAME["bottom"], FRAME["top"])
-    x, counts = across(effect.x), effect.histogram
+    x, counts, edges = across(effect.x), effect.histogram, across(effect.edges)
     curves = [
         {
             "label": printable(curve.label),
@@ -80,18 +80,20 @@ def _curves(effect: PartialEffect) -> dict[str, Any]:
         }
         for curve, (low, middle, high) in zip(effect.curves, ends, strict=True)
     ]
-    edges = np.linspace(x[0], x[-1], len(counts) + 1).round(1)
+    # Bins may differ in width, so a bar's area stands for its rows.
+    spans = np.diff(effect.edges)
+    density = counts / spans if spans.all() else counts
     # Round up, so that a bar with few rows is still visible.
-    heights = np.ceil(_HISTOGRAM_HEIGHT * counts / max(counts.max(), 1)).astype(int)
+    heights = np.ceil((_HISTOGRAM_HEIGHT * density / (density.max() or 1)).round(6)).astype(int)
+    widths = np.maximum(np.diff(edges) - 1, 1).round(1)
     return {
         "curves": curves,
         "zero": up(0.0),
         "x_name": printable(effect.x_name),
         "x_ticks": across.ticks(),
         "y_ticks": up.ticks(),
-        "histogram": list(zip(edges, heights, map(number, counts.tolist()), strict=False)),
-        "step": max(round(edges[1] - edges[0] - 1, 1), 1),
-        "tallest": number(int(counts.max())),
+        "histogram": list(zip(edges, widths, heights, map(number, counts.tolist()), strict=False)),
+        "tallest": number(int(counts[density.argmax()])),
     }
 
 

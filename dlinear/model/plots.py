@@ -11,14 +11,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dlinear.model.model import Search
+from dlinear.errors import OptionError
+from dlinear.model.curves import Curves, commonest
+from dlinear.model.grids import Grid
+from dlinear.model.model import Model, Search
 from dlinear.model.rendering import number, printable
+from dlinear.sources.levels import level_name
 from dlinear.stats.summaries.scores import Sweep
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9822b", "#8a93a1"
 _MOST_TERMS = 40
 _MOST_ANNOTATED_CLASSES = 12
 _LONGEST_LABEL = 40
+_MOST_PANELS, _PANELS_ACROSS, _MOST_LEVELS = 36, 3, 25
 
 
 class Picture(Figure):
@@ -56,6 +61,50 @@ def plot_coefficients(table: pd.DataFrame, level: float) -> Figure:
     axes.invert_yaxis()
     name_axes(axes, title, "Estimate, in the data's own units", "")
     return figure
+
+
+def plot_effects(model: Model) -> Figure:
+    curves = Curves(model)
+    if not (grids := curves.drawable(curves.sums.terms.variables)):
+        raise OptionError(
+            "The model stores no range or levels to draw over. Call curve() with values in `at`."
+        )
+    shown = grids[:_MOST_PANELS]
+    across, down = min(len(shown), _PANELS_ACROSS), -(-len(shown) // _PANELS_ACROSS)
+    figure = Picture(figsize=(4 * across, 3.3 * down), layout="constrained")
+    for position, grid in enumerate(shown, 1):
+        _draw_effect(figure.add_subplot(down, across, position), curves, grid)
+    if len(shown) < len(grids):
+        figure.suptitle(f"The first {len(shown)} of {len(grids):,} effects")
+    if (classes := curves.sums.classes) and len(classes) <= _MOST_ANNOTATED_CLASSES:
+        lines = figure.axes[0].lines[: len(classes)]
+        figure.legend(lines, as_labels(classes), title="Class", loc="outside right upper")
+    return figure
+
+
+def _draw_effect(axes: Axes, curves: Curves, grid: Grid) -> None:
+    """A line for each class, or for levels a point for each."""
+    (title,), n = as_labels([grid.index.name]), len(grid.index)
+    table = curves.table(grid)[["ci_low", "effect", "ci_high"]].to_numpy()
+    by_class = table.reshape(-1, n, 3).transpose(0, 2, 1)
+    colours = [BLUE] if len(by_class) == 1 else [f"C{k}" for k in range(len(by_class))]
+    if grid.is_continuous:
+        for (low, effect, high), colour in zip(by_class, colours, strict=True):
+            axes.plot(grid.index, effect, color=colour)
+            axes.fill_between(grid.index, low, high, color=colour, alpha=0.2, linewidth=0)
+        axes.axhline(0, color=GREY, linestyle=":")
+        name_axes(axes, title, "", "Effect")
+        return
+    rows = curves.level_rows(grid)
+    shown = commonest(np.ones(n, np.int64) if rows is None else rows, _MOST_LEVELS)
+    places, shifts = np.arange(len(shown)), np.linspace(-0.4, 0.4, len(by_class) + 2)[1:-1]
+    for (low, effect, high), colour, shift in zip(by_class, colours, shifts, strict=True):
+        axes.plot(effect[shown], places + shift, "o", color=colour, markersize=4)
+        axes.hlines(places + shift, low[shown], high[shown], color=colour)
+    axes.axvline(0, color=GREY, linestyle=":")
+    axes.set_yticks(places, as_labels(map(level_name, grid.index[shown])), fontsize="small")
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    name_axes(axes, title + f": {len(shown)} of {n:,} levels" * (len(shown) < n), "Effect", "")
 
 
 def plot_search(search: Search, chosen: float) -> Figure:
