@@ -124,7 +124,7 @@ class Curves:
         """(n, the feature's numeric columns): the terms that each point has, and their values.
 
         A combination of levels that training lacked has no terms, and so adds nothing to the
-        features before it. If there are none, the point has no effect at all.
+        features before it. If it is the first feature, the effect there is NaN.
         """
 
         def state(variable: Variable) -> np.ndarray:
