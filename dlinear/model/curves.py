@@ -86,7 +86,7 @@ class Curves:
         is_from_zero = self._is_from_zero(grid)
         parts: list[tuple[Ints, Floats]] = [(np.zeros((n, 0), np.int64), np.zeros((n, 0)))]
         for feature in self._features_of(moved):
-            is_random = _is_random(feature)
+            is_random = feature.role == "random"
             # A random effect has no baseline, so one whose group is held is at its mean of zero.
             if is_random and any(v.name not in states for v in self._terms.categories(feature)):
                 continue
@@ -112,7 +112,7 @@ class Curves:
         if grid.is_continuous:
             return False
         moved = self._moved(grid)
-        fixed = [feature for feature in self._features_of(moved) if not _is_random(feature)]
+        fixed = [feature for feature in self._features_of(moved) if feature.role != "random"]
         if not fixed:
             return True
         own = {variable.name for variable in moved if isinstance(variable, Categorical)}
@@ -191,10 +191,6 @@ class Curves:
 def commonest(rows: Ints, most: int) -> Ints:
     """The positions of the `most` largest counts, in rising order of position."""
     return np.sort(np.argsort(-rows, kind="stable")[:most])
-
-
-def _is_random(feature: Feature) -> bool:
-    return getattr(feature, "role", "fixed") == "random"
 
 
 def _state(variable: Variable, rows: pa.RecordBatch, is_filled: bool) -> np.ndarray:

@@ -68,7 +68,7 @@ def scorecard(model: Model, scale: Scale) -> tuple[tuple[FeaturePoints, ...], li
     _check(model)
     terms, scorer = model.terms, model.scorer()
     coefficients = scorer.coefficients[:, 0]
-    spans = terms.placement(scorer.encoding.unseen == "reference").spans
+    spans = terms.placement(scorer.encoding.spared).spans
     features, lines = [], []
     for name, feature in zip(_names(terms), terms.features, strict=True):
         is_renamed = name != feature.name
