@@ -38,13 +38,10 @@ def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted
         design = survey(inputs, options, last)
         check_term_names(design)
         check_feature_penalties(design.penalty, options, len(design.classes))
-        if not design.is_dense:
-            check_many_terms(design)
-            design = with_all_pairs(design)
         with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():
             if options.cv:
                 return _fit_by_search(design)
-            problem = problem_of(with_needed_references(design))
+            problem = problem_of(with_needed_references(_checked(design)))
             estimates = problem.fit()
             return Fitted(problem, estimates, assemble(problem.design, estimates))
 
@@ -56,11 +53,19 @@ def passes_of(options: Options) -> AbstractContextManager[None]:
 
 def _fit_by_search(design: Design) -> Fitted:
     # Every alpha above zero has the same terms and coordinates.
-    found = search(problem_of(design.at(1.0)).validator())
-    problem = problem_of(design.at(found.alpha))
+    found = search(problem_of(_checked(design.at(1.0))).validator())
+    problem = problem_of(_checked(design.at(found.alpha)))
     estimates = problem.fit(found.start)
     estimates = replace(estimates, failure=estimates.failure or found.failure)
     return Fitted(problem, estimates, assemble(problem.design, estimates, found.record))
+
+
+def _checked(design: Design) -> Design:
+    """What many terms allow depends on alpha, which a search has yet to choose."""
+    if design.is_dense:
+        return design
+    check_many_terms(design)
+    return with_all_pairs(design)
 
 
 def _matrix_size(design: Design) -> int:

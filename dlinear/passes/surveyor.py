@@ -13,9 +13,8 @@ from dlinear.runtime.pieces import Read
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
-from dlinear.stats.draws import assign_folds
 from dlinear.stats.effects.effect_sums import EffectSums
-from dlinear.stats.summaries.folds import FoldGrams
+from dlinear.stats.summaries.folds import FoldGrams, Folds
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.sample import (
     Distinct,
@@ -119,8 +118,7 @@ class Surveyor:
         if self.n_folds == 1:
             return [block]
         check_fold_count(self.n_folds, len(self.encoding.numeric), block.n_levels)
-        ids = block.clusters[0] if block.clusters else block.row_id
-        return block.split(assign_folds(ids, self.n_folds, self.seed), self.n_folds)
+        return block.split(Folds(self.n_folds, self.seed).assign(block), self.n_folds)
 
     def importance(
         self, block: Block, own: Survey, total: Survey, curvature: Floats | None

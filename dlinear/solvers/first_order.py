@@ -36,12 +36,18 @@ def lbfgs(
     objective: Objective,
     start: Floats,
     limits: Limits,
-    precondition: Preconditioner,
+    precondition: Preconditioner | None,
     refresh: Refresh | None = None,
     history: int = _HISTORY,
 ) -> Solver[Solution]:
-    """Limited-memory BFGS, whose first inverse Hessian is `length` times the preconditioner."""
-    here = yield Request(start)
+    """Limited-memory BFGS, whose first inverse Hessian is `length` times the preconditioner.
+
+    If none is given, `refresh` makes one at the start.
+    """
+    here = yield Request(start, with_hessian=precondition is None)
+    if precondition is None:
+        assert refresh
+        precondition = refresh(here)
     pairs: deque[_Pair] = deque(maxlen=history)
     length = 1.0
     for iteration in range(1, limits.max_iter + 1):

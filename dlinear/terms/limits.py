@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dlinear.errors import DataError, OptionError
+from dlinear.sizes import SIZES
 from dlinear.sources.levels import Level
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
@@ -25,6 +26,7 @@ MAX_GROUPS = 10_000
 MAX_LEVEL_COEFFICIENTS = 5_000_000  # the levels of all factors, times the classes if over two
 MAX_SLOPE_CELLS = 16_000_000  # the sums by level that relate each level's slopes to each other
 MAX_FOLD_CELLS = 2**23  # the Gram matrices of more than the usual folds
+MAX_PATH_CELLS = 2**26  # a search's coefficients at every alpha, where there is no dense matrix
 MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups
 
 MANY_LEVELS = 100
@@ -78,12 +80,24 @@ class Cost(NamedTuple):
         """n_fits: how many a search makes at once. Each has a Hessian of its own."""
         if self._has_matrix:
             return (_MATRICES + n_fits) * self.n_coefficients**2
-        return _VECTORS * self.n_coefficients + _MATRICES * self.gram
+        return min(n_fits, self.fits_at_once) * self._solving_one
+
+    @property
+    def fits_at_once(self) -> int:
+        """How many fits without a dense matrix may share a pass, as far as a task can hold their
+        derivatives, and this process their solvers."""
+        derivatives = 2 * self.n_coefficients + self.gram * (self.n_predictors == 1)
+        in_a_task = SIZES.fold_summary_cells // derivatives
+        return max(min(in_a_task, SIZES.group_solving_cells // self._solving_one), 1)
 
     def model(self, is_penalised: bool) -> int:
         """The estimates, and one triangle of their covariance if they have one."""
         has_covariance = self._has_matrix and not is_penalised
         return _PER_ESTIMATE * self.n_coefficients + has_covariance * self.n_coefficients**2 // 2
+
+    @property
+    def _solving_one(self) -> int:
+        return _VECTORS * self.n_coefficients + _MATRICES * self.gram
 
     @property
     def _has_matrix(self) -> bool:
@@ -167,4 +181,12 @@ def check_fold_count(n_folds: int, n_numeric: int, n_levels: Sequence[int] = ())
         raise OptionError(
             f"cv={n_folds} is too many folds for {n_numeric:,} numeric features{levels}: the limit "
             f"is {max(most, _USUAL_FOLDS)}. Lower `cv`."
+        )
+
+
+def check_path_size(n_alphas: int, n_coefficients: int) -> None:
+    if n_alphas > (most := MAX_PATH_CELLS // n_coefficients):
+        raise OptionError(
+            f"{n_alphas:,} alphas are too many to search for {n_coefficients:,} coefficients: the "
+            f"limit is {most:,}. Give fewer `alphas`."
         )

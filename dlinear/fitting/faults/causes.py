@@ -216,7 +216,7 @@ def _spread(rows: Ints, found: Glance) -> LevelSpread:
 def _too_many_levels(spreads: Mapping[str, LevelSpread], options: Options) -> Iterator[str]:
     """The largest categories, until the levels of the rest fit in a dense matrix. None if this fit
     can do without one."""
-    if (options.is_quadratic or options.alpha) and not any(needing_a_matrix(options)):
+    if (options.is_quadratic or options.alpha or options.cv) and not any(needing_a_matrix(options)):
         return
     n_levels = sum(each.n_levels for each in spreads.values())
     for name in sorted(spreads, key=lambda n: (spreads[n].is_free_text, spreads[n]), reverse=True):

@@ -14,8 +14,8 @@ from dlinear.fitting.models.null_model import NullModel, offsets_of
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
-from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
+from dlinear.fitting.search.validators import likelihood_validator
 from dlinear.fitting.strengths import maximise
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.scores import ScoreBins
@@ -62,7 +62,7 @@ class Classification(LikelihoodProblem[LogisticOptions]):
                 f"A class of {self.design.target!r} has only 1 sample, so one fold would have to "
                 "train without it. Leave that class out."
             )
-        return PassValidator(self.design, self.response())
+        return likelihood_validator(self.design, self.response())
 
     def _response(self, mix: ClassMix) -> Response:
         """The baseline allows for the offset, unless that takes a pass which a warm start saves."""

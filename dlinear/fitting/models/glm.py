@@ -17,8 +17,8 @@ from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
-from dlinear.fitting.search.from_passes import PassValidator
 from dlinear.fitting.search.search import Validator
+from dlinear.fitting.search.validators import likelihood_validator
 from dlinear.fitting.strengths import maximise
 from dlinear.model.model import Distribution
 from dlinear.solvers.objective import Baseline, Objective, Point
@@ -123,7 +123,7 @@ class Glm(LikelihoodProblem[GlmOptions]):
         # An automatic grid starts from the model without features, and must not vary with a sample.
         is_automatic = not isinstance(self.options.alphas, tuple)
         baseline = null.exact_baseline() if is_automatic else null.baseline
-        return PassValidator(self.design, Response(baseline))
+        return likelihood_validator(self.design, Response(baseline))
 
     def _with_theta(
         self, design: Design, start: Floats | None

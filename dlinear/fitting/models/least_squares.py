@@ -1,13 +1,11 @@
 """Linear regression: from the first pass alone wherever that is exact enough."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import fdtrc
 
-from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import (
     BAYESIAN,
@@ -29,7 +27,8 @@ from dlinear.fitting.many_terms.preconditioners import (
 )
 from dlinear.fitting.models.problem import Problem
 from dlinear.fitting.options import FIRST_ORDER, Options
-from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
+from dlinear.fitting.search.search import Validator
+from dlinear.fitting.search.validators import least_squares_validator
 from dlinear.fitting.shrinkage import EliminatedInverse, Shrinkage
 from dlinear.fitting.strengths import for_least_squares
 from dlinear.model.model import Flag, Penalised
@@ -79,7 +78,7 @@ class LeastSquares(Problem[Options]):
         return self.design.coordinates()
 
     def validator(self) -> Validator:
-        return GramValidator(self.design)
+        return least_squares_validator(self.design, self._objective(self.coordinates).baseline)
 
     def fit(self, start: Floats | None = None) -> Estimates:
         if self.design.penalty.strengths:
@@ -295,35 +294,6 @@ class LeastSquares(Problem[Options]):
         sums = summarise(sandwich.summarisers(lambda: root))
         deviance = solved.mean_square * design.gram.weight
         return sandwich.uncertainty(root, sums, design.n_rows, dispersion, deviance, rank=rank)
-
-
-class GramValidator(Validator):
-    """Held-out losses from one Gram matrix for each fold, and no further pass."""
-
-    grid_size = 100
-
-    def __init__(self, design: Design) -> None:
-        self.design, self.coordinates = design, design.coordinates()
-        self._whole = NormalEquations(design.gram, self.coordinates)
-        self.curvatures = self._whole.xx.diagonal()
-
-    def null_gradient(self) -> Floats:
-        return self._whole.xy[:, None]
-
-    def validate(self, alphas: Sequence[float]) -> Validation:
-        design, penalty, losses = self.design, self.design.penalty, []
-        fixed = penalty.of_features(len(self.curvatures))
-        for held_out, gram in all_but_one(design.survey.grams).values():
-            # Scaling is part of fitting, so it comes from the training rows alone.
-            training = NormalEquations(gram, design.coordinates(gram))
-            centre = np.append(training.coordinates.shift, training.target_shift)
-            xx, xy, yy = held_out.about(centre).split()
-            ties_matter = lacks_a_column(training.xx, self.coordinates)
-            scaled = penalty.per_alpha(training.coordinates)
-            path = penalised_path(training, fixed, scaled, alphas, ties_matter)
-            losses.append(np.maximum(yy - ((2 * xy - path @ xx) * path).sum(axis=1), 0.0) / 2)
-        path = penalised_path(self._whole, fixed, penalty.per_alpha(self.coordinates), alphas)
-        return Validation(np.array(losses), path[:, :, None])
 
 
 def _statistics(

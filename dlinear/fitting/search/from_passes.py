@@ -13,7 +13,15 @@ from dlinear.fitting.iterating import NEWTON_ITERATIONS, on_all_rows, on_sample
 from dlinear.fitting.likelihood import DenseLikelihood, Response
 from dlinear.fitting.options import Options
 from dlinear.fitting.penalty import ModelPenalty
-from dlinear.fitting.search.search import Validation, Validator, all_but_one, lacks_a_column
+from dlinear.fitting.search.search import (
+    TOLERANCE_FACTOR,
+    VANISHING_RIDGE,
+    Validation,
+    Validator,
+    all_but_one,
+    failure_among,
+    lacks_a_column,
+)
 from dlinear.fitting.starting import SAMPLE_LIMITS
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
@@ -21,21 +29,15 @@ from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
 from dlinear.solvers.ties import reported_positions
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.families import Bernoulli
-from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
+from dlinear.stats.summaries.folds import NO_FOLD, FoldGrams, Folds, FoldSums
 from dlinear.stats.summaries.gram import Gram
 
-_NO_FOLD = -1
 # A candidate that has not converged after so many passes gets a Hessian of its own.
 _QUASI_NEWTON_ROUNDS = 6
-# A loss is flat near its optimum, so it needs fewer digits of the coefficients than `tol` gives.
-_TOLERANCE_FACTOR = 100
 # Bounds the candidates' Hessians, at 2 GB in all.
 _MAX_HESSIAN_CELLS = 2**28
-# Without a penalty, a fold's optimum need not be unique. It would then keep what its start learnt
-# from the held-out rows. So zero is searched as this much ridge, relative to the loss's curvature.
-_VANISHING_RIDGE = 1e-9
 # The first pass takes an exact Hessian at one alpha in so many, to correct the sample's, unless
 # its predictors are nearer than _FAR_APART to the last such alpha's, in root mean square.
 _ALPHAS_PER_HESSIAN, _FAR_APART = 4, 0.2
@@ -94,18 +96,21 @@ class PassValidator(Validator):
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
         self._can_tie = whole.penalty.is_lasso
         self._partial_grams: dict[int, Floats] = {}  # of the folds in which the lasso's ties matter
-        tol = options.tol * _TOLERANCE_FACTOR
+        tol = options.tol * TOLERANCE_FACTOR
         self._limits = Limits(tol, options.max_iter or NEWTON_ITERATIONS)
 
-    def null_gradient(self) -> Floats:
-        design, whole = self.design, self._whole
-        family, is_plain = whole.family, not (self._response.balance or design.terms.has_offset)
-        if isinstance(family, Bernoulli) and is_plain and design.options.fit_intercept:
+    def null_gradient(self, penalised: Bools) -> Floats:
+        design, whole, balance = self.design, self._whole, self._response.balance
+        family, is_plain = whole.family, not (balance or design.terms.has_offset)
+        position, others = whole.null_model, self.coordinates.without(penalised)
+        if others.used[1:].any():
+            position = self.coordinates.pack(others.unpack(self._optimum_on(others)))
+        elif isinstance(family, Bernoulli) and is_plain and design.options.fit_intercept:
             # Every row then has the same probability, the mean, so the gradient is X'(mean - y).
             about = design.gram.about(np.append(self.coordinates.shift, design.gram.mean[-1]))
             return (1 - 2 * family.positive) * about.split()[1][:, None] * self.coordinates.free
-        evaluate = on_all_rows(self.design, self._whole, self._response.balance)
-        return self.coordinates.unpack(evaluate(Request(self._whole.null_model)).gradient)
+        evaluate = on_all_rows(design, whole, balance)
+        return self.coordinates.unpack(evaluate(Request(position)).gradient)
 
     def validate(self, alphas: Sequence[float]) -> Validation:
         n_free, n_folds = self.coordinates.n_free, self._folds.count
@@ -118,10 +123,10 @@ class PassValidator(Validator):
         for penalty in map(self._penalty_at, alphas):
             objective = self._objective(penalty, self.coordinates)
             start, hessian = self._guess(objective, start)
-            wholes.append(_Candidate(penalty, objective, _NO_FOLD, Request(start), hessian))
+            wholes.append(_Candidate(penalty, objective, NO_FOLD, Request(start), hessian))
         if self.design.survey.sample and not self.design.rows.in_memory:
             self._approach(wholes)
-        grid = [[replace(each, held_out=i) for i in range(_NO_FOLD, n_folds)] for each in wholes]
+        grid = [[replace(each, held_out=i) for i in range(NO_FOLD, n_folds)] for each in wholes]
         # A Hessian costs as much as a quarter as many gradients as it has rows.
         if n_free <= _ALPHAS_PER_HESSIAN * 4 * (n_folds + 1) and not self.design.rows.in_memory:
             for whole in self._far_apart([row[0] for row in grid[::-_ALPHAS_PER_HESSIAN]]):
@@ -138,14 +143,16 @@ class PassValidator(Validator):
         solutions = [candidate.solution for candidate in candidates if candidate.solution]
         positions = list(self._reported([row[0] for row in grid], self._whole.gram))
         losses = np.array([[candidate.held_loss for candidate in row[1:]] for row in grid]).T
-        failure = None
-        if unfinished := sum(not solution.converged for solution in solutions):
-            failure = (
-                f"The search has not converged in {unfinished} of its {len(solutions)} fits. Raise "
-                "`max_iter`, or leave out the smallest alphas."
-            )
+        failure = failure_among([solution.converged for solution in solutions])
         path = np.array(list(map(self.coordinates.unpack, positions)))
         return Validation(losses[~np.isnan(losses[:, 0])], path, positions, failure)
+
+    def _optimum_on(self, coordinates: Coordinates) -> Floats:
+        design, balance = self.design, self._response.balance
+        objective = self._objective(design.penalty, coordinates)
+        start, _ = self._guess(objective, objective.null_model)
+        solver = newton(objective, start, self._limits._replace(tol=design.options.tol))
+        return drive(solver, on_all_rows(design, objective, balance)).point.position
 
     def _reported(self, candidates: Sequence[_Candidate], gram: Floats | None) -> Floats:
         """Their optima, with the lasso's ties broken, and zeros for what is within its error."""
@@ -182,7 +189,7 @@ class PassValidator(Validator):
         return self.design.rows.summarise_together(self.coordinates.shift, wanted)[purpose]
 
     def _penalty_at(self, alpha: float) -> ModelPenalty:
-        least = _VANISHING_RIDGE * self._whole.baseline.curvature
+        least = VANISHING_RIDGE * self._whole.baseline.curvature
         return self.design.at(alpha or least, is_ridge=not alpha).penalty
 
     def _objective(self, penalty: ModelPenalty, coordinates: Coordinates) -> Objective:
@@ -256,18 +263,13 @@ class PassValidator(Validator):
                 candidate.held_loss = sums[purpose].mean_held_loss(index, move)
 
     def _rescale(self, candidates: Sequence[_Candidate], grams: Sequence[Gram]) -> None:
-        """Scaling comes from the training rows alone. The shift stays, so that passes are shared.
-
-        A column that is constant in them gets a coefficient of zero under any scale above zero.
-        """
         whole, by_fold = self.coordinates, {}
         for fold, (_, gram) in all_but_one(grams).items():
-            own = self.design.coordinates(gram)
             if self._can_tie:
                 training = gram.about(np.append(whole.shift, 0.0)).split()[0]
                 if lacks_a_column(training, whole):
                     self._partial_grams[fold] = training
-            by_fold[fold] = replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
+            by_fold[fold] = self.scaled_to(gram)
         for candidate in candidates:
             coordinates = by_fold.get(candidate.held_out, whole)
             candidate.objective = self._objective(candidate.penalty, coordinates)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
@@ -11,9 +12,14 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.model.model import Search
 from dlinear.solvers.coordinates import Coordinates
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.gram import Gram
 
+# A loss is flat near its optimum, so it needs fewer digits of the coefficients than `tol` gives.
+TOLERANCE_FACTOR = 100
+# Without a penalty, a fold's optimum need not be unique. It would then keep what its start learnt
+# from the held-out rows. So zero is searched as this much ridge, relative to the loss's curvature.
+VANISHING_RIDGE = 1e-9
 # The lasso's smallest alpha, as a share of the one that frees the first coefficient.
 _LASSO_RANGE = 1e-4
 # Relative to the loss's own curvature: from shrinking almost all the way to hardly at all.
@@ -41,12 +47,20 @@ class Validator(ABC):
     coordinates: Coordinates
     curvatures: Floats
 
-    @abstractmethod
-    def null_gradient(self) -> Floats:
-        """(columns, predictors), at the model without features."""
+    def null_gradient(self, penalised: Bools) -> Floats:
+        """(columns, predictors), at the fit without the `penalised` columns. For an L1 penalty."""
+        raise NotImplementedError
 
     @abstractmethod
     def validate(self, alphas: Sequence[float]) -> Validation: ...
+
+    def scaled_to(self, training: Gram) -> Coordinates:
+        """Scaling comes from the training rows alone. The shift stays, so that passes are shared.
+
+        A column that is constant in them gets a coefficient of zero under any scale above zero.
+        """
+        whole, own = self.coordinates, self.design.coordinates(training)
+        return replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
 
 
 class Found(NamedTuple):
@@ -92,27 +106,38 @@ def lacks_a_column(training: Floats, coordinates: Coordinates) -> bool:
     return not training.diagonal()[coordinates.used].all()
 
 
+def failure_among(converged: Sequence[bool]) -> str | None:
+    if all(converged):
+        return None
+    return (
+        f"The search has not converged in {len(converged) - sum(converged)} of its "
+        f"{len(converged)} fits. Raise `max_iter`, or leave out the smallest alphas."
+    )
+
+
 def _grid(validator: Validator) -> list[float]:
     """The alphas to try, from the largest down."""
     options, coordinates = validator.design.options, validator.coordinates
     if isinstance(options.alphas, tuple):
         return sorted(set(options.alphas), reverse=True)
-    scale = coordinates.penalty_scale(options.standardize)
-    penalised = coordinates.used & (scale > 0)
+    penalty = validator.design.penalty.per_alpha(coordinates)
+    l1 = penalty.kink.above
+    squared_scale = l1**2 if options.l1_ratio else penalty.diagonal
+    penalised = coordinates.used & (squared_scale > 0)
     if not penalised.any():
         return [1.0]
-    stiffness = validator.curvatures[penalised] / scale[penalised] ** 2
+    stiffness = validator.curvatures[penalised] / squared_scale[penalised]
     # The grid must reach low enough to free the softest column, but not for every rare level.
     is_level = coordinates.levels[penalised]
     softest = stiffness[~is_level].min(initial=np.inf)
     softest = min(softest, np.median(stiffness[is_level])) if is_level.any() else softest
     if options.l1_ratio:
-        pulls = np.abs(validator.null_gradient()[penalised]).max(axis=1) / scale[penalised]
+        pulls = np.abs(validator.null_gradient(penalised)[penalised]).max(axis=1) / l1[penalised]
         if not pulls.any():
             return [1.0]
-        # At the top, every coefficient has just reached zero, by a margin for rounding.
-        top = (1 + _ROUNDING) * pulls.max() / options.l1_ratio
-        bottom = _LASSO_RANGE * (pulls * np.sqrt(softest / stiffness)).max()
+        # At the top, every penalised coefficient has just reached zero, by a margin for rounding.
+        top = (1 + _ROUNDING) * pulls.max()
+        bottom = _LASSO_RANGE * options.l1_ratio * (pulls * np.sqrt(softest / stiffness)).max()
     else:
         top, bottom = _RIDGE_RANGE[0] * stiffness.max(), _RIDGE_RANGE[1] * softest
     return np.geomspace(top, bottom, options.alphas or validator.grid_size).tolist()
@@ -120,16 +145,17 @@ def _grid(validator: Validator) -> list[float]:
 
 def _record(validator: Validator, alphas: Sequence[float], validation: Validation) -> Search:
     terms, losses, path = validator.design.fitted_terms, validation.losses, validation.path
-    names, columns = terms.names(), terms.placement().columns
-    effects = (path * validator.coordinates.spread[:, None])[:, columns[1:]]
+    names, columns = terms.names()[1:], terms.placement().columns[1:]
+    spread = validator.coordinates.spread[columns]
+    last = np.abs(path[-1, columns]) * spread[:, None]
+    plotted = np.argsort(-last.max(axis=1), kind="stable")[:_PLOTTED_TERMS]
     # Of a term's coefficients for several classes, the plot follows the one that ends largest.
-    strongest = effects[:, np.arange(effects.shape[1]), np.abs(effects[-1]).argmax(axis=1)]
-    plotted = np.argsort(-np.abs(strongest[-1]), kind="stable")[:_PLOTTED_TERMS]
+    effects = {names[i]: path[:, columns[i], last[i].argmax()] * spread[i] for i in plotted}
     mean_loss = losses.mean(axis=0)
     return Search(
         alpha=tuple(alphas),
         mean_loss=mean_loss.tolist(),
         std_error=(losses.std(axis=0, ddof=1) / np.sqrt(len(losses))).tolist(),
         n_nonzero=np.count_nonzero(path[:, 1:], axis=(1, 2)).tolist(),
-        effects={names[1 + term]: strongest[:, term].tolist() for term in plotted},
+        effects={name: effect.tolist() for name, effect in effects.items()},
     )

@@ -1,8 +1,10 @@
 """Many models in one pass, each trained on all folds but one and scored on that one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, pr
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.merging import Additive
 
+# Held out by a model that is trained on all the rows.
+NO_FOLD = -1
 # Bounds the predictors of all the models on a strip of rows, so that they stay in the cache.
 _STRIP_CELLS = 2**17
 # Keeps the ranks of different classes apart.
@@ -26,18 +30,21 @@ _CLASS_BITS = 44
 class Folds:
     """A row's fold follows from its rank in its class in the whole table, so folds are stratified
     and do not depend on the pieces. first_ranks: (pieces, classes), from `Tally`.
+    Without those, as in a survey, it follows from the row's id.
 
     With clusters, whole clusters of the first column are assigned to folds, by their keys.
     """
 
     count: int
     seed: int
-    first_ranks: Ints
+    first_ranks: Ints | None = None
 
     def assign(self, block: Block) -> Ints:
         """The fold of each row."""
         if block.clusters:
             return assign_folds(block.clusters[0], self.count, self.seed)
+        if self.first_ranks is None:
+            return assign_folds(block.row_id, self.count, self.seed)
         ids = block.table_ranks(self.first_ranks) + (block.classes * self.count << _CLASS_BITS)
         return assign_folds(ids, self.count, self.seed)
 
@@ -55,6 +62,30 @@ class FoldGrams(Additive):
 
     def relabelled(self, change: Relabelling) -> Self:
         return type(self)(tuple(gram.relabelled(change) for gram in self.grams))
+
+
+class OnFold(NamedTuple):
+    """Asks for a summary of a fold's training rows, or else of the rows that it holds out."""
+
+    fold: int
+    summarise: Callable[[Block], Any]
+    is_held_out: bool = False
+
+
+@dataclass(frozen=True)
+class FoldParts(Additive):
+    """A summary for each request. Unlike `FoldSums`, it sums each model over its own rows only."""
+
+    parts: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, block: Block, folds: Folds, wanted: Sequence[OnFold]) -> Self:
+        """Neighbouring requests for the same rows share one copy of them."""
+        fold_of_row, parts = folds.assign(block), list[Any]()
+        for (fold, is_held_out), alike in groupby(wanted, attrgetter("fold", "is_held_out")):
+            rows = block.take(np.flatnonzero((fold_of_row == fold) == is_held_out))
+            parts += [each.summarise(rows) for each in alike]
+        return cls(tuple(parts))
 
 
 @dataclass(frozen=True)
@@ -130,6 +161,11 @@ class FoldSums(Additive):
     def training(self, model: int) -> Derivatives:
         hessian = self.hessians.get(model)
         return Derivatives(self.weight[model], self.loss[model], self.gradient[:, model], hessian)
+
+
+def level_weights(block: Block) -> tuple[Floats, ...]:
+    """For each factor, the weight of each level's rows."""
+    return tuple(np.bincount(each.codes, block.weight, each.width) for each in block.factors)
 
 
 def _sums(block: Block, family: Family, coefficients: Floats) -> tuple[Floats, Floats]:
