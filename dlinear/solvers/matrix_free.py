@@ -1,4 +1,4 @@
-"""A preconditioner for designs with too many levels for a dense matrix."""
+"""Preconditioners for designs with too many levels for a dense matrix."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -118,6 +118,33 @@ class _LevelSolver:
         step[self._numbers] -= _solve(self._own_root, np.tensordot(levels, self._border))
 
 
+class _FactorSolver:
+    """Inverts the Hessian on one factor's columns, once those are made orthogonal to the intercept.
+
+    diagonal, ridge: (levels, predictors), the loss's Hessian, and what is added to it.
+    total: (predictors,), the intercept's curvature. One predictor may stand for all.
+    """
+
+    def __init__(
+        self, coordinates: Coordinates, span: slice, diagonal: Floats, ridge: Floats, total: Floats
+    ) -> None:
+        free = coordinates.used[span, None]
+        inverse = free / (diagonal + ridge + _LEAST_SHARE * total)
+        # Centred indicators have a diagonal Hessian less one outer product: Sherman-Morrison.
+        share = diagonal / total
+        slack = np.sum(share * np.where(free, ridge * inverse, 1.0), axis=0)
+        if coordinates.slopes[span.start] or not (coordinates.used[0] and slack.all()):
+            share, slack = np.zeros_like(share), 1.0
+        self._span, self._inverse, self._share = span, inverse, share
+        self._correction = inverse * diagonal / slack
+
+    def add_step(self, gradient: Floats, step: Floats) -> None:
+        """Both are (columns, predictors). The intercept makes up for the levels' mean step."""
+        own = self._inverse * (gradient[self._span] - self._share * gradient[0])
+        step[self._span] = own + self._correction * np.sum(self._share * own, axis=0)
+        step[0] -= np.sum(self._share * step[self._span], axis=0)
+
+
 class BlockPreconditioner:
     """Inverts the Hessian that the design would have if its categorical columns were unrelated to
     each other and to the numeric ones.
@@ -138,27 +165,15 @@ class BlockPreconditioner:
     ) -> None:
         self._coordinates = coordinates = objective.coordinates
         ridge = coordinates.unpack(objective.penalty.diagonal)[:, -1] + damping
-        free = coordinates.used
         edges = np.cumsum([len(dense), *map(len, diagonals)])
         self._solvers = [_LevelSolver(each, coordinates, ridge) for each in slopes]
         solved = {start for each in slopes for start in each.columns[0]}
-        self._factors = []
-        for span, diagonal in zip(map(slice, edges, edges[1:]), diagonals, strict=True):
-            if span.start in solved:
-                continue
-            inverse = free[span] / (diagonal + ridge[span] + _LEAST_SHARE * dense[0, 0])
-            # Centred indicators have a diagonal Hessian less one outer product: Sherman-Morrison.
-            share = diagonal / dense[0, 0]
-            slack = share @ np.where(free[span], ridge[span] * inverse, 1.0)
-            if coordinates.slopes[span.start] or not (free[0] and slack):
-                share, slack = np.zeros_like(share), 1.0
-            self._factors.append((span, inverse, share, inverse * diagonal / slack))
-
-        matrix = dense + np.diag(ridge[: len(dense)])
-        is_used = free[: len(dense)] & (matrix.diagonal() > 0)
-        scale = np.divide(1, np.sqrt(matrix.diagonal()), np.zeros(len(dense)), where=is_used)
-        unit = np.outer(scale, scale)
-        self._dense_inverse = pinvh(matrix * unit, rtol=1e-12) * unit
+        self._factors = [
+            _FactorSolver(coordinates, span, diagonal[:, None], ridge[span, None], dense[0, :1])
+            for span, diagonal in zip(map(slice, edges, edges[1:]), diagonals, strict=True)
+            if span.start not in solved
+        ]
+        self._dense_inverse = _inverse(dense + np.diag(ridge[: len(dense)]), coordinates)
 
     @classmethod
     def typical(
@@ -195,13 +210,68 @@ class BlockPreconditioner:
         step = np.zeros_like(slope)
         n_dense = len(self._dense_inverse)
         step[:n_dense] = self._dense_inverse @ slope[:n_dense]
-        for span, inverse, share, correction in self._factors:
-            own = inverse[:, None] * (slope[span] - share[:, None] * slope[0])
-            step[span] = own + correction[:, None] * (share @ own)
-            step[0] -= share @ step[span]
+        for factor in self._factors:
+            factor.add_step(slope, step)
         for solver in self._solvers:
             solver.add_step(slope[:, 0], step[:, 0])
         return self._coordinates.pack(step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassPoint(Point):
+    """by_class: (columns, classes), the diagonal of X'W diag(p) X for each class's probability."""
+
+    by_class: Floats
+
+
+class ClassPreconditioner:
+    """As `BlockPreconditioner.at`, for three or more classes.
+
+    A row's Hessian is diag(p) - pp'. On gradients that sum to zero over the classes, diag(1 / p)
+    inverts it, so each class is solved for alone. Steps are then made to sum to zero too, as a
+    ridge's optimum does, or to leave the reference class at zero.
+
+    dense: X'WX on the intercept and the numeric columns. n_levels: of each factor.
+    """
+
+    def __init__(
+        self, objective: Objective, dense: Floats, n_levels: Sequence[int], point: Point
+    ) -> None:
+        assert isinstance(point, ClassPoint)
+        self._coordinates = coordinates = objective.coordinates
+        diagonal, n_dense = point.by_class, len(dense)
+        ridge = coordinates.unpack(objective.penalty.diagonal)[:, -1:]
+        needed = coordinates.unpack(np.abs(point.gradient) * objective.largest_effects / LEVEL_STEP)
+        damped, edges = np.maximum(ridge, needed - diagonal), np.cumsum([n_dense, *n_levels])
+        self._factors = [
+            _FactorSolver(coordinates, span, diagonal[span], damped[span], diagonal[0])
+            for span in map(slice, edges, edges[1:])
+        ]
+        # The classes share one inverse, which is scaled to the diagonal of each.
+        matrix = dense / diagonal.shape[1] + np.diag(ridge[:n_dense, 0])
+        self._dense_inverse, own = _inverse(matrix, coordinates), (diagonal + ridge)[:n_dense]
+        ratio = np.divide(matrix.diagonal()[:, None], own, np.zeros(own.shape), where=own > 0)
+        self._scale = np.sqrt(ratio)
+
+    def __call__(self, gradient: Floats) -> Floats:
+        # By column, the combination of the classes that is held at zero: their mean, or the first.
+        free, n_dense = self._coordinates.free, len(self._scale)
+        held = np.where(free[:, :1], 1 / free.shape[1], np.arange(free.shape[1]) == 0)
+        slope = self._coordinates.unpack(gradient)
+        slope -= held * slope.sum(axis=1, keepdims=True)
+        step = np.zeros_like(slope)
+        step[:n_dense] = self._scale * (self._dense_inverse @ (self._scale * slope[:n_dense]))
+        for factor in self._factors:
+            factor.add_step(slope, step)
+        return self._coordinates.pack(step - np.sum(held * step, axis=1, keepdims=True))
+
+
+def _inverse(matrix: Floats, coordinates: Coordinates) -> Floats:
+    """Of a matrix on the intercept and the numeric columns, as far as those are free."""
+    is_used = coordinates.used[: len(matrix)] & (matrix.diagonal() > 0)
+    scale = np.divide(1, np.sqrt(matrix.diagonal()), np.zeros(len(matrix)), where=is_used)
+    unit = np.outer(scale, scale)
+    return pinvh(matrix * unit, rtol=1e-12) * unit
 
 
 def _inverse_root(matrices: Floats, sizes: Floats) -> Floats:

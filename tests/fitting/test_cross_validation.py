@@ -198,3 +198,61 @@ def test_a_lasso_grid_starts_where_the_first_term_enters(options):
         for factor in (1.001, 0.999)
     )
     assert (np.count_nonzero(above), np.count_nonzero(below)) == (0, 1)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize(
+    ("kind", "plain", "target"),
+    [
+        (dl.LinearRegressionCV, dl.LinearRegression, "y"),
+        (dl.LogisticRegressionCV, dl.LogisticRegression, "label"),
+        (dl.LogisticRegressionCV, dl.LogisticRegression, "kind"),
+        (dl.GLMCV, dl.GLM, "kind"),
+    ],
+)
+def test_a_lasso_grid_starts_from_the_fit_of_the_exempt_terms(kind, plain, target, l1_ratio):
+    data, factors = mixed(500), {"a": 0, "g": 0, "b": 0.2, "c": 3}
+    options = {"features": FEATURES, "l1_ratio": l1_ratio, "penalty_factor": factors}
+    top = kind(alphas=2, cv=2, **options).fit(data, target).path_["alpha"][0]
+    above, below = (
+        plain(alpha=factor * top, **options).fit(data, target).coef_[..., 1:3]
+        for factor in (1.0001, 0.9999)
+    )
+    assert (np.count_nonzero(above), np.count_nonzero(below)) == (0, 1)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "plain", "target", "measure"),
+    [
+        (dl.LinearRegressionCV, dl.LinearRegression, "y", lambda found: found["rmse"] ** 2 / 2),
+        (dl.LogisticRegressionCV, dl.LogisticRegression, "label", lambda found: found["log_loss"]),
+    ],
+    ids=["linear", "logistic"],
+)
+@pytest.mark.filterwarnings("ignore:.*linearly dependent")
+def test_losses_under_penalty_factors_equal_refits(kind, plain, target, measure, l1_ratio):
+    data = mixed(600).assign(twice=lambda frame: 2 * frame["a"])
+    factors = {"a": 0, "twice": 0, "g": 0, "b": 0.2}
+    options = {"features": [*FEATURES, "twice"], "l1_ratio": l1_ratio, "penalty_factor": factors}
+    path = kind(alphas=5, cv=2, **options).fit(data, target, "w").path_
+    folds = folds_of(data, target, target == "label", 2)
+    losses = refitted_losses(plain(alpha=path["alpha"][2], **options), data, target, folds, measure)
+    assert path["mean_loss"][2] == pytest.approx(np.mean(losses), rel=1e-7)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("rounds", [1, 6], ids=["newton", "bfgs"])
+def test_a_fold_learns_no_exempt_term_from_its_held_out_rows(monkeypatch, l1_ratio, rounds):
+    monkeypatch.setattr("dlinear.fitting.search.from_passes._QUASI_NEWTON_ROUNDS", rounds)
+    data = mixed(600)
+    folds = folds_of(data, "label", True, 2)
+    is_rare = (folds == 0) & (data.index < 40)
+    data = data.assign(g=data["g"].mask(is_rare, "z"), flag=1.0 * (is_rare & (data["c"] > -3)))
+    options = {"features": [*FEATURES, "flag"], "penalty_factor": {"g": 0, "flag": 0}}
+    options |= {"l1_ratio": l1_ratio, "unseen": "reference"}
+    path = dl.LogisticRegressionCV(alphas=[0.01], cv=2, **options).fit(data, "label", "w").path_
+    model = dl.LogisticRegression(alpha=0.01, **options)
+    with pytest.warns(dl.FitWarning):
+        losses = refitted_losses(model, data, "label", folds, lambda found: found["log_loss"])
+    assert path["mean_loss"][0] == pytest.approx(np.mean(losses), rel=1e-7)

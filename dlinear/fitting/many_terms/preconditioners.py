@@ -14,8 +14,8 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
-from dlinear.solvers.first_order import Preconditioner
-from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
+from dlinear.solvers.first_order import Preconditioner, Refresh
+from dlinear.solvers.matrix_free import BlockPreconditioner, ClassPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
@@ -52,9 +52,18 @@ def elimination_of(design: Design, objective: Objective) -> Elimination | None:
 def block_preconditioner(
     design: Design, objective: Objective, slopes: Sequence[LevelSlopes]
 ) -> Preconditioner:
-    about = design.gram.about(np.append(objective.coordinates.shift, 0.0))
-    dense = about.products.dense[:-1, :-1] / about.weight
+    dense = _dense_part(design, objective.coordinates)
     return BlockPreconditioner.typical(objective, dense, design.level_shares, slopes)
+
+
+def class_preconditioner(design: Design, objective: Objective) -> Refresh:
+    dense, n_levels = _dense_part(design, objective.coordinates), design.survey.vocabulary.n_levels
+    return partial(ClassPreconditioner, objective, dense, n_levels)
+
+
+def _dense_part(design: Design, coordinates: Coordinates) -> Floats:
+    about = design.gram.about(np.append(coordinates.shift, 0.0))
+    return about.products.dense[:-1, :-1] / about.weight
 
 
 class _Sloped(NamedTuple):

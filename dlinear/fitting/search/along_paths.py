@@ -4,11 +4,10 @@ The alphas are cut into a few runs. On each fold, and on all the rows, a run's a
 turn, each from the optimum of the one before. As many runs advance in a pass as memory allows.
 """
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import islice, product, starmap
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS, NEWTON_ITERATIONS
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.many_terms.likelihood import ManyTermsLikelihood
 from dlinear.fitting.many_terms.preconditioners import (
-    block_preconditioner,
+    class_preconditioner,
     elimination_of,
     level_slopes,
 )
@@ -26,7 +25,7 @@ from dlinear.fitting.search.many_terms import ManyTermsValidator
 from dlinear.fitting.search.search import TOLERANCE_FACTOR, Validation, all_but_one, failure_among
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.first_order import lbfgs
-from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
+from dlinear.solvers.matrix_free import BlockPreconditioner, ClassPoint, LevelSlopes
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Request, Solution, Solver
 from dlinear.solvers.penalties import Quadratic, TotalPenalty
@@ -34,11 +33,13 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.folds import (
     NO_FOLD,
+    ClassDerivatives,
     FoldGrams,
     FoldParts,
     Folds,
     OnFold,
 )
+from dlinear.stats.summaries.gram import Gram
 
 # More runs take fewer passes, but more arithmetic, since the first alpha of each starts cold.
 _MOST_RUNS = 4
@@ -54,10 +55,16 @@ class _Fit:
     solver: Solver[Solution]
     request: Request
     solution: Solution | None = None
+    held_loss: float = np.nan
 
-    def receive(self, sums: Derivatives) -> None:
+    def receive(self, sums: Derivatives | ClassDerivatives) -> None:
+        if isinstance(sums, Derivatives):
+            point = self.objective.point(self.request.position, sums)
+        else:
+            point = self.objective.point(self.request.position, sums.derivatives)
+            point = ClassPoint(**vars(point), by_class=sums.by_class / point.weight)
         try:
-            self.request = self.solver.send(self.objective.point(self.request.position, sums))
+            self.request = self.solver.send(point)
         except StopIteration as finished:
             self.solution = finished.value
 
@@ -75,46 +82,43 @@ class PathValidator(ManyTermsValidator):
         self._folds = Folds(options.cv, options.random_state, ranks)
 
     def _validate(self, alphas: Sequence[float]) -> Validation:
-        by_fold, most = self._coordinates_by_fold(), self.design.survey.cost.fits_at_once
-        n_runs = min(max(most // len(by_fold), 1), _MOST_RUNS, len(alphas))
-        edges = [len(alphas) * i // n_runs for i in range(n_runs + 1)]
-        waiting = deque(product(by_fold, map(range, edges, edges[1:])))
-        losses = {fold: np.empty(len(alphas)) for fold in by_fold if fold != NO_FOLD}
+        summarise = partial(FoldGrams.of, folds=self._folds, with_levels=False)
+        grams = self.design.rows.summarise("scaling", self.coordinates.shift, summarise).grams
+        training = {fold: gram for fold, (_, gram) in all_but_one(grams).items()}
+        losses = {fold: np.empty(len(alphas)) for fold in training}
         path, converged = np.empty((len(alphas), *self.coordinates.free.shape)), []
-
-        def begin(fold: int, run: range, start: Floats = self._whole.null_model) -> _Fit:
-            objective = self._objective(alphas[run[0]], by_fold[fold])
-            solver = self._solver(objective, start)
-            return _Fit(fold, run, objective, solver, next(solver))
-
-        active: list[_Fit] = []
-        unscored: list[_Fit] = []
-        while waiting or active or unscored:
-            while waiting and len(active) < most:
-                active.append(begin(*waiting.popleft()))
-            for fit, loss in zip(unscored, self._advance(active, unscored), strict=True):
-                losses[fit.held_out][fit.run[0]] = loss
-            advanced, active, unscored = active, [], []
-            for fit in advanced:
-                if fit.solution is None:
-                    active.append(fit)
-                    continue
-                converged.append(fit.solution.converged)
-                position = fit.solution.point.position
-                if fit.held_out == NO_FOLD:
-                    path[fit.run[0]] = self.coordinates.unpack(position)
-                else:
-                    unscored.append(fit)
-                if rest := fit.run[1:]:
-                    active.append(begin(fit.held_out, rest, position))
+        for fit in self._finished(alphas, {NO_FOLD: self.design.gram, **training}):
+            assert fit.solution
+            converged.append(fit.solution.converged)
+            if fit.held_out == NO_FOLD:
+                path[fit.run[0]] = self.coordinates.unpack(fit.solution.point.position)
+            else:
+                losses[fit.held_out][fit.run[0]] = fit.held_loss
         starts = list(map(self.coordinates.pack, path))
         return Validation(np.array(list(losses.values())), path, starts, failure_among(converged))
 
-    def _coordinates_by_fold(self) -> dict[int, Coordinates]:
-        summarise = partial(FoldGrams.of, folds=self._folds, with_levels=False)
-        grams = self.design.rows.summarise("scaling", self.coordinates.shift, summarise).grams
-        own = {fold: self.scaled_to(training) for fold, (_, training) in all_but_one(grams).items()}
-        return {NO_FOLD: self.coordinates, **own}
+    def _finished(self, alphas: Sequence[float], training: Mapping[int, Gram]) -> Iterator[_Fit]:
+        """Every fit. One that has been solved is scored in the pass that begins the next alpha."""
+
+        def begin(fold: int, run: range, start: Floats = self._whole.null_model) -> _Fit:
+            objective = self._objective(alphas[run[0]], self.scaled_to(training[fold]))
+            solver = self._solver(objective, start)
+            return _Fit(fold, run, objective, solver, next(solver))
+
+        most = self.design.survey.cost.fits_at_once
+        n_runs = min(max(most // len(training), 1), _MOST_RUNS, len(alphas))
+        edges = [len(alphas) * index // n_runs for index in range(n_runs + 1)]
+        waiting = starmap(begin, product(training, map(range, edges, edges[1:])))
+        active, solved = list(islice(waiting, most)), list[_Fit]()
+        while active or solved:
+            self._advance(active, [fit for fit in solved if fit.held_out != NO_FOLD])
+            yield from solved
+            advanced, active, solved = active, [], []
+            for fit in advanced:
+                (solved if fit.solution else active).append(fit)
+                if fit.solution and (rest := fit.run[1:]):
+                    active.append(begin(fit.held_out, rest, fit.solution.point.position))
+            active += islice(waiting, most - len(active))
 
     def _objective(self, alpha: float, coordinates: Coordinates) -> Objective:
         ridge = Quadratic(coordinates.pack(self._ridge(alpha, coordinates)))
@@ -126,34 +130,37 @@ class PathValidator(ManyTermsValidator):
         tol = options.tol * TOLERANCE_FACTOR
         if elimination_of(self.design, objective):
             return newton(objective, start, Limits(tol, options.max_iter or NEWTON_ITERATIONS))
-        limits = Limits(tol, options.max_iter or FIRST_ORDER_ITERATIONS)
         if objective.family.n_predictors > 1:
-            return lbfgs(objective, start, limits, block_preconditioner(self.design, objective, []))
-        refresh = partial(BlockPreconditioner.at, objective, self._slopes)
-        return lbfgs(objective, start, limits, None, refresh)
+            refresh = class_preconditioner(self.design, objective)
+        else:
+            refresh = partial(BlockPreconditioner.at, objective, self._slopes)
+        # Only the fold's own curvature shows which levels its training rows lack.
+        limits = Limits(tol, options.max_iter or FIRST_ORDER_ITERATIONS)
+        return lbfgs(objective, start, limits, precondition=None, refresh=refresh)
 
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:
         return level_slopes(self.design, self._whole)
 
-    def _advance(self, active: Sequence[_Fit], unscored: Sequence[_Fit]) -> list[float]:
-        """One pass. It answers the active fits, and gives the held-out losses of the others."""
-        wanted = [*map(self._training, active), *map(self._scoring, unscored)]
+    def _advance(self, active: Sequence[_Fit], unscored: Sequence[_Fit]) -> None:
+        """One pass, which takes the active fits a step further and scores the others."""
+        if not (wanted := [*map(self._training, active), *map(self._scoring, unscored)]):
+            return
         summarise = partial(FoldParts.of, folds=self._folds, wanted=wanted)
         purpose = f"cross-validating {len(wanted)} models"
         parts = self.design.rows.summarise(purpose, self.coordinates.shift, summarise).parts
-        for fit, sums in zip(active, parts, strict=False):
+        for fit, sums in zip(active, parts[: len(active)], strict=True):
             fit.receive(sums)
-        return [sums.loss / sums.weight for sums in parts[len(active) :]]
+        for fit, sums in zip(unscored, parts[len(active) :], strict=True):
+            fit.held_loss = sums.loss / sums.weight
 
     def _training(self, fit: _Fit) -> OnFold:
-        summarise = partial(
-            Derivatives.of,
-            family=self._whole.family,
-            coefficients=fit.objective.coefficients(fit.request.position),
-            with_hessian=fit.request.with_hessian,
-            balance=self._response.balance,
-        )
+        family, (position, with_hessian) = self._whole.family, fit.request
+        summarise: Callable[..., object] = partial(Derivatives.of, with_hessian=with_hessian)
+        if with_hessian and family.n_predictors > 1:
+            summarise = ClassDerivatives.of
+        coefficients, balance = fit.objective.coefficients(position), self._response.balance
+        summarise = partial(summarise, family=family, coefficients=coefficients, balance=balance)
         return OnFold(fit.held_out, summarise)
 
     def _scoring(self, fit: _Fit) -> OnFold:

@@ -26,8 +26,7 @@ class EliminationValidator(ManyTermsValidator):
         for held_out, training in all_but_one(self.design.survey.grams).values():
             held = self._centred(held_out)
             losses.append([_mean_square(held, each) / 2 for each in self._path(training, alphas)])
-        column = np.dtype((float, len(self.curvatures)))
-        path = np.fromiter(self._path(self.design.gram, alphas), column, len(alphas))
+        path = np.array(list(self._path(self.design.gram, alphas)))
         return Validation(np.array(losses), path[:, :, None])
 
     def _path(self, training: Gram, alphas: Sequence[float]) -> Iterator[Floats]:

@@ -19,6 +19,7 @@ from dlinear.fitting.search.search import (
     Validation,
     Validator,
     all_but_one,
+    exempt_dependence,
     failure_among,
     lacks_a_column,
 )
@@ -28,6 +29,7 @@ from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Point, Request, Solution, Solver, drive
+from dlinear.solvers.rank import least_penalised
 from dlinear.solvers.ties import reported_positions
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.families import Bernoulli
@@ -94,8 +96,8 @@ class PassValidator(Validator):
         means = whole.gram[0] * self.coordinates.numeric * options.fit_intercept
         self.curvatures = whole.baseline.curvature * (whole.gram.diagonal() - means**2)
         self._folds = Folds(options.cv, options.random_state, design.survey.tally.first_ranks())
-        self._can_tie = whole.penalty.is_lasso
-        self._partial_grams: dict[int, Floats] = {}  # of the folds in which the lasso's ties matter
+        self._can_tie = whole.penalty.is_lasso or bool(design.penalty.exempt)
+        self._partial_grams: dict[int, Floats] = {}  # of the folds in which ties matter
         tol = options.tol * TOLERANCE_FACTOR
         self._limits = Limits(tol, options.max_iter or NEWTON_ITERATIONS)
 
@@ -164,12 +166,19 @@ class PassValidator(Validator):
         return np.where(is_noise & self._whole.penalty.kink.is_present, 0.0, positions)
 
     def _rescore_ties(self, candidates: Sequence[_Candidate]) -> None:
-        """One more pass, if breaking a tie moves a fold's predictions for rows that it lacks."""
-        moved = []
+        """One more pass, if breaking a tie moves a fold's predictions for rows that it lacks.
+
+        Along a direction that has neither training rows nor a penalty, a fold would keep what its
+        start learnt from the held-out rows. It gets the limit of a vanishing ridge instead.
+        """
+        moved, coordinates = [], self.coordinates
+        scale = coordinates.penalty_scale(standardize=True)
         for fold, gram in self._partial_grams.items():
             own = [each for each in candidates if each.held_out == fold]
-            for each, position in zip(own, self._reported(own, gram), strict=True):
+            left_out, null = exempt_dependence(self.design, coordinates, gram)
+            for each, tied in zip(own, self._reported(own, gram + np.diag(left_out)), strict=True):
                 assert each.solution
+                position = coordinates.pack(least_penalised(coordinates.unpack(tied), null, scale))
                 move = position - each.solution.point.position
                 if self._whole.typical_effect(move) > self._limits.tol:
                     each.request = Request(position)
@@ -267,7 +276,8 @@ class PassValidator(Validator):
         for fold, (_, gram) in all_but_one(grams).items():
             if self._can_tie:
                 training = gram.about(np.append(whole.shift, 0.0)).split()[0]
-                if lacks_a_column(training, whole):
+                left_out, _ = exempt_dependence(self.design, whole, training)
+                if left_out.any() or lacks_a_column(training, whole):
                     self._partial_grams[fold] = training
             by_fold[fold] = self.scaled_to(gram)
         for candidate in candidates:

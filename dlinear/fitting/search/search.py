@@ -12,6 +12,7 @@ from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.model.model import Search
 from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.rank import factor_of
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.gram import Gram
 
@@ -106,6 +107,17 @@ def lacks_a_column(training: Floats, coordinates: Coordinates) -> bool:
     return not training.diagonal()[coordinates.used].all()
 
 
+def exempt_dependence(
+    design: Design, coordinates: Coordinates, training: Floats
+) -> tuple[Bools, Floats]:
+    """Of the columns that have no penalty, those that the others span in a fold's X'WX; and
+    (columns, directions) that its training rows therefore leave open."""
+    penalty, squares = design.penalty.on_columns(coordinates), training.diagonal()
+    is_exempt = coordinates.used & (penalty.diagonal == 0) & ~penalty.kink.is_present
+    factor = factor_of(training, np.sqrt(squares + (squares == 0)), np.flatnonzero(is_exempt))
+    return factor.left_out & is_exempt, factor.null
+
+
 def failure_among(converged: Sequence[bool]) -> str | None:
     if all(converged):
         return None
@@ -121,7 +133,7 @@ def _grid(validator: Validator) -> list[float]:
     if isinstance(options.alphas, tuple):
         return sorted(set(options.alphas), reverse=True)
     penalty = validator.design.penalty.per_alpha(coordinates)
-    l1 = penalty.kink.above
+    l1 = np.asarray(penalty.kink.above)
     squared_scale = l1**2 if options.l1_ratio else penalty.diagonal
     penalised = coordinates.used & (squared_scale > 0)
     if not penalised.any():

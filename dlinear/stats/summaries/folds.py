@@ -14,6 +14,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
+from dlinear.stats.families.base import PairProducts
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.merging import Additive
@@ -89,6 +90,30 @@ class FoldParts(Additive):
 
 
 @dataclass(frozen=True)
+class ClassDerivatives(Additive):
+    """For three or more classes whose Hessian is too large to hold.
+
+    by_class: (columns, classes), the diagonal of X'W diag(p) X for each class's probability.
+    """
+
+    derivatives: Derivatives
+    by_class: Floats
+
+    @classmethod
+    def of(
+        cls, block: Block, family: Family, coefficients: Floats, balance: Balance | None
+    ) -> Self:
+        block, copies = rebalanced(block, balance)
+        weight = block.weight * copies
+        rows = ByRow.of(block, family, coefficients, with_curvature=True)
+        assert isinstance(rows.curvature, PairProducts)
+        weighted = np.ascontiguousarray((weight * rows.curvature.scales).T)
+        levels = (factor.transpose_times(factor.scaled(weighted)) for factor in block.factors)
+        by_class = np.concatenate([np.square(block.dense).T @ weighted, *levels])
+        return cls(Derivatives.of_rows(block, weight, rows._replace(curvature=None)), by_class)
+
+
+@dataclass(frozen=True)
 class FoldSums(Additive):
     """Per model: weighted sums over its training rows, and over its held-out rows.
 
@@ -161,11 +186,6 @@ class FoldSums(Additive):
     def training(self, model: int) -> Derivatives:
         hessian = self.hessians.get(model)
         return Derivatives(self.weight[model], self.loss[model], self.gradient[:, model], hessian)
-
-
-def level_weights(block: Block) -> tuple[Floats, ...]:
-    """For each factor, the weight of each level's rows."""
-    return tuple(np.bincount(each.codes, block.weight, each.width) for each in block.factors)
 
 
 def _sums(block: Block, family: Family, coefficients: Floats) -> tuple[Floats, Floats]:
