@@ -87,7 +87,8 @@ class GLM(GivenAlpha, _Glm):
 class GLMCV(Searching, _Glm):
     """A generalised linear model, with `alpha` chosen by cross-validation.
 
-    Each pass over the data advances the fit of every fold and every alpha by one step.
+    Each pass over the data advances the fit of every fold and every alpha by one step. Past
+    4,000 levels it advances a few alphas at a time, and the penalty must be a ridge.
 
     See Also
     --------

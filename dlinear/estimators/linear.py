@@ -123,7 +123,8 @@ class LinearRegressionCV(Searching, _Linear):
     """Ridge, the lasso or the elastic net, with `alpha` chosen by cross-validation.
 
     The fit keeps the cross-products of each fold, so all the folds, all the alphas and the final
-    model take one pass over the data.
+    model take one pass over the data. Past 4,000 levels the penalty must be a ridge, and more
+    passes are needed if the levels are not mostly in one column.
 
     See Also
     --------

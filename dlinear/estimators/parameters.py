@@ -145,7 +145,8 @@ class SearchedAlpha:
     ----------
     alphas : int, float or sequence of float, default=None
         The strengths of the penalty to try. An integer is the size of an automatic grid, and a
-        float is a single strength. None is a grid of 100 for least squares, and of 20 otherwise.
+        float is a single strength. None is a grid of 100 for least squares, and of 20 otherwise,
+        or where least squares has several columns of so many levels that it goes by gradients.
     cv : int, default=5
         The number of folds, from 2 to 1,000. They are random whatever the order of the rows, and
         stratified for a classifier. Held-out rows are never rebalanced.

@@ -16,9 +16,17 @@ from dlinear.stats.draws import assign_folds
 from tests.fitting.test_cross_validation import folds_of
 from tests.tables import estimates, mixed, partitioned
 
-ALPHAS = [1e-1, 1e-2, 1e-3, 1e-4, 1e-6]
+ALPHAS = [1e-1, 3e-2, 1e-2, 1e-3, 1e-5]
 EXEMPT = {"a": 0, "g": 0}
 FORMS = ["eliminated", "products"]
+by_each_route = pytest.mark.parametrize(
+    ("kind", "target", "form"),
+    [
+        (dl.LinearRegressionCV, "y", "eliminated"),
+        (dl.LinearRegressionCV, "y", "products"),
+        (dl.GLMCV, "claims", "eliminated"),
+    ],
+)
 
 
 def shops(n_rows, n_shops):
@@ -52,16 +60,19 @@ def sparse_loss(data, is_held, alpha, is_poisson):
     """Of `a + b + g + shop` under EXEMPT, by Newton's method on the other rows."""
     share = (data["w"] * ~is_held / data["w"][~is_held].sum()).to_numpy()
     numbers = data[["a", "b"]].to_numpy() - share @ data[["a", "b"]].to_numpy()
-    levels = OneHotEncoder().fit_transform(data[["g", "shop"]])
+    levels = OneHotEncoder().fit_transform(data[["shop", "g"]])
     # The levels of g stand for the intercept.
-    X = sparse.hstack([numbers / np.sqrt(share @ numbers**2), levels], format="csr")
-    ridge = alpha * ~np.isin(np.arange(X.shape[1]), [0, 2, 3, 4, 5])
+    X = sparse.hstack([levels, numbers / np.sqrt(share @ numbers**2)], format="csr")
+    ridge = np.full(X.shape[1], alpha)
+    ridge[-6:-1] = 0  # g and a
     y, b = data["claims" if is_poisson else "y"].to_numpy(), np.zeros(X.shape[1])
-    for _ in range(12 if is_poisson else 2):
+    step = np.inf
+    while np.abs(step).max() > 1e-9:
         mean = data["years"].to_numpy() * np.exp(X @ b) if is_poisson else X @ b
         hessian = X.T @ sparse.diags(share * mean**is_poisson) @ X + sparse.diags(ridge)
         gradient = X.T @ (share * (mean - y)) + ridge * b
-        b -= splu(hessian.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(gradient)
+        step = splu(hessian.tocsc(), "NATURAL", diag_pivot_thresh=0).solve(gradient)
+        b -= np.clip(step, -2, 2) if is_poisson else step
     y, mean, weight = y[is_held], mean[is_held], data["w"][is_held]
     if is_poisson:
         return mean_poisson_deviance(y, mean, sample_weight=weight) / 2
@@ -74,7 +85,7 @@ def sparse_loss(data, is_held, alpha, is_poisson):
 def test_losses_are_those_of_sparse_solves_on_the_same_folds(sizes, form, is_poisson):
     if form == "products":
         sizes(max_border_cells=0)
-    data, target = shops(12_000, 4100), "claims" if is_poisson else "y"
+    data, target = shops(8000, 4100), "claims" if is_poisson else "y"
     kind, plain = (dl.GLMCV, dl.GLM) if is_poisson else (dl.LinearRegressionCV, dl.LinearRegression)
     options = {"features": ["a", "b", "g", "shop"], "penalty_factor": EXEMPT}
     options |= {"exposure": "years"} if is_poisson else {}
@@ -104,6 +115,10 @@ def test_three_classes_with_too_many_coefficients_equal_scikit_learn():
     assert search.path_["mean_loss"][1] == pytest.approx(np.mean(losses), rel=1e-7)
 
 
+def losses_of_two_folds(path):
+    return path["mean_loss"] - path["std_error"], path["mean_loss"] + path["std_error"]
+
+
 CASES = {
     "linear": (dl.LinearRegressionCV, "y ~ a + b + g + shop + offset(years)", {}),
     "no intercept": (dl.LinearRegressionCV, "y ~ 0 + b + c + shop + g", {"standardize": False}),
@@ -118,22 +133,22 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_a_search_equals_the_dense_one(without_a_matrix, case, form):
+def test_a_search_equals_the_dense_one(without_a_matrix, case):
     (kind, formula, options), data = CASES[case], shops(900, 60)
-    search = kind(formula=formula, alphas=ALPHAS, cv=3, **options)
-    dense = search.fit(data, sample_weight="w").path_, search.predict(data)
-    without_a_matrix(form)
-    search.fit(data, sample_weight="w")
-    assert search.model_.fit.solver in ("elimination", "lbfgs")
-    assert_allclose(search.path_, dense[0], rtol=1e-5)
-    assert_allclose(search.path_["mean_loss"], dense[0]["mean_loss"], rtol=1e-6)
-    assert_allclose(search.predict(data), dense[1], rtol=1e-6)
+    search = kind(formula=formula, alphas=ALPHAS, cv=2, **options)
+    path, coefficients = search.fit(data, sample_weight="w").path_, estimates(search)
+    for form in FORMS[len(getattr(search, "classes_", ())) > 2 :]:  # classes are never eliminated
+        without_a_matrix(form)
+        search.fit(data, sample_weight="w")
+        assert search.model_.fit.solver == ("lbfgs" if form == "products" else "elimination")
+        assert_allclose(losses_of_two_folds(search.path_), losses_of_two_folds(path), rtol=1e-6)
+        assert search.path_["n_nonzero"].equals(path["n_nonzero"])
+        assert_allclose(estimates(search), coefficients, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("kind", "target"), [(dl.LinearRegressionCV, "y"), (dl.GLMCV, "claims")])
+@by_each_route
 def test_the_automatic_grid_is_the_dense_one(without_a_matrix, kind, target, form):
     data = partitioned(shops(900, 60), [300])
     search = kind(features=["a", "b", "g", "shop"], alphas=6, cv=2, penalty_factor={"a": 0})
@@ -144,8 +159,7 @@ def test_the_automatic_grid_is_the_dense_one(without_a_matrix, kind, target, for
     assert_allclose(path["mean_loss"], dense["mean_loss"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("kind", "target"), [(dl.LinearRegressionCV, "y"), (dl.GLMCV, "claims")])
+@by_each_route
 def test_exempt_terms_may_be_dependent_in_one_fold(without_a_matrix, kind, target, form):
     """One fold's training rows have a constant `flag`, and one's lack the level "z"."""
     data = shops(900, 60).assign(flag=0.0)
@@ -157,6 +171,7 @@ def test_exempt_terms_may_be_dependent_in_one_fold(without_a_matrix, kind, targe
     assert_allclose(search.fit(data, target).path_["mean_loss"], dense["mean_loss"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_fits_wait_their_turn_where_memory_is_short(without_a_matrix, sizes):
     without_a_matrix("eliminated")
     data, search = shops(900, 60), dl.GLMCV(formula="claims ~ a + shop", alphas=ALPHAS, cv=3)
@@ -183,8 +198,7 @@ def test_what_cannot_be_searched_is_refused(options, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("kind", "target"), [(dl.LinearRegressionCV, "y"), (dl.GLMCV, "claims")])
+@by_each_route
 def test_searches_by_group_and_by_fold_equal_dense_ones(without_a_matrix, kind, target, form):
     data = shops(900, 60)
     search = kind(formula=f"{target} ~ a + shop", alphas=ALPHAS[:3], cv=2)

@@ -140,7 +140,7 @@ def test_many_levels_go_matrix_free_and_refuse_what_needs_a_matrix():
     for refused in (
         dl.LinearRegression(solver="qr"),
         dl.LinearRegression(alpha=1, l1_ratio=1),
-        dl.LinearRegressionCV(),
+        dl.LinearRegressionCV(l1_ratio=1),
     ):
         with pytest.raises(ValueError, match=r"needs a dense matrix.*'shop' has"):
             refused.fit(data, "y")

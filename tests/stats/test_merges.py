@@ -45,7 +45,14 @@ from dlinear.stats.families.distributions import Gamma, Poisson
 from dlinear.stats.summaries.columns import Addends, Extent, TargetSpread, ValueBins
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distribution import Moments, Quantiles
-from dlinear.stats.summaries.folds import FoldGrams, Folds, FoldSums
+from dlinear.stats.summaries.folds import (
+    ClassDerivatives,
+    FoldGrams,
+    FoldParts,
+    Folds,
+    FoldSums,
+    OnFold,
+)
 from dlinear.stats.summaries.gram import Gram, SlopeMoments, with_target
 from dlinear.stats.summaries.inference import GlmSums, Overlap, ThetaScore, score_products
 from dlinear.stats.summaries.merging import Together
@@ -267,6 +274,14 @@ CASES = {
     "FoldGrams": of_blocks(
         partial(FoldGrams.of, folds=FOLDS, with_levels=True),
         view=lambda sums: list(map(gram_view, sums.grams)),
+    ),
+    "FoldParts": of_blocks(
+        partial(
+            FoldParts.of, folds=FOLDS, wanted=[OnFold(0, NullSums.of), OnFold(1, NullSums.of, True)]
+        )
+    ),
+    "ClassDerivatives": of_blocks(
+        partial(ClassDerivatives.of, family=Multinomial(3), coefficients=B3, balance=None), THREE
     ),
     "FoldSums": of_blocks(fold_sums, TWO),
     "GlmOutcomes": of_blocks(glm_outcomes),
