@@ -190,11 +190,15 @@ def test_a_search_that_stops_short_says_so(without_a_matrix):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"l1_ratio": 1}, "An L1 penalty needs a dense matrix"), ({"alphas": 20_000}, "too many")],
+    [
+        ({"l1_ratio": 1}, "An L1 penalty needs a dense matrix"),
+        ({"formula": "y ~ increasing(a) + shop"}, "A search with .*a.* needs a dense matrix"),
+        ({"alphas": 20_000}, "20,000 alphas are too many"),
+    ],
 )
 def test_what_cannot_be_searched_is_refused(options, message):
     with pytest.raises(OptionError, match=message):
-        dl.LinearRegressionCV(formula="y ~ a + shop", **options).fit(shops(9000, 4100))
+        dl.LinearRegressionCV(**{"formula": "y ~ a + shop", **options}).fit(shops(9000, 4100))
 
 
 @pytest.mark.slow

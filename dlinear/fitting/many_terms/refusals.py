@@ -24,7 +24,12 @@ def check_many_terms(design: Design) -> None:
         for name, own in penalty.by_feature.items()
         if own.is_given and not (own.penalty.is_ridge and own.penalty.is_diagonal)
     )
-    for option, remedy in (*needing_a_matrix(design.options), *own_penalties):
+    searched = (
+        (f"A search with {feature.name!r}", "Give one alpha instead.")
+        for feature in design.terms.features
+        if feature.direction and design.options.cv
+    )
+    for option, remedy in (*needing_a_matrix(design.options), *own_penalties, *searched):
         remedy = free_text_advice(texts) if texts else remedy
         raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}")
     if penalty.shrinks_all:
