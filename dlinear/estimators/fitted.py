@@ -219,9 +219,9 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
         >>> model.curve("age", at=[20, 40, 60]).round(2)
              effect  std_error  ci_low  ci_high
         age
-        20     5.46       0.53    3.17     7.75
-        40     0.00       0.00    0.00     0.00
-        60     4.26       0.53    1.97     6.55
+        20     5.46       0.59     2.9     8.01
+        40     0.00       0.00     0.0     0.00
+        60     4.26       0.59     1.7     6.81
         """
         from dlinear.model.curves import Curves
 

@@ -31,7 +31,7 @@ _SPARSE_SHARE = 0.1
 class Border:
     """B, which is (r, levels, other columns).
 
-    dense: its columns at `places`, as an array. sparse: the rest, as a matrix for each of the r.
+    dense: the columns that `is_dense` marks. sparse: the rest, as a matrix for each of the r.
     """
 
     dense: Floats
@@ -94,7 +94,7 @@ class Bordered:
 
     @classmethod
     def of(cls, products: CrossProducts, used: Bools) -> Self:
-        parts = _Parts(products, used)
+        parts = _Tables(products, used)
         chosen = parts.widest_category()
         kept = [k for k in range(len(parts.columns)) if k not in chosen]
         n_levels = len(parts.columns[chosen[0]]) if chosen else 0
@@ -176,9 +176,8 @@ class Schur:
     def variances(self) -> Floats:
         """(columns,): the diagonal of A's inverse. Among the levels, that inverse is D^-1 + GG',
         where G = D^-1 B L."""
-        shared = [self.matrix.border.norms(row, self.root) for row in self._inverse]
-        of_levels = self._inverse.diagonal().T + np.reshape(shared, self._pivots.shape)
-        return self.matrix.joined(of_levels, np.einsum("ij,ij->i", self.root, self.root))
+        shared, of_others = self._through_others
+        return self.matrix.joined(self._inverse.diagonal().T + shared, of_others)
 
     def freedom(self) -> Floats:
         """(columns,): the diagonal of A^-1 X'DX, which is each one's effective degrees of freedom.
@@ -186,14 +185,19 @@ class Schur:
         It equals 1 - ridge * variances, but keeps its digits for a level that is all but zero.
         """
         matrix, ridge = self.matrix, self._ridge
-        shared = [matrix.border.norms(row, self.root) for row in self._inverse]
+        shared, of_others = self._through_others
         of_levels = np.einsum("abl,bal->al", self._inverse, matrix.blocks)
-        of_levels -= ridge[matrix.levels] * np.reshape(shared, of_levels.shape)
-        of_others = 1 - ridge[matrix.others] * np.einsum("ij,ij->i", self.root, self.root)
-        return matrix.joined(of_levels, of_others)
+        of_levels -= ridge[matrix.levels] * shared
+        return matrix.joined(of_levels, 1 - ridge[matrix.others] * of_others)
+
+    @cached_property
+    def _through_others(self) -> tuple[Floats, Floats]:
+        """The diagonals of GG' and of LL'."""
+        shared = [self.matrix.border.norms(row, self.root) for row in self._inverse]
+        return np.reshape(shared, self._pivots.shape), np.einsum("ij,ij->i", self.root, self.root)
 
 
-class _Parts:
+class _Tables:
     """The tables of `CrossProducts` by the numbers of their parts, of which the dense one is 0."""
 
     def __init__(self, products: CrossProducts, used: Bools) -> None:

@@ -85,7 +85,8 @@ def test_so_it_is_with_too_many_levels_for_a_matrix(options):
 
 def test_a_real_category_gets_a_penalty_and_hides_no_leak():
     rows = loans(40_000, 4100)
-    with pytest.raises(dl.DataError, match=r"levels of 'town' lack a class.*Set alpha above 0\.$"):
+    advice = r"Set alpha above 0, or make the levels a random effect, with \(1 \| town\)\.$"
+    with pytest.raises(dl.DataError, match=f"levels of 'town' lack a class.*{advice}"):
         dl.LogisticRegression(formula="bad ~ town + score").fit(rows)
     for leak in ("recovered", "letter"):
         with pytest.raises(dl.DataError, match=f"Leave '{leak}' out if it leaks"):

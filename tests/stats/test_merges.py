@@ -49,9 +49,9 @@ from dlinear.stats.summaries.folds import (
     ClassDerivatives,
     FoldGrams,
     FoldParts,
+    FoldRequest,
     Folds,
     FoldSums,
-    OnFold,
 )
 from dlinear.stats.summaries.gram import Gram, SlopeMoments, with_target
 from dlinear.stats.summaries.inference import GlmSums, Overlap, ThetaScore, score_products
@@ -277,7 +277,9 @@ CASES = {
     ),
     "FoldParts": of_blocks(
         partial(
-            FoldParts.of, folds=FOLDS, wanted=[OnFold(0, NullSums.of), OnFold(1, NullSums.of, True)]
+            FoldParts.of,
+            folds=FOLDS,
+            wanted=[FoldRequest(0, NullSums.of), FoldRequest(1, NullSums.of, True)],
         )
     ),
     "ClassDerivatives": of_blocks(

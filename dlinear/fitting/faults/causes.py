@@ -101,6 +101,8 @@ def find_faults(inputs: Inputs, options: Options, chosen: Formula, refusal: str)
     faults = Faults(causes, {name for name in uses if uses[name].can_fill}, [], found)
     # A variable that asks a question is pooled, or put in bins.
     kept = [n for n in spreads if not (n in faults.to_correct or variables[n].question)]
+    groups = {name for f in chosen.terms.features if f.role == "random" for name in f.variables}
+    kept = [name for name in kept if name not in groups]  # their penalty allows many levels
     for name in _too_many_levels({name: spreads[name] for name in kept}, options):
         if uses[name].is_checked and spreads[name].is_free_text:
             causes[name] = FaultKind.ID

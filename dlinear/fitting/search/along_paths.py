@@ -36,8 +36,8 @@ from dlinear.stats.summaries.folds import (
     ClassDerivatives,
     FoldGrams,
     FoldParts,
+    FoldRequest,
     Folds,
-    OnFold,
 )
 from dlinear.stats.summaries.gram import Gram
 
@@ -154,16 +154,16 @@ class PathValidator(ManyTermsValidator):
         for fit, sums in zip(unscored, parts[len(active) :], strict=True):
             fit.held_loss = sums.loss / sums.weight
 
-    def _training(self, fit: _Fit) -> OnFold:
+    def _training(self, fit: _Fit) -> FoldRequest:
         family, (position, with_hessian) = self._whole.family, fit.request
         summarise: Callable[..., object] = partial(Derivatives.of, with_hessian=with_hessian)
         if with_hessian and family.n_predictors > 1:
             summarise = ClassDerivatives.of
         coefficients, balance = fit.objective.coefficients(position), self._response.balance
         summarise = partial(summarise, family=family, coefficients=coefficients, balance=balance)
-        return OnFold(fit.held_out, summarise)
+        return FoldRequest(fit.held_out, summarise)
 
-    def _scoring(self, fit: _Fit) -> OnFold:
+    def _scoring(self, fit: _Fit) -> FoldRequest:
         """Held-out rows are never rebalanced, so they are scored without that offset."""
         assert fit.solution
         coefficients = fit.objective.coefficients(fit.solution.point.position)
@@ -171,4 +171,4 @@ class PathValidator(ManyTermsValidator):
         summarise = partial(
             Derivatives.of, family=self._whole.family, coefficients=coefficients, with_hessian=False
         )
-        return OnFold(fit.held_out, summarise, is_held_out=True)
+        return FoldRequest(fit.held_out, summarise, is_held_out=True)

@@ -65,7 +65,7 @@ class FoldGrams(Additive):
         return type(self)(tuple(gram.relabelled(change) for gram in self.grams))
 
 
-class OnFold(NamedTuple):
+class FoldRequest(NamedTuple):
     """Asks for a summary of a fold's training rows, or else of the rows that it holds out."""
 
     fold: int
@@ -80,7 +80,7 @@ class FoldParts(Additive):
     parts: tuple[Any, ...]
 
     @classmethod
-    def of(cls, block: Block, folds: Folds, wanted: Sequence[OnFold]) -> Self:
+    def of(cls, block: Block, folds: Folds, wanted: Sequence[FoldRequest]) -> Self:
         """Neighbouring requests for the same rows share one copy of them."""
         fold_of_row, parts = folds.assign(block), list[Any]()
         for (fold, is_held_out), alike in groupby(wanted, attrgetter("fold", "is_held_out")):
