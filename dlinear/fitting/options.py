@@ -33,6 +33,7 @@ from dlinear.terms.penalty_factors import check_factor_names
 from dlinear.terms.terms import Terms
 
 FIRST_ORDER = ("lbfgs", "gradient_descent")
+_LARGEST_FACTOR = 1e30  # far below where its products would overflow
 THRESHOLD_RULES = ("auto", "prior", "f1", "youden")
 
 
@@ -106,7 +107,7 @@ class Options(Checked):
     unseen: Literal["auto", "null", "error", "reference"] = "auto"
     alpha: _Alpha = 0.0
     l1_ratio: float = Field(0.0, ge=0, le=1)
-    penalty_factor: dict[str, _Alpha] | None = None
+    penalty_factor: dict[str, Annotated[_Alpha, Field(le=_LARGEST_FACTOR)]] | None = None
     standardize: bool = True
     fit_intercept: bool = Field(True, validate_default=True)
     solver: str = "auto"

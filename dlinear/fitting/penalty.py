@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from statistics import median
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -168,10 +169,14 @@ def _penalty_of_role(terms: Terms, feature: Feature, n_terms: int) -> Penalty | 
 
 
 def _first_strength(terms: Terms, feature: Feature, ridge: Floats, n_rows: int) -> Strength:
-    """Where REML starts: the least penalised term is shrunk as by one row without an effect."""
+    """Where REML starts: a typical term is shrunk as by one row without an effect.
+
+    From a stronger start, a smooth of a long-tailed column would stop at a local optimum that bends
+    only in the tail.
+    """
     numbers = (each for each in terms.numbers(feature) if each.is_plain)
     size = prod(max(abs(each.low or 0), abs(each.high or 0)) / 2 or 1.0 for each in numbers)
-    return Strength(size**2 / n_rows / min(ridge[ridge > 0].tolist(), default=1.0))
+    return Strength(size**2 / n_rows / median(ridge[ridge > 0].tolist() or [1.0]))
 
 
 def _along(terms: Terms, feature: Feature, variable: str) -> Ints:

@@ -168,7 +168,8 @@ def _with_strengths(design: Design, model: WorkingModel, weight: float) -> Desig
     ridges = np.array([each.diagonal for each in own]) * used * weight
     if model.dispersion is None:
         _check_residuals(design, int(np.count_nonzero(used & ~ridges.any(axis=0))))
-    found = reml(model, ridges, list(penalty.strengths.values()))
+    bounds = penalty.of_features(len(used)).inequalities
+    found = reml(model, ridges, list(penalty.strengths.values()), bounds)
     return replace(design, strengths=dict(zip(penalty.strengths, found, strict=True)))
 
 

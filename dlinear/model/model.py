@@ -315,6 +315,8 @@ class Model(Record):
         zero. Any other has no estimate, unless the baseline's is asked for."""
         terms, spared = self.terms, {}
         for name, (feature, _) in terms.factors.items():
+            if feature.direction and not terms.categories(feature)[0].has_every_bin:
+                continue  # neither zero nor the baseline's effect lies between its neighbours'
             users = [feature]
             if feature not in terms.features:  # a category that is only in interactions
                 users = [each for each in terms.features if name in each.variables]

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dlinear.errors import OptionError
-from dlinear.expressions.bins import bins_of
 from dlinear.expressions.tree import COMPARISONS, Call, Column, columns_of
 from dlinear.model.model import Model
 from dlinear.model.scoring.points import FeaturePoints
@@ -111,10 +110,11 @@ def _check(model: Model) -> None:
             "C(x) for one of few values, and fit again."
         )
     if (is_separated := model.has_flag("separated")[0]).any():
+        ridge = "" if model.fit.penalties else ", or set alpha above 0"
         raise OptionError(
             "These terms separate the classes, so they have no finite points: "
-            f"{listing(np.array(terms.names())[is_separated].tolist())}. Use wider bins, pool rare "
-            "levels with C(x, min_count=50), or set alpha above 0, and fit again."
+            f"{listing(np.array(terms.names())[is_separated].tolist())}. Use wider bins, or pool "
+            f"rare levels with C(x, min_count=50){ridge}. Then fit again."
         )
     if not model.fit.converged:
         raise OptionError(
@@ -163,10 +163,8 @@ def _can_be_unseen(model: Model, feature: Feature) -> bool:
     variable, *others = model.terms.categories(feature)
     if others:
         return True
-    if isinstance(cut := variable.expression, Call) and cut.function == "cut":
-        possible = bins_of(cut)[1].to_pylist() + [None] * fills(model.missing)
-        if set(possible) <= set(variable.levels):
-            return False
+    if variable.has_every_bin and (None in variable.levels or not fills(model.missing)):
+        return False
     return not (variable.is_pooled and POOL in variable.levels)
 
 

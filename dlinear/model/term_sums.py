@@ -72,8 +72,11 @@ class TermSums:
             return errors
         is_lone = np.diff(weights.indptr) <= 1
         is_fitted = weights[:, self._n_own_terms :].astype(bool).sum(axis=1) == 0
-        is_open = is_fitted & ~np.isnan(self.estimates(weights))
+        estimates = self.estimates(weights)
+        is_open = is_fitted & ~np.isnan(estimates)
         for k, own in enumerate(errors):
+            # The variance of a sum that a constraint holds at zero is only rounding.
+            is_open[k] &= (estimates[k] != 0) | (abs(weights) @ (self._flags[k] == "bound") == 0)
             own[is_lone] = (abs(weights) @ self._errors[k])[is_lone]
             # A term without an error may still have a variance, unless it is redundant.
             unknown = np.flatnonzero(is_open[k] & np.isnan(own))

@@ -8,6 +8,9 @@ penalised sum of squares, REML minimises
 where |S| is the product of the entries that are not zero. An unknown dispersion is profiled out,
 which makes the first term (rows - unpenalised columns) log D. The derivative by the logarithm of
 one strength is b'Sb / dispersion less the effective degrees of freedom, both on its own columns.
+
+Under constraints, D is their least. The determinants count every coefficient as free, so that the
+criterion does not jump where a constraint begins to bind.
 """
 
 from collections.abc import Sequence
@@ -17,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlinear.solvers.bordered import Bordered, Schur
+from dlinear.solvers.inequalities import Inequalities
 from dlinear.solvers.rank import GRAM_RESOLUTION
 from dlinear.stats.arrays import Floats
 
@@ -60,15 +64,18 @@ class WorkingModel:
         squares = self.squares + float((self.gradient + gradient) @ move)
         return replace(self, position=position, gradient=gradient, squares=squares)
 
-    def minimum(self, schur: Schur) -> Floats:
-        return schur.solve(self.matrix.times(self.position) - self.gradient)
+    def minimum(self, schur: Schur, bounds: Inequalities) -> Floats:
+        free = schur.solve(self.matrix.times(self.position) - self.gradient)
+        return free + schur.solve(bounds.under(schur.solve)(free)) if bounds else free
 
 
-def reml(model: WorkingModel, ridges: Floats, start: Sequence[Strength]) -> list[Strength]:
+def reml(
+    model: WorkingModel, ridges: Floats, start: Sequence[Strength], bounds: Inequalities
+) -> list[Strength]:
     """ridges: (penalties, columns), the diagonal of each. No two share a column."""
     from scipy.optimize import minimize  # scipy.optimize is large
 
-    criterion = _Criterion(model, ridges, np.array([each.value for each in start]))
+    criterion = _Criterion(model, ridges, np.array([each.value for each in start]), bounds)
     u, (_, slope, freedom) = criterion.start, criterion.at(criterion.start)
     # Fellner and Schall's update gets near from any start, but then slows down.
     for _ in range(_FIXED_POINT_STEPS):
@@ -83,8 +90,8 @@ def reml(model: WorkingModel, ridges: Floats, start: Sequence[Strength]) -> list
         return value, slope / scale
 
     options = {"gtol": _TOLERANCE, "ftol": 0.0, "maxiter": _MOST_STEPS, "maxls": _MOST_TRIALS}
-    bounds = np.column_stack([_NO_FREEDOM * scale, criterion.highest * scale])
-    u = minimize(scaled, u * scale, jac=True, bounds=bounds, options=options).x / scale
+    ends = np.column_stack([_NO_FREEDOM * scale, criterion.highest * scale])
+    u = minimize(scaled, u * scale, jac=True, bounds=ends, options=options).x / scale
     is_infinite = (u < 2 * _NO_FREEDOM) | (criterion.at(u)[2] < _NO_FREEDOM)
     values = criterion.strengths(np.where(is_infinite, _NO_FREEDOM**2, u))
     return list(map(Strength, values.tolist(), is_infinite.tolist()))
@@ -97,7 +104,10 @@ class _Criterion:
     reached, and where the slope says whether to leave it. In log(strength) it would be a plateau.
     """
 
-    def __init__(self, model: WorkingModel, ridges: Floats, strengths: Floats) -> None:
+    def __init__(
+        self, model: WorkingModel, ridges: Floats, strengths: Floats, bounds: Inequalities
+    ) -> None:
+        self._bounds = bounds
         self._ridges, self._is_own, squares = ridges, ridges > 0, model.matrix.diagonal()
         ratios = [squares[own > 0] / own[own > 0] for own in ridges]
         self._traces = np.array([each.sum() or 1.0 for each in ratios])
@@ -108,7 +118,7 @@ class _Criterion:
         self._n_free = model.n_rows - np.count_nonzero(model.matrix.used & ~ridges.any(axis=0))
         self._last = self.start, Schur(model.matrix, self._ridge(self.start) + self._jitter)
         # About a point near the optimum, the criterion's changes are not lost in its rounding.
-        near = model.about(model.minimum(self._last[1]))
+        near = model.about(model.minimum(self._last[1], bounds))
         self._model = replace(near, squares=max(near.squares, 0.0))
         self._floor = _PERFECT * model.squares + np.finfo(float).tiny
         self._base = self._model.squares + self._floor
@@ -138,7 +148,7 @@ class _Criterion:
         if not np.array_equal(u, self._last[0]):
             self._last = u, Schur(model.matrix, ridge + self._jitter)
         schur = self._last[1]
-        b = model.minimum(schur)
+        b = model.minimum(schur, self._bounds)
         penalties = self._is_own @ (ridge * b**2)
         rise = replace(model, squares=0.0).about(b).squares + penalties.sum()
         if (dispersion := model.dispersion) is None:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from dlinear.expressions.parsing import function_of
 from dlinear.expressions.syntax import Node, Syntax, unquoted
+from dlinear.expressions.tree import Call, columns_of
 from dlinear.terms.terms import Feature, Role
 from dlinear.terms.variables import Categorical, Variable
 
@@ -66,9 +67,21 @@ class RoleReader:
         """Another feature could undo a monotone one, or leave a random one nothing to explain."""
         for other in (each for each in features if each is not own):
             is_same = set(own.variables) == set(other.variables)
-            if is_same or (own.direction and own.variables[0] in other.variables):
+            if is_same or (own.direction and self._can_undo(other, own.variables[0])):
                 message = f"{own.name} cannot go with {other.name}. Leave one of them out."
                 raise self.syntax.error(node, message)
+
+    def _can_undo(self, other: Feature, monotone: str) -> bool:
+        """A test for a special value, such as isnull(x) or x == 0, may stand beside it."""
+        if other.role == "random":  # its effects average zero
+            return monotone in other.variables
+        columns = set(columns_of([self.variables[monotone].expression]))
+        expressions = (self.variables[name].expression for name in other.variables)
+        return monotone in other.variables or any(
+            set(columns_of([each])) == columns
+            and not (isinstance(each, Call) and each.function in ("isnull", "==", "in"))
+            for each in expressions
+        )
 
     def _slopes(self, node: Node) -> list[tuple[str, ...]]:
         """The variable of each effect, or none for the intercept."""

@@ -94,7 +94,7 @@ def _of_unit_roughness(gaps: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Smooth(Numeric):
-    """k: the number of knots, at even quantiles. Tied values can leave fewer."""
+    """k: the number of knots, unless there are fewer distinct values."""
 
     kind = "s"
     estimates_strength = True
@@ -121,7 +121,11 @@ class Smooth(Numeric):
 
     def learnt(self, quantiles: Quantiles) -> Self:
         plan = SplinePlan(self.name, self.expression, 3, self.k - 2, is_natural=True)
-        return replace(self, basis=SmoothBasis.of(np.unique(plan.knots_at(quantiles)), quantiles))
+        knots = np.unique(plan.knots_at(quantiles))
+        if len(knots) < self.k:  # the rows' quantiles are tied, so those of the values stand in
+            values = np.unique([quantiles.low, *quantiles.values, quantiles.high])
+            knots = np.quantile(values, np.linspace(0, 1, min(self.k, len(values))))
+        return replace(self, basis=SmoothBasis.of(knots, quantiles))
 
     def penalty(self) -> "Penalty":
         from dlinear.solvers.penalties import Quadratic  # workers do without the solvers

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.errors import OptionError
+from dlinear.expressions.bins import bins_of
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.operands import Operand
 from dlinear.expressions.tree import Call, Column, Expression
@@ -254,6 +255,14 @@ class Categorical(Variable):
     def is_ordered(self) -> bool:
         is_binned = isinstance(self.expression, Call) and self.expression.function in _BINS
         return is_binned and not self.question
+
+    @property
+    def has_every_bin(self) -> bool:
+        """Whether it is a `cut`, all of whose bins had rows."""
+        cut = self.expression
+        if not (isinstance(cut, Call) and cut.function == "cut"):
+            return False
+        return set(bins_of(cut)[1].to_pylist()) <= set(self.levels)
 
     def rises(self) -> Floats:
         """From each bin to the next. That of the missing values is free."""

@@ -53,15 +53,18 @@ class ClassMix:
             self._population = self._two_classes(options.prevalence)
         self.balance = None
         self._rates: Floats = np.ones(len(self._labels))
+        asked: Floats = self._rates
         if options.balance:
             # Folds and the sample draw on the same row ids, so each has a seed of its own.
             seed = options.random_state + 2
             least = _ROWS_PER_TERM * (1 + len(design.encoding.numeric)) if draws else np.inf
-            self.balance = _balance(
-                self._tally, options.balance, options.balance_ratio, seed, least
-            )
-            self._rates = self.balance.rates
+            balance = _balance(self._tally, options.balance, options.balance_ratio, seed, least)
+            asked = balance.rates
+            # Resampling distorts the little that each level shows, and no offset undoes that.
+            if all(feature.role != "random" for feature in design.terms.features):
+                self.balance, self._rates = balance, asked
         self._factors = self._rates * (self._observed / self._population)
+        self._cutoffs = softmax(-np.log(asked * (self._observed / self._population)))
 
     @cached_property
     def response(self) -> Response:
@@ -109,7 +112,7 @@ class ClassMix:
 
     def classes(self, scores: ScoreBins | None) -> Classes:
         """`scores` are those of the training rows, if a threshold is to be tuned on them."""
-        cutoffs = {"auto": softmax(-np.log(self._factors)), "prior": self._population}
+        cutoffs = {"auto": self._cutoffs, "prior": self._population}
         if scores is not None:
             to_population = self._as_predictors(self._population / self._observed)
             sweep = Sweep.of(scores, float(np.exp(to_population[0])))

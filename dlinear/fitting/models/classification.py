@@ -25,6 +25,10 @@ _REBALANCED = (
     "The intercept and the probabilities are corrected back to the real class shares. Deviances "
     "are left out, because rebalanced rows have no likelihood."
 )
+_THRESHOLD_ONLY = (
+    "Resampling would bias a random effect, so every row counts once, and `balance` only moves the "
+    "threshold."
+)
 _WEIGHTED_INSTEAD = (
     "The rows that undersampling drew could not determine every term, so all the rows were kept, "
     "at lower weights."
@@ -49,7 +53,8 @@ class Classification(LikelihoodProblem[LogisticOptions]):
             rank = None
         statistics = {} if mix.balance else _statistics(optimum, self._null_loss(mix), rank)
         estimates = optimum.estimates(uncertainty, statistics, dispersion)
-        notes += [_REBALANCED] * bool(mix.balance)
+        if self.options.balance:
+            notes.append(_REBALANCED if mix.balance else _THRESHOLD_ONLY)
         classes = mix.classes(optimum.sums.get(_THRESHOLD))
         return replace(estimates, notes=tuple(notes), classes=classes)
 

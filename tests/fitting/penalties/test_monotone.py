@@ -11,7 +11,7 @@ from sklearn.isotonic import isotonic_regression
 from sklearn.linear_model import Lasso
 
 import dlinear as dl
-from dlinear.errors import DataError, FitWarning, OptionError
+from dlinear.errors import DataError, FitWarning, OptionError, PredictionWarning
 from tests.fitting.penalties.tables import ESTIMATORS, drawn, fitted
 from tests.tables import estimates
 
@@ -68,10 +68,11 @@ def test_the_bins_of_one_column_are_its_isotonic_regression(target, function):
 
 @pytest.mark.parametrize("target", ESTIMATORS)
 def test_bins_and_numbers_together_match_a_general_optimiser(target):
-    model = fitted(target, f"decreasing({BINS}) + decreasing(z) + increasing(I(z^3))", ROWS)
+    rows = ROWS.assign(v=ROWS.z**3)
+    model = fitted(target, f"decreasing({BINS}) + decreasing(z) + increasing(v)", rows)
     X = np.column_stack([np.eye(7)[np.searchsorted(EDGES, ROWS.x)], ROWS.z, ROWS.z**3])
     constraints = np.vstack([-np.diff(np.eye(9)[:7], axis=0), np.eye(9)[7:] * [[-1], [1]]])
-    assert_allclose(means_of(model, ROWS), by_slsqp(target, X, constraints), rtol=1e-5, atol=1e-6)
+    assert_allclose(means_of(model, rows), by_slsqp(target, X, constraints), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -152,7 +153,34 @@ def test_a_dot_leaves_the_column_to_its_constraint():
 @pytest.mark.parametrize("target", ["y", "label"])
 def test_a_term_that_others_can_undo_is_refused(target):
     with pytest.raises(DataError, match=r"'decreasing\(z\)' is linearly dependent"):
-        fitted(target, "decreasing(z) + I(2 * z)", ROWS)
+        fitted(target, "decreasing(z) + v", ROWS.assign(v=2 * ROWS.z))
+
+
+def test_a_test_for_a_special_value_may_stand_beside_it():
+    rows = ROWS.assign(z=ROWS.z.round())
+    assert fitted("y", "increasing(z) + I(z == 0)", rows).terms_ == ["z", "I(z == 0)"]
+
+
+@pytest.mark.parametrize("target", ["y", "label"])
+def test_what_a_bound_term_may_not_explain_is_left_to_a_random_effect(target):
+    random = np.random.default_rng(0)
+    rows = drawn(3000, n_groups=100)
+    rows["v"] = random.standard_normal(100)[rows.g]
+    rows["y"] = random.standard_normal(3000) - rows.v
+    rows["label"] = rows.y > 0
+    bound, without = (
+        fitted(target, terms, rows).summary().penalties["std_dev"].item()
+        for terms in ("increasing(v) + (1 | g)", "(1 | g)")
+    )
+    assert bound == pytest.approx(without, rel=0.01)  # one level in a hundred counts as spent
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.001}, {"unseen": "reference"}])
+def test_a_bin_without_rows_has_no_estimate(options):
+    model = fitted("y", "increasing(cut(z, [-1, 0, 1]))", ROWS[~ROWS.z.between(0, 1)], **options)
+    with pytest.warns(PredictionWarning, match="not met in training"):
+        predicted = model.predict(pd.DataFrame({"z": [-2, -0.5, 0.5, 2]}))
+    assert np.isnan(predicted).tolist() == [False, False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +191,7 @@ def test_a_term_that_others_can_undo_is_refused(target):
         ("increasing(x):f", {}, "only be added, on its own"),
         ("increasing(x) + x:f", {}, "cannot go with x:f"),
         ("increasing(x) + decreasing(x)", {}, r"cannot go with decreasing\(x\)"),
+        ("increasing(s(x)) + log(x)", {}, r"cannot go with log\(x\)"),
         ("increasing(x) | g", {}, "cannot go with absorbed effects"),
         ("increasing(x)", {"solver": "lbfgs"}, "cannot go with solver='lbfgs'"),
         (f"increasing({BINS})", {"alpha": 1, "l1_ratio": 1}, "cannot go with an L1 penalty"),

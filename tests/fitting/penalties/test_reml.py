@@ -168,13 +168,40 @@ def test_rebalancing_does_not_take_copies_for_evidence(balance):
     rows = drawn(40_000, n_groups=40)
     rows["label"] = random.random(40_000) < expit(0.3 * rows.z - 4)
     plain, balanced = (
-        fitted("label", "z + s(x) + (1 | g)", rows, balance=each).summary()
-        for each in (None, balance)
+        fitted("label", "z + s(x)", rows, balance=each).summary() for each in (None, balance)
     )
-    assert balanced.penalties["std_dev"].max() < 0.15
     assert balanced.penalties["edf"]["s(x)"] < 3
     ratio = balanced.table["std_error"]["z"] / plain.table["std_error"]["z"]
     assert ratio == pytest.approx(2**0.5 if balance == "undersample" else 1, rel=0.1)
+
+
+@pytest.mark.parametrize("balance", ["undersample", "weights"])
+def test_beside_a_random_effect_rebalancing_moves_only_the_threshold(balance):
+    rows = drawn(6000, n_groups=200)
+    rows["label"] *= np.random.default_rng(1).random(6000) < 0.1
+    plain, balanced = (fitted("label", "(1 | g)", rows, balance=each) for each in (None, balance))
+    assert_allclose(balanced.coef_, plain.coef_, atol=1e-12)
+    assert balanced.predict_proba(rows)[:, 1].mean() == pytest.approx(rows.label.mean())
+    assert balanced.threshold_ == pytest.approx(rows.label.mean())
+    assert "only moves the threshold" in str(balanced.summary())
+
+
+def sine_at(x):
+    noise = 0.3 * np.random.default_rng(1).standard_normal(len(x))
+    return pd.DataFrame({"x": x, "y": np.sin(np.minimum(x, 10)) + noise})
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e7, 1e9])
+def test_an_outlier_does_not_straighten_a_smooth(outlier):
+    rows = sine_at(np.append(outlier, np.random.default_rng(0).uniform(0, 10, 3000)))
+    assert np.std(rows.y - fitted("y", "s(x)", rows).predict(rows)) < 0.31
+
+
+def test_a_column_that_is_mostly_zero_keeps_its_knots():
+    rows = sine_at(np.append(np.zeros(9000), np.random.default_rng(0).uniform(0, 10, 1000)))
+    model, x = fitted("y", "s(x)", rows), np.array([1.5, 4.7, 7.9])
+    assert len(model.terms_) == 9
+    assert_allclose(model.predict(pd.DataFrame({"x": x})), np.sin(x), atol=0.1)
 
 
 @pytest.mark.slow
