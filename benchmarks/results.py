@@ -16,7 +16,7 @@ from benchmarks.contestants import FLOORS, OWN
 
 _PACKAGES = {
     *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
-    *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream"),
+    *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream", "superglm"),
     *("deltalake", "obstore", "polars", "pyiceberg", "s3fs"),
 }
 _PROCESSOR = ("processor", "blas")

@@ -34,6 +34,7 @@ _PLACE = re.compile(r"(<!-- routes -->\n).*?(<!-- end -->)", re.DOTALL)
 NUMBERS = "amount + age + items + discount + member + " + " + ".join(f"s{j}" for j in range(8))
 TERMS = f"{NUMBERS} + region + channel + product"
 CURVES = "ns(amount, df=5) + log(age) * channel + cut(items, [2, 5]) + C(month(placed)) + region"
+SMOOTHS = "s(amount) + increasing(s(age)) + region + (1 | store)"
 RETURNS = {"formula": f"returned ~ {TERMS}"}
 FITS: dict[str, tuple[str, dict[str, Any]]] = {
     "Linear": ("linear", {"formula": f"spend ~ {TERMS}"}),
@@ -52,6 +53,11 @@ FITS: dict[str, tuple[str, dict[str, Any]]] = {
     "Ridge search, logistic": ("logistic", {"formula": f"returned ~ {NUMBERS} + region", "cv": 5}),
     "12 groups, logistic": ("logistic", {"formula": f"returned ~ {NUMBERS}", "by": "region"}),
     "Five classes": ("logistic", {"formula": f"grade ~ {NUMBERS} + region"}),
+    "Smooths and a random effect, logistic": ("logistic", {"formula": f"returned ~ {SMOOTHS}"}),
+    "A random effect of customers, linear": (
+        "linear",
+        {"formula": f"spend ~ {NUMBERS} + (1 | customer)"},
+    ),
     "Poisson with exposure": ("glm", {"formula": f"visits ~ {TERMS}", "exposure": "weeks"}),
     "Negative binomial": ("glm", {"formula": f"visits ~ {TERMS}", "family": "negative_binomial"}),
 }

@@ -9,11 +9,12 @@ from pathlib import Path
 from benchmarks.contestants import FLOORS, OWN
 from benchmarks.reference import coefficient_error
 from benchmarks.results import Results
-from benchmarks.tables import NoRoom, Table
+from benchmarks.tables import Table, Unavailable
 from benchmarks.trial import Trial, run_trials
 from benchmarks.workload import Workload
 
 _PACKAGE_OF = {"spark": "pyspark"}
+_IN_R = ("mgcv", "lme4")
 
 
 def measure_all(
@@ -27,7 +28,7 @@ def measure_all(
     for workload in workloads:
         present = []
         for contestant in filter(contestants.__contains__, workload.contestants):
-            if contestant in (*OWN, *FLOORS) or find_spec(_PACKAGE_OF.get(contestant, contestant)):
+            if _is_installed(contestant):
                 present.append(contestant)
             else:
                 _tell(f"{workload.name}, {contestant}: not installed, so left out")
@@ -43,11 +44,17 @@ def measure_all(
                 for contestant, trial in run_trials(workload, group, repeats).items():
                     _record(workload, contestant, trial, results)
                 results.write(path)
-        except NoRoom as reason:
+        except Unavailable as reason:
             _tell(f"{table.folder.name} is left out: {reason}")
         finally:
             if table.exceeds_ram:
                 shutil.rmtree(table.folder, ignore_errors=True)
+
+
+def _is_installed(contestant: str) -> bool:
+    if contestant in _IN_R:
+        return shutil.which("R") is not None
+    return contestant in (*OWN, *FLOORS) or bool(find_spec(_PACKAGE_OF.get(contestant, contestant)))
 
 
 def _record(workload: Workload, contestant: str, trial: Trial, results: Results) -> None:

@@ -24,8 +24,8 @@ _CLICK_LEVELS = (8, 20, 60, 200, 1_000, 3_000, 10_000, 40_000, 100_000, 300_000)
 Names = tuple[str, ...]
 
 
-class NoRoom(Exception):
-    """The disk cannot hold a table."""
+class Unavailable(Exception):
+    """A table cannot be made, as when the disk has no room for it."""
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ def _copy(n_bytes: float, origin: Table, folder: Path) -> None:
     n_copies = ceil(n_bytes / origin.n_bytes)
     needed = 1.1 * n_copies * origin.n_bytes
     if needed > shutil.disk_usage(folder).free:
-        raise NoRoom(f"it needs {needed / 1e9:.0f} GB of free disk")
+        raise Unavailable(f"it needs {needed / 1e9:.0f} GB of free disk")
     _repeat(shutil.copyfile, n_copies, origin, folder)
 
 

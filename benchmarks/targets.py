@@ -54,6 +54,10 @@ def fits(most: float) -> Target:
     return Target("time over one fit's", _fits, "at most", most)
 
 
+def more_passes(most: int) -> Target:
+    return Target("passes beyond one fit's", _more_passes, "at most", most)
+
+
 def growth(process: Literal["worker", "client"], other: str) -> Target:
     name = f"{process}'s peak over {other}'s"
     return Target(name, partial(_growth, f"{process}_bytes", other), "at most", 1.15)
@@ -86,6 +90,10 @@ def _over_calm(results: Results, workload: str) -> float:
 
 def _fits(results: Results, workload: str) -> float:
     return results.seconds(workload) / results.seconds(workload, "one_fit")
+
+
+def _more_passes(results: Results, workload: str) -> float:
+    return results.trial(workload)["n_passes"] - results.trial(workload, "one_fit")["n_passes"]
 
 
 def _distinct_fits(results: Results, workload: str) -> float:

@@ -144,7 +144,7 @@ def peak_bytes(process_id: int) -> int:
 def _worker_ids(client: Any) -> set[int]:
     if client:
         return set(client.run(os.getpid).values())
-    return {child.pid for child in psutil.Process().children() if child.name() == "java"}
+    return {child.pid for child in psutil.Process().children() if child.name() in ("java", "R")}
 
 
 def _take_part(runner: Connection) -> None:

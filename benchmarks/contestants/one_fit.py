@@ -1,4 +1,4 @@
-"""dlinear's plain fit of the same table, as the unit of work that makes many."""
+"""dlinear's plain fit of the same table, as the unit for a workload that does more."""
 
 from benchmarks.cluster import local_cluster
 from benchmarks.contestants.dlinear import SETTINGS, run
