@@ -13,7 +13,7 @@ from benchmarks.tables import Table, Unavailable
 from benchmarks.trial import Trial, run_trials
 from benchmarks.workload import Workload
 
-_PACKAGE_OF = {"spark": "pyspark"}
+_PACKAGE_OF = {"spark": "pyspark", "liblinear": "sklearn"}
 _IN_R = ("mgcv", "lme4")
 
 

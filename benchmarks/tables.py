@@ -122,8 +122,8 @@ class Shelf:
             self.table("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
             from_dense("small-files", _cut_up),
             from_dense("one-row-group", _join),
-            from_dense("fourfold", partial(_link, 4)),
-            from_dense("tenfold", partial(_link, 10)),
+            from_dense("fourfold", partial(link, 4)),
+            from_dense("tenfold", partial(link, 10)),
             replace(from_dense("beyond-ram", beyond_ram), exceeds_ram=True),
         ]
 
@@ -202,7 +202,7 @@ def _join(origin: Table, folder: Path) -> None:
     write_files(rows, folder / "part", len(rows))
 
 
-def _link(n_copies: int, origin: Table, folder: Path) -> None:
+def link(n_copies: int, origin: Table, folder: Path) -> None:
     """Links share the page cache, so that more rows do not also mean a slower medium."""
     _repeat(os.link, n_copies, origin, folder)
 
@@ -225,7 +225,7 @@ def _repeat(
 
 def write_files(rows: pa.Table, prefix: Path, file_rows: int = _FILE_ROWS) -> None:
     # A dictionary of distinct floats would only slow every reader down.
-    coded = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
+    coded = [f.name for f in rows.schema if not (pa.types.is_floating(f.type) or f.type.num_fields)]
     for number, start in enumerate(range(0, len(rows), file_rows)):
         path = f"{prefix}-{number:04}.parquet"
         pq.write_table(rows.slice(start, file_rows), path, file_rows, use_dictionary=coded)

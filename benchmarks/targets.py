@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from benchmarks.contestants import label
+from benchmarks.contestants import OWN, label
 from benchmarks.results import NotMeasured, Results
 
 
@@ -58,6 +58,18 @@ def more_passes(most: int) -> Target:
     return Target("passes beyond one fit's", _more_passes, "at most", most)
 
 
+def passes(most: int) -> Target:
+    return Target("passes", _passes, "at most", most)
+
+
+def no_worse_objective() -> Target:
+    return Target("objective less the best peer's", _excess_objective, "at most", 0)
+
+
+def converges() -> Target:
+    return Target("fits that do not converge", _failures, "at most", 0)
+
+
 def growth(process: Literal["worker", "client"], other: str) -> Target:
     name = f"{process}'s peak over {other}'s"
     return Target(name, partial(_growth, f"{process}_bytes", other), "at most", 1.15)
@@ -90,6 +102,20 @@ def _over_calm(results: Results, workload: str) -> float:
 
 def _fits(results: Results, workload: str) -> float:
     return results.seconds(workload) / results.seconds(workload, "one_fit")
+
+
+def _passes(results: Results, workload: str) -> float:
+    return results.trial(workload)["n_passes"]
+
+
+def _excess_objective(results: Results, workload: str) -> float:
+    peers = (each for who, each in results.trials[workload].items() if who not in OWN)
+    best = min(each["objective"] for each in peers if each.get("objective"))
+    return results.trial(workload)["objective"] - best
+
+
+def _failures(results: Results, workload: str) -> float:
+    return int(not results.trial(workload)["converged"])
 
 
 def _more_passes(results: Results, workload: str) -> float:

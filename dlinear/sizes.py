@@ -38,6 +38,8 @@ class Sizes:
     spilled_share: float = 4.0
     # The most cross-products between the largest factor and the other terms that are held.
     max_border_cells: int = 2**21
+    # The most entries of the classes' own blocks of a Hessian that a pass holds: 32 MB of float32.
+    class_block_cells: int = 2**23
     # The most sums by cluster that a pass holds. Clusters beyond them take a further pass.
     cluster_cells: int = 2**23
     # A piece of a table that is in memory already: 32 MB of float64.

@@ -23,6 +23,7 @@ _LABELS = {
     "by_column": "by column",
     "blas": "BLAS",
     "sklearn": "scikit-learn",
+    "liblinear": "LIBLINEAR",
     "dask_ml": "dask-ml",
     "spark": "Spark",
 }
@@ -33,6 +34,7 @@ class Outcome:
     """coefficients: of a plain fit, by dlinear's names for the terms, in the data's own units.
     n_passes: reads of the data, or the iterations of a peer that holds it in memory.
     answer: for the workload's own `error`, in types that JSON has.
+    objective: the penalised mean loss, where fits stop at different distances from the optimum.
     traffic: a store's `n_requests` and `n_bytes`, and the bytes that were `wanted`.
     """
 
@@ -41,6 +43,7 @@ class Outcome:
     converged: bool | None = None
     answer: Any = None
     traffic: dict[str, int] | None = None
+    objective: float | None = None
 
 
 class Stopwatch:

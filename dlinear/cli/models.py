@@ -131,6 +131,7 @@ def predict(
         str | None, Option(help="Add lower and upper bounds: confidence or prediction.")
     ] = None,
     level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
+    top: Annotated[int | None, Option(help="Give only so many of the likeliest classes.")] = None,
     where: arg.Where = None,
     overwrite: arg.Overwrite = False,
     scheduler: arg.Scheduler = None,
@@ -149,7 +150,7 @@ def predict(
         table = arg.open_data(data, csv, where)
         kept = arg.names(keep, table.schema.types) or ()
         n_rows = estimator.predict_to_parquet(
-            table, out, kept, interval=interval, level=level, overwrite=overwrite
+            table, out, kept, interval=interval, level=level, top=top, overwrite=overwrite
         )
     tell(f"Wrote {n_rows:,} rows.")
 

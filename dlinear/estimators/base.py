@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 
 from dlinear.docstrings import documented
 from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
+from dlinear.estimators.callers import is_selecting_features, refuse_folds_of_dask_frames
 from dlinear.estimators.diagnosed import DiagnosedModel
 from dlinear.estimators.fitted import has_text
-from dlinear.estimators.foreign_folds import refuse_folds_of_dask_frames
 from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
@@ -30,6 +30,8 @@ from dlinear.model.scoring.scorer import Output
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
+from dlinear.sources.matrices import by_column
+from dlinear.sources.peeking import with_shapes_found
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
@@ -193,12 +195,38 @@ class Estimator(DiagnosedModel):
     @property
     def feature_names_in_(self) -> np.ndarray:
         """ndarray of shape (n_features_in_,): The raw columns that a prediction needs."""
-        return np.array(self._fitted.terms.columns, dtype=object)
+        terms = self._fitted.terms
+        return np.array(terms.matrix.part_names() if terms.matrix else terms.columns, dtype=object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """ndarray of shape (n_features_in_,): The size of each raw column's largest coefficient.
+
+        With more than two classes, a term's sizes are added up. scikit-learn's `SelectFromModel`
+        goes by this where a column has several terms.
+        """
+        terms, sizes = self._fitted.terms, np.abs(self._fitted.coefficients).sum(axis=1)
+        if terms.matrix:
+            return sizes[1:]
+        largest = dict.fromkeys(terms.columns, 0.0)
+        for feature, run in zip(terms.features, terms.placement().features, strict=True):
+            for name in columns_of(terms.named[each].expression for each in feature.variables):
+                largest[name] = max(largest[name], sizes[run].max(initial=0.0))
+        return np.array(list(largest.values()))
+
+    @property
+    def _slopes(self) -> np.ndarray:
+        """(terms, predictors), for `coef_`."""
+        terms = self._fitted.terms
+        if is_selecting_features() and not terms.matrix and self.terms_ != list(terms.columns):
+            raise AttributeError("`coef_` is by term. `feature_importances_` is by column.")
+        return self._fitted.coefficients[1:]
 
     @property
     def n_features_in_(self) -> int:
         """int: The number of raw columns that a prediction needs."""
-        return len(self._fitted.terms.columns)
+        terms = self._fitted.terms
+        return terms.matrix.size if terms.matrix else len(terms.columns)
 
     @property
     def n_rows_(self) -> int:
@@ -254,11 +282,14 @@ class Estimator(DiagnosedModel):
         else:
             named = None if options.features is None else [*options.features, *others]
             source, response = open_source(X, options.features), None
+        source = by_column(source, options.features) if options.names_columns else source
         unused = set(options.exclude).difference(
             others, outline.terms.all_columns if outline else ()
         )
         inputs = open_inputs(source, y, sample_weight, named, response, unused)
-        return replace(inputs, source=self._with_levels_as_written(inputs.source, inputs.target))
+        source = self._with_levels_as_written(inputs.source, inputs.target)
+        used = named or [name for name in source.schema.types if name not in unused]
+        return replace(inputs, source=with_shapes_found(source, used))
 
     def _measured(
         self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
@@ -277,6 +308,7 @@ class Estimator(DiagnosedModel):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.sparse = True
         return tags
 
 

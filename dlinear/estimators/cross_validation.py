@@ -19,6 +19,7 @@ from dlinear.model.rendering import printable
 from dlinear.passes.by_fold.assignment import FOLD, MAX_FOLDS
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.sources.inputs import Inputs, open_source, with_keys
+from dlinear.sources.matrices import by_column
 
 _ONLY_NAME = "model"
 
@@ -144,18 +145,22 @@ def _inputs(
             "`features` names the columns of an array, so it must be the same for every estimator. "
             "To compare sets of features, give a DataFrame."
         )
+    if any(options.names_columns for options in candidates.values()):
+        source = by_column(source, first.features)
     inputs = named[first_name]._inputs(source, y, sample_weight)
     if inputs.target in keys:
         raise OptionError(f"The target {inputs.target!r} is also in `key`. Leave it out of that.")
     for name, options in others:
-        target = named[name]._inputs(source, y, sample_weight).target
+        other = named[name]._inputs(source, y, sample_weight)
+        target, shapes = other.target, other.source.schema.vectors
         own, wanted = _predicted(options, target), _predicted(first, inputs.target)
         if own != wanted:
             raise OptionError(
                 f"{first_name!r} predicts {wanted}, but {name!r} predicts {own}. Cross-validate "
                 "them apart."
             )
-        inputs = replace(inputs, source=named[name]._with_levels_as_written(inputs.source, target))
+        written = named[name]._with_levels_as_written(inputs.source, target)
+        inputs = replace(inputs, source=written.with_vectors(shapes))
     return inputs
 
 

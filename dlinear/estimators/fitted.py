@@ -23,7 +23,7 @@ from dlinear.model.scoring.prediction import predict_frame
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.model.summary import Summary
 from dlinear.sources.inputs import open_source
-from dlinear.sources.matrices import MatrixTable
+from dlinear.sources.matrices import as_one_column, by_column, width_of
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
@@ -398,21 +398,23 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
             )
         return fitted.model_copy(update={"missing": options.missing, "unseen": options.unseen})
 
-    def _scorer(self, interval: str | None, level: float) -> Scorer:
-        return with_interval(self._model(), interval, level)
+    def _scorer(self, interval: str | None, level: float, top: int | None) -> Scorer:
+        return with_interval(self._model(), interval, level).with_top(top)
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:
-        features = list(self.feature_names_in_)
-        source, parameters = open_source(X, features), self._fitted.parameters
-        width = len(source.schema.types)
+        terms, parameters = self._fitted.terms, self._fitted.parameters
+        features, source = list(terms.columns), open_source(X, terms.columns)
+        source = as_one_column(source) if terms.matrix else by_column(source, features)
+        width, expected = width_of(source), terms.matrix.size if terms.matrix else len(features)
         # An array may have further columns if the fit chose its own by their names, x0, x1, ...
         chosen = any(parameters.get(name) for name in ("features", "exclude", "formula", "cluster"))
         picks_by_number = chosen and source.schema.types.keys() >= set(features)
-        if isinstance(source, MatrixTable) and width != len(features) and not picks_by_number:
+        if width not in (None, expected) and not picks_by_number:
             raise DataError(
-                f"X has {width} features, but {type(self).__name__} is expecting {len(features)} "
+                f"X has {width} features, but {type(self).__name__} is expecting {expected} "
                 "features as input. Give the columns that it was fitted on, in that order."
             )
+        source = source.with_vectors(terms.shapes | dict(source.schema.vectors))
         effects = self._fitted.effects
         coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
         text = [name for name, variable in coded.items() if has_text(variable.own_levels)]

@@ -19,7 +19,7 @@ class Regressor(RegressorMixin, Estimator):
     @property
     def coef_(self) -> Floats:
         """ndarray of shape (n_terms,): The coefficient of each of `terms_`, in the data's units."""
-        return self._fitted.coefficients[1:, 0]
+        return self._slopes[:, 0]
 
     @property
     def intercept_(self) -> float:

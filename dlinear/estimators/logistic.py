@@ -46,7 +46,7 @@ class _Logistic(ClassifierMixin, LogisticParameters, Estimator):
         Two classes have one row, for the log odds of the positive class. They are in the data's
         own units.
         """
-        return self._fitted.coefficients[1:].T
+        return self._slopes.T
 
     @property
     def intercept_(self) -> Floats:

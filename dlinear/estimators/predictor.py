@@ -30,6 +30,7 @@ class TablePredictor(ABC):
         *,
         interval: str | None = None,
         level: float = DEFAULT_LEVEL,
+        top: int | None = None,
     ) -> "dd.DataFrame":
         """Predict lazily, with probabilities, intervals and any columns to keep.
 
@@ -41,6 +42,9 @@ class TablePredictor(ABC):
             need standard errors, at most two classes, and no absorbed effects.
         level : float, default=0.95
             The coverage of the interval, between 0 and 1.
+        top : int, default=None
+            Give so many of the likeliest classes, as `prediction_1`, `probability_1` and so on, in
+            place of a column for each class. None is 5 for a model of over 100 classes.
 
         Returns
         -------
@@ -60,7 +64,7 @@ class TablePredictor(ABC):
         2  5         4.7   3.15   6.25
         3  6         6.1   4.33   7.87
         """
-        scorer = self._scorer(interval, level)
+        scorer = self._scorer(interval, level, top)
         return predict_frame(self._open(X, keep), scorer, as_list(keep))
 
     @documented(predict_frame)
@@ -72,6 +76,7 @@ class TablePredictor(ABC):
         *,
         interval: str | None = None,
         level: float = DEFAULT_LEVEL,
+        top: int | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
     ) -> int:
@@ -102,13 +107,13 @@ class TablePredictor(ABC):
         2  3         4.7
         3  4         6.1
         """
-        scorer, source = self._scorer(interval, level), self._open(X, keep)
+        scorer, source = self._scorer(interval, level, top), self._open(X, keep)
         inputs = source.footprint | self._trained_on
         output = FolderOutput(FolderKind.SCORES, path, overwrite, storage_options, inputs)
         return write_predictions(source, scorer, as_list(keep), output)
 
     @abstractmethod
-    def _scorer(self, interval: str | None, level: float) -> TableScorer: ...
+    def _scorer(self, interval: str | None, level: float, top: int | None) -> TableScorer: ...
 
     @abstractmethod
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:

@@ -217,7 +217,7 @@ class _WithScorer(TablePredictor):
     def __init__(self, estimator: TablePredictor, scorer: Scorer) -> None:
         self._estimator, self._own, self._trained_on = estimator, scorer, estimator._trained_on
 
-    def _scorer(self, interval: str | None, level: float) -> Scorer:
+    def _scorer(self, interval: str | None, level: float, top: int | None) -> Scorer:
         return self._own
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:

@@ -15,16 +15,17 @@ from dlinear.evaluation.metrics import DECILES, Chapter, as_table, calibration_t
 from dlinear.evaluation.tallies import Tallies
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section, Table, number, printable
-from dlinear.stats.arrays import Floats, ratio
+from dlinear.stats.arrays import Floats, Ints, ratio
 from dlinear.stats.influence import ClassInfluence, class_intervals
 from dlinear.stats.intervals import Interval
-from dlinear.stats.summaries.outcomes import ClassOutcomes
+from dlinear.stats.summaries.outcomes import TOP_ACCURACY, ClassOutcomes
 from dlinear.stats.summaries.scores import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CALIBRATED = "Predicted and observed shares, in groups of similar probability. They should agree."
+_MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 20, 10
 
 
 @documented()
@@ -33,7 +34,8 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
 
     It prints as text, and shows as HTML in a notebook. Its `metrics` are `log_loss`, `brier`,
     `accuracy`, `balanced_accuracy`, `precision`, `recall` and `f1`. The last three are unweighted
-    means over the classes.
+    means over the classes. Past five classes there is also `top_5_accuracy`: the share of the rows
+    whose class is among the five likeliest.
 
     Examples
     --------
@@ -105,6 +107,8 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
     def plot(self) -> "Figure":
         """Plot the confusion matrix, and each class's precision and recall.
 
+        Of more than 20 classes, the rates are those of the 20 with the most rows.
+
         Returns
         -------
         matplotlib.figure.Figure
@@ -116,7 +120,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         """
         from dlinear.model.plots import plot_classes
 
-        return plot_classes(self.confusion_matrix, self.per_class)
+        return plot_classes(self.confusion_matrix, self.per_class.iloc[self._shown])
 
     def to_dict(self) -> dict[str, Any]:
         matrix = self.confusion_matrix
@@ -129,7 +133,8 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
     def _chapters(self) -> list[Chapter]:
         from dlinear.model.plots import plot_class_calibration
 
-        return [Chapter("Calibration", _CALIBRATED, None, plot_class_calibration(self.calibration))]
+        shown = self.calibration.loc[self.per_class.index[self._shown]]
+        return [Chapter("Calibration", _CALIBRATED, None, plot_class_calibration(shown))]
 
     def _rates(self) -> dict[str, Floats]:
         cells = self._outcomes.confusion
@@ -146,6 +151,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
         return {
             **{name: outcomes.sums[name][0] / weight for name in ("log_loss", "brier")},
             "accuracy": outcomes.confusion.trace() / weight,
+            **{name: x[0] / weight for name, x in outcomes.sums.items() if name == TOP_ACCURACY},
             "balanced_accuracy": rates["recall"].mean(),
             **{name: each.mean() for name, each in rates.items()},
         }
@@ -160,6 +166,8 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
 
     def _tables(self) -> list[Table]:
         matrix = self.confusion_matrix
+        if len(matrix) > _MOST_CLASSES_SHOWN:
+            return [self._commonest_classes(), self._commonest_mistakes()]
         labels = list(map(printable, matrix.index))
         rates = self.per_class[["precision", "recall"]].to_numpy().tolist()
         rows = zip(labels, matrix.to_numpy().tolist(), rates, strict=True)
@@ -169,6 +177,28 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
                 [[label, *map(number, [*cells, *rate])] for label, cells, rate in rows],
             )
         ]
+
+    @property
+    def _shown(self) -> Ints:
+        """The classes with the most rows, in their own order."""
+        support = self._outcomes.confusion.sum(axis=1)
+        return np.sort(np.argsort(-support, kind="stable")[:_MOST_CLASSES_SHOWN])
+
+    def _commonest_classes(self) -> Table:
+        table = self.per_class
+        return as_table(
+            table.iloc[self._shown], f"{len(self._shown)} largest of {len(table):,} classes"
+        )
+
+    def _commonest_mistakes(self) -> Table:
+        cells, labels = self._outcomes.confusion, self.confusion_matrix.index
+        wrong = (cells - np.diag(cells.diagonal())).ravel()
+        worst = np.argsort(-wrong, kind="stable")[:_MOST_MISTAKES_SHOWN]
+        rows = [
+            [printable(labels[a]), printable(labels[b]), number(cells[a, b])]
+            for a, b in zip(*np.divmod(worst[wrong[worst] > 0], len(cells)), strict=True)
+        ]
+        return Table(["most often mistaken", "for", "rows"], rows)
 
 
 @documented()

@@ -77,7 +77,8 @@ class _PartialEffects:
 
     def __iter__(self) -> Iterator[PartialEffect]:
         terms, alone = self._terms, []
-        for feature in terms.features:
+        # One number of a vector means nothing to a reader.
+        for feature in (each for each in terms.features if each.name not in terms.shapes):
             first, *others = map(terms.named.__getitem__, feature.variables)
             if others or not self._curves.grids.of_variable(first):
                 yield from self._of_feature(feature)

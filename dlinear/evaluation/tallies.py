@@ -223,7 +223,7 @@ class Tallier:
 
     def __call__(self, read: Read, piece: int) -> Tallies | None:
         encoder, segmenter = Encoder(self.encoding, piece), Grouper(self.by)
-        n_rows = self.encoding.batch_rows
+        n_rows = min(self.encoding.batch_rows, self.encoding.most_predicted)
         parts = (self._part(run, encoder, segmenter) for run in short_runs(read(n_rows), n_rows))
         return merged(self._tallies(run, segmenter) for run in in_runs(parts, _Part.n_cells))
 

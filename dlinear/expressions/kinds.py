@@ -86,6 +86,8 @@ def type_named(name: str) -> pa.DataType:
         return pa.binary()
     if name.startswith("extension<arrow.uuid"):
         return pa.string()
+    if re.match(r"\w*list<|struct<|extension<arrow.fixed_shape_tensor", name):
+        return pa.list_(pa.null())  # only that it is nested matters
     try:
         return pa.type_for_alias(name)
     except ValueError:

@@ -72,6 +72,9 @@ class TimeIndex:
             for key in keys:
                 self._texts.setdefault(key, text)
 
+    def __len__(self) -> int:
+        return len(self._texts)
+
     def find(self, text: str, may_be_duration: bool) -> str | None:
         get = self._texts.get
         if (moment := parse_date(text)) is None:

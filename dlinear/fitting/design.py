@@ -1,6 +1,6 @@
 """The data of one fit, as the first pass found it, and the way to further passes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
@@ -23,13 +23,15 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.pairs import summarised_in_full
-from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
+from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.inference import unweighted_products
 from dlinear.stats.summaries.merging import S, Summarisers, Together
 from dlinear.terms.contrasts import with_references
 from dlinear.terms.encoding import Encoding
+from dlinear.terms.limits import has_class_matrix
 from dlinear.terms.terms import Terms
+from dlinear.terms.vectors import Tags
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -150,9 +152,9 @@ class Design(Generic[OptionsT]):
         return self.survey.vocabulary.classes
 
     @property
-    def levels(self) -> tuple[tuple[Level, ...], ...]:
+    def levels(self) -> tuple[Sequence[Level], ...]:
         """Of each column of codes."""
-        return tuple(map(tuple, self.survey.vocabulary.levels.values()))
+        return tuple(self.survey.vocabulary.levels.values())
 
     @cached_property
     def rows(self) -> Rows:
@@ -163,14 +165,13 @@ class Design(Generic[OptionsT]):
         """Whether the Hessian is one matrix. Each of three or more classes has its own
         coefficients, so those can be too many for a matrix where the survey's columns are not."""
         n_columns = 1 + len(self.encoding.numeric) + sum(map(len, self.levels))
-        if len(self.classes) > 2 and len(self.classes) * n_columns > MAX_DENSE_LEVELS:
-            return False
-        return self.survey.is_dense
+        return self.survey.is_dense and has_class_matrix(len(self.classes), n_columns)
 
     def reach(self, coordinates: Coordinates) -> Floats:
         """(columns,): how far from its shift each column goes."""
         reach, extremes = coordinates.spread.copy(), self.survey.extremes
         reach[coordinates.numeric] = np.abs(extremes - coordinates.shift).max(axis=0)
+        reach[coordinates.first_sparse :] = coordinates.sparse.largest
         sizes = np.append(0.0, np.abs(extremes).max(axis=0))
         return np.where(coordinates.slopes, sizes[coordinates.slopes], reach)
 
@@ -247,8 +248,12 @@ class Design(Generic[OptionsT]):
         is_random = np.zeros(placement.n_columns, dtype=bool)
         for feature, run in zip(self.fitted_terms.features, placement.features, strict=True):
             is_random[placement.columns[run]] = feature.role == "random"
+        spread = coordinates.spread.copy()
+        for name in (name for name, each in self.terms.sparse.items() if isinstance(each, Tags)):
+            spread[placement.spans[name]] = 1.0  # as for the levels of a category
         coordinates = replace(
             coordinates,
+            spread=spread,
             constant=coordinates.constant & ~is_random,
             free=coordinates.free | is_random[:, None],
         )
@@ -279,9 +284,16 @@ class Design(Generic[OptionsT]):
         for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):
             span = slice(start, start := start + len(cells))
             feature, slope = self.terms.factors[name]
-            if not (slope or self.penalty.acts_on(feature)):
+            if not (slope or self.penalty.acts_on(feature) or name in self.terms.sparse):
                 yield span, cells.sum(axis=1) * is_mixed
 
     @cached_property
     def level_shares(self) -> list[Floats]:
-        return [cells.sum(axis=1) / self.gram.weight for cells in self.survey.tally.cell_weight]
+        """The mean square of each level's column, but for any slope. That is its share of the
+        weight, unless it is of a sparse vector."""
+        tables = self.survey.tally.cell_weight[: len(self.levels) - len(self.gram.sparse)]
+        sums = [
+            *(cells.sum(axis=1) for cells in tables),
+            *(s.table[:, 1] for s in self.gram.sparse),
+        ]
+        return [each / self.gram.weight for each in sums]

@@ -101,7 +101,10 @@ class Estimates:
 
 
 def check_term_names(design: Design) -> None:
-    names = design.at(1.0).fitted_terms.names()  # under a penalty, every level has a term
+    terms = design.at(1.0).fitted_terms  # under a penalty, every level has a term
+    if len(terms.features) == 1 and terms.sparse and not terms.features[0].rows:
+        return  # the positions of a sparse vector, which may be millions
+    names = terms.names()
     names = names if design.options.fit_intercept else names[1:]
     if len(set(names)) < len(names):
         name = Counter(names).most_common(1)[0][0]
@@ -115,6 +118,10 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
     values = design.recoded(estimates.coefficients)
     flags, messages = dict(estimates.flags), dict(_FLAGGED)
+    for feature in (each for each in terms.features if each.name in terms.sparse):
+        if design.penalty.shrinks(feature):  # most columns of hashed words are empty
+            flags["constant"] = flags["constant"].copy()
+            flags["constant"][placement.spans[feature.name]] = False
     if estimates.undetermined is not None and estimates.undetermined.any():
         flags["dependent"] = flags["dependent"] | estimates.undetermined
         messages["dependent"] = _ARBITRARY
@@ -191,7 +198,8 @@ def _column_means(design: Design) -> Floats | None:
     levels = [sums[:, 0] / gram.weight for sums in gram.products.by_level]
     if design.encoding.slopes and not levels:
         return None
-    return np.concatenate([[1.0], gram.mean[:-1], *(levels or design.level_shares)])
+    coded = (levels or design.level_shares)[: len(design.levels) - len(gram.sparse)]
+    return np.concatenate([[1.0], gram.mean[:-1], *coded, gram.of_sparse.mean])
 
 
 def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) -> Coefficients:

@@ -1,6 +1,6 @@
 """What iterative fits of every family share: their passes, their limits and their failures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,6 +10,8 @@ from dlinear.solvers.first_order import Preconditioner, Refresh, gradient_descen
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, Solver
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
+from dlinear.stats.blocks.block import Block
+from dlinear.stats.summaries.class_curvature import ClassDerivatives
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Summarisers
 
@@ -29,25 +31,33 @@ class ExtraSummaries(Protocol):
     def receive(self, sums: Mapping[str, Any]) -> None: ...
 
 
+def summariser_of(
+    objective: Objective, request: Request, balance: Balance | None, spread: Floats | None = None
+) -> Callable[[Block], Derivatives | ClassDerivatives]:
+    """What a pass sums to answer the request. spread: as for `ClassDerivatives`."""
+    family, coefficients = objective.family, objective.coefficients(request.position)
+    given: dict[str, Any] = {"family": family, "coefficients": coefficients, "balance": balance}
+    if request.with_hessian and family.n_predictors > 1 and objective.gram is None:
+        return partial(ClassDerivatives.of, spread=spread, **given)
+    return partial(Derivatives.of, with_hessian=request.with_hessian, **given)
+
+
 def on_all_rows(
     design: Design,
     objective: Objective,
     balance: Balance | None = None,
     extra: ExtraSummaries | None = None,
+    spread: Floats | None = None,
 ) -> Evaluate:
     """The exact objective. Each call is a pass, unless the rows are in memory."""
 
     def evaluate(request: Request) -> Point:
-        shift, coefficients = objective.coordinates.shift, objective.coefficients(request.position)
-        summarise = partial(
-            Derivatives.of,
-            family=objective.family,
-            coefficients=coefficients,
-            with_hessian=request.with_hessian,
-            balance=balance,
+        shift, summarise = (
+            objective.coordinates.shift,
+            summariser_of(objective, request, balance, spread),
         )
         purpose = HESSIAN if request.with_hessian else "gradient"
-        others = extra.summarisers(shift, coefficients) if extra else {}
+        others = extra.summarisers(shift, objective.coefficients(request.position)) if extra else {}
         wanted: Summarisers = {purpose: summarise, **others}
         sums = design.rows.summarise_together(shift, wanted, is_linear=not (balance or others))
         if extra:
@@ -76,7 +86,7 @@ def on_sample(design: Design, objective: Objective, balance: Balance | None) -> 
 def descent(
     objective: Objective,
     start: Floats,
-    precondition: Preconditioner,
+    precondition: Preconditioner | None,
     options: Options,
     refresh: Refresh | None = None,
 ) -> Solver[Solution]:

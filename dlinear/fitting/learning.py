@@ -29,6 +29,7 @@ from dlinear.sources.source import Source
 from dlinear.stats.summaries.merging import merged
 from dlinear.terms.bases import only_one_value
 from dlinear.terms.encoding import Encoding
+from dlinear.terms.pooling import PoolingPlan
 from dlinear.terms.questions import AskMoments, AskQuantiles, Question
 from dlinear.terms.terms import Terms
 from dlinear.terms.variables import Named
@@ -68,7 +69,8 @@ class Learner:
 
 
 def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tuple[Terms, int]:
-    """The terms with all that they learn, and the number of passes that it took: none or one."""
+    """The terms with all that they learn, and the number of passes that it took. That is none or
+    one, unless it pools a column of very many values."""
     asked: dict[str | Call, Question] = {v.name: v.question for v in terms.variables if v.question}
     if not (asked := asked | _questions(terms.both_sides)):
         return terms, 0
@@ -79,7 +81,16 @@ def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tup
 
     variables = (v.learnt(answers[v.name]) if v.question else learnt(v) for v in terms.variables)
     response, offset = (each and learnt(each) for each in (terms.response, terms.offset))
-    return replace(terms, variables=tuple(variables), response=response, offset=offset), 1
+    terms = replace(terms, variables=tuple(variables), response=response, offset=offset)
+    n_passes = 1
+    while plans := [v for v in terms.variables if isinstance(v, PoolingPlan)]:
+        counts = ask(tuple(plan.question for plan in plans), source, weight, missing)
+        found = {plan.name: plan.learnt(own) for plan, own in zip(plans, counts, strict=True)}
+        terms, n_passes = (
+            replace(terms, variables=tuple((terms.named | found).values())),
+            n_passes + 1,
+        )
+    return terms, n_passes
 
 
 def learn_expressions(named: Sequence[Named], source: Source, weight: str | None) -> list[Named]:

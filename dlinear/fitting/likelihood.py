@@ -84,8 +84,11 @@ class Likelihood(ABC):
         """`start` is for a caller who knows a better one than the survey gives."""
         design, objective, options = self.design, self.objective, self.design.options
         if self.solver in FIRST_ORDER:
-            warm = design.start
-            return self._descend(position_of(warm, objective) if warm else objective.null_model)
+            if start is None:
+                start = (
+                    position_of(design.start, objective) if design.start else objective.null_model
+                )
+            return self._descend(start)
         limits = Limits(options.tol, options.max_iter or NEWTON_ITERATIONS)
         if design.rows.in_memory:
             start = objective.null_model if start is None else start

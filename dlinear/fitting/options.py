@@ -193,6 +193,12 @@ class Options(Checked):
     def offsets(self) -> Offsets:
         return Offsets()
 
+    @property
+    def names_columns(self) -> bool:
+        """Whether any option picks out columns by name."""
+        chosen = self.formula, self.features, self.exclude, self.categorical, self.penalty_factor
+        return any((*chosen, *self.offsets, *self.id_columns))
+
     def terms(self, schema: Schema, target: str | None, weight: str | None) -> Formula:
         """What is to be fitted to a table with these columns."""
         chosen = self.formula, self.features, self.exclude, self.categorical

@@ -88,7 +88,11 @@ def finite_estimates_advice(design: Design, features: Sequence[Feature]) -> str:
     terms, remedies = design.terms, []
     if not design.penalty.strengths:
         remedies.append("set alpha above 0")
-    categories = (terms.categories(each) for each in features if not terms.numbers(each))
+    categories = (
+        terms.categories(each)
+        for each in filter(terms.is_scalar, features)
+        if not terms.numbers(each)
+    )
     if len(design.classes) <= 2 and (own := next(categories, None)):
         names = (quoted_name(v.name) if v.expression == Column(v.name) else v.name for v in own)
         remedies.append(f"make the levels a random effect, with (1 | {':'.join(names)})")

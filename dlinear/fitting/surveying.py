@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -22,14 +23,16 @@ from dlinear.sources.inputs import Inputs
 from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding, check_columns, fills
 from dlinear.terms.formula import Formula
 from dlinear.terms.found import Met, as_found, check_case, with_ranges
 from dlinear.terms.gaps import gap_name, with_indicators
-from dlinear.terms.limits import check_fold_count
+from dlinear.terms.limits import LevelSpread, check_fold_count
 from dlinear.terms.terms import Terms
+from dlinear.terms.vectors import SparseVector
 
 # Under this, a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
@@ -87,6 +90,11 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
     chosen = options.terms(source.schema, target, weight)
+    for name in chosen.terms.sparse if chosen.absorbed else ():
+        raise OptionError(
+            f"{name!r} has sparse columns, which cannot go with absorbed effects. Make those "
+            "categorical features, with a ridge penalty."
+        )
     terms, n_passes = learn(chosen.terms, source, weight, options.missing)
     unread: tuple[str, ...] = ()
     has_learnt = n_passes > 0
@@ -162,17 +170,22 @@ def _if_alike(last: LastFit | None, encoding: Encoding) -> LastFit | None:
 
 def _budget(passes: Passes, encoding: Encoding) -> int:
     """How many rows a survey may hold. A sample for each of many groups could hold the table."""
-    most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (len(encoding.columns) + 1))
+    in_vectors = sum(encoding.vectors.values())
+    others = (name for name in encoding.columns if name not in encoding.vectors)
+    width = in_vectors + round(passes.source.schema.n_stored(others))
+    most_rows = min(SIZES.sample_rows, SIZES.sample_cells // (width + 1))
     return most_rows if passes.may_hold_rows else 0
 
 
 def _n_filled(design: Design) -> dict[str, int]:
     """From the first survey, which is the one that meets the gaps."""
     terms, found = design.terms, design.survey
-    counts = dict(zip(terms.numeric, found.gap_rows.tolist(), strict=True))
+    counts: dict[str, int] = {}
+    for name, n_rows in zip(design.encoding.origins, found.gap_rows.tolist(), strict=True):
+        counts[name] = max(counts.get(name, 0), n_rows)
     cell_rows = dict(zip(terms.factors, found.tally.cell_rows, strict=True))
-    for name, category in terms.categorical_variables.items():
-        if None in category.levels:
+    for name, category in {**terms.categorical_variables, **terms.sparse}.items():
+        if not isinstance(category, SparseVector) and None in category.levels:
             counts[name] = int(cell_rows[name][category.levels.index(None)].sum())
     return {gap_name(each): n for each in terms.variables if (n := counts.get(each.name))}
 
@@ -180,8 +193,11 @@ def _n_filled(design: Design) -> dict[str, int]:
 def _with_indicators(design: Design) -> Terms:
     """A number that is missing in every row gets none, since that would be constant."""
     found = design.survey
-    gaps = zip(design.terms.numeric, found.gap_rows, found.gap_shares.tolist(), strict=True)
-    shares = {name: share for name, n_rows, share in gaps if 0 < n_rows < design.n_rows}
+    shares: dict[str, float] = {}
+    gaps = zip(design.encoding.origins, found.gap_rows, found.gap_shares.tolist(), strict=True)
+    for name, n_rows, share in gaps:  # a null vector is missing in all its columns
+        shares[name] = min(shares.get(name, 1.0), share * (n_rows < design.n_rows))
+    shares = {name: float(share) for name, share in shares.items() if share}
     return with_indicators(design.terms, shares)
 
 
@@ -325,6 +341,11 @@ def _classes(found: Survey, terms: Terms, classify: bool) -> tuple[Level, ...]:
             f"The target {met.target!r} has only one class, {classes[0]!r}, in the rows that "
             "count. Give data with at least two."
         )
+    if LevelSpread.of(found.tally.class_rows[found.tally.class_rows > 0]).is_id:
+        raise DataError(
+            f"The target {met.target!r} has {len(classes):,} classes, and most rows are alone in "
+            "theirs. If it is continuous, use linear regression."
+        )
     if len(classes) > 2 and terms.offset:
         raise DataError(
             f"An offset needs two classes, but {met.target!r} has {len(classes)}. Leave it out."
@@ -341,11 +362,15 @@ def _check_not_empty(schema: Schema, encoding: Encoding) -> None:
 
 
 def _check_range(encoding: Encoding, gram: Gram) -> None:
-    names = [encoding.weight, *encoding.numeric, encoding.target]
-    squares = gram.products.dense.diagonal()
-    too_small = (squares < _SMALLEST_VARIANCE) & (gram.products.dense != 0).any(axis=0)
-    for index in np.flatnonzero(~np.isfinite(squares) | too_small):
+    names = [encoding.weight, *encoding.origins, encoding.target]
+    dense, sparse = gram.products.dense, zip(encoding.sparse, gram.sparse, strict=True)
+
+    def is_out(squares: Floats, sums: Floats) -> Bools:
+        return ~np.isfinite(squares) | ((squares < _SMALLEST_VARIANCE) & sums.any(axis=1))
+
+    at_fault = [name for name, own in sparse if is_out(own.table[:, 1], own.table).any()]
+    for name in (*compress(names, is_out(dense.diagonal(), dense)), *at_fault):
         raise DataError(
-            f"The values of column {names[index]!r} are too large or too small to be squared "
+            f"The values of column {name!r} are too large or too small to be squared "
             "in float64. Rescale it."
         )

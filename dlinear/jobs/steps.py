@@ -161,6 +161,7 @@ class ScoreSection(InputSection, Step):
     keep: tuple[str, ...] = ()
     interval: str | None = None
     level: float = DEFAULT_LEVEL
+    top: int | None = Field(None, ge=1, strict=True)
     max_null: float | None = Field(None, ge=0, le=1, strict=True)
     drift: bool = False
     drift_by: Text | None = None
@@ -176,6 +177,8 @@ class ScoreSection(InputSection, Step):
             raise OptionError("`interval` needs standard errors, which a penalised fit lacks.")
         if self.interval and options.absorbs:
             raise OptionError("`interval` needs a covariance, which absorbed effects lack.")
+        if self.top and not options.classifies:
+            raise OptionError("`top` applies to a model of classes.")
         if self.drift:
             _require_one_model(job, "`drift`")
         elif self.drift_by:
@@ -192,7 +195,7 @@ class ScoreSection(InputSection, Step):
                 DRIFT, pipeline.estimator._drift(rows, pipeline.train, self.drift_by)
             )
         fitted, keep = pipeline.fitted, as_list(self.keep)
-        scorer = fitted._scorer(self.interval, self.level)
+        scorer = fitted._scorer(self.interval, self.level, self.top)
         counts = drafts.write_rows(SCORES, fitted._open(rows, keep), scorer, keep)
         share = counts[NULLS] / counts[ROWS]
         if share == 1 if self.max_null is None else share > self.max_null:

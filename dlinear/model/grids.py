@@ -65,7 +65,7 @@ class Grids:
         self._terms, self._types = terms, column_types
         self._users: dict[Expression, list[Variable]] = defaultdict(list)
         self._grids: dict[Expression, Grid | None] = {}
-        for variable in terms.variables:
+        for variable in (each for each in terms.variables if each.is_scalar):
             for node in dict.fromkeys(walk(variable.expression)):
                 self._users[node].append(variable)
 
@@ -75,6 +75,8 @@ class Grids:
 
     def of_column(self, column: str, at: Any = None) -> Grid:
         """The values `at`, or the column's own grid, or that of the one step that it enters by."""
+        if column in self._terms.list_columns:
+            raise OptionError(f"{column!r} has no curve, since it has several values in a row.")
         if not (isinstance(column, str) and (users := self.users(Column(column)))):
             known = columns_of(variable.expression for variable in self._terms.variables)
             raise OptionError(
@@ -101,6 +103,8 @@ class Grids:
 
     def of_variable(self, variable: Variable) -> Grid | None:
         """The grid of the innermost part of its expression that alone determines it."""
+        if not variable.is_scalar:
+            return None
         whole = variable.expression
         # No grid of a number has the missing value, at which isnull(x) has its effect.
         for node in [whole] if _is_call(whole, "isnull") else reversed(list(walk(whole))):

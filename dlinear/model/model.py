@@ -22,10 +22,14 @@ from dlinear.stats.families.links import LINKS, Link
 from dlinear.terms import smooths  # noqa: F401  (it defines a kind of variable)
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Missing
+from dlinear.terms.limits import MANY_CLASSES
 from dlinear.terms.terms import Feature, Terms
+from dlinear.terms.vectors import SparseVector
 
 ModelKind: TypeAlias = Literal["linear", "logistic", "glm"]
 Flag: TypeAlias = Literal["constant", "absorbed", "dependent", "separated", "bound"]
+
+_USUAL_TOP = 5
 
 
 class Record(BaseModel):
@@ -315,6 +319,8 @@ class Model(Record):
         zero. Any other has no estimate, unless the baseline's is asked for."""
         terms, spared = self.terms, {}
         for name, (feature, _) in terms.factors.items():
+            if isinstance(terms.sparse.get(name), SparseVector):
+                continue
             if feature.direction and not terms.categories(feature)[0].has_every_bin:
                 continue  # neither zero nor the baseline's effect lies between its neighbours'
             users = [feature]
@@ -322,7 +328,7 @@ class Model(Record):
                 users = [each for each in terms.features if name in each.variables]
             is_shrunk = all(map(self.is_shrunk, users))
             if self.unseen == "reference" or (self.unseen == "auto" and is_shrunk):
-                spared[name] = not is_shrunk
+                spared[name] = not is_shrunk and terms.is_scalar(feature)
         return spared
 
     def scorer(self) -> Scorer:
@@ -358,7 +364,8 @@ class Model(Record):
         if classes.positive is not None and classes.threshold_value is not None:
             return replace(scorer, positive=classes.positive, threshold=classes.threshold_value)
         offsets = -np.log(classes.cutoffs[str(classes.threshold)])
-        return replace(scorer, class_offset=offsets - offsets[0])
+        top = _USUAL_TOP * (len(classes.labels) > MANY_CLASSES)
+        return replace(scorer, class_offset=offsets - offsets[0], top=top)
 
     def explainer(self) -> Scorer:
         """A scorer that gives each feature's part of the linear predictor."""

@@ -194,9 +194,11 @@ def plot_classes(confusion: pd.DataFrame, per_class: pd.DataFrame) -> Figure:
         for (row, column), share in np.ndenumerate(np.nan_to_num(shares)):
             colour = "white" if share > 0.5 else "black"
             matrix.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour)
-    matrix.set_xticks(places, labels, rotation=45, ha="right")
-    matrix.set_yticks(places, labels)
+    named = slice(None, None, -(-len(confusion) // len(per_class)))  # as many as `rates` has
+    matrix.set_xticks(places[named], labels[named], rotation=45, ha="right")
+    matrix.set_yticks(places[named], labels[named])
     name_axes(matrix, "Share of each actual class", "Predicted", "Actual")
+    places, labels = np.arange(len(per_class)), as_labels(per_class.index)
     rates.bar(places - 0.2, per_class["precision"], 0.4, color=ORANGE, label="Precision")
     rates.bar(places + 0.2, per_class["recall"], 0.4, color=BLUE, label="Recall")
     rates.set_xticks(places, labels, rotation=45, ha="right")

@@ -126,7 +126,7 @@ def _check(model: Model) -> None:
 def _has_bins(model: Model, feature: Feature) -> bool:
     """Whether it has only categories, or is a single test: a number that is true or false."""
     if not (numbers := model.terms.numbers(feature)):
-        return True
+        return model.terms.is_scalar(feature)
     if len(feature.variables) > 1 or not numbers[0].is_plain:
         return False
     expression = numbers[0].expression

@@ -13,13 +13,14 @@ from dlinear.model.hypotheses import Hypotheses
 from dlinear.model.inflation import inflation, why_no_inflation
 from dlinear.model.model import Model, Penalised
 from dlinear.model.rendering import Displayed, Section, Table, json_number, number, printable
-from dlinear.stats.arrays import Ints
+from dlinear.stats.arrays import Bools, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Past this many rows of estimates, the features with the most terms are cut short.
 _MOST_ROWS_SHOWN = 500
+_MOST_CLASSES_SHOWN = 20
 _NOT_COMPARED = ("Solver", "Reference levels")
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
 _STATISTICS = {
@@ -254,9 +255,9 @@ class Summary(Displayed):
     def plot(self) -> "Figure":
         """Plot the estimates with their intervals.
 
-        The intercept, smooths and random effects are left out. Of more than 40 terms, those with
-        the largest test statistics are drawn, or the largest estimates if there are no standard
-        errors.
+        The intercept, smooths, random effects and vectors are left out. Of more than 40 terms,
+        those with the largest test statistics are drawn, or the largest estimates if there are no
+        standard errors.
 
         Returns
         -------
@@ -270,7 +271,7 @@ class Summary(Displayed):
         from dlinear.model.plots import plot_coefficients
 
         model, table = self.model, self.table.set_axis(self._names)
-        is_hidden = model.is_penalised | (np.arange(len(model.coefficients)) == 0)
+        is_hidden = self._is_apart | (np.arange(len(model.coefficients)) == 0)
         is_hidden = np.resize(is_hidden[not model.fit_intercept :], len(table))
         return plot_coefficients(table[~is_hidden], self.level)
 
@@ -321,6 +322,7 @@ class Summary(Displayed):
         tables = [
             Table([], self._facts()),
             self._estimates(),
+            self._vectors(),
             self._penalties(),
             self._joint_tests(),
             Table([], self._measures()),
@@ -365,25 +367,49 @@ class Summary(Displayed):
 
     @cached_property
     def _names(self) -> list[str]:
-        """A name for each row of the table: "term", or "class: term"."""
-        return [key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in self._table.index]
+        return _names_in(self._table.index)
 
     @cached_property
     def _shown(self) -> Ints:
-        """The rows of the table that are printed. Every unpenalised feature has at least one."""
+        """The rows of the table that are printed. Every feature has one, unless `_is_apart`."""
         first = 0 if self.model.fit_intercept else 1
-        is_penalised = self.model.is_penalised
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
-        runs = [run for run in runs if not is_penalised[run].any()]
-        sizes, n_terms = np.array([run.stop - run.start for run in runs]), len(is_penalised) - first
+        runs = [run for run in runs if not self._is_apart[run].any()]
+        sizes = np.array([run.stop - run.start for run in runs])
+        n_terms = len(self._is_apart) - first
         if not sizes.sum():  # as when there are only absorbed effects
             return np.empty(0, np.int64)
-        n_classes = len(self._table) // n_terms
+        n_classes = min(len(self._table) // n_terms, _MOST_CLASSES_SHOWN)
         most = _MOST_ROWS_SHOWN
         while most > 1 and n_classes * np.minimum(sizes, most).sum() > _MOST_ROWS_SHOWN:
             most -= 1
         terms = np.concatenate([np.arange(run.start, run.stop)[:most] for run in runs]) - first
         return (n_terms * np.arange(n_classes)[:, None] + terms).ravel()
+
+    @cached_property
+    def _in_one_line(self) -> list[int]:
+        """The positions of the vectors. A narrow sparse matrix is shown as an array is."""
+        terms = self.model.terms
+        if terms.matrix and terms.matrix.size <= _MOST_ROWS_SHOWN:
+            return []
+        return [k for k, feature in enumerate(terms.features) if feature.name in terms.shapes]
+
+    @cached_property
+    def _is_apart(self) -> Bools:
+        """(terms,): those of the features that have one line, in a table of their own."""
+        return self.model.is_penalised | self.model.terms_of(self._in_one_line)
+
+    def _vectors(self) -> Table:
+        terms, coefficients, rows = self.model.terms, self.model.coefficients, []
+        for k in self._in_one_line:
+            own = coefficients[terms.placement().features[k]]
+            figures = (
+                number(len(own)),
+                number(int(own.any(axis=1).sum())),
+                number(np.abs(own).max()),
+            )
+            rows.append([printable(terms.features[k].name), *figures])
+        return Table(["vector", "terms", "not zero", "largest"], rows)
 
     def _measures(self) -> list[list[str]]:
         statistics = self.model.fit.statistics
@@ -435,7 +461,7 @@ class Summary(Displayed):
             columns["rows"] = [number(count, undefined="") for count in rows]
         if any(table["flag"]):
             columns["flag"] = list(table["flag"])
-        names = (printable(self._names[row]) for row in self._shown)
+        names = map(printable, _names_in(table.index))
         return Table(["term", *columns], list(zip(names, *columns.values(), strict=False)))
 
     @cached_property
@@ -576,6 +602,11 @@ class Comparison(Displayed):
         ]
         header = ["term", *map(printable, summaries)]
         return Section("Models compared", warnings, [Table(header, rows)], notes)
+
+
+def _names_in(index: pd.Index) -> list[str]:
+    """A name for each row of a table of estimates: "term", or "class: term"."""
+    return [key if isinstance(key, str) else f"{key[0]}: {key[1]}" for key in index]
 
 
 def _compared(summary: Summary) -> pd.Series:

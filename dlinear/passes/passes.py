@@ -35,7 +35,7 @@ class Passes:
         self.pieces = source.pieces(encoding.columns, encoding.coded_columns)
         self.count, self._is_pilot = source.n_reads, False
         self.may_hold_rows = sharing.may_hold_rows()
-        self._kept = KeptBlocks(self.is_recomputed or source.is_thinned)
+        self._kept = KeptBlocks(self.is_recomputed or source.is_thinned, source.schema)
 
     @property
     def is_recomputed(self) -> bool:
@@ -89,7 +89,7 @@ class Passes:
     def _next(self, purpose: str, reader: Reader[S | None], encoding: Encoding) -> Pass[S]:
         self.count += 1
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
-        fan_in = 2 if len(self._encoding.columns) > _MANY_COLUMNS else 4
+        fan_in = 2 if self._encoding.width > _MANY_COLUMNS else 4
         label = f"Pass {self.count}: {purpose}"
         this = Pass(label, self.pieces, reader, self.source.in_memory, fan_in)
         if encoding.id_columns:

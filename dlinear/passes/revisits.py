@@ -15,6 +15,8 @@ from dlinear.runtime import cluster
 from dlinear.runtime.execution import Pass, keep_pieces, on_dask, reduce_kept
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
+from dlinear.sources.schema import Schema
+from dlinear.sources.vectors import element_bytes
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block, PackedBlock
 from dlinear.stats.blocks.products import HessianForm
@@ -46,8 +48,8 @@ class KeptBlocks:
     """is_slow_to_read: whether reading costs far more than the rows that it gives, because a lazy
     frame's graph must run, or because most of the rows that are read are dropped."""
 
-    def __init__(self, is_slow_to_read: bool) -> None:
-        self._is_slow_to_read = is_slow_to_read
+    def __init__(self, is_slow_to_read: bool, schema: Schema) -> None:
+        self._is_slow_to_read, self._schema = is_slow_to_read, schema
         self._encoding: Encoding | None = None
         self._kept: list[Any] = []
         self._n_decoded = 0
@@ -70,9 +72,8 @@ class KeptBlocks:
         """If the blocks fit, and are costly to make: reading is slow, or many levels must be looked
         up. Short rows are also kept once a fit has turned out to need many passes."""
         n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
-        form = HessianForm.of(n_levels, n_dense)
-        # Numbers, a target, a weight and an id take 8 bytes each, and codes take 4.
-        row_bytes = 8 * (n_dense + len(encoding.id_columns) + 2) + 4 * len(n_levels)
+        form = HessianForm.of(n_levels, n_dense, bool(encoding.sparse))
+        row_bytes = self._row_bytes(encoding)
         is_long = self._n_decoded >= _FEW_PASSES and row_bytes <= _SHORT_ROW_BYTES
         is_costly = form is not HessianForm.DENSE or self._is_slow_to_read
         if not (is_costly or (is_long and not this.in_memory)):
@@ -84,6 +85,13 @@ class KeptBlocks:
         # A task holds a whole piece's blocks, which spilling cannot help.
         task_bytes = SIZES.kept_share * memory / cluster.threads_in_all()
         return n_bytes / len(this.pieces) <= task_bytes and n_bytes <= share * memory
+
+    def _row_bytes(self, encoding: Encoding) -> float:
+        """Numbers, a target, a weight and an id take 8 bytes each, and codes take 4."""
+        n_bytes = 8 * (3 + len(encoding.scalars) + len(encoding.id_columns))
+        for name, size in encoding.vectors.items():
+            n_bytes += size * max(element_bytes(self._schema.types[name]), 4)
+        return n_bytes + 4 * len(encoding.categorical) + 12 * self._schema.n_stored(encoding.sparse)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from dlinear.sources.levels import Level, Levels
+from dlinear.sources.levels import Level, Levels, Positions
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.products import HessianForm
@@ -50,9 +50,10 @@ class Vocabulary:
     def __post_init__(self) -> None:
         check_class_count(self.target, self.classes)
         n_levels = {name: len(levels) for name, levels in self.levels.items()}
-        for name, count in n_levels.items():
-            check_level_count(name, count)
-        check_coefficient_count(n_levels, len(self.classes))
+        sparse = [name for name, levels in self.levels.items() if isinstance(levels, Positions)]
+        for name in n_levels.keys() - sparse:
+            check_level_count(name, n_levels[name])
+        check_coefficient_count(n_levels, len(self.classes), sparse)
 
     @classmethod
     def met_by(cls, encoder: Encoder, encoding: Encoding) -> Self:
@@ -282,7 +283,8 @@ class Survey:
 
     @property
     def form(self) -> HessianForm:
-        return HessianForm.of(self.vocabulary.n_levels, len(self.grams[0].products.dense))
+        gram = self.grams[0]
+        return HessianForm.of(self.vocabulary.n_levels, len(gram.products.dense), bool(gram.sparse))
 
     @property
     def is_dense(self) -> bool:

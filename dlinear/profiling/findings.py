@@ -20,10 +20,11 @@ from dlinear.profiling.strength import (
     rows_in,
     strength_of,
 )
+from dlinear.sources.vectors import element_kind, holds_vectors, is_list
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.columns import ROWS
 from dlinear.terms.found import are_mostly_numbers
-from dlinear.terms.limits import MAX_LEVELS
+from dlinear.terms.limits import MAX_LEVELS, MAX_SPARSE_COLUMNS, MAX_VECTOR_SIZE
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\W_])")
 _FEWEST_IDS = 15
@@ -64,6 +65,18 @@ class Finding:
     def is_readable(self) -> bool:
         return self.kind is not Kind.NESTED and not self.sums.is_mixed
 
+    @property
+    def has_tags(self) -> bool:
+        return element_kind(self.dtype) is Kind.TEXT and not self.sums.is_mixed
+
+    @property
+    def vector_size(self) -> int:
+        """0 unless it holds vectors that a fit can use."""
+        extent = self.sums.extent
+        most = MAX_VECTOR_SIZE if is_list(self.dtype) else MAX_SPARSE_COLUMNS
+        is_sound = holds_vectors(self.dtype) and not (self.sums.is_mixed or extent.infinite)
+        return int(extent.low) if is_sound and extent.low == extent.high <= most else 0
+
     @cached_property
     def rows(self) -> Floats:
         """By bin, with the missing values first."""
@@ -99,6 +112,8 @@ class Finding:
 
     @cached_property
     def flag(self) -> str:
+        if self.has_tags or self.vector_size:
+            return "" if self.sums.extent.high > 0 else "empty"
         if not self.is_readable or pa.types.is_duration(self.dtype) or self.holds_numbers:
             return "unsupported"
         if not self.distinct:

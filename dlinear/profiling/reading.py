@@ -1,5 +1,5 @@
 """The one pass of a profile. Every column becomes floats, with NaN for what is missing: a time is
-its count of units, and a text is its hash."""
+its count of units, a text is its hash, and a list is its length."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from dlinear.expressions.times import parse_texts, ticks, unit_of
 from dlinear.expressions.tree import Call, Column
 from dlinear.runtime.pieces import Read
 from dlinear.sources.levels import Coder, Level, in_order, text_buffers
+from dlinear.sources.vectors import has_infinity, holds_vectors, sizes_of
 from dlinear.stats.arrays import Floats, floats
 from dlinear.stats.blocks.compiled import on_first_use
 from dlinear.stats.draws import scramble
@@ -280,7 +281,7 @@ def _values_of(subject: Subject, rows: pa.RecordBatch) -> _Values:
     if kind is Kind.TEXT:
         return _texts(array)
     if kind is Kind.NESTED:
-        return _Values(_with_gaps(np.zeros(len(array)), array))
+        return _lengths(array)
     if kind is Kind.TIME:
         array = array.cast(value_type(array.type))
         return _Values(_with_gaps(ticks(array) * float(unit_of(array.type)), array))
@@ -289,6 +290,14 @@ def _values_of(subject: Subject, rows: pa.RecordBatch) -> _Values:
 
 def _part(function: str, name: str, rows: pa.RecordBatch) -> _Values:
     return _numbers(evaluate(Call(function, (Column(name),)), rows))
+
+
+def _lengths(array: pa.Array) -> _Values:
+    """Of vectors or lists. A vector that holds an infinity counts as infinitely long."""
+    lengths = sizes_of(array).astype(float)
+    if holds_vectors(array.type):
+        lengths[has_infinity(array)] = np.inf
+    return _Values(_with_gaps(lengths, array))
 
 
 def _with_gaps(numbers: Floats, array: pa.Array) -> Floats:

@@ -23,7 +23,7 @@ _LONGEST = 32  # characters
 
 
 def report_page(section: Section, target: str | None, findings: Sequence[Finding]) -> str:
-    drawn = [each for each in findings if each.flag in ("", "leak")]
+    drawn = [each for each in findings if each.flag in ("", "leak") and each.is_readable]
     drawn.sort(key=lambda each: -np.nan_to_num(each.strength))
     classes = findings[0].outcome.classes if findings else ()
     caption = "its share of the rows"

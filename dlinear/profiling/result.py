@@ -232,7 +232,7 @@ class Profile(Displayed):
         row |= {"strength": finding.strength, "information_value": finding.information_value}
         if finding.is_readable:
             row["distinct"] = finding.distinct
-        if finding.is_ordered and finding.distinct:
+        if (finding.is_ordered or finding.has_tags or finding.vector_size) and finding.distinct:
             mean = np.divide(extent.total, self._total - extent.missing - extent.infinite)
             values = {"min": extent.low, "max": extent.high}
             values["mean"] = float(np.clip(mean, extent.low, extent.high))

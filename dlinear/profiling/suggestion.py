@@ -13,6 +13,7 @@ from dlinear.profiling.findings import Finding
 from dlinear.profiling.reading import LABEL_BYTES
 from dlinear.stats.arrays import Bools, Floats, Ints, ratio
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
+from dlinear.terms.limits import has_class_matrix
 from dlinear.terms.terms import INTERCEPT
 
 _MOST_COLUMNS = 1000
@@ -27,6 +28,7 @@ _CLASS_ROWS, _CLASS_SHARE = 5, 0.1
 _SEPARATES = "they could separate the classes in a fold, or only repeat another column's gaps"
 _TOO_RARE = "their levels are too rare, or could separate the classes in a fold"
 _NO_PARTS = "no part of their dates can be used"
+_TOO_LONG = "their vectors are too long for these rows without a penalty"
 _TOO_MANY = "they are the weakest of too many"
 
 
@@ -54,6 +56,8 @@ def suggest(target: str | None, findings: Sequence[Finding]) -> Suggestion:
 
 
 def _reason(finding: Finding) -> str:
+    if finding.vector_size:
+        return _TOO_LONG
     if finding.kind is Kind.TIME or finding.parts:
         return _NO_PARTS
     return _TOO_RARE if _is_category(finding) else _SEPARATES
@@ -61,7 +65,7 @@ def _reason(finding: Finding) -> str:
 
 def _is_category(finding: Finding) -> bool:
     is_code = finding.is_code and finding.distinct > 2
-    return finding.kind is Kind.TEXT or finding.is_declared or is_code
+    return finding.kind is Kind.TEXT or finding.has_tags or finding.is_declared or is_code
 
 
 def _most_levels(usable: Sequence[Finding]) -> int:
@@ -84,6 +88,8 @@ class _Writer:
 
     def terms(self, finding: Finding) -> list[str]:
         name = quoted_name(finding.name)
+        if finding.vector_size:
+            return [name] * _has_rows_for_its_size(finding)
         if finding.kind is Kind.TIME or finding.parts:
             return self._date(finding, name)
         if finding.sums.extent.infinite:  # a fit refuses those, but arithmetic makes them missing
@@ -120,10 +126,12 @@ class _Writer:
 
     def _category(self, finding: Finding, term: str, most_levels: int) -> list[str]:
         outcomes, rows = finding.outcomes.copy(), finding.rows.copy()
-        if not finding.sums.bins.is_exact:
+        if finding.has_tags or not finding.sums.bins.is_exact:
             classes = outcomes.sum(axis=0) if finding.outcome.classes else np.ones(1)
             fewest = int(_EXPECTED_ROWS * classes.sum() / classes.min())
-            if rows.max() < 2 * fewest + 3 * np.median(rows):  # bins hold several levels each
+            # Bins hold several levels each. Those of tags are by their number, and say nothing.
+            commonest = rows.sum() if finding.has_tags else rows.max() - 3 * np.median(rows)
+            if commonest < 2 * fewest:
                 return []
             return [f"C({term}, min_count={fewest}, max_levels={most_levels})"]
         term = self._joined(finding, term, outcomes, rows)
@@ -166,6 +174,16 @@ class _Writer:
         is_repeat = finding.sums.gaps in self._gaps
         self._gaps.add(finding.sums.gaps)
         return is_repeat
+
+
+def _has_rows_for_its_size(finding: Finding) -> bool:
+    size, n_classes = finding.vector_size, len(finding.outcome.classes)
+    rows = finding.outcomes[1:].sum(axis=0).min() if n_classes else finding.rows[1:].sum()
+    return (
+        bool(rows >= _FEWEST_ROWS * size)
+        and has_class_matrix(n_classes, size)
+        and size <= MAX_DENSE_LEVELS
+    )
 
 
 def _literal(finding: Finding, place: int) -> str | None:

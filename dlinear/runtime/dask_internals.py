@@ -39,6 +39,13 @@ def is_dask_frame(value: object) -> bool:
     return has_graph(value) and hasattr(type(value), "divisions")
 
 
+def empty_chunk(array: Any) -> Any:
+    """One of the type that a Dask array declares for its chunks."""
+    from dask.array.utils import meta_from_array
+
+    return meta_from_array(array)
+
+
 def frame_token(frame: DaskFrame) -> str:
     """Equal for two frames if the same calls made them from the same data."""
     from dask.tokenize import tokenize

@@ -11,22 +11,26 @@ from typing import Self
 import numpy as np
 
 from dlinear.stats.arrays import EPSILON, Bools, Floats, Ints
-from dlinear.stats.summaries.gram import Gram
+from dlinear.stats.summaries.gram import Gram, SparseFigures
 
 # A column takes part in a direction if its entry is above this share of the largest.
 _INVOLVED = 1e-6
 # If the reference level has this share of the heaviest level's weight, X'WX loses four digits.
 _LIGHT_REFERENCE = 1e-4
+# A sparse column is constant if its mean is within this share of its largest value.
+_ROUNDING = 1e-13
+_NO_SPARSE = SparseFigures(*np.empty((4, 0)))
 
 
 @dataclass(frozen=True)
 class Coordinates:
     """shift: (numeric columns,), what is taken off each.
     spread: (columns,), the standard deviation of a numeric column, or of the one that
-        multiplies a level; 1 for the others.
-    constant: (columns,), the numeric columns that do not vary.
+        multiplies a level, or of a sparse one; 1 for the others.
+    constant: (columns,), the numeric and sparse columns that do not vary.
     free: (columns, predictors), the coefficients that are fitted. The others are zero.
     slopes: (columns,), the numeric column that multiplies a level's indicator, or else 0.
+    sparse: of the last columns, which are never shifted.
     swaps: the columns of a factor that is fitted against another level than it is reported
         against, and the column of the reported reference.
     """
@@ -36,6 +40,7 @@ class Coordinates:
     constant: Bools
     free: Bools
     slopes: Ints
+    sparse: SparseFigures = _NO_SPARSE
     swaps: tuple[tuple[slice, int], ...] = ()
 
     @classmethod
@@ -48,14 +53,20 @@ class Coordinates:
         if gram.products.by_level:
             constant = (slopes > 0) & (gram.products.peeled()[0].diagonal() == 0)
         constant[1 : 1 + len(mean)] = is_flat if fit_intercept else is_flat & (mean == 0)
-        free = ~constant
-        free[0] = fit_intercept
         # A number that never varies still gives each level a column, of the number's own size.
         sizes = np.where(is_flat, np.abs(mean) + (mean == 0), deviation)
         spread = np.append(1.0, sizes)[slopes]
         spread[1 : 1 + len(mean)] = deviation
+        sparse = gram.of_sparse
+        last = slice(len(slopes) - len(sparse.mean), None)
+        is_flat = np.abs(sparse.mean) >= (1 - _ROUNDING) * sparse.largest
+        constant[last] = is_flat if fit_intercept else sparse.largest == 0
+        variance = np.maximum(sparse.square - sparse.mean**2, EPSILON * sparse.square)
+        spread[last] = np.sqrt(variance) * ~is_flat
+        free = ~constant
+        free[0] = fit_intercept
         shift = mean if fit_intercept else np.zeros_like(mean)
-        return cls(shift, spread, constant, free[:, None], slopes)
+        return cls(shift, spread, constant, free[:, None], slopes, sparse)
 
     def for_classes(self, n_classes: int, shrunk: Bools) -> Self:
         """The first class is the reference, but in the columns that a penalty shrinks. There all
@@ -87,8 +98,12 @@ class Coordinates:
         return (position >= 1) & (position <= len(self.shift))
 
     @property
+    def first_sparse(self) -> int:
+        return len(self.spread) - len(self.sparse.mean)
+
+    @property
     def levels(self) -> Bools:
-        """(columns,): the indicators of levels, with no slope."""
+        """(columns,): the indicators of levels, with no slope; and the sparse columns."""
         return (np.arange(len(self.spread)) > len(self.shift)) & (self.slopes == 0)
 
     @property

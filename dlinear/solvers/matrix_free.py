@@ -96,7 +96,7 @@ class _LevelSolver:
 
         blocks = moments + ridge[columns][:, :, None] * identity
         blocks *= self._is_free[:, :, None] & self._is_free[:, None, :]
-        self._root = _inverse_root(blocks, blocks.diagonal(axis1=1, axis2=2))
+        self._root = inverse_root(blocks, blocks.diagonal(axis1=1, axis2=2))
 
         # The numbers' own columns are shifted, but those that multiply a level are not.
         shifting = identity.copy()
@@ -104,9 +104,9 @@ class _LevelSolver:
         shifting *= coordinates.used[numbers]
         self._border = moments @ shifting
         own = shifting.T @ self._border.sum(axis=0) + np.diag(ridge[numbers] * shifting.diagonal())
-        self._own_root = _inverse_root(own, own.diagonal())
+        self._own_root = inverse_root(own, own.diagonal())
         explained = (self._root.swapaxes(1, 2) @ self._border).reshape(-1, len(numbers))
-        self._schur_root = _inverse_root(own - explained.T @ explained, own.diagonal())
+        self._schur_root = inverse_root(own - explained.T @ explained, own.diagonal())
 
     def add_step(self, gradient: Floats, step: Floats) -> None:
         """Both are (columns,). The step gains the levels' part, and the numbers make up for it."""
@@ -145,6 +145,31 @@ class _FactorSolver:
         step[0] -= np.sum(self._share * step[self._span], axis=0)
 
 
+class _SparseSolver:
+    """As `_FactorSolver`, for sparse columns. Once centred, they are taken to be unrelated."""
+
+    def __init__(
+        self, coordinates: Coordinates, span: slice, diagonal: Floats, ridge: Floats, total: Floats
+    ) -> None:
+        own = slice(span.start - coordinates.first_sparse, span.stop - coordinates.first_sparse)
+        mean, square = coordinates.sparse.mean[own, None], coordinates.sparse.square[own, None]
+        self._span, self._mean = span, mean * coordinates.used[0]
+        explained = np.divide(self._mean**2, square, np.zeros(mean.shape), where=square > 0)
+        centred = diagonal * np.maximum(1 - explained, EPSILON)
+        self._inverse = coordinates.used[span, None] / (centred + ridge + _LEAST_SHARE * total)
+
+    def add_step(self, gradient: Floats, step: Floats) -> None:
+        step[self._span] = self._inverse * (gradient[self._span] - self._mean * gradient[0])
+        step[0] -= self._mean[:, 0] @ step[self._span]
+
+
+def solver_of_part(
+    coordinates: Coordinates, span: slice, diagonal: Floats, ridge: Floats, total: Floats
+) -> _FactorSolver | _SparseSolver:
+    kind = _FactorSolver if span.start < coordinates.first_sparse else _SparseSolver
+    return kind(coordinates, span, diagonal, ridge, total)
+
+
 class BlockPreconditioner:
     """Inverts the Hessian that the design would have if its categorical columns were unrelated to
     each other and to the numeric ones.
@@ -169,7 +194,7 @@ class BlockPreconditioner:
         self._solvers = [_LevelSolver(each, coordinates, ridge) for each in slopes]
         solved = {start for each in slopes for start in each.columns[0]}
         self._factors = [
-            _FactorSolver(coordinates, span, diagonal[:, None], ridge[span, None], dense[0, :1])
+            solver_of_part(coordinates, span, diagonal[:, None], ridge[span, None], dense[0, :1])
             for span, diagonal in zip(map(slice, edges, edges[1:]), diagonals, strict=True)
             if span.start not in solved
         ]
@@ -217,55 +242,6 @@ class BlockPreconditioner:
         return self._coordinates.pack(step)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassPoint(Point):
-    """by_class: (columns, classes), the diagonal of X'W diag(p) X for each class's probability."""
-
-    by_class: Floats
-
-
-class ClassPreconditioner:
-    """As `BlockPreconditioner.at`, for three or more classes.
-
-    A row's Hessian is diag(p) - pp'. On gradients that sum to zero over the classes, diag(1 / p)
-    inverts it, so each class is solved for alone. Steps are then made to sum to zero too, as a
-    ridge's optimum does, or to leave the reference class at zero.
-
-    dense: X'WX on the intercept and the numeric columns. n_levels: of each factor.
-    """
-
-    def __init__(
-        self, objective: Objective, dense: Floats, n_levels: Sequence[int], point: Point
-    ) -> None:
-        assert isinstance(point, ClassPoint)
-        self._coordinates = coordinates = objective.coordinates
-        diagonal, n_dense = point.by_class, len(dense)
-        ridge = coordinates.unpack(objective.penalty.diagonal)[:, -1:]
-        needed = coordinates.unpack(np.abs(point.gradient) * objective.largest_effects / LEVEL_STEP)
-        damped, edges = np.maximum(ridge, needed - diagonal), np.cumsum([n_dense, *n_levels])
-        self._factors = [
-            _FactorSolver(coordinates, span, diagonal[span], damped[span], diagonal[0])
-            for span in map(slice, edges, edges[1:])
-        ]
-        # The classes share one inverse, which is scaled to the diagonal of each.
-        matrix = dense / diagonal.shape[1] + np.diag(ridge[:n_dense, 0])
-        self._dense_inverse, own = _inverse(matrix, coordinates), (diagonal + ridge)[:n_dense]
-        ratio = np.divide(matrix.diagonal()[:, None], own, np.zeros(own.shape), where=own > 0)
-        self._scale = np.sqrt(ratio)
-
-    def __call__(self, gradient: Floats) -> Floats:
-        # By column, the combination of the classes that is held at zero: their mean, or the first.
-        free, n_dense = self._coordinates.free, len(self._scale)
-        held = np.where(free[:, :1], 1 / free.shape[1], np.arange(free.shape[1]) == 0)
-        slope = self._coordinates.unpack(gradient)
-        slope -= held * slope.sum(axis=1, keepdims=True)
-        step = np.zeros_like(slope)
-        step[:n_dense] = self._scale * (self._dense_inverse @ (self._scale * slope[:n_dense]))
-        for factor in self._factors:
-            factor.add_step(slope, step)
-        return self._coordinates.pack(step - np.sum(held * step, axis=1, keepdims=True))
-
-
 def _inverse(matrix: Floats, coordinates: Coordinates) -> Floats:
     """Of a matrix on the intercept and the numeric columns, as far as those are free."""
     is_used = coordinates.used[: len(matrix)] & (matrix.diagonal() > 0)
@@ -274,7 +250,7 @@ def _inverse(matrix: Floats, coordinates: Coordinates) -> Floats:
     return pinvh(matrix * unit, rtol=1e-12) * unit
 
 
-def _inverse_root(matrices: Floats, sizes: Floats) -> Floats:
+def inverse_root(matrices: Floats, sizes: Floats) -> Floats:
     """(..., r, r): L, with LL' the inverse. sizes: (..., r), of their diagonals; 0 for no column.
 
     A direction without curvature is given that of `sizes`, so that its steps do not magnify noise.

@@ -5,7 +5,7 @@ where points come from, so many solvers can share one pass.
 """
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
@@ -18,6 +18,7 @@ from dlinear.solvers.rank import GRAM_RESOLUTION
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families import Family, Gaussian
+from dlinear.stats.summaries.class_curvature import ClassCurvature, ClassDerivatives
 from dlinear.stats.summaries.derivatives import Derivatives
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class Point:
     weight: the total over which the mean was taken.
     diagonal: the Hessian's, however that is held; empty without one.
     products: in place of `hessian` where that would be too large, the loss's own, on all columns.
+    by_class: in place of both for three or more classes. It is a sum, and not a mean.
     """
 
     position: Floats
@@ -47,6 +49,7 @@ class Point:
     hessian: Floats | None
     diagonal: Floats
     products: CrossProducts | None = None
+    by_class: ClassCurvature | None = None
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,9 @@ class Objective:
         coefficients[0] += self.baseline.offset
         return coefficients
 
-    def point(self, position: Floats, sums: Derivatives) -> Point:
+    def point(self, position: Floats, sums: Derivatives | ClassDerivatives) -> Point:
+        if isinstance(sums, ClassDerivatives):
+            return replace(self.point(position, sums.derivatives), by_class=sums.curvature)
         coordinates, penalty = self.coordinates, self.penalty
         gradient = coordinates.pack(sums.gradient) / sums.weight + penalty.gradient(position)
         hessian = products = None

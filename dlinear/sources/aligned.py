@@ -28,7 +28,7 @@ from dlinear.stats.summaries.merging import Additive
 
 
 @dataclass(frozen=True, eq=False)
-class Vector:
+class GivenColumn:
     """A target or weights that were given apart from X.
 
     name: the column that they become.
@@ -71,7 +71,7 @@ class AlignedTable(Wrapper):
     Beside a Dask DataFrame, the index of a series must match the frame's.
     """
 
-    def __init__(self, base: Source, vectors: Sequence[Vector]) -> None:
+    def __init__(self, base: Source, vectors: Sequence[GivenColumn]) -> None:
         super().__init__(base, [vector.name for vector in vectors])
         self._vectors = vectors
         # Lengths that took a pass to count: of the pieces of "X", or of a vector's chunks.
@@ -110,14 +110,14 @@ class AlignedTable(Wrapper):
             return table
         return self
 
-    def _in_step(self, base: DaskTable) -> list[Vector]:
+    def _in_step(self, base: DaskTable) -> list[GivenColumn]:
         """The Dask series that are partitioned as the frame is."""
         n_partitions = base.frame.npartitions
         return [
             v for v in self._vectors if v.is_dask_series and v.values.npartitions == n_partitions
         ]
 
-    def _attach(self, pieces: list[Piece], vector: Vector) -> list[Piece]:
+    def _attach(self, pieces: list[Piece], vector: GivenColumn) -> list[Piece]:
         values = vector.values
         if dask.is_dask_collection(values):
             chunks = vector.chunks()
@@ -141,7 +141,7 @@ class AlignedTable(Wrapper):
             for index, (piece, chunk) in enumerate(zip(pieces, chunks, strict=True))
         ]
 
-    def _lengths(self, vector: Vector, chunks: list[Delayed]) -> Sequence[int]:
+    def _lengths(self, vector: GivenColumn, chunks: list[Delayed]) -> Sequence[int]:
         if not vector.is_dask_series and not isnan(vector.values.shape[0]):
             return vector.values.chunks[0]
         if vector.role not in self._counts:
@@ -163,7 +163,9 @@ class AlignedTable(Wrapper):
         return pieces
 
 
-def _in_one_graph(X: DaskFrame, columns: Sequence[str], vectors: Sequence[Vector]) -> DaskFrame:
+def _in_one_graph(
+    X: DaskFrame, columns: Sequence[str], vectors: Sequence[GivenColumn]
+) -> DaskFrame:
     """These columns of X, and then the series. The steps that they share then run only once."""
     frame = select(X, columns)
     for vector in vectors:
@@ -180,7 +182,7 @@ def _in_one_graph(X: DaskFrame, columns: Sequence[str], vectors: Sequence[Vector
     return frame
 
 
-def _index_check(X: DaskFrame, vector: Vector) -> IndexCheck:
+def _index_check(X: DaskFrame, vector: GivenColumn) -> IndexCheck:
     labels_known = not vector.is_dask_series or vector.values.known_divisions
     return IndexCheck(vector.role, X.known_divisions, labels_known)
 

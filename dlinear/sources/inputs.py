@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind, level_kind
-from dlinear.runtime.dask_internals import are_same_values, is_dask_frame
-from dlinear.sources.aligned import AlignedTable, Vector, repeats_column
+from dlinear.runtime.dask_internals import are_same_values, empty_chunk, is_dask_frame
+from dlinear.sources.aligned import AlignedTable, GivenColumn, repeats_column
 from dlinear.sources.arrow import ArrowTable, open_dataset, spool_lazy_frame, spool_stream
 from dlinear.sources.csv import conversion
 from dlinear.sources.csv.options import CsvSource
@@ -26,7 +26,7 @@ from dlinear.sources.frames.columns import select, to_arrow
 from dlinear.sources.frames.lazy import StreamedTable, open_dask
 from dlinear.sources.frames.tables import DaskTable, PandasTable
 from dlinear.sources.lake.tables import DeltaSource, is_a, is_lake_table, list_data, open_lake_table
-from dlinear.sources.matrices import MatrixTable, unmasked
+from dlinear.sources.matrices import MatrixTable, SparseMatrixTable, is_sparse, unmasked
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.row_order import require_same_index
 from dlinear.sources.source import Source
@@ -63,15 +63,14 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
         data = data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
         return spool_stream(data)
-    if issparse(data):
-        raise DataError(
-            "X is a sparse matrix, which is not supported. Pass the columns that it was encoded "
-            "from, since categories are never expanded here; or convert it with toarray()."
-        )
     if dask.is_dask_collection(data):
-        return MatrixTable(data, array_columns)
+        return (
+            SparseMatrixTable(data)
+            if is_sparse(empty_chunk(data))
+            else MatrixTable(data, array_columns)
+        )
     try:
-        matrix = check_array(unmasked(data), ensure_all_finite=False, input_name="X")
+        matrix = check_array(unmasked(data), "csr", ensure_all_finite=False, input_name="X")
     except ValueError as error:
         if "got scalar array" in str(error):
             raise DataError(
@@ -80,7 +79,7 @@ def open_source(data: Any, array_columns: Sequence[str] | None = None) -> Source
             ) from None
         advice = " Use a DataFrame for text." if "string" in str(error) else ""
         raise DataError(f"{str(error).rstrip('.')}.{advice}") from None
-    return MatrixTable(matrix, array_columns)
+    return SparseMatrixTable(matrix) if issparse(matrix) else MatrixTable(matrix, array_columns)
 
 
 def _is_series(data: Any) -> bool:
@@ -166,7 +165,9 @@ def open_inputs(
     for role, values in given.items():
         if role not in names and values is not None:
             column = _one_dimensional(values, role, source.in_memory)
-            vector = Vector(_unused(role, [*source.schema.types, *names.values()]), role, column)
+            vector = GivenColumn(
+                _unused(role, [*source.schema.types, *names.values()]), role, column
+            )
             own = _own_name(values)
             if own and own not in (*(features or ()), *names.values()):
                 vector = _named(
@@ -179,7 +180,7 @@ def open_inputs(
     return Inputs(source, names["y"] if response is None else response, names.get("sample_weight"))
 
 
-def _with_vectors(source: Source, vectors: Sequence[Vector]) -> Source:
+def _with_vectors(source: Source, vectors: Sequence[GivenColumn]) -> Source:
     series = [vector.values for vector in vectors if isinstance(vector.values, pd.Series)]
     if len(series) == 2:
         require_same_index(series[0].index, series[1].index, "sample_weight", beside="y")
@@ -232,7 +233,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _named(vector: Vector, name: str, source: Source, has_features: bool) -> Vector:
+def _named(vector: GivenColumn, name: str, source: Source, has_features: bool) -> GivenColumn:
     """Give the vector its own name, unless it would be mistaken for a different column of X.
 
     If all of X's columns are features, a series replaces the column of its name only if the two
@@ -259,7 +260,7 @@ def _named(vector: Vector, name: str, source: Source, has_features: bool) -> Vec
     return vector
 
 
-def _is_copy(vector: Vector, name: str, source: Source) -> bool:
+def _is_copy(vector: GivenColumn, name: str, source: Source) -> bool:
     if isinstance(source, DaskTable) and vector.is_dask_series:
         column = select(source.frame, [name])[name]
         if are_same_values(column, vector.values):

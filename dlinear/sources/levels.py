@@ -175,6 +175,21 @@ class Levels(Sequence[Level]):
         return type(self)(*both.buffers(), {**self.spellings, **new}), codes
 
 
+class Positions(Levels):
+    """The levels 0, 1, 2, ... of a sparse vector. They may be millions, so they have no keys."""
+
+    @classmethod
+    def up_to(cls, size: int) -> Self:
+        return cls(np.broadcast_to(np.int64(0), size + 1), np.empty(0, np.uint8))
+
+    @cached_property
+    def values(self) -> tuple[Level, ...]:
+        return tuple(range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.up_to, (len(self),)
+
+
 class KnownLevels:
     """A fixed numbering of levels, which coders share."""
 
@@ -208,6 +223,12 @@ class KnownLevels:
         if values.type in _TEXT_TYPES:
             found[pc.starts_with(keys, _NOT_TEXT).to_numpy(zero_copy_only=False)] = -1
         return np.where(found < 0, _UNCODED, found)
+
+    def is_decisive_for(self, values: pa.Array) -> bool:
+        """Whether these can be no known level in another spelling, so that `search` is enough."""
+        if values.null_count or (keys := _keys(values)) is None:
+            return False
+        return values.type not in _TEXT_TYPES or (_is_plain(keys) and not self._times)
 
     @cached_property
     def _table(self) -> TextTable:
@@ -293,6 +314,8 @@ class Coder:
         if not self._missing_is_level and values.null_count:
             codes[values.is_null().to_numpy(zero_copy_only=False)] = MISSING
         if len(others := np.flatnonzero(codes == _UNCODED)):
+            if self._known.is_decisive_for(values.take(others)):
+                return np.where(codes == _UNCODED, UNSEEN, codes)
             known = self._known.codes
             codes[others] = [
                 known.get(level, UNSEEN) if self._is_level(level) else MISSING

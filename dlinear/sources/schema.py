@@ -15,6 +15,7 @@ from dlinear.expressions.kinds import Kind, kind_of, value_type
 from dlinear.expressions.times import has_offset
 from dlinear.expressions.tree import DATE_PARTS, Expression, column_uses
 from dlinear.sources.spellings import Loss
+from dlinear.sources.vectors import VectorShape
 
 # A column that `Source.partitions` can add: each row's position in the table before any sampling.
 ROW_NUMBER = "__dlinear_row__"
@@ -70,6 +71,7 @@ class Schema:
     null_spellings: for a text column of a CSV file, the spellings that were read as missing.
     offsets: for a timestamp column that was written with several offsets from UTC, those offsets.
     losses: for each column that was parsed from text which can still be read, what parsing lost.
+    vectors: the shapes of columns of vectors or tags, as far as they are known.
     """
 
     types: Mapping[str, pa.DataType]
@@ -81,6 +83,7 @@ class Schema:
     null_spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)
     offsets: Mapping[str, frozenset[str]] = field(default_factory=dict)
     losses: Mapping[str, Loss] = field(default_factory=dict)
+    vectors: Mapping[str, VectorShape] = field(default_factory=dict)
 
     @property
     def default_columns(self) -> list[str]:
@@ -95,6 +98,10 @@ class Schema:
     def _kinds(self) -> dict[str, Kind]:
         """A cache, since the fit of every group asks for the same kinds."""
         return {}
+
+    def n_stored(self, names: Iterable[str]) -> float:
+        """About how many values a row has in these columns."""
+        return sum(self.vectors[name].n_stored if name in self.vectors else 1 for name in names)
 
     def coded_beside(self, as_codes: Iterable[str], kept: Container[str]) -> list[str]:
         """Those of `as_codes` that may be read as codes beside the columns `kept` for an output.

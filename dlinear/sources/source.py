@@ -1,7 +1,7 @@
 """What every kind of input is reduced to: a schema, and pieces that yield Arrow batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sizes import SIZES
 from dlinear.sources.row_order import require_same_shuffles
 from dlinear.sources.schema import ROW_NUMBER, Schema
+from dlinear.sources.vectors import VectorShape
 
 # The length of a batch where no fit chooses one, as in counting rows or filling a DataFrame.
 BATCH_ROWS = 2**15
@@ -86,6 +87,14 @@ class Source(ABC):
         """
         return self
 
+    def with_vectors(self, shapes: Mapping[str, VectorShape]) -> Self:
+        """The same rows, whose vectors are expected to have these shapes."""
+        if not shapes:
+            return self
+        source = copy(self)
+        source.schema = replace(self.schema, vectors={**self.schema.vectors, **shapes})
+        return source
+
     def may_have_nulls(self, name: str) -> bool:
         return True
 
@@ -147,6 +156,11 @@ class Wrapper(Source):
         changed = base.schema.types.items() - self.base.schema.types.items()
         types = {**self.schema.types, **{n: t for n, t in changed if n in self.schema.types}}
         wrapper.base, wrapper.schema = base, replace(self.schema, types=types)
+        return wrapper
+
+    def with_vectors(self, shapes: Mapping[str, VectorShape]) -> Self:
+        wrapper = super().with_vectors(shapes)
+        wrapper.base = self.base.with_vectors(shapes)
         return wrapper
 
     def require_same_order(self, values: Any, role: str) -> None:

@@ -42,7 +42,7 @@ class Balance:
             copies = (
                 (uniform(ranks * len(self.rates) + classes, self.seed) < chance) * rates / chance
             )
-        for codes, spared in zip(block.codes, self.spared, strict=True):
+        for codes, spared in zip(block.codes, self.spared, strict=False):
             if spared.any():
                 cells = np.ascontiguousarray(spared)
                 code_kernels().copy_in_cells(codes, classes, cells, rates, copies)

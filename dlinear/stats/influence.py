@@ -14,7 +14,7 @@ import numpy as np
 
 from dlinear.stats.arrays import Floats, Ints, floats, ratio
 from dlinear.stats.intervals import Interval
-from dlinear.stats.summaries.outcomes import ClassOutcomes, Residuals, residual_terms
+from dlinear.stats.summaries.outcomes import TOP_ACCURACY, ClassOutcomes, Residuals, residual_terms
 from dlinear.stats.summaries.scores import ScoreBins, score_kernels
 
 
@@ -69,6 +69,8 @@ def class_intervals(
         std_error = np.sqrt(max(squares - total * estimates[name], 0.0)) * influence.scale
         most = 1.0 if name == "mean_probability" else np.inf
         found[name] = Interval.normal(estimates[name], std_error, 0.0, most)
+    if TOP_ACCURACY in found:
+        found[TOP_ACCURACY] = Interval.wilson(outcomes.sums[TOP_ACCURACY][0], cells.sum())
     right, actual, predicted = cells.diagonal(), cells.sum(axis=1), cells.sum(axis=0)
     own = slice(None) if influence.positive is None else influence.positive
     found |= {

@@ -50,7 +50,7 @@ class Input:
 
 def inputs(terms: Terms, schema: Schema) -> list[Input]:
     found: dict[Expression, Input] = {}
-    for variable in terms.variables:
+    for variable in (each for each in terms.variables if each.is_scalar):
         if category := terms.categorical_variables.get(variable.name):
             levels = list(category.levels)
             levels.insert(0, levels.pop(category.baseline))
@@ -153,9 +153,10 @@ def slope_of(
     offset = rate(terms.offset.expression) if terms.offset else None
     if terms.exposure and (logged := rate(Call("log", (Column(terms.exposure),)))) is not None:
         offset = logged if offset is None else offset + logged
-    dense = DenseColumns.of([columns[name] for name in terms.numeric], len(block))
+    dense = DenseColumns.of([columns.get(name, zeros) for name in terms.numeric], len(block))
     factors = (
         replace(factor, slope=columns[slope] if slope else zeros)
-        for factor, (_, slope) in zip(block.factors, terms.factors.values(), strict=True)
+        for factor, (_, slope) in zip(block.factors, terms.factors.values(), strict=False)
     )
-    return replace(block, parts=(dense, *factors), offset=offset), is_defined
+    sparse = (replace(part, values=0 * part.values) for part in block.sparse)
+    return replace(block, parts=(dense, *factors, *sparse), offset=offset), is_defined

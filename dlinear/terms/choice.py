@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dlinear.errors import DataError, OptionError
-from dlinear.expressions.tree import Column
+from dlinear.expressions.tree import Column, columns_of
 from dlinear.sources.schema import Schema, choose_features
 from dlinear.terms.formula import Formula, parse_formula, sum_of
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
@@ -105,7 +105,8 @@ def _check_formula(
     schema.require(terms.all_columns)
     for each in terms.both_sides:
         schema.check_comparisons(each.expression)
-    for name in set(categorical) - set(terms.coded_columns):
+    tags = columns_of(each.expression for each in terms.sparse.values())
+    for name in set(categorical).difference(terms.coded_columns, tags):
         raise DataError(
             f"{name!r} is in `categorical`, but the formula does not use it as a category. Add it "
             "to the formula, or leave it out."

@@ -20,7 +20,7 @@ def with_references(
     """In a feature that a penalty shrinks, a category has a baseline only if the user asked for
     one. Nor can such a feature stand in for cells of one that is not shrunk.
 
-    A random effect keeps all its cells. Cells that are references already stay so.
+    A random effect keeps all its cells, as do tags. Cells that are references already stay so.
     """
     # By their numbers: the categories of earlier features, and whether those are shrunk.
     earlier: dict[frozenset[str], set[tuple[frozenset[str], bool]]] = defaultdict(set)
@@ -29,7 +29,7 @@ def with_references(
     features = []
     for feature in terms.features:
         penalised = is_shrunk(feature)
-        if feature.role == "random":
+        if feature.role == "random" or not terms.is_scalar(feature):
             features.append(feature)
             continue
         if terms.is_plain(feature):

@@ -14,6 +14,7 @@ from dlinear.expressions.tree import CHOICES, Column, column_uses, columns_of, c
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
+from dlinear.sources.vectors import TagLists
 from dlinear.stats.arrays import Codes
 from dlinear.terms.computed import Computed
 from dlinear.terms.encoding import fills
@@ -128,8 +129,9 @@ class Deriver:
 
     def __init__(self, derivation: Derivation) -> None:
         self._derivation, self._terms = derivation, derivation.terms
+        categories = {**self._terms.categorical_variables, **self._terms.sparse}
         self._keyers = {
-            name: _Keyer(self._terms.categorical_variables[name], known, derivation.missing)
+            name: _Keyer(categories[name], known, derivation.missing)
             for name, known in derivation.known_levels.items()
         }
 
@@ -141,7 +143,12 @@ class Deriver:
         own = {
             name: made[name] if name in made else rows.column(name) for name in self._terms.named
         }
-        return made | self._numeric(own, rows) | self._coded(own)
+        # Tags are pooled as one column of all the rows' tags.
+        pooled = self._keyers.keys() & self._terms.sparse.keys()
+        lists = {name: TagLists.of(own[name], fills(self._derivation.missing)) for name in pooled}
+        coded = self._coded(own | {name: each.tags for name, each in lists.items()})
+        coded |= {name: each.holding(coded[name]) for name, each in lists.items()}
+        return made | self._numeric(own, rows) | coded
 
     def _numeric(self, own: Mapping[str, pa.Array], rows: pa.RecordBatch) -> dict[str, pa.Array]:
         """Bases, products and slopes."""

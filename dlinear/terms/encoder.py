@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import ceil
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,13 @@ from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
 from dlinear.sources.schema import listing
-from dlinear.stats.arrays import Bools, Codes, Floats, Ints
+from dlinear.sources.vectors import TagLists, as_matrix, as_sparse, infinity_in
+from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.coded import CodedColumns
 from dlinear.stats.blocks.compiled import code_kernels
 from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.blocks.sparse import rows_with
 from dlinear.stats.effects.keys import combined
 from dlinear.terms.encoding import Encoding, fills, missing_values
 from dlinear.terms.ids import keyed
@@ -79,6 +81,7 @@ class Encoder:
             Coder(name, known, missing_is_level=fills(encoding.missing))
             for name, known in zip(encoding.categorical, encoding.known_levels, strict=True)
         ]
+        self._named = list(zip(encoding.categorical, self.coders, strict=True))
         self.class_coder = Coder(
             encoding.target or "", KnownLevels(encoding.classes) if encoding.classes else None
         )
@@ -124,7 +127,9 @@ class Encoder:
 
     def most_rows(self, block: Block) -> int:
         """How long a block with these levels should be, at most."""
-        return max(self._block_rows, _ROWS_PER_LEVEL * sum(block.n_levels))
+        n_levels = sum(block.n_levels)
+        most = max(self._block_rows, _ROWS_PER_LEVEL * n_levels)
+        return min(most, max(self._encoding.most_predicted, n_levels))
 
     def _cut(self, block: Block, skips: Skips) -> Iterator[tuple[Block, Skips]]:
         most = self.most_rows(block)
@@ -144,16 +149,12 @@ class Encoder:
             return None if name is None else self._required_numbers(batch, name, skips)
 
         target, weight = self._target(batch, skips), self._weight(batch, skips)
-        arrays = list(map(batch.rows.column, encoding.numeric))
-        self._has_gaps = self._has_gaps or any(array.null_count for array in arrays)
-        values = map(partial(_numbers, batch.origin), encoding.numeric, arrays)
-        numbers = DenseColumns.of(list(values), n_rows, self._shift)
-        codes = list(self._categorical(batch, skips))
-        coders = zip(encoding.categorical, self.coders, strict=True)
-        widths = [len(coder) + (name in encoding.spared) for name, coder in coders]
+        numbers = self._numeric(batch)
+        coded = {name: self._coded(batch, name, coder, skips) for name, coder in self._named}
         offset = required(encoding.offset)
-        slopes = [required(encoding.slopes.get(name)) for name in encoding.categorical]
-        parts = numbers, *map(CodedColumns, codes, widths, slopes)
+        for factor, slope in encoding.slopes.items():
+            coded[factor] = replace(coded[factor], slope=required(slope))
+        parts = numbers, *coded.values()
         row_id = np.empty(n_rows, np.int64)
         block = Block(parts, target, weight, row_id, offset, *self._keys(batch, skips))
         _check_support(block, encoding, batch.origin)
@@ -170,7 +171,7 @@ class Encoder:
         encoding, gaps = self._encoding, {}
         is_trusted = is_trusted or encoding.is_finite or not len(block)
         for index in () if is_trusted else _not_finite(block.numbers):
-            name = encoding.numeric[index]
+            name = encoding.origins[index]
             absent = _nan_rows(block.numbers.arrays[index], name, origin)
             if fills(encoding.missing):
                 gaps[index] = absent
@@ -190,23 +191,48 @@ class Encoder:
         self._number_rows(block)
         return Encoded(block, kept, n_skipped, skips, gaps)
 
-    def _categorical(self, batch: Batch, skips: Skips) -> Iterator[Codes]:
-        for name, coder in zip(self._encoding.categorical, self.coders, strict=True):
-            codes = coder.codes(batch.rows.column(name))
-            if codes.min(initial=0) < 0:
+    def _numeric(self, batch: Batch) -> DenseColumns:
+        encoding, (rows, origin) = self._encoding, batch
+        arrays = list(map(rows.column, encoding.scalars))
+        self._has_gaps = self._has_gaps or any(array.null_count for array in arrays)
+        values = map(partial(_numbers, origin), encoding.scalars, arrays)
+        numbers = DenseColumns.of(list(values), len(rows))
+        for name, size in encoding.vectors.items():
+            numbers = numbers.beside(
+                DenseColumns.of_rows(as_matrix(name, rows[name], size, origin))
+            )
+        return numbers if self._shift is None else numbers.shifted_to(self._shift)
+
+    def _coded(self, batch: Batch, name: str, coder: Coder, skips: Skips) -> Any:
+        """The part of the block for one of the encoding's `categorical`."""
+        array, size = batch.rows.column(name), self._encoding.sparse.get(name)
+        if size:  # the means would make it dense
+            part, is_missing = as_sparse(name, array, size, batch.origin)
+            self._skip(skips, is_missing, name, batch.origin, can_fill=False)
+            return part
+        lists = None if size is None else TagLists.of(array, fills(self._encoding.missing))
+        values, is_spared = lists.tags if lists else array, name in self._encoding.spared
+        codes = coder.codes(values)
+        if lists:
+            self._skip(skips, lists.is_missing, name, batch.origin, can_fill=True)
+        if codes.min(initial=0) < 0:
+            if not lists:
                 self._skip(skips, codes == MISSING, name, batch.origin, can_fill=True)
-                unseen = codes == UNSEEN
-                if name in self._encoding.spared:
-                    codes[unseen] = len(coder)
-                elif self._encoding.unseen == "null" and unseen.any():
-                    skips[Skip(name, "unseen")] = unseen
-                elif unseen.any():
-                    cause = self._encoding.unseen_causes.get(name, "not met in training")
-                    raise DataError(
-                        f"Column {name!r} holds {_first(batch, name, unseen)!r} in {batch.origin}, "
-                        f'a level {cause}. Set unseen="null" or unseen="reference".'
-                    )
-            yield codes
+            if is_spared:
+                codes[codes == UNSEEN] = len(coder)
+            elif (unseen := codes == UNSEEN).any():
+                self._check_unseen(name, values[int(unseen.argmax())].as_py(), batch.origin)
+                skips[Skip(name, "unseen")] = rows_with(unseen, lists.starts) if lists else unseen
+        width = len(coder) + is_spared
+        return lists.indicators(codes, width) if lists else CodedColumns(codes, width)
+
+    def _check_unseen(self, name: str, value: object, origin: str) -> None:
+        if self._encoding.unseen != "null":
+            cause = self._encoding.unseen_causes.get(name, "not met in training")
+            raise DataError(
+                f"Column {name!r} holds {value!r} in {origin}, a level {cause}. "
+                'Set unseen="null" or unseen="reference".'
+            )
 
     def _keys(self, batch: Batch, skips: Skips) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
         """A block's `clusters` and `effect_keys`. Like a weight, a cluster is never filled in."""
@@ -266,7 +292,8 @@ class Encoder:
             return
         if self._encoding.missing == "error":
             raise missing_values(name, f"has missing values in {origin}", can_fill)
-        skips[Skip(name, "missing")] = rows
+        skip = Skip(name, "missing")
+        skips[skip] = rows | skips.get(skip, False)  # a vector has many columns
 
     def _number_rows(self, block: Block) -> None:
         if n_new := max(len(self.class_coder), 1) - len(self._next_ids):
@@ -338,10 +365,7 @@ def _numbers(origin: str, name: str, array: pa.Array) -> np.ndarray:
 
 def _nan_rows(values: Floats, name: str, origin: str) -> Bools:
     if np.isinf(values).any():
-        raise DataError(
-            f"Column {name!r} holds an infinity (inf) in {origin}. Replace it with a number "
-            "or a null, or filter those rows out."
-        )
+        raise infinity_in(name, origin)
     return np.isnan(values)
 
 

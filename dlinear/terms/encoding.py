@@ -9,12 +9,17 @@ from typing import Literal, TypeAlias
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sizes import SIZES
-from dlinear.sources.levels import KnownLevels, Level, check_same_kind
+from dlinear.sources.levels import KnownLevels, Level, Positions, check_same_kind
 from dlinear.sources.schema import Schema
+from dlinear.sources.vectors import element_kind, is_list, is_spark_vector
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families import ExponentialFamily
+from dlinear.terms.limits import MAX_SPARSE_COLUMNS, MAX_VECTOR_SIZE
 
 Missing: TypeAlias = Literal["error", "drop", "fill", "indicate"]
+
+# What a row of tags or of a sparse vector is taken to store, in choosing the length of a batch.
+_USUAL_ENTRIES = 40
 
 
 def fills(missing: str) -> bool:
@@ -41,6 +46,8 @@ class Encoding:
     is_finite: whether an earlier pass found every number finite, so that no check is needed.
     unseen_causes: for messages, why a level of a column may lack a coefficient although it was in
         the training rows.
+    vectors: the size of each column of vectors. Their numbers are the last of `numeric`.
+    sparse: for the last of `categorical`, the size of their sparse vectors, or 0 for tags.
     """
 
     numeric: tuple[str, ...]
@@ -63,6 +70,19 @@ class Encoding:
     absorbed: tuple[tuple[str, ...], ...] = ()
     is_finite: bool = False
     unseen_causes: Mapping[str, str] = field(default_factory=dict)
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    sparse: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        """Those of `numeric` that are columns of a batch."""
+        return self.numeric[: len(self.numeric) - sum(self.vectors.values())]
+
+    @cached_property
+    def origins(self) -> list[str]:
+        """For each of `numeric`, the column of a batch that it comes from."""
+        in_vectors = (name for name, size in self.vectors.items() for _ in range(size))
+        return [*self.scalars, *in_vectors]
 
     @property
     def cluster_columns(self) -> set[str]:
@@ -75,7 +95,7 @@ class Encoding:
 
     @property
     def columns(self) -> list[str]:
-        features = (*self.numeric, *self.categorical, *self.slopes.values())
+        features = (*self.scalars, *self.vectors, *self.categorical, *self.slopes.values())
         names = (*features, self.target, self.weight, self.offset, self.exposure, *self.id_columns)
         return [name for name in dict.fromkeys(names) if name is not None]
 
@@ -91,9 +111,16 @@ class Encoding:
 
     @cached_property
     def known_levels(self) -> Sequence[KnownLevels | None]:
-        if not self.levels:
-            return [None] * len(self.categorical)
-        return list(map(KnownLevels, self.levels))
+        if self.levels:
+            return list(map(KnownLevels, self.levels))
+        sizes = map(self.sparse.get, self.categorical)
+        return [KnownLevels(Positions.up_to(size)) if size else None for size in sizes]
+
+    @property
+    def width(self) -> int:
+        """About how many values a row has."""
+        in_lists = sum(self.vectors.values()) + _USUAL_ENTRIES * len(self.sparse)
+        return len(self.columns) - len(self.vectors) + in_lists
 
     @property
     def batch_rows(self) -> int:
@@ -106,10 +133,15 @@ class Encoding:
     def block_rows(self) -> int:
         if self.id_columns:  # merging each block's sums by key is slow, so blocks are long
             return self.batch_rows
-        return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows)
+        return min(self._rows_in(SIZES.block_cells), SIZES.max_block_rows, self.most_predicted)
+
+    @property
+    def most_predicted(self) -> int:
+        """How many rows may have a predictor for every class at once."""
+        return max(SIZES.max_batch_cells // len(self.classes or [None]), 1)
 
     def _rows_in(self, n_cells: int) -> int:
-        width = max(len(self.columns), 1)
+        width = max(self.width, 1)
         fewest = min(SIZES.min_batch_rows, SIZES.decoded_bytes // (8 * width))
         return min(max(n_cells // width, fewest, 1), SIZES.max_batch_rows)
 
@@ -125,9 +157,12 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
 
     for name in encoding.columns:
         kind = kind_in_use(name)
+        if name in encoding.vectors or name in encoding.sparse:
+            kind = _kind_in_lists(name, schema, has_tags=encoding.sparse.get(name) == 0)
         is_feature = name not in (encoding.target, encoding.weight)
         is_level = name in coded and name != encoding.target
         if kind is Kind.NESTED or (kind is Kind.TIME and not is_level):
+            _check_vector_size(name, schema)
             advice = ", or leave it out" if is_feature else ""
             raise DataError(
                 f"Column {name!r} holds {kind} ({schema.types[name]}), which a model cannot use. "
@@ -146,7 +181,27 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
                 can_fill=is_feature and name not in encoding.cluster_columns,
             )
     for name, levels in known.items():
-        check_same_kind(name, kind_in_use(name), levels)
+        if not encoding.sparse.get(name):
+            check_same_kind(name, element_kind(schema.types[name]) or kind_in_use(name), levels)
+
+
+def _kind_in_lists(name: str, schema: Schema, has_tags: bool) -> Kind:
+    dtype = schema.types[name]
+    kind = Kind.NUMBER if is_spark_vector(dtype) and not has_tags else element_kind(dtype)
+    kind = kind or (Kind.EMPTY if schema.kind(name) is Kind.EMPTY else None)
+    if kind not in (Kind.NUMBER, Kind.EMPTY, *[Kind.TEXT] * has_tags):
+        wanted = "lists of tags" if has_tags else "vectors of numbers"
+        raise DataError(f"Column {name!r} is of type {dtype}, but in training it held {wanted}.")
+    return kind
+
+
+def _check_vector_size(name: str, schema: Schema) -> None:
+    shape, is_dense = schema.vectors.get(name), is_list(schema.types[name])
+    if shape and shape.size > (most := MAX_VECTOR_SIZE if is_dense else MAX_SPARSE_COLUMNS):
+        raise DataError(
+            f"Column {name!r} holds vectors of {shape.size:,} numbers, and the limit is {most:,}. "
+            "Shorten them, or leave it out."
+        )
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:

@@ -29,11 +29,12 @@ from dlinear.expressions.tree import (
 from dlinear.sources.schema import Schema
 from dlinear.terms import smooths  # noqa: F401  (it defines the function s)
 from dlinear.terms.bases import Number, PolynomialPlan, SplinePlan
-from dlinear.terms.found import PoolingPlan
 from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
+from dlinear.terms.pooling import PoolingPlan, TagPoolingPlan
 from dlinear.terms.roles import ON_ITS_OWN, RoleReader, columns_with_roles, has_role
 from dlinear.terms.terms import Feature, Role, Terms, plain_variable
 from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
+from dlinear.terms.vectors import Tags
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
 _MAX_PRODUCTS = 500_000
@@ -139,6 +140,12 @@ class _FormulaReader:
         for feature, place in self._with_roles.items():
             self._roles.check(place, feature, features)
         for feature in features:
+            wide = [name for name in feature.variables if not self._variables[name].is_scalar]
+            if wide and (len(feature.variables) > 1 or feature.role != "fixed"):
+                message = (
+                    f"{wide[0]} has several values in a row, so it cannot be in {feature.name}."
+                )
+                raise self._syntax.error(node, f"{message} Add it on its own.")
             if sum(self._variables[name].estimates_strength for name in feature.variables) > 1:
                 message = f"{feature.name} multiplies two smooths. Make one of them an ns()."
                 raise self._syntax.error(node, message)
@@ -387,11 +394,16 @@ class _FormulaReader:
         label, expression = self._named(given["x"])
         reference = self._reference(node, given["ref"]) if "ref" in given else None
         limits = {k: reader.whole_number(given[k], 1) for k in given if k not in ("x", "ref")}
+        has_tags = isinstance(plain_variable(label, expression, self._schema, [label]), Tags)
+        if has_tags and reference is not None:
+            raise self._syntax.error(given["ref"], "Tags have no reference: each has a term.")
         if not limits:
-            return Categorical(name, expression, label=label, is_declared=True, reference=reference)
+            kind = Tags if has_tags else Categorical
+            return kind(name, expression, label=label, is_declared=True, reference=reference)
         reader.unlearnt(given["x"])
         least, most = limits.get("min_count", 1), limits.get("max_levels")
-        return PoolingPlan(name, expression, least, most, label=label, reference=reference)
+        plan = TagPoolingPlan if has_tags else PoolingPlan
+        return plan(name, expression, least, most, label=label, reference=reference)
 
     def _reference(self, call: Node, node: Node) -> Value:
         if node.data == "column":  # as in C(g, Sum)
@@ -415,7 +427,11 @@ class _FormulaReader:
 def _functions() -> dict[str, Sequence[str]]:
     """The parameters of each function that makes a variable. A bare column needs no function."""
     bare = Number.kind, Categorical.kind
-    kinds = {name: kind.signature() for name, kind in KINDS.items() if name not in bare}
+    kinds = {
+        name: kind.signature()
+        for name, kind in KINDS.items()
+        if name not in bare and kind.is_scalar
+    }
     return kinds | FORMULA_FUNCTIONS
 
 

@@ -4,7 +4,7 @@ Levels that would not mean what the user meant, such as ids or numbers as text, 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_ord
 from dlinear.sources.schema import Schema, listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.limits import DROP_OR_POOL, LevelSpread
-from dlinear.terms.questions import AskLevels, LevelCounts, Question
 from dlinear.terms.terms import Feature, Terms
 from dlinear.terms.variables import POOL, Categorical, levels_in
+from dlinear.terms.vectors import SparseVector
 
 # Also 1,5 and 1 234.50 and $12 and 7%, as spreadsheets save them.
 _NUMBER = (
@@ -53,14 +53,19 @@ def as_found(
 ) -> Terms:
     """means, extremes: of the block's numeric columns."""
     found, level_rows = dict(with_ranges(terms, means, extremes).named), {}
-    for name, category in terms.categorical_variables.items():
-        found[name], level_rows[name] = _with_levels(category, met[name], schema)
+    for name, category in {**terms.categorical_variables, **terms.sparse}.items():
+        if not isinstance(category, SparseVector):
+            found[name], level_rows[name] = _with_levels(category, met[name], schema)
     terms = replace(terms, variables=tuple(found.values()))
 
     def with_cells(feature: Feature) -> Feature:
         categories = terms.categories(feature)
         if len(categories) < 2:
-            return replace(feature, rows=level_rows[categories[0].name]) if categories else feature
+            return (
+                replace(feature, rows=level_rows.get(categories[0].name, ()))
+                if categories
+                else feature
+            )
         keys, rows, _, _ = met[next(iter(terms.factors_of(feature)))].present()
         columns = zip(categories, zip(*levels_in(keys), strict=True), strict=True)
         cells = np.array([list(map(numbered(v.levels).get, levels)) for v, levels in columns])
@@ -77,6 +82,8 @@ def with_ranges(terms: Terms, means: Floats, extremes: Floats) -> Terms:
     for name, number in terms.numeric_variables.items():
         mean, low, high = ranges[name]
         found[name] = replace(number, mean=mean, low=low, high=high)
+    for name, vector in terms.vectors.items():
+        found[name] = replace(vector, means=tuple(ranges[each][0] for each in vector.part_names()))
     return replace(terms, variables=tuple(found.values()))
 
 
@@ -93,40 +100,18 @@ def _with_levels(
         places = np.array(list(map(numbered(present).get, listed(present, order))), np.int64)
     levels = present.take(places).values
     if not variable.is_declared:
-        if name not in schema.dictionaries:
+        if variable.is_scalar and name not in schema.dictionaries:
             check_not_numbers(name, present, rows)
         _check_not_an_id(name, rows)  # first, since free text also has levels that differ by case
         check_case(name, levels)
-    if variable.reference is None:
+    if not variable.is_scalar:
+        baseline = 0
+    elif variable.reference is None:
         # Against a baseline that lacks a class, every other level's estimate would be infinite.
         baseline = int(is_mixed[places].argmax())
     else:
         baseline = _position_of_reference(variable, levels)
     return replace(variable, levels=levels, baseline=baseline), tuple(rows[places].tolist())
-
-
-@dataclass(frozen=True)
-class PoolingPlan(Categorical):
-    """A category that has yet to learn which of its levels are common enough to keep."""
-
-    min_count: int
-    max_levels: int | None
-
-    @property
-    def question(self) -> Question:
-        return AskLevels(self.name, self.expression)
-
-    def learnt(self, counts: LevelCounts) -> Categorical:
-        levels = listed([level for level in counts.levels if level != POOL], counts.order)
-        rows = counts.rows[list(map(numbered(counts.levels).__getitem__, levels))]
-        commonest = np.argsort(-rows, kind="stable")[: self.max_levels]
-        kept = np.sort(commonest[rows[commonest] >= self.min_count])
-        variable = Categorical(
-            self.name, self.expression, label=self.label, is_declared=True, reference=self.reference
-        )
-        if len(kept) == len(counts.levels):
-            return variable
-        return replace(variable, is_pooled=True, levels=(*(levels[index] for index in kept), POOL))
 
 
 def numbered(levels: Sequence[Level]) -> dict[Level, int]:

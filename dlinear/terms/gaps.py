@@ -11,7 +11,7 @@ from dlinear.stats.arrays import Bools
 from dlinear.terms.bases import Number
 from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
 from dlinear.terms.terms import Feature, Terms
-from dlinear.terms.variables import Variable
+from dlinear.terms.variables import Categorical, Variable
 
 # These are missing only where an argument is.
 _ALWAYS_DEFINED = {
@@ -64,7 +64,7 @@ def gap_terms(terms: Terms) -> Bools:
 def _gap_parts(terms: Terms, name: str) -> Bools:
     """For each of a variable's columns or levels."""
     is_test = _tested(terms.named[name]) is not None
-    if category := terms.categorical_variables.get(name):
+    if isinstance(category := terms.named[name], Categorical):
         return np.array([is_test or level is None for level in category.levels])
     return np.full(terms.named[name].width, is_test)
 

@@ -36,7 +36,7 @@ def keyed(name: str, values: pa.Array, missing_is_level: bool) -> Keyed:
     coder = Coder(name, None, missing_is_level)
     codes = coder.codes(values)
     is_missing = codes < 0 if codes.min(initial=0) < 0 else None
-    return Keyed(np.append(_keys_of(coder.levels), 0).take(codes), is_missing, coder.levels)
+    return Keyed(np.append(keys_of_levels(coder.levels), 0).take(codes), is_missing, coder.levels)
 
 
 def keys_of_rows(columns: Sequence[str], rows: pa.RecordBatch) -> Ints:
@@ -48,7 +48,7 @@ def levels_of(keys: Ints, labels: Levels) -> list[Level]:
     """The level behind each key. `labels` are all those that `keyed` gave for the column."""
     if not len(labels):
         return keys.tolist()
-    by_key = dict(zip(_keys_of(labels).tolist(), labels, strict=True))
+    by_key = dict(zip(keys_of_levels(labels).tolist(), labels, strict=True))
     return [by_key.get(key, key) for key in keys.tolist()]
 
 
@@ -63,7 +63,7 @@ def _as_integers(values: pa.Array) -> Ints | None:
     return whole if numbers.dtype.kind != "f" or np.array_equal(whole, numbers) else None
 
 
-def _keys_of(levels: Levels) -> Ints:
+def keys_of_levels(levels: Levels) -> Ints:
     keys = np.empty(len(levels), np.int64)
     kernels().hash_texts(levels.offsets, levels.text, keys)
     is_integer = pc.match_substring_regex(levels.keys, _INTEGER)

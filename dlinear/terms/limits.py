@@ -1,6 +1,6 @@
 """The stated limits. Past them a fit is refused before it can exhaust memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -15,7 +15,9 @@ from dlinear.stats.blocks.products import MAX_DENSE_LEVELS, HessianForm
 
 MAX_NUMERIC_COLUMNS = 10_000
 MAX_LEVELS = 500_000  # in one column
-MAX_CLASSES = 100
+MAX_VECTOR_SIZE = 4_096
+MAX_SPARSE_COLUMNS = 2**22  # in one matrix, or one column of vectors
+MAX_CLASSES = 1_000
 MAX_DEGREE = 20  # of a polynomial or a spline
 MAX_KNOTS = 200
 # Columns of codes that a formula's interactions add. Each two such columns have a table of sums.
@@ -30,6 +32,7 @@ MAX_PATH_CELLS = 2**26  # a search's coefficients at every alpha, where there is
 MAX_GROUP_CELLS = 150_000_000  # the surveys and the models of all groups
 
 MANY_LEVELS = 100
+MANY_CLASSES = 100
 _USUAL_FOLDS = 10
 
 DROP_OR_POOL = (
@@ -101,8 +104,17 @@ class Cost(NamedTuple):
 
     @property
     def _has_matrix(self) -> bool:
-        size = sum(self.n_levels) if self.n_predictors == 1 else self.n_coefficients
-        return size <= MAX_DENSE_LEVELS
+        n_columns = self.n_coefficients // self.n_predictors
+        return sum(self.n_levels) <= MAX_DENSE_LEVELS and has_class_matrix(
+            self.n_classes, n_columns
+        )
+
+
+def has_class_matrix(n_classes: int, n_columns: int) -> bool:
+    """Whether the classes are few enough for one Hessian, which has a block for each two."""
+    return n_classes <= 2 or (
+        n_classes <= MANY_CLASSES and n_classes * n_columns <= MAX_DENSE_LEVELS
+    )
 
 
 class LevelSpread(NamedTuple):
@@ -145,20 +157,26 @@ def check_class_count(name: str, classes: Sequence[Level]) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise DataError(
-            f"The target {name!r} has more than {MAX_CLASSES} distinct values, the limit for "
+            f"The target {name!r} has more than {MAX_CLASSES:,} distinct values, the limit for "
             "classes. If it is continuous, use linear regression."
         )
 
 
-def check_coefficient_count(n_levels: Mapping[str, int], n_classes: int) -> None:
-    """n_levels: by factor, as many as have been met."""
+def check_coefficient_count(
+    n_levels: Mapping[str, int], n_classes: int, sparse: Container[str] = ()
+) -> None:
+    """n_levels: by factor, as many as have been met. sparse: those that are sparse vectors."""
     cost = Cost(0, list(n_levels.values()), n_classes)
     if sum(cost.n_levels) * cost.n_predictors > MAX_LEVEL_COEFFICIENTS:
         classes = f" for each of {n_classes} classes" * (cost.n_predictors > 1)
+        what, advice = "levels", pooling_advice(n_levels)
+        if max(n_levels, key=n_levels.__getitem__) in sparse:
+            most = MAX_LEVEL_COEFFICIENTS // cost.n_predictors
+            what, advice = "sparse columns", f"Hash them into at most {most:,}."
         raise DataError(
-            f"The model is too large: so far it has {sum(cost.n_levels):,} levels, each with a "
+            f"The model is too large: so far it has {sum(cost.n_levels):,} {what}, each with a "
             f"coefficient{classes}. The limit is {MAX_LEVEL_COEFFICIENTS:,} such coefficients. "
-            + pooling_advice(n_levels)
+            + advice
         )
 
 

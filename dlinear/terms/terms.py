@@ -7,10 +7,13 @@ block: the intercept, the numeric columns, and then every level of every factor.
 Each variable is a column of the block under its own name, where its missing values, levels and
 range are found. Bases and products add further columns. A design column that is no term, such as
 a reference level or the input of a spline, has a coefficient of zero.
+
+A vector's numbers are the last numeric columns. Tags and sparse vectors count as the last factors,
+although a row has any number of their levels.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -23,11 +26,13 @@ from dlinear.expressions.kinds import Kind
 from dlinear.expressions.tree import CHOICES, Call, Column, Constant, Expression, columns_of
 from dlinear.sources.levels import Level, Levels
 from dlinear.sources.schema import Schema
+from dlinear.sources.vectors import VectorShape
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.bases import Number
 from dlinear.terms.encoding import Encoding
-from dlinear.terms.limits import MAX_NUMERIC_COLUMNS
+from dlinear.terms.limits import MAX_NUMERIC_COLUMNS, MAX_VECTOR_SIZE
 from dlinear.terms.variables import Categorical, Named, Numeric, Variable, keys_of
+from dlinear.terms.vectors import SparseVector, Tags, Vector, variable_of_lists
 
 INTERCEPT = "Intercept"
 
@@ -116,6 +121,7 @@ class Terms:
         n_cells, categories = self.n_cells(feature), self.categories(feature)
         return (
             self.width(feature) <= MAX_NUMERIC_COLUMNS
+            and (len(feature.variables) == 1 or self.is_scalar(feature))
             and len(feature.rows) in (0, n_cells)
             and all(0 <= cell < n_cells for cell in feature.references)
             and len(feature.cells) in (0, len(categories))
@@ -131,11 +137,41 @@ class Terms:
 
     @cached_property
     def numeric_variables(self) -> dict[str, Numeric]:
-        return {v.name: v for v in self.variables if isinstance(v, Numeric)}
+        """Without the `vectors`."""
+        return {v.name: v for v in self.variables if isinstance(v, Numeric) and v.is_scalar}
 
     @cached_property
     def categorical_variables(self) -> dict[str, Categorical]:
-        return {v.name: v for v in self.variables if isinstance(v, Categorical)}
+        """Without the `sparse` ones."""
+        return {v.name: v for v in self.variables if isinstance(v, Categorical) and v.is_scalar}
+
+    @cached_property
+    def vectors(self) -> dict[str, Vector]:
+        return {v.name: v for v in self.variables if isinstance(v, Vector)}
+
+    @cached_property
+    def sparse(self) -> dict[str, Tags | SparseVector]:
+        return {v.name: v for v in self.variables if isinstance(v, Tags | SparseVector)}
+
+    @property
+    def list_columns(self) -> list[str]:
+        """The raw columns of vectors and tags."""
+        return columns_of(each.expression for each in self.variables if not each.is_scalar)
+
+    @property
+    def shapes(self) -> dict[str, VectorShape]:
+        """Those that the raw columns of vectors must have."""
+        sized = (v for v in self.variables if isinstance(v, Vector | SparseVector))
+        return {v.name: VectorShape(v.size, min(v.size, MAX_VECTOR_SIZE)) for v in sized}
+
+    @property
+    def matrix(self) -> SparseVector | None:
+        """The one variable of a model of a whole sparse matrix."""
+        sparse = self.sparse.values()
+        return next((v for v in sparse if isinstance(v, SparseVector) and v.is_matrix), None)
+
+    def is_scalar(self, feature: Feature) -> bool:
+        return all(self.named[name].is_scalar for name in feature.variables)
 
     def is_plain(self, feature: Feature) -> bool:
         """Whether it is one number as it stands, and so one term on one design column."""
@@ -182,10 +218,10 @@ class Terms:
         return {v.expression.column: v for v in categories if isinstance(v.expression, Column)}
 
     def numbers(self, feature: Feature) -> list[Numeric]:
-        return [v for name in feature.variables if (v := self.numeric_variables.get(name))]
+        return [v for name in feature.variables if isinstance(v := self.named[name], Numeric)]
 
     def categories(self, feature: Feature) -> list[Categorical]:
-        return [v for name in feature.variables if (v := self.categorical_variables.get(name))]
+        return [v for name in feature.variables if isinstance(v := self.named[name], Categorical)]
 
     def has_estimated_strength(self, feature: Feature) -> bool:
         """Whether it has a penalty whose strength REML chooses, as a smooth does."""
@@ -250,7 +286,7 @@ class Terms:
         """The numeric columns that are no variable: bases, and products."""
         return {
             name: parts
-            for feature in self._composed
+            for feature in filter(self.is_scalar, self._composed)
             for name, parts in self.products(feature).items()
             if name not in self.named
         }
@@ -258,13 +294,15 @@ class Terms:
     @cached_property
     def numeric(self) -> tuple[str, ...]:
         """The block's numeric columns."""
-        return (*self.numeric_variables, *self.made_columns)
+        in_vectors = (name for each in self.vectors.values() for name in each.part_names())
+        return (*self.numeric_variables, *self.made_columns, *in_vectors)
 
     @cached_property
     def factors(self) -> dict[str, CodedFeature]:
         """The block's columns of codes."""
         own = (Feature((name,)) for name in self.categorical_variables)
-        return {n: f for each in (*own, *self._composed) for n, f in self.factors_of(each).items()}
+        every = sorted((*own, *self._composed), key=lambda each: not self.is_scalar(each))
+        return {n: f for each in every for n, f in self.factors_of(each).items()}
 
     def without_gaps(self, numeric: str) -> str:
         """The column of a derived batch that has these numbers, with none missing."""
@@ -280,6 +318,8 @@ class Terms:
         levels = tuple(Levels.of(self._levels(factor.feature)) for factor in self.factors.values())
         # Bases and products are never missing: their variables are.
         fill = [v.mean for v in self.numeric_variables.values()] + [0.0] * len(self.made_columns)
+        for vector in self.vectors.values():
+            fill += vector.means or [None]
         return Encoding(
             numeric=self.numeric,
             categorical=tuple(self.factors),
@@ -288,6 +328,8 @@ class Terms:
             offset=self.offset.name if self.offset else None,
             exposure=self.exposure,
             slopes={n: self.without_gaps(slope) for n, (_, slope) in self.factors.items() if slope},
+            vectors={name: each.size for name, each in self.vectors.items()},
+            sparse={n: len(v.levels) * (not isinstance(v, Tags)) for n, v in self.sparse.items()},
             **roles,
         )
 
@@ -365,6 +407,10 @@ def plain_variable(
 ) -> Variable:
     """Bins, text, and columns that are stored or `declared` as categories give levels."""
     match expression:
+        case Column(column) if schema and (
+            own := variable_of_lists(column, schema, column in declared)
+        ):
+            return replace(own, name=name)
         case Call("cut" | "qcut"):
             return Categorical(name, expression, is_declared=True)
         case Column(column) if column in declared:

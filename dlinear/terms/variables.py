@@ -74,6 +74,8 @@ class Variable(Named, ABC):
     kind: ClassVar[str]
     # Whether REML chooses what its penalty is multiplied by. That must be a diagonal `Quadratic`.
     estimates_strength: ClassVar[bool] = False
+    # Whether its expression gives a row one number or one level, and not a vector or a list.
+    is_scalar: ClassVar[bool] = True
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
     def __init_subclass__(cls) -> None:
@@ -126,8 +128,9 @@ class Variable(Named, ABC):
     def stored(self) -> dict[str, object]:
         """Its entry in a model file, which `variable_from` reads."""
         # By the fields' declared types: a level may be of a subclass of str.
-        members = _adapter(type(self)).dump_python(self, mode="json") | {"kind": self.kind}
-        return {name: members[name] for name in _members(type(self))}
+        names = _members(type(self))
+        members = _adapter(type(self)).dump_python(self, mode="json", include=set(names))
+        return {name: members[name] for name in names} | {"kind": self.kind}
 
     @classmethod
     def signature(cls) -> list[str]:
@@ -290,9 +293,9 @@ def variable_from(stored: object) -> Variable:
 
 @cache
 def _members(kind: type[Variable]) -> list[str]:
-    """In the order of the constructor's parameters, and then the tag."""
+    """In the order of the constructor's parameters."""
     in_order = sorted(fields(kind), key=lambda field: field.kw_only is True)
-    return [*(field.name for field in in_order), "kind"]
+    return [field.name for field in in_order if field.init]
 
 
 @cache

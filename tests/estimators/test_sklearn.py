@@ -17,13 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::dlinear.errors.FitWarning")
 
 
 def cannot_apply(estimator):
-    # scikit-learn 1.6 runs this one whatever the estimator's tags say.
-    checks = {"check_sample_weight_equivalence_on_sparse_data": "Sparse input is refused."}
-    if hasattr(estimator, "cv"):
-        checks["check_sample_weight_equivalence_on_dense_data"] = (
-            "A weighted row goes to one fold, while its repeats are dealt to several."
-        )
-    return checks
+    reason = "A weighted row goes to one fold, while its repeats are dealt to several."
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    return dict.fromkeys(checks if hasattr(estimator, "cv") else [], reason)
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def without_a_matrix(monkeypatch, sizes):
     """Call it with one of `FORMS`, and 20 levels are then too many for a dense matrix."""
 
     def change(form):
-        for module in ("stats.blocks.products", "fitting.design", "terms.limits"):
+        for module in ("stats.blocks.products", "terms.limits", "terms.limits"):
             monkeypatch.setattr(f"dlinear.{module}.MAX_DENSE_LEVELS", 20)
         if form == "products":
             sizes(max_border_cells=0)

@@ -118,7 +118,7 @@ def test_matrix_free_fits_equal_dense_ones(
     features = [*FEATURES[:1], "shop", *FEATURES[1:]]
     options = {"features": features, "alpha": alpha, "fit_intercept": fit_intercept}
     dense = kind(**options).fit(data, target, "w")
-    for module in ("stats.blocks.products", "fitting.design"):
+    for module in ("stats.blocks.products", "terms.limits"):
         monkeypatch.setattr(f"dlinear.{module}.MAX_DENSE_LEVELS", 20)
     sizes(max_border_cells=border_cells)
     free = kind(**options).fit(data, target, "w")

@@ -158,7 +158,7 @@ def test_targets_that_say_nothing():
         assert "does not vary" in repr(found)
     with pytest.raises(dl.DataError, match="dates or times"):
         dl.profile(rows, "t")
-    with pytest.raises(dl.DataError, match="more than 100 distinct"):
+    with pytest.raises(dl.DataError, match="more than 1,000 distinct"):
         dl.profile(LOANS, "token")
 
 

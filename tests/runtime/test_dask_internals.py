@@ -20,6 +20,7 @@ import psutil
 import pytest
 from dask.callbacks import Callback
 from distributed import Client, Status, get_worker
+from scipy.sparse import csr_matrix
 
 from dlinear.runtime import dask_internals as internals
 from tests.clusters import PACKAGE, until
@@ -75,6 +76,11 @@ def test_is_dask_frame(frame):
     assert all(map(internals.is_dask_frame, [frame, frame["a"]]))
     others = [ROWS.assign(divisions=1), da.ones(2), dask.delayed(ROWS)]
     assert not any(map(internals.is_dask_frame, others))
+
+
+def test_empty_chunk():
+    array = da.ones((4, 3), chunks=2).map_blocks(csr_matrix, meta=csr_matrix((0, 0)))
+    assert isinstance(internals.empty_chunk(array), csr_matrix)
 
 
 def test_frame_token(frame):

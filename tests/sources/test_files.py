@@ -227,7 +227,7 @@ def test_refusals_name_the_file_and_the_column(x2, message, missing, tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "kind"),
-    [(datetime.datetime(2020, 1, 1), "dates"), ([1, 2], "nested"), ({"a": 1}, "nested")],
+    [(datetime.datetime(2020, 1, 1), "dates"), ([[1, 2]], "nested"), ({"a": 1}, "nested")],
 )
 def test_timestamps_and_nested_columns_are_not_features(value, kind, tmp_path):
     data = A.assign(odd=[value] * 5)

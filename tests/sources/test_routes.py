@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 
 import dlinear as dl
@@ -221,7 +220,6 @@ def test_a_series_as_x_and_a_table_as_y(X, y):
 @pytest.mark.parametrize(
     ("X", "y", "message"),
     [
-        (scipy.sparse.csr_array(L[["x"]]), L["y"], r"sparse matrix.*toarray\(\)"),
         (L[["x"]], L, "y has 2 columns"),
         (lazy(L)[["x"]], lazy(L), "y has 2 columns"),
         (B[["x"]], ["a", "b", np.nan, "a"] * 2, "missing values"),

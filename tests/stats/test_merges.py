@@ -37,23 +37,24 @@ from dlinear.sources.aligned import _differences
 from dlinear.sources.groups import read_slices
 from dlinear.sources.inputs import Inputs, open_source
 from dlinear.sources.spellings import Spelling
+from dlinear.stats.blocks.sparse import SparseColumns
 from dlinear.stats.effects.clusters import ClusterScores, Nesting, Scores
 from dlinear.stats.effects.effect_sums import EffectSums
 from dlinear.stats.effects.within import WorkingSums
 from dlinear.stats.families import Bernoulli, Multinomial
 from dlinear.stats.families.distributions import Gamma, Poisson
+from dlinear.stats.summaries.class_curvature import ClassCurvature, ClassDerivatives
 from dlinear.stats.summaries.columns import Addends, Extent, TargetSpread, ValueBins
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.distribution import Moments, Quantiles
 from dlinear.stats.summaries.folds import (
-    ClassDerivatives,
     FoldGrams,
     FoldParts,
     FoldRequest,
     Folds,
     FoldSums,
 )
-from dlinear.stats.summaries.gram import Gram, SlopeMoments, with_target
+from dlinear.stats.summaries.gram import Gram, SlopeMoments, SparseMoments, with_target
 from dlinear.stats.summaries.inference import GlmSums, Overlap, ThetaScore, score_products
 from dlinear.stats.summaries.merging import Together
 from dlinear.stats.summaries.null_model import NullDeviance, NullSums, OffsetSums
@@ -281,6 +282,12 @@ CASES = {
             folds=FOLDS,
             wanted=[FoldRequest(0, NullSums.of), FoldRequest(1, NullSums.of, True)],
         )
+    ),
+    "ClassCurvature": of_blocks(
+        lambda block: ClassCurvature.of(block, np.square(block.dense[:, :2]), None)
+    ),
+    "SparseMoments": of_blocks(
+        lambda block: SparseMoments(SparseColumns.of(csr_array(block.dense)).moments(block.weight))
     ),
     "ClassDerivatives": of_blocks(
         partial(ClassDerivatives.of, family=Multinomial(3), coefficients=B3, balance=None), THREE

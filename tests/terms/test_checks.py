@@ -88,7 +88,10 @@ def test_too_many_levels_are_refused_before_the_pass_ends():
 
 @pytest.mark.parametrize(
     ("y", "message"),
-    [(np.arange(300) / 7, "is continuous"), (np.arange(300), "more than 100 distinct")],
+    [
+        (np.arange(300) / 7, "is continuous"),
+        (np.arange(300), "has 300 classes, and most rows are alone"),
+    ],
 )
 def test_a_continuous_target_is_not_for_the_classifier(source, y, message):
     with pytest.raises(dl.DataError, match=f"'y' .*{message}"):

@@ -113,7 +113,8 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
 
 def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
     terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
-    n_columns, is_penalised = len(terms.all_columns) + 1, bool(options.alpha or options.cv)
+    n_columns = round(inputs.source.schema.n_stored(terms.all_columns)) + 1
+    is_penalised = bool(options.alpha or options.cv)
     passes = GroupPasses(inputs.source, by, n_columns, is_penalised, n_fits_of(options))
     with passes_of(options):
         ends = passes.for_all(partial(_fit_group, inputs, options))

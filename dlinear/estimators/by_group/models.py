@@ -231,8 +231,10 @@ class GroupModels(TablePredictor, Displayed, Mapping[Any, Estimator]):
         models = {key: estimator._model() for key, estimator in self._estimators.items()}
         return Groups(self.by, models, self._failed, self.n_passes_)
 
-    def _scorer(self, interval: str | None, level: float) -> GroupScorer:
-        scorers = {key: each._scorer(interval, level) for key, each in self._estimators.items()}
+    def _scorer(self, interval: str | None, level: float, top: int | None) -> GroupScorer:
+        scorers = {
+            key: each._scorer(interval, level, top) for key, each in self._estimators.items()
+        }
         return GroupScorer.of(self.by, scorers, must_know=self.example.unseen == "error")
 
     def _open(self, X: Any, keep: Sequence[str] = ()) -> Source:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlinear.evaluation.drift.lists import Measure, measures, without_infinities
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import Kind, kind_of, level_kind, to_float64
 from dlinear.expressions.tree import (
@@ -33,11 +34,13 @@ _FLOATS = {pa.float32(), pa.float64()}
 class Quantity(NamedTuple):
     """column: the raw column that it describes.
     expression: None for a date, of which only the gaps are compared.
+    measure: in its place, for vectors and tags.
     """
 
     column: str
     expression: Expression | None
     has_levels: bool = False
+    measure: Measure | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Quantities:
             rows = _with(rows, name, rows[name].cast(pa.float32(), safe=False))
         for name in derivation.terms.coded_columns:
             rows = _with(rows, name, _finite(rows[name]))
+        for name in derivation.terms.shapes:
+            rows = _with(rows, name, without_infinities(rows[name]))
         values = [_values(quantity, rows) for quantity in self.of_columns]
         predictions = self._predictions(derive, encoder, rows)
         values += [_finite(pa.array(each)) for each in predictions.T]
@@ -134,6 +139,11 @@ class Quantities:
 
 def _quantities(name: str, scorer: Scorer, no_rows: pa.RecordBatch) -> Iterator[Quantity]:
     terms = scorer.derivation.terms
+    for variable in terms.variables:
+        if not variable.is_scalar and variable.expression == Column(name):
+            for measure, has_levels in measures(variable, scorer):
+                yield Quantity(name, None, has_levels, measure)
+            return
     expressions = [each.expression for each in terms.inputs]
     categories = [each.expression for each in terms.categorical_variables.values()]
 
@@ -167,6 +177,8 @@ def _parts(expressions: Sequence[Expression], date: str, no_rows: pa.RecordBatch
 
 
 def _values(quantity: Quantity, rows: pa.RecordBatch) -> pa.Array:
+    if quantity.measure:
+        return _finite(quantity.measure(rows[quantity.column]))
     if quantity.expression is None:
         return pc.if_else(rows[quantity.column].is_null(), np.nan, 0.0)
     values = evaluate(quantity.expression, rows)

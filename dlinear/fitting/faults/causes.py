@@ -11,7 +11,7 @@ from scipy.special import boxcox
 from dlinear.errors import ClusterError, DataError
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import Kind, kind_of, level_kind
-from dlinear.expressions.tree import LEARNT, Column, Expression, columns_of, rewritten
+from dlinear.expressions.tree import LEARNT, Call, Column, Expression, columns_of, rewritten
 from dlinear.fitting.faults.glance import Glance, Seen, glance
 from dlinear.fitting.many_terms.refusals import needing_a_matrix
 from dlinear.fitting.options import Options
@@ -122,6 +122,9 @@ def _glance(source: Source, uses: Mapping[str, Use]) -> Glance:
 def _uses(inputs: Inputs, options: Options, chosen: Formula) -> dict[str, Use]:
     terms, uses = chosen.terms, {}
     for variable in terms.variables:
+        if not variable.is_scalar:  # its faults are known only from the fit's own message
+            uses[variable.name] = Use(Call("isnull", (variable.expression,)), False, can_fill=True)
+            continue
         expression = _unlearnt(variable.expression)
         is_level = isinstance(variable, Categorical) and expression == variable.expression
         is_checked = isinstance(variable, Categorical) and not variable.is_declared

@@ -4,21 +4,27 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from dlinear.errors import DataError
-from dlinear.fitting.iterating import descent
+from dlinear.fitting.iterating import descent, on_all_rows
 from dlinear.fitting.likelihood import Likelihood
 from dlinear.fitting.many_terms.all_pairs import too_nearly_dependent
 from dlinear.fitting.many_terms.dependence import independent, undetermined
 from dlinear.fitting.many_terms.preconditioners import (
     block_preconditioner,
+    class_preconditioner,
     elimination_of,
     level_slopes,
 )
 from dlinear.fitting.separating import Suspects
+from dlinear.sizes import SIZES
 from dlinear.solvers.coordinates import Coordinates
+from dlinear.solvers.many_classes import dense_spread
 from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Solution, drive
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.summaries.inference import weights_in_doubt
+
+# Once no step moves a predictor by more than this, the curvature has about settled.
+_NEAR = 1.0
 
 
 class ManyTermsLikelihood(Likelihood):
@@ -57,11 +63,27 @@ class ManyTermsLikelihood(Likelihood):
 
     def _descend(self, start: Floats) -> Solution:
         objective = self.objective
+        if objective.family.n_predictors > 1:
+            return self._descend_by_class(start)
         precondition = block_preconditioner(self.design, objective, self._slopes)
-        is_single = objective.family.n_predictors == 1
-        refresh = partial(BlockPreconditioner.at, objective, self._slopes) if is_single else None
+        refresh = partial(BlockPreconditioner.at, objective, self._slopes)
         solver = descent(objective, start, precondition, self.design.options, refresh)
         return drive(solver, self.exact)
+
+    def _descend_by_class(self, start: Floats) -> Solution:
+        """Near the optimum, each class gets a block of its own, if a pass can hold them all."""
+        design, objective, options = self.design, self.objective, self.design.options
+        refresh, spread = class_preconditioner(design, objective), dense_spread(objective)
+        n_cells = objective.family.n_predictors * len(spread) * (len(spread) + 1) // 2
+        if n_cells > SIZES.class_block_cells or options.tol >= _NEAR:
+            return drive(descent(objective, start, None, options, refresh), self.exact)
+        rough = options.model_copy(update={"tol": _NEAR})
+        near = drive(descent(objective, start, None, rough, refresh), self.exact)
+        if not near.converged:
+            return near
+        evaluate = on_all_rows(design, objective, self.balance, self.extra, spread)
+        last = drive(descent(objective, near.point.position, None, options, refresh), evaluate)
+        return replace(last, n_iterations=near.n_iterations + last.n_iterations)
 
     @cached_property
     def _slopes(self) -> list[LevelSlopes]:

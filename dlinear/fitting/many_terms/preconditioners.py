@@ -15,7 +15,8 @@ from dlinear.fitting.design import Design
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import Elimination
 from dlinear.solvers.first_order import Preconditioner, Refresh
-from dlinear.solvers.matrix_free import BlockPreconditioner, ClassPreconditioner, LevelSlopes
+from dlinear.solvers.many_classes import ClassPreconditioner
+from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.objective import Objective
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats
@@ -57,8 +58,7 @@ def block_preconditioner(
 
 
 def class_preconditioner(design: Design, objective: Objective) -> Refresh:
-    dense, n_levels = _dense_part(design, objective.coordinates), design.survey.vocabulary.n_levels
-    return partial(ClassPreconditioner, objective, dense, n_levels)
+    return partial(ClassPreconditioner, objective, design.survey.vocabulary.n_levels)
 
 
 def _dense_part(design: Design, coordinates: Coordinates) -> Floats:

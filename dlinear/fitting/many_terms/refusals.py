@@ -10,7 +10,7 @@ from dlinear.fitting.options import FIRST_ORDER, Options
 from dlinear.fitting.separating import evidence_of, finite_estimates_advice, free_text_advice
 from dlinear.sources.schema import listing
 from dlinear.stats.blocks.products import MAX_DENSE_LEVELS
-from dlinear.terms.limits import LevelSpread
+from dlinear.terms.limits import MANY_CLASSES, LevelSpread
 from dlinear.terms.terms import Feature
 
 _ROUNDING = 1e-12
@@ -29,7 +29,12 @@ def check_many_terms(design: Design) -> None:
         for feature in design.terms.features
         if feature.direction and design.options.cv
     )
-    for option, remedy in (*needing_a_matrix(design.options), *own_penalties, *searched):
+    beside_sparse = (
+        (f"{name!r} beside sparse columns", "Leave one of them out.")
+        for name in (penalty.by_feature if design.terms.sparse else ())
+    )
+    options = needing_a_matrix(design.options)
+    for option, remedy in (*options, *own_penalties, *searched, *beside_sparse):
         remedy = free_text_advice(texts) if texts else remedy
         raise OptionError(f"{option} needs a dense matrix, but {cause}. {remedy}")
     if penalty.shrinks_all:
@@ -61,14 +66,17 @@ def needing_a_matrix(options: Options) -> Iterator[tuple[str, str]]:
 
 
 def _cause(design: Design) -> str:
+    if design.survey.is_dense and len(design.classes) > MANY_CLASSES:
+        return f"there are over {MANY_CLASSES} classes"
     if design.survey.is_dense:
         return (
             f"the {len(design.classes)} classes have over {MAX_DENSE_LEVELS:,} coefficients in all"
         )
     sizes = dict(zip(design.encoding.categorical, map(len, design.levels), strict=True))
     largest = max(sizes, key=sizes.__getitem__)
+    what = "sparse columns" if design.encoding.sparse.get(largest) else "levels"
     return (
-        f"the features have over {MAX_DENSE_LEVELS:,} levels in all ({largest!r} has "
+        f"the features have over {MAX_DENSE_LEVELS:,} {what} in all ({largest!r} has "
         f"{sizes[largest]:,})"
     )
 
@@ -76,11 +84,15 @@ def _cause(design: Design) -> str:
 def _levels_that_are_not_mixed(design: Design) -> Iterator[tuple[Feature, str]]:
     columns = design.encoding.categorical, design.levels, design.survey.mixed_levels
     fault = "lack a class" if design.encoding.classify else "have only targets at the range's edge"
+    sparse = dict(zip(design.encoding.sparse, design.gram.sparse, strict=True))
     for name, levels, is_mixed in zip(*columns, strict=True):
         feature, codes = design.terms.factors[name].feature, np.flatnonzero(~is_mixed)
+        if moments := sparse.get(name):  # a column of both signs cannot separate its rows alone
+            low, high = moments.table[codes, 2:].T
+            codes = codes[(low == 0) != (high == 0)]
         if feature.direction:  # an inner bin is held between its neighbours
             codes = codes[(codes == 0) | (codes >= len(levels) - 1 - (None in levels))]
-        lacking = [levels[code] for code in codes]
+        lacking = [levels[code] for code in codes.tolist()]
         if lacking and feature in design.terms.features and not design.penalty.shrinks(feature):
             yield feature, f"Some levels of {name!r} {fault} ({listing(lacking)})"
 
@@ -98,5 +110,8 @@ def _numbers_that_mark_a_class(design: Design) -> Iterator[tuple[Feature, str]]:
         in_all, in_one_class = np.abs(products[0, 1:-1]), np.abs(products[-1, 1:-1])
         least = np.minimum(in_one_class, np.abs(in_all - in_one_class))
         for index in np.flatnonzero((least < _ROUNDING * in_all) & can_mark):
-            name = design.encoding.numeric[index]
-            yield Feature((name,)), f"Column {name!r} has its {end} value in every row of one class"
+            name, origin = design.encoding.numeric[index], design.encoding.origins[index]
+            yield (
+                Feature((origin,)),
+                f"Column {name!r} has its {end} value in every row of one class",
+            )

@@ -4,7 +4,7 @@ The alphas are cut into a few runs. On each fold, and on all the rows, a run's a
 turn, each from the optimum of the one before. As many runs advance in a pass as memory allows.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, product, starmap
@@ -12,7 +12,7 @@ from itertools import islice, product, starmap
 import numpy as np
 
 from dlinear.fitting.design import Design
-from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS, NEWTON_ITERATIONS
+from dlinear.fitting.iterating import FIRST_ORDER_ITERATIONS, NEWTON_ITERATIONS, summariser_of
 from dlinear.fitting.likelihood import Response
 from dlinear.fitting.many_terms.likelihood import ManyTermsLikelihood
 from dlinear.fitting.many_terms.preconditioners import (
@@ -25,15 +25,15 @@ from dlinear.fitting.search.many_terms import ManyTermsValidator
 from dlinear.fitting.search.search import TOLERANCE_FACTOR, Validation, all_but_one, failure_among
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.first_order import lbfgs
-from dlinear.solvers.matrix_free import BlockPreconditioner, ClassPoint, LevelSlopes
+from dlinear.solvers.matrix_free import BlockPreconditioner, LevelSlopes
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Limits, Objective, Request, Solution, Solver
 from dlinear.solvers.penalties import Quadratic, TotalPenalty
 from dlinear.stats.arrays import Floats
+from dlinear.stats.summaries.class_curvature import ClassDerivatives
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.folds import (
     NO_FOLD,
-    ClassDerivatives,
     FoldGrams,
     FoldParts,
     FoldRequest,
@@ -58,11 +58,7 @@ class _Fit:
     held_loss: float = np.nan
 
     def receive(self, sums: Derivatives | ClassDerivatives) -> None:
-        if isinstance(sums, Derivatives):
-            point = self.objective.point(self.request.position, sums)
-        else:
-            point = self.objective.point(self.request.position, sums.derivatives)
-            point = ClassPoint(**vars(point), by_class=sums.by_class / point.weight)
+        point = self.objective.point(self.request.position, sums)
         try:
             self.request = self.solver.send(point)
         except StopIteration as finished:
@@ -155,12 +151,7 @@ class PathValidator(ManyTermsValidator):
             fit.held_loss = sums.loss / sums.weight
 
     def _training(self, fit: _Fit) -> FoldRequest:
-        family, (position, with_hessian) = self._whole.family, fit.request
-        summarise: Callable[..., object] = partial(Derivatives.of, with_hessian=with_hessian)
-        if with_hessian and family.n_predictors > 1:
-            summarise = ClassDerivatives.of
-        coefficients, balance = fit.objective.coefficients(position), self._response.balance
-        summarise = partial(summarise, family=family, coefficients=coefficients, balance=balance)
+        summarise = summariser_of(fit.objective, fit.request, self._response.balance)
         return FoldRequest(fit.held_out, summarise)
 
     def _scoring(self, fit: _Fit) -> FoldRequest:

@@ -40,6 +40,11 @@ class Explanation(Outputs):
             if own := terms.factors_of(feature):
                 for index in map(factors.__getitem__, own):
                     part += block.parts[index].times(coefficients[spans[index]])
+            elif feature.name in terms.vectors:
+                alone = np.zeros((block.numbers.width, shape[1]))
+                places = [1 + numeric[name] for name in terms.products(feature)]
+                alone[places] = coefficients[places]
+                part += block.numbers.times(alone)
             else:
                 for index in map(numeric.__getitem__, terms.products(feature)):
                     part += np.outer(block.numbers.arrays[index], coefficients[1 + index])

@@ -52,14 +52,17 @@ class GroupScorer:
     def of(cls, by: tuple[str, ...], scorers: Mapping[Key, Scorer], must_know: bool) -> Self:
         """All groups give the same columns, even if they have different classes."""
         classes = {tuple(s.classes.tolist()) for s in scorers.values() if s.classes is not None}
-        if len(classes) > 1:
+        tops = {scorer.top for scorer in scorers.values()}
+        if len(classes) > 1 and (len(tops) > 1 or 0 in tops):
             if any(scorer.outputs != Outputs() for scorer in scorers.values()):
                 raise OptionError(
                     "`interval` applies to two classes, and the groups have more between them. "
                     "Leave it out."
                 )
             outputs = _AmongClasses(in_order({label for each in classes for label in each}))
-            scorers = {key: replace(scorer, outputs=outputs) for key, scorer in scorers.items()}
+            scorers = {
+                key: replace(scorer, outputs=outputs, top=0) for key, scorer in scorers.items()
+            }
         return cls(by, scorers, must_know)
 
     @cached_property
@@ -86,7 +89,8 @@ class GroupScorer:
         self, keep: Sequence[str], read: Read, counts: Counts
     ) -> Iterator[pa.RecordBatch]:
         grouper = Grouper(self.by, self.scorers)
-        n_rows = SIZES.group_load_cells // (len(self.features) + len(self.by) + len(keep))
+        width = max(len(self.features), self._first.encoding.width)
+        n_rows = SIZES.group_load_cells // (width + len(self.by) + len(keep))
         for rows, origin in read(max(n_rows, 1)):
             order, runs = grouper.runs(grouper.numbers(rows))
             ordered = pc.take(rows.select(self.features), order, boundscheck=False)

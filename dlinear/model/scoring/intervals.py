@@ -11,6 +11,7 @@ from dlinear.model.scoring.scorer import Outputs, Scored, Scorer
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.quadratic import MOST_ROUNDING, quadratic_forms, rounding_in_forms
+from dlinear.stats.blocks.sparse import SparseColumns, rows_with
 from dlinear.stats.families.links import Inverse
 
 _BOUNDS = ("lower", "upper")
@@ -33,8 +34,10 @@ class RowVariances:
         if self.is_unbounded.any():
             numeric, *spans = block.spans
             variance[block.dense[:, self.is_unbounded[numeric]].any(axis=1)] = np.nan
-            for factor, span in zip(block.factors, spans, strict=True):
-                variance[factor.times(1.0 * self.is_unbounded[span]) != 0] = np.nan
+            for part, span in zip(block.parts[1:], spans, strict=True):
+                entries = SparseColumns.of_part(part)
+                is_used = self.is_unbounded[span][entries.columns] & (entries.values != 0)
+                variance[rows_with(is_used, entries.starts)] = np.nan
         return np.maximum(variance, 0)
 
     def rounding(self, block: Block) -> Floats:

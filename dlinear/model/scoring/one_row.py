@@ -16,7 +16,9 @@ from dlinear.model.scoring.counts import report
 from dlinear.model.scoring.scorer import Scored, Scorer
 from dlinear.runtime.pieces import Batch
 from dlinear.sources.levels import Level
+from dlinear.sources.matrices import is_sparse
 from dlinear.sources.schema import Schema
+from dlinear.sources.vectors import from_sparse
 
 # Naming a type spares Arrow the work of inferring it.
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
@@ -32,6 +34,7 @@ class RowScorer:
         dtypes = {name: type_named(each) for name, each in types.items()}
         self._narrow = {n: t.to_pandas_dtype() for n, t in dtypes.items() if is_narrow_float(t)}
         self._scorer, self._columns = scorer, scorer.derivation.terms.columns
+        self._of_lists = scorer.derivation.terms.list_columns
         self._idle: deque[Callable[[Batch], Scored]] = deque()  # each serves one call at a time
         self._schema_of = lru_cache(maxsize=256)(self._checked_schema)
 
@@ -59,6 +62,8 @@ class RowScorer:
                 f"The row has no {name!r}. Give it, as None if it is missing."
             ) from None
         try:
+            if name in self._of_lists and (array := _several(value)) is not None:
+                return array
             if value is None or value is pd.NA or value != value:
                 return pa.nulls(1)
             if isinstance(value, UUID):
@@ -81,6 +86,16 @@ class RowScorer:
     def _checked_schema(self, types: tuple[pa.DataType, ...]) -> pa.Schema:
         schema = Schema(dict(zip(self._columns, types, strict=True)))
         return schema.to_arrow(self._scorer.columns_to_read(schema, keep=()))
+
+
+def _several(value: object) -> pa.Array | None:
+    """A vector or some tags, as one row. None if it is a single value."""
+    if is_sparse(value):
+        return from_sparse(value.reshape(1, -1))  # type: ignore[attr-defined]
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "fiu":
+        return pa.ListArray.from_arrays([0, len(value)], value)
+    is_several = isinstance(value, list | tuple | set | dict | np.ndarray)
+    return pa.array([value]) if is_several else None
 
 
 def _holds(dtype: type[np.floating], value: object) -> bool:

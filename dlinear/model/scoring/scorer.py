@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import expit, softmax
 
-from dlinear.errors import DataError
+from dlinear.errors import DataError, OptionError
 from dlinear.model.scoring.counts import NULLS, OUT_OF_RANGE, ROWS, UNSEEN_CAUSE, Cause, Counts
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import Schema
 from dlinear.stats.arrays import Bools, Floats, Ints
+from dlinear.stats.blocks.sparse import SparseColumns, rows_with
 from dlinear.stats.families.exponential import Support
 from dlinear.stats.families.links import Link
 from dlinear.terms.computed import extended, with_types_of
@@ -89,6 +91,7 @@ class Scorer:
     positive, threshold: for two classes, the code that is predicted above this probability.
     class_offset: for more classes, what is added to each one's predictor before the argmax.
     support: the range of a GLM's target, if its link can give means outside that.
+    top: if not 0, so many of the likeliest classes are given, in place of every probability.
     """
 
     derivation: Derivation
@@ -101,6 +104,7 @@ class Scorer:
     class_offset: Floats | float = 0.0
     support: Support | None = None
     outputs: Outputs = Outputs()
+    top: int = 0
 
     @property
     def is_binary(self) -> bool:
@@ -114,6 +118,18 @@ class Scorer:
         if self.is_binary:
             return ["probability"]
         return list(map(probability_name, self.classes.tolist()))
+
+    def with_top(self, top: int | None) -> Self:
+        if top is None:
+            return self
+        if self.classes is None:
+            raise OptionError("`top` applies to a model of classes. Leave it out.")
+        if not (isinstance(top, Integral) and 1 <= top <= len(self.classes)):
+            raise OptionError(
+                f"top={top!r:.60} is not valid: it must be from 1 to {len(self.classes):,}, the "
+                "number of classes."
+            )
+        return replace(self, top=int(top))
 
     @property
     def no_rows(self) -> Floats:
@@ -183,9 +199,8 @@ class Scorer:
         """By factor, the block's rows that are scored although their level is not known."""
         if not (spared := self.encoding.spared):
             return {}
-        block = scored.encoded.block
-        factors = zip(self.encoding.categorical, block.codes, block.n_levels, strict=True)
-        return {name: codes == n_levels - 1 for name, codes, n_levels in factors if name in spared}
+        parts = zip(self.encoding.categorical, scored.encoded.block.parts[1:], strict=True)
+        return {name: _in_last_column(part) for name, part in parts if name in spared}
 
     def probabilities(self, predictor: Floats) -> Floats:
         """(n, classes)."""
@@ -220,8 +235,8 @@ class Scorer:
         null = np.isnan(predictor[:, 0])
         values = self._values(predictor, with_probabilities)
         columns = {name: pa.array(column, mask=null) for name, column in values.items()}
-        if self.classes is not None:
-            columns["prediction"] = pa.array(self.classes).take(columns["prediction"])
+        for name in self._of_labels(columns):
+            columns[name] = pa.array(self.classes).take(columns[name])
         return columns
 
     def to_dict(self, predictor: Floats) -> dict[str, Level]:
@@ -229,16 +244,21 @@ class Scorer:
         row = {name: column.item() for name, column in self._values(predictor).items()}
         if math.isnan(predictor[0, 0]):
             return dict.fromkeys(row)
-        if self.classes is not None:
-            row["prediction"] = self.classes.item(row["prediction"])
+        for name in self._of_labels(row):
+            row[name] = np.asarray(self.classes).item(row[name])
         return row
+
+    def _of_labels(self, names: Iterable[str]) -> list[str]:
+        return [] if self.classes is None else [n for n in names if n.startswith("prediction")]
 
     def _values(self, predictor: Floats, with_probabilities: bool = True) -> dict[str, np.ndarray]:
         """The output columns, with each predicted class as its code."""
         if self.classes is None:
             return {"prediction": self.link.mean(predictor[:, 0])}
         values: dict[str, np.ndarray] = {"prediction": self.class_codes(predictor)}
-        if with_probabilities:
+        if with_probabilities and self.top:
+            values |= _likeliest(self.probabilities(predictor), self.top)
+        elif with_probabilities:
             shares = expit(predictor) if self.is_binary else self.probabilities(predictor)
             values.update(zip(self.probability_names, shares.T, strict=True))
         return values
@@ -249,6 +269,22 @@ class Scorer:
         for scored in self.scored(read, counts):
             kept = {name: scored.batch.rows.column(name) for name in keep}
             yield pa.record_batch(kept | self.outputs.columns(self, scored))
+
+
+def _likeliest(shares: Floats, top: int) -> dict[str, np.ndarray]:
+    """Of classes that tie, the first comes first. It overwrites `shares`."""
+    rows, columns = np.arange(len(shares)), dict[str, np.ndarray]()
+    for rank in range(1, top + 1):
+        codes = shares.argmax(axis=1)
+        columns |= {f"prediction_{rank}": codes, f"probability_{rank}": shares[rows, codes]}
+        shares[rows, codes] = -1.0
+    return columns
+
+
+def _in_last_column(part: Any) -> Bools:
+    if isinstance(part, SparseColumns):
+        return rows_with(part.columns == part.width - 1, part.starts)
+    return part.codes == part.width - 1
 
 
 def probability_name(label: Level) -> str:

@@ -7,16 +7,19 @@ from functools import cache
 import pyarrow as pa
 from sqlglot import exp
 
+from dlinear.errors import DataError
 from dlinear.expressions.kinds import is_narrow_float
-from dlinear.expressions.tree import Column, Expression
+from dlinear.expressions.tree import Column, Expression, columns_of
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.model.sql.building import Builder, Sql, call, case, cast, integer, is_null
+from dlinear.model.sql.dialects import ELEMENT
 from dlinear.model.sql.expressions import Translator, rounded
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.encoding import fills
 from dlinear.terms.terms import Feature
 from dlinear.terms.variables import POOL, Categorical
+from dlinear.terms.vectors import Tags, Vector
 
 
 class LinearPredictor:
@@ -29,6 +32,12 @@ class LinearPredictor:
         # Each is named in the query once, however many features and classes use it.
         self._number, self._parts = cache(self._new_number), cache(self._new_parts)
         self._level, self._cell = cache(self._new_level), cache(self._new_cell)
+        self._tag_codes = cache(self._new_tag_codes)
+        self._elements = {
+            name: (vector, index)
+            for vector in self._terms.vectors.values()
+            for index, name in enumerate(vector.part_names())
+        }
 
     def at(self, coefficients: Floats) -> Sql:
         """Without offsets. coefficients: (design columns,)."""
@@ -36,7 +45,11 @@ class LinearPredictor:
         parts = [sql.double(coefficients[0])]
         for name in terms.numeric:
             parts.append(sql.apply("*", coefficients[self._spans[name].start], self._numeric(name)))
+        parts += map(self._of_right_size, terms.vectors.values())
         for feature in terms.features:
+            if isinstance(tags := terms.sparse.get(feature.name), Tags):
+                parts.append(self._tag_effects(tags, coefficients[self._spans[tags.name]]))
+                continue
             for name, (_, slope) in terms.factors_of(feature).items():
                 effect = self.effect(feature, coefficients[self._spans[name]])
                 parts.append(sql.apply("*", effect, self._numeric(slope)) if slope else effect)
@@ -45,6 +58,8 @@ class LinearPredictor:
     def _numeric(self, name: str) -> Sql:
         if name in self._terms.named:
             return self._number(name)
+        if name in self._elements:
+            return self._element(*self._elements[name])
         return self._sql.apply("*", *(self._parts(v)[k] for v, k in self._terms.made_columns[name]))
 
     def _new_number(self, name: str) -> Sql:
@@ -59,6 +74,60 @@ class LinearPredictor:
     def _new_parts(self, name: str) -> list[Sql]:
         x = self._sql.named(self._number(name))
         return self._terms.numeric_variables[name].sql_columns(x, self._sql)
+
+    def _element(self, vector: Vector, index: int) -> Sql:
+        sql = self._sql
+        element = exp.Bracket(
+            this=sql.column(vector.name), expressions=[integer(index)], offset=0, safe=True
+        )
+        number = cast(element, "DOUBLE")
+        if not self._fills:
+            return number
+        return call("COALESCE", sql.without_nan(number), sql.double(vector.means[index]))
+
+    def _of_right_size(self, vector: Vector) -> Sql:
+        """Zero, or null for a vector of another length."""
+        sql, column = self._sql, self._sql.column(vector.name)
+        is_right = sql.apply("==", exp.ArraySize(this=column), integer(vector.size))
+        return sql.only_if(sql.apply("or", is_null(column), is_right), 0.0)
+
+    def _tag_effects(self, tags: Tags, effects: Floats) -> Sql:
+        """effects: one for each level, and perhaps one more for unseen tags."""
+        sql, codes, n_levels = self._sql, self._tag_codes(tags.name), len(tags.levels)
+        by_code = dict(enumerate(map(sql.double, effects)))
+        by_code.setdefault(n_levels, exp.Null())
+        missing = by_code[tags.levels.index(None) if None in tags.levels else n_levels]
+        if tags.is_pooled and None not in tags.levels:
+            missing = by_code[tags.levels.index(POOL)]
+        each = (
+            case([(exp.ArrayContains(this=codes, expression=integer(k)), effect)], sql.double(0))
+            for k, effect in by_code.items()
+        )
+        is_missing = is_null(sql.column(*columns_of([tags.expression])))
+        return case([(is_missing, missing if self._fills else exp.Null())], sql.total(list(each)))
+
+    def _new_tag_codes(self, name: str) -> Sql:
+        """The row's tags as their positions. An unseen one comes after all, and a null is -1."""
+        sql, tags, element = self._sql, self._terms.sparse[name], Column(ELEMENT)
+        if sql.dialect.mapped is None:
+            raise DataError(f"The tags {name!r} cannot be written in {sql.dialect.name}'s SQL.")
+        codes = {level: integer(k) for k, level in enumerate(tags.levels) if level is not None}
+        unseen = codes.pop(POOL, None) if tags.is_pooled else None
+        translator = self._translator
+        level = translator.text(element) if _is_text(tags) else sql.column(ELEMENT)
+        branches = [
+            (spelling, code)
+            for each, code in codes.items()
+            for spelling in (
+                translator.spellings(each)
+                if isinstance(each, str)
+                else [translator.constant(each, pa.int64())]
+            )
+        ]
+        known = case(branches, unseen or integer(len(tags.levels)), of=level)
+        value = case([(is_null(sql.column(ELEMENT)), integer(-1))], known)
+        column = sql.column(*columns_of([tags.expression]))
+        return sql.computed_once(sql.dialect.fill(sql.dialect.mapped, x=column, value=value))
 
     def effect(self, feature: Feature, effects: Floats | Ints) -> Sql:
         """That of the row's cell. effects: one for each design column of the feature's factor."""

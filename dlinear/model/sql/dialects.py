@@ -12,6 +12,7 @@ from dlinear.errors import DataError
 from dlinear.expressions.texts import BLANKS
 
 _BLANKS = [ord(blank) for blank in BLANKS if blank != "\0"]  # PostgreSQL has no NUL
+ELEMENT = "dlinear_element"
 _parsed = cache(sqlglot.parse_one)
 
 
@@ -34,6 +35,7 @@ class Dialect:
     stripped, blanks: a level without the blanks at its ends, and the literal for :blanks.
     nfc: None if the engine cannot normalise Unicode.
     by_code_point: text that sorts as Python's does.
+    mapped: the array of :value, for each `ELEMENT` of the array :x. None if that is not supported.
     casts_literals: whether the engine would take 1.5e0 for a decimal.
     merges_subqueries: whether it writes a subquery's expressions out again wherever they are used.
     ignores_case: whether "x" and "X" are one name, even in quotes.
@@ -55,6 +57,7 @@ class Dialect:
     stripped: str = "TRIM(:x, :blanks)"
     nfc: str | None = None
     by_code_point: str = ":x"
+    mapped: str | None = None
     casts_literals: bool = False
     merges_subqueries: bool = False
     ignores_case: bool = True
@@ -99,6 +102,7 @@ _WITH_ESCAPES = "'" + _escaped([0, *_BLANKS], r"\u") + "'"
 _BLANK_CLASS = r"[\pZ\t-\r\x1c-\x1f\x85\x00]"
 _ISO_WEEKDAY = "(EXTRACT(ISODOW FROM :x) - 1)"
 _AT_TIME_ZONE = "(:x AT TIME ZONE :zone)"
+_UNNESTED = f"ARRAY(SELECT :value FROM UNNEST(:x) AS {ELEMENT})"
 
 DIALECTS = {
     dialect.name: dialect
@@ -116,6 +120,7 @@ DIALECTS = {
             blanks=f"'^{_BLANK_CLASS}+|{_BLANK_CLASS}+$'",
             stripped="REGEXP_REPLACE(:x, :blanks, '', 'g')",  # far quicker than its TRIM
             nfc="NFC_NORMALIZE(:x)",
+            mapped=f"ARRAY(SELECT :value FROM UNNEST(:x) AS elements({ELEMENT}))",
         ),
         Dialect(
             "postgres",
@@ -130,6 +135,7 @@ DIALECTS = {
             stripped="BTRIM(:x, :blanks)",
             nfc="NORMALIZE(:x)",
             by_code_point='(:x COLLATE "C")',
+            mapped=_UNNESTED,
             casts_literals=True,
             merges_subqueries=True,
             ignores_case=False,
@@ -144,6 +150,7 @@ DIALECTS = {
             blanks=_WITH_ESCAPES,
             matched="NULLIF(REGEXP_EXTRACT(:x, :pattern, 0), '')",
             stripped="TRIM(:blanks FROM :x)",
+            mapped=f"TRANSFORM(:x, {ELEMENT} -> :value)",
             not_in_names=("\0", "${"),
         ),
         Dialect(
@@ -155,6 +162,7 @@ DIALECTS = {
             blanks=_WITH_ESCAPES,
             nfc="NORMALIZE(:x)",
             not_in_names=("\0", ".", "`", "\\", "\n", "\r"),
+            mapped=_UNNESTED,
             has_brackets=False,
         ),
         Dialect(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sqlglot import ErrorLevel, exp
 
-from dlinear.errors import OptionError
+from dlinear.errors import DataError, OptionError
 from dlinear.expressions.tree import Column
 from dlinear.model.model import Model
 from dlinear.model.scoring.scorer import Scorer, check_kept
@@ -14,6 +14,7 @@ from dlinear.model.sql.building import Builder, Sql, call, case, integer, too_la
 from dlinear.model.sql.columns import LinearPredictor
 from dlinear.model.sql.dialects import DIALECTS
 from dlinear.model.sql.expressions import Translator
+from dlinear.terms.limits import MANY_CLASSES
 
 MAX_COEFFICIENTS = 10_000
 MAX_BYTES = 1_000_000  # BigQuery's and Snowflake's limit
@@ -33,8 +34,16 @@ def to_sql(
     sql = Builder(DIALECTS[dialect], list(dict.fromkeys([*keep, *model.terms.columns])))
     if not 1 <= len(parts) <= 3:
         raise OptionError(f"table={table!r} is not a name such as 'trips' or 'sales.trips'.")
+    for name in model.terms.shapes:
+        if name in model.terms.sparse or model.column_types[name].startswith("struct"):
+            raise DataError(
+                f"SQL has no sparse matrices or Spark vectors, so {name!r} cannot be written in "
+                "it. Score the model with dlinear."
+            )
     if (size := scorer.coefficients.size) > MAX_COEFFICIENTS:
         raise too_large(f"it has {size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
+    if scorer.top:
+        raise too_large(f"it has over {MANY_CLASSES} classes")
     outputs = (columns or _outputs)(scorer, sql, Translator(sql, model.column_types))
     check_kept(keep, outputs)
     query = sql.select({name: sql.column(name) for name in keep} | outputs, parts)

@@ -127,7 +127,8 @@ class FoldPasses:
         every = list(waiting.values())
         columns, as_codes = Wanted.by_all(each.pieces[0].inputs[0].wanted for each in every)
         services = list(self._services(waiting))
-        load_rows = min(max(SIZES.fold_load_cells // (len(columns) + 1), 1), SIZES.max_batch_rows)
+        width = round(self._table.schema.n_stored(columns))
+        load_rows = min(max(SIZES.fold_load_cells // (width + 1), 1), SIZES.max_batch_rows)
         reader = FoldReader(tuple(work for each in services for work in each.work), load_rows)
         self.count += 1
         label = f"Pass {self.count}: {every[0].purpose}, by fold"

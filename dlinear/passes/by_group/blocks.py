@@ -40,7 +40,11 @@ def common_encoding(readers: Collection[Any]) -> Encoding | None:
         return None
     names = [field.name for field in fields(Encoding) if field.name not in _OWN]
     settings = [[getattr(each.encoding, name) for name in names] for each in readers]
-    if first.encoding.id_columns or any(each != settings[0] for each in settings):
+    if (
+        first.encoding.id_columns
+        or first.encoding.sparse
+        or any(each != settings[0] for each in settings)
+    ):
         return None
     return replace(first.encoding, **_OWN)
 

@@ -13,8 +13,10 @@ from math import ceil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File
+from dlinear.sources.parquet.footers import list_cells
 
 # Decoding a row group of up to this many rows takes less memory than the readers that would stream
 # it.
@@ -47,8 +49,10 @@ class Span:
         """Whether `n_rows` rows of these types are streamed, and not decoded a column at a time.
 
         A long row group is streamed if it is too large to hold, if it has text of unknown size, or
-        if only a part of it is wanted.
+        if only a part of it is wanted. Lists always are, since few rows of them can be large.
         """
+        if any(kind_of(dtype) is Kind.NESTED for dtype in types):
+            return True
         if self.longest_group <= _SHORT_GROUP_ROWS:
             return False
         try:
@@ -91,6 +95,11 @@ class Decoder:
         is_last: whether nothing is decoded after this span.
         """
         metadata = self.parquet.metadata
+        named = zip(self.names, self.types, strict=True)
+        nested = [name for name, dtype in named if kind_of(dtype) is Kind.NESTED]
+        if n_cells := sum(list_cells(metadata, span.row_groups, nested).values()):
+            n_rows = sum(metadata.row_group(group).num_rows for group in span.row_groups)
+            most = min(most, ceil(SIZES.max_batch_cells * n_rows / n_cells))
         is_numbered = span.numbering or span.file.deleted  # counting is slow with many row groups
         counted = range(span.row_groups[-1] + 1) if is_numbered else span.row_groups
         lengths = {group: metadata.row_group(group).num_rows for group in counted}

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
+from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.times import is_dated, unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
@@ -75,6 +76,10 @@ class Layout:
         return dict(self.fields)
 
     @cached_property
+    def nested(self) -> list[str]:
+        return [name for name, dtype in self.fields if kind_of(dtype) is Kind.NESTED]
+
+    @cached_property
     def dated(self) -> frozenset[str]:
         """The dates and timestamps whose unit is coarser than a nanosecond."""
         return frozenset(n for n, dtype in self.fields if is_dated(dtype) and unit_of(dtype) > 1)
@@ -86,6 +91,7 @@ class Footer:
 
     nulls: for each flat column that may hold nulls, how many, or None if that is not recorded.
     far_dated: the columns that may hold times beyond the range of nanoseconds, such as 9999-12-31.
+    list_cells: for each column with lists, how many values those store.
     raw: the footer's bytes, if the file is on a store and there is room to keep them.
     """
 
@@ -94,6 +100,7 @@ class Footer:
     group_rows: tuple[int, ...]
     nulls: Mapping[str, int | None]
     far_dated: frozenset[str]
+    list_cells: Mapping[str, int]
     raw: bytes = field(repr=False)
 
     @property
@@ -143,6 +150,19 @@ def int96_columns(metadata: pq.FileMetaData) -> list[str]:
 def columns_in(metadata: pq.FileMetaData) -> pq.ParquetSchema:
     """`metadata.schema` would make a reference cycle, and a parsed footer can take 100 MB."""
     return pq.ParquetSchema(metadata)
+
+
+def list_cells(
+    metadata: pq.FileMetaData, groups: Sequence[int], names: Sequence[str]
+) -> dict[str, int]:
+    """How many values the lists in each of these columns store, in these row groups."""
+    cells: dict[str, int] = {}
+    for index, leaf in enumerate(columns_in(metadata) if names else ()):
+        for name in names if leaf.max_repetition_level else ():
+            if f"{leaf.path}.".startswith(f"{name}."):
+                chunks = (metadata.row_group(group).column(index) for group in groups)
+                cells[name] = cells.get(name, 0) + sum(chunk.num_values for chunk in chunks)
+    return cells
 
 
 def read_footers(listing: Listing) -> list[Footer]:
@@ -198,8 +218,9 @@ def _read_footers(
             stored = {name: layout.renames.get(name, name) for name in layout.types}
             nulls = {name: nulls[each] for name, each in stored.items() if each in nulls}
         far_dated = frozenset(_far_dated(metadata, layout))
+        in_lists = list_cells(metadata, range(len(groups)), layout.nested)
         kept = raw if len(raw) <= longest_kept else b""
-        footers.append(Footer(file, layout, rows, nulls, far_dated, kept))
+        footers.append(Footer(file, layout, rows, nulls, far_dated, in_lists, kept))
     return footers
 
 

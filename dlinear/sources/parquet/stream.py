@@ -27,6 +27,7 @@ from dlinear.sources.parquet.unification import Calendar, range_names, widened
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
 from dlinear.sources.stores.client import require_unchanged
+from dlinear.sources.vectors import check_sizes
 
 # Without a buffer size, Arrow reads a whole column chunk at once. This is for each column.
 _BUFFER_BYTES = 2**16
@@ -80,6 +81,7 @@ class ParquetStream:
 
     as_codes: columns that are used as levels or compared. Text among them may come as dictionaries.
     as_text: columns that were read from text, and are wanted as that text.
+    sizes: the length that each column's vectors must have. Only here is a row's number known.
     use_threads: decode columns in parallel, for when there are too few pieces to fill the cores.
     origin: lets a Dask collection that is made of these reads tell which folders it searches.
     """
@@ -88,6 +90,7 @@ class ParquetStream:
     wanted: pa.Schema
     as_codes: frozenset[str]
     as_text: frozenset[str]
+    sizes: Mapping[str, int]
     filters: tuple[RowFilter, ...]
     use_threads: bool
     origin: Footprint
@@ -207,7 +210,11 @@ class ParquetStream:
             rows = batch_of(stored.arrays(rows, span, self.as_codes), self.wanted.names, len(rows))
         elif rows.num_columns > len(self.wanted):
             rows = rows.select(self.wanted.names)
-        return rows if keep is None else rows.filter(keep)
+        rows = rows if keep is None else rows.filter(keep)
+        for name in self.sizes.keys() & self.wanted.names if self.sizes else ():
+            places = np.arange(len(rows)) if keep is None else pc.indices_nonzero(keep).to_numpy()
+            check_sizes(name, rows[name], self.sizes[name], span.file.name, first + places)
+        return rows
 
 
 def _stored_names(

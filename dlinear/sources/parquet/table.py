@@ -1,7 +1,7 @@
 """Parquet files as a source: their row groups, packed into pieces."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -205,7 +205,9 @@ class ParquetTable(Source):
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         pack = _packed_by_file if self._is_cut_by_file else _packed
-        packs = pack(self._spans, min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS))
+        n_counted = min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS)
+        packs = pack(self._spans, n_counted + self._list_width(self.schema.types))
+        width = width and width + self._list_width(columns)
         tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
@@ -217,6 +219,7 @@ class ParquetTable(Source):
                 or (self.schema.kind(name) is Kind.TEXT and name not in tested)
             ),
             self._as_text,
+            {name: each.size for name, each in self.schema.vectors.items() if each.size},
             self._filters,
             use_threads=len(packs) <= 2,
             origin=Footprint(searched=self.footprint.searched.intersection(self.asked)),
@@ -233,6 +236,13 @@ class ParquetTable(Source):
             )
 
         return [list(map(piece, _partitioned(pack, width) if width else [pack])) for pack in packs]
+
+    def _list_width(self, columns: Container[str]) -> int:
+        """How many values a row has in the lists of these columns, on average."""
+        cells = (
+            n for each in self.footers for name, n in each.list_cells.items() if name in columns
+        )
+        return sum(cells) // max(sum(footer.n_rows for footer in self.footers), 1)
 
     def require_same_order(self, values: Any, role: str) -> None:
         super().require_same_order(values, role)

@@ -14,17 +14,19 @@ from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.part import BlockPart
 from dlinear.stats.blocks.products import CrossProducts, HessianForm
 from dlinear.stats.blocks.relabelling import Relabelling, recode
+from dlinear.stats.blocks.sparse import SparseColumns
 
 # A row's id is its piece, shifted by this many bits, plus its rank in its class in that piece.
 RANK_BITS = 36
+_MANY_SUMS = 4_000
 
 
 @dataclass(frozen=True)
 class Block:
     """Rows of the design matrix X, which is its `parts` side by side and is never built.
 
-    parts: first the `DenseColumns`, which hold the intercept and the numeric columns, and then
-        any others, such as the `CodedColumns` of each factor.
+    parts: first the `DenseColumns`, which hold the intercept and the numeric columns, then
+        the `CodedColumns` of each factor, and last any `SparseColumns`.
     target: (n,), floats, or the integer codes of classes.
     offset: (n,), which callers add to the linear predictor.
     clusters: for each way of clustering, (n,), the key of each row's cluster.
@@ -52,8 +54,11 @@ class Block:
 
     @property
     def factors(self) -> tuple[CodedColumns, ...]:
-        """The parts after the first, for a caller that needs all of them to be coded."""
-        return cast("tuple[CodedColumns, ...]", self.parts[1:])
+        return tuple([part for part in self.parts if isinstance(part, CodedColumns)])
+
+    @property
+    def sparse(self) -> tuple[SparseColumns, ...]:
+        return tuple([part for part in self.parts if isinstance(part, SparseColumns)])
 
     @property
     def codes(self) -> tuple[Codes, ...]:
@@ -105,7 +110,12 @@ class Block:
         return self._plus_others(self.parts[0].times(first), others)
 
     def times_repeatably(self, coefficients: Floats) -> Floats:
-        """XB summed column by column. BLAS rounds a row according to its place in the block."""
+        """XB summed column by column. BLAS rounds a row according to its place in the block.
+
+        For many classes and columns BLAS is used all the same, being several times as fast.
+        """
+        if coefficients.shape[1] > 2 and coefficients.shape[1] * self.numbers.width > _MANY_SUMS:
+            return self.times(coefficients)
         first, *others = self._by_part(coefficients)
         product = np.column_stack([self.numbers.times_vector(vector) for vector in first.T])
         return self._plus_others(product, others)
@@ -187,6 +197,8 @@ class Block:
 
     def distinct(self, most: int) -> Self | None:
         """One of each set of equal rows, with the weight of them all; or None if over `most`."""
+        if self.sparse:
+            return None
         slopes = (factor.slope for factor in self.factors)
         columns = *self.numbers.arrays, *self.codes, self.target, self.offset, *slopes
         keys = DenseColumns.of([each for each in columns if each is not None], len(self))
@@ -249,7 +261,8 @@ class Block:
     ) -> CrossProducts:
         """X'DX, given that of the first part."""
         first, *parts = self.parts
-        if not parts or HessianForm.of(self.n_levels, len(dense)) is HessianForm.PRODUCTS:
+        form = HessianForm.of(self.n_levels, len(dense), has_sparse=bool(self.sparse))
+        if not parts or form is HessianForm.PRODUCTS:
             wanted = parts if always_diagonal else ()
             return CrossProducts(dense, squares=tuple(part.squares(diagonal) for part in wanted))
         by_level, pairs = [], {}

@@ -12,5 +12,6 @@ def on_first_use(module: str) -> Callable[[], ModuleType]:
 
 kernels = on_first_use("dlinear.stats.blocks.kernels")
 code_kernels = on_first_use("dlinear.stats.blocks.code_kernels")
+sparse_kernels = on_first_use("dlinear.stats.blocks.sparse_kernels")
 text_kernels = on_first_use("dlinear.stats.blocks.text_kernels")
 compensated_kernels = on_first_use("dlinear.stats.blocks.compensated_kernels")

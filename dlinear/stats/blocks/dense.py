@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints, floats
+from dlinear.stats.arrays import Codes, Floats, Ints, floats, transposed
 from dlinear.stats.blocks.compiled import kernels
 from dlinear.stats.blocks.part import BlockPart
 
@@ -55,6 +55,14 @@ class DenseColumns(BlockPart):
         """Only arrays that the kernels cannot read as they are get copied."""
         shift = np.zeros(len(arrays)) if shift is None else floats(shift)
         return cls(tuple(map(_readable, arrays)), n_rows, shift)
+
+    @classmethod
+    def of_rows(cls, matrix: np.ndarray) -> Self:
+        """From a row-major matrix, with one copy and next to no Python for each column."""
+        columns = transposed(matrix, _readable_type(matrix.dtype))
+        addresses = columns.ctypes.data + columns.strides[0] * np.arange(len(columns))
+        layout = np.column_stack([addresses, np.full(len(columns), TYPES[columns.dtype])])
+        return cls._laid_out(tuple(columns), len(matrix), np.zeros(len(columns)), layout)
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
@@ -102,9 +110,11 @@ class DenseColumns(BlockPart):
         return type(self)(tuple(moved), self.n_rows, self.shift)
 
     def with_column(self, values: np.ndarray, shift: float) -> Self:
-        extra = self.of([values], self.n_rows)
-        arrays, layout = self.arrays + extra.arrays, np.concatenate([self._layout, extra._layout])
-        return self._laid_out(arrays, self.n_rows, np.append(self.shift, shift), layout)
+        return self.beside(self.of([values], self.n_rows, np.array([shift])))
+
+    def beside(self, other: Self) -> Self:
+        arrays, layout = self.arrays + other.arrays, np.concatenate([self._layout, other._layout])
+        return self._laid_out(arrays, self.n_rows, np.append(self.shift, other.shift), layout)
 
     def shifted_to(self, shift: Floats) -> Self:
         return self._laid_out(self.arrays, self.n_rows, floats(shift), self._layout)
@@ -120,9 +130,9 @@ class DenseColumns(BlockPart):
 
     def to_matrix(self, scale: Floats = _NOTHING) -> Floats:
         """A column-major copy of P, with each row times its `scale`."""
-        transposed = np.empty((self.width, self.n_rows))
-        kernels().fill_dense(self._layout, self.shift, 0, scale, transposed)
-        return transposed.T
+        columns = np.empty((self.width, self.n_rows))
+        kernels().fill_dense(self._layout, self.shift, 0, scale, columns)
+        return columns.T
 
     def times_vector(self, vector: Floats) -> Floats:
         product = np.zeros(self.n_rows)
@@ -133,7 +143,7 @@ class DenseColumns(BlockPart):
         if coefficients.shape[1] == 1:
             return self.times_vector(coefficients[:, 0])[:, None]
         product = np.empty((self.n_rows, coefficients.shape[1]))
-        for rows, strip in self._strips():
+        for rows, strip in self._strips(self._cells_for(coefficients.shape[1])):
             np.matmul(strip.T, coefficients, out=product[rows])
         return product
 
@@ -145,7 +155,7 @@ class DenseColumns(BlockPart):
                 self._layout, self.shift, values[:, 0], buffer, product[:, 0]
             )
             return product
-        for rows, strip in self._strips():
+        for rows, strip in self._strips(self._cells_for(values.shape[1])):
             product += strip @ values[rows]
         return product
 
@@ -204,9 +214,11 @@ class DenseColumns(BlockPart):
         count = kernels().find_distinct_rows(self._layout, weight, slots, keys, firsts, total)
         return None if count < 0 else (firsts[:count], total[:count].copy())
 
-    def _strips(
-        self, n_cells: int = _STRIP_CELLS, scale: Floats = _NOTHING
-    ) -> Iterator[tuple[slice, Floats]]:
+    def _cells_for(self, n_vectors: int) -> int:
+        """A strip costs a sweep over a matrix of (width, vectors), so it needs enough rows."""
+        return max(_STRIP_CELLS, self.width * min(8 * n_vectors, _GRAM_STRIP_ROWS))
+
+    def _strips(self, n_cells: int, scale: Floats = _NOTHING) -> Iterator[tuple[slice, Floats]]:
         """Some rows, and P' on them with each times its `scale`. A strip overwrites the last."""
         n_strips = ceil(self.n_rows / max(n_cells // self.width, 128))
         step = ceil(self.n_rows / n_strips) if n_strips else 1
@@ -242,9 +254,14 @@ def _dsyrk() -> Callable[..., None]:
 
 
 def _readable(values: np.ndarray) -> np.ndarray:
-    if values.dtype in TYPES:
-        return np.ascontiguousarray(values)
-    return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else float)
+    return np.ascontiguousarray(values, _readable_type(values.dtype))
+
+
+@cache
+def _readable_type(dtype: np.dtype) -> np.dtype:
+    """Itself, or the narrowest of `TYPES` that holds its values."""
+    wider = (each for each in ("i4", "f4") if np.can_cast(dtype, each))
+    return dtype if dtype in TYPES else np.dtype(next(wider, float))
 
 
 def _no_extremes(width: int) -> Ints:

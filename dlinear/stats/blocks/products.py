@@ -30,12 +30,12 @@ class HessianForm(Enum):
     PRODUCTS = auto()
 
     @classmethod
-    def of(cls, n_levels: Sequence[int], n_dense: int) -> "HessianForm":
+    def of(cls, n_levels: Sequence[int], n_dense: int, has_sparse: bool = False) -> "HessianForm":
         if sum(n_levels) <= MAX_DENSE_LEVELS:
             return cls.DENSE
         n_others = n_dense + sum(n_levels) - max(n_levels)
         fits = max(*n_levels, n_others) * n_others <= SIZES.max_border_cells
-        return cls.ELIMINATED if fits else cls.PRODUCTS
+        return cls.ELIMINATED if fits and not has_sparse else cls.PRODUCTS
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ class CrossProducts:
         )
 
     def relabelled(self, change: Relabelling) -> Self:
-        form = HessianForm.of(list(map(len, change.levels)), len(self.dense))
+        has_sparse = any(each.ndim == 2 for each in self.squares)
+        form = HessianForm.of(list(map(len, change.levels)), len(self.dense), has_sparse)
         if form is HessianForm.PRODUCTS or not self.by_level:
             return type(self)(self.dense)
         pairs = zip(self.pairs, combinations(change.levels, 2), strict=True)

@@ -28,7 +28,7 @@ class Matrices(Additive):
 
     @classmethod
     def of(cls, block: Block, weight: Floats, diagonals: Iterable[Floats]) -> Self:
-        pairs = diagonals if isinstance(diagonals, PairProducts) and not block.codes else None
+        pairs = diagonals if isinstance(diagonals, PairProducts) and not block.n_levels else None
         if pairs and len(pairs.scales) >= _MANY_CLASSES:
             grams = pairs.sign * block.pair_grams(weight, pairs.scales)
             places = combinations(range(len(grams)), 2)

@@ -14,7 +14,6 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import assign_folds
 from dlinear.stats.families import Family
-from dlinear.stats.families.base import PairProducts
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
 from dlinear.stats.summaries.gram import Gram, with_target
 from dlinear.stats.summaries.merging import Additive
@@ -58,7 +57,7 @@ class FoldGrams(Additive):
 
     @classmethod
     def of(cls, block: Block, folds: Folds, with_levels: bool) -> Self:
-        rows = with_target(block if with_levels else block.with_parts(block.numbers))
+        rows = with_target(block if with_levels else block.with_parts(block.numbers, *block.sparse))
         return cls(tuple(map(Gram.of, rows.split(folds.assign(block), folds.count))))
 
     def relabelled(self, change: Relabelling) -> Self:
@@ -87,30 +86,6 @@ class FoldParts(Additive):
             rows = block.take(np.flatnonzero((fold_of_row == fold) == is_held_out))
             parts += [each.summarise(rows) for each in alike]
         return cls(tuple(parts))
-
-
-@dataclass(frozen=True)
-class ClassDerivatives(Additive):
-    """For three or more classes whose Hessian is too large to hold.
-
-    by_class: (columns, classes), the diagonal of X'W diag(p) X for each class's probability.
-    """
-
-    derivatives: Derivatives
-    by_class: Floats
-
-    @classmethod
-    def of(
-        cls, block: Block, family: Family, coefficients: Floats, balance: Balance | None
-    ) -> Self:
-        block, copies = rebalanced(block, balance)
-        weight = block.weight * copies
-        rows = ByRow.of(block, family, coefficients, with_curvature=True)
-        assert isinstance(rows.curvature, PairProducts)
-        weighted = np.ascontiguousarray((weight * rows.curvature.scales).T)
-        levels = (factor.transpose_times(factor.scaled(weighted)) for factor in block.factors)
-        by_class = np.concatenate([np.square(block.dense).T @ weighted, *levels])
-        return cls(Derivatives.of_rows(block, weight, rows._replace(curvature=None)), by_class)
 
 
 @dataclass(frozen=True)

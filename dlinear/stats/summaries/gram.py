@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,10 +10,39 @@ from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import CrossProducts, translate
-from dlinear.stats.blocks.relabelling import ABSENT, Relabelling
+from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
 
 # A shift whose squared distance from the mean is this many variances costs four digits.
 _FAR = 1e4
+
+
+@dataclass(frozen=True)
+class SparseMoments:
+    """What stands in for the Gram matrix of sparse columns, however many they are.
+
+    table: as `SparseColumns.moments` gives it.
+    """
+
+    table: Floats
+
+    def merge(self, other: Self) -> Self:
+        table = self.table + other.table
+        np.minimum(self.table[:, 2], other.table[:, 2], out=table[:, 2])
+        np.maximum(self.table[:, 3], other.table[:, 3], out=table[:, 3])
+        return type(self)(table)
+
+
+class SparseFigures(NamedTuple):
+    """For every sparse column: its mean and mean square, and the ends of its range with zero."""
+
+    mean: Floats
+    square: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def largest(self) -> Floats:
+        return np.maximum(self.high, -self.low)
 
 
 @dataclass(frozen=True)
@@ -22,22 +51,26 @@ class Gram:
 
     Raw moments lose two digits for each digit of offset in a column. The shift is kept as an
     exact number beside the sums, so even the rounding of a mean costs nothing.
+
+    sparse: one for each sparse part.
     """
 
     shift: Floats
     products: CrossProducts
+    sparse: tuple[SparseMoments, ...] = ()
 
     @classmethod
     def of(cls, rows: Block) -> Self:
         """`rows` are from `with_target`."""
-        gram = cls(rows.shift, rows.cross_products(rows.weight))
+        sparse = tuple(SparseMoments(part.moments(rows.weight)) for part in rows.sparse)
+        gram = cls(rows.shift, rows.cross_products(rows.weight), sparse)
         # A few heavy rows can pull the mean away from a shift that suits the others.
         if gram.weight in (0, len(rows)) or not np.isfinite(mean := gram.mean).all():
             return gram
         if not (far := (mean - rows.shift) ** 2 > _FAR * gram.variance).any():
             return gram
         rows = rows.shifted_to(np.where(far, mean, rows.shift))
-        return cls(rows.shift, rows.cross_products(rows.weight))
+        return cls(rows.shift, rows.cross_products(rows.weight), sparse)
 
     @classmethod
     def of_block(cls, block: Block, less_offset: bool) -> Self:
@@ -57,14 +90,21 @@ class Gram:
         sums, squares = self.products.dense[0, 1:], self.products.dense.diagonal()[1:]
         return np.maximum(squares / self.weight - (sums / self.weight) ** 2, 0.0)
 
+    @property
+    def of_sparse(self) -> SparseFigures:
+        table = np.vstack([np.empty((0, 4)), *(each.table for each in self.sparse)])
+        return SparseFigures(*(table[:, :2] / self.weight).T, *table[:, 2:].T)
+
     def about(self, shift: Floats) -> Self:
         change = self.shift - shift
         offset = np.concatenate([np.zeros((*change.shape[:-1], 1)), change], axis=-1)
-        return type(self)(shift, self.products.translated(offset))
+        return type(self)(shift, self.products.translated(offset), self.sparse)
 
     def merge(self, other: Self) -> Self:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
-        return replace(heavy, products=heavy.products.merge(light.about(heavy.shift).products))
+        products = heavy.products.merge(light.about(heavy.shift).products)
+        sparse = tuple(map(SparseMoments.merge, heavy.sparse, light.sparse))
+        return type(self)(heavy.shift, products, sparse)
 
     def relabelled(self, change: Relabelling) -> Self:
         """Renumbering two classes is linear, y -> a + b y. With more, the target's sums mean
@@ -76,7 +116,11 @@ class Gram:
             slope = (new[1] - new[0]) / (classes[1] - classes[0]) if len(classes) == 2 else 1.0
             products = products.scaled(np.append(np.ones(len(shift)), slope))
             shift = np.append(shift[:-1], new[0] + slope * (shift[-1] - classes[0]))
-        return type(self)(shift, products)
+        pairs = zip(
+            self.sparse, change.levels[len(change.levels) - len(self.sparse) :], strict=True
+        )
+        sparse = tuple(SparseMoments(gather(each.table, old)) for each, old in pairs)
+        return type(self)(shift, products, sparse)
 
     def split(self) -> tuple[Floats, Floats, float]:
         """X'WX, X'Wy and y'Wy, each divided by the total weight."""

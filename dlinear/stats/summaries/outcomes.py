@@ -16,6 +16,7 @@ from dlinear.stats.summaries.scores import ScoreBins
 
 _RESIDUAL_BINS = 512
 _PROBABILITY_BINS = 64
+TOP_ACCURACY, _TOP = "top_5_accuracy", 5
 
 
 @dataclass(frozen=True)
@@ -64,17 +65,26 @@ def class_values(
     values = {"log_loss": loss, "brier": np.einsum("ij,ij->i", residual, residual)}
     if family.n_predictors == 1:
         values["mean_probability"] = residual[:, 0] + (target == positive)
+    elif family.n_predictors > _TOP:
+        own = predictor[np.arange(len(target)), target][:, None]
+        # Of classes that tie, the first ranks first, as it is the one that is predicted.
+        is_before = np.arange(family.n_predictors) < target[:, None]
+        n_ahead = np.count_nonzero((predictor > own) | (is_before & (predictor == own)), axis=1)
+        values[TOP_ACCURACY] = 1.0 * (n_ahead < _TOP)
     return values
 
 
 def _calibration(target: Ints, predictor: Floats, weight: Floats) -> Floats:
     """Bins are of equal width in the square root, so that a rare class has several."""
-    sums = []
-    for code, probability in enumerate(softmax(predictor, axis=1).T):
-        index = (np.sqrt(probability) * (_PROBABILITY_BINS - 1)).astype(np.int64)
-        values = (weight, weight * probability, weight * (target == code))
-        sums.append([np.bincount(index, each, _PROBABILITY_BINS) for each in values])
-    return np.array(sums)
+    shares, n_cells = softmax(predictor, axis=1), predictor.shape[1] * _PROBABILITY_BINS
+    cells = (np.sqrt(shares) * (_PROBABILITY_BINS - 1)).astype(np.int64)
+    cells += np.arange(0, n_cells, _PROBABILITY_BINS)
+    sums = [
+        np.bincount(cells.ravel(), weight.repeat(shares.shape[1]), n_cells),
+        np.bincount(cells.ravel(), (weight[:, None] * shares).ravel(), n_cells),
+        np.bincount(cells[np.arange(len(target)), target], weight, n_cells),
+    ]
+    return np.array(sums, float).reshape(3, -1, _PROBABILITY_BINS).swapaxes(0, 1)
 
 
 @dataclass(frozen=True)

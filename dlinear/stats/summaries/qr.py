@@ -99,5 +99,6 @@ def _runs(block: Block) -> Iterator[tuple[Floats, Codes, slice]]:
     ones, first = np.ones(len(block)), np.zeros(len(block), np.int32)
     for column, values in enumerate([ones, *block.numbers.arrays]):
         yield floats(values), first, slice(column, column + 1)
-    for factor, span in zip(block.factors, block.spans[1:], strict=True):
-        yield factor.scaled(ones), factor.codes, span
+    by_part = [*([factor] for factor in block.factors), *(s.as_factors() for s in block.sparse)]
+    for factors, span in zip(by_part, block.spans[1:], strict=True):
+        yield from ((factor.scaled(ones), factor.codes, span) for factor in factors)

@@ -152,7 +152,7 @@ class Sample:
             mean_weight = tally.class_weight / np.maximum(class_rows, 1)
             chance *= (1 + block.weight / mean_weight[classes]) / 2
         n_cells = sum(rows.size for rows in tally.cell_rows)
-        for factor, rows in zip(block.factors, tally.cell_rows, strict=True):
+        for factor, rows in zip(block.factors, tally.cell_rows, strict=False):
             per_cell = min(_ROWS_PER_CELL, self.budget / (2 * n_cells))
             table = floats(per_cell / np.maximum(rows, 1))
             code_kernels().raise_to_cells(factor.codes, classes, table, chance)

@@ -16,7 +16,8 @@ class Tally:
     """A regression counts as having one class.
 
     class_weight: (classes,).
-    cell_rows, cell_weight: for each categorical column, (levels, classes).
+    cell_rows, cell_weight: for each categorical column, (levels, classes). A sparse column counts
+        as a level of the rows in which it is not zero.
     piece_rows: (pieces, classes), for the pieces numbered in `pieces`. A piece is there again for
         each fold, if the tallies of folds were merged.
     """
@@ -34,7 +35,12 @@ class Tally:
 
         def by_cell(weight: Floats) -> tuple[Floats, ...]:
             plain = (CodedColumns(factor.codes, factor.width) for factor in block.factors)
-            return tuple(factor.cross(of_classes, floats(weight)) for factor in plain)
+            tables = [factor.cross(of_classes, floats(weight)) for factor in plain]
+            for part in block.sparse:
+                own = replace(of_classes, codes=part.by_entry(of_classes.codes))
+                entries = CodedColumns(part.columns, part.width)
+                tables.append(entries.cross(own, floats(part.by_entry(weight))))
+            return tuple(tables)
 
         counts = by_cell(block.weight if unit else np.ones(len(block)))
         if n_classes in (1, 2):  # a sum is far quicker than counting

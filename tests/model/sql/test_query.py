@@ -8,13 +8,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import sqlglot
 from numpy.testing import assert_allclose
 from sqlglot import exp
 
 import dlinear as dl
-from dlinear.errors import OptionError
+from dlinear.errors import DataError, OptionError
 from dlinear.model.sql import functions
 from dlinear.model.sql.building import Builder
 from dlinear.model.sql.dialects import DIALECTS
@@ -56,6 +57,7 @@ def postgres():
     }
     types |= {"bool": "bool", "date32[day]": "date", "timestamp[us]": "timestamp"}
     types |= {"binary": "bytea", "time64[us]": "time", "duration[us]": "interval"}
+    types |= {"list<item: float>": "float4[]", "list<item: string>": "text[]"}
 
     def run(query, rows):
         columns = SQL(",").join(
@@ -215,6 +217,51 @@ def test_a_long_sum_is_not_too_deep(engine):
     assert_allclose(
         run(model.to_sql(TABLE, dialect), rows).prediction, model.predict(rows), atol=1e-12
     )
+
+
+def with_lists(n_rows, seed):
+    random = np.random.default_rng(seed)
+    vectors = random.standard_normal((n_rows, 3)).astype("f4")
+    names = ["red", " red", "it's", "é", None, *[f"rare{seed}"] * 2]
+    tags = [[names[k] for k in random.integers(6, size=n)] for n in random.integers(4, size=n_rows)]
+    is_null = pa.array(random.random(n_rows) < 0.1)
+    vectors[::17, 1] = np.nan
+    return pa.table(
+        {
+            "id": np.arange(n_rows),
+            "v": pc.if_else(is_null, None, pa.array(list(vectors), pa.list_(pa.float32()))),
+            "tags": [None if k % 11 == 0 else own for k, own in enumerate(tags)],
+            "y": random.integers(3, size=n_rows),
+        }
+    )
+
+
+@pytest.mark.filterwarnings("ignore::dlinear.errors.PredictionWarning")
+@pytest.mark.parametrize(
+    ("tags", "options"),
+    [
+        ("tags", {"missing": "drop"}),
+        ("tags", {"missing": "indicate", "alpha": 0.1}),
+        ("C(tags, max_levels=2)", {"missing": "fill"}),
+    ],
+)
+def test_vectors_and_tags_agree_with_python(tags, options, engine):
+    (dialect, run), rows = engine, with_lists(200, 1)
+    model = dl.LogisticRegression(formula=f"y ~ v + {tags}", **options).fit(with_lists(300, 0))
+    query = model.to_sql([TABLE], dialect, keep="id")
+    cases.assert_agrees(run(query, rows), model.predict_frame(rows, "id").compute())
+    longer = rows.set_column(1, "v", pa.array([[1, 2, 3, 4]] * 200, pa.list_(pa.float32())))
+    assert run(query, longer).prediction.isna().all()
+
+
+def test_each_dialect_counts_elements_from_its_own_start():
+    rows = with_lists(100, 0)
+    model = dl.LinearRegression(formula="y ~ v + tags", missing="drop").fit(rows)
+    assert "TRY_ELEMENT_AT(`v`, 1)" in model.to_sql("t", "spark")
+    assert "`v`[SAFE_OFFSET(0)]" in model.to_sql("t", "bigquery")
+    with pytest.raises(DataError, match="tags 'tags' cannot be written in snowflake"):
+        model.to_sql("t", "snowflake")
+    assert '"v"[0]' in model.set_params(formula="y ~ v").fit(rows).to_sql("t", "snowflake")
 
 
 def test_what_cannot_be_a_query_is_refused():
