@@ -22,6 +22,7 @@ from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.dense import WIDE
 from dlinear.stats.blocks.pairs import summarised_in_full
 from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.summaries.gram import Gram
@@ -34,6 +35,9 @@ from dlinear.terms.terms import Terms
 from dlinear.terms.vectors import Tags
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+
+# A Gram matrix of so many rows for each column has eigenvalues that are right to about a fifth.
+_ROWS_PER_COLUMN = 100
 
 
 @dataclass(frozen=True)
@@ -166,6 +170,12 @@ class Design(Generic[OptionsT]):
         coefficients, so those can be too many for a matrix where the survey's columns are not."""
         n_columns = 1 + len(self.encoding.numeric) + sum(map(len, self.levels))
         return self.survey.is_dense and has_class_matrix(len(self.classes), n_columns)
+
+    @property
+    def thinning(self) -> float:
+        """One row in so many is enough for a Hessian that only preconditions."""
+        n_numeric = len(self.encoding.numeric)
+        return self.n_rows / (_ROWS_PER_COLUMN * n_numeric) if n_numeric >= WIDE else 1.0
 
     def reach(self, coordinates: Coordinates) -> Floats:
         """(columns,): how far from its shift each column goes."""

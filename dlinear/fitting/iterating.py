@@ -14,6 +14,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.summaries.class_curvature import ClassDerivatives
 from dlinear.stats.summaries.derivatives import Derivatives
 from dlinear.stats.summaries.merging import Summarisers
+from dlinear.stats.summaries.rough import rough_derivatives
 
 # The names of summaries in a solver's pass.
 HESSIAN, STATISTICS = "gradient and Hessian", "statistics"
@@ -32,13 +33,19 @@ class ExtraSummaries(Protocol):
 
 
 def summariser_of(
-    objective: Objective, request: Request, balance: Balance | None, spread: Floats | None = None
+    design: Design,
+    objective: Objective,
+    request: Request,
+    balance: Balance | None,
+    spread: Floats | None = None,
 ) -> Callable[[Block], Derivatives | ClassDerivatives]:
     """What a pass sums to answer the request. spread: as for `ClassDerivatives`."""
     family, coefficients = objective.family, objective.coefficients(request.position)
     given: dict[str, Any] = {"family": family, "coefficients": coefficients, "balance": balance}
-    if request.with_hessian and family.n_predictors > 1 and objective.gram is None:
-        return partial(ClassDerivatives.of, spread=spread, **given)
+    if request.with_hessian and family.n_predictors > 1 and not design.is_dense:
+        return partial(ClassDerivatives.of, thinning=design.thinning, spread=spread, **given)
+    if request.with_hessian and not design.gram.is_whole:
+        return partial(rough_derivatives, thinning=design.thinning, **given)
     return partial(Derivatives.of, with_hessian=request.with_hessian, **given)
 
 
@@ -52,10 +59,8 @@ def on_all_rows(
     """The exact objective. Each call is a pass, unless the rows are in memory."""
 
     def evaluate(request: Request) -> Point:
-        shift, summarise = (
-            objective.coordinates.shift,
-            summariser_of(objective, request, balance, spread),
-        )
+        shift = objective.coordinates.shift
+        summarise = summariser_of(design, objective, request, balance, spread)
         purpose = HESSIAN if request.with_hessian else "gradient"
         others = extra.summarisers(shift, objective.coefficients(request.position)) if extra else {}
         wanted: Summarisers = {purpose: summarise, **others}

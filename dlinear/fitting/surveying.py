@@ -10,6 +10,7 @@ from dlinear.errors import DataError, OptionError
 from dlinear.expressions.kinds import Kind
 from dlinear.fitting.design import Design
 from dlinear.fitting.learning import learn
+from dlinear.fitting.many_terms.refusals import needing_a_matrix
 from dlinear.fitting.options import Options
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
@@ -24,6 +25,7 @@ from dlinear.sources.levels import Level, in_order
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Bools, Floats
+from dlinear.stats.blocks.dense import WIDE
 from dlinear.stats.summaries.gram import Gram
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding, check_columns, fills
@@ -50,12 +52,14 @@ class FirstPass:
     sample_rows: about how many rows it draws.
     distinct_rows: it gathers the distinct rows, unless there are more than this.
     derivatives_at: where it sums the gradient and the Hessian.
+    is_whole: whether it sums all of each Gram matrix, and not only the means and variances.
     """
 
     n_folds: int = 1
     sample_rows: float = 0
     distinct_rows: int = 0
     derivatives_at: WarmStart | None = None
+    is_whole: bool = True
 
 
 @dataclass(frozen=True)
@@ -158,8 +162,25 @@ def _plan(
     """After a pilot, if one is needed."""
     check_fold_count(options.cv or 1, len(encoding.numeric))
     last, budget = _if_alike(last, encoding), _budget(passes, encoding)
+    if _is_better_by_gradients(passes, terms, options, budget):
+        return FirstPass(is_whole=False)
     pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
     return plan_first_pass(options, budget, last, pilot)
+
+
+def _is_better_by_gradients(passes: Passes, terms: Terms, options: Options, budget: int) -> bool:
+    """Whether it is a ridge classifier of long vectors, on more rows than the survey could hold.
+
+    Their cross-product would cost several gradients, and only errors need it to be exact.
+    """
+    is_ridge = options.alpha and not (options.cv or options.penalty_factor)
+    if not (options.classifies and is_ridge) or any(needing_a_matrix(options)):
+        return False
+    is_plain = all(each.role == "fixed" and len(each.variables) == 1 for each in terms.features)
+    lengths = [np.inf if piece.n_rows is None else piece.n_rows for piece in passes.pieces]
+    return (
+        is_plain and sum(v.size for v in terms.vectors.values()) >= WIDE and sum(lengths) > budget
+    )
 
 
 def _if_alike(last: LastFit | None, encoding: Encoding) -> LastFit | None:
@@ -260,6 +281,7 @@ def _run(
         sample,
         plan.distinct_rows,
         plan.derivatives_at,
+        plan.is_whole,
     )
     found = passes.run(purpose, surveyor, surveyor.reuse)
     if not found.tally.n_rows:

@@ -69,13 +69,16 @@ class KeptBlocks:
         return reduce_kept(this, self._kept, summed)
 
     def _is_worth_keeping(self, encoding: Encoding, n_rows: int, this: Pass[Any]) -> bool:
-        """If the blocks fit, and are costly to make: reading is slow, or many levels must be looked
-        up. Short rows are also kept once a fit has turned out to need many passes."""
-        n_dense, n_levels = 1 + len(encoding.numeric), list(map(len, encoding.levels or ()))
-        form = HessianForm.of(n_levels, n_dense, bool(encoding.sparse))
+        """If the blocks fit, and are costly to make: reading is slow, as that of lists is, or many
+        levels must be looked up. Short rows are also kept once a fit has needed many passes."""
+        # Only levels are slow to look up. The columns of a sparse vector come as numbers.
+        named = zip(encoding.categorical, encoding.levels or (), strict=True)
+        n_levels = [len(levels) for name, levels in named if not encoding.sparse.get(name)]
+        form = HessianForm.of(n_levels, 1 + len(encoding.numeric), bool(encoding.sparse))
         row_bytes = self._row_bytes(encoding)
         is_long = self._n_decoded >= _FEW_PASSES and row_bytes <= _SHORT_ROW_BYTES
-        is_costly = form is not HessianForm.DENSE or self._is_slow_to_read
+        has_lists = bool(encoding.vectors or encoding.sparse) and not this.in_memory
+        is_costly = form is not HessianForm.DENSE or has_lists or self._is_slow_to_read
         if not (is_costly or (is_long and not this.in_memory)):
             return False
         can_spill = not this.in_memory and cluster.current_client() is not None

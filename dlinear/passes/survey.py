@@ -283,7 +283,8 @@ class Survey:
 
     @property
     def form(self) -> HessianForm:
-        gram = self.grams[0]
+        if not (gram := self.grams[0]).is_whole:
+            return HessianForm.PRODUCTS
         return HessianForm.of(self.vocabulary.n_levels, len(gram.products.dense), bool(gram.sparse))
 
     @property

@@ -63,6 +63,7 @@ class Surveyor:
 
     max_distinct: the distinct rows are gathered until there are more than this.
     warm_start: where to sum the derivatives.
+    is_whole: as for a `Gram`.
     extras: by the name that each has in the survey, what makes a further summary of a block.
     """
 
@@ -72,6 +73,7 @@ class Surveyor:
     sample: SamplePlan | None = None
     max_distinct: int = 0
     warm_start: WarmStart | None = None
+    is_whole: bool = True
     extras: Mapping[str, Callable[[Block], SurveyPart]] = field(default_factory=dict)
 
     @property
@@ -105,7 +107,9 @@ class Surveyor:
         # Squares that overflow are reported by column once the pass is over.
         with np.errstate(over="ignore", invalid="ignore"):
             rows = with_target(summed, like)
-            parts["grams"] = FoldGrams(tuple(map(Gram.of, self._by_fold(rows))))
+            parts["grams"] = FoldGrams(
+                tuple(Gram.of(each, self.is_whole) for each in self._by_fold(rows))
+            )
             if self.encoding.absorbed and HessianForm.of(block.n_levels, 0) is HessianForm.DENSE:
                 parts["effects"] = EffectSums.of(summed, like)
                 parts["labels"] = EffectLabels(dict(encoder.labels))

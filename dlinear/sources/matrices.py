@@ -17,8 +17,10 @@ from dlinear.sources.row_order import require_same_shuffles
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, batch_of, row_ranges
 from dlinear.sources.vectors import VectorShape, from_sparse
-from dlinear.stats.arrays import floats, transposed
+from dlinear.stats.arrays import floats
 
+# A row-major array is turned column-major in tiles of this size, which stay in the cache.
+_TILE_CELLS = 2**15
 # The one column of a `SparseMatrixTable`. Its terms are x0, x1, ...
 SPARSE_COLUMN = "x"
 # What a row of a Dask array of sparse chunks is taken to store.
@@ -139,8 +141,13 @@ def _read_sparse(columns: Sequence[str], batch_rows: int, matrix: Any) -> Iterat
 
 def _by_column(rows: np.ndarray) -> np.ndarray:
     dtype = _native(rows.dtype)
-    is_column_major = rows.strides[0] == rows.itemsize and rows.dtype == dtype
-    return rows.T if is_column_major or not rows.size else transposed(rows, dtype)
+    if rows.strides[0] == rows.itemsize and rows.dtype == dtype:
+        return rows.T
+    columns = np.empty(rows.shape[::-1], dtype)
+    step = max(_TILE_CELLS // max(rows.shape[1], 1), 64)
+    for start in range(0, len(rows), step):
+        columns[:, start : start + step] = rows[start : start + step].T
+    return columns
 
 
 def _native(dtype: np.dtype) -> np.dtype:

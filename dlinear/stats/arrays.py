@@ -11,21 +11,11 @@ Codes: TypeAlias = NDArray[np.int32]
 Bools: TypeAlias = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
-_TILE_CELLS = 2**15
 
 
 def floats(values: np.ndarray) -> Floats:
     """Contiguous float64, as the kernels take it."""
     return np.ascontiguousarray(values, float)
-
-
-def transposed(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A row-major copy of the transpose, made in tiles that stay in the cache."""
-    columns = np.empty(rows.shape[::-1], dtype)
-    step = max(_TILE_CELLS // rows.shape[1], 64)
-    for start in range(0, len(rows), step):
-        columns[:, start : start + step] = rows[start : start + step].T
-    return columns
 
 
 def narrowed(codes: np.ndarray) -> np.ndarray:

@@ -96,7 +96,7 @@ def test_every_source_gives_the_same_list_and_a_fit(messy, tmp_path, source):
 @pytest.fixture
 def oddly_named(messy, tmp_path):
     """Besides, one column is nested, and one has numbers in a file and text in the other."""
-    rows = messy.assign(tags=[[1]] * N, **dict.fromkeys(ODD, messy.opened))
+    rows = messy.assign(tags=[[[1]]] * N, **dict.fromkeys(ODD, messy.opened))
     first, second = cut(rows, [150])
     return write(tmp_path / "rows", first.assign(zip=1), second.assign(zip="a"))
 

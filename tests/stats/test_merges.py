@@ -284,7 +284,7 @@ CASES = {
         )
     ),
     "ClassCurvature": of_blocks(
-        lambda block: ClassCurvature.of(block, np.square(block.dense[:, :2]), None)
+        lambda block: ClassCurvature.of(block, np.square(block.dense[:, :2], order="C"), 1, None)
     ),
     "SparseMoments": of_blocks(
         lambda block: SparseMoments(SparseColumns.of(csr_array(block.dense)).moments(block.weight))

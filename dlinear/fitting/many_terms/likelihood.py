@@ -65,7 +65,9 @@ class ManyTermsLikelihood(Likelihood):
         objective = self.objective
         if objective.family.n_predictors > 1:
             return self._descend_by_class(start)
-        precondition = block_preconditioner(self.design, objective, self._slopes)
+        precondition = None
+        if self.design.gram.is_whole:
+            precondition = block_preconditioner(self.design, objective, self._slopes)
         refresh = partial(BlockPreconditioner.at, objective, self._slopes)
         solver = descent(objective, start, precondition, self.design.options, refresh)
         return drive(solver, self.exact)

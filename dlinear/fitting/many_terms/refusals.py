@@ -66,6 +66,8 @@ def needing_a_matrix(options: Options) -> Iterator[tuple[str, str]]:
 
 
 def _cause(design: Design) -> str:
+    if not design.gram.is_whole:
+        return "a ridge on long vectors is fitted without one"
     if design.survey.is_dense and len(design.classes) > MANY_CLASSES:
         return f"there are over {MANY_CLASSES} classes"
     if design.survey.is_dense:

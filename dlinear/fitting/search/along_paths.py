@@ -151,7 +151,7 @@ class PathValidator(ManyTermsValidator):
             fit.held_loss = sums.loss / sums.weight
 
     def _training(self, fit: _Fit) -> FoldRequest:
-        summarise = summariser_of(fit.objective, fit.request, self._response.balance)
+        summarise = summariser_of(self.design, fit.objective, fit.request, self._response.balance)
         return FoldRequest(fit.held_out, summarise)
 
     def _scoring(self, fit: _Fit) -> FoldRequest:

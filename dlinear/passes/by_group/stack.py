@@ -138,6 +138,8 @@ def _map_arrays(function: Callable[..., np.ndarray], *alike: Any) -> Any:
     first = alike[0]
     if isinstance(first, np.ndarray):
         return function(*alike)
+    if isinstance(first, bool):
+        return first
     items = alike if isinstance(first, tuple) else (vars(each).values() for each in alike)
     mapped = [_map_arrays(function, *each) for each in zip(*items, strict=True)]
     return type(first)(mapped) if isinstance(first, tuple) else type(first)(*mapped)

@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Codes, Floats, Ints, floats, transposed
+from dlinear.stats.arrays import Codes, Floats, Ints, floats
 from dlinear.stats.blocks.compiled import kernels
 from dlinear.stats.blocks.part import BlockPart
 
@@ -23,7 +23,7 @@ TYPES = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4
 _ITEM_BYTES = np.array([dtype.itemsize for dtype in TYPES])
 
 # From this many columns on, BLAS gains more on a cross-product than its copy costs.
-_WIDE = 320
+WIDE = 320
 # A strip for BLAS stays in the L2 cache.
 _STRIP_CELLS = 2**16
 # For a cross-product it has this many rows, since each one is added to a whole matrix.
@@ -59,7 +59,10 @@ class DenseColumns(BlockPart):
     @classmethod
     def of_rows(cls, matrix: np.ndarray) -> Self:
         """From a row-major matrix, with one copy and next to no Python for each column."""
-        columns = transposed(matrix, _readable_type(matrix.dtype))
+        rows = _readable(matrix)
+        columns, bits = np.empty(rows.shape[::-1], rows.dtype), f"i{rows.itemsize}"
+        transpose = kernels().transpose_32 if rows.itemsize == 4 else kernels().transpose_64
+        transpose(rows.view(bits), columns.view(bits))
         addresses = columns.ctypes.data + columns.strides[0] * np.arange(len(columns))
         layout = np.column_stack([addresses, np.full(len(columns), TYPES[columns.dtype])])
         return cls._laid_out(tuple(columns), len(matrix), np.zeros(len(columns)), layout)
@@ -162,7 +165,7 @@ class DenseColumns(BlockPart):
     def gram(self, diagonal: Floats) -> Floats:
         if (diagonal == 1).all():
             diagonal = _NOTHING
-        if self.width < _WIDE:
+        if self.width < WIDE:
             return self._narrow_gram(diagonal, diagonal)[0]
         if (diagonal < 0).any():
             positive, negative = np.maximum(diagonal, 0), np.maximum(-diagonal, 0)
@@ -171,9 +174,14 @@ class DenseColumns(BlockPart):
         strips = self._strips(_GRAM_STRIP_ROWS * self.width, np.sqrt(diagonal))
         return _sum_of_squares((strip for _, strip in strips), self.width)
 
+    def squares(self, diagonal: Floats) -> Floats:
+        squares = np.zeros(self.width)
+        kernels().add_squares(self._layout, self.shift, diagonal, _buffer().ravel(), squares)
+        return squares
+
     def gram_and_product(self, diagonal: Floats, vector: Floats) -> tuple[Floats, Floats]:
         """`gram`, and P' vector."""
-        if self.width < _WIDE:
+        if self.width < WIDE:
             return self._narrow_gram(diagonal, vector)
         return self.gram(diagonal), self.transpose_times(vector[:, None])[:, 0]
 
@@ -275,7 +283,7 @@ def _from_keys(keys: Ints) -> Floats:
 def _buffer() -> Floats:
     """This thread's scratch. Strips begin on cache lines."""
     if not hasattr(_thread, "buffer"):
-        shape = _WIDE + 2 * kernels().TILE, kernels().STRIP_CELLS
+        shape = WIDE + 2 * kernels().TILE, kernels().STRIP_CELLS
         cells = np.empty(shape[0] * shape[1] + _CACHE_LINE_CELLS)
         first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE_CELLS
         _thread.buffer = cells[first : first + shape[0] * shape[1]].reshape(shape)

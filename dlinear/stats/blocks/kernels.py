@@ -185,6 +185,40 @@ def add_transpose_times(
             out[column] += total
 
 
+@kernel(_LAYOUT, _VECTOR, _VECTOR, _OUT, _OUT, reorder=True)
+def add_squares(layout: Ints, shift: Floats, weight: Floats, buffer: Floats, out: Floats) -> None:
+    """out += the diagonal of P' diag(weight) P."""
+    for start in range(0, len(weight), RUN):
+        weights = weight[start : start + RUN]
+        x = buffer[: len(weights)]
+        for column in range(len(out)):
+            _load(layout, shift, column, start, x)
+            total = 0.0
+            for row in range(len(weights)):
+                total += weights[row] * x[row] * x[row]
+            out[column] += total
+
+
+@numba.njit(inline="always")
+def _transpose(rows: np.ndarray, out: np.ndarray) -> None:
+    """Sixteen rows at a time, which fill whole cache lines of `out`."""
+    for start in range(0, len(rows), 16):
+        size = min(16, len(rows) - start)
+        for column in range(len(out)):
+            for row in range(size):
+                out[column, uint64(start + row)] = rows[uint64(start + row), column]
+
+
+@kernel(read(int32, 2), int32[:, ::1])
+def transpose_32(rows: Codes, out: Codes) -> None:
+    _transpose(rows, out)
+
+
+@kernel(read(int64, 2), int64[:, ::1])
+def transpose_64(rows: Ints, out: Ints) -> None:
+    _transpose(rows, out)
+
+
 @numba.njit(inline="always")
 def _four_at(address: int) -> Any:
     first, second = lanes_at(address), lanes_at(address + _STRIDE)

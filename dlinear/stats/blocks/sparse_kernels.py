@@ -1,4 +1,4 @@
-"""The compiled loops over sparse columns that SciPy lacks. Each adds to `out`.
+"""The compiled loops over sparse columns that SciPy lacks. Each adds to `out`, or fills it.
 
 A matrix comes as the three arrays of its CSR format: values, columns, and where each row starts.
 """
@@ -58,3 +58,10 @@ def add_moments(values: Floats, columns: Codes, starts: Codes, weight: Floats, o
             out[column, 1] += weight[row] * value * value
             out[column, 2] = min(out[column, 2], value)
             out[column, 3] = max(out[column, 3], value)
+
+
+@kernel(read(float64, 2), read(float64, 2), float64[:, ::1])
+def fill_merged_moments(a: Floats, b: Floats, out: Floats) -> None:
+    for j in range(len(out)):
+        out[j, 0], out[j, 1] = a[j, 0] + b[j, 0], a[j, 1] + b[j, 1]
+        out[j, 2], out[j, 3] = min(a[j, 2], b[j, 2]), max(a[j, 3], b[j, 3])

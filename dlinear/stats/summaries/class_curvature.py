@@ -14,6 +14,7 @@ from dlinear.stats.blocks.block import Block
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives
 from dlinear.stats.summaries.merging import Additive
+from dlinear.stats.summaries.rough import rough_gram
 
 # A row is in doubt about a class if d is above this. Near the optimum, that is true of few classes.
 _IN_DOUBT = 0.02
@@ -36,8 +37,8 @@ class ClassCurvature(Additive):
     triangles: Floats | None
 
     @classmethod
-    def of(cls, block: Block, curvature: Floats, spread: Floats | None) -> Self:
-        """curvature: (n, classes), d."""
+    def of(cls, block: Block, curvature: Floats, thinning: float, spread: Floats | None) -> Self:
+        """curvature: (n, classes), d. thinning: of the rows of the `scatter`."""
         weighted, numbers = curvature * block.weight[:, None], block.numbers
         squares = [
             *(factor.transpose_times(factor.scaled(weighted)) for factor in block.factors),
@@ -45,7 +46,7 @@ class ClassCurvature(Additive):
         ]
         return cls(
             numbers.transpose_times(weighted),
-            numbers.gram(weighted.sum(axis=1)),
+            rough_gram(numbers, weighted.sum(axis=1), thinning),
             np.concatenate([weighted[:0], *squares]),
             None if spread is None else _triangles(block.dense, curvature, weighted, spread),
         )
@@ -73,6 +74,7 @@ class ClassDerivatives(Additive):
         family: Family,
         coefficients: Floats,
         balance: Balance | None,
+        thinning: float = 1.0,
         spread: Floats | None = None,
     ) -> Self:
         """spread: (q,), if the `triangles` are wanted."""
@@ -82,4 +84,4 @@ class ClassDerivatives(Additive):
         curvature = np.abs(rows.residual)  # p, or 1 - p for the row's own class
         curvature *= np.maximum(1 - curvature, 0.0)
         sums = Derivatives.of_rows(block, block.weight, rows)
-        return cls(sums, ClassCurvature.of(block, curvature, spread))
+        return cls(sums, ClassCurvature.of(block, curvature, thinning, spread))

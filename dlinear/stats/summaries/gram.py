@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Floats, floats
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.compiled import sparse_kernels
 from dlinear.stats.blocks.dense import DenseColumns
 from dlinear.stats.blocks.products import CrossProducts, translate
 from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
@@ -26,9 +27,8 @@ class SparseMoments:
     table: Floats
 
     def merge(self, other: Self) -> Self:
-        table = self.table + other.table
-        np.minimum(self.table[:, 2], other.table[:, 2], out=table[:, 2])
-        np.maximum(self.table[:, 3], other.table[:, 3], out=table[:, 3])
+        table = np.empty_like(self.table)
+        sparse_kernels().fill_merged_moments(self.table, other.table, table)
         return type(self)(table)
 
 
@@ -53,24 +53,27 @@ class Gram:
     exact number beside the sums, so even the rounding of a mean costs nothing.
 
     sparse: one for each sparse part.
+    is_whole: if not, only the means and variances are right, and no levels are summed.
     """
 
     shift: Floats
     products: CrossProducts
     sparse: tuple[SparseMoments, ...] = ()
+    is_whole: bool = True
 
     @classmethod
-    def of(cls, rows: Block) -> Self:
+    def of(cls, rows: Block, is_whole: bool = True) -> Self:
         """`rows` are from `with_target`."""
         sparse = tuple(SparseMoments(part.moments(rows.weight)) for part in rows.sparse)
-        gram = cls(rows.shift, rows.cross_products(rows.weight), sparse)
+        products = Block.cross_products if is_whole else _as_if_uncorrelated
+        gram = cls(rows.shift, products(rows, rows.weight), sparse, is_whole)
         # A few heavy rows can pull the mean away from a shift that suits the others.
         if gram.weight in (0, len(rows)) or not np.isfinite(mean := gram.mean).all():
             return gram
         if not (far := (mean - rows.shift) ** 2 > _FAR * gram.variance).any():
             return gram
         rows = rows.shifted_to(np.where(far, mean, rows.shift))
-        return cls(rows.shift, rows.cross_products(rows.weight), sparse)
+        return cls(rows.shift, products(rows, rows.weight), sparse, is_whole)
 
     @classmethod
     def of_block(cls, block: Block, less_offset: bool) -> Self:
@@ -98,13 +101,13 @@ class Gram:
     def about(self, shift: Floats) -> Self:
         change = self.shift - shift
         offset = np.concatenate([np.zeros((*change.shape[:-1], 1)), change], axis=-1)
-        return type(self)(shift, self.products.translated(offset), self.sparse)
+        return type(self)(shift, self.products.translated(offset), self.sparse, self.is_whole)
 
     def merge(self, other: Self) -> Self:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         products = heavy.products.merge(light.about(heavy.shift).products)
         sparse = tuple(map(SparseMoments.merge, heavy.sparse, light.sparse))
-        return type(self)(heavy.shift, products, sparse)
+        return type(self)(heavy.shift, products, sparse, self.is_whole)
 
     def relabelled(self, change: Relabelling) -> Self:
         """Renumbering two classes is linear, y -> a + b y. With more, the target's sums mean
@@ -120,12 +123,19 @@ class Gram:
             self.sparse, change.levels[len(change.levels) - len(self.sparse) :], strict=True
         )
         sparse = tuple(SparseMoments(gather(each.table, old)) for each, old in pairs)
-        return type(self)(shift, products, sparse)
+        return type(self)(shift, products, sparse, self.is_whole)
 
     def split(self) -> tuple[Floats, Floats, float]:
         """X'WX, X'Wy and y'Wy, each divided by the total weight."""
         design, products, square = self.products.divided(self.weight).peeled()
         return design.to_matrix(), products, square
+
+
+def _as_if_uncorrelated(rows: Block, weight: Floats) -> CrossProducts:
+    sums = rows.numbers.transpose_times(floats(weight)[:, None])
+    dense = sums / (sums[0, 0] or 1.0) * sums.T
+    np.fill_diagonal(dense, rows.numbers.squares(floats(weight)))
+    return CrossProducts(dense)
 
 
 def with_target(block: Block, like: Gram | None = None) -> Block:
