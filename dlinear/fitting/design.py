@@ -291,19 +291,18 @@ class Design(Generic[OptionsT]):
             return  # the covariance that a change of reference needs is not formed
         start = 1 + len(self.encoding.numeric)
         levels = self.survey.tally.cell_weight, self.survey.mixed_levels
-        for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=True):
+        for name, cells, is_mixed in zip(self.encoding.categorical, *levels, strict=False):
             span = slice(start, start := start + len(cells))
             feature, slope = self.terms.factors[name]
-            if not (slope or self.penalty.acts_on(feature) or name in self.terms.sparse):
+            if not (slope or self.penalty.acts_on(feature)):
                 yield span, cells.sum(axis=1) * is_mixed
 
     @cached_property
     def level_shares(self) -> list[Floats]:
         """The mean square of each level's column, but for any slope. That is its share of the
         weight, unless it is of a sparse vector."""
-        tables = self.survey.tally.cell_weight[: len(self.levels) - len(self.gram.sparse)]
         sums = [
-            *(cells.sum(axis=1) for cells in tables),
+            *(cells.sum(axis=1) for cells in self.survey.tally.cell_weight),
             *(s.table[:, 1] for s in self.gram.sparse),
         ]
         return [each / self.gram.weight for each in sums]

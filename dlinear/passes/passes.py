@@ -89,7 +89,8 @@ class Passes:
     def _next(self, purpose: str, reader: Reader[S | None], encoding: Encoding) -> Pass[S]:
         self.count += 1
         # A wide tree has fewer tasks, but keeps more summaries waiting in memory.
-        fan_in = 2 if self._encoding.width > _MANY_COLUMNS else 4
+        is_large = self._encoding.width > _MANY_COLUMNS or any(self._encoding.sparse.values())
+        fan_in = 2 if is_large else 4
         label = f"Pass {self.count}: {purpose}"
         this = Pass(label, self.pieces, reader, self.source.in_memory, fan_in)
         if encoding.id_columns:

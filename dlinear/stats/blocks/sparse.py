@@ -92,6 +92,11 @@ class SparseColumns(BlockPart):
         sparse_kernels().add_moments(*self._arrays, floats(weight), moments)
         return moments
 
+    def counts(self, classes: Codes, n_classes: int) -> Ints:
+        """(width, classes): the rows of each class in which each column is not zero."""
+        cells = self.columns * np.int64(n_classes) + self.by_entry(classes)
+        return np.bincount(cells, minlength=self.width * n_classes).reshape(self.width, n_classes)
+
     def as_factors(self) -> Iterator[CodedColumns]:
         """Factors that add up to it. The first has each row's first entry, and so on."""
         lengths = np.diff(self.starts)

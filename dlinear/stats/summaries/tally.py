@@ -16,8 +16,8 @@ class Tally:
     """A regression counts as having one class.
 
     class_weight: (classes,).
-    cell_rows, cell_weight: for each categorical column, (levels, classes). A sparse column counts
-        as a level of the rows in which it is not zero.
+    cell_rows, cell_weight: for each categorical column, (levels, classes). The sparse parts follow
+        in `cell_rows` alone, where a column counts as a level of the rows in which it is not zero.
     piece_rows: (pieces, classes), for the pieces numbered in `pieces`. A piece is there again for
         each fold, if the tallies of folds were merged.
     """
@@ -35,14 +35,10 @@ class Tally:
 
         def by_cell(weight: Floats) -> tuple[Floats, ...]:
             plain = (CodedColumns(factor.codes, factor.width) for factor in block.factors)
-            tables = [factor.cross(of_classes, floats(weight)) for factor in plain]
-            for part in block.sparse:
-                own = replace(of_classes, codes=part.by_entry(of_classes.codes))
-                entries = CodedColumns(part.columns, part.width)
-                tables.append(entries.cross(own, floats(part.by_entry(weight))))
-            return tuple(tables)
+            return tuple(factor.cross(of_classes, floats(weight)) for factor in plain)
 
         counts = by_cell(block.weight if unit else np.ones(len(block)))
+        sparse = (part.counts(of_classes.codes, n_classes) for part in block.sparse)
         if n_classes in (1, 2):  # a sum is far quicker than counting
             class_rows = np.array([len(block) - (n := classes.sum()), n])[:n_classes]
         else:
@@ -50,7 +46,7 @@ class Tally:
         class_weight = class_rows if unit else np.bincount(classes, block.weight, n_classes)
         return cls(
             class_weight.astype(float),
-            tuple(table.astype(np.int64) for table in counts),
+            (*(table.astype(np.int64) for table in counts), *sparse),
             counts if unit else by_cell(block.weight),
             np.array([piece]),
             class_rows[None],
@@ -92,7 +88,7 @@ class Tally:
         def cells(tables: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
             return tuple(
                 gather(gather(table, levels), change.classes, 1)
-                for table, levels in zip(tables, change.levels, strict=True)
+                for table, levels in zip(tables, change.levels, strict=False)
             )
 
         return type(self)(
