@@ -22,7 +22,7 @@ from benchmarks.contestants import Stopwatch
 from benchmarks.store import serving
 from benchmarks.workload import Workload
 
-_TIMEOUT_SECONDS = 600
+_TIMEOUT_SECONDS = 1200
 
 Trial = dict[str, Any]
 

@@ -30,7 +30,7 @@ from dlinear.model.scoring.scorer import Output
 from dlinear.runtime.output.file import MODEL_FILE, FileOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.inputs import Inputs, open_inputs, open_source
-from dlinear.sources.matrices import by_column
+from dlinear.sources.matrices import by_column, by_its_chunks
 from dlinear.sources.peeking import with_shapes_found
 from dlinear.sources.source import Source
 
@@ -282,7 +282,10 @@ class Estimator(DiagnosedModel):
         else:
             named = None if options.features is None else [*options.features, *others]
             source, response = open_source(X, options.features), None
-        source = by_column(source, options.features) if options.names_columns else source
+        if options.names_columns:
+            source = by_column(source, options.features)
+        elif not isinstance(X, Source):
+            source = by_its_chunks(source)
         unused = set(options.exclude).difference(
             others, outline.terms.all_columns if outline else ()
         )

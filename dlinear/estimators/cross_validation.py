@@ -19,7 +19,7 @@ from dlinear.model.rendering import printable
 from dlinear.passes.by_fold.assignment import FOLD, MAX_FOLDS
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.sources.inputs import Inputs, open_source, with_keys
-from dlinear.sources.matrices import by_column
+from dlinear.sources.matrices import by_column, by_its_chunks
 
 _ONLY_NAME = "model"
 
@@ -147,6 +147,8 @@ def _inputs(
         )
     if any(options.names_columns for options in candidates.values()):
         source = by_column(source, first.features)
+    else:
+        source = by_its_chunks(source)
     inputs = named[first_name]._inputs(source, y, sample_weight)
     if inputs.target in keys:
         raise OptionError(f"The target {inputs.target!r} is also in `key`. Leave it out of that.")

@@ -25,6 +25,8 @@ _TILE_CELLS = 2**15
 SPARSE_COLUMN = "x"
 # What a row of a Dask array of sparse chunks is taken to store.
 _USUAL_STORED = 100
+# With fewer columns, a sparse chunk that is taken for a dense one costs little more.
+_WIDE = 1024
 
 
 class _Matrix(Source):
@@ -94,6 +96,15 @@ class SparseMatrixTable(_Matrix):
 def by_column(source: Source, names: Sequence[str] | None) -> Source:
     """A sparse matrix as a table of its columns, for a model that names them."""
     return MatrixTable(source.matrix, names) if isinstance(source, SparseMatrixTable) else source
+
+
+def by_its_chunks(source: Source) -> Source:
+    """A wide Dask array as sparse vectors, if its first chunk is sparse. One that `map_partitions`
+    made says that it is dense whatever it holds."""
+    if not isinstance(source, MatrixTable) or source.in_memory or source.matrix.shape[1] < _WIDE:
+        return source
+    chunk = source.matrix.to_delayed().flat[0]
+    return as_one_column(source) if dask.delayed(is_sparse)(chunk).compute() else source
 
 
 def as_one_column(source: Source) -> Source:

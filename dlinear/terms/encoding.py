@@ -19,7 +19,7 @@ from dlinear.terms.limits import MAX_SPARSE_COLUMNS, MAX_VECTOR_SIZE
 Missing: TypeAlias = Literal["error", "drop", "fill", "indicate"]
 
 # What a row of tags or of a sparse vector is taken to store, in choosing the length of a batch.
-_USUAL_ENTRIES = 40
+_USUAL_ENTRIES = 128
 
 
 def fills(missing: str) -> bool:

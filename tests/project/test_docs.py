@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.clusters import dlinear
+from workflows.documents import simulate_documents
 from workflows.policies import simulate_policies
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +22,11 @@ def workflows(tmp_path_factory, flights):
     folder = tmp_path_factory.mktemp("workflows")
     for job in (ROOT / "workflows").glob("*.toml"):
         shutil.copy(job, folder)
-    tables = {"flights": flights[::16], "policies": simulate_policies(10_000)}
+    tables = {
+        "flights": flights[::16],
+        "policies": simulate_policies(10_000),
+        "documents": simulate_documents(2_000),
+    }
     for name, rows in tables.items():
         (folder / "data" / name).mkdir(parents=True)
         rows.to_parquet(folder / "data" / name / "0.parquet", index=False)

@@ -1,5 +1,7 @@
 """The ways in which vectors are stored, and what can be wrong with them."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -13,6 +15,7 @@ from tests.tables import estimates
 from tests.vectors.tables import drawn, fitted, flat, spark_vectors, with_column, written
 
 MATRIX, OTHERS = drawn(900, size=4)
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "model-v4"
 FLAT, SUM = flat(MATRIX, OTHERS)
 
 
@@ -124,3 +127,12 @@ def test_a_long_row_group_is_read_in_short_batches(sizes, tmp_path):
     pq.write_table(lists(), tmp_path / "one.parquet")
     pieces = open_source(tmp_path / "one.parquet").pieces(["v"])
     assert max(len(rows) for piece in pieces for rows, _ in piece.read(10_000)) == 100
+
+
+def test_a_stored_model_of_version_4_opens():
+    model = dl.load(FIXTURE / "vectors.json")
+    sparse = {"type": 0, "size": 8, "indices": [5], "values": [2.0]}
+    row = {"v": [1.0, None], "s": sparse, "tags": ["red", "new"]}
+    assert model.terms_[:3] == ["v[0]", "v[1]", "s[0]"]
+    with pytest.warns(PredictionWarning, match="tags"):
+        assert model.predict_one(row)["prediction"] == pytest.approx(-1.9310508496723615)

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -107,6 +109,18 @@ def test_a_dask_array_and_a_search(streaming):
     assert search.alpha_ == 1e-3
     assert_allclose(search.predict_proba(lazy).compute(), wanted.predict_proba(matrix), atol=1e-6)
     assert dl.cross_validate(wanted, lazy, y > 0, cv=3).metrics["roc_auc"].item() > 0.65
+
+
+def test_hashed_text_whose_array_says_that_it_is_dense():
+    texts = pd.Series([f"w{k % 7} w{k % 11} w{k % 2}" for k in range(300)])
+    hasher, y = HashingVectorizer(n_features=2**14), pd.Series(np.arange(300) % 7 < 2)
+    lazy = dd.from_pandas(texts, 3).map_partitions(
+        hasher.transform, meta=sparse.csr_matrix((0, 2**14))
+    )
+    estimator, lazy_y = dl.LogisticRegression(alpha=1e-2), dd.from_pandas(y, 3)
+    wanted = estimates(estimator.fit(hasher.transform(texts), y))
+    assert_allclose(estimates(estimator.fit(lazy, lazy_y)), wanted, atol=1e-7)
+    assert dl.cross_validate(estimator, lazy, lazy_y, cv=2).metrics["roc_auc"].item() > 0.8
 
 
 @pytest.mark.slow

@@ -1,0 +1,45 @@
+"""A ridge classifier of long vectors, which is fitted without a whole Gram matrix or Hessian."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+
+import dlinear as dl
+from tests.tables import estimates
+from tests.vectors.tables import drawn, with_column, written
+
+pytestmark = pytest.mark.slow
+
+MATRIX, OTHERS = drawn(3000, size=330, share=0.05)
+
+
+@pytest.fixture
+def rows(tmp_path, streaming):
+    """With a large offset, a flag that few rows have, and a constant."""
+    matrix = np.column_stack([MATRIX + 100, np.arange(3000) % 700 == 3, np.ones(3000)])
+    vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+    return written(with_column(OTHERS, "v", vectors), tmp_path / "rows")
+
+
+@pytest.mark.filterwarnings("ignore:These terms are constant")
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("label", {}),
+        ("label", {"standardize": False, "balance": "weights"}),
+        ("label", {"balance": "undersample", "threshold": "f1"}),
+        ("grade", {"standardize": False}),
+    ],
+)
+def test_it_has_newtons_optimum(rows, target, options):
+    ours, exact = (
+        dl.LogisticRegression(
+            formula=f"{target} ~ v + x + g", alpha=1e-2, solver=solver, **options
+        ).fit(rows, sample_weight="w")
+        for solver in ("auto", "newton")
+    )
+    assert ours.summary().to_dict()["solver"] == "lbfgs"
+    assert ours.n_passes_ < 45
+    assert_allclose(ours.coef_, exact.coef_, atol=1e-7)
+    assert_allclose(estimates(ours), estimates(exact), atol=1e-4)  # the offset is 100 a column
