@@ -292,7 +292,11 @@ class Estimator(DiagnosedModel):
         inputs = open_inputs(source, y, sample_weight, named, response, unused)
         source = self._with_levels_as_written(inputs.source, inputs.target)
         used = named or [name for name in source.schema.types if name not in unused]
-        return replace(inputs, source=with_shapes_found(source, used))
+        categories = {
+            *(options.categorical or ()),
+            *(outline.terms.coded_columns if outline else ()),
+        }
+        return replace(inputs, source=with_shapes_found(source, used, categories))
 
     def _measured(
         self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]

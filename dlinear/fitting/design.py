@@ -172,6 +172,13 @@ class Design(Generic[OptionsT]):
         return self.survey.is_dense and has_class_matrix(len(self.classes), n_columns)
 
     @property
+    def absorbing_advice(self) -> str:
+        """For a fit that has too many levels. Empty where effects cannot be absorbed."""
+        if self.encoding.sparse or self.options.classifies:
+            return ""
+        return " Or list the columns of many levels in `absorb`, which takes very few passes."
+
+    @property
     def thinning(self) -> float:
         """One row in so many is enough for a Hessian that only preconditions."""
         n_numeric = len(self.encoding.numeric)

@@ -48,8 +48,7 @@ _SEPARATED = (
 )
 _ARBITRARY = (
     "These terms are linearly dependent, so the data does not determine their separate effects: "
-    "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique, or list the "
-    "columns of many levels in `absorb`."
+    "{}. Their coefficients are arbitrary. Set alpha above 0 to make them unique."
 )
 # Gaps often coincide, and that is no fault of the model. These are notes, and not warnings.
 _OF_GAPS: dict[Flag, str] = {
@@ -124,7 +123,7 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
             flags["constant"][placement.spans[feature.name]] = False
     if estimates.undetermined is not None and estimates.undetermined.any():
         flags["dependent"] = flags["dependent"] | estimates.undetermined
-        messages["dependent"] = _ARBITRARY
+        messages["dependent"] = _ARBITRARY + design.absorbing_advice
     recoded = replace(estimates, coefficients=values, flags=flags)
     coefficients = _on_terms(recoded, placement, _column_means(design))
     warnings = [estimates.failure] if estimates.failure else []

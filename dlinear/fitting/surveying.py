@@ -36,6 +36,8 @@ from dlinear.terms.limits import LevelSpread, check_fold_count
 from dlinear.terms.terms import Terms
 from dlinear.terms.vectors import SparseVector
 
+# In standard deviations. A sparse column with such a mean loses eight digits.
+_FARTHEST_MEAN = 10_000
 # Under this, a column's square leaves the range of float64.
 _SMALLEST_VARIANCE = 1e-290
 # Rows count as repeating if the pilot's distinct ones are under this share of the row budget.
@@ -96,8 +98,8 @@ def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Des
     chosen = options.terms(source.schema, target, weight)
     for name in chosen.terms.sparse if chosen.absorbed else ():
         raise OptionError(
-            f"{name!r} has sparse columns, which cannot go with absorbed effects. Make those "
-            "categorical features, with a ridge penalty."
+            f"Tags and sparse vectors, such as {name!r}, cannot go with absorbed effects. Make the "
+            "effects categorical features instead, with a ridge penalty."
         )
     terms, n_passes = learn(chosen.terms, source, weight, options.missing)
     unread: tuple[str, ...] = ()
@@ -291,6 +293,8 @@ def _run(
             'zero. Leave out the columns that are mostly missing, or set missing="fill".'
         )
     _check_range(encoding, found.gram)
+    if options.fit_intercept:
+        _check_near_zero(encoding, found.gram)
     return found
 
 
@@ -396,3 +400,16 @@ def _check_range(encoding: Encoding, gram: Gram) -> None:
             f"The values of column {name!r} are too large or too small to be squared "
             "in float64. Rescale it."
         )
+
+
+def _check_near_zero(encoding: Encoding, gram: Gram) -> None:
+    """Sparse columns are not centred, so their variances lose the digits of their squared means."""
+    for (name, size), moments in zip(encoding.sparse.items(), gram.sparse, strict=True):
+        own = replace(gram, sparse=(moments,)).of_sparse
+        is_far = own.square - own.mean**2 < (own.mean / _FARTHEST_MEAN) ** 2
+        for index in np.flatnonzero(is_far & ~own.is_flat) if size else ():
+            raise DataError(
+                f"Sparse column {index} of {name!r} has a mean of {own.mean[index]:.6g}, which is "
+                f"over {_FARTHEST_MEAN:,} times its standard deviation. Sparse columns are not "
+                "centred, so the fit would lose its digits. Subtract that mean from the column."
+            )

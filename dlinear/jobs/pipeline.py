@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dlinear.errors import OptionError
 from dlinear.estimators.base import Estimator
@@ -16,18 +16,21 @@ from dlinear.evaluation.segmenting import By, check_segments
 from dlinear.expressions.tree import Column, learnt_calls
 from dlinear.fitting.options import Checked, Options
 from dlinear.jobs.holdout import Holdout
+from dlinear.jobs.sections import one_or_several
 from dlinear.sources.sampling import draws
 from dlinear.sources.source import Source
 from dlinear.terms.choice import effects_in
 from dlinear.terms.computed import with_column
+
+_Columns = Annotated[tuple[str, ...], BeforeValidator(one_or_several)]
 
 
 class SplitOptions(Checked):
     """A random split into training and test rows. Without a seed, it takes the estimator's."""
 
     test_size: float = Field(0.2, gt=0, lt=1)
-    by: tuple[str, ...] = ()
-    key: tuple[str, ...] = ()
+    by: _Columns = ()
+    key: _Columns = ()
     random_state: int | None = Field(None, ge=0)
 
     @model_validator(mode="after")

@@ -10,11 +10,13 @@ from dlinear.sources.csv.options import CsvSource
 
 Text = Annotated[str, Field(min_length=1)]
 # One text, or a list of them.
-Texts = Annotated[
-    tuple[Text, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
+
+
+def one_or_several(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Texts = Annotated[tuple[Text, ...], BeforeValidator(one_or_several), Field(min_length=1)]
 
 
 class CsvOptions(Checked):

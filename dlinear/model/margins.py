@@ -46,6 +46,8 @@ def margins(
     weights = [] if weight is None else [weight]
     source.schema.require(weights)
     read = list(dict.fromkeys([*scorer.columns_to_read(source.schema, keep=()), *weights]))
+    for name in set(columns or ()).intersection(model.terms.list_columns):
+        raise OptionError(f"{name!r} has no marginal effect, since it has several values in a row.")
     chosen = _chosen(inputs(model.terms, source.schema), absorbed, columns)
     pieces = source.pieces(read, list(scorer.coded_columns))
     reader = MarginReader(scorer, chosen, has_errors)

@@ -17,8 +17,6 @@ from dlinear.stats.summaries.gram import Gram, SparseFigures
 _INVOLVED = 1e-6
 # If the reference level has this share of the heaviest level's weight, X'WX loses four digits.
 _LIGHT_REFERENCE = 1e-4
-# A sparse column is constant if its mean is within this share of its largest value.
-_ROUNDING = 1e-13
 _NO_SPARSE = SparseFigures(*np.empty((4, 0)))
 
 
@@ -59,10 +57,9 @@ class Coordinates:
         spread[1 : 1 + len(mean)] = deviation
         sparse = gram.of_sparse
         last = slice(len(slopes) - len(sparse.mean), None)
-        is_flat = np.abs(sparse.mean) >= (1 - _ROUNDING) * sparse.largest
-        constant[last] = is_flat if fit_intercept else sparse.largest == 0
+        constant[last] = sparse.is_flat if fit_intercept else sparse.largest == 0
         variance = np.maximum(sparse.square - sparse.mean**2, EPSILON * sparse.square)
-        spread[last] = np.sqrt(variance) * ~is_flat
+        spread[last] = np.sqrt(variance) * ~sparse.is_flat
         free = ~constant
         free[0] = fit_intercept
         shift = mean if fit_intercept else np.zeros_like(mean)

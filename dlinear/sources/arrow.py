@@ -83,6 +83,10 @@ class _TableSlice:
         return type(self), (pa.Table.from_batches(copies), range(len(self.rows)))
 
 
+class _FolderUser:
+    """A scratch folder is removed once nothing refers to this."""
+
+
 class Spool(ParquetTable):
     """A temporary Parquet copy of a query or a stream, which `write` makes at the path it is given.
 
@@ -92,7 +96,8 @@ class Spool(ParquetTable):
     def __init__(self, write: Callable[[str], object], name: str, paths: Iterable[str]) -> None:
         """paths: those that the query is known to read."""
         folder = scratch_folder()
-        self._removal = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._user = user = _FolderUser()  # which copies of this table share
+        self._removal = weakref.finalize(user, shutil.rmtree, folder, ignore_errors=True)
         with filling(folder):
             write(f"{folder}/rows.parquet")
         super().__init__(ParquetSource(folder), shown_as=name, n_reads=1)

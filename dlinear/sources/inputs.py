@@ -123,13 +123,17 @@ def _is_paths(data: Any) -> bool:
 
 def with_keys(source: Source, keys: Sequence[str], parameter: str) -> Source:
     """The source, with these columns read as levels. `parameter` gave them, and is for messages."""
+    require_plain_keys(source, keys, parameter)
+    return source.as_written(levels=keys)
+
+
+def require_plain_keys(source: Source, keys: Sequence[str], parameter: str) -> None:
     if isinstance(source, DaskTable):
         source.inspect(keys)
     source.schema.require(keys)
     for name in keys:
         if level_kind(source.schema.types[name]) is Kind.NESTED:
             raise DataError(f"Column {name!r} holds {Kind.NESTED}. Choose another `{parameter}`.")
-    return source.as_written(levels=keys)
 
 
 def open_inputs(

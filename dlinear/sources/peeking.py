@@ -1,6 +1,6 @@
 """The shapes of a table's vectors, from its first rows, since a list's type has no length."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,8 +14,11 @@ from dlinear.sources.vectors import VectorShape, element_kind, holds_vectors, n_
 _ROWS = 256
 
 
-def with_shapes_found(source: Source, columns: Iterable[str]) -> Source:
-    """With the shape of each of these columns that holds vectors or tags, unless all are null."""
+def with_shapes_found(source: Source, columns: Iterable[str], categories: Container[str]) -> Source:
+    """With the shape of each of these columns that holds vectors or tags, unless all are null.
+
+    categories: those whose lists are tags, even if they hold numbers.
+    """
     schema, shapes = source.schema, dict[str, VectorShape]()
     known = schema.types.keys() - schema.conflicts.keys() - schema.vectors.keys()
     wanted = [name for name in columns if name in known and schema.kind(name) is Kind.NESTED]
@@ -25,7 +28,8 @@ def with_shapes_found(source: Source, columns: Iterable[str]) -> Source:
             pieces, reader = source.pieces(names)[chosen], partial(_of_piece, names)
             for found in gather_pieces(pieces, reader, "Finding lengths", source.in_memory):
                 shapes = found | shapes
-    return source.with_vectors(shapes)
+    tags = {name: shape._replace(size=0) for name, shape in shapes.items() if name in categories}
+    return source.with_vectors(shapes | tags)
 
 
 def _is_usable(source: Source, name: str) -> bool:

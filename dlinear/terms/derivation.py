@@ -14,10 +14,10 @@ from dlinear.expressions.tree import CHOICES, Column, column_uses, columns_of, c
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
-from dlinear.sources.vectors import TagLists
+from dlinear.sources.vectors import TagLists, is_list
 from dlinear.stats.arrays import Codes
 from dlinear.terms.computed import Computed
-from dlinear.terms.encoding import fills
+from dlinear.terms.encoding import fills, not_as_in_training
 from dlinear.terms.terms import Product, Terms
 from dlinear.terms.variables import POOL, Categorical, Named, Numeric, keys_of
 
@@ -145,10 +145,15 @@ class Deriver:
         }
         # Tags are pooled as one column of all the rows' tags.
         pooled = self._keyers.keys() & self._terms.sparse.keys()
-        lists = {name: TagLists.of(own[name], fills(self._derivation.missing)) for name in pooled}
+        lists = {name: self._tags(name, own[name]) for name in pooled}
         coded = self._coded(own | {name: each.tags for name, each in lists.items()})
         coded |= {name: each.holding(coded[name]) for name, each in lists.items()}
         return made | self._numeric(own, rows) | coded
+
+    def _tags(self, name: str, array: pa.Array) -> TagLists:
+        if not is_list(array.type) and array.null_count < len(array):
+            raise not_as_in_training(name, array.type, has_tags=True)
+        return TagLists.of(array, fills(self._derivation.missing))
 
     def _numeric(self, own: Mapping[str, pa.Array], rows: pa.RecordBatch) -> dict[str, pa.Array]:
         """Bases, products and slopes."""

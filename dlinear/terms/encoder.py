@@ -14,7 +14,7 @@ from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
 from dlinear.sources.schema import listing
-from dlinear.sources.vectors import TagLists, as_matrix, as_sparse, infinity_in
+from dlinear.sources.vectors import TagLists, as_matrix, as_sparse, infinity_in, is_spark_vector
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.coded import CodedColumns
@@ -149,7 +149,7 @@ class Encoder:
             return None if name is None else self._required_numbers(batch, name, skips)
 
         target, weight = self._target(batch, skips), self._weight(batch, skips)
-        numbers = self._numeric(batch)
+        numbers = self._numeric(batch, skips)
         coded = {name: self._coded(batch, name, coder, skips) for name, coder in self._named}
         offset = required(encoding.offset)
         for factor, slope in encoding.slopes.items():
@@ -191,16 +191,17 @@ class Encoder:
         self._number_rows(block)
         return Encoded(block, kept, n_skipped, skips, gaps)
 
-    def _numeric(self, batch: Batch) -> DenseColumns:
+    def _numeric(self, batch: Batch, skips: Skips) -> DenseColumns:
         encoding, (rows, origin) = self._encoding, batch
         arrays = list(map(rows.column, encoding.scalars))
         self._has_gaps = self._has_gaps or any(array.null_count for array in arrays)
         values = map(partial(_numbers, origin), encoding.scalars, arrays)
         numbers = DenseColumns.of(list(values), len(rows))
         for name, size in encoding.vectors.items():
-            numbers = numbers.beside(
-                DenseColumns.of_rows(as_matrix(name, rows[name], size, origin))
-            )
+            matrix = as_matrix(name, rows[name], size, origin)
+            if is_spark_vector(rows[name].type):  # as if it had stayed sparse
+                self._skip(skips, np.isnan(matrix).any(axis=1), name, origin, can_fill=False)
+            numbers = numbers.beside(DenseColumns.of_rows(matrix))
         return numbers if self._shift is None else numbers.shifted_to(self._shift)
 
     def _coded(self, batch: Batch, name: str, coder: Coder, skips: Skips) -> Any:

@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal, TypeAlias
 
+import pyarrow as pa
+
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sizes import SIZES
@@ -190,9 +192,13 @@ def _kind_in_lists(name: str, schema: Schema, has_tags: bool) -> Kind:
     kind = Kind.NUMBER if is_spark_vector(dtype) and not has_tags else element_kind(dtype)
     kind = kind or (Kind.EMPTY if schema.kind(name) is Kind.EMPTY else None)
     if kind not in (Kind.NUMBER, Kind.EMPTY, *[Kind.TEXT] * has_tags):
-        wanted = "lists of tags" if has_tags else "vectors of numbers"
-        raise DataError(f"Column {name!r} is of type {dtype}, but in training it held {wanted}.")
+        raise not_as_in_training(name, dtype, has_tags)
     return kind
+
+
+def not_as_in_training(name: str, dtype: pa.DataType, has_tags: bool) -> DataError:
+    wanted = "lists of tags" if has_tags else "vectors of numbers"
+    return DataError(f"Column {name!r} is of type {dtype}, but in training it held {wanted}.")
 
 
 def _check_vector_size(name: str, schema: Schema) -> None:

@@ -92,6 +92,8 @@ def _with_levels(
 ) -> tuple[Categorical, tuple[int, ...]]:
     """The variable with its levels and its baseline, and the number of rows in each level."""
     name, (present, rows, is_mixed, order) = variable.name, met.present()
+    if not (len(rows) or variable.is_scalar):
+        raise DataError(f"Every list in column {name!r} is empty. Leave it out.")
     if variable.is_pooled:
         present, order = [level for (level,) in levels_in(present)], variable.levels
     present = Levels.of(present)

@@ -120,3 +120,10 @@ def test_the_limit_is_1000():
     assert len(dl.LogisticRegression(alpha=0.1).fit(rows[:2000], "y").classes_) == 1000
     with pytest.raises(DataError, match="more than 1,000 distinct values"):
         dl.LogisticRegression(alpha=0.1).fit(rows, "y")
+
+
+def test_without_a_ridge_classes_that_are_ruled_out_are_refused():
+    random, y = np.random.default_rng(0), np.arange(2200) % 110
+    X = y[:, None] + random.normal(0, 3, (len(y), 1))
+    with pytest.raises(DataError, match=r"rule out some class.*Set alpha above 0"):
+        dl.LogisticRegression(tol=1e-3).fit(X, y)

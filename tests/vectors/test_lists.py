@@ -136,3 +136,27 @@ def test_a_stored_model_of_version_4_opens():
     assert model.terms_[:3] == ["v[0]", "v[1]", "s[0]"]
     with pytest.warns(PredictionWarning, match="tags"):
         assert model.predict_one(row)["prediction"] == pytest.approx(-1.9310508496723615)
+
+
+@pytest.mark.parametrize("lazy", [lambda rows: pl.from_arrow(rows).lazy(), pa.Table.to_reader])
+def test_from_a_query_or_a_stream(lazy):
+    model = fitted("y", "v", lazy(lists()))
+    assert_allclose(estimates(model), estimates(fitted("y", SUM, FLAT)))
+    assert_allclose(model.predict(lazy(lists())).compute(), model.predict(lists()))
+
+
+def test_tensors_can_be_split_and_are_no_key(tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(MATRIX)
+    pq.write_table(with_column(OTHERS, "v", tensors), path := tmp_path / "rows.parquet")
+    assert fitted("y", "v", dl.stratified_split(path, "label")[0]).n_rows_ == 720
+    with pytest.raises(DataError, match="Choose another `key`"):
+        dl.stratified_split(path, "label", key="v")
+
+
+def test_sparks_gaps_are_dropped_whichever_rows_come_first():
+    vectors = spark_vectors(MATRIX * (np.arange(900) >= 450)[:, None]).to_pylist()
+    vectors[::10] = [None] * 90
+    rows = with_column(OTHERS, "v", pa.array(vectors, spark_vectors(MATRIX).type))
+    fits = [fitted("y", "v", each, missing="fill") for each in (rows, rows[::-1])]
+    assert [each.n_dropped_ for each in fits] == [90, 90]
+    assert_allclose(*map(estimates, fits))

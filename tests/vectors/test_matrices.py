@@ -169,3 +169,13 @@ def test_select_from_model_takes_text_columns(target):
     assert selector.get_feature_names_out().tolist() == ["g", "x"]
     assert selector.transform(rows).shape == (2000, 2)
     assert selector.estimator_.coef_.shape[-1] == 6
+
+
+@pytest.mark.parametrize("target", ["y", "label"])
+def test_a_column_far_from_zero_is_right_or_refused(target):
+    matrix, y = np.column_stack([MATRIX, 9000 + OTHERS.x]), OTHERS[target].to_numpy()
+    fits = (ESTIMATORS[target]().fit(each, y) for each in (sparse.csr_array(matrix), matrix))
+    assert_allclose(*(fit.summary().table.iloc[-1, :2] for fit in fits), rtol=1e-6)
+    matrix[:, -1] += 1e6
+    with pytest.raises(DataError, match=r"Sparse column 10 of 'x' has a mean of 1\.009e\+06"):
+        ESTIMATORS[target]().fit(sparse.csr_array(matrix), y)

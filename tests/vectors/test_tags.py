@@ -127,3 +127,22 @@ def test_folds_a_profile_and_a_report(streaming, tmp_path):
 def test_refusals(terms, message):
     with pytest.raises(OptionError, match=message):
         fitted("y", terms, ROWS)
+
+
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ C(t, min_count=2)"])
+def test_text_is_no_list_of_tags(formula):
+    rows = pa.table({"t": [["red"], [], ["red"], ["rare"]], "y": [1, 0, 1, 2]})
+    with pytest.raises(DataError, match="in training it held lists of tags"):
+        dl.LinearRegression(formula=formula).fit(rows).predict_one({"t": "red"})
+
+
+def test_lists_of_ids_in_files_may_have_any_length(tmp_path):
+    rows = pa.table({"ids": [[1], [1, 2], [], [2]], "y": [3, 8, 0, 5]})
+    model = dl.LinearRegression(formula="y ~ C(ids)").fit(written(rows, tmp_path / "rows", 1))
+    assert_allclose(model.coef_, [3, 5])
+
+
+def test_lists_that_are_all_empty_are_refused():
+    rows = pa.table({"t": pa.array([[], []], pa.list_(pa.string())), "y": [1, 2]})
+    with pytest.raises(DataError, match="Every list in column 't' is empty"):
+        dl.LinearRegression().fit(rows, "y")

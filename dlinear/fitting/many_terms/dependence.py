@@ -1,6 +1,7 @@
 """Dependent and separated terms in a design with too many levels for a matrix of all the terms."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -55,7 +56,7 @@ def undetermined(
             against_zero, coefficients=coordinates.unpack(request.position), weigh=weigh
         )
         sums = design.rows.summarise("dependent terms", coordinates.shift, summarise)
-        return objective.point(request.position, sums)
+        return objective.point(request.position, replace(sums, weight=sums.weight or 1.0))
 
     effects, random = objective.typical_effects, np.random.default_rng(0)
     start = random.standard_normal(len(effects)) / effects
@@ -64,7 +65,7 @@ def undetermined(
     if not solution.converged:
         raise DataError(
             "The terms are too nearly dependent to be told apart among so many levels. Set alpha "
-            "above 0, or list the columns of many levels in `absorb`."
+            f"above 0.{design.absorbing_advice}"
         )
     null = coordinates.unshifted(coordinates.unpack(solution.point.position))
     # Cells that are fitted in place of their margins hide any dependence among those terms.

@@ -43,6 +43,11 @@ class ManyTermsLikelihood(Likelihood):
         dependent, terms = undetermined(design, coordinates, self._slopes), design.fitted_terms
         if (is_separated := loose & ~dependent)[terms.placement().columns].any():
             suspects = Suspects(design, is_separated)
+            if family.n_predictors > 1:  # one class that is ruled out takes the whole row out
+                raise DataError(
+                    "Too many rows rule out some class with all but certainty to show that these "
+                    f"terms have finite estimates: {suspects}. Set alpha above 0."
+                )
             raise DataError(
                 "These terms separate rows that are predicted with all but certainty, so the data "
                 f"gives them no finite estimate: {suspects}.{suspects.advice()}"

@@ -54,10 +54,12 @@ def needing_a_matrix(options: Options) -> Iterator[tuple[str, str]]:
     """Each option that was asked for and needs a dense matrix, with its remedy."""
     needs_matrix = options.solver not in ("auto", *FIRST_ORDER)
     clusters_errors = options.cluster and not options.cv  # a search only deals folds by it
+    or_absorb = "Absorb the feature with `absorb`, or leave it out."
+    or_absorb = "Leave it out." if options.classifies else or_absorb
     for is_asked, option, remedy in (
         (needs_matrix, f"solver={options.solver!r}", "Use solver='auto'."),
         (options.cov_type != "auto", f"cov_type={options.cov_type!r}", "Leave it out."),
-        (clusters_errors, "`cluster`", "Absorb the feature with `absorb`, or leave it out."),
+        (clusters_errors, "`cluster`", or_absorb),
         (options.absorbs, "A fit with absorbed effects", "Absorb that feature too."),
         (options.l1_ratio, "An L1 penalty", "Use ridge, with l1_ratio=0."),
     ):

@@ -50,7 +50,6 @@ _ILL_CONDITIONED = 1e-9
 _SAFE_TO_ELIMINATE = 1e-6
 # Under this share of the target's variance, the Gram matrix keeps few digits of the residuals'.
 _NEARLY_PERFECT = 1e-9
-_TRY_ABSORBING = " Or list the columns of many levels in `absorb`, which takes very few passes."
 
 
 @dataclass(frozen=True)
@@ -214,7 +213,7 @@ class LeastSquares(Problem[Options]):
         name = self.options.solver.replace("auto", "lbfgs")
         failure = failure_of(solution, name)
         if failure and not (self.design.is_dense or self.design.penalty):
-            failure += _TRY_ABSORBING
+            failure += self.design.absorbing_advice
         mean_square, n_steps = 2 * solution.point.loss, solution.n_iterations
         return _Solved(coefficients, mean_square, name, n_iterations=n_steps, failure=failure)
 

@@ -79,8 +79,9 @@ class RowScorer:
                 return pa.array(np.array([value]))
             return pa.array([value], _TYPES.get(type(value)))
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            wanted = "a flat list" if name in self._of_lists else "a number, text or a date"
             raise DataError(
-                f"The row's {name!r} is {value!r:.60}, which is not a number, text or a date."
+                f"The row's {name!r} is {value!r:.60}, which is not {wanted}."
             ) from None
 
     def _checked_schema(self, types: tuple[pa.DataType, ...]) -> pa.Schema:

@@ -59,7 +59,7 @@ def to_dask(
     as_codes = schema.coded_beside(derived.as_codes, kept)
     width = max(len(set(needed) - {ROW_NUMBER}), 1)
     pieces = list(chain(*source.partitions(needed, as_codes, width)))
-    empty = pa.schema([(name, schema.types.get(name, pa.int64())) for name in kept]).empty_table()
+    empty = pa.table({name: pa.nulls(0, schema.types.get(name, pa.int64())) for name in kept})
     dtypes = {name: _pandas_type(source, name) for name in kept}
     added = derived.compute(lambda _: iter(())).schema
     dtypes |= {each.name: pandas_type(each.type) for each in added}

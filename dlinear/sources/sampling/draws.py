@@ -18,7 +18,7 @@ from dlinear.runtime.pieces import Piece
 from dlinear.runtime.runner import run_pass
 from dlinear.sources.frames.lazy import open_dask, streamed_frame
 from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
-from dlinear.sources.inputs import open_source
+from dlinear.sources.inputs import open_source, require_plain_keys
 from dlinear.sources.sampling.strata import (
     Census,
     Population,
@@ -266,6 +266,7 @@ def split(strata: Strata, test_size: float, key: Sequence[str], seed: int) -> tu
 
     Rows without a label go to training, where `missing` decides about them.
     """
+    require_plain_keys(strata.source, key, "key")
     sides: list[Source] = []
     for is_test in (False, True):
         if key:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, Ints
+from dlinear.stats.arrays import Bools, Floats, Ints
 
 
 class Recession(NamedTuple):
@@ -83,9 +83,12 @@ class Family(ABC):
         """+1 or -1 for a target that is fitted best by a predictor of that infinity, else 0."""
         return np.zeros(len(target))
 
+    def is_certain(self, target: np.ndarray, residual: Floats, certain: float) -> Bools:
+        """(n, predictors). A row at the edge of the range is so once its residual is below that."""
+        return (self.side(target) != 0)[:, None] & (np.abs(residual) < certain)
+
     def recession(self, target: np.ndarray, residual: Floats, certain: float) -> Recession:
-        """A row at the edge of the range is certain once its residual is below `certain`."""
         side, slack = self.side(target), np.abs(residual[:, 0])
-        is_certain = (side != 0) & (slack < certain)
+        is_certain = self.is_certain(target, residual, certain)[:, 0]
         rows = np.flatnonzero(is_certain)
         return Recession([1.0 - is_certain], rows, side[rows, None], slack[rows])

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats
+from dlinear.stats.arrays import Bools, Floats
 from dlinear.stats.families.base import Family, PairProducts, Recession
 
 
@@ -85,10 +85,13 @@ class Multinomial(Family):
             blocks[b, :, b] += matrix
         return blocks.reshape(k * blocks.shape[1], -1)
 
+    def is_certain(self, target: np.ndarray, residual: Floats, certain: float) -> Bools:
+        return (target[:, None] != np.arange(self.n_classes)) & (residual < certain)
+
     def recession(self, target: np.ndarray, residual: Floats, certain: float) -> Recession:
         """A row has a contrast for each other class: its own predictor less that class's."""
         is_own = target[:, None] == np.arange(self.n_classes)
-        is_certain = ~is_own & (residual < certain)
+        is_certain = self.is_certain(target, residual, certain)
         rows, others = np.nonzero(is_certain)
         identity = np.eye(self.n_classes, dtype=np.int8)
         doubt = (

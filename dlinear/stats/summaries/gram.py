@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlinear.stats.arrays import Floats, floats
+from dlinear.stats.arrays import Bools, Floats, floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.compiled import sparse_kernels
 from dlinear.stats.blocks.dense import DenseColumns
@@ -15,6 +15,7 @@ from dlinear.stats.blocks.relabelling import ABSENT, Relabelling, gather
 
 # A shift whose squared distance from the mean is this many variances costs four digits.
 _FAR = 1e4
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class SparseFigures(NamedTuple):
     @property
     def largest(self) -> Floats:
         return np.maximum(self.high, -self.low)
+
+    @property
+    def is_flat(self) -> Bools:
+        """Whether every row has the same value, as far as the rounding of the mean can tell."""
+        return np.abs(self.mean) >= (1 - _ROUNDING) * self.largest
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,4 @@ def against_zero(
 def weights_in_doubt(block: Block, family: Family, coefficients: Floats, certain: float) -> Floats:
     """The rows' weights, with zero for those whose residuals are under `certain`."""
     residual = ByRow.of(block, family, coefficients, with_curvature=False).residual
-    weight = block.weight.copy()
-    weight[family.recession(block.target, residual, certain)[1]] = 0.0
-    return weight
+    return block.weight * ~family.is_certain(block.target, residual, certain).any(axis=1)
