@@ -6,7 +6,7 @@ BENCH_VENV ?= .venv-bench
 # The tests and benchmarks start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test quick lint docs bench
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python workflows/demo.py
@@ -23,11 +23,16 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Any warning, such as that of a broken link, is an error.
+docs: $(VENV)/ready
+	rm -rf build/site docs/reference/_generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
+
 # For example: make bench ARGS="--scale 0.02 --workloads 'dense-*'"
 bench: $(BENCH_VENV)/ready
 	@$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
-# The package and the flights, without the tools that only tests and notebooks need.
+# The package and the manual's tables, without the tools that only tests and notebooks need.
 $(VENV)/demo-ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[demo]'
@@ -35,7 +40,7 @@ $(VENV)/demo-ready: pyproject.toml
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev,s3]'
+	$(BIN)/pip install --quiet --editable '.[dev,docs,s3]'
 	touch $@
 
 # The peers have an environment of their own, so that their pins cannot change what is tested.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flights import write_flights
+from tables import write_tables
 
 import dlinear as dl
 from dlinear.jobs.job_file import read_job
@@ -16,8 +16,8 @@ def heading(text: str) -> None:
 
 
 def main() -> None:
-    flights = write_flights()
-    print(f"Wrote the flights that left New York in 2013 to {flights}")
+    flights = write_tables() / "flights"
+    print(f"Wrote the flights that left New York in 2013, and other tables, to {flights.parent}")
 
     heading("Arrival delay in minutes")
     delay = dl.LinearRegression(

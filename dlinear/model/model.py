@@ -1,4 +1,4 @@
-"""The fitted model, which is also the content of its file. docs/model-file.md describes it."""
+"""The fitted model, which is also the content of its file. docs/reference/model-file.md describes it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
