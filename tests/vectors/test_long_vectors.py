@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dlinear as dl
+from dlinear.stats.blocks.dense import DenseColumns
+from dlinear.stats.summaries.rough import rough_gram
 from tests.tables import estimates
 from tests.vectors.tables import drawn, with_column, written
 
@@ -43,3 +45,11 @@ def test_it_has_newtons_optimum(rows, target, options):
     assert ours.n_passes_ < 45
     assert_allclose(ours.coef_, exact.coef_, atol=1e-7)
     assert_allclose(estimates(ours), estimates(exact), atol=1e-4)  # the offset is 100 a column
+
+
+def test_the_rough_hessian_stays_unbiased_however_long_the_table():
+    """A table of a billion rows would otherwise draw one row from each block."""
+    random = np.random.default_rng(0)
+    blocks = [DenseColumns.of_rows(random.normal(size=(1000, 20))) for _ in range(200)]
+    rough = sum(rough_gram(each, np.ones(1000), thinning=10_000) for each in blocks)
+    assert_allclose(rough / 200_000, np.eye(21), atol=0.04)

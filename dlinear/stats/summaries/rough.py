@@ -10,12 +10,15 @@ from dlinear.stats.blocks.products import CrossProducts
 from dlinear.stats.families import Family
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices
 
+# With fewer rows of a block, chance alone would often make a column look like a rare flag.
+_LEAST_ROWS = 128
+
 
 def rough_gram(numbers: DenseColumns, diagonal: Floats, thinning: float) -> Floats:
     """About P'DP, from one row in `thinning`. Those are drawn evenly, in proportion to D."""
     if thinning <= 1 or not (total := diagonal.sum()) > 0:
         return numbers.gram(diagonal)
-    unit = total / np.ceil(len(diagonal) / thinning)
+    unit = total / max(np.ceil(len(diagonal) / thinning), _LEAST_ROWS)
     copies = np.diff(np.rint(diagonal.cumsum() / unit), prepend=0.0)
     rows = np.flatnonzero(copies)
     gram, squares = numbers.take(rows).gram(unit * copies[rows]), numbers.squares(diagonal)
