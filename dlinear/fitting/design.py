@@ -115,6 +115,7 @@ class Design(Generic[OptionsT]):
     n_filled: by column, the missing values that became a mean or a level.
     strengths: by feature, those that REML has chosen.
     has_all_pairs: whether passes make X'DX in full, although the survey could not.
+    eliminates: whether solvers eliminate the largest factor, although they need not.
     """
 
     options: OptionsT
@@ -128,6 +129,7 @@ class Design(Generic[OptionsT]):
     n_filled: Mapping[str, int] = field(default_factory=dict)
     strengths: Mapping[str, Strength] = field(default_factory=dict)
     has_all_pairs: bool = False
+    eliminates: bool = False
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""
@@ -160,6 +162,10 @@ class Design(Generic[OptionsT]):
         """Of each column of codes."""
         return tuple(self.survey.vocabulary.levels.values())
 
+    @property
+    def n_columns(self) -> int:
+        return 1 + len(self.encoding.numeric) + sum(map(len, self.levels))
+
     @cached_property
     def rows(self) -> Rows:
         return Rows(self.passes, self.encoding, self.survey, self.has_all_pairs)
@@ -168,8 +174,8 @@ class Design(Generic[OptionsT]):
     def is_dense(self) -> bool:
         """Whether the Hessian is one matrix. Each of three or more classes has its own
         coefficients, so those can be too many for a matrix where the survey's columns are not."""
-        n_columns = 1 + len(self.encoding.numeric) + sum(map(len, self.levels))
-        return self.survey.is_dense and has_class_matrix(len(self.classes), n_columns)
+        has_matrix = self.survey.is_dense and has_class_matrix(len(self.classes), self.n_columns)
+        return has_matrix and not self.eliminates
 
     @property
     def absorbing_advice(self) -> str:

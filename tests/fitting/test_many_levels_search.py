@@ -148,6 +148,28 @@ def test_a_search_equals_the_dense_one(without_a_matrix, case):
         assert_allclose(estimates(search), coefficients, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [*list(CASES)[4:6], "theta"])
+def test_a_ridge_search_eliminates_hundreds_of_levels_and_equals_the_dense_one(case, monkeypatch):
+    (kind, formula, options), data = CASES[case], shops(1500, 250)
+    search = kind(formula=formula, alphas=ALPHAS[::2], cv=2, **options)
+    with monkeypatch.context() as patch:
+        patch.delattr("dlinear.fitting.search.validators.PassValidator")
+        path, coefficients = search.fit(data, sample_weight="w").path_, estimates(search)
+    monkeypatch.setattr("dlinear.fitting.search.validators._MANY_LEVELS", 251)
+    monkeypatch.delattr("dlinear.fitting.search.validators.PathValidator")
+    search.fit(data, sample_weight="w")
+    assert_allclose(losses_of_two_folds(search.path_), losses_of_two_folds(path), rtol=1e-6)
+    assert_allclose(estimates(search), coefficients, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_ridge_search_takes_levels_whose_hessians_would_not_fit_in_memory():
+    search = dl.GLMCV(formula="claims ~ a + shop").fit(shops(4000, 1600))
+    assert search.converged_
+    assert 0 < search.path_["mean_loss"].idxmin() < 19
+
+
 @by_each_route
 def test_the_automatic_grid_is_the_dense_one(without_a_matrix, kind, target, form):
     data = partitioned(shops(900, 60), [300])

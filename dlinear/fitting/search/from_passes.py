@@ -39,7 +39,7 @@ from dlinear.stats.summaries.gram import Gram
 # A candidate that has not converged after so many passes gets a Hessian of its own.
 _QUASI_NEWTON_ROUNDS = 6
 # Bounds the candidates' Hessians, at 2 GB in all.
-_MAX_HESSIAN_CELLS = 2**28
+MAX_HESSIAN_CELLS = 2**28
 # The first pass takes an exact Hessian at one alpha in so many, to correct the sample's, unless
 # its predictors are nearer than _FAR_APART to the last such alpha's, in root mean square.
 _ALPHAS_PER_HESSIAN, _FAR_APART = 4, 0.2
@@ -116,7 +116,7 @@ class PassValidator(Validator):
 
     def validate(self, alphas: Sequence[float]) -> Validation:
         n_free, n_folds = self.coordinates.n_free, self._folds.count
-        if len(alphas) * (n_folds + 1) * n_free**2 > _MAX_HESSIAN_CELLS:
+        if len(alphas) * (n_folds + 1) * n_free**2 > MAX_HESSIAN_CELLS:
             raise OptionError(
                 f"{n_free:,} coefficients are too many to search {len(alphas)} alphas on {n_folds} "
                 "folds at once. Give fewer alphas, folds or features."
