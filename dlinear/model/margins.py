@@ -23,7 +23,7 @@ from dlinear.sources.source import Source
 from dlinear.stats.arrays import Bools, Floats
 from dlinear.terms.changes import Input, inputs
 
-# Each level costs one more mean over all the rows.
+# Each level has a gradient in all the coefficients, and can cost a mean over all the rows.
 MAX_LEVELS = 500
 _FAN_IN = 8
 # A gradient times its coefficient counts as zero below this share of the marginal effect.

@@ -216,6 +216,21 @@ def test_margins_of_a_category_are_the_same_without_rescoring(left, table, monke
     pd.testing.assert_frame_equal(found, model.margins(table, sample_weight="w"), rtol=1e-8)
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "log", "identity", "inverse"])
+def test_margins_of_many_levels_are_the_differences_of_mean_predictions(link, monkeypatch):
+    rng, n_levels = np.random.default_rng(0), 150
+    rows = pd.DataFrame({"x": rng.normal(size=1500), "g": np.arange(1500) % n_levels})
+    effects = rng.normal(0, 1.5, n_levels)
+    rows["y"] = expit(0.1 * rows.x + effects[rows.g] + rng.normal(0, 0.1, 1500))
+    family = "gaussian" if link in ("log", "identity", "inverse") else "binomial"
+    model = dl.GLM(family=family, link=link, formula="y ~ x + C(g)").fit(rows)
+    means = model.predict(rows[["x"]].merge(rows.g[:n_levels], "cross")).reshape(-1, n_levels)
+    found = model.margins(rows)
+    assert_allclose(found.estimate[1:], (means - means[:, :1]).mean(axis=0)[1:], atol=1e-12)
+    monkeypatch.setattr(type(model.model_.link), "strip", 0.0)
+    assert_allclose(found.std_error, model.margins(rows).std_error, rtol=1e-9)
+
+
 @pytest.mark.filterwarnings("ignore::dlinear.errors.FitWarning")
 def test_margins_that_the_data_does_not_determine_are_not_tested(table):
     rows = table.assign(fixed=(table.g == "b") * 1.0, twice=2 * table.z)

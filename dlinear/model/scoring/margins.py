@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.interpolation import interpolation
 from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.terms.changes import Input, at_level, own_factors, slope_of
 
@@ -70,43 +72,59 @@ class MarginReader:
         terms = self.scorer.derivation.terms
         if factors := own_factors(terms, changed):
             (variable,) = terms.categories(list(terms.factors.values())[factors[0]].feature)
-            codes = list(map(variable.levels.index, changed.levels))
+            known = {level: code for code, level in enumerate(variable.levels)}
+            codes = np.array([known[level] for level in changed.levels])
             return lambda scored, _: self._recoded(scored.encoded.block, factors, codes)
         scorers = [self._at_level(changed, level) for level in changed.levels]
         return lambda _, kept: (self._mean(score(kept)) for score in scorers)
 
-    def _recoded(self, block: Block, own: list[int], codes: list[int]) -> Iterator[Entry]:
-        """The mean at each code of the `own` factors. The other terms are summed only once."""
-        others, spans = self.scorer.coefficients.copy(), block.spans[1:]
-        for index in own:
-            others[spans[index]] = 0
-        rest = predictor_of(block, others)
-        step = _STRIP_CELLS // (min(len(codes), _CODES_AT_ONCE) * rest.shape[1]) + 1
-        strips = [slice(start, start + step) for start in range(0, max(len(block), 1), step)]
-        for start in range(0, len(codes), _CODES_AT_ONCE):
-            some = np.array(codes[start : start + _CODES_AT_ONCE])
-            totals = np.sum([self._at(block.take(s), rest[s], own, some) for s in strips], axis=0)
-            yield from ((each, float(block.weight.sum())) for each in totals)
+    def _recoded(self, block: Block, own: list[int], codes: Ints) -> Iterator[Entry]:
+        """The mean at each code of the `own` factors. The other terms are summed only once.
 
-    def _at(self, block: Block, rest: Floats, own: list[int], codes: Ints) -> Floats:
-        """(codes, outcomes, 1 + coefficients). The sums with every row set to each code in turn."""
-        (n, k), spans = rest.shape, block.spans[1:]
+        Where a level only adds a number to the predictor, the sums are smooth functions of that
+        number. They are then made at a few dozen values of it, however many levels there are.
+        """
+        others, spans = self.scorer.coefficients.copy(), [block.spans[1 + index] for index in own]
+        effects = np.stack([others[span][codes] for span in spans], axis=1)
+        for span in spans:
+            others[span] = 0
+        rest, strip = predictor_of(block, others), self.scorer.link.strip
+        if strip and effects[0].size == 1 and block.factors[own[0]].slope is None:
+            nodes, weights = interpolation(effects.ravel(), strip)
+            at_nodes = self._at(block, rest, own, nodes[:, None, None])[:, 0]
+            # A sum that is the same at every node must be exactly that at every level.
+            totals = (at_nodes[0] + weights @ (at_nodes - at_nodes[0]))[:, None]
+        else:
+            totals = self._at(block, rest, own, effects)
+        gradient = totals[:, :, 1:].reshape(*totals.shape[:2], -1, rest.shape[1])
+        for span in spans if self.has_gradients else ():  # all rows are at the code
+            moved, gradient[:, :, span] = gradient[:, :, span].sum(axis=2), 0
+            gradient[np.arange(len(codes)), :, span.start + codes] = moved
+        return zip(totals, repeat(float(block.weight.sum())))
+
+    def _at(self, block: Block, rest: Floats, own: list[int], effects: Floats) -> Floats:
+        """(codes, outcomes, 1 + coefficients), for effects of (codes, own factors, predictors)."""
+        step = _STRIP_CELLS // (min(len(effects), _CODES_AT_ONCE) * rest.shape[1]) + 1
+        strips = [slice(start, start + step) for start in range(0, max(len(block), 1), step)]
+        totals = (
+            sum(self._of_strip(block.take(rows), rest[rows], own, some) for rows in strips)
+            for some in np.split(effects, range(_CODES_AT_ONCE, len(effects), _CODES_AT_ONCE))
+        )
+        return np.concatenate(list(totals))
+
+    def _of_strip(self, block: Block, rest: Floats, own: list[int], effects: Floats) -> Floats:
+        (n, k), n_codes = rest.shape, len(effects)
         predictor = rest[:, None]
-        for index in own:
-            effects = self.scorer.coefficients[spans[index]][codes]
-            if (slope := block.factors[index].slope) is not None:
-                effects = np.multiply.outer(slope, effects)
-            predictor = predictor + effects
+        for index, added in zip(own, effects.swapaxes(0, 1), strict=True):
+            slope = block.factors[index].slope
+            predictor = predictor + (added if slope is None else np.multiply.outer(slope, added))
         totals: list[np.ndarray] = []
         for mean, slope, _ in self._outcomes(predictor.reshape(-1, k), None):
-            sums: list[np.ndarray] = [(block.weight @ mean.reshape(n, len(codes)))[:, None]]
+            sums: list[np.ndarray] = [(block.weight @ mean.reshape(n, n_codes))[:, None]]
             if self.has_gradients:
-                values = block.weight[:, None] * slope.reshape(n, len(codes) * k)
-                gradient = block.transpose_times(values).reshape(-1, len(codes), k).swapaxes(0, 1)
-                for span in (spans[index] for index in own):  # all rows are at the code
-                    moved, gradient[:, span] = gradient[:, span].sum(axis=1), 0
-                    gradient[np.arange(len(codes)), span.start + codes] = moved
-                sums.append(gradient.reshape(len(codes), -1))
+                values = block.weight[:, None] * slope.reshape(n, n_codes * k)
+                gradient = block.transpose_times(values).reshape(-1, n_codes, k).swapaxes(0, 1)
+                sums.append(gradient.reshape(n_codes, -1))
             totals.append(np.hstack(sums))
         return np.stack(totals, axis=1)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from math import inf
+from math import inf, pi
 from typing import ClassVar
 
 import numpy as np
@@ -16,11 +16,13 @@ LARGEST_EXPONENT = 230.0
 class Link(ABC):
     """is_logarithmic: whether the predictor has no units.
     means: the ends of the range that the mean covers, which no finite predictor reaches.
+    strip: within this distance of the real line, the mean is analytic and of moderate size.
     """
 
     name: ClassVar[str]
     is_logarithmic: ClassVar[bool] = True
     means: ClassVar[tuple[float, float]] = (-inf, inf)
+    strip: ClassVar[float] = 0.0
 
     @abstractmethod
     def predictor(self, mean: Floats) -> Floats: ...
@@ -58,7 +60,7 @@ class ProbabilityLink(Link):
 @dataclass(frozen=True)
 class Identity(ProbabilityLink):
     name, is_logarithmic = "identity", False
-    means = (-inf, inf)
+    means, strip = (-inf, inf), inf
 
     def predictor(self, mean: Floats) -> Floats:
         return mean
@@ -97,7 +99,7 @@ class Inverse(Link):
 class Log(ProbabilityLink):
     """m = exp(e)."""
 
-    name, means = "log", (0.0, inf)
+    name, means, strip = "log", (0.0, inf), pi
 
     def predictor(self, mean: Floats) -> Floats:
         return np.log(mean)
@@ -119,7 +121,7 @@ class Log(ProbabilityLink):
 class Logit(ProbabilityLink):
     """F(e) = 1 / (1 + exp(-e))."""
 
-    name = "logit"
+    name, strip = "logit", pi
 
     def predictor(self, mean: Floats) -> Floats:
         return np.log(mean) - np.log1p(-mean)
@@ -146,7 +148,7 @@ class Logit(ProbabilityLink):
 class Probit(ProbabilityLink):
     """F is the standard normal's. SciPy is imported late, to keep it off other models' workers."""
 
-    name = "probit"
+    name, strip = "probit", pi / 2
 
     def predictor(self, mean: Floats) -> Floats:
         from scipy.special import ndtri
@@ -167,7 +169,7 @@ class Probit(ProbabilityLink):
 class ComplementaryLogLog(ProbabilityLink):
     """F(e) = 1 - exp(-exp(e))."""
 
-    name = "cloglog"
+    name, strip = "cloglog", pi / 2
 
     def predictor(self, mean: Floats) -> Floats:
         return np.log(-np.log1p(-mean))
