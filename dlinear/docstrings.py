@@ -28,7 +28,7 @@ class _Glossary:
         - a pandas, Dask or Polars DataFrame, or an Arrow table or dataset;
         - a Polars ``LazyFrame``, a DuckDB relation or any other Arrow stream, which is copied to
           temporary Parquet on each call;
-        - a dense NumPy or Dask array of shape (n_rows, n_features).
+        - a NumPy array, a SciPy sparse matrix or a Dask array, of shape (n_rows, n_features).
 
         Columns are matched by name, and those of an array by position. Files are streamed, so
         they can be larger than memory.

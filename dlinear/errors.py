@@ -6,8 +6,12 @@ It may end with settings, on a line of their own, which those write in their own
 
 import ast
 import re
+import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from inspect import currentframe
+from itertools import takewhile
 from typing import TypeAlias
 
 Settings: TypeAlias = dict[str, str | list[str]]
@@ -156,3 +160,12 @@ class ConvergenceWarning(FitWarning):
     Traceback (most recent call last):
     dlinear.errors.ConvergenceWarning: ...
     """
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the line that called into dlinear, however deep the cause lies."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(currentframe())
+    )
+    n_own = len(list(takewhile(lambda name: name.startswith("dlinear."), modules)))
+    warnings.warn(message, category, stacklevel=n_own + 1)

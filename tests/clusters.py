@@ -78,13 +78,13 @@ class Outcome(NamedTuple):
 
 def dlinear(*args):
     """The command line, in this process. An exception that would be a traceback is raised."""
-    out, err = io.StringIO(), io.StringIO()
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     argv = mock.patch("sys.argv", ["dlinear", *map(str, args)])
     with argv, redirect_stdout(out), redirect_stderr(err):
         try:
             main()
         except SystemExit as end:
-            return Outcome(end.code, out.getvalue(), err.getvalue())
+            return Outcome(end.code, *(each.buffer.getvalue().decode() for each in (out, err)))
     raise AssertionError("a command always exits")
 
 

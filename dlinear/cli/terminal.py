@@ -83,7 +83,9 @@ def _with_commas(values: list[object]) -> str:
 def shell_word(word: str) -> str:
     """Control characters go in bash's $'...', so that the terminal is never sent them."""
     if word.isprintable():
-        return shlex.quote(word)
+        # shlex spells each ' as '"'"', which makes a formula with quoted levels unreadable.
+        needs_no_escape = "'" in word and set(word).isdisjoint('"$`\\!')
+        return f'"{word}"' if needs_no_escape else shlex.quote(word)
     octets = word.encode(errors="surrogateescape")
     plain = set(range(32, 127)) - set(b"\\'!")
     return "$'" + "".join(chr(x) if x in plain else f"\\x{x:02x}" for x in octets) + "'"

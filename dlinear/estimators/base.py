@@ -1,6 +1,5 @@
 """What every estimator does: fitting, predicting, evaluating and saving."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,7 +9,7 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from dlinear.docstrings import documented
-from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
+from dlinear.errors import ConvergenceWarning, FitWarning, OptionError, warn
 from dlinear.estimators.callers import is_selecting_features, refuse_folds_of_dask_frames
 from dlinear.estimators.diagnosed import DiagnosedModel
 from dlinear.estimators.fitted import has_text
@@ -90,7 +89,7 @@ class Estimator(DiagnosedModel):
         outcome = self.model_.fit
         for position, message in enumerate(outcome.warnings):
             is_failure = position == 0 and not outcome.converged
-            warnings.warn(message, ConvergenceWarning if is_failure else FitWarning, stacklevel=2)
+            warn(message, ConvergenceWarning if is_failure else FitWarning)
         return self
 
     def _checked_options(self) -> Options:
@@ -261,10 +260,9 @@ class Estimator(DiagnosedModel):
             log_weighting(evaluation.model, evaluation.weight)
         metrics = evaluation.metrics
         if n_skipped := metrics["n_skipped"]:
-            warnings.warn(
+            warn(
                 f"The score leaves out {n_skipped:,} of {metrics['n_rows'] + n_skipped:,} rows, "
-                f"for a missing value or a level {evaluation.model.unseen_cause}.",
-                stacklevel=3,
+                f"for a missing value or a level {evaluation.model.unseen_cause}."
             )
         return metrics[metric]
 

@@ -1,4 +1,4 @@
-"""The fitted model, which is also the content of its file. docs/reference/model-file.md describes it."""
+"""The fitted model, which is also the content of its file. See docs/reference/model-file.md."""
 
 from collections.abc import Iterable
 from dataclasses import replace

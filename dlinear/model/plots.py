@@ -110,8 +110,11 @@ def _draw_effect(axes: Axes, curves: Curves, grid: Grid) -> None:
 def plot_search(search: Search, chosen: float) -> Figure:
     figure, (path, validation) = new_figure(2, width=5.5, height=4)
     lines = [path.plot(search.alpha, effects)[0] for effects in search.effects.values()]
-    path.legend(lines, as_labels(search.effects), frameon=False, fontsize="x-small")
-    name_axes(path, "Path", "alpha", "Effect of one standard deviation")
+    labels = as_labels(search.effects)
+    figure.legend(
+        lines, labels, loc="outside lower center", ncols=5, frameon=False, fontsize="small"
+    )
+    name_axes(path, "Path", "alpha", "Effect of a level, or of one standard deviation")
     loss, error = np.array(search.mean_loss), np.array(search.std_error)
     validation.plot(search.alpha, loss, color=BLUE)
     validation.fill_between(search.alpha, loss - error, loss + error, color=BLUE, alpha=0.2)

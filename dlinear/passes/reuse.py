@@ -1,4 +1,4 @@
-"""The folder in which fits keep what a later fit can use. docs/refits.md describes it.
+"""The folder in which fits keep what a later fit can use. docs/reference/refits.md describes it.
 
 Nothing in it is trusted by its name alone, and nothing is needed: an entry that is absent or
 damaged, or that another fit removes meanwhile, is computed again. So fits take no locks.
@@ -103,7 +103,8 @@ class ReuseFolder:
             start, n_read = indices.stop, n_read + len(absent)
             step = max(_ROUND_BYTES // len(encode(found[indices[-1]])), fewest)
         current_journal().log(
-            f"Read {n_read:,} of {len(pieces):,} pieces, and reused {len(pieces) - n_read:,}."
+            f"The first pass read {n_read:,} of {len(pieces):,} pieces, "
+            f"and reused {len(pieces) - n_read:,}."
         )
 
     def _has_marker(self) -> bool:

@@ -30,6 +30,7 @@ from dlinear.runtime.storage import Path, StorageOptions, redact
 from dlinear.sources.inputs import open_inputs, open_source
 from dlinear.sources.schema import Schema, listing
 from dlinear.sources.source import Source
+from dlinear.sources.spellings import NUMBERS_ADVICE
 from dlinear.terms.encoding import Encoding, check_columns
 
 _MEASURES = {0: "the share of the variance that it explains", 2: "its ROC AUC"}
@@ -281,8 +282,7 @@ class Profile(Displayed):
         if names := [name for name, each in self._findings.items() if each.holds_numbers]:
             notes.append(
                 f"These are text that mostly holds numbers, and are left out: {listing(names)}. "
-                "Convert them to numbers; in a CSV file, set the `decimal` mark or the spellings "
-                "in `nulls`."
+                f"Convert them to numbers. {NUMBERS_ADVICE}"
             )
         for reason, names in self._left_out.items():
             notes.append(f"Also left out of the formula, since {reason}: {listing(names)}.")

@@ -1,12 +1,11 @@
 """Where running work sends its messages, and asks whether it should go on."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from dlinear.errors import PredictionWarning
+from dlinear.errors import PredictionWarning, warn
 
 
 class Journal:
@@ -27,7 +26,7 @@ class Journal:
 
     def warn(self, message: str) -> None:
         """Tell the user about predictions that are not ordinary ones."""
-        warnings.warn(message, PredictionWarning, stacklevel=2)
+        warn(message, PredictionWarning)
 
 
 _current: ContextVar[Journal | None] = ContextVar("dlinear_journal", default=None)

@@ -1,7 +1,6 @@
 """From whatever a user passes as X, y and sample_weight to one source."""
 
 import os
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -15,7 +14,7 @@ from pandas.api.extensions import ExtensionArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from dlinear.errors import DataError, OptionError
+from dlinear.errors import DataError, OptionError, warn
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.runtime.dask_internals import are_same_values, empty_chunk, is_dask_frame
 from dlinear.sources.aligned import AlignedTable, GivenColumn, repeats_column
@@ -256,10 +255,9 @@ def _named(vector: GivenColumn, name: str, source: Source, has_features: bool) -
         )
     if _is_copy(vector, name, source):
         return replace(vector, name=name)
-    warnings.warn(
+    warn(
         f"y is named like the column {name!r} of X but has other values, so that column is a "
-        "feature. If it should not be, drop it from X or list the `features`.",
-        stacklevel=4,
+        "feature. If it should not be, drop it from X or list the `features`."
     )
     return vector
 

@@ -23,6 +23,12 @@ NULLS_KEY = b"dlinear.nulls"
 # UTC, so the instants are right, but their hours and days are not those that were written.
 OFFSETS_KEY = b"dlinear.offsets"
 
+# A thousands separator that is given as the decimal mark would turn 29,000 into 29.
+NUMBERS_ADVICE = (
+    "Remove any currency signs and thousands separators. In a CSV file, give a decimal comma as "
+    "`decimal`, and placeholders for missing values in `nulls`."
+)
+
 # A trailing zero (3.10), a code that looks like a power (12E3), or more digits than a float holds.
 _NOT_KEPT_BY_A_FLOAT = r"\.\d*[1-9]0+$|^\d+[eE]\d+$|^-?\d{16,}$"
 

@@ -13,6 +13,7 @@ from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sizes import SIZES
 from dlinear.sources.levels import KnownLevels, Level, Positions, check_same_kind
 from dlinear.sources.schema import Schema
+from dlinear.sources.spellings import NUMBERS_ADVICE
 from dlinear.sources.vectors import element_kind, is_list, is_spark_vector
 from dlinear.stats.arrays import Floats
 from dlinear.stats.families import ExponentialFamily
@@ -173,8 +174,8 @@ def check_columns(schema: Schema, encoding: Encoding) -> None:
         if kind is Kind.TEXT and name not in coded:
             advice = ", or use logistic regression for labels" if name == encoding.target else ""
             raise DataError(
-                f"Column {name!r} holds text, where numbers are needed. Convert it{advice}. In a "
-                "CSV file, check the `decimal` mark and the spellings in `nulls`."
+                f"Column {name!r} holds text, where numbers are needed. Convert it{advice}. "
+                + NUMBERS_ADVICE
             )
         if encoding.missing == "error" and name in schema.gaps:
             raise missing_values(
@@ -211,7 +212,7 @@ def _check_vector_size(name: str, schema: Schema) -> None:
 
 
 def missing_values(column: str, where: str, can_fill: bool) -> DataError:
-    fill = ' or missing="fill" to fill them in' if can_fill else ""
+    fill = ', or missing="fill" or missing="indicate" to fill them in' if can_fill else ""
     undefined = ", or is undefined there, as log(0) is" if column.endswith(")") else ""
     return DataError(
         f"Column {column!r} {where}{undefined}. "

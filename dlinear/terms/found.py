@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from dlinear.errors import DataError
 from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
+from dlinear.sources.spellings import NUMBERS_ADVICE
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.limits import DROP_OR_POOL, LevelSpread
 from dlinear.terms.terms import Feature, Terms
@@ -157,8 +158,8 @@ def check_not_numbers(name: str, levels: Levels, rows: Ints) -> None:
         first = next((text for text in texts if not _parses(text)), None)
         cause = f"its first odd value is {first!r}" if first is not None else f"{texts[0]!r}, ..."
         raise DataError(
-            f"Column {name!r} is text that mostly holds numbers ({cause}). Convert it to numbers; "
-            "in a CSV file, set the `decimal` mark or the spellings in `nulls`. " + _DECLARE
+            f"Column {name!r} is text that mostly holds numbers ({cause}). Convert it to numbers. "
+            f"{NUMBERS_ADVICE} {_DECLARE}"
         )
 
 

@@ -324,7 +324,7 @@ def test_the_command_gives_a_command_that_fits(found, tmp_path, monkeypatch):
     assert "exists" in dlinear(*given, "--report", "loans.html").err
 
 
-@pytest.mark.parametrize("word", ["`a b` + $(c) 'd'", "a\n\x1b'\\é!"])
+@pytest.mark.parametrize("word", ["`a b` + $(c) 'd'", "g in ['a', 'b'] * ~x", "a\n\x1b'\\é!"])
 def test_a_shell_reads_back_each_word(word):
     assert shell_word(word).isprintable()
     assert subprocess.check_output(["bash", "-c", f"printf %s {shell_word(word)}"]) == word.encode()

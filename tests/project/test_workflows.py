@@ -92,8 +92,8 @@ def test_the_daily_job_reads_only_new_files_and_tests_on_the_latest_month(workfl
         assert result.code == 0
         return result.out + result.err
 
-    assert "Read 2 of 2" in day("2013-03-31")
-    assert "Read 1 of 3" in day("2013-04-01")
+    assert "read 2 of 2" in day("2013-03-31")
+    assert "read 1 of 3" in day("2013-04-01")
     known = flights.dropna(subset="arr_delay")
     metrics = json.loads((workflows / "runs/daily-delta/metrics.json").read_text())
     assert metrics["n_rows"] == len(known.query("month == 4 and day == 1"))

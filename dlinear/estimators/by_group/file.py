@@ -1,4 +1,4 @@
-"""The file of a model for each group. docs/groups.md describes it."""
+"""The file of a model for each group. docs/reference/groups.md describes it."""
 
 import json
 from typing import Any, Literal, NamedTuple, Self

@@ -1,6 +1,5 @@
 """Fitting a model for each group."""
 
-import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 from sklearn.base import clone
 
 from dlinear.docstrings import documented
-from dlinear.errors import DataError, FitWarning, OptionError
+from dlinear.errors import DataError, FitWarning, OptionError, warn
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.file import Groups
 from dlinear.estimators.by_group.models import GroupModels
@@ -151,4 +150,4 @@ def _report(groups: Groups) -> None:
             if not models:
                 raise DataError(f"No group can be fitted. {first}")
             count = f"{len(reasons):,} of {len(models) + len(failed):,} groups"
-            warnings.warn(f"{what}: {count}. {first}", FitWarning, stacklevel=3)
+            warn(f"{what}: {count}. {first}", FitWarning)

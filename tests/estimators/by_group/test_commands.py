@@ -85,9 +85,9 @@ def test_what_fit_refuses(flags, message):
 
 
 def test_fit_tells_what_it_reused(data):
-    assert "Read 3 of 3" in dlinear(*FIT, "--reuse", "kept").err
+    assert "read 3 of 3" in dlinear(*FIT, "--reuse", "kept").err
     ROWS[:50].assign(month=4).to_parquet(data / "new.parquet", index=False)
-    assert "Read 1 of 4" in dlinear(*FIT, "--reuse", "kept").err
+    assert "read 1 of 4" in dlinear(*FIT, "--reuse", "kept").err
 
 
 @pytest.mark.slow
@@ -112,5 +112,5 @@ def test_a_job_s_reuse_folder_is_relative_to_its_file(tmp_path, data):
     assert run_job(read_job(job)).state == "done"
     (data / "part-0.parquet").unlink()
     log = run_job(read_job(job), overwrite=True).log
-    assert any("Read 0 of 2" in line for line in log)
+    assert any("read 0 of 2" in line for line in log)
     assert len(list((tmp_path / "job/kept").glob("*.npz"))) == 2

@@ -176,3 +176,10 @@ def test_what_runs_on_workers_does_without_the_packages_that_only_jobs_need():
     script = f"import sys, dlinear.evaluation.tallies, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"lark", "matplotlib", "pydantic", "sklearn"} & set(loaded)
+
+
+def test_a_warning_points_at_the_callers_line():
+    model = dl.LinearRegression(features=["g"]).fit(mixed(100), "y")
+    with pytest.warns(dl.PredictionWarning) as caught:
+        model.predict_one({"g": "never seen"})
+    assert caught[0].filename == __file__
