@@ -5,6 +5,7 @@ From a store it is read by Polars.
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,10 @@ class Loaded:
     target: np.ndarray
 
 
-def load(workload: Workload) -> Loaded:
+def load(workload: Workload, files: list[Path] | None = None) -> Loaded:
+    """files: some of those on the disk, in place of the whole table."""
     table = workload.table
-    rows = _from_store(workload) if workload.store else _from_disk(workload)
+    rows = _from_store(workload) if workload.store else _from_disk(workload, files or table.files)
     numeric = np.empty((len(rows), len(table.numeric)), order="F")
 
     def fill(j: int) -> None:
@@ -39,9 +41,9 @@ def load(workload: Workload) -> Loaded:
     return Loaded(numeric, categorical, rows[workload.target].to_numpy().astype(float))
 
 
-def _from_disk(workload: Workload) -> pa.Table:
-    table = workload.table
-    return pq.read_table(table.files, columns=workload.columns, read_dictionary=table.categorical)
+def _from_disk(workload: Workload, files: list[Path]) -> pa.Table:
+    coded = workload.table.categorical
+    return pq.read_table(files, columns=workload.columns, read_dictionary=coded)
 
 
 def _from_store(workload: Workload) -> pa.Table:

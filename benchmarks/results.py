@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_info
 from benchmarks.contestants import FLOORS, OWN
 
 _PACKAGES = {
-    *("dlinear", "dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
+    *("dask", "numba", "numpy", "scipy", "pyarrow", "pandas"),
     *("glum", "scikit-learn", "dask-ml", "pyspark", "pyfixest", "fereg", "hdfe-stream", "superglm"),
-    *("deltalake", "obstore", "polars", "pyiceberg", "s3fs"),
+    *("deltalake", "obstore", "polars", "pyiceberg", "s3fs", "scikit-learn-intelex"),
 }
 _PROCESSOR = ("processor", "blas")
 

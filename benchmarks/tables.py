@@ -101,12 +101,16 @@ class Shelf:
         write_all = partial(write, round(n_rows * self.scale))
         return replace(small, folder=self._home / name, write=write_all, warm_up=small)
 
+    def generated(self, name: str, n_columns: int, n_rows: int = _ROWS) -> Table:
+        """Correlated, unscaled numbers, as `dlinear generate` writes them."""
+        return self.table(name, partial(_generate, n_columns), _names("x", n_columns), (), n_rows)
+
     def _common_tables(self) -> list[Table]:
         def from_dense(name: str, write: Callable[[Table, Path], None]) -> Table:
             return replace(dense, folder=home / name, write=partial(write, dense), origin=dense)
 
         home, route = self._home, ("carrier", "origin", "dest")
-        made = self.table("generated", partial(_generate, 50), _names("x", 50))
+        made = self.generated("generated", 50)
         dense = replace(made, folder=home / "dense", write=partial(_rewrite, made), origin=made)
         # Both sides shrink, so that there are always more rows than columns.
         n_rows, n_columns = (round(size * self.scale**0.5) for size in (200_000, 2_000))

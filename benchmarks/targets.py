@@ -54,6 +54,10 @@ def fits(most: float) -> Target:
     return Target("time over one fit's", _fits, "at most", most)
 
 
+def imports(most: float) -> Target:
+    return Target("time over the imports'", _imports, "at most", most)
+
+
 def more_passes(most: int) -> Target:
     return Target("passes beyond one fit's", _more_passes, "at most", most)
 
@@ -102,6 +106,10 @@ def _over_calm(results: Results, workload: str) -> float:
 
 def _fits(results: Results, workload: str) -> float:
     return results.seconds(workload) / results.seconds(workload, "one_fit")
+
+
+def _imports(results: Results, workload: str) -> float:
+    return results.seconds(workload) / results.seconds(workload, "imports")
 
 
 def _passes(results: Results, workload: str) -> float:

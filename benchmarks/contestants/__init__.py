@@ -14,7 +14,7 @@ from typing import Any
 
 CONTESTANTS = tuple(module.name for module in iter_modules(__path__))
 # These fit nothing.
-FLOORS = ("scan", "by_column", "partitions", "blas", "polars")
+FLOORS = ("scan", "by_column", "partitions", "blas", "polars", "imports")
 # These are dlinear, in the workload's own setting and in those that it is compared with.
 OWN = ("dlinear", "disk", "calm", "one_fit")
 _LABELS = {
@@ -23,6 +23,7 @@ _LABELS = {
     "by_column": "by column",
     "blas": "BLAS",
     "sklearn": "scikit-learn",
+    "sklearnex": "scikit-learn-intelex",
     "liblinear": "LIBLINEAR",
     "dask_ml": "dask-ml",
     "spark": "Spark",

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.lakes import as_delta, as_iceberg
 from benchmarks.tables import Shelf, Table
-from benchmarks.targets import time_over
+from benchmarks.targets import fits, time_over
 from benchmarks.workload import Workload
 
-_N_GROUPS, _CHECKED_GROUPS = 1_000, (0, 500, 999)
+_N_GROUPS, _CHECKED_GROUPS = 1_000, (0, 500, 799)
 
 
 def workloads(shelf: Shelf) -> Iterator[Workload]:
@@ -47,18 +47,20 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
         )
     assert dense.warm_up
     grouped = replace(_with_shops(dense), warm_up=_with_shops(dense.warm_up, n_groups=2))
-    for family, targets in (("linear", (time_over("dense-linear", 3),)), ("logistic", ())):
-        yield Workload(
-            f"groups-{family}",
-            f"A model for each of {_N_GROUPS:,} groups of the dense rows, {family}",
-            grouped,
-            family,
-            alone if family == "linear" else (),
-            () if family == "linear" else alone,  # it takes minutes
-            targets=targets,
-            runs={"dlinear": _by_group},
-            error=_group_error,
-        )
+    by_group = partial(Workload, runs={"dlinear": _by_group}, error=_group_error, in_turns=True)
+    title, both = f"A model for each of {_N_GROUPS:,} groups of the dense rows", (*alone, "one_fit")
+    yield by_group("groups-linear", f"{title}, linear", grouped, "linear", both, targets=(fits(4),))
+    yield by_group("groups-logistic", f"{title}, logistic", grouped, "logistic", (), extras=both)
+    narrow = shelf.generated("twelve", 12, 3_000_000)
+    assert narrow.warm_up
+    yield by_group(
+        "groups-narrow",
+        "A model for each of 800 groups of 3M rows by 12 numbers, logistic",
+        replace(_with_shops(narrow, 800), warm_up=_with_shops(narrow.warm_up, n_groups=2)),
+        "logistic",
+        both,
+        targets=(fits(5),),
+    )
 
 
 def _from_lake(make: Any, workload: Workload, stopwatch: Stopwatch) -> Outcome:

@@ -9,16 +9,16 @@ from benchmarks.workload import Workload
 
 def workloads(shelf: Shelf) -> Iterator[Workload]:
     peak = worker_peak(550)
-    for family, targets in (
-        ("linear", (scans(1.7), lead(2), peak)),
-        ("logistic", (scans(5), reads(2.2), lead(2), peak)),
+    for family, streaming_peers, targets in (
+        ("linear", ["sklearnex"], (scans(1.7), lead(2), peak)),
+        ("logistic", [], (scans(5), reads(2.2), lead(2), peak)),
     ):
         yield Workload(
             f"dense-{family}",
             f"Dense, {family}",
             shelf["dense"],
             family,
-            ("scan", "by_column", "dlinear", "glum", "sklearn"),
+            ("scan", "by_column", "dlinear", "glum", "sklearn", *streaming_peers),
             ("dask_ml", "spark"),
             targets,
         )

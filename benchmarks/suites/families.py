@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.results import Results
 from benchmarks.tables import Shelf, Table
-from benchmarks.targets import Target, lead, worker_peak
+from benchmarks.targets import lead, passes, worker_peak
 from benchmarks.workload import Family, Workload
 
 _Targets = Callable[[pa.Table, np.random.Generator], list[np.ndarray]]
@@ -31,12 +30,8 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
                 table,
                 family,
                 ("scan", "dlinear", "glum"),
-                targets=(lead(2.5), Target("passes", _passes, "at most", 3), worker_peak(550)),
+                targets=(lead(3), passes(3), worker_peak(550)),
             )
-
-
-def _passes(results: Results, workload: str) -> float:
-    return results.trial(workload)["n_passes"]
 
 
 def _with_targets(table: Table, name: str, targets: _Targets) -> Table:
