@@ -15,6 +15,7 @@ from dlinear.fitting.options import Options
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.single_levels import dropping_rows, left_out_of, without_columns
 from dlinear.passes.passes import Passes
+from dlinear.passes.sharing import is_shared
 from dlinear.passes.survey import Survey, Vocabulary
 from dlinear.passes.surveyor import SamplePlan, Surveyor
 from dlinear.passes.warm_start import WarmStart
@@ -139,6 +140,9 @@ def _survey(
     design = replace(design, n_filled=_n_filled(design))
 
     if purpose := _reason_to_repeat(design, plan):
+        if needs_pilot(options, last) and not (design.rows.in_memory or is_shared()):
+            # Its sample spans the whole table, so it gives a better start than any pilot.
+            plan = replace(plan, derivatives_at=_rough_fit(design) or plan.derivatives_at)
         terms = _with_indicators(design) if options.missing == "indicate" else design.terms
         design = replace(design, encoding=_encoding(terms, encoding, design.classes))
         is_wider = design.encoding.numeric != encoding.numeric
@@ -264,10 +268,16 @@ def _pilot(
         found = _run("surveying", few, encoding, plan, options)
         if found.distinct:
             return Pilot(rows_repeat=True)
-        if found.is_dense:
-            problem = problem_of(_design(found, few, encoding, terms, options))
-            with one_blas_thread():
-                return Pilot(start=problem.fit_pilot())
+        return Pilot(start=_rough_fit(_design(found, few, encoding, terms, options)))
+    return None
+
+
+def _rough_fit(design: Design) -> WarmStart | None:
+    """A fit to the survey's sample. Any refusal is left to the fit itself."""
+    if not design.survey.sample:
+        return None
+    with suppress(DataError, OptionError), one_blas_thread():
+        return problem_of(design).fit_pilot()
     return None
 
 

@@ -348,7 +348,8 @@ def _middle_values(numbers: DenseColumns) -> Floats:
 def _filled(block: Block, gaps: dict[int, Bools], values: Floats) -> Block:
     arrays = list(block.numbers.arrays)
     for index, rows in gaps.items():
-        arrays[index] = np.where(rows, values[index], arrays[index])
+        arrays[index] = arrays[index].astype(float)
+        arrays[index][np.flatnonzero(rows)] = values[index]  # far quicker than by the mask
     return block.with_numbers(DenseColumns.of(arrays, len(block), block.shift))
 
 

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import dlinear as dl
+from dlinear.fitting.surveying import survey
 from tests.tables import estimates
 
 N_ROWS = 60_000
@@ -53,6 +54,22 @@ def test_a_level_that_the_pilot_missed_costs_at_most_a_pass(rows):
 def test_filled_gaps_cost_one_pass(rows):
     rows.loc[::50, "x"] = np.nan
     assert passes_of_an_exact_fit(rows, missing="fill") == 3
+
+
+def test_a_survey_that_is_repeated_for_gaps_starts_from_the_first_ones_sample(rows, sizes):
+    sizes(pilot_share=0)
+    rows.loc[::50, "x"] = np.nan
+    assert passes_of_an_exact_fit(rows, missing="fill") == 3
+    assert passes_of_an_exact_fit(rows.sort_values("y"), missing="fill") == 3
+
+
+def test_a_rare_class_that_comes_last_is_sampled_well(rows, sizes):
+    sizes(memory_piece_cells=12_000, max_batch_rows=1000, min_batch_rows=1000)
+    rows = rows[~rows["y"] | (rows.index % 5 == 0)].sort_values("y")
+    estimator = dl.LogisticRegression(features=["x", "g"])
+    found = survey(estimator._inputs(rows, "y", None), estimator._checked_options()).survey
+    assert found.sample.n_rows < 1.2 * 8000
+    assert found.sample.rows.target.sum() > rows["y"].sum() / 2
 
 
 def test_a_class_that_the_pilot_missed_is_fitted(rows, sizes):

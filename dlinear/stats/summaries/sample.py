@@ -24,6 +24,9 @@ from dlinear.stats.summaries.tally import Tally
 _ROWS_PER_CELL = 200
 # Thinning copies a sample, so it waits until that is this many times its allowance.
 _WORTH_THINNING = 1.1
+# Where rows are sorted by class, a few pieces hold all of a rare class. No piece can tell if it is
+# one of those, so each draws this many times its allowance, until merges reach the budget.
+_WHEN_SORTED = 4
 # Each part costs time for every column, whenever it is sent.
 _MOST_PARTS = 32
 _FAR_OUT = 8  # standard deviations
@@ -82,6 +85,7 @@ class Sample:
     parts: kept apart, so that a merge need not copy them.
     tally: of all the rows that it was drawn from.
     allowance: the rows that this part of the data may contribute to the whole `budget`.
+    is_sorted: whether some block had only one of a classifier's classes.
     """
 
     parts: tuple[Drawn, ...]
@@ -89,6 +93,7 @@ class Sample:
     allowance: float
     budget: int
     seed: int
+    is_sorted: bool = False
 
     @classmethod
     def of(
@@ -101,13 +106,15 @@ class Sample:
         seed: int,
     ) -> Self:
         everything = Drawn(block, np.ones(len(block)), importance)
-        return cls((everything,), tally, allowance, budget, seed).thinned()
+        is_sorted = block.has_classes and bool((block.classes == block.classes[:1]).all())
+        return cls((everything,), tally, allowance, budget, seed, is_sorted).thinned()
 
     @classmethod
     def joined(cls, samples: Sequence[Self]) -> Self:
         """In one part, with the last one's tally and allowance."""
         parts = [part for sample in samples for part in sample.parts]
-        return replace(samples[-1], parts=(Drawn.joined(parts),))
+        is_sorted = any(sample.is_sorted for sample in samples)
+        return replace(samples[-1], parts=(Drawn.joined(parts),), is_sorted=is_sorted)
 
     @property
     def n_rows(self) -> int:
@@ -124,9 +131,10 @@ class Sample:
     def merge(self, other: Self) -> Self:
         tally, allowance = self.tally.merge(other.tally), self.allowance + other.allowance
         both = replace(other, parts=self.parts + other.parts, tally=tally, allowance=allowance)
+        both = replace(both, is_sorted=self.is_sorted or other.is_sorted)
         if len(both.parts) > _MOST_PARTS:
             both = self.joined([both])
-        return both.thinned() if both.n_rows > _WORTH_THINNING * allowance else both
+        return both.thinned() if both.n_rows > _WORTH_THINNING * both._room else both
 
     def thinned(self) -> Self:
         return replace(self, parts=tuple(map(self._thinned, self.parts)))
@@ -134,6 +142,11 @@ class Sample:
     def relabelled(self, change: Relabelling) -> Self:
         parts = (replace(part, rows=part.rows.relabelled(change)) for part in self.parts)
         return replace(self, parts=tuple(parts), tally=self.tally.relabelled(change))
+
+    @property
+    def _room(self) -> float:
+        raised = min(_WHEN_SORTED * self.allowance, self.budget) if self.is_sorted else 0
+        return max(self.allowance, raised)
 
     def _thinned(self, part: Drawn) -> Drawn:
         chance = np.minimum(part.chance, self._target_chance(part))
@@ -145,7 +158,7 @@ class Sample:
         if tally.n_rows <= self.allowance:
             return np.ones(len(block))
         # A piece may hold only one of a classifier's classes.
-        per_class = self.allowance / max(int(np.count_nonzero(class_rows)), 1 + block.has_classes)
+        per_class = self._room / max(int(np.count_nonzero(class_rows)), 1 + block.has_classes)
         classes = block.classes
         chance = (per_class / np.maximum(class_rows, 1)).take(classes) * part.importance
         if tally.is_weighted:
