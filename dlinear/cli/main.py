@@ -89,7 +89,9 @@ def _cleaning_up_on_signals() -> Iterator[None]:
 def main() -> None:
     # Dask logs a traceback for each broken connection, and dlinear has a message for that.
     logging.disable(logging.ERROR)
-    # The libraries' objects are never garbage, and searching them on exit would take a while.
+    # The libraries' objects are never garbage. Full collections would search them several times
+    # as they are imported, and again on exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings(), _cleaning_up_on_signals():

@@ -18,6 +18,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
+import dask.threaded
 from dask.delayed import Delayed
 
 from dlinear.runtime import cluster
@@ -257,8 +258,8 @@ def _compute(roots: list[Delayed], leaves: list[Delayed], label: str, in_memory:
             current_journal().keep_going()
             bar.update(key in keys)
 
-        callbacks, scheduler = callbacks_with(after_task), "threads" if in_memory else None
         threaded = in_memory or dask.config.get("scheduler", "threads") in ("threads", "threading")
         with ThreadPoolExecutor(dask.config.get("num_workers", None) or machine_cores()) as pool:
-            options = {"pool": pool} if threaded else {}
-            return list(dask.compute(*roots, scheduler=scheduler, callbacks=callbacks, **options))
+            # To choose a scheduler itself, even by name, Dask would import distributed.
+            options = {"scheduler": dask.threaded.get, "pool": pool} if threaded else {}
+            return list(dask.compute(*roots, callbacks=callbacks_with(after_task), **options))
