@@ -4,7 +4,7 @@ FROM python:3.11-slim
 
 COPY pyproject.toml README.md /opt/dlinear/
 COPY dlinear /opt/dlinear/dlinear
-RUN pip install --no-cache-dir "/opt/dlinear[notebooks,s3]" \
+RUN pip install --no-cache-dir "/opt/dlinear[notebooks,s3,delta,iceberg]" \
     && useradd --create-home --uid 1000 dlinear \
     && install --directory --owner dlinear --group dlinear /data
 
@@ -12,5 +12,7 @@ RUN pip install --no-cache-dir "/opt/dlinear[notebooks,s3]" \
 COPY --chown=dlinear:dlinear notebooks /data/notebooks
 
 USER 1000
+# Kernels are kept for each user. Without this, every new container would compile them again.
+RUN python -m dlinear.stats.precompile
 WORKDIR /data
 CMD ["dlinear", "--help"]

@@ -193,13 +193,13 @@ class Estimator(DiagnosedModel):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """ndarray of shape (n_features_in_,): The raw columns that a prediction needs."""
+        """ndarray of shape (n_features,): The raw columns that a prediction needs."""
         terms = self._fitted.terms
         return np.array(terms.matrix.part_names() if terms.matrix else terms.columns, dtype=object)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """ndarray of shape (n_features_in_,): The size of each raw column's largest coefficient.
+        """ndarray of shape (n_features,): The size of each raw column's largest coefficient.
 
         With more than two classes, a term's sizes are added up. scikit-learn's `SelectFromModel`
         goes by this where a column has several terms.

@@ -196,7 +196,7 @@ class LogisticRegression(GivenAlpha, _Logistic):
     """Logistic regression for two classes or more, on data of any size.
 
     The fit is by maximum likelihood, and usually takes two or three passes over the data. Its loss
-    is the negative log-likelihood. With more than two classes, up to 100, the model is multinomial.
+    is the negative log-likelihood. With three to 1,000 classes, the model is multinomial.
     Unlike scikit-learn's, it has no penalty by default, and then has standard errors and tests.
 
     See Also

@@ -108,7 +108,7 @@ def _draw_effect(axes: Axes, curves: Curves, grid: Grid) -> None:
 
 
 def plot_search(search: Search, chosen: float) -> Figure:
-    figure, (path, validation) = new_figure(2, width=5.5, height=4)
+    figure, (path, validation) = new_figure(2, width=5.5, height=4.5)
     lines = [path.plot(search.alpha, effects)[0] for effects in search.effects.values()]
     labels = as_labels(search.effects)
     figure.legend(

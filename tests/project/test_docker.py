@@ -20,6 +20,7 @@ import pytest
 from distributed import Client
 from dockerfile_parse import DockerfileParser
 
+from dlinear.stats import precompile
 from tests.clusters import PATIENCE, until, write_rows
 from tests.conftest import unavailable
 
@@ -58,6 +59,13 @@ def test_the_image_runs_as_the_user_that_it_creates():
     (user,) = instructions("USER")
     assert int(user) > 0
     assert f"--uid {user} " in instructions("RUN")[0]
+
+
+def test_the_image_compiles_every_kernel_as_its_user():
+    assert DOCKERFILE.read_text().partition("\nUSER ")[2].count(f"-m {precompile.__name__}\n") == 1
+    files = (path for path in (ROOT / "dlinear").rglob("*.py") if "\n@kernel(" in path.read_text())
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files}
+    assert set(precompile.compile_kernels()) == modules
 
 
 def test_what_the_image_copies_exists_and_is_not_ignored():

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 from pathlib import Path
@@ -65,3 +66,17 @@ def test_larger_than_memory_uses_the_configured_scheduler_and_folder(tmp_path, c
     assert "Converged: True" in text_of(outputs)
     assert has_figure(outputs)
     assert list((shared / "synthetic-scored").glob("*.parquet"))
+
+
+def test_cluster_and_store(tmp_path, cluster, store, bucket):
+    outputs = execute(
+        "4-cluster-and-store.ipynb",
+        tmp_path,
+        DASK_SCHEDULER_ADDRESS=cluster.address,
+        DLINEAR_NOTEBOOK_DATA=store.url(bucket),
+        DLINEAR_NOTEBOOK_STORAGE=json.dumps(store.storage_options),
+    )
+    assert "Scored 2,164 bookings." in text_of(outputs)
+    assert has_figure(outputs)
+    assert list((bucket / "prices").glob("*.parquet"))
+    assert not (tmp_path / "data").exists()

@@ -12,6 +12,7 @@ import pytest
 
 import dlinear as dl
 from tests.clusters import dlinear
+from workflows.documents import TOPICS
 from workflows.policies import DISTRICTS, write_policies
 
 pytestmark = pytest.mark.slow
@@ -29,7 +30,7 @@ def workflows(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(workflows):
-    """What it printed. It also writes the flights, for the other jobs."""
+    """What it printed. It also writes the tables, for the other jobs."""
     return subprocess.check_output([sys.executable, workflows / "demo.py"], text=True)
 
 
@@ -65,6 +66,21 @@ def test_lasso(workflows, demo):
     assert model.alpha_ == model.path_.set_index("alpha")["mean_loss"].idxmin()
     assert 0 < np.count_nonzero(model.coef_) < len(model.coef_)
     assert metrics["r2"] > 0.8
+
+
+def test_credit_review(workflows, demo):
+    _, metrics = run(workflows, "credit-review")
+    output = workflows / "runs" / "credit-review"
+    tried = json.loads((output / "cross-validation.json").read_text())
+    assert metrics["roc_auc"] > 0.8
+    assert tried["differences"]["straight"]["roc_auc"]["ci_high"] < 0
+    assert len(pd.read_parquet(output / "residuals")) == 4454 - metrics["n_rows"]
+
+
+def test_topics(workflows, demo):
+    _, metrics = run(workflows, "topics")
+    assert metrics["accuracy"] > 3 / len(TOPICS)
+    assert "prediction_3" in pd.read_parquet(workflows / "runs" / "topics" / "scores")
 
 
 def test_larger_than_memory_on_fewer_rows(workflows):
