@@ -91,7 +91,9 @@ def _first_point(objective: Objective, start: Floats) -> Solver[tuple[Point, Cur
     its optimum may be far off for an outlier that the sample lacks."""
     here = yield Request(start, with_hessian=True)
     curvature = curvature_at(objective, here)
-    if (better := curvature.without_overshoot(start, objective)) is not None:
+    # Where some mean is out of range, the derivatives are only those of the other rows.
+    better = curvature.without_overshoot(start, objective) if here.loss < np.inf else None
+    if better is not None:
         here = yield Request(better, with_hessian=True)
         curvature = curvature_at(objective, here)
     is_bad = not (here.loss <= _BAD_START * objective.baseline.loss and here.value < np.inf)

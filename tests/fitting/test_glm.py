@@ -12,6 +12,7 @@ from scipy import stats
 from sklearn import linear_model, metrics
 
 import dlinear as dl
+from dlinear.fitting.search.search import Validation, _with_finite_losses
 from dlinear.stats.families.exponential import ExponentialFamily, Support
 from tests.tables import FEATURES, estimates, mixed, one_hot, partitioned, write
 
@@ -476,3 +477,19 @@ def test_a_proportion_with_fewer_events_than_a_sample_would_meet(streaming, link
     family = sm.families.Binomial(links[link]())
     expected = sm.GLM(y, sm.add_constant(x), family).fit(tol=1e-14, maxiter=500).params
     assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-6)
+
+
+def test_a_search_is_refused_at_the_first_alpha_that_gives_a_mean_out_of_range():
+    """The line of the other rows gives the last one a negative mean, unless it is shrunk."""
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 4, 299)
+    rows = pd.DataFrame({"x": [*x, -3], "y": [*random.poisson(2 + 2 * x), 1]})
+    assert dl.GLMCV(link="identity", alphas=[10, 0.3]).fit(rows, "y").alpha_ == 0.3
+    with pytest.raises(dl.DataError, match=r"At an alpha of 0\.01, a held-out row gets a mean out"):
+        dl.GLMCV(link="identity", alphas=[10, 0.3, 0.01, 1e-5]).fit(rows, "y")
+
+
+def test_alphas_without_a_loss_are_left_out_once_the_loss_has_risen():
+    losses = np.array([[3.0, 1.0, 2.0, np.inf], [3.0, 1.0, 2.0, 0.0]])
+    alphas, kept = _with_finite_losses([4, 3, 2, 1], Validation(losses, np.zeros((4, 1, 1))))
+    assert (alphas, kept.losses.shape, len(kept.path)) == ([4, 3, 2], (2, 3), 3)

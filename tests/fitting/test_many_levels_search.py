@@ -170,6 +170,22 @@ def test_a_ridge_search_takes_levels_whose_hessians_would_not_fit_in_memory():
     assert 0 < search.path_["mean_loss"].idxmin() < 19
 
 
+@pytest.mark.slow
+def test_a_search_of_nested_categories_converges_without_a_ridge():
+    data = shops(1500, 400).assign(region=lambda rows: rows["shop"].cat.codes // 10)
+    search = dl.GLMCV(formula="claims ~ a + C(region) + shop", alphas=[1e-2, 0], cv=2)
+    assert search.fit(data).converged_
+
+
+def test_the_grid_does_not_go_down_to_the_slope_of_the_rarest_level():
+    data = shops(900, 60)
+    plain, sloped = (
+        dl.LinearRegressionCV(formula=f"y ~ {terms}", alphas=2).fit(data).path_["alpha"].min()
+        for terms in ("a + shop", "a * shop")
+    )
+    assert sloped > plain / 10
+
+
 @by_each_route
 def test_the_automatic_grid_is_the_dense_one(without_a_matrix, kind, target, form):
     data = partitioned(shops(900, 60), [300])

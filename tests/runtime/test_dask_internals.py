@@ -307,6 +307,7 @@ DOCUMENTED = {
     "dask.dataframe",
     "dask.dataframe.utils.make_meta",
     "dask.delayed.Delayed",
+    "dask.threaded",
     "dask.utils.parse_timedelta",
     *(f"distributed.{name}" for name in ("Client", "KilledWorker", "Reschedule", "Worker")),
     *(f"distributed.{name}" for name in ("WorkerPlugin", "fire_and_forget", "get_worker")),

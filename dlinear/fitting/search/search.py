@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -79,7 +79,7 @@ def search(validator: Validator) -> Found:
             f"cv={options.cv} needs a row for each fold, but n_samples={design.n_rows}. Lower `cv`."
         )
     alphas = _grid(validator)
-    validation = validator.validate(alphas)
+    alphas, validation = _with_finite_losses(alphas, validator.validate(alphas))
     record = _record(validator, alphas, validation)
     best = int(np.argmin(record.mean_loss))
     # A fit without a penalty has reference levels, and so other coordinates.
@@ -139,8 +139,9 @@ def _grid(validator: Validator) -> list[float]:
     if not penalised.any():
         return [1.0]
     stiffness = validator.curvatures[penalised] / squared_scale[penalised]
-    # The grid must reach low enough to free the softest column, but not for every rare level.
-    is_level = coordinates.levels[penalised]
+    # The grid must reach low enough to free the softest column, but not for every rare level,
+    # or for its slope.
+    is_level = ~coordinates.numeric[penalised]
     softest = stiffness[~is_level].min(initial=np.inf)
     softest = min(softest, np.median(stiffness[is_level])) if is_level.any() else softest
     if options.l1_ratio:
@@ -153,6 +154,23 @@ def _grid(validator: Validator) -> list[float]:
     else:
         top, bottom = _RIDGE_RANGE[0] * stiffness.max(), _RIDGE_RANGE[1] * softest
     return np.geomspace(top, bottom, options.alphas or validator.grid_size).tolist()
+
+
+def _with_finite_losses(
+    alphas: Sequence[float], validation: Validation
+) -> tuple[list[float], Validation]:
+    """Under a link such as the identity, a held-out row's mean can leave the family's range. Such
+    alphas are left out, unless the loss was still falling towards them."""
+    losses, path, starts, failure = validation
+    kept = np.asarray(np.isfinite(losses).all(axis=0))
+    best = int(np.argmin(np.where(kept, losses.mean(axis=0), np.inf)))
+    for alpha in compress(alphas[best:], ~kept[best : best + 2]):
+        raise DataError(
+            f"At an alpha of {alpha:.3g}, a held-out row gets a mean outside the family's range, "
+            "so the search cannot find the least loss. Use the default `link`, or larger `alphas`."
+        )
+    starts = list(compress(starts, kept))
+    return list(compress(alphas, kept)), Validation(losses[:, kept], path[kept], starts, failure)
 
 
 def _record(validator: Validator, alphas: Sequence[float], validation: Validation) -> Search:

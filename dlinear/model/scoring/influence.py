@@ -66,7 +66,6 @@ class Influence(Outputs):
         is_valid = np.isfinite(predictor[:, 0])
         if scorer.support:
             is_valid &= scorer.support.inside(mean)
-        # A family refuses a whole block for one mean that is out of range.
         loss, score, working = np.full((3, len(block)), np.nan)
         rows = target[is_valid], predictor[is_valid]
         loss[is_valid], scores = family.loss_and_residual(*rows)

@@ -195,7 +195,7 @@ class Binomial(ExponentialFamily):
 
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         if self._passes_an_edge(predictor):
-            return np.full(len(target), np.inf), np.zeros_like(predictor)
+            return self._where_inside(target, predictor)
         success, failure, density = self.link.logarithms(predictor[:, 0])
         rest = 1 - target
         loss = _x_log_y(target, target) + _x_log_y(rest, rest) - target * success - rest * failure

@@ -140,7 +140,7 @@ class ExponentialFamily(Family):
     def loss_and_residual(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
         mean = self._mean(predictor)
         if not self._is_in_range(mean):
-            return np.full(len(target), inf), np.zeros_like(predictor)
+            return self._where_inside(target, predictor)
         residual = mean - target
         if not (self.link.name == self.canonical_link == "log"):
             residual *= self.link.derivatives(predictor[:, 0], mean)[0] / self.variance(mean)
@@ -191,6 +191,14 @@ class ExponentialFamily(Family):
             return 0.0
         slope, bend = self.link.derivatives(predictor[:, 0], mean)
         return bend - slope * self.variance_slope(mean)
+
+    def _where_inside(self, target: np.ndarray, predictor: Floats) -> tuple[Floats, Floats]:
+        """Only the rows whose means are out of range get an infinite loss. In a search, the others
+        may belong to other models."""
+        loss, residual = np.full(len(target), inf), np.zeros_like(predictor)
+        inside = self.support.inside(self._mean(predictor))
+        loss[inside], residual[inside] = self.loss_and_residual(target[inside], predictor[inside])
+        return loss, residual
 
     def _is_in_range(self, mean: Floats) -> bool:
         is_safe = self.link.is_logarithmic and not self.edges
