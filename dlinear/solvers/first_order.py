@@ -26,6 +26,9 @@ _Pair: TypeAlias = tuple[Floats, Floats]
 _HISTORY = 20
 # A step that moves a predictor by more than this changes the curvature enough to measure it again.
 _LONG_STEP = 0.2
+# So does a fall in the loss to this share, which hundreds of columns can make in short steps each.
+# For many classes, those further measurements were found to cost passes.
+_FALLEN = 0.7
 # Past this effect on a predictor, a coefficient's tolerance grows with it, as its rounding does.
 _LARGE_EFFECT = 20.0
 # The error after a quasi-Newton step is taken to be at least this share of the step.
@@ -49,7 +52,7 @@ def lbfgs(
         assert refresh
         precondition = refresh(here)
     pairs: deque[_Pair] = deque(maxlen=history)
-    length = 1.0
+    length, measured_at = 1.0, here.loss
     for iteration in range(1, limits.max_iter + 1):
         step = -_two_loop(here.gradient, pairs, length, precondition)
         # The tolerance shrinks with `length`, or a small one would be mistaken for convergence.
@@ -57,13 +60,14 @@ def lbfgs(
         scale = np.maximum(np.abs(here.position) * objective.typical_effects / _LARGE_EFFECT, 1.0)
         if objective.typical_effect(step / scale) <= limits.tol * min(length, 1.0):
             return Solution(replace(here, position=here.position + step), True, iteration)
-        is_stale = refresh is not None and size > _LONG_STEP
+        has_fallen = objective.family.n_predictors == 1 and here.loss < _FALLEN * measured_at
+        is_stale = refresh is not None and (size > _LONG_STEP or has_fallen)
         found = yield from line_search(objective, here, step, with_hessian=is_stale)
         if found is None:
             return Solution(here, False, iteration)
         earlier, here = here, found[0]
         if refresh and is_stale:
-            precondition = refresh(here)
+            precondition, measured_at = refresh(here), here.loss
         move, change = here.position - earlier.position, here.gradient - earlier.gradient
         if move @ change > 0:
             pairs.append((move, change))

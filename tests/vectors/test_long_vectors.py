@@ -53,3 +53,19 @@ def test_the_rough_hessian_stays_unbiased_however_long_the_table():
     blocks = [DenseColumns.of_rows(random.normal(size=(1000, 20))) for _ in range(200)]
     rough = sum(rough_gram(each, np.ones(1000), thinning=10_000) for each in blocks)
     assert_allclose(rough / 200_000, np.eye(21), atol=0.04)
+
+
+def test_measuring_the_hessian_again_once_the_loss_has_fallen_saves_passes(sizes, monkeypatch):
+    sizes(sample_rows=1500)
+    random = np.random.default_rng(0)
+    matrix = random.standard_normal((12_000, 330), np.float32)
+    rows = pa.table(
+        {
+            "v": pa.FixedSizeListArray.from_arrays(matrix.ravel(), 330),
+            "y": random.logistic(size=12_000) < 0.4 * matrix.sum(axis=1),
+        }
+    )
+    model = dl.LogisticRegression(alpha=1e-4)
+    n_passes = model.fit(rows, "y").n_passes_
+    monkeypatch.setattr("dlinear.solvers.first_order._FALLEN", 0.0)
+    assert n_passes < model.fit(rows, "y").n_passes_
