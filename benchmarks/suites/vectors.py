@@ -72,7 +72,7 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             f"{name}-tenfold",
             f"{title}, ten times the rows",
             replace(own, folder=folder, write=partial(link, 10, own), origin=own),
-            targets=(growth("worker", f"vectors-{name}"),),
+            targets=(growth("worker", f"vectors-{name}"), peak),
             enough_seconds=(1, 1),
         )
     yield workload(
