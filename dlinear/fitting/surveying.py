@@ -140,9 +140,6 @@ def _survey(
     design = replace(design, n_filled=_n_filled(design))
 
     if purpose := _reason_to_repeat(design, plan):
-        if needs_pilot(options, last) and not (design.rows.in_memory or is_shared()):
-            # Its sample spans the whole table, so it gives a better start than any pilot.
-            plan = replace(plan, derivatives_at=_rough_fit(design) or plan.derivatives_at)
         terms = _with_indicators(design) if options.missing == "indicate" else design.terms
         design = replace(design, encoding=_encoding(terms, encoding, design.classes))
         is_wider = design.encoding.numeric != encoding.numeric
@@ -150,6 +147,9 @@ def _survey(
         passes = _passes(source, terms, encoding, passes.count - source.n_reads)
         if is_wider:  # the first plan's start has no coefficients for the indicators
             plan = _plan(passes, terms, encoding, options, last)
+        elif needs_pilot(options, last) and not (design.rows.in_memory or is_shared()):
+            # The first survey's sample spans the table, so it gives a better start than any pilot.
+            plan = replace(plan, derivatives_at=_rough_fit(design) or plan.derivatives_at)
         plan = plan_first_pass(options, _budget(passes, encoding)) if plan.distinct_rows else plan
         again = _run(purpose, passes, encoding, plan, options).in_terms_of(design.survey.vocabulary)
         assert encoding.fill is not None
