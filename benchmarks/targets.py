@@ -51,11 +51,11 @@ def time_over(other: str, most: float) -> Target:
 
 
 def fits(most: float) -> Target:
-    return Target("time over one fit's", _fits, "at most", most)
+    return Target("time over one fit's", partial(_over, "one_fit"), "at most", most)
 
 
 def imports(most: float) -> Target:
-    return Target("time over the imports'", _imports, "at most", most)
+    return Target("time over the imports'", partial(_over, "imports"), "at most", most)
 
 
 def more_passes(most: int) -> Target:
@@ -93,23 +93,15 @@ def fetched(most: float) -> Target:
 
 
 def over_calm(most: float) -> Target:
-    return Target("time over the calm fit's", _over_calm, "at most", most)
+    return Target("time over the calm fit's", partial(_over, "calm"), "at most", most)
 
 
 def same_bits_as_calm() -> Target:
     return Target("distinct fits, to the bit, with the calm ones", _distinct_fits, "at most", 1)
 
 
-def _over_calm(results: Results, workload: str) -> float:
-    return results.seconds(workload) / results.seconds(workload, "calm")
-
-
-def _fits(results: Results, workload: str) -> float:
-    return results.seconds(workload) / results.seconds(workload, "one_fit")
-
-
-def _imports(results: Results, workload: str) -> float:
-    return results.seconds(workload) / results.seconds(workload, "imports")
+def _over(contestant: str, results: Results, workload: str) -> float:
+    return results.seconds(workload) / results.seconds(workload, contestant)
 
 
 def _passes(results: Results, workload: str) -> float:
