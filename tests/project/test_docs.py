@@ -61,6 +61,7 @@ def test_the_programs_run(page, workflows, tmp_path, monkeypatch, capsys, reques
     """A block of text is the output of the program before it. `# refused` marks one that fails."""
     monkeypatch.chdir(tmp_path)
     os.symlink(workflows, "workflows")
+    assert "```text" in page.read_text(), "a page with a program shows some of its output"
     names, printed = {}, ""
     for language, block in _BLOCK.findall(page.read_text()):
         if language == "text":
