@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -205,7 +204,8 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
     columns, parts = placement.columns, None
     if means is not None:
         by_term = (estimates.coefficients.T * means)[:, columns]
-        parts = tuple(tuple(float(x[run].sum()) for run in placement.features) for x in by_term)
+        runs = placement.features
+        parts = tuple(tuple([sum(x[run]) for run in runs]) for x in by_term.tolist())
     flags = {flag: cells[columns].T for flag, cells in estimates.flags.items()}
     uncertainty, std_errors = estimates.uncertainty, None
     if uncertainty.std_errors is not None:
@@ -214,7 +214,6 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
         for cells in flags.values():
             is_valid &= ~cells
         std_errors = np.where(is_valid, known, np.array(None)).tolist()
-    places: dict[Flag, Any] = {flag: np.argwhere(cells).tolist() for flag, cells in flags.items()}
     omitted, covered = [], columns
     if uncertainty.columns is not None:
         is_covered = np.isin(columns, uncertainty.columns)
@@ -226,7 +225,7 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
     return Coefficients(
         values=estimates.coefficients[columns].T.tolist(),
         std_errors=std_errors,
-        flags={flag: each for flag, each in places.items() if each},
+        flags={flag: np.argwhere(cells).tolist() for flag, cells in flags.items() if cells.any()},
         covariance=_covariance(uncertainty.centred, uncertainty, covered),
         unscaled=_covariance(uncertainty.unscaled, uncertainty, covered),
         omitted=tuple(omitted),

@@ -20,6 +20,7 @@ from dlinear.model.model import Model
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs
+from dlinear.terms.formula import Formula
 
 # Up to here, the solver's own products are too small to gain from threads. Those would go on
 # spinning after each one, on cores that local workers need.
@@ -32,10 +33,14 @@ class Fitted(NamedTuple):
     model: Model
 
 
-def fit(inputs: Inputs, options: Options, last: LastFit | None = None) -> Fitted:
-    """`last` is an earlier fit of the same model, from which this one may start."""
+def fit(
+    inputs: Inputs, options: Options, last: LastFit | None = None, chosen: Formula | None = None
+) -> Fitted:
+    """last: an earlier fit of the same model, from which this one may start.
+    chosen: what `options.terms` gives for these columns, if many fits share it.
+    """
     with passes_of(options), naming_all_faults(inputs, options):
-        design = survey(inputs, options, last)
+        design = survey(inputs, options, last, chosen)
         check_term_names(design)
         check_feature_penalties(design.penalty, options, len(design.classes))
         with one_blas_thread() if _matrix_size(design) <= _FEW_TERMS else nullcontext():

@@ -89,14 +89,16 @@ class LastFit:
     has_surveys: bool = False
 
 
-def survey(inputs: Inputs, options: Options, last: LastFit | None = None) -> Design:
+def survey(
+    inputs: Inputs, options: Options, last: LastFit | None = None, chosen: Formula | None = None
+) -> Design:
     """The first pass over the data, after one for the terms if they have something to learn.
 
     A column that turns out to have one level is left out. If its nulls dropped rows, the survey is
     made again without it.
     """
     source, target, weight = inputs.source, inputs.target, inputs.weight
-    chosen = options.terms(source.schema, target, weight)
+    chosen = chosen or options.terms(source.schema, target, weight)
     for name in chosen.terms.sparse if chosen.absorbed else ():
         raise OptionError(
             f"Tags and sparse vectors, such as {name!r}, cannot go with absorbed effects. Make the "

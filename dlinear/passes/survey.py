@@ -87,6 +87,8 @@ class Vocabulary:
         return both, _change(unchanged, united), _change([codes for _, codes in unions], united)
 
     def relabelling_from(self, old: Self) -> Relabelling:
+        if not self.levels and self.classes == old.classes:
+            return Relabelling((), np.arange(len(self.classes)))
         packed = self._packed()
         return _change([a.union(b)[1] for a, b in zip(packed, old._packed(), strict=True)], packed)
 

@@ -6,6 +6,7 @@ Design columns are [1, numeric columns - shift, every level]. Coefficients on th
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -98,7 +99,7 @@ class Coordinates:
     def first_sparse(self) -> int:
         return len(self.spread) - len(self.sparse.mean)
 
-    @property
+    @cached_property
     def levels(self) -> Bools:
         """(columns,): the indicators of levels, with no slope; and the sparse columns."""
         return (np.arange(len(self.spread)) > len(self.shift)) & (self.slopes == 0)
@@ -120,7 +121,10 @@ class Coordinates:
 
     def pack(self, values: np.ndarray) -> np.ndarray:
         """(columns,) or (columns, predictors) to (free,)."""
-        return np.broadcast_to(values.reshape(len(values), -1), self.free.shape).T[self.free.T]
+        table = values.reshape(len(values), -1)
+        if table.shape != self.free.shape:
+            table = np.broadcast_to(table, self.free.shape)
+        return table.T[self.free.T]
 
     def pack_matrix(self, matrix: Floats) -> Floats:
         kept = np.flatnonzero(self.free.T)
@@ -141,7 +145,7 @@ class Coordinates:
     def intercept(self, coefficients: Floats) -> Floats:
         """(columns, ...) to (...): the predictors where the numeric columns are zero."""
         slopes = coefficients[1 : 1 + len(self.shift)]
-        return coefficients[0] - np.tensordot(self.shift, slopes, axes=1)
+        return coefficients[0] - np.einsum("j,j...", self.shift, slopes)
 
     def shifted(self, coefficients: Floats) -> Floats:
         """The inverse of `unshifted`."""
@@ -150,6 +154,8 @@ class Coordinates:
     def involved(self, directions: Floats) -> Bools:
         """(columns, predictors): the reported coefficients that move along any of the directions,
         which are (columns, predictors, directions)."""
+        if not directions.size:
+            return np.zeros(directions.shape[:2], bool)
         directions = self.swapped_back(directions)
         size = np.where(self.spread > 0, self.spread, 1.0)[:, None, None] * np.abs(directions)
         moves = size > _INVOLVED * size.max(axis=(0, 1), initial=0.0)

@@ -124,8 +124,10 @@ class TotalPenalty:
 
     def packed(self, free: Bools) -> Self:
         """From design columns to the `free` ones of each predictor, as `Coordinates` packs them."""
+        none = type(self)(int(np.count_nonzero(free)))
+        if not self:
+            return none
         places = np.where(free.T, free.T.cumsum().reshape(free.T.shape) - 1, -1)
-        none = type(self)(int(free.sum()))
         return sum((self.moved(own, none.size) for own in places), none)
 
     def value(self, b: Floats) -> float:
@@ -167,8 +169,10 @@ class TotalPenalty:
         """No two summands may constrain the same coefficient."""
         own = [(s.penalty.constraints, s.places) for s in self.summands]
         tables = [(c[:, places >= 0], places[places >= 0]) for c, places in own if c is not None]
-        matrix = block_diag(np.empty((0, 0)), *(table for table, _ in tables))
-        places = np.concatenate([np.empty(0, np.int64), *(places for _, places in tables)])
+        if not tables:
+            return Inequalities(np.empty((0, 0)), np.empty(0, np.int64), self.size)
+        matrix = block_diag(*(table for table, _ in tables))
+        places = np.concatenate([places for _, places in tables])
         rows, columns = matrix.any(axis=1), matrix.any(axis=0)
         return Inequalities(matrix[np.ix_(rows, columns)], places[columns], self.size)
 

@@ -38,8 +38,9 @@ class CholeskyFactor:
         """rows: the first `rank` of a triangular factor of these `columns`, among `size` in all."""
         rank = len(rows)
         null = np.zeros((size, len(columns) - rank))
-        null[columns[:rank]] = -solve_triangular(rows[:, :rank], rows[:, rank:])
-        null[columns[rank:], np.arange(null.shape[1])] = 1.0
+        if null.size:
+            null[columns[:rank]] = -solve_triangular(rows[:, :rank], rows[:, rank:])
+            null[columns[rank:], np.arange(null.shape[1])] = 1.0
         return cls(columns[:rank], rows[:, :rank], null)
 
     def solve(self, right: Floats) -> Floats:
@@ -55,7 +56,9 @@ class CholeskyFactor:
 
     @property
     def left_out(self) -> Bools:
-        return ~np.isin(np.arange(len(self.null)), self.kept)
+        is_left_out = np.ones(len(self.null), bool)
+        is_left_out[self.kept] = False
+        return is_left_out
 
 
 class Factoring:
@@ -110,8 +113,8 @@ class Factoring:
     def _completed(self, rows: Floats, order: Ints) -> CholeskyFactor:
         """From the pivoted factor of what the indicators leave of the numeric columns."""
         first, numeric = self.indicators, self.numeric[order]
-        zeros = np.zeros((len(rows), len(first.kept)))
-        trapezoid = np.block([[first.root, self._above[:, order]], [zeros, rows]])
+        above = np.hstack([first.root, self._above[:, order]])
+        trapezoid = np.vstack([above, np.hstack([np.zeros((len(rows), len(first.kept))), rows])])
         whole = CholeskyFactor.of(trapezoid, np.append(first.kept, numeric), len(self._gram))
         shares = (rows.diagonal() / self._scale[numeric[: len(rows)]]) ** 2
         null = np.hstack([first.null, whole.null])

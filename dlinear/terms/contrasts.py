@@ -22,6 +22,8 @@ def with_references(
 
     A random effect keeps all its cells, as do tags. Cells that are references already stay so.
     """
+    if not terms.factors:
+        return terms
     # By their numbers: the categories of earlier features, and whether those are shrunk.
     earlier: dict[frozenset[str], set[tuple[frozenset[str], bool]]] = defaultdict(set)
     if fit_intercept:
@@ -63,7 +65,7 @@ def without_named_references(terms: Terms) -> Terms:
 def unused_references(terms: Terms) -> list[str]:
     """The categories whose `ref` level lacks terms no more often than their other levels do."""
     is_used: dict[str, bool] = defaultdict(bool)
-    for feature in terms.features:
+    for feature in terms.features if terms.factors else ():
         for row, variable in enumerate(terms.categories(feature)):
             if variable.reference is not None:
                 is_named = terms.cells(feature)[row] == variable.baseline

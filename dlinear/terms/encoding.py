@@ -96,7 +96,7 @@ class Encoding:
         """The columns of clusters and absorbed effects, whose values become keys."""
         return list(dict.fromkeys(chain(*self.cluster, *self.absorbed)))
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         features = (*self.scalars, *self.vectors, *self.categorical, *self.slopes.values())
         names = (*features, self.target, self.weight, self.offset, self.exposure, *self.id_columns)

@@ -53,7 +53,10 @@ def as_found(
     terms: Terms, met: Mapping[str, Met], means: Floats, extremes: Floats, schema: Schema
 ) -> Terms:
     """means, extremes: of the block's numeric columns."""
-    found, level_rows = dict(with_ranges(terms, means, extremes).named), {}
+    terms = with_ranges(terms, means, extremes)
+    if not met:
+        return terms
+    found, level_rows = dict(terms.named), {}
     for name, category in {**terms.categorical_variables, **terms.sparse}.items():
         if not isinstance(category, SparseVector):
             found[name], level_rows[name] = _with_levels(category, met[name], schema)
@@ -61,12 +64,10 @@ def as_found(
 
     def with_cells(feature: Feature) -> Feature:
         categories = terms.categories(feature)
-        if len(categories) < 2:
-            return (
-                replace(feature, rows=level_rows.get(categories[0].name, ()))
-                if categories
-                else feature
-            )
+        if not categories:
+            return feature
+        if len(categories) == 1:
+            return replace(feature, rows=level_rows.get(categories[0].name, ()))
         keys, rows, _, _ = met[next(iter(terms.factors_of(feature)))].present()
         columns = zip(categories, zip(*levels_in(keys), strict=True), strict=True)
         cells = np.array([list(map(numbered(v.levels).get, levels)) for v, levels in columns])

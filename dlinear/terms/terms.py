@@ -12,10 +12,10 @@ A vector's numbers are the last numeric columns. Tags and sparse vectors count a
 although a row has any number of their levels.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -333,11 +333,18 @@ class Terms:
             **roles,
         )
 
-    def placement(self, spared: Container[str] = ()) -> Placement:
+    def placement(self, spared: Collection[str] = ()) -> Placement:
         """The one mapping between terms and design columns.
 
         spared: the factors that have one more level, for unseen values.
         """
+        return self._placed(spared) if spared else self._placement
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return self._placed(())
+
+    def _placed(self, spared: Collection[str]) -> Placement:
         spans = {name: slice(index, index + 1) for index, name in enumerate(self.numeric, 1)}
         end = 1 + len(spans)
         for name, (feature, _) in self.factors.items():
@@ -352,7 +359,7 @@ class Terms:
             ]
             numbers, cells, _ = self._grid(feature)
             runs.append(np.array(starts)[numbers] + cells)
-        edges = np.cumsum([1, *map(len, runs)]).tolist()
+        edges = list(accumulate(map(len, runs), initial=1))
         return Placement(
             np.concatenate([[0], *runs]), list(map(slice, edges, edges[1:])), spans, end
         )

@@ -22,9 +22,10 @@ from dlinear.fitting.search.from_passes import n_fits_of
 from dlinear.model.model import Model
 from dlinear.passes.by_group.runner import GroupPasses
 from dlinear.passes.sharing import Failure
-from dlinear.sources.groups import in_key_order
+from dlinear.sources.groups import GroupRows, in_key_order
 from dlinear.sources.inputs import Inputs, open_source, with_keys
 from dlinear.sources.source import Source
+from dlinear.terms.formula import Formula
 
 
 @documented(Estimator.fit)
@@ -111,12 +112,13 @@ def check_by(estimator: Estimator, by: str | Sequence[str]) -> Options:
 
 
 def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
-    terms = options.terms(inputs.source.schema, inputs.target, inputs.weight).terms
-    n_columns = round(inputs.source.schema.n_stored(terms.all_columns)) + 1
+    schema = GroupRows(inputs.source, by).schema
+    chosen = options.terms(schema, inputs.target, inputs.weight)
+    n_columns = round(schema.n_stored(chosen.terms.all_columns)) + 1
     is_penalised = bool(options.alpha or options.cv)
     passes = GroupPasses(inputs.source, by, n_columns, is_penalised, n_fits_of(options))
     with passes_of(options):
-        ends = passes.for_all(partial(_fit_group, inputs, options))
+        ends = passes.for_all(partial(_fit_group, inputs, options, chosen))
     groups = Groups(tuple(by), {}, {}, passes.count)
     for key in in_key_order(ends):
         if isinstance(end := ends[key], Failure):
@@ -126,8 +128,8 @@ def _fit_groups(inputs: Inputs, options: Options, by: Sequence[str]) -> Groups:
     return groups
 
 
-def _fit_group(inputs: Inputs, options: Options, rows: Source) -> Model:
-    model = fit(replace(inputs, source=rows), options).model
+def _fit_group(inputs: Inputs, options: Options, chosen: Formula, rows: Source) -> Model:
+    model = fit(replace(inputs, source=rows), options, chosen=chosen).model
     if not model.fit.converged:
         raise DataError(model.fit.warnings[0])
     return model
