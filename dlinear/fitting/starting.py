@@ -14,7 +14,9 @@ from dlinear.passes.warm_start import WarmStart
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.newton import newton
 from dlinear.solvers.objective import Evaluate, Limits, Objective, Point, Request, Solution, drive
+from dlinear.solvers.rank import factor_of
 from dlinear.stats.arrays import Floats
+from dlinear.stats.families import Bernoulli
 from dlinear.stats.summaries.derivatives import Derivatives
 
 # A sample's optimum is only good to about two digits, however closely it is found.
@@ -25,6 +27,11 @@ _CORRECTED_LIMITS = Limits(tol=1e-6, max_iter=10)
 _TRUSTED_DISTANCE = 0.5
 # About the least log odds of any row, in a fit that separates them all.
 _CERTAIN_LOG_ODDS = 20
+# With less of the classes' variance unexplained, the discriminant's log odds are mostly extreme.
+_LEAST_UNEXPLAINED = 0.2
+# Long tails and rare levels are not normal, and make the discriminant overshoot. So it is shortened
+# until no column moves a row's log odds by more than this.
+_LONGEST_FIRST_STEP = 5.0
 
 
 def first_step(
@@ -38,7 +45,7 @@ def first_step(
         known = objective.point(position_of(start, objective), start.derivatives)
         return known.position, _knowing(known, exact)
     if sample is None:
-        return objective.null_model, exact
+        return discriminant(design, objective), exact
     guess = start and _fit_corrected_sample(design, objective, sample, start)
     guess = guess or fit_sample(objective, sample)
     if objective.is_perfect(guess.point):
@@ -46,6 +53,32 @@ def first_step(
         # with the nearest rows in doubt.
         return guess.point.position / _CERTAIN_LOG_ODDS, exact
     return guess.point.position if guess.converged else objective.null_model, exact
+
+
+def discriminant(design: Design, objective: Objective) -> Floats:
+    """Fisher's linear discriminant of two classes, from the Gram matrix; or else the null model.
+
+    It estimates the same log odds if the columns are normal within each class. Let p be the
+    positive share, and s be Newton's first step from the null model, whose predictor has the
+    variance v. The discriminant is that step less (1 - 2p) v / 2, divided by 1 - p (1 - p) v.
+    """
+    coordinates, family, null = objective.coordinates, objective.family, objective.null_model
+    is_plain = objective.penalty.is_ridge and coordinates.free[0, 0] and not design.terms.has_offset
+    if not (isinstance(family, Bernoulli) and is_plain and objective.gram is not None):
+        return null
+    mean = float(design.gram.mean[-1])
+    share, sign = (mean, 1) if family.positive else (1 - mean, -1)
+    covariances = sign * design.gram.about(np.append(coordinates.shift, mean)).split()[1]
+    gram, curvature = coordinates.pack_matrix(objective.gram), share * (1 - share)
+    hessian = curvature * gram + objective.penalty.hessian()
+    step = factor_of(hessian, np.sqrt(hessian.diagonal())).solve(coordinates.pack(covariances))
+    step /= max(objective.largest_effect(step) / _LONGEST_FIRST_STEP, 1.0)
+    variance = float(step @ gram @ step)
+    unexplained = 1 - curvature * variance
+    if unexplained < _LEAST_UNEXPLAINED:
+        return null
+    step[0] -= (1 - 2 * share) * variance / 2
+    return null + step / unexplained
 
 
 def fit_sample(objective: Objective, sample: Evaluate) -> Solution:
