@@ -83,11 +83,7 @@ class KeptBlocks:
             return False
         can_spill = not this.in_memory and cluster.current_client() is not None
         spills = can_spill and form is HessianForm.PRODUCTS
-        share = SIZES.spilled_share if spills else SIZES.kept_share
-        n_bytes, memory = n_rows * row_bytes, cluster.memory_in_all()
-        # A task holds a whole piece's blocks, which spilling cannot help.
-        task_bytes = SIZES.kept_share * memory / cluster.threads_in_all()
-        return n_bytes / len(this.pieces) <= task_bytes and n_bytes <= share * memory
+        return can_keep(n_rows * row_bytes, this, may_spill=spills)
 
     def _row_bytes(self, encoding: Encoding) -> float:
         """Numbers, a target, a weight and an id take 8 bytes each, and codes take 4."""
@@ -95,6 +91,14 @@ class KeptBlocks:
         for name, size in encoding.vectors.items():
             n_bytes += size * max(element_bytes(self._schema.types[name]), 4)
         return n_bytes + 4 * len(encoding.categorical) + 12 * self._schema.n_stored(encoding.sparse)
+
+
+def can_keep(n_bytes: float, this: Pass[Any], may_spill: bool = False) -> bool:
+    """Whether the workers have room for so many bytes from the pieces of this pass."""
+    memory, share = cluster.memory_in_all(), SIZES.spilled_share if may_spill else SIZES.kept_share
+    # A task holds a whole piece, which spilling cannot help.
+    task_bytes = SIZES.kept_share * memory / cluster.threads_in_all()
+    return n_bytes / len(this.pieces) <= task_bytes and n_bytes <= share * memory
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
 from dlinear.passes.by_fold.assignment import count_keys
 from dlinear.passes.by_fold.reader import ByFold
+from dlinear.passes.by_group.loads import Loader
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.revisits import BlockReader
 from dlinear.passes.survey import Vocabulary
@@ -186,7 +187,7 @@ def sample(rows, piece):
 def by_group(encoding):
     surveyor, columns = Surveyor(encoding), tuple(encoding.columns)
     request = GroupRequest(partial(read_slices, columns), surveyor)
-    return GroupReader(("shop",), columns, {}, request, encoding, N, 1, "")
+    return GroupReader(Loader(("shop",), columns, N), {}, request, encoding, 1, "")
 
 
 @cache

@@ -1,25 +1,22 @@
 """One shared pass as a task sees it: rows are sorted by group, and each group gets a summary."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, Self
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dlinear.errors import DataError
 from dlinear.passes.by_group import blocks
+from dlinear.passes.by_group.loads import Load, Loader
 from dlinear.passes.by_group.memory import bounded
 from dlinear.passes.by_group.stack import Stack
 from dlinear.passes.sharing import Failure, attempt
 from dlinear.runtime.execution import Reader
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.sizes import SIZES
-from dlinear.sources.groups import Grouper, Key, check_group_count, joined_column
+from dlinear.sources.groups import Key, check_group_count
 from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import MAX_GROUPS
@@ -72,60 +69,31 @@ class ByGroup:
 
 @dataclass(frozen=True)
 class GroupReader:
-    """Reads a piece in loads: `load_rows` rows at a time, sorted by group. To a group's reader,
-    its rows in each load are a piece of their own.
+    """Reads a piece in loads. To a group's reader, its rows in each load are a piece of their own.
 
     default: the request of every group, in the first pass. Without it, only the groups that have
         `requests` are read.
     common: an encoding that serves all the requests, if there is one.
-    known: the keys of fitted groups. A time in the rows is spelt as it is among these.
     """
 
-    by: tuple[str, ...]
-    columns: tuple[str, ...]
+    loader: Loader
     requests: Mapping[Key, GroupRequest]
     default: GroupRequest | None
     common: Encoding | None
-    load_rows: int
     n_pieces: int
     origin: str
-    known: tuple[Key, ...] = ()
 
     def __call__(self, read: Read, piece: int) -> ByGroup | None:
-        grouper = Grouper(self.by, like=self.known)
-        batches = read(min(self.load_rows, SIZES.max_batch_rows))
-        loads = iter(partial(self._next_load, batches, grouper), None)
-        return merged(
-            self._summaries(rows, runs, n_rows, piece + index * self.n_pieces)
-            for index, (rows, runs, n_rows) in enumerate(loads)
+        return self.of_loads(
+            self.loader.loads(read, None if self.default else self.requests), piece
         )
 
-    def _next_load(
-        self, batches: Iterator[Batch], grouper: Grouper
-    ) -> tuple[pa.RecordBatch, dict[Key, slice], int] | None:
-        """The rows that are wanted, by group; each group's run of them; and how many were read."""
-        held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
-        numbers, n_rows = [], 0
-        for rows, _ in batches:
-            numbers.append(grouper.numbers(rows))
-            if self.default:
-                check_group_count(self.by, len(grouper), MAX_GROUPS)
-            for name, chunks in held.items():
-                chunks.append(rows.column(name))
-            if (n_rows := n_rows + len(rows)) >= self.load_rows:
-                break
-        if not n_rows:
-            return None
-        order, runs = grouper.runs(np.concatenate(numbers), None if self.default else self.requests)
-        # A column at a time, so that the rows are never held twice.
-        columns = [
-            pc.take(joined_column(held.pop(n)), order, boundscheck=False) for n in self.columns
-        ]
-        return pa.record_batch(columns, self.columns), runs, n_rows
+    def of_loads(self, loads: Iterable[Load], piece: int) -> ByGroup | None:
+        return merged(map(self._summaries, loads, count(piece, self.n_pieces)))
 
-    def _summaries(
-        self, rows: pa.RecordBatch, runs: Mapping[Key, slice], n_rows: int, piece: int
-    ) -> ByGroup:
+    def _summaries(self, load: Load, piece: int) -> ByGroup:
+        rows, runs, n_rows = load if self.default else load.only(self.requests)
+        by = self.loader.by
         requests = [self.default or self.requests[key] for key in runs]
         parts: dict[Key, Any] | Stack | None = None
         if self.common and _can_share(self.common, len(rows), len(runs)):
@@ -138,11 +106,11 @@ class GroupReader:
                 (key, request.summary(Batch(rows[run], self.origin), piece))
                 for (key, run), request in zip(runs.items(), requests, strict=True)
             )
-            parts = bounded(self.by, each)
+            parts = bounded(by, each)
         group_rows = {key: run.stop - run.start for key, run in runs.items()}
         if isinstance(parts, Stack):
-            return ByGroup({}, group_rows, n_rows, self.by, parts)
-        return ByGroup(parts, group_rows, n_rows, self.by)
+            return ByGroup({}, group_rows, n_rows, by, parts)
+        return ByGroup(parts, group_rows, n_rows, by)
 
 
 def _can_share(encoding: Encoding, n_rows: int, n_groups: int) -> bool:

@@ -28,6 +28,7 @@ from dlinear.terms.limits import Cost
 
 # Every group has sums for the levels of all groups, which is wasteful beyond so many.
 MAX_LEVELS = 200
+_FAR_LIGHTER = 4
 
 
 def can_stack(surveyor: Surveyor) -> bool:
@@ -66,14 +67,11 @@ class Stack:
         """rows: from `with_target`, with no gaps, and cut into the groups at `edges`."""
         edges, shifts = np.append(edges, edges[-1]), np.vstack([shifts, shifts[-1]])
         runs, sizes = map(slice, edges[:-1].tolist(), edges[1:].tolist()), np.diff(edges)
+        blocks = [rows.take(run).shifted_to(shift) for run, shift in zip(runs, shifts, strict=True)]
         with np.errstate(over="ignore", invalid="ignore"):
-            grams = [
-                Gram.of(rows.take(run).shifted_to(s)) for run, s in zip(runs, shifts, strict=True)
-            ]
-        extremes = np.full((len(sizes), 2, shifts.shape[1] - 1), np.nan)
-        for column, values in enumerate(rows.numbers.arrays[:-1]):
-            for side, extreme in enumerate([np.minimum, np.maximum]):
-                extremes[sizes > 0, side, column] = extreme.reduceat(values, edges[:-1][sizes > 0])
+            grams = list(map(Gram.of, blocks))
+        # The Gram matrix's kernel has found these already.
+        extremes = np.array([block.numbers.extremes[:, :-1] for block in blocks])
         no_gaps = np.zeros_like(extremes[:, 0])
         return cls(
             tuple(keys),
@@ -93,9 +91,10 @@ class Stack:
         keys = tuple(dict.fromkeys([*self.keys, *other.keys]))
         vocabulary, own, others = self.vocabulary.union(other.vocabulary)
         a, b = self._aligned(keys, own), other._aligned(keys, others)
-        # As in `Gram.merge`, each group keeps the shift of its heavier side.
-        is_heavier = a.tally.class_weight >= b.tally.class_weight
-        shift = np.where(is_heavier[:, None], a.gram.shift, b.gram.shift)
+        # `Gram.merge` keeps the shift of the heavier side. That of a side which is not far lighter
+        # is as accurate, and then as a rule only the other side's sums must be moved.
+        is_kept = _FAR_LIGHTER * a.tally.class_weight >= b.tally.class_weight
+        shift = np.where(is_kept[:, None], a.gram.shift, b.gram.shift)
         with np.errstate(over="ignore", invalid="ignore"):
             gram = Gram(shift, a.gram.about(shift).products.merge(b.gram.about(shift).products))
         tally, columns = a.tally.merge(b.tally), a.columns.merge(b.columns)
