@@ -113,7 +113,7 @@ def read_arrays(
             (np.nan if piece.n_rows is None else piece.n_rows, len(columns)),
             float,
         )
-        for piece in chain(*table.partitions(columns, width=len(columns)))
+        for piece in chain(*table.partitions(columns, width=table.row_width(columns)))
     ]
     whole = da.concatenate(chunks) if chunks else da.empty((0, len(columns)))
     return whole[:, :-1], whole[:, -1]

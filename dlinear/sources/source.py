@@ -102,10 +102,17 @@ class Source(ABC):
         """Refuse a target or weights, given apart, whose rows are not in the order of these."""
         require_same_shuffles(None, values, role)
 
+    def row_width(self, columns: Collection[str]) -> int:
+        """About how many values a row has in these columns, as a `width` for `partitions`."""
+        return len(columns)
+
     def partitions(
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
     ) -> list[list[Piece]]:
-        """Each piece, cut into runs of rows of which `width` columns can be held in memory.
+        """Each piece, cut into runs of rows that fit in memory at `width` values a row.
+
+        The cuts depend on `width` and never on the columns, since a draw counts its strata in
+        the same partitions from which it later reads whole rows.
 
         The columns may include `ROW_NUMBER`. A partition's `read` takes `columns=`, to read only
         some of them, because Dask chooses those long after a DataFrame is made.

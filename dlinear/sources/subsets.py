@@ -46,6 +46,9 @@ class Subset(Wrapper):
             for index, piece in enumerate(pieces)
         ]
 
+    def row_width(self, columns: Collection[str]) -> int:
+        return self.base.row_width(columns)
+
     def partitions(
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
     ) -> list[list[Piece]]:

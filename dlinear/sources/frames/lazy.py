@@ -57,7 +57,7 @@ def to_dask(
     derived = derived or Derived((), _read_through)
     needed = list(dict.fromkeys([*kept, *derived.needs]))
     as_codes = schema.coded_beside(derived.as_codes, kept)
-    width = max(len(set(needed) - {ROW_NUMBER}), 1)
+    width = max(source.row_width(set(needed) - {ROW_NUMBER}), 1)
     pieces = list(chain(*source.partitions(needed, as_codes, width)))
     empty = pa.table({name: pa.nulls(0, schema.types.get(name, pa.int64())) for name in kept})
     dtypes = {name: _pandas_type(source, name) for name in kept}
@@ -165,7 +165,7 @@ class _PartitionReader:
 class Lineage(NamedTuple):
     """Where a frame's rows come from.
 
-    width: the number of columns by which the size of its partitions was chosen.
+    width: the number of values in a row, by which the size of its partitions was chosen.
     complete: the columns whose nulls `dropna` has removed.
     """
 
@@ -233,7 +233,7 @@ def streamed_frame(
     frame = to_dask(source, columns, divisions=divisions)
     if not source.in_memory and len(set(columns)) == len(columns):
         token = frame_token(frame)
-        _lineages[token] = Lineage(source, len(columns))
+        _lineages[token] = Lineage(source, source.row_width(columns))
         call_when_unused(frame, partial(_lineages.pop, token, None))
     return frame
 

@@ -201,13 +201,15 @@ class ParquetTable(Source):
     def pieces(self, columns: Sequence[str], as_codes: Collection[str] = ()) -> list[Piece]:
         return [piece for (piece,) in self._cut(columns, as_codes, None)]
 
+    def row_width(self, columns: Collection[str]) -> int:
+        return len(columns) + self._list_width(columns)
+
     def _cut(
         self, columns: Sequence[str], as_codes: Collection[str], width: int | None
     ) -> list[list[Piece]]:
         pack = _packed_by_file if self._is_cut_by_file else _packed
         n_counted = min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS)
         packs = pack(self._spans, n_counted + self._list_width(self.schema.types))
-        width = width and width + self._list_width(columns)
         tested = [name for test in self._filters for name in test.schema.names]
         stream = ParquetStream(
             self.filesystem,
@@ -313,7 +315,7 @@ def _packed_by_file(spans: list[Span], width: int) -> list[list[Span]]:
 
 
 def _partitioned(pack: list[Span], width: int) -> list[list[Span]]:
-    """Cut a piece into runs of which `width` columns fit in memory."""
+    """Cut a piece into runs that fit in memory at `width` values a row."""
     most = max(_MAX_HELD_CELLS // width, 1)
     # Each part of a row group decodes all the rows before it, so parts are kept few.
     parts = [part for span in pack for part in _parts_of(span, ceil(span.n_rows / most))]

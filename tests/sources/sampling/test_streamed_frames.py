@@ -125,3 +125,14 @@ def test_a_split_keeps_objects_and_any_index():
     nested = pl.from_pandas(data).with_columns(tags=["a"], pair=pl.struct(text=pl.lit("b")))
     polars = dl.stratified_split(nested, "y", test_size=0.5)[1].compute()
     assert polars["flag"].isna().tolist() == parts[1]["flag"].isna().tolist()
+
+
+@pytest.mark.parametrize("draw", [train, lambda frame: dl.oversample(frame, "label")])
+def test_a_draw_from_a_table_with_vectors_takes_the_rows_of_pandas(draw, tmp_path, monkeypatch):
+    monkeypatch.setattr("dlinear.sources.parquet.table._MAX_HELD_CELLS", 1500)
+    data = pd.DataFrame({"id": range(100), "label": [0, 0, 0, 1] * 25})
+    path = write(tmp_path, data.assign(vector=[[float(row)] * 40 for row in range(100)]))
+    drawn, expected = draw(dl.read_parquet(path)), draw(data).compute()["id"].tolist()
+    rows = drawn.compute()
+    assert drawn.npartitions == 3
+    assert rows["id"].tolist() == [vector[0] for vector in rows["vector"]] == expected
