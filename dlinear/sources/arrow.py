@@ -106,8 +106,10 @@ class Spool(ParquetTable):
     def partitions(
         self, columns: Sequence[str], as_codes: Collection[str] = (), width: int | None = None
     ) -> list[list[Piece]]:
-        # A Dask DataFrame of these may outlive this object. The copy then stays until exit.
-        self._removal.detach()
+        # Only a Dask collection gives a width. It may outlive this object, so the copy then stays
+        # until the process ends.
+        if width is not None:
+            self._removal.detach()
         return super().partitions(columns, as_codes, width)
 
 

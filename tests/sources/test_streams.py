@@ -53,6 +53,17 @@ def test_a_dataset_is_read_in_place_with_its_own_partitioning(kind, tmp_path, mo
         model.predict_to_parquet(dataset, tmp_path / "data", overwrite=True)
 
 
+def test_a_copy_is_removed_after_cross_validation_but_kept_for_a_lazy_result():
+    source = open_source(pa.table(DATA).to_reader())
+    (copy,) = source.footprint.files
+    dl.cross_validate(dl.LinearRegression(features=FEATURES), source, "y")
+    train, test = dl.stratified_split(pa.table(DATA).to_reader(), "label")
+    del source
+    gc.collect()
+    assert not os.path.exists(copy)
+    assert len(train.compute()) + len(test.compute()) == len(DATA)
+
+
 @pytest.mark.slow
 def test_a_stream_is_read_once_and_its_copy_is_removed():
     table = pa.table(DATA)
