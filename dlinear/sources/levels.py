@@ -225,10 +225,19 @@ class KnownLevels:
         return np.where(found < 0, _UNCODED, found)
 
     def is_decisive_for(self, values: pa.Array) -> bool:
-        """Whether these can be no known level in another spelling, so that `search` is enough."""
+        """Whether `search` is enough, because none of these can equal a known level whose key
+        differs from its own, as 1 equals True.
+        """
         if values.null_count or (keys := _keys(values)) is None:
             return False
-        return values.type not in _TEXT_TYPES or (_is_plain(keys) and not self._times)
+        if values.type in _TEXT_TYPES:
+            return _is_plain(keys) and not self._times
+        return not self._has_booleans
+
+    @cached_property
+    def _has_booleans(self) -> bool:
+        booleans = Levels.of([False, True])
+        return bool((self._table.find(booleans.offsets, booleans.text) >= 0).any())
 
     @cached_property
     def _table(self) -> TextTable:

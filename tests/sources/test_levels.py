@@ -62,6 +62,14 @@ def test_text_is_not_taken_for_the_number_whose_key_it_spells():
     assert coder.codes(pa.array([12, 13, None])).tolist() == [0, UNSEEN, MISSING]
 
 
+@pytest.mark.parametrize("known", [[False, True], [0, 1]])
+@pytest.mark.parametrize("dtype", [pa.bool_(), pa.int8(), pa.int64(), pa.float64()])
+def test_booleans_and_the_numbers_0_and_1_are_the_same_levels(known, dtype):
+    values = pa.array([1, 0, None, 1]).cast(dtype)
+    assert Coder("x", KnownLevels(known)).codes(values).tolist() == [1, 0, MISSING, 1]
+    assert Coder("x", KnownLevels(known)).codes(pa.array([1, 2])).tolist() == [1, UNSEEN]
+
+
 def test_packed_levels_sort_as_plain_ones_and_keep_their_spellings():
     levels = Levels.of([*ODD, canonical(" a"), "\U0001f600", "\uffff"])
     listed = levels.take(levels.sorted_codes())
