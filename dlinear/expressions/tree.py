@@ -71,12 +71,14 @@ def columns_of(expressions: Iterable[Expression]) -> list[str]:
 def column_uses(expression: Expression) -> Iterator[tuple[str, str, list[str]]]:
     """For each column that is an argument: the function, the column, and the text arguments.
 
-    A column that an argument may choose counts too, as t does in hour(coalesce(t, u)).
+    A column that an argument may choose counts too, as t does in hour(coalesce(t, u)). The test of
+    an `ifelse` does not, since it never meets the other arguments.
     """
     for call in (node for node in walk(expression) if isinstance(node, Call)):
-        constants = (each.value for each in call.arguments if isinstance(each, Constant))
+        arguments = call.arguments[1:] if call.function == "ifelse" else call.arguments
+        constants = (each.value for each in arguments if isinstance(each, Constant))
         texts = [value for value in constants if isinstance(value, str)]
-        for name in dict.fromkeys(chain.from_iterable(map(_passed_on, call.arguments))):
+        for name in dict.fromkeys(chain.from_iterable(map(_passed_on, arguments))):
             yield call.function, name, texts
 
 

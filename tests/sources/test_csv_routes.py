@@ -142,6 +142,12 @@ def test_an_option_holds_by_every_route(name):
         assert_allclose(model.coef_, [2])
 
 
+def test_a_boolean_column_chooses_between_texts_in_where():
+    Path("flags.csv").write_text("flag,g,x\ntrue,a,1\nfalse,a,2\ntrue,b,3\nfalse,b,4\n")
+    source = dl.CsvSource("flags.csv", where="ifelse(flag, 'a', 'b') == g")
+    assert dl.read_parquet(source)["x"].compute().tolist() == [1, 4]
+
+
 def test_a_source_is_shown_without_its_credentials():
     url = "https://me:hunter2@example.invalid/a.csv?signature=hunter3"
     shown = repr(dl.CsvSource(url, decimal=",", storage_options={"token": "hunter4"}))
