@@ -13,7 +13,7 @@ from pyiceberg.types import DoubleType, LongType
 
 import dlinear as dl
 from dlinear.sources.lake.tables import list_data
-from dlinear.sources.parquet.filters import needed_footers
+from dlinear.sources.parquet.pruning import needed_footers
 from tests.sources.test_lake import DAY, commit, iceberg_table, live, mapped_table, rows
 
 NOON = dt.datetime(2024, 1, 1, 12, 0, 0, 1999, tzinfo=dt.UTC)

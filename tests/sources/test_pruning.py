@@ -9,8 +9,8 @@ import pytest
 
 import dlinear as dl
 from dlinear.sources.files.listing import list_files
-from dlinear.sources.parquet.filters import needed_footers
 from dlinear.sources.parquet.footers import STORED_NAMES
+from dlinear.sources.parquet.pruning import needed_footers
 from dlinear.sources.parquet.unification import unify
 
 

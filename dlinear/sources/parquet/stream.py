@@ -19,11 +19,12 @@ from dlinear.runtime.pieces import Batch
 from dlinear.runtime.storage import is_local
 from dlinear.runtime.summary_file import token
 from dlinear.sources.files.listing import File, key_values
+from dlinear.sources.parquet.calendars import Calendar
 from dlinear.sources.parquet.decoding import Cursor, Decoder, Span
 from dlinear.sources.parquet.fetching import Opened, Spans
 from dlinear.sources.parquet.filters import RowFilter
 from dlinear.sources.parquet.footers import Layout, columns_in, explaining, open_parquet, range_note
-from dlinear.sources.parquet.unification import Calendar, range_names, widened
+from dlinear.sources.parquet.unification import range_names, widened
 from dlinear.sources.source import batch_of
 from dlinear.sources.spellings import TEXT_PREFIX
 from dlinear.sources.stores.client import require_unchanged

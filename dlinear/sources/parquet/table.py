@@ -21,13 +21,8 @@ from dlinear.runtime.pieces import Piece
 from dlinear.runtime.storage import Path, StorageOptions, for_each, is_local, redact
 from dlinear.sources.files.listing import File, Listing, list_files, urls_of
 from dlinear.sources.parquet.decoding import Span
-from dlinear.sources.parquet.filters import (
-    Filters,
-    RowFilter,
-    matching_row_groups,
-    needed_footers,
-    row_filters,
-)
+from dlinear.sources.parquet.filters import Filters, RowFilter, row_filters
+from dlinear.sources.parquet.pruning import matching_row_groups, needed_footers
 from dlinear.sources.parquet.stream import ParquetStream
 from dlinear.sources.parquet.unification import unify
 from dlinear.sources.row_order import misaligned
