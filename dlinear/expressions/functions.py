@@ -29,7 +29,9 @@ Slopes: TypeAlias = Sequence[Floats | float]
 
 @dataclass(frozen=True)
 class Function:
-    """values: takes the `Call`, and an `Operand` for each of its arguments.
+    """A function or an operator of one row.
+
+    values: takes the `Call`, and an `Operand` for each of its arguments.
     parameters: their names, as a formula may write them.
     slopes: takes the arguments as floats, and gives the partial derivative by each. Without it,
         marginal effects take the function's value for an input of its own.

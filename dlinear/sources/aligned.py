@@ -59,7 +59,7 @@ class GivenColumn:
         return schema.types[name]
 
     def chunks(self) -> list[Delayed]:
-        """Those of a Dask series or array."""
+        """The partitions of a Dask series, or the chunks of a Dask array."""
         if self.is_dask_series:
             return pinned_partitions(self.values)
         return list(self.values.to_delayed(optimize_graph=False))
@@ -88,7 +88,7 @@ class AlignedTable(Wrapper):
         own = [name for name in columns if all(name != vector.name for vector in self._vectors)]
         base, apart = self.base, self._vectors
         if isinstance(base, DaskTable):
-            joined = self._in_step(base)
+            joined = self._copartitioned(base)
             apart = [vector for vector in apart if vector not in joined]
             base = DaskTable(_in_one_graph(base.frame, own, joined))
             own += [vector.name for vector in joined]
@@ -104,13 +104,13 @@ class AlignedTable(Wrapper):
             arrays = {v.name: to_arrow(unmasked(v.values), v.name) for v in vectors}
             added = {name: pd.arrays.ArrowExtensionArray(each) for name, each in arrays.items()}
             return PandasTable(base.frame.assign(**added))
-        if isinstance(base, DaskTable) and len(self._in_step(base)) == len(vectors):
+        if isinstance(base, DaskTable) and len(self._copartitioned(base)) == len(vectors):
             table = DaskTable(_in_one_graph(base.frame, base.schema.default_columns, vectors))
             table.schema = self.schema
             return table
         return self
 
-    def _in_step(self, base: DaskTable) -> list[GivenColumn]:
+    def _copartitioned(self, base: DaskTable) -> list[GivenColumn]:
         """The Dask series that are partitioned as the frame is."""
         n_partitions = base.frame.npartitions
         return [

@@ -168,14 +168,12 @@ def open_inputs(
     for role, values in given.items():
         if role not in names and values is not None:
             column = _one_dimensional(values, role, source.in_memory)
-            vector = GivenColumn(
-                _unused(role, [*source.schema.types, *names.values()]), role, column
-            )
+            taken = [*source.schema.types, *names.values()]
+            vector = GivenColumn(_unique_name(role, taken), role, column)
             own = _own_name(values)
             if own and own not in (*(features or ()), *names.values()):
-                vector = _named(
-                    vector, own, source, has_features=features is not None or own in unused
-                )
+                has_features = features is not None or own in unused
+                vector = _named(vector, own, source, has_features)
             names[role] = vector.name
             vectors.append(vector)
     source = _with_vectors(source, vectors)
@@ -230,7 +228,7 @@ def _own_name(values: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _unused(name: str, taken: Collection[str]) -> str:
+def _unique_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -174,10 +174,8 @@ class TagLists(NamedTuple):
         if missing_is_tag and is_missing.any():
             rows = np.append(rows, np.flatnonzero(is_missing))
             order = rows.argsort(kind="stable")
-            tags, is_missing = (
-                tags.take(pa.array(order, mask=order >= len(tags))),
-                is_missing & False,
-            )
+            tags = tags.take(pa.array(order, mask=order >= len(tags)))
+            is_missing = np.zeros_like(is_missing)
         starts = np.append(0, np.bincount(rows, minlength=len(array)).cumsum())
         return cls(tags, starts.astype(np.int32), is_missing)
 

@@ -34,7 +34,9 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class CsvFile:
-    """name: for messages.
+    """A file whose layout is known.
+
+    name: for messages.
     keys: the values of the hive folders on its path.
     header: the names of its columns. One may be empty.
     skip: the number of lines above its first row, including the header.

@@ -209,7 +209,7 @@ class StreamedTable(DaskTable):
         return to_dask(self._rows, columns, derived)
 
     def inspect(self, columns: Collection[str]) -> None:
-        """The source has told every type."""
+        """The source's schema has every type already."""
 
     def may_have_nulls(self, name: str) -> bool:
         return self._rows.may_have_nulls(name)

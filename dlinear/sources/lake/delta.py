@@ -211,12 +211,12 @@ def _localise_sidecars(checkpoint: Path) -> list[str]:
         return names
     if "sidecar" not in pq.read_schema(checkpoint).names:
         return []
-    column = pq.read_table(checkpoint, columns=["sidecar"], partitioning=None)["sidecar"]
-    if column.null_count == len(column):
+    stored = pq.read_table(checkpoint, columns=["sidecar"], partitioning=None)["sidecar"]
+    if stored.null_count == len(stored):
         return []
-    names = _shorten(sidecars := column.to_pylist())
+    names = _shorten(sidecars := stored.to_pylist())
     others = pq.read_table(checkpoint, partitioning=None).drop_columns("sidecar")
-    pq.write_table(others.append_column("sidecar", pa.array(sidecars, column.type)), checkpoint)
+    pq.write_table(others.append_column("sidecar", pa.array(sidecars, stored.type)), checkpoint)
     return names
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -38,20 +38,7 @@ def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
     listed = [file for file in listing.files if file.path not in empty] or listing.files
     footers = [footer for footer in footers if footer.n_rows] or footers
     distinct = _distinct(footers)
-    examples: dict[str, dict[pa.DataType, File]] = defaultdict(dict)
-    conflicts: dict[str, str] = {}
-    gaps: dict[str, str] = {}
-    for footer in distinct:
-        names = Counter(name for name, _ in footer.layout.fields)
-        for name, dtype in footer.layout.fields:
-            # Writers give a column of nothing but nulls whatever type they like.
-            is_null = footer.nulls.get(name) == footer.n_rows
-            examples[name].setdefault(pa.null() if is_null else dtype, footer.file)
-            if names[name] > 1:
-                conflicts[name] = f"{footer.file.name} has two columns {name!r}. Rename one."
-            if footer.nulls.get(name):
-                gaps.setdefault(name, f"has missing values in {footer.file.name}")
-
+    examples, conflicts = _stored_types(distinct), dict(_repeated_names(distinct))
     layouts = {id(footer.layout): footer.layout for footer in footers}.values()
     dictionaries = set().union(*(layout.dictionaries for layout in layouts))
     losses = _united(layout.losses for layout in layouts)
@@ -64,8 +51,7 @@ def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
         examples[name][dtype] = listed[0]
         losses[name] = Spelling.of(pa.array(texts, pa.string()), dtype).loss
         if any(re.match(r"-?0[0-9]", text) for text in texts) and dtype != pa.string():
-            # A key such as 01 is a code. Filters may treat it as a number, but a fit uses its
-            # levels.
+            # A key such as 01 is a code: a number to filters, but a level to a fit.
             losses[name] = Loss.AS_LEVEL | Loss.IN_OUTPUT
             dictionaries.add(name)
 
@@ -80,18 +66,45 @@ def unify(footers: Sequence[Footer], listing: Listing) -> Schema:
     if listing.declared is not None:
         types = {field.name: widest([field.type]) for field in listing.declared}
         dictionaries, conflicts = set(), dict(_changed_structs(examples, listing.declared))
-    for footer in distinct:
-        present = footer.layout.types.keys() | _filled_keys(footer.file)
-        for name in types.keys() - present:
-            gaps[name] = f"is absent from {footer.file.name}"
 
     index = {name for layout in layouts for name in layout.index}
     extras = frozenset(index | listing.outer_keys.intersection(only_in_paths))
     ordered = frozenset(name for layout in layouts for name in layout.ordered)
     null_spellings = _united(layout.null_spellings for layout in layouts)
     offsets = _united(layout.offsets for layout in layouts)
-    coded = frozenset(dictionaries)
+    coded, gaps = frozenset(dictionaries), _gaps(distinct, types.keys())
     return Schema(types, coded, extras, conflicts, gaps, ordered, null_spellings, offsets, losses)
+
+
+def _stored_types(footers: Sequence[Footer]) -> dict[str, dict[pa.DataType, File]]:
+    """For each column, the types in which it is stored, each with the first file that has it."""
+    examples: dict[str, dict[pa.DataType, File]] = defaultdict(dict)
+    for footer in footers:
+        for name, dtype in footer.layout.fields:
+            # Writers give a column of nothing but nulls whatever type they like.
+            is_null = footer.nulls.get(name) == footer.n_rows
+            examples[name].setdefault(pa.null() if is_null else dtype, footer.file)
+    return examples
+
+
+def _repeated_names(footers: Sequence[Footer]) -> Iterator[tuple[str, str]]:
+    """A conflict for each name that a file gives to two columns."""
+    for footer in footers:
+        for name, count in Counter(name for name, _ in footer.layout.fields).items():
+            if count > 1:
+                yield name, f"{footer.file.name} has two columns {name!r}. Rename one."
+
+
+def _gaps(footers: Sequence[Footer], names: Set[str]) -> dict[str, str]:
+    """For each column that has missing values, a file that lacks it, or else one with nulls."""
+    gaps: dict[str, str] = {}
+    for footer in footers:
+        for name in filter(footer.nulls.get, footer.layout.types):
+            gaps.setdefault(name, f"has missing values in {footer.file.name}")
+    for footer in footers:
+        for name in names - footer.layout.types.keys() - _filled_keys(footer.file):
+            gaps[name] = f"is absent from {footer.file.name}"
+    return gaps
 
 
 def _united(parts: Iterable[Mapping[str, Flags]]) -> dict[str, Flags]:

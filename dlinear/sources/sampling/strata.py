@@ -51,7 +51,7 @@ class Stratifier:
 
     def __init__(self, columns: Sequence[str], with_checksum: bool) -> None:
         self._columns, self._with_checksum = columns, with_checksum
-        # Its own numbers depend on how the rows are stored, and on the length of the batches.
+        # The grouper's numbers depend on how the rows are stored, and on the batches' lengths.
         self._grouper = Grouper(columns)
         self._appeared: Ints = np.zeros(0, np.int64)  # those numbers, in order of appearance
         self._rows: Ints = np.zeros(0, np.int64)  # for each of those numbers
@@ -181,10 +181,9 @@ class Population:
         """`resize` maps the classes' sizes to their new ones, which their strata share in
         proportion.
         """
-        members = [np.flatnonzero(self._class_of == code) for code in range(len(self.classes))]
-        class_totals = np.rint(resize(np.array([self._sizes[own].sum() for own in members])))
         totals = np.zeros_like(self._sizes)
-        for own, total in zip(members, class_totals, strict=True):
+        for code, total in enumerate(np.rint(resize(self.class_sizes))):
+            own = self._class_of == code
             totals[own] = apportion(self._sizes[own], int(total))
         return Plan(self._sizes, totals, seed)
 
