@@ -186,5 +186,7 @@ def _outcomes(model: Model, test: Numeric, is_renamed: bool) -> tuple[list[float
 
 def _label(variable: Variable, level: Level, is_renamed: bool) -> str:
     """Under the name of a raw column, a computed value says what it is: isnull(x) = True."""
+    if level in (_UNSEEN, level_name(None)):
+        return repr(level)  # the quotes tell this text from the bin of new or missing values
     is_plain = isinstance(variable.expression, Column) or isinstance(level, str | None)
     return f"{variable.name} = {level}" if is_renamed and not is_plain else level_name(level)

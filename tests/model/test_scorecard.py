@@ -143,6 +143,19 @@ def test_names_and_the_bins_that_no_row_can_reach():
     assert bins["I(z > 0)"] == ["False", "True"]
 
 
+def test_a_level_that_is_spelt_like_a_special_bin_is_quoted():
+    levels = ["<missing>"] * 8 + ["<unseen>"] * 6 + [None] * 4
+    rows = pd.DataFrame({"g": levels, "bad": [False, True] * 9})
+    model = dl.LogisticRegression(formula="bad ~ g", missing="fill", unseen="reference")
+    table = model.fit(rows).scorecard().table
+    assert listed(table[["bin", "rows"]]) == [
+        ["'<missing>'", 8],
+        ["'<unseen>'", 6],
+        ["<missing>", 4],
+        ["<unseen>", 0],
+    ]
+
+
 def test_weights_leave_the_rows_of_a_test_unknown():
     rows = LOANS.assign(flag=LOANS.h == "v")
     model = dl.LogisticRegression(formula="bad ~ g + flag")
