@@ -352,7 +352,7 @@ class BinaryEvaluation(ClassEvaluation):
         >>> round(evaluation.threshold_for(costs=(1, 10)), 2)
         0.16
         """
-        if [precision, recall, costs].count(None) != 2:
+        if sum(each is not None for each in (precision, recall, costs)) != 1:
             raise OptionError("Give exactly one of precision, recall and costs.")
         sweep = self._sweep
         if costs is not None:

@@ -161,5 +161,8 @@ def test_thresholds_for_a_requirement():
     assert cells.loc[0, 1] + 5 * cells.loc[1, 0] == cheapest
     with pytest.raises(ValueError, match="exactly one"):
         evaluation.threshold_for(precision=0.5, recall=0.5)
+    assert evaluation.threshold_for(costs=np.array([1, 3])) == evaluation.threshold_for(
+        costs=(1, 3)
+    )
     with pytest.raises(dl.DataError, match=r"No threshold reaches a precision of 0\.9"):
         dl.LogisticRegression().fit(C, "y").evaluate(C, "y").threshold_for(precision=0.9)
