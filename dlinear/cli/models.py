@@ -45,8 +45,8 @@ def show(
     """
     from dlinear.estimators.by_group.results import read_summary
     from dlinear.estimators.comparing import compare
+    from dlinear.model.comparison import Comparison
     from dlinear.model.model_file import read_model
-    from dlinear.model.summary import Comparison
     from dlinear.runtime.storage import redact
 
     if data is not None:

@@ -8,7 +8,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.evaluation.comparison import PairedComparison
 from dlinear.evaluation.paired import check_comparable
 from dlinear.evaluation.weights import weights_for
-from dlinear.model.summary import Comparison
+from dlinear.model.comparison import Comparison
 from dlinear.sources.inputs import Inputs
 from dlinear.sources.schema import listing
 

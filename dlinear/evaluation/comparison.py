@@ -8,9 +8,9 @@ import pandas as pd
 
 from dlinear.docstrings import documented
 from dlinear.evaluation.paired import measure_together
+from dlinear.model.comparison import Comparison
 from dlinear.model.model import Model
 from dlinear.model.rendering import Section
-from dlinear.model.summary import Comparison
 from dlinear.sources.inputs import Inputs
 
 

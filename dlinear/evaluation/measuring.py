@@ -9,7 +9,8 @@ import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
+from dlinear.evaluation.binary import BinaryEvaluation
+from dlinear.evaluation.classes import ClassEvaluation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation, has_exposure
 from dlinear.evaluation.segmenting import with_segments
 from dlinear.evaluation.tallies import (

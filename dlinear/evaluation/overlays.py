@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
+from dlinear.evaluation.binary import BinaryEvaluation
+from dlinear.evaluation.classes import ClassEvaluation
+from dlinear.evaluation.plots import draw_diagonal
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
-from dlinear.model.plots import as_labels, draw_diagonal, name_axes, new_figure
+from dlinear.model.plots import as_labels, name_axes, new_figure
 
 
 class _Line(NamedTuple):

@@ -118,7 +118,7 @@ class RegressionEvaluation(Evaluation[Residuals]):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.model.plots import plot_residuals
+        from dlinear.evaluation.plots import plot_residuals
 
         return plot_residuals(self.binned_residuals, self.qq)
 
@@ -244,7 +244,7 @@ class GlmEvaluation(Evaluation[GlmOutcomes]):
         --------
         >>> figure = evaluation.plot()
         """
-        from dlinear.model.plots import plot_lift
+        from dlinear.evaluation.plots import plot_lift
 
         return plot_lift(self.deciles, self.lorenz, self.metrics["gini"])
 

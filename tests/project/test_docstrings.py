@@ -18,12 +18,14 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.models import GroupModels
 from dlinear.estimators.by_group.results import GroupEvaluation, GroupSummary
 from dlinear.estimators.scorecard import Scorecard
-from dlinear.evaluation.classes import BinaryEvaluation, ClassEvaluation
+from dlinear.evaluation.binary import BinaryEvaluation
+from dlinear.evaluation.classes import ClassEvaluation
 from dlinear.evaluation.comparison import PairedComparison
 from dlinear.evaluation.cross_validation import CrossValidation
 from dlinear.evaluation.regression import GlmEvaluation, RegressionEvaluation
+from dlinear.model.comparison import Comparison
 from dlinear.model.hypotheses import WaldTest
-from dlinear.model.summary import Comparison, Summary
+from dlinear.model.summary import Summary
 from dlinear.profiling.result import Profile
 
 ROWS = pd.DataFrame({"x": range(24), "y": [0, 1, 1, 0, 2, 2] * 4, "shop": list("ab") * 12})
