@@ -9,7 +9,7 @@ import pandas as pd
 from dlinear.docstrings import documented
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.metrics import Chapter, as_table, calibration_table, json_columns
-from dlinear.model.rendering import Table, number, printable
+from dlinear.model.rendering import Table, largest, number, printable
 from dlinear.stats.arrays import Floats, Ints, ratio
 from dlinear.stats.influence import ClassInfluence, class_intervals
 from dlinear.stats.intervals import Interval
@@ -177,8 +177,7 @@ class ClassEvaluation(Evaluation[ClassOutcomes]):
     @property
     def _shown(self) -> Ints:
         """The classes with the most rows, in their own order."""
-        support = self._outcomes.confusion.sum(axis=1)
-        return np.sort(np.argsort(-support, kind="stable")[:_MOST_CLASSES_SHOWN])
+        return largest(self._outcomes.confusion.sum(axis=1), _MOST_CLASSES_SHOWN)
 
     def _commonest_classes(self) -> Table:
         table = self.per_class

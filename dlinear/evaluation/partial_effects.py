@@ -9,10 +9,11 @@ import numpy as np
 from dlinear.evaluation.tallies import HISTOGRAM_BINS
 from dlinear.expressions.tree import Column
 from dlinear.model.combinations import DEFAULT_LEVEL, critical_value
-from dlinear.model.curves import Curves, commonest
+from dlinear.model.curves import Curves
 from dlinear.model.grids import Grid, has_range
 from dlinear.model.inversion import inverse
 from dlinear.model.model import Model
+from dlinear.model.rendering import largest
 from dlinear.model.term_sums import Weights
 from dlinear.sources.levels import level_name
 from dlinear.stats.arrays import Floats, Ints
@@ -128,7 +129,7 @@ class _PartialEffects:
         (variable,) = self._terms.numbers(feature)
         x, histogram = _marks(variable), self._histograms[variable.name]
         columns = np.array(variable.columns(np.append(x, variable.mean or 0.0))).T
-        shown = commonest(rows, _MOST_CURVES)
+        shown = largest(rows, _MOST_CURVES)
         change = np.tile(columns[:-1] - columns[-1], (len(shown), 1))
         weights = self._sums.weights(places[shown].repeat(len(x), axis=0), change)
         runs = [slice(start, start + len(x)) for start in range(0, len(change), len(x))]
@@ -214,7 +215,7 @@ def _shown(weights: Weights, rows: np.ndarray) -> Ints:
     """The bars with the most rows, and the references if they are few."""
     is_reference = np.diff(weights.indptr) == 0
     is_kept = is_reference & (is_reference.sum() < _MOST_BARS / 2)
-    return commonest(np.where(is_kept, rows.max() + 1, rows), _MOST_BARS)
+    return largest(np.where(is_kept, rows.max() + 1, rows), _MOST_BARS)
 
 
 def _spread(values: Floats, weights: np.ndarray) -> float:

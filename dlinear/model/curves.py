@@ -14,7 +14,7 @@ from dlinear.expressions.kinds import level_kind, zone_in
 from dlinear.expressions.operands import Operand
 from dlinear.expressions.tree import Column, rewritten
 from dlinear.model.combinations import DEFAULT_LEVEL, critical_value
-from dlinear.model.grids import Grid, Grids, other_columns
+from dlinear.model.grids import Grid, Grids, is_test, other_columns
 from dlinear.model.model import Model
 from dlinear.model.term_sums import TermSums, Weights
 from dlinear.sources.levels import UNSEEN, Coder, KnownLevels, check_same_kind
@@ -153,7 +153,7 @@ class Curves:
         assert isinstance(variable, Numeric)
         if variable.mean is None or type(variable).columns is Numeric.columns:
             return np.zeros((1, variable.width))
-        value = 0.0 if self.grids.is_test(variable.expression) else variable.mean
+        value = 0.0 if is_test(variable.expression, self._model.column_types) else variable.mean
         return np.column_stack(variable.columns(np.array([value])))
 
     def _states(self, grid: Grid, moved: list[Variable]) -> dict[str, np.ndarray]:
@@ -186,11 +186,6 @@ class Curves:
             given = rewritten(variable.expression, lambda c: Column(_GIVEN) if c == along else c)
             states[variable.name] = _state(replace(variable, expression=given), rows, is_filled)
         return states
-
-
-def commonest(rows: Ints, most: int) -> Ints:
-    """The positions of the `most` largest counts, in rising order of position."""
-    return np.sort(np.argsort(-rows, kind="stable")[:most])
 
 
 def _state(variable: Variable, rows: pa.RecordBatch, is_filled: bool) -> np.ndarray:

@@ -122,12 +122,6 @@ class Grids:
         """The other columns that the variable needs, and that have no base to be held at."""
         return [c for c in other_columns(variable.expression, along) if self.held(c) is None]
 
-    def is_test(self, expression: Expression) -> bool:
-        """Whether its values are true and false."""
-        if isinstance(expression, Column):
-            return self._types.get(expression.column) == "bool"
-        return _is_call(expression, *_TESTS)
-
     def _given(self, column: str, at: Any) -> Grid:
         try:
             listed = list(at) if pd.api.types.is_list_like(at) else [at]
@@ -153,7 +147,7 @@ class Grids:
             index = pd.Index(levels, dtype, name=self._name(along, source))
             is_pool = source.is_pooled and base == POOL
             return Grid(along, index, levels, None if is_pool else base, source=source)
-        if self.is_test(along) and (own or isinstance(along, Column)):
+        if is_test(along, self._types) and (own or isinstance(along, Column)):
             first = (own or self.users(along))[0]
             index = pd.Index([False, True], name=self._name(along, first))
             return Grid(along, index, [False, True], False, source=own[0] if own else None)
@@ -213,6 +207,13 @@ class Grids:
         if isinstance(along, Column):
             return pa.types.is_integer(type_named(self._types.get(along.column, "")))
         return _is_date_part(along)
+
+
+def is_test(expression: Expression, column_types: Mapping[str, str]) -> bool:
+    """Whether its values are true and false."""
+    if isinstance(expression, Column):
+        return column_types.get(expression.column) == "bool"
+    return _is_call(expression, *_TESTS)
 
 
 def has_range(variable: Numeric) -> bool:

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dlinear.errors import OptionError
-from dlinear.model.curves import Curves, commonest
+from dlinear.model.curves import Curves
 from dlinear.model.grids import Grid
 from dlinear.model.model import Model, Search
-from dlinear.model.rendering import printable
+from dlinear.model.rendering import largest, shortened
 from dlinear.sources.levels import level_name
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9822b", "#8a93a1"
@@ -95,7 +95,7 @@ def _draw_effect(axes: Axes, curves: Curves, grid: Grid) -> None:
         name_axes(axes, title, "", "Effect")
         return
     rows = curves.level_rows(grid)
-    shown = commonest(np.ones(n, np.int64) if rows is None else rows, _MOST_LEVELS)
+    shown = largest(np.ones(n, np.int64) if rows is None else rows, _MOST_LEVELS)
     places, shifts = np.arange(len(shown)), np.linspace(-0.4, 0.4, len(by_class) + 2)[1:-1]
     for (low, effect, high), colour, shift in zip(by_class, colours, shifts, strict=True):
         axes.plot(effect[shown], places + shift, "o", color=colour, markersize=4)
@@ -141,6 +141,4 @@ def name_axes(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
 
 def as_labels(names: Iterable[object]) -> list[str]:
     """Names as short labels. Dollar signs are escaped, or Matplotlib would read them as TeX."""
-    texts = map(printable, names)
-    short = (t if len(t) <= _LONGEST_LABEL else t[: _LONGEST_LABEL - 1] + "…" for t in texts)
-    return [text.replace("$", r"\$") for text in short]
+    return [shortened(name, _LONGEST_LABEL).replace("$", r"\$") for name in names]

@@ -9,6 +9,9 @@ from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
+
+from dlinear.stats.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,17 @@ def printable(value: object) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(value: object, longest: int = 32) -> str:
+    """As `printable`, in at most this many characters."""
+    text = printable(value)
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def largest(values: np.ndarray, most: int) -> Ints:
+    """The positions of the `most` largest values, in rising order of position."""
+    return np.sort(np.argsort(-values, kind="stable")[:most])
 
 
 def number(value: float | None, digits: int = 6, undefined: str = "undefined") -> str:

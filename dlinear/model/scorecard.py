@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dlinear.errors import OptionError
-from dlinear.expressions.tree import COMPARISONS, Call, Column, columns_of
+from dlinear.expressions.tree import Call, Column, columns_of
+from dlinear.model.grids import is_test
 from dlinear.model.model import Model
 from dlinear.model.scoring.points import FeaturePoints
 from dlinear.sources.levels import Level, level_name
@@ -23,7 +24,6 @@ from dlinear.terms.variables import POOL, Numeric, Variable
 _Bin: TypeAlias = tuple[str, int | None]  # its label, and its rows in training
 
 _UNSEEN = "<unseen>"
-_TESTS = (*COMPARISONS, "in", "not", "and", "or", "isnull")
 _MOST_POINTS = 10**9  # for one bin, so that sums are exact in doubles and in SQL's integers
 
 
@@ -129,10 +129,7 @@ def _has_bins(model: Model, feature: Feature) -> bool:
         return model.terms.is_scalar(feature)
     if len(feature.variables) > 1 or not numbers[0].is_plain:
         return False
-    expression = numbers[0].expression
-    if isinstance(expression, Column):
-        return model.column_types.get(expression.column) == "bool"
-    return isinstance(expression, Call) and expression.function in _TESTS
+    return is_test(numbers[0].expression, model.column_types)
 
 
 def _names(terms: Terms) -> list[str]:

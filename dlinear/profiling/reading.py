@@ -1,7 +1,7 @@
 """The one pass of a profile. Every column becomes floats, with NaN for what is missing: a time is
 its count of units, a text is its hash, and a list is its length."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 from zlib import crc32
@@ -134,7 +134,7 @@ class TableSums:
         classes = in_order({*self.classes, *other.classes})
         check_class_count(self.target, classes)
         return type(self)(
-            tuple(map(ColumnSums.merge, self._by(classes), other._by(classes))),
+            tuple(map(ColumnSums.merge, self._with_classes(classes), other._with_classes(classes))),
             self.n_rows + other.n_rows,
             self.n_unlabelled + other.n_unlabelled,
             self.weight + other.weight,
@@ -144,15 +144,12 @@ class TableSums:
             self.target,
         )
 
-    def _by(self, classes: tuple[Level, ...]) -> Iterator[ColumnSums]:
+    def _with_classes(self, classes: tuple[Level, ...]) -> Sequence[ColumnSums]:
+        """The columns with a channel for each of these classes, which include its own."""
+        if classes == self.classes:
+            return self.columns
         places = np.array(list(map(classes.index, self.classes)), np.int64)
-        for each in self.columns:
-            is_same = classes == self.classes
-            yield (
-                each
-                if is_same
-                else replace(each, bins=each.bins.with_classes(places, len(classes)))
-            )
+        return [replace(x, bins=x.bins.with_classes(places, len(classes))) for x in self.columns]
 
 
 def date_parts_of_text(sums: ColumnSums) -> dict[str, ColumnSums]:

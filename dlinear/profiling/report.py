@@ -8,7 +8,7 @@ import numpy as np
 
 from dlinear.expressions.kinds import Kind
 from dlinear.expressions.texts import UUID_TYPE
-from dlinear.model.rendering import Section, printable, render, rounded
+from dlinear.model.rendering import Section, printable, render, rounded, shortened
 from dlinear.profiling.findings import Finding
 from dlinear.profiling.strength import quantile_starts
 from dlinear.stats.arrays import Floats, Ints, ratio
@@ -19,7 +19,6 @@ _N_BINS = 10
 _FEWEST_ROWS = 5
 _N_COLOURS = 6
 _WIDTH = 110  # pixels
-_LONGEST = 32  # characters
 
 
 def report_page(section: Section, target: str | None, findings: Sequence[Finding]) -> str:
@@ -45,11 +44,6 @@ def report_page(section: Section, target: str | None, findings: Sequence[Finding
         n_hidden=len(drawn[_MOST_DRAWN:]),
         width=_WIDTH,
     )
-
-
-def shortened(value: object) -> str:
-    text = printable(value)
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 
 
 def _panel(finding: Finding) -> dict[str, Any]:

@@ -12,7 +12,15 @@ import pyarrow as pa
 from dlinear.docstrings import documented
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.times import is_dated
-from dlinear.model.rendering import Displayed, Section, Table, json_number, printable, rounded
+from dlinear.model.rendering import (
+    Displayed,
+    Section,
+    Table,
+    json_number,
+    printable,
+    rounded,
+    shortened,
+)
 from dlinear.passes.passes import Passes
 from dlinear.profiling.findings import Finding
 from dlinear.profiling.reading import (
@@ -22,7 +30,7 @@ from dlinear.profiling.reading import (
     TableSums,
     date_parts_of_text,
 )
-from dlinear.profiling.report import report_page, shortened
+from dlinear.profiling.report import report_page
 from dlinear.profiling.strength import Outcome
 from dlinear.profiling.suggestion import suggest
 from dlinear.runtime.output.file import PROFILE_FILE, FileOutput

@@ -15,7 +15,7 @@ from dlinear.evaluation.metrics import json_columns
 from dlinear.evaluation.segmenting import segment_of, with_segments
 from dlinear.evaluation.tallies import MAX_SEGMENTS
 from dlinear.model.model import Model
-from dlinear.model.rendering import Displayed, Section, Table, printable
+from dlinear.model.rendering import Displayed, Section, Table, largest, printable
 from dlinear.passes.passes import Passes
 from dlinear.sources.levels import Level, level_name
 from dlinear.sources.schema import listing
@@ -78,7 +78,7 @@ class Drift(Displayed):
             own = [[printable(level_name(level)), f"{n:,}"] for level, n in self.n_rows.items()]
             header = [printable(self.by), "rows", *header]
             rows = [own[index * len(own) // len(rows)] + row for index, row in enumerate(rows)]
-        shown = np.sort(np.argsort(-self.table["psi"].to_numpy(), kind="stable")[:_MOST_PRINTED])
+        shown = largest(self.table["psi"].to_numpy(), _MOST_PRINTED)
         hidden = len(rows) - len(shown)
         notes = [f"{hidden:,} more lines, with a lower psi, are in the JSON."] if hidden else []
         title = f"Drift of {sum(self.n_rows.values()):,} rows from {self.n_reference_rows:,}"

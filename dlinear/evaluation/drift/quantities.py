@@ -1,7 +1,7 @@
 """What drift compares: raw columns, the parts that a model takes of dates, and predictions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -56,10 +56,7 @@ class Quantities:
     @classmethod
     def of(cls, scorer: Scorer, reference: Schema, new: Schema) -> Self:
         # What would stop a prediction is to be counted here, so it makes that prediction null.
-        encoding = scorer.encoding
-        missing = "drop" if encoding.missing == "error" else encoding.missing
-        unseen = "null" if encoding.unseen == "error" else encoding.unseen
-        scorer = replace(scorer, encoding=replace(encoding, missing=missing, unseen=unseen))
+        scorer = scorer.without_refusals()
         for schema in (reference, new):
             columns = scorer.columns_to_read(schema, keep=())
         typed = {name: new if reference.kind(name) is Kind.EMPTY else reference for name in columns}

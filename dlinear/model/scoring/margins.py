@@ -129,14 +129,9 @@ class MarginReader:
         return np.stack(totals, axis=1)
 
     def _at_level(self, changed: Input, level: Level) -> Callable[[Batch], Scored]:
-        derivation, encoding = self.scorer.derivation, self.scorer.encoding
+        derivation = self.scorer.derivation
         derivation = replace(derivation, terms=at_level(derivation.terms, changed, level))
-        encoding = replace(
-            encoding,
-            missing="drop" if encoding.missing == "error" else encoding.missing,
-            unseen="null" if encoding.unseen == "error" else encoding.unseen,
-        )
-        return replace(self.scorer, derivation=derivation, encoding=encoding).start()
+        return replace(self.scorer.without_refusals(), derivation=derivation).start()
 
     def _mean(self, scored: Scored) -> Entry:
         block = scored.encoded.block

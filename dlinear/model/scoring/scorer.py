@@ -131,6 +131,13 @@ class Scorer:
             )
         return replace(self, top=int(top))
 
+    def without_refusals(self) -> Self:
+        """The same scorer, but a missing value or an unseen level gives a null and not an error."""
+        encoding = self.encoding
+        missing = "drop" if encoding.missing == "error" else encoding.missing
+        unseen = "null" if encoding.unseen == "error" else encoding.unseen
+        return replace(self, encoding=replace(encoding, missing=missing, unseen=unseen))
+
     @property
     def no_rows(self) -> Floats:
         return np.empty((0, self.coefficients.shape[1]))
