@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from dlinear.runtime.pieces import Batch, Read
 from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import Block
-from dlinear.stats.interpolation import interpolation
+from dlinear.stats.interpolation import Interpolation, interpolation
 from dlinear.stats.summaries.derivatives import predictor_of
 from dlinear.terms.changes import Input, at_level, own_factors, slope_of
 
@@ -41,6 +41,42 @@ class MarginSums:
         return type(self)(
             self.totals + other.totals, self.weight + other.weight, self.counts + other.counts
         )
+
+
+class _Recoding(NamedTuple):
+    """What does not depend on the rows, for an input whose levels are just some factors' codes.
+
+    factors, spans: the positions of those factors, and their design columns.
+    codes: of the input's levels.
+    others: the coefficients, with zeros for those factors.
+    effects: (codes, factors, predictors).
+    interpolated: where a level only adds a number to the predictor, the sums are smooth functions
+        of that number. They are then made at a few dozen values, however many levels there are.
+    """
+
+    factors: list[int]
+    spans: list[slice]
+    codes: Ints
+    others: Floats
+    effects: Floats
+    interpolated: Interpolation | None
+
+    @classmethod
+    def of(cls, scorer: Scorer, factors: list[int], levels: Sequence[Level]) -> Self:
+        terms, strip = scorer.derivation.terms, scorer.link.strip
+        names, placement = list(terms.factors), terms.placement(scorer.encoding.spared)
+        feature, slope = terms.factors[names[factors[0]]]
+        (variable,) = terms.categories(feature)
+        known = {level: code for code, level in enumerate(variable.levels)}
+        codes = np.array([known[level] for level in levels])
+        others, spans = scorer.coefficients.copy(), [placement.spans[names[k]] for k in factors]
+        effects = np.stack([others[span][codes] for span in spans], axis=1)
+        for span in spans:
+            others[span] = 0
+        interpolated = None
+        if strip and effects[0].size == 1 and slope is None:
+            interpolated = interpolation(effects.ravel(), strip)
+        return cls(factors, spans, codes, others, effects, interpolated)
 
 
 @dataclass(frozen=True)
@@ -69,28 +105,18 @@ class MarginReader:
         """Gives the input's entries, from a scored batch and those of its rows that were kept."""
         if not changed.levels:
             return lambda scored, kept: [self._slope(scored, kept.rows, changed)]
-        terms = self.scorer.derivation.terms
-        if factors := own_factors(terms, changed):
-            (variable,) = terms.categories(list(terms.factors.values())[factors[0]].feature)
-            known = {level: code for code, level in enumerate(variable.levels)}
-            codes = np.array([known[level] for level in changed.levels])
-            return lambda scored, _: self._recoded(scored.encoded.block, factors, codes)
+        if factors := own_factors(self.scorer.derivation.terms, changed):
+            recoding = _Recoding.of(self.scorer, factors, changed.levels)
+            return lambda scored, _: self._recoded(scored.encoded.block, recoding)
         scorers = [self._at_level(changed, level) for level in changed.levels]
         return lambda _, kept: (self._mean(score(kept)) for score in scorers)
 
-    def _recoded(self, block: Block, own: list[int], codes: Ints) -> Iterator[Entry]:
-        """The mean at each code of the `own` factors. The other terms are summed only once.
-
-        Where a level only adds a number to the predictor, the sums are smooth functions of that
-        number. They are then made at a few dozen values of it, however many levels there are.
-        """
-        others, spans = self.scorer.coefficients.copy(), [block.spans[1 + index] for index in own]
-        effects = np.stack([others[span][codes] for span in spans], axis=1)
-        for span in spans:
-            others[span] = 0
-        rest, strip = predictor_of(block, others), self.scorer.link.strip
-        if strip and effects[0].size == 1 and block.factors[own[0]].slope is None:
-            nodes, weights = interpolation(effects.ravel(), strip)
+    def _recoded(self, block: Block, recoding: _Recoding) -> Iterator[Entry]:
+        """The mean at each of the codes. The other terms are summed only once."""
+        own, spans, codes, others, effects, interpolated = recoding
+        rest = predictor_of(block, others)
+        if interpolated:
+            nodes, weights = interpolated
             at_nodes = self._at(block, rest, own, nodes[:, None, None])[:, 0]
             # A sum that is the same at every node must be exactly that at every level.
             totals = (at_nodes[0] + weights @ (at_nodes - at_nodes[0]))[:, None]
@@ -149,10 +175,10 @@ class MarginReader:
         coefficients[0], weight = 0.0, (block.weight * is_defined)[:, None]
         rates = predictor_of(moved, coefficients)
         totals = []
-        for _, slope, bend in self._outcomes(scored.of_block, rates):
+        for _, slope, second in self._outcomes(scored.of_block, rates):
             total = self._total((weight * slope * rates).sum(), moved, weight * slope)
             total[1 : 1 + rates.shape[1]] = 0  # the intercept's column does not move
-            totals.append(total + self._total(0, block, weight * bend))
+            totals.append(total + self._total(0, block, weight * second))
         return np.array(totals), float(weight.sum())
 
     def _total(self, value: float, block: Block, values: Floats) -> Floats:
@@ -165,12 +191,12 @@ class MarginReader:
         """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
         if predictor.shape[1] == 1:
             mean = self.scorer.link.mean(predictor)
-            slope, bend = self.scorer.link.derivatives(predictor, mean)
-            yield mean[:, 0], slope, 0.0 if rates is None else slope * bend * rates
+            slope, second = self.scorer.link.derivatives(predictor, mean)
+            yield mean[:, 0], slope, 0.0 if rates is None else slope * second * rates
             return
         shares = softmax(predictor, axis=1)
         relative = None if rates is None else rates - (shares * rates).sum(axis=1, keepdims=True)
         for k, unit in enumerate(np.eye(shares.shape[1])):
             own, slope = shares[:, [k]], shares[:, [k]] * (unit - shares)
-            bend = 0.0 if relative is None else slope * relative[:, [k]] - own * shares * relative
-            yield shares[:, k], slope, bend
+            second = 0.0 if relative is None else slope * relative[:, [k]] - own * shares * relative
+            yield shares[:, k], slope, second
