@@ -1,7 +1,7 @@
 """What every evaluation has: metrics for all rows and by segment, as text and as JSON."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -226,12 +226,8 @@ class Metrics(Displayed, Generic[Outcomes]):
         return f"In brackets are 95% intervals, which take the rows to be independent{counts}."
 
     def _metrics_table(self) -> Table:
-        return Table([], [[name, *cells] for name, cells in self._printed_metrics(number).items()])
-
-    def _printed_metrics(self, written: Callable[[float], str]) -> dict[str, tuple[str, str]]:
-        """Each metric's value, and its interval if it has one."""
-        ends = {name: bracketed(*row[2:]) for name, *row in self.intervals.itertuples()}
-        return {name: (written(x), ends.get(name, "")) for name, x in self.metrics.items()}
+        printed = printed_metrics(self.metrics, self.intervals, number)
+        return Table([], [[name, *cells] for name, cells in printed.items()])
 
     def _segment_table(self) -> Table | None:
         if not self._tallies.by:
@@ -290,6 +286,14 @@ class Metrics(Displayed, Generic[Outcomes]):
             for name, *values in zip(self._tallies.by, *self._levels, strict=True)
         ]
         return pd.DataFrame(rows, pd.MultiIndex.from_arrays(keys) if keys[1:] else keys[0])
+
+
+def printed_metrics(
+    metrics: Mapping[str, float], intervals: pd.DataFrame, written: Callable[[float], str] = rounded
+) -> dict[str, tuple[str, str]]:
+    """Each metric's value, and its interval if it has one."""
+    ends = {name: bracketed(*row[2:]) for name, *row in intervals.itertuples()}
+    return {name: (written(x), ends.get(name, "")) for name, x in metrics.items()}
 
 
 def bracketed(low: float, high: float) -> str:

@@ -15,11 +15,11 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 from dlinear.errors import DataError, OptionError
 from dlinear.evaluation.base import Evaluation
-from dlinear.evaluation.clustered import ClusterReader
+from dlinear.evaluation.clustered import ClusterInfluence, ClusterReader
 from dlinear.evaluation.joint import JointScorer, JointTallier, JointTallies, Pairer
-from dlinear.evaluation.measuring import measuring_scorer, method_of
-from dlinear.evaluation.metrics import INTERVAL_COLUMNS, bracketed, json_rows
-from dlinear.evaluation.tallies import HISTOGRAM_BINS, SegmentTally, Tallies
+from dlinear.evaluation.measuring import Method, measuring_scorer, method_of
+from dlinear.evaluation.metrics import INTERVAL_COLUMNS, bracketed, json_rows, printed_metrics
+from dlinear.evaluation.tallies import HISTOGRAM_BINS, Tallies
 from dlinear.evaluation.weights import weighting_note
 from dlinear.expressions.tree import Column, Expression
 from dlinear.model.model import Model
@@ -47,14 +47,14 @@ class Measured:
     by_fold: by name and by fold. A fold in which no row can be scored is left out.
     variances: by name and metric, of each later candidate's difference from the first.
     n_passes: that measuring took.
-    freedom: the degrees of freedom of those variances.
+    clusters: the sums of the influence values by cluster, if the errors are clustered.
     """
 
     evaluations: dict[str, Evaluation[Any]]
     by_fold: dict[str, dict[int, Evaluation[Any]]]
     variances: dict[str, dict[str, float]]
     n_passes: int
-    freedom: float = np.inf
+    clusters: ClusterInfluence | None = None
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -69,18 +69,18 @@ class Measured:
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
-        tables = {name: each.intervals for name, each in self.evaluations.items()}
-        return pd.concat(tables, names=["name", "metric"])
+        return pd.concat(self._intervals, names=["name", "metric"])
 
     @cached_property
     def differences(self) -> pd.DataFrame:
         gaps, rows = self.metrics - self.metrics.iloc[0], {}
+        freedom = self.clusters.freedom if self.clusters else np.inf
         for name, variances in self.variances.items():
             for metric in filter(variances.__contains__, self.metrics):
                 gap = gaps[metric][name]
                 std_error = np.nan if np.isnan(gap) else np.sqrt(variances[metric])
-                margin = stdtrit(self.freedom, 0.975) * std_error
-                p_value = _p_value(gap, std_error, self.freedom)
+                margin = stdtrit(freedom, 0.975) * std_error
+                p_value = _p_value(gap, std_error, freedom)
                 rows[name, metric] = gap, std_error, gap - margin, gap + margin, p_value
         index = pd.MultiIndex.from_tuples(rows, names=["name", "metric"])
         return pd.DataFrame(list(rows.values()), index, [*INTERVAL_COLUMNS, "p_value"], float)
@@ -104,7 +104,8 @@ class Measured:
 
     def tables(self) -> list[Table]:
         """The metrics with their intervals, and then the differences of the chief ones."""
-        columns = [each._printed_metrics(rounded) for each in self.evaluations.values()]
+        every = self.evaluations.items()
+        columns = [printed_metrics(each.metrics, self._intervals[name]) for name, each in every]
         rows = [
             [metric, *(" ".join(own.get(metric, ())).strip() for own in columns)]
             for metric in self.metrics
@@ -132,6 +133,16 @@ class Measured:
             "weight": self._first.weight,
             "warnings": self.warnings,
             "notes": self.notes,
+        }
+
+    @cached_property
+    def _intervals(self) -> dict[str, pd.DataFrame]:
+        tables = {name: each.intervals for name, each in self.evaluations.items()}
+        if (clusters := self.clusters) is None:
+            return tables
+        return {
+            name: _rescaled(table, clusters.variances(k), clusters.freedom)
+            for k, (name, table) in enumerate(tables.items())
         }
 
     @property
@@ -162,6 +173,40 @@ def measure_together(
     methods = [list(map(method_of, *own, by_fold[0])) for own in zip(by_fold, scorers, strict=True)]
     measures = [[method.measure for method in own] for own in methods]
     tallies = passes.run("evaluating", JointTallier(scorer, measures))
+    pooled, folds = _evaluations(candidates, methods[0], tallies, inputs)
+    if len(candidates) == 1 and not key:
+        return Measured(pooled, folds, {}, n_passes=1)
+
+    influences = [
+        [partial(m.influences, e._influence) for m, e in zip(own, pooled.values(), strict=True)]
+        for own in methods
+    ]
+    first, *others = by_fold[0]
+    clusters = None
+    if key:
+        reader = ClusterReader(replace(scorer, key=tuple(key)), influences)
+        clusters = passes.run("clustering the errors", reader)
+        n_rows = int(clusters.rows.sum())
+        gaps = [clusters.variances(k, less=0) for k in range(1, len(candidates))]
+    else:
+        pairer = Pairer(scorer, influences, are_counts=first.classes is not None)
+        paired = passes.run("pairing the models", pairer)
+        n_rows, gaps = paired.n_rows, list(paired.each)
+    passes.check_rows(next(iter(pooled.values()))._tallies.whole.n_rows, n_rows)
+    for model, variances in zip(others, gaps, strict=True):
+        if _deviance_of(model) != _deviance_of(first):
+            variances.pop("mean_deviance", None)
+    by_name = dict(zip(list(candidates)[1:], gaps, strict=True))
+    return Measured(pooled, folds, by_name, n_passes=2, clusters=clusters)
+
+
+def _evaluations(
+    candidates: Mapping[str, Sequence[Model]],
+    methods: Sequence[Method],
+    tallies: JointTallies,
+    inputs: Inputs,
+) -> tuple[dict[str, Evaluation[Any]], dict[str, dict[int, Evaluation[Any]]]]:
+    """By name, the evaluation of all the rows, and those of the folds that have rows."""
     whole = merged(tally for (_, k), tally in tallies.each.items() if k == 0)
     if whole is None or not whole.n_rows:
         raise DataError(
@@ -169,38 +214,17 @@ def measure_together(
             "value, a level not met in training, or a weight of zero. Check that it is the right "
             "data."
         )
+    no_histograms = np.zeros((0, HISTOGRAM_BINS), np.int64)
     pooled, folds = {}, {}
     for k, (name, models) in enumerate(candidates.items()):
-        kind = methods[0][k].evaluation
+        kind = methods[k].evaluation
         folds[name] = {
-            place: kind(models[place], _as_tallies(tally, models[place], inputs))
-            for place, tally in _of_candidate(tallies, k)
+            fold: kind(model, Tallies(tally, (), {}, (), no_histograms, inputs.weight))
+            for fold, model in enumerate(models)
+            if (tally := tallies.each.get((fold, k))) and tally.n_rows
         }
         pooled[name] = kind._pooled(list(folds[name].values()), whole.n_skipped)
-    if len(candidates) == 1 and not key:
-        return Measured(pooled, folds, {}, n_passes=1)
-    influences = [
-        [partial(m.influences, e._influence) for m, e in zip(own, pooled.values(), strict=True)]
-        for own in methods
-    ]
-    first, *others = by_fold[0]
-    freedom = np.inf
-    if key:
-        reader = ClusterReader(replace(scorer, key=tuple(key)), influences)
-        clustered = passes.run("clustering the errors", reader)
-        n_rows, freedom = int(clustered.rows.sum()), clustered.freedom
-        gaps = [clustered.variances(k, less=0) for k in range(1, len(candidates))]
-        for k, each in enumerate(pooled.values()):
-            each.intervals = _rescaled(each.intervals, clustered.variances(k), freedom)
-    else:
-        pairer = Pairer(scorer, influences, are_counts=first.classes is not None)
-        paired = passes.run("pairing the models", pairer)
-        n_rows, gaps = paired.n_rows, list(paired.each)
-    passes.check_rows(whole.n_rows, n_rows)
-    for model, variances in zip(others, gaps, strict=True):
-        if _deviance_of(model) != _deviance_of(first):
-            variances.pop("mean_deviance", None)
-    return Measured(pooled, folds, dict(zip(list(candidates)[1:], gaps, strict=True)), 2, freedom)
+    return pooled, folds
 
 
 def _rescaled(
@@ -272,16 +296,6 @@ def _reading(scorers: Sequence[Scorer], inputs: Inputs, fold: str | None) -> Enc
         coded += [*derivation.coded_columns, *(target if encoding.classify else [])]
     numeric, categorical = tuple(dict.fromkeys(columns)), tuple(dict.fromkeys(coded))
     return Encoding(numeric, categorical, None, inputs.weight, classify=False, missing="drop")
-
-
-def _of_candidate(tallies: JointTallies, candidate: int) -> list[tuple[int, SegmentTally]]:
-    every = sorted(tallies.each.items())
-    return [(fold, tally) for (fold, k), tally in every if k == candidate and tally.n_rows]
-
-
-def _as_tallies(whole: SegmentTally, model: Model, inputs: Inputs) -> Tallies:
-    histograms = np.zeros((0, HISTOGRAM_BINS), np.int64)
-    return Tallies(whole, (), {}, (), histograms, inputs.weight)
 
 
 def _p_value(gap: float, std_error: float, freedom: float) -> float:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dlinear.evaluation.drawings import FRAME, drawn
-from dlinear.evaluation.metrics import Chapter, Metrics
+from dlinear.evaluation.metrics import Chapter, Metrics, printed_metrics
 from dlinear.evaluation.partial_effects import partial_effects
 from dlinear.evaluation.tallies import MOST_COUNTED_IN_FULL
 from dlinear.model.inflation import inflation, why_no_inflation
@@ -94,12 +94,8 @@ def _heading(evaluation: Metrics[Any], training: Metrics[Any] | None) -> str:
 
 
 def _metrics(evaluation: Metrics[Any], training: Metrics[Any] | None) -> Table:
-    columns = [each._printed_metrics(rounded) for each in (training, evaluation) if each]
-    header = [
-        "metric",
-        *["Training rows"] * bool(training),
-        _heading(evaluation, training),
-    ]
+    columns = [printed_metrics(x.metrics, x.intervals) for x in (training, evaluation) if x]
+    header = ["metric", *["Training rows"] * bool(training), _heading(evaluation, training)]
     rows = [[name, *(" ".join(own[name]).strip() for own in columns)] for name in columns[0]]
     return Table(header, rows)
 
