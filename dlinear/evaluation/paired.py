@@ -31,6 +31,8 @@ from dlinear.sources.schema import listing
 from dlinear.stats.summaries.merging import merged
 from dlinear.terms.encoding import Encoding, check_columns
 
+# With more candidates, each interval is printed below its estimate, to keep the table narrow.
+_MOST_ON_ONE_LINE = 2
 # The least and the greatest value of each metric that is not a share.
 _RANGES = {
     "gini": (-1, 1),
@@ -106,10 +108,14 @@ class Measured:
         """The metrics with their intervals, and then the differences of the chief ones."""
         every = self.evaluations.items()
         columns = [printed_metrics(each.metrics, self._intervals[name]) for name, each in every]
-        rows = [
-            [metric, *(" ".join(own.get(metric, ())).strip() for own in columns)]
-            for metric in self.metrics
-        ]
+        rows = []
+        for metric in self.metrics:
+            cells = [own.get(metric, ("", "")) for own in columns]
+            values, ends = zip(*cells, strict=True)
+            if len(columns) > _MOST_ON_ONE_LINE and any(ends):
+                rows += [[metric, *values], ["", *ends]]
+            else:
+                rows.append([metric, *(" ".join(cell).strip() for cell in cells)])
         tables = [Table(["metric [95% interval]", *map(printable, self.evaluations)], rows)]
         gaps = [
             [f"{printable(name)}: {metric}", rounded(gap), bracketed(low, high), number(p_value, 3)]

@@ -66,6 +66,16 @@ def test_a_single_candidate_has_no_differences():
     assert len(measured.tables()) == 1
 
 
+def test_the_intervals_of_three_candidates_are_printed_below_their_estimates():
+    models = [each.model_ for each in fitted_by_fold("late ~ x")]
+    candidates = dict.fromkeys("abc", models)
+    measured = measure_together(candidates, Inputs(open_source(ROWS), "late", None), "fold")
+    rows = measured.tables()[0].rows
+    assert [row[0] for row in rows[:7]] == ["n_rows", "n_skipped", "roc_auc", "", "gini", "", "ks"]
+    auc, _, low, high = measured.intervals.loc["c", "roc_auc"]
+    assert (rows[2][3], rows[3][3]) == (f"{auc:.4g}", f"[{low:.4g}, {high:.4g}]")
+
+
 def pair(target, rows=ROWS):
     kind = dl.GLM if target == "y" else dl.LogisticRegression
     return [kind(formula=f"{target} ~ {x}", missing="drop").fit(rows) for x in ("x", "x + z")]
