@@ -99,7 +99,7 @@ def _first_alike(scorers: Sequence[Scorer]) -> list[int]:
 
 @dataclass(frozen=True)
 class JointScorer:
-    """scorers: (folds, candidates). fold: the column that says whose rows are whose, if any.
+    """scorers: (folds, candidates). fold: the column that has each row's fold, if any.
     key: the columns that make each row's key, if those are wanted.
     """
 

@@ -77,7 +77,7 @@ class Curves:
         """For each value of the grid, the design's row there less its row at the base."""
         moved, n = self._moved(grid), len(grid.values)
         states = self._states(grid, moved)
-        at_base = {variable.name: self._at_rest(variable) for variable in moved}
+        at_base = {variable.name: self._base_state(variable) for variable in moved}
         if grid.base is not None:
             for name, state in self._evaluated(grid, moved, pa.array([grid.base])).items():
                 # The mean may lie in a bin that has no rows.
@@ -128,7 +128,7 @@ class Curves:
         """
 
         def state(variable: Variable) -> np.ndarray:
-            own = states[variable.name] if variable.name in states else self._at_rest(variable)
+            own = states[variable.name] if variable.name in states else self._base_state(variable)
             return np.broadcast_to(own, (n, *own.shape[1:]))
 
         ones: Floats = np.ones((n, 1))
@@ -146,7 +146,7 @@ class Curves:
         met = pd.MultiIndex.from_arrays(self._terms.cells(feature))
         return met.get_indexer(pd.MultiIndex.from_arrays(codes))
 
-    def _at_rest(self, variable: Variable) -> np.ndarray:
+    def _base_state(self, variable: Variable) -> np.ndarray:
         """Its state at its baseline, at false, or at its mean; or else columns of zeros."""
         if isinstance(variable, Categorical):
             return np.array([variable.baseline])

@@ -32,7 +32,8 @@ def inverse(expression: Expression, part: Expression, y: Floats) -> Floats | Non
     if len(inner) != 1 or any(isinstance(each, str) for each in constants):
         return None
     with np.errstate(all="ignore"):
-        x = _undone(expression.function, inner[0] == arguments[0], list(map(float, constants)), y)
+        is_first = inner[0] == arguments[0]
+        x = _argument(expression.function, is_first, list(map(float, constants)), y)
     return inverse(inner[0], part, x) if x is not None and np.isfinite(x).all() else None
 
 
@@ -41,7 +42,7 @@ def is_lossy(expression: Expression) -> bool:
     return any(isinstance(node, Call) and node.function in _LOSSY for node in walk(expression))
 
 
-def _undone(function: str, is_first: bool, constants: list[float], y: Floats) -> Floats | None:
+def _argument(function: str, is_first: bool, constants: list[float], y: Floats) -> Floats | None:
     """The one argument that is not a constant. is_first: whether it stands before them."""
     has_one_sign = y.min() > 0 or y.max() < 0  # otherwise 1 / y has a pole in the range
     match function, is_first, constants:

@@ -270,7 +270,7 @@ class Summary(Displayed):
         from dlinear.model.plots import plot_coefficients
 
         model, table = self.model, self.table.set_axis(self._names)
-        is_hidden = self._is_apart | (np.arange(len(model.coefficients)) == 0)
+        is_hidden = self._in_own_table | (np.arange(len(model.coefficients)) == 0)
         is_hidden = np.resize(is_hidden[not model.fit_intercept :], len(table))
         return plot_coefficients(table[~is_hidden], self.level)
 
@@ -370,12 +370,12 @@ class Summary(Displayed):
 
     @cached_property
     def _shown(self) -> Ints:
-        """The rows of the table that are printed. Every feature has one, unless `_is_apart`."""
+        """The rows of the table that are printed. A smooth, random effect or vector has none."""
         first = 0 if self.model.fit_intercept else 1
         runs = [slice(0, 1), *self.model.terms.placement().features][first:]
-        runs = [run for run in runs if not self._is_apart[run].any()]
+        runs = [run for run in runs if not self._in_own_table[run].any()]
         sizes = np.array([run.stop - run.start for run in runs])
-        n_terms = len(self._is_apart) - first
+        n_terms = len(self._in_own_table) - first
         if not sizes.sum():  # as when there are only absorbed effects
             return np.empty(0, np.int64)
         n_classes = min(len(self._table) // n_terms, _MOST_CLASSES_SHOWN)
@@ -386,7 +386,7 @@ class Summary(Displayed):
         return (n_terms * np.arange(n_classes)[:, None] + terms).ravel()
 
     @cached_property
-    def _in_one_line(self) -> list[int]:
+    def _vector_places(self) -> list[int]:
         """The positions of the vectors. A narrow sparse matrix is shown as an array is."""
         terms = self.model.terms
         if terms.matrix and terms.matrix.size <= _MOST_ROWS_SHOWN:
@@ -394,13 +394,13 @@ class Summary(Displayed):
         return [k for k, feature in enumerate(terms.features) if feature.name in terms.shapes]
 
     @cached_property
-    def _is_apart(self) -> Bools:
+    def _in_own_table(self) -> Bools:
         """(terms,): those of the features that have one line, in a table of their own."""
-        return self.model.is_penalised | self.model.terms_of(self._in_one_line)
+        return self.model.is_penalised | self.model.terms_of(self._vector_places)
 
     def _vectors(self) -> Table:
         terms, coefficients, rows = self.model.terms, self.model.coefficients, []
-        for k in self._in_one_line:
+        for k in self._vector_places:
             own = coefficients[terms.placement().features[k]]
             figures = (
                 number(len(own)),

@@ -70,22 +70,23 @@ class TermSums:
         errors = np.full((len(self._errors), weights.shape[0]), np.nan)
         if self._model.estimates.std_errors is None:
             return errors
-        is_lone = np.diff(weights.indptr) <= 1
+        is_one_term = np.diff(weights.indptr) <= 1
         is_fitted = weights[:, self._n_own_terms :].astype(bool).sum(axis=1) == 0
         estimates = self.estimates(weights)
-        is_open = is_fitted & ~np.isnan(estimates)
+        can_have_error = is_fitted & ~np.isnan(estimates)
         for k, own in enumerate(errors):
             # The variance of a sum that a constraint holds at zero is only rounding.
-            is_open[k] &= (estimates[k] != 0) | (abs(weights) @ (self._flags[k] == "bound") == 0)
-            own[is_lone] = (abs(weights) @ self._errors[k])[is_lone]
+            is_free = abs(weights) @ (self._flags[k] == "bound") == 0
+            can_have_error[k] &= is_free | (estimates[k] != 0)
+            own[is_one_term] = (abs(weights) @ self._errors[k])[is_one_term]
             # A term without an error may still have a variance, unless it is redundant.
-            unknown = np.flatnonzero(is_open[k] & np.isnan(own))
+            unknown = np.flatnonzero(can_have_error[k] & np.isnan(own))
             rows = weights[unknown]
             firsts = self._flags[k, rows.indices[rows.indptr[:-1]]]
-            is_redundant = is_lone[unknown] & ((firsts == "constant") | (firsts == "dependent"))
+            is_redundant = is_one_term[unknown] & ((firsts == "constant") | (firsts == "dependent"))
             if len(asked := unknown[~is_redundant]):
                 own[asked] = np.sqrt(self._variances(weights[asked], k))
-        return np.where(is_open, errors, np.nan)
+        return np.where(can_have_error, errors, np.nan)
 
     def flags(self, weights: Weights, k: int) -> list[str]:
         """Those of the terms that any of the sums uses, for the k-th class."""

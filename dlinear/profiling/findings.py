@@ -32,9 +32,10 @@ _FEWEST_IDS = 15
 _UNIQUE = 0.95
 # The strengths from which a column is a leak.
 _LEAKED_AUC, _LEAKED_DEVIANCE, _LEAKED_VARIANCE = 0.98, 0.95, 0.99
-# Some rows give a class away if they hold this share of it, almost nothing else, and not by chance.
+# A set of rows leaks a class if it has this share of the class, is this pure, and would be so by
+# chance with less than this probability.
 _RECALL, _PURITY, _CHANCE = 0.1, 0.98, 1e-6
-# A strong and honest predictor has a pure tail too, but a class is not this much likelier there.
+# A strong predictor that is no leak has a pure tail too, but with a smaller likelihood ratio.
 _LIKELIHOOD_RATIO = 1000
 
 
@@ -198,18 +199,18 @@ class Finding:
         for k in range(n_classes if n_classes > 1 else 0):
             sums = np.stack([np.delete(halves, k, axis=2).sum(axis=2), halves[..., k], rows], -1)
             others, own, _ = sums.sum(axis=(0, 1))
-            # Rows with none of a rare class are common, and give nothing away.
+            # The majority class is not tested, since rows with none of a rare class are common.
             if own <= 1.2 * others and any(
                 found >= _RECALL * own
                 and found >= _PURITY * (found + wrong)
                 and (own / (own + others)) ** (min(found, n_rows) / copies) < _CHANCE
-                for wrong, found, n_rows in self._suspects(sums)
+                for wrong, found, n_rows in self._leak_candidates(sums)
             ):
                 return True
         return False
 
-    def _suspects(self, halves: Floats) -> Iterator[Floats]:
-        """The sums over some sets of rows that may give a class away.
+    def _leak_candidates(self, halves: Floats) -> Iterator[Floats]:
+        """The sums over some sets of rows that may leak a class.
 
         halves: the weight of the other classes, that of this class, and the rows.
         """

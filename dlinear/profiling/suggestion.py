@@ -140,9 +140,11 @@ class _Writer:
         return [f"C({term}, min_count={least})" if least else f"C({term})"]
 
     def _joined(self, finding: Finding, term: str, outcomes: Floats, rows: Floats) -> str:
-        """The term in which each common level that lacks a class, and has a low rate of it, joins
-        the lowest of the others, since pooling it would pool all the rarer ones too. Their sums are
-        moved to match."""
+        """The term, with each common level that has too few rows of a class merged into the level
+        that has the lowest rate of that class. Pooling it would pool all the rarer levels too.
+
+        It updates `outcomes` and `rows` to match.
+        """
 
         def join(places: Ints, into: int) -> None:
             for sums in (rows, outcomes):
@@ -170,7 +172,7 @@ class _Writer:
         return term
 
     def _repeats(self, finding: Finding) -> bool:
-        """Whether an earlier column had its gaps."""
+        """Whether an earlier column had gaps in the same rows. It also records this one's."""
         is_repeat = finding.sums.gaps in self._gaps
         self._gaps.add(finding.sums.gaps)
         return is_repeat

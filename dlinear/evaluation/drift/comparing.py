@@ -117,7 +117,7 @@ def drift(model: Model, source: Source, reference: Source, by: str | None = None
 
 
 def _reading(quantities: Quantities, by: str | None = None) -> Encoding:
-    """It only says which columns a pass reads."""
+    """An encoding that only says which columns a pass reads. No block is made from it."""
     coded = (*quantities.with_levels, *filter(None, [by]))
     return Encoding(tuple(quantities.names), coded, None, None, classify=False, missing="drop")
 
