@@ -146,7 +146,8 @@ def test_names_and_the_bins_that_no_row_can_reach():
 def test_a_level_that_is_spelt_like_a_special_bin_is_quoted():
     levels = ["<missing>"] * 8 + ["<unseen>"] * 6 + [None] * 4
     rows = pd.DataFrame({"g": levels, "bad": [False, True] * 9})
-    model = dl.LogisticRegression(formula="bad ~ g", missing="fill", unseen="reference")
+    formula = "bad ~ C(g, ref='<missing>')"
+    model = dl.LogisticRegression(formula=formula, missing="fill", unseen="reference")
     table = model.fit(rows).scorecard().table
     assert listed(table[["bin", "rows"]]) == [
         ["'<missing>'", 8],
