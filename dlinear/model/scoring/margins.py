@@ -191,8 +191,8 @@ class MarginReader:
         """For each outcome: its mean m; dm/de, as (n, predictors); and d(dm/de . rates)/de."""
         if predictor.shape[1] == 1:
             mean = self.scorer.link.mean(predictor)
-            slope, second = self.scorer.link.derivatives(predictor, mean)
-            yield mean[:, 0], slope, 0.0 if rates is None else slope * second * rates
+            slope, second_over_first = self.scorer.link.derivatives(predictor, mean)
+            yield mean[:, 0], slope, 0.0 if rates is None else slope * second_over_first * rates
             return
         shares = softmax(predictor, axis=1)
         relative = None if rates is None else rates - (shares * rates).sum(axis=1, keepdims=True)
