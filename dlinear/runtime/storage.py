@@ -73,7 +73,8 @@ def locate(url: Path, options: StorageOptions = None) -> tuple[AbstractFileSyste
 
 def redact(text: Path, options: StorageOptions = None) -> str:
     """The text, without the passwords and signatures of its URLs, or the secrets in `options`."""
-    text = re.sub(r"://[^\s/:@]*:[^\s@]*@", "://", os.fspath(text))
+    # A user's name and a password may both hold "@". The host follows the last one.
+    text = re.sub(r"://[^\s/:]*:[^\s@]*@([^\s/]*@)?", "://", os.fspath(text))
     text = re.sub(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*", r"\1", text)
     for secret in sorted(_secrets(options or {}), key=len, reverse=True):
         text = text.replace(secret, "***")
