@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any, Self
@@ -16,6 +16,7 @@ from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.expressions.parsing import parse_expression
 from dlinear.expressions.times import as_texts, parse_date
 from dlinear.expressions.tree import Expression, columns_of
+from dlinear.model.rendering import printable
 from dlinear.runtime.execution import gather_pieces
 from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
@@ -29,13 +30,13 @@ class Holdout:
     """Training rows, and test rows that were chosen by other means than a random split.
 
     n_overlapping: how many test rows are also training rows, as the same rows of the same files.
-    condition: what chose the test rows, if the training rows are all the others.
+    description: which the test rows are, if the training rows are all the others.
     """
 
     train: ParquetTable
     test: ParquetTable
     n_overlapping: int = 0
-    condition: str | None = None
+    description: str | None = None
 
     def __post_init__(self) -> None:
         """Refuse before the fit a table that the files' statistics show to be empty."""
@@ -65,9 +66,9 @@ class Holdout:
     @classmethod
     def of_latest(cls, table: ParquetTable, latest: str) -> Self:
         """Test on the rows where a column, or an expression, has its greatest value."""
-        if latest in table.schema.types and not latest.isidentifier():
-            latest = _quoted(latest, "`")
-        expression = parse_expression(latest, "latest", table.schema.require)
+        needs_quotes = latest in table.schema.types and not latest.isidentifier()
+        text = _quoted(latest, "`") if needs_quotes else latest
+        expression = parse_expression(text, "latest", table.schema.require)
         columns = columns_of([expression])
         dtype = evaluate(expression, table.schema.no_rows(columns)).type
         if kind_of(dtype) is Kind.NESTED or pa.types.is_duration(dtype) or pa.types.is_time(dtype):
@@ -79,14 +80,16 @@ class Holdout:
         literal = (
             str(value) if isinstance(value, int | float | Decimal) else _quoted(str(value), "'")
         )
-        side = latest if latest.isidentifier() else f"({latest})"
-        return cls.where(table, f"{side} == {literal}")
+        side = text if text.isidentifier() else f"({text})"
+        holdout = cls.where(table, f"{side} == {literal}")
+        shown = literal.removesuffix(".0") if isinstance(value, float) else value
+        return replace(holdout, description=printable(f"the latest {latest}: {shown}"))
 
     @property
     def title(self) -> str:
         if self.n_overlapping:
             return "Test rows"
-        return f"Held-out rows ({self.condition})" if self.condition else "Held-out rows"
+        return f"Held-out rows ({self.description})" if self.description else "Held-out rows"
 
     @property
     def warnings(self) -> list[str]:

@@ -84,9 +84,18 @@ def test_the_latest_of_half_floats(tmp_path):
     assert [n for batch in batches for n in batch["n"].to_pylist()] == [1, 3]
 
 
-@pytest.mark.parametrize("latest", ["month", "day", "shop's name", "year(day) * 366 + day(day)"])
-def test_the_latest_rows_of_any_type(tmp_path, sales, latest):
+@pytest.mark.parametrize(
+    ("latest", "value"),
+    [
+        ("month", "6"),
+        ("day", "2024-02-06 00:00:00"),
+        ("shop's name", "it's 6"),
+        ("year(day) * 366 + day(day)", "740790"),
+    ],
+)
+def test_the_latest_rows_of_any_type(tmp_path, sales, latest, value):
     holdout = Holdout.of_latest(open_files(tmp_path / "sales"), latest)
+    assert holdout.title == f"Held-out rows (the latest {latest}: {value})"
     assert_allclose(to_dask(holdout.test, ["x"]).compute().x, sales.x[250:])
     assert_allclose(to_dask(holdout.train, ["x"]).compute().x, sales.x[:250])
 
