@@ -9,6 +9,7 @@ from functools import partial
 
 from dlinear.errors import rewording
 from dlinear.estimators.by_group.results import read_summary
+from dlinear.evaluation.metrics import bracketed
 from dlinear.evaluation.segmenting import By
 from dlinear.jobs.checkpoints import Checkpoints
 from dlinear.jobs.claiming import Claim
@@ -73,13 +74,15 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
         for warning in pipeline.warnings:
             lease.warn(warning)
         pipeline.fit()
+        steps = [step for step in job.steps.values() if pipeline.converged or not step.needs_model]
+        for step in steps:
+            step.check_model(pipeline)
         with Drafts(folder) as drafts:
             _draft(drafts, pipeline, job.evaluate.by)
-            for step in job.steps.values():
+            for step in steps:
                 lease.confirm()
-                if pipeline.converged or not step.needs_model:
-                    rows = tables.open(step) if isinstance(step, InputSection) else pipeline.train
-                    step.run(job, pipeline, rows, drafts)
+                rows = tables.open(step) if isinstance(step, InputSection) else pipeline.train
+                step.run(job, pipeline, rows, drafts)
             lease.confirm()
     # Checkpoints can hold a sample of the rows, and a staged CSV holds them all.
     folder.at_once(*(partial(folder.remove, name) for name in (CHECKPOINTS, STAGED)))
@@ -112,5 +115,17 @@ def metrics_as_text(folder: JobFolder) -> str:
     title = "Test rows" if metrics.get("n_overlapping") else title
     for name in ("positive", "weight"):  # names, even if they are a number or null
         metrics.pop(name, None)
-    rows = [[name, number(x)] for name, x in metrics.items() if isinstance(x, int | float | None)]
-    return str(Section(title, metrics["warnings"], [Table([], rows)], metrics.get("notes", [])))
+    # The file of an earlier release may lack the intervals and the notes.
+    intervals = {
+        name: bracketed(each["ci_low"], each["ci_high"])
+        for name, each in metrics.get("intervals", {}).items()
+        if None not in (each["ci_low"], each["ci_high"])
+    }
+    rows = [
+        [name, number(value), intervals.get(name, "")]
+        for name, value in metrics.items()
+        if isinstance(value, int | float | None)
+    ]
+    notes = ["In brackets are 95% intervals."] if intervals else []
+    notes += metrics.get("notes", [])
+    return str(Section(title, metrics["warnings"], [Table([], rows)], notes))

@@ -55,6 +55,9 @@ class Step(Checked):
     def check_columns(self, job: "Job", rows: Source, features: Sequence[str]) -> None:
         """Refuse what the schema of its rows shows. features: the columns that a score needs."""
 
+    def check_model(self, pipeline: Pipeline) -> None:
+        """Refuse what only the fitted model shows, before any further pass is made."""
+
     @abstractmethod
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None: ...
 
@@ -188,6 +191,11 @@ class ScoreSection(InputSection, Step):
         rows.schema.require([*features, *self.keep])
         if self.drift_by:
             with_segments(rows, [segment_of(self.drift_by, rows.schema)])
+
+    def check_model(self, pipeline: Pipeline) -> None:
+        """What `top` and `interval` allow depends on the number of classes."""
+        with rewording(lambda message: f"[score] {message}"):
+            pipeline.fitted._scorer(self.interval, self.level, self.top)
 
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
         if self.drift:  # first, so that the log has it even if the scores are refused

@@ -80,6 +80,9 @@ def test_a_job_is_the_same_as_the_calls_that_it_stands_for(tmp_path, out):
     metrics = json.loads((out / "metrics.json").read_text())
     for name, value in expected.evaluate(frame[500:], "y", "weight").metrics.items():
         assert metrics[name] == pytest.approx(value, rel=1e-12)
+    printed = repr(expected.evaluate(frame[500:], "y", "weight")).split("\n\n")[1]
+    assert "[" in printed
+    assert printed in outcome.out
     scores = pd.read_parquet(out / "scores")
     assert scores["id"].tolist() == list(range(10))
     np.testing.assert_allclose(scores["prediction"], expected.predict(frame[:10]), rtol=1e-12)

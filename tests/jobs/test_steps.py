@@ -149,6 +149,12 @@ def test_a_profile_has_the_models_own_target(out, left, classes):
     assert dl.LogisticRegression(formula=profile["formula"]).fit(TRAIN).n_rows_ == len(TRAIN)
 
 
+def test_a_top_above_the_number_of_classes_is_refused_straight_after_the_fit(out):
+    outcome = dlinear("run", job_in(out, profile={}, score={"top": 3}))
+    assert "[score] top=3 is not valid: it must be from 1 to 2" in outcome.err
+    assert "evaluating" not in outcome.err
+
+
 def test_folds_keep_together_what_the_split_does(out):
     job = job_in(out, test=None, split={"key": ["id"]}, cross_validate={"cv": 2})
     assert dlinear("run", job).code == 0
