@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import dlinear as dl
-from dlinear.runtime.summary_file import digest_of_definition
+from dlinear.runtime.definitions import digest_of_definition
 from dlinear.stats.families.exponential import FAMILIES
 from tests.tables import cut, estimates, mixed, write
 
