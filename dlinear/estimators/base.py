@@ -1,6 +1,5 @@
 """What every estimator does: fitting, predicting, evaluating and saving."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,12 +11,12 @@ from dlinear.docstrings import documented
 from dlinear.errors import ConvergenceWarning, FitWarning, OptionError, warn
 from dlinear.estimators.callers import is_selecting_features, refuse_folds_of_dask_frames
 from dlinear.estimators.diagnosed import DiagnosedModel
-from dlinear.estimators.fitted import has_text
+from dlinear.estimators.interpretation import InterpretedModel
 from dlinear.estimators.parameters import SearchedAlpha
 from dlinear.evaluation.base import Evaluation
 from dlinear.evaluation.measuring import evaluate
 from dlinear.evaluation.segmenting import By, segments_of
-from dlinear.evaluation.weights import log_weighting, weights_for
+from dlinear.evaluation.weights import log_weighting
 from dlinear.expressions.tree import columns_of
 from dlinear.fitting.fit import fit
 from dlinear.fitting.learning import learn_expressions
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Estimator(DiagnosedModel):
+class Estimator(InterpretedModel, DiagnosedModel):
     """The base of the estimators. A subclass names the `Options` that check its parameters."""
 
     _options_type: ClassVar[type[Options]]
@@ -295,16 +294,6 @@ class Estimator(DiagnosedModel):
             *(outline.terms.coded_columns if outline else ()),
         }
         return replace(inputs, source=with_shapes_found(source, used, categories))
-
-    def _measured(
-        self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
-    ) -> Inputs:
-        """The data to evaluate on. others: the columns to read besides this model's own."""
-        terms, weights = self._fitted.terms, weights_for(self._fitted, source.schema, sample_weight)
-        inputs = open_inputs(source, y, weights, [*terms.all_columns, *others], terms.target)
-        if has_text(getattr(self, "classes_", ())):
-            return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
-        return inputs
 
     def __sklearn_clone__(self) -> Self:
         refuse_folds_of_dask_frames()

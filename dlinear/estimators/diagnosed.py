@@ -1,20 +1,21 @@
-"""The methods of an estimator that compare each row's target with its prediction."""
+"""The methods of an estimator that check it against rows: residuals, influence and drift."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from dlinear.docstrings import documented
 from dlinear.errors import DataError
 from dlinear.estimators.fitted import FittedModel
 from dlinear.estimators.predictor import TablePredictor, as_list
+from dlinear.evaluation.drift.comparing import Drift, drift
 from dlinear.model.diagnostics import with_residuals
 from dlinear.model.scoring.prediction import predict_frame, write_predictions
 from dlinear.model.scoring.scorer import Scorer
 from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.storage import Path, StorageOptions
 from dlinear.sources.aligned import AlignedTable
-from dlinear.sources.inputs import Inputs
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class DiagnosedModel(FittedModel):
-    """A fitted model that gives residuals, leverages and Cook's distances."""
+    """A fitted model that gives residuals, leverages and Cook's distances, and measures drift."""
 
     @documented()
     def residuals(
@@ -118,7 +119,41 @@ class DiagnosedModel(FittedModel):
             )
         return inputs.source, with_residuals(model, inputs.target, inputs.weight)
 
-    @abstractmethod
-    def _measured(
-        self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
-    ) -> Inputs: ...
+    @documented()
+    def drift(self, X: Any, reference: Any, by: str | None = None) -> pd.DataFrame:
+        """Measure how far the rows of `X` are from those of a reference. It needs no target.
+
+        It makes one pass over each, and counts every row once, whatever its weight. A row that
+        `predict` would refuse counts as having a missing prediction.
+
+        Parameters
+        ----------
+        reference : path, source, DataFrame or array
+            The rows to compare with, such as the training rows, in any form that `X` can have.
+        by : str, default=None
+            A column of `X`, or an expression such as ``"month(t)"``. Each of its values' rows are
+            compared with the whole reference.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each raw column and one named `prediction`, with `by` for each segment. `psi`
+            is the population stability index over the reference's deciles or levels, with missing
+            values as a bin. Above 0.25 is usually read as a large shift. `missing`, `unseen` and
+            `out_of_range` are the shares of the rows that have no value, a level that the reference
+            lacks, and a number outside its range. A classifier's prediction is its probability.
+
+        Examples
+        --------
+        >>> loans = pd.DataFrame({"income": range(1000, 9000, 10), "bad": [0, 0, 0, 1] * 200})
+        >>> model = dl.LogisticRegression().fit(loans, "bad")
+        >>> model.drift(loans.assign(income=loans["income"] / 1000), reference=loans).round(1)
+                    psi  missing  unseen  out_of_range
+        column
+        income      8.3      0.0     0.0           1.0
+        prediction  8.3      0.0     0.0           1.0
+        """
+        return self._drift(X, reference, by).table
+
+    def _drift(self, X: Any, reference: Any, by: str | None) -> Drift:
+        return drift(self._model(), self._open(X), self._open(reference), by)

@@ -1,35 +1,26 @@
-"""What a fitted model offers besides predictions: inference, explanations and export."""
+"""What every method of a fitted estimator rests on: its model, and how it opens a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dlinear.docstrings import documented
 from dlinear.errors import DataError, OptionError
 from dlinear.estimators.parameters import CommonParameters
 from dlinear.estimators.predictor import TablePredictor, as_list
-from dlinear.evaluation.drift.comparing import Drift, drift
-from dlinear.evaluation.weights import log_weighting, weights_for
+from dlinear.evaluation.weights import weights_for
 from dlinear.fitting.options import Options
-from dlinear.model.combinations import DEFAULT_LEVEL, lacks_error, stored_covariance, with_interval
-from dlinear.model.hypotheses import Hypotheses, WaldTest
+from dlinear.model.combinations import with_interval
 from dlinear.model.model import Model
-from dlinear.model.scoring.prediction import predict_frame
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.model.summary import Summary
-from dlinear.sources.inputs import open_source
+from dlinear.sources.inputs import Inputs, open_inputs, open_source
 from dlinear.sources.matrices import as_one_column, by_column, width_of
 from dlinear.sources.source import Source
 
 if TYPE_CHECKING:
-    import dask.dataframe as dd
-    from matplotlib.figure import Figure
-
     from dlinear.model.scoring.one_row import RowScorer
 
 # For each estimator, its scorer for `predict_one`, with the model and the rules that it was made
@@ -38,7 +29,7 @@ _row_scorers: WeakKeyDictionary[object, tuple[object, tuple, "RowScorer"]] = Wea
 
 
 class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
-    """The methods of an estimator that need only its fitted model, and no target.
+    """A fitted estimator, which scores tables and single rows, and exports itself as SQL.
 
     Attributes
     ----------
@@ -47,274 +38,6 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
     """
 
     model_: Model
-
-    def summary(self, level: float = DEFAULT_LEVEL) -> Summary:
-        """Summarise the estimates, their uncertainty and how the fit went.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-            The coverage of the intervals, between 0 and 1.
-
-        Returns
-        -------
-        Summary
-            It prints as text and shows as HTML. Its `table` is a DataFrame.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
-        >>> dl.LinearRegression().fit(rows, "y").summary().table.round(3)
-                   estimate  std_error  statistic  p_value  ci_low  ci_high
-        term
-        Intercept       0.5      0.387      1.291    0.326  -1.166    2.166
-        x               1.4      0.141      9.899    0.010   0.792    2.008
-        """
-        return Summary(self._model(), level)
-
-    def cov_params(self) -> pd.DataFrame:
-        """Give the covariance matrix of the estimates.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Its rows and columns are named like the rows of the summary's table. A term that has no
-            standard error has NaN in its row and column. Past 4,000 levels, the category that has
-            the most is left out.
-
-        Raises
-        ------
-        ValueError
-            If the model has no standard errors, as under a penalty.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
-        >>> dl.LinearRegression().fit(rows, "y").cov_params()
-        term       Intercept     x
-        term
-        Intercept       0.15 -0.05
-        x              -0.05  0.02
-        """
-        model = self._model().covered()
-        covariance, lacks = stored_covariance(model), lacks_error(model)
-        matrix = covariance.matrix()
-        matrix[lacks] = matrix[:, lacks] = np.nan
-        is_listed = (np.arange(len(matrix)) % len(covariance.centre) > 0) | model.fit_intercept
-        index = Summary(model).table.index
-        return pd.DataFrame(matrix[np.ix_(is_listed, is_listed)], index, index)
-
-    def wald_test(self, hypothesis: str) -> WaldTest:
-        """Test linear restrictions on the estimates, all together.
-
-        Parameters
-        ----------
-        hypothesis : str
-            Linear equations in the terms, separated by commas. Write terms as the summary does. A
-            name by itself is tested against zero, and a feature's name stands for all its terms.
-
-        Returns
-        -------
-        WaldTest
-            It has the `statistic`, its `p_value` and the degrees of freedom.
-
-        Raises
-        ------
-        ValueError
-            If the hypothesis is not linear, or names a term that has no standard error.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
-        >>> model = dl.LinearRegression().fit(rows, "y")
-        >>> print(model.wald_test("shop"))
-        F(2, 2) = 20.619, p-value 0.0463
-        >>> print(model.wald_test("2 * shop[b] = shop[c], x = 1"))
-        F(2, 2) = 1.33333, p-value 0.429
-        """
-        if not isinstance(hypothesis, str):
-            raise OptionError("The hypothesis must be text, such as 'a = b, c = 0'.")
-        return Hypotheses(self._model()).test(hypothesis)
-
-    @documented()
-    def margins(
-        self, X: Any, columns: Sequence[str] | None = None, sample_weight: str | None = None
-    ) -> pd.DataFrame:
-        """Compute the average marginal effect of each raw column on the prediction, in one pass.
-
-        A number's effect is the mean slope, through every transform and interaction that it enters.
-        A level's is the mean change when all rows move to it from the baseline. For a classifier,
-        the effects are on the probability. They are averaged over the rows of `X`.
-
-        Parameters
-        ----------
-        columns : sequence of str, default=None
-            The raw columns whose effects are wanted, each with at most 500 levels. None is all but
-            the absorbed ones.
-        sample_weight : str, default=None
-            The name of a column of weights for the average. None takes the column that the model
-            was fitted with, if `X` has it, and says so on standard error. ``""`` weights all rows
-            alike.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each effect, and with more than two classes for each class. The columns are
-            those of the summary's table, with standard errors by the delta method.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "late": [0, 0, 1, 0, 1, 1]})
-        >>> dl.LogisticRegression().fit(rows, "late").margins(rows).round(3)
-              estimate  std_error  statistic  p_value  ci_low  ci_high
-        term
-        x        0.159      0.022      7.142      0.0   0.115    0.202
-        """
-        from dlinear.model.margins import margins
-
-        if not isinstance(sample_weight, str | None):
-            raise OptionError("`sample_weight` must be the name of a column here.")
-        chosen = None if columns is None else as_list(columns)
-        model, source = self._model(), self._open(X)
-        weight = weights_for(model, source.schema, sample_weight)
-        if sample_weight is None:
-            log_weighting(model, weight)
-        return margins(model, source, chosen, weight)
-
-    def curve(self, column: str, at: Any = None) -> pd.DataFrame:
-        """Give a raw column's effect on the linear predictor, in the column's own units.
-
-        It is summed over all the features that use the column. A number's effect is measured from
-        its training mean. A level's is measured from the reference level, or from zero if there is
-        none, as under a penalty. In an interaction, the other variables are held at their training
-        mean or their baseline level. It reads no data.
-
-        Parameters
-        ----------
-        column : str
-            A raw column that some feature uses: ``"age"``, and not ``"ns(age, df=4)"``.
-        at : array-like, default=None
-            Raw values of the column. None is its levels, or a grid over its training range. A
-            column that enters only through bins, or one part of a date, is then given by those.
-
-        Returns
-        -------
-        pandas.DataFrame
-            `effect`, `std_error`, and the 95% interval `ci_low`, `ci_high`, which are NaN without
-            standard errors. Under a log or logit link, `ratio` is the exponential of the effect.
-            The index is the column's values, after the class if there are more than two.
-            ``attrs["base"]`` is the value at which the effect is zero, or None. For a column that
-            enters only as ``log(x)``, it is the geometric mean, and likewise for other transforms.
-
-        Raises
-        ------
-        ValueError
-            If `at` is None and the column's range does not follow from what the model stores, as
-            for ``abs(x)`` alone.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"age": [20, 30, 40, 50, 60], "cost": [9, 5, 4, 4, 8]})
-        >>> model = dl.LinearRegression(formula="cost ~ age + I(age ** 2)").fit(rows)
-        >>> model.curve("age", at=[20, 40, 60]).round(2)
-             effect  std_error  ci_low  ci_high
-        age
-        20     5.46       0.59     2.9     8.01
-        40     0.00       0.00     0.0     0.00
-        60     4.26       0.59     1.7     6.81
-        """
-        from dlinear.model.curves import Curves
-
-        return Curves(self._model()).of_column(column, at)
-
-    def plot_curves(self) -> "Figure":
-        """Plot each column's `curve`, with its 95% interval.
-
-        It draws the first 36, and of a column's levels the 25 with the most rows. A variable that
-        no column's curve can show, such as ``abs(x)`` or ``isnull(x)``, is drawn in its own units.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            A figure that a notebook shows, and that `savefig` writes to a file.
-
-        Raises
-        ------
-        ValueError
-            If there is nothing to draw, as for a model without features.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
-        >>> figure = dl.LinearRegression().fit(rows, "y").plot_curves()
-        """
-        from dlinear.model.plots import plot_effects
-
-        return plot_effects(self._model())
-
-    @documented()
-    def explain(self, X: Any, keep: Sequence[str] = ()) -> "dd.DataFrame":
-        """Split each row's linear predictor into the contributions of the features.
-
-        A contribution is measured from its mean in training. The linear predictor is the prediction
-        of a linear model, and the log odds of a logistic one.
-
-        Returns
-        -------
-        dask.dataframe.DataFrame
-            The kept columns, and then those that sum to the linear predictor: `baseline`, one for
-            each feature, and `offset` if the model has an offset or an exposure. With more than two
-            classes, each class has its own, named like ``"late: baseline"``.
-
-        Examples
-        --------
-        >>> rows = pd.DataFrame({"x": range(6), "shop": list("abcabc"), "y": [1, 4, 9, 5, 7, 11]})
-        >>> dl.LinearRegression().fit(rows, "y").explain(rows[:3], keep=["y"]).compute().round(2)
-           y  baseline    x  shop
-        0  1      6.17 -2.5 -2.17
-        1  4      6.17 -1.5 -0.67
-        2  9      6.17 -0.5  2.83
-        """
-        return predict_frame(self._open(X, keep), self._model().explainer(), as_list(keep))
-
-    @documented()
-    def drift(self, X: Any, reference: Any, by: str | None = None) -> pd.DataFrame:
-        """Measure how far the rows of `X` are from those of a reference. It needs no target.
-
-        It makes one pass over each, and counts every row once, whatever its weight. A row that
-        `predict` would refuse counts as having a missing prediction.
-
-        Parameters
-        ----------
-        reference : path, source, DataFrame or array
-            The rows to compare with, such as the training rows, in any form that `X` can have.
-        by : str, default=None
-            A column of `X`, or an expression such as ``"month(t)"``. Each of its values' rows are
-            compared with the whole reference.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each raw column and one named `prediction`, with `by` for each segment. `psi`
-            is the population stability index over the reference's deciles or levels, with missing
-            values as a bin. Above 0.25 is usually read as a large shift. `missing`, `unseen` and
-            `out_of_range` are the shares of the rows that have no value, a level that the reference
-            lacks, and a number outside its range. A classifier's prediction is its probability.
-
-        Examples
-        --------
-        >>> loans = pd.DataFrame({"income": range(1000, 9000, 10), "bad": [0, 0, 0, 1] * 200})
-        >>> model = dl.LogisticRegression().fit(loans, "bad")
-        >>> model.drift(loans.assign(income=loans["income"] / 1000), reference=loans).round(1)
-                    psi  missing  unseen  out_of_range
-        column
-        income      8.3      0.0     0.0           1.0
-        prediction  8.3      0.0     0.0           1.0
-        """
-        return self._drift(X, reference, by).table
-
-    def _drift(self, X: Any, reference: Any, by: str | None) -> Drift:
-        return drift(self._model(), self._open(X), self._open(reference), by)
 
     def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Score a single row, quickly enough for a service.
@@ -390,7 +113,7 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
     def _model(self) -> Model:
         """The fitted model, with the current values of the parameters that need no refit."""
         fitted, options = self._fitted, Options.of({"missing": self.missing, "unseen": self.unseen})
-        is_new = options.missing == "indicate" != fitted.parameters.get("missing")
+        is_new = options.missing == "indicate" and fitted.parameters.get("missing") != "indicate"
         if is_new and (fitted.fit.n_filled or fitted.fit.n_dropped):
             raise OptionError(
                 'missing="indicate" adds terms, which only a fit can do. Fit the model again, or '
@@ -416,10 +139,20 @@ class FittedModel(TablePredictor, CommonParameters, BaseEstimator):
             )
         source = source.with_vectors(terms.shapes | dict(source.schema.vectors))
         effects = self._fitted.effects
-        coded = self._fitted.terms.coded_columns | (effects.terms.coded_columns if effects else {})
-        text = [name for name, variable in coded.items() if has_text(variable.own_levels)]
+        coded = terms.coded_columns | (effects.terms.coded_columns if effects else {})
+        text = [name for name, variable in coded.items() if _has_text(variable.own_levels)]
         return source.as_written(kept=set(as_list(keep)).difference(features), text=text)
 
+    def _measured(
+        self, source: Source, y: Any, sample_weight: Any, others: Sequence[str]
+    ) -> Inputs:
+        """The data to evaluate on. others: the columns to read besides this model's own."""
+        terms, weights = self._fitted.terms, weights_for(self._fitted, source.schema, sample_weight)
+        inputs = open_inputs(source, y, weights, [*terms.all_columns, *others], terms.target)
+        if _has_text(getattr(self, "classes_", ())):
+            return replace(inputs, source=inputs.source.as_written(text=[inputs.target]))
+        return inputs
 
-def has_text(levels: Iterable[object]) -> bool:
+
+def _has_text(levels: Iterable[object]) -> bool:
     return any(isinstance(level, str) for level in levels)
