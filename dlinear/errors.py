@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from inspect import currentframe
-from itertools import takewhile
+from itertools import islice, takewhile
+from types import FrameType
 from typing import TypeAlias
 
 Settings: TypeAlias = dict[str, str | list[str]]
@@ -164,8 +165,11 @@ class ConvergenceWarning(FitWarning):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the line that called into dlinear, however deep the cause lies."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(currentframe())
-    )
-    n_own = len(list(takewhile(lambda name: name.startswith("dlinear."), modules)))
-    warnings.warn(message, category, stacklevel=n_own + 1)
+    own = takewhile(lambda caller: caller[0].startswith("dlinear."), callers())
+    warnings.warn(message, category, stacklevel=len(list(own)) + 1)
+
+
+def callers() -> list[tuple[str, FrameType]]:
+    """The frames of the stack with their modules' names, from that of the caller outwards."""
+    frames = islice(traceback.walk_stack(currentframe()), 1, None)
+    return [(frame.f_globals.get("__name__", ""), frame) for frame, _ in frames]

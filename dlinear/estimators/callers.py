@@ -1,10 +1,6 @@
 """Two places where scikit-learn must be told apart from other callers, since it gives no hook."""
 
-import inspect
-from collections.abc import Iterator
-from types import FrameType
-
-from dlinear.errors import DataError
+from dlinear.errors import DataError, callers
 from dlinear.runtime.dask_internals import is_dask_frame
 
 
@@ -14,8 +10,8 @@ def refuse_folds_of_dask_frames() -> None:
     scikit-learn clones it, and then fails with an AttributeError as it takes a fold's rows. The
     estimator is never shown the data, so that can only be found among the callers' arguments.
     """
-    for frame in _frames_of("sklearn.model_selection."):
-        if is_dask_frame(frame.f_locals.get("X")):
+    for module, frame in callers():
+        if module.startswith("sklearn.model_selection.") and is_dask_frame(frame.f_locals.get("X")):
             raise DataError(
                 "scikit-learn cannot cut a Dask DataFrame into folds. Use "
                 "dl.cross_validate(estimator, X, y), which also takes a dict of estimators to "
@@ -24,13 +20,9 @@ def refuse_folds_of_dask_frames() -> None:
 
 
 def is_selecting_features() -> bool:
-    """`SelectFromModel` takes `coef_` to have an entry for each column, which a category lacks.
-    Only where there is no `coef_` does it read `feature_importances_`."""
-    return any(_frames_of("sklearn.feature_selection."))
+    """Whether the caller is one of scikit-learn's feature selectors.
 
-
-def _frames_of(package: str) -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__", "").startswith(package):
-            yield frame
+    `SelectFromModel` takes `coef_` to have an entry for each column, which a category lacks. Only
+    where there is no `coef_` does it read `feature_importances_`.
+    """
+    return any(module.startswith("sklearn.feature_selection.") for module, _ in callers())

@@ -1,13 +1,12 @@
 """Comparing estimators on the same folds."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from dlinear.docstrings import documented
-from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
+from dlinear.errors import ConvergenceWarning, FitWarning, OptionError, warn
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.cross_validation import CrossValidation
@@ -81,7 +80,7 @@ def cross_validate(
     >>> dl.cross_validate(estimators, rows).metrics["rmse"].idxmin()
     'curve'
     """
-    named, keys = check_candidates(estimators), check_folds(cv, key, random_state)
+    named, keys = _by_name(estimators), check_folds(cv, key, random_state)
     candidates = {name: each._checked_options() for name, each in named.items()}
     inputs = _inputs(named, candidates, X, y, sample_weight, keys)
     with fetching_once():
@@ -91,13 +90,13 @@ def cross_validate(
     for name, models in fits.models.items():
         if message := _fit_warning(name, models):
             has_converged = all(model.fit.converged for model in models)
-            warnings.warn(message, FitWarning if has_converged else ConvergenceWarning, 2)
+            warn(message, FitWarning if has_converged else ConvergenceWarning)
             messages.append(message)
     n_passes = fits.n_passes + measured.n_passes
     return CrossValidation(measured, int(cv), keys, n_passes, messages)
 
 
-def check_candidates(estimators: Any) -> dict[str, Estimator]:
+def _by_name(estimators: Any) -> dict[str, Estimator]:
     named = dict(estimators) if isinstance(estimators, Mapping) else {_ONLY_NAME: estimators}
     if not named:
         raise OptionError("There are no estimators to cross-validate. Give at least one.")
