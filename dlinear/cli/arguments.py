@@ -30,6 +30,10 @@ Scheduler = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Weight = Annotated[str | None, Option("--sample-weight", help="The column of weights.")]
+TrainedTarget = Annotated[str | None, Option(help="The true values. Default: as in training.")]
+TrainedWeight = Annotated[
+    str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
+]
 Where = Annotated[str | None, Option(help="The rows to use, such as \"month <= 9 and g != 'a'\".")]
 
 

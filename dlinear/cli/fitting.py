@@ -1,7 +1,7 @@
 """The `fit` command."""
 
 from contextlib import nullcontext
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -70,13 +70,7 @@ def fit(
     from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
     from dlinear.runtime.fetch_cache import fetching_once
 
-    parameters = model.given()
-    lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
-    if model.penalty_factor is not None:
-        pairs = (each.rpartition("=") for each in arg.names(model.penalty_factor) or ())
-        parameters["penalty_factor"] = {name.strip() or x: x for name, _, x in pairs}
-    if model.alphas is not None:
-        parameters["alphas"] = arg.names(model.alphas)
+    parameters, lists = _parameters(model)
     estimator = make_estimator(kind, parameters)
     check_target(estimator, target)
     if by is not None:
@@ -127,6 +121,18 @@ def fit(
         typer.echo("\n\n".join(map(repr, filter(None, [summary, evaluation]))))
     if not pipeline.converged:
         raise typer.Exit(NOT_CONVERGED)
+
+
+def _parameters(model: arg.ModelFlags) -> tuple[dict[str, Any], dict[str, str]]:
+    """The estimator's parameters, and apart from them the text of its lists of columns."""
+    parameters = model.given()
+    lists = {name: parameters.pop(name) for name in _LISTS_OF_COLUMNS if name in parameters}
+    if model.penalty_factor is not None:
+        pairs = (each.rpartition("=") for each in arg.names(model.penalty_factor) or ())
+        parameters["penalty_factor"] = {name.strip() or x: x for name, _, x in pairs}
+    if model.alphas is not None:
+        parameters["alphas"] = arg.names(model.alphas)
+    return parameters, lists
 
 
 def _naming_test_flags(message: str) -> str:

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _Keep = Annotated[str | None, Option(help="Columns to copy to the output: A,B.")]
 _SQL = Option("--sql", metavar="DIALECT", help="duckdb, postgres, spark, bigquery or snowflake.")
 _TABLE = Option(metavar="NAME", help="The table of raw columns, such as sales.loans.")
-_Target = Annotated[str | None, Option(help="The true values. Default: as in training.")]
-_Weight = Annotated[
-    str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
-]
 
 
 @arg.expanding_flags
@@ -28,8 +24,8 @@ def show(
     data: Annotated[
         str | None, Option(metavar="PATH", help="Test which model does better on these rows.")
     ] = None,
-    target: _Target = None,
-    sample_weight: _Weight = None,
+    target: arg.TrainedTarget = None,
+    sample_weight: arg.TrainedWeight = None,
     as_json: arg.Json = False,
     where: arg.Where = None,
     scheduler: arg.Scheduler = None,
@@ -159,8 +155,8 @@ def predict(
 def evaluate(
     model: arg.ModelFile,
     data: arg.Data,
-    target: _Target = None,
-    sample_weight: _Weight = None,
+    target: arg.TrainedTarget = None,
+    sample_weight: arg.TrainedWeight = None,
     by: arg.Segments = None,
     report: arg.Report = None,
     as_json: arg.Json = False,
@@ -198,7 +194,7 @@ def residuals(
     data: arg.Data,
     out: Annotated[str, Option(help="The folder of Parquet to write.")],
     keep: _Keep = None,
-    target: _Target = None,
+    target: arg.TrainedTarget = None,
     sample_weight: Annotated[
         str | None, Option(help="The column of weights. Default: as in training.")
     ] = None,

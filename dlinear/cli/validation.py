@@ -7,17 +7,15 @@ from typer import Argument, Option
 
 from dlinear.cli import arguments as arg
 from dlinear.cli.terminal import print_result
-from dlinear.errors import ConvergenceWarning, FitWarning, OptionError
+from dlinear.errors import FitWarning, OptionError
 
 
 @arg.expanding_flags
 def cross_validate(
     data: arg.Data,
     model: Annotated[list[str], Argument(help="Model files. Each is compared with the first.")],
-    target: Annotated[str | None, Option(help="The true values. Default: as in training.")] = None,
-    sample_weight: Annotated[
-        str | None, Option(help='The column of weights, or "" for none. Default: as in training.')
-    ] = None,
+    target: arg.TrainedTarget = None,
+    sample_weight: arg.TrainedWeight = None,
     cv: Annotated[int, Option(help="The number of folds.")] = 5,
     key: Annotated[str | None, Option(help="Columns whose rows stay in one fold: A,B.")] = None,
     random_state: Annotated[int, Option(help="The seed of the folds.")] = 0,
@@ -50,9 +48,8 @@ def cross_validate(
     targets = {each.target for each in fitted if not each.terms.response}
     if target is None and len(targets) > 1:
         raise OptionError("The models were trained on different targets. Choose one `target`.")
-    with arg.connected(scheduler), warnings.catch_warnings():
-        for printed_in_the_result in (FitWarning, ConvergenceWarning):
-            warnings.simplefilter("ignore", printed_in_the_result)
+    # The printed result has the fits' warnings.
+    with arg.connected(scheduler), warnings.catch_warnings(action="ignore", category=FitWarning):
         table = arg.open_data(data, csv, where)
         weight, *others = {weights_for(each, table.schema, sample_weight) for each in fitted}
         if others:

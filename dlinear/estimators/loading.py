@@ -31,8 +31,9 @@ def make_estimator(kind: str, parameters: Mapping[str, Any]) -> Estimator:
             raise OptionError(
                 "Give either `alpha`, or `cv` and `alphas` to search for it, but not both."
             )
-        for other in (other for other, (plain, _) in _KINDS.items() if hasattr(plain, name)):
-            raise OptionError(f"`{name}` applies to {other} regression only. Leave it out.")
+        for other, (plain, _) in _KINDS.items():
+            if hasattr(plain, name):
+                raise OptionError(f"`{name}` applies to {other} regression only. Leave it out.")
     options = estimator._options_type.of(own | dict(parameters))
     return estimator.set_params(**{name: getattr(options, name) for name in parameters})
 

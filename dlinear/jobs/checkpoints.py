@@ -17,7 +17,7 @@ from dlinear.stats.summaries.merging import S
 
 
 class Checkpoints:
-    """`fingerprint` stands for the data and the options."""
+    """The stored passes of one job. `fingerprint` stands for its data and its options."""
 
     def __init__(self, lease: Lease, fingerprint: object) -> None:
         self._lease, self._folder = lease, lease.folder

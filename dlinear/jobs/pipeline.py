@@ -67,12 +67,12 @@ def _check_key(key: Sequence[str], options: Options, table: Source) -> None:
     """Refuse before the fit a split that would leave no test row with a prediction."""
     effects = effects_in(options.absorb, table.schema)
     effects += options.outline.absorbed if options.outline else ()
-    if key and options.unseen != "reference":
-        for effect in (":".join(each) for each in effects if set(key) <= set(each)):
-            raise OptionError(
-                f"A split by `key` holds out whole levels of the absorbed effect {effect!r}, so "
-                "no test row could be scored. Split by another key, or by none."
-            )
+    held_out = [":".join(each) for each in effects if set(key) <= set(each)]
+    if key and held_out and options.unseen != "reference":
+        raise OptionError(
+            f"A split by `key` holds out whole levels of the absorbed effect {held_out[0]!r}, so "
+            "no test row could be scored. Split by another key, or by none."
+        )
 
 
 @dataclass

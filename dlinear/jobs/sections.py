@@ -9,13 +9,13 @@ from dlinear.sources.csv.fields import with_usual_nulls
 from dlinear.sources.csv.options import CsvSource
 
 Text = Annotated[str, Field(min_length=1)]
-# One text, or a list of them.
 
 
 def one_or_several(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+# One text, or a list of them.
 Texts = Annotated[tuple[Text, ...], BeforeValidator(one_or_several), Field(min_length=1)]
 
 

@@ -87,7 +87,9 @@ class ProfileSection(Step):
 
 
 class CrossValidateSection(Step):
-    """key, random_state: by default, those of [split] and of the model.
+    """Compares the job's model with other candidates, on folds of the training rows.
+
+    key, random_state: by default, those of [split] and of the model.
     candidates: by name, the keys that each sets in place of [model]'s. As TOML has no null, its
         key `without` lists those that it leaves out.
     """
@@ -159,7 +161,10 @@ class ResidualsSection(Step):
 
 
 class ScoreSection(InputSection, Step):
-    """max_null: the greatest share of null scores. None allows any share but all of them."""
+    """Writes a prediction for each of its rows.
+
+    max_null: the greatest share of null scores. None allows any share but all of them.
+    """
 
     keep: tuple[str, ...] = ()
     interval: str | None = None

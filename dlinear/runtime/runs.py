@@ -31,8 +31,12 @@ class Run(NamedTuple):
 def runs_of(
     pieces: Sequence[Piece], longest: int | None, is_sent: bool, cache: FetchCache | None
 ) -> list[Run]:
-    """longest: the most pieces in a run, besides one that continues another. None if every piece
-    needs a task of its own. is_sent: whether they are for a cluster."""
+    """The pieces, cut into runs that each make one task.
+
+    longest: the most pieces in a run, besides one that continues another. None if every piece
+        needs a task of its own.
+    is_sent: whether they are for a cluster.
+    """
     if any(piece.inputs for piece in pieces):  # a task would hold all its pieces' at once
         longest = None
     if any(piece.fetches for piece in pieces):
