@@ -165,8 +165,8 @@ class ConvergenceWarning(FitWarning):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the line that called into dlinear, however deep the cause lies."""
-    own = takewhile(lambda caller: caller[0].startswith("dlinear."), callers())
-    warnings.warn(message, category, stacklevel=len(list(own)) + 1)
+    n_own = len(list(takewhile(lambda caller: caller[0].startswith("dlinear."), callers())))
+    warnings.warn(message, category, stacklevel=n_own + 1)
 
 
 def callers() -> list[tuple[str, FrameType]]:
