@@ -1,6 +1,8 @@
 """The `fit` command."""
 
-from contextlib import nullcontext
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -63,12 +65,13 @@ def fit(
       dlinear fit linear trips/ --formula "log(fare) ~ ns(miles, df=4) + zone"
       dlinear fit logistic loans/ --target default --test-size 0.2 --out m.json
     """
-    from dlinear.estimators.by_group.fitting import check_by
-    from dlinear.estimators.loading import make_estimator
-    from dlinear.expressions.parsing import parse_expression
-    from dlinear.jobs.holdout import Holdout
-    from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
-    from dlinear.runtime.fetch_cache import fetching_once
+    with _without_garbage_collection():
+        from dlinear.estimators.by_group.fitting import check_by
+        from dlinear.estimators.loading import make_estimator
+        from dlinear.expressions.parsing import parse_expression
+        from dlinear.jobs.holdout import Holdout
+        from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
+        from dlinear.runtime.fetch_cache import fetching_once
 
     parameters, lists = _parameters(model)
     estimator = make_estimator(kind, parameters)
@@ -121,6 +124,19 @@ def fit(
         typer.echo("\n\n".join(map(repr, filter(None, [summary, evaluation]))))
     if not pipeline.converged:
         raise typer.Exit(NOT_CONVERGED)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Around imports, which make hundreds of thousands of objects and almost no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        # This moves them to the oldest generation, or the next collection would search them all.
+        gc.freeze()
+        gc.unfreeze()
+        gc.enable()
 
 
 def _parameters(model: arg.ModelFlags) -> tuple[dict[str, Any], dict[str, str]]:
