@@ -20,7 +20,7 @@ from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.times import is_dated, unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
-from dlinear.runtime.fetch_cache import Scratch
+from dlinear.runtime.scratch import Scratch
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File, Listing

@@ -22,7 +22,7 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
 from dlinear.errors import DataError
-from dlinear.runtime.fetch_cache import Scratch
+from dlinear.runtime.scratch import Scratch
 from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.files.listing import File, stamp_of
