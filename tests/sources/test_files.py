@@ -370,8 +370,10 @@ def test_no_folder_of_a_table_that_keeps_deleted_rows_is_read(kind, log, data, t
     (tmp_path / log).write_text("{}")
     globs = [folder / data / "*" / "*.parquet" for folder in (tmp_path, f"{tmp_path}*" / Path())]
     for path in (tmp_path, tmp_path / data, partition, *globs):
-        with pytest.raises(dl.DataError, match=f"{kind} table"):
-            dl.LinearRegression().fit(path, "y")
+        for paths in (path, [path, path]):
+            with pytest.raises(dl.DataError, match=f"{kind} table") as refusal:
+                dl.LinearRegression().fit(paths, "y")
+            assert refusal.type is dl.DataError
     current = [partition / "part-0.parquet"]
     assert_allclose(estimates(dl.LinearRegression().fit(current, "y")), A_FIT)
 

@@ -36,7 +36,13 @@ from dlinear.runtime.storage import (
     retried,
     revision_of,
 )
-from dlinear.sources.files.commit_logs import likely_logs, possible_logs, refuse_logs, stale_files
+from dlinear.sources.files.commit_logs import (
+    HasLog,
+    likely_logs,
+    possible_logs,
+    refuse_logs,
+    stale_files,
+)
 from dlinear.sources.files.lookups import (
     Details,
     Entries,
@@ -120,6 +126,17 @@ def key_values(files: Sequence[File], field: pa.Field) -> pa.Array:
 def list_files(
     urls: Sequence[str], storage_options: StorageOptions, shown_as: str | None = None
 ) -> Listing:
+    """The files that the paths mean. A table with a commit log is refused."""
+    try:
+        return find_files(urls, storage_options, shown_as)
+    except HasLog as error:
+        raise DataError(str(error)) from None
+
+
+def find_files(
+    urls: Sequence[str], storage_options: StorageOptions, shown_as: str | None = None
+) -> Listing:
+    """As `list_files`, for a caller that catches `HasLog` to read the log instead."""
     if not urls:
         raise DataError("The list of paths is empty. Give at least one Parquet file or folder.")
     located = [locate(url, storage_options) for url in urls]

@@ -23,7 +23,7 @@ from dlinear.runtime.storage import (
     retried,
 )
 from dlinear.sources.files.commit_logs import HasLog
-from dlinear.sources.files.listing import Listing, list_files
+from dlinear.sources.files.listing import Listing, find_files, list_files
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 
 _METADATA_FILE = ".metadata.json"
@@ -111,9 +111,9 @@ def list_data(urls: Sequence[str], options: StorageOptions, snapshot: str | None
     if url.endswith(_METADATA_FILE):
         return _list_iceberg(url, options)
     try:
-        return list_files(urls, options)
+        return find_files(urls, options)
     except HasLog as error:  # only now is it worth asking which kind of table it is
-        refusal = error
+        refusal = DataError(str(error))
     filesystem, path = locate(url, options)
     with reaching(url, "read", options):
         is_delta = retried(filesystem.isdir, f"{path}/_delta_log")
