@@ -26,6 +26,8 @@ def read_parquet(path: Any, columns: Sequence[str] | None = None) -> dd.DataFram
     Dask's own reader, the partitions stay the same whichever columns are selected later. After
     only column selections, ``dropna``, splits and resampling, a fit streams from the files.
 
+    Only the footers are read at once, and any columns of ordered categories, to list those.
+
     Parameters
     ----------
     path : str, path-like, list of them, or source

@@ -93,7 +93,7 @@ def pandas_type(dtype: pa.DataType, nullable: bool = True) -> Any:
 
 
 def to_pandas(table: pa.Table, dtypes: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
-    """`dtypes` has each column's `pandas_type`, or "category"."""
+    """`dtypes` has each column's `pandas_type`, or "category", or an ordered categorical type."""
     # One conversion puts columns of a type in one writable block, which pandas slices fastest.
     plain = table.select([name for name in table.column_names if dtypes[name] is None])
     frame = pd.DataFrame(index=index, columns=pd.Index([], dtype=str))
@@ -106,6 +106,9 @@ def to_pandas(table: pa.Table, dtypes: Mapping[str, Any], index: pd.Index) -> pd
 
 
 def column_to_pandas(column: pa.ChunkedArray, dtype: Any) -> Any:
+    if isinstance(dtype, pd.CategoricalDtype):
+        found = column_to_pandas(column, "category")
+        return found.set_categories(dtype.categories, ordered=True)
     if dtype == "category":
         return column.dictionary_encode().to_pandas().array
     return column.to_pandas(types_mapper=lambda _: dtype).array

@@ -30,6 +30,7 @@ from dlinear.runtime.dask_internals import (
 )
 from dlinear.runtime.pieces import Batch, Piece, Read, row_edges
 from dlinear.sources.frames.columns import column_to_pandas, pandas_type, to_pandas
+from dlinear.sources.frames.orders import Orders, orders_in, read_orders
 from dlinear.sources.frames.tables import DaskTable, PandasTable, from_pandas
 from dlinear.sources.schema import ROW_NUMBER
 from dlinear.sources.source import BATCH_ROWS, Derived, Source
@@ -41,10 +42,12 @@ def to_dask(
     columns: Sequence[str] | None = None,
     derived: Derived | None = None,
     divisions: Sequence[Any] | None = None,
+    orders: Orders | None = None,
 ) -> DaskFrame:
     """A Dask DataFrame of these columns, and then of the derived ones.
 
     divisions: those of the frame that these rows were chosen from, if it has them.
+    orders: the types of the columns that are to be ordered categoricals.
     """
     import dask.dataframe as dd  # slow to import
 
@@ -61,13 +64,15 @@ def to_dask(
     pieces = list(chain(*source.partitions(needed, as_codes, width)))
     empty = pa.table({name: pa.nulls(0, schema.types.get(name, pa.int64())) for name in kept})
     dtypes = {name: _pandas_type(source, name) for name in kept}
+    ordered = {name: dtype for name, dtype in (orders or {}).items() if name in columns}
+    dtypes |= ordered
     added = derived.compute(lambda _: iter(())).schema
     dtypes |= {each.name: pandas_type(each.type) for each in added}
     reader = _PartitionReader((*columns, *added.names), dtypes, empty, index, derived)
     if source.in_memory or not pieces:
         return from_pandas(reader.whole(pieces))
 
-    meta, edges = with_unknown_categories(reader.whole([])), row_edges(pieces)
+    meta, edges = with_unknown_categories(reader.whole([])).astype(ordered), row_edges(pieces)
     parts = [_Partition(*each) for each in enumerate(pieces)]
     if index == ROW_NUMBER and all(piece.n_rows for piece in pieces):
         divisions = (*edges[:-1], edges[-1] - 1)
@@ -206,7 +211,7 @@ class StreamedTable(DaskTable):
     def extended(self, columns: Sequence[str], derived: Derived) -> DaskFrame:
         if set(derived.needs) <= set(self.frame.columns):
             return super().extended(columns, derived)
-        return to_dask(self._rows, columns, derived)
+        return to_dask(self._rows, columns, derived, orders=orders_in(self.frame))
 
     def inspect(self, columns: Collection[str]) -> None:
         """The source's schema has every type already."""
@@ -216,7 +221,7 @@ class StreamedTable(DaskTable):
 
     def frame_of(self, subset: Source) -> DaskFrame:
         divisions = self.frame.divisions if self.frame.known_divisions else None
-        return streamed_frame(subset, list(self.frame.columns), divisions)
+        return streamed_frame(subset, list(self.frame.columns), divisions, orders_in(self.frame))
 
     def holds(self, values: Any, name: str) -> bool:
         """Whether the values are the source's column of this name, in these very rows."""
@@ -225,12 +230,20 @@ class StreamedTable(DaskTable):
 
 
 def streamed_frame(
-    source: Source, columns: Sequence[str] | None = None, divisions: Sequence[Any] | None = None
+    source: Source,
+    columns: Sequence[str] | None = None,
+    divisions: Sequence[Any] | None = None,
+    orders: Orders | None = None,
 ) -> DaskFrame:
-    """`to_dask(source, columns)`, which `lineage_of` will know."""
+    """`to_dask(source, columns)`, which `lineage_of` will know.
+
+    Unless they are given, the `orders` are read from the source.
+    """
     source = source.as_written(source.schema.dictionaries)
     columns = source.schema.default_columns if columns is None else list(columns)
-    frame = to_dask(source, columns, divisions=divisions)
+    source.schema.require(columns)
+    orders = read_orders(source, columns) if orders is None else orders
+    frame = to_dask(source, columns, divisions=divisions, orders=orders)
     if not source.in_memory and len(set(columns)) == len(columns):
         token = frame_token(frame)
         _lineages[token] = Lineage(source, source.row_width(columns))

@@ -205,7 +205,9 @@ class ParquetTable(Source):
         pack = _packed_by_file if self._is_cut_by_file else _packed
         n_counted = min(max(len(self.schema.types), 1), _MAX_COUNTED_COLUMNS)
         packs = pack(self._spans, n_counted + self._list_width(self.schema.types))
-        tested = [name for test in self._filters for name in test.schema.names]
+        tested = {name for test in self._filters for name in test.schema.names}
+        # An ordered column keeps its order only as a dictionary.
+        plain = tested - self.schema.ordered
         stream = ParquetStream(
             self.filesystem,
             self.schema.to_arrow(dict.fromkeys(columns)),
@@ -213,7 +215,7 @@ class ParquetTable(Source):
                 name
                 for name in set(columns).intersection(as_codes)
                 if self.schema.types[name] == pa.float64()
-                or (self.schema.kind(name) is Kind.TEXT and name not in tested)
+                or (self.schema.kind(name) is Kind.TEXT and name not in plain)
             ),
             self._as_text,
             {name: each.size for name, each in self.schema.vectors.items() if each.size},

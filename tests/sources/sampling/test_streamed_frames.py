@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -136,3 +137,39 @@ def test_a_draw_from_a_table_with_vectors_takes_the_rows_of_pandas(draw, tmp_pat
     rows = drawn.compute()
     assert drawn.npartitions == 3
     assert rows["id"].tolist() == [vector[0] for vector in rows["vector"]] == expected
+
+
+def sized(values, order):
+    size = pd.Categorical(list(values) * 4, list(order), ordered=True)
+    return pd.DataFrame({"size": size, "y": np.arange(len(size)) % 2})
+
+
+def terms(data):
+    return dl.LinearRegression(missing="drop").fit(data, "y").terms_
+
+
+def test_ordered_categories_keep_their_order_where_files_differ(tmp_path, monkeypatch):
+    monkeypatch.setattr("dlinear.sources.parquet.table._MAX_HELD_CELLS", 16)
+    plain = sized("BA", "BA").astype({"size": str})
+    parts = sized("LM", "ML"), sized("LSM", "SML"), sized([None], "S"), plain
+    path = write(tmp_path, *parts)
+    frame = dl.read_parquet(path)
+    assert frame.npartitions > 3
+    train, _ = dl.stratified_split(path, "y")
+    for each in (frame, train, frame[frame["y"] >= 0]):
+        assert each["size"].dtype == pd.CategoricalDtype(list("SMLAB"), ordered=True)
+        assert each.compute()["size"].dtype == each["size"].dtype
+    assert frame.compute()["size"].dropna().tolist() == list("LM" * 4 + "LSM" * 4 + "BA" * 4)
+    for data in (path, frame, frame.compute(), frame[frame["y"] >= 0]):
+        assert terms(data) == ["size[M]", "size[L]", "size[A]", "size[B]"]
+    chosen = dl.ParquetSource(path, where="size in ['S', 'M', 'L', 'B']")
+    for data in (chosen, dl.read_parquet(chosen).compute()):
+        assert terms(data) == ["size[M]", "size[L]", "size[B]"]
+
+
+@pytest.mark.parametrize("order", ["SML", [3, 1, 2]])
+def test_a_split_of_an_arrow_table_keeps_the_order_of_its_categories(order):
+    rows = sized(sorted(order), order)
+    train, _ = dl.stratified_split(pa.table(rows), "y")
+    assert train.compute()["size"].dtype == rows["size"].dtype
+    assert terms(train) == terms(rows)
