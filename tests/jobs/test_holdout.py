@@ -76,6 +76,13 @@ def test_a_job_tests_on_other_rows(
     assert any("overlap" in line for line in attempt.log) == bool(n_overlapping)
 
 
+def test_test_rows_are_chosen_by_the_text_of_a_column_that_is_then_read_as_written(tmp_path):
+    (tmp_path / "rows.csv").write_text("v,y\n3.1,1\n3.10,2\n3.9,3\n")
+    holdout = Holdout.where(open_files(tmp_path / "rows.csv"), "v == '3.10'")
+    for side, expected in ((holdout.test, ["3.10"]), (holdout.train, ["3.1", "3.9"])):
+        assert to_dask(side.as_written(levels=["v"])).compute()["v"].tolist() == expected
+
+
 def test_the_latest_of_half_floats(tmp_path):
     rows = pd.DataFrame({"when": np.array([0.1, 0.3, 0.2, 0.3], np.float16), "n": range(4)})
     rows.to_parquet(tmp_path / "rows.parquet")
