@@ -152,6 +152,18 @@ class TableSums:
         return [replace(x, bins=x.bins.with_classes(places, len(classes))) for x in self.columns]
 
 
+@dataclass(frozen=True)
+class Profiled:
+    """What was found in one row or more. sums: None if none of them has a weight."""
+
+    sums: TableSums | None
+
+    def merge(self, other: Self) -> Self:
+        if self.sums is None or other.sums is None:
+            return other if self.sums is None else self
+        return type(self)(self.sums.merge(other.sums))
+
+
 def date_parts_of_text(sums: ColumnSums) -> dict[str, ColumnSums]:
     """For text whose levels are all ISO 8601 dates: the sums by year and so on. Otherwise none."""
     labels = [] if sums.labels is None else sums.labels.tolist()
@@ -188,17 +200,19 @@ class ProfileReader:
     subjects: tuple[Subject, ...]
     encoding: Encoding
 
-    def __call__(self, read: Read, piece: int) -> TableSums | None:
+    def __call__(self, read: Read, piece: int) -> Profiled | None:
         weights = replace(self.encoding, numeric=(), categorical=(), target=None, classify=False)
         encoder, batch_rows = Encoder(weights, piece), self.encoding.block_rows
         total: TableSums | None = None
+        n_rows = 0
         for batch in map(joined, short_runs(read(batch_rows), batch_rows)):
+            n_rows += len(batch.rows)
             block, kept, *_ = encoder.encode(batch)
             if len(block):
                 rows = batch.rows if kept is None else batch.rows.take(kept)
                 sums = self._summarise(rows, floats(block.weight), block.row_id, total)
                 total = total.merge(sums) if total else sums
-        return total
+        return Profiled(total) if n_rows else None
 
     def _summarise(
         self, rows: pa.RecordBatch, weight: Floats, row_id: np.ndarray, before: TableSums | None

@@ -11,6 +11,7 @@ from dlinear.expressions.texts import UUID_TYPE
 from dlinear.model.rendering import Section, printable, render, rounded, shortened
 from dlinear.profiling.findings import Finding
 from dlinear.profiling.strength import quantile_starts
+from dlinear.sources.levels import Level
 from dlinear.stats.arrays import Floats, Ints, ratio
 
 _MOST_DRAWN = 600
@@ -21,7 +22,10 @@ _N_COLOURS = 6
 _WIDTH = 110  # pixels
 
 
-def report_page(section: Section, target: str | None, findings: Sequence[Finding]) -> str:
+def report_page(
+    section: Section, target: str | None, findings: Sequence[Finding], positive: Level
+) -> str:
+    """positive: of two classes, the one whose share is drawn."""
     drawn = [each for each in findings if each.flag in ("", "leak") and each.is_readable]
     drawn.sort(key=lambda each: -np.nan_to_num(each.strength))
     classes = findings[0].outcome.classes if findings else ()
@@ -29,7 +33,7 @@ def report_page(section: Section, target: str | None, findings: Sequence[Finding
     if findings and findings[0].outcome.varies:
         caption = f"the mean of {target!r}, from that of all the rows"
         if classes:
-            caption = f"the share of {classes[1]!r}" if len(classes) == 2 else "the classes' shares"
+            caption = f"the share of {positive!r}" if len(classes) == 2 else "the classes' shares"
     keys = [shortened(label) for label in classes] if len(classes) > 2 else []
     if len(keys) > _N_COLOURS:
         keys[_N_COLOURS - 1 :] = ["others"]
@@ -40,13 +44,13 @@ def report_page(section: Section, target: str | None, findings: Sequence[Finding
         section=section,
         caption=caption,
         keys=keys,
-        panels=list(map(_panel, drawn[:_MOST_DRAWN])),
+        panels=[_panel(each, positive) for each in drawn[:_MOST_DRAWN]],
         n_hidden=len(drawn[_MOST_DRAWN:]),
         width=_WIDTH,
     )
 
 
-def _panel(finding: Finding) -> dict[str, Any]:
+def _panel(finding: Finding, positive: Level) -> dict[str, Any]:
     title, facts = printable(finding.name), [finding.flag]
     if not np.isnan(finding.strength):
         facts.insert(0, f"strength {finding.strength:.3f}")
@@ -56,7 +60,7 @@ def _panel(finding: Finding) -> dict[str, Any]:
     sums = np.zeros((len(labels), 1 + finding.outcomes.shape[1]))
     np.add.at(sums, places, np.column_stack([finding.rows, finding.outcomes]))
     rows = sums[:, 0]
-    texts, spans = _bars(finding, rows, sums[:, 1:])
+    texts, spans = _bars(finding, rows, sums[:, 1:], positive)
     spans = np.nan_to_num(_WIDTH * spans).round().astype(int).tolist()
     bars = [
         {"label": labels[i], "rows": f"{rows[i]:,.0f}", "text": texts[i], "spans": spans[i]}
@@ -109,7 +113,9 @@ def _levels(finding: Finding) -> tuple[Ints, list[str]]:
     return places, ["missing", *labels, f"{finding.distinct - len(labels):,} other levels"]
 
 
-def _bars(finding: Finding, rows: Floats, outcomes: Floats) -> tuple[list[str], Floats]:
+def _bars(
+    finding: Finding, rows: Floats, outcomes: Floats, positive: Level
+) -> tuple[list[str], Floats]:
     """Each bar's figure, and the two ends of each of its colours, from 0 to 1."""
     outcome = finding.outcome
     if outcome.varies and not outcome.classes:
@@ -122,6 +128,8 @@ def _bars(finding: Finding, rows: Floats, outcomes: Floats) -> tuple[list[str], 
         edges = np.pad(np.cumsum(ratio(outcomes, weights), axis=1), ((0, 0), (1, 0)))
         edges = np.delete(edges, np.s_[_N_COLOURS:-1], axis=1)
         return [""] * len(rows), np.stack([edges[:, :-1], edges[:, 1:]], -1)
-    shares = ratio(outcomes, weights)[:, 1] if outcome.varies else rows / rows.sum()
+    shares = rows / rows.sum()
+    if outcome.varies:
+        shares = ratio(outcomes, weights)[:, outcome.classes.index(positive)]
     texts = ["" if np.isnan(share) else f"{100 * share:.3g}%" for share in shares]
     return texts, np.outer(ratio(shares, float(np.nanmax(shares))), [0, 1])[:, None]

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlinear.docstrings import documented
+from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.times import is_dated
 from dlinear.model.rendering import (
@@ -85,7 +86,12 @@ def profile(X: Any, y: Any = None, sample_weight: Any = None) -> "Profile":
     texts = tuple(each.name for each in subjects if each.kind is Kind.TEXT)
     others = tuple(each.name for each in subjects if each.kind is not Kind.TEXT and not each.part)
     encoding = replace(labels, numeric=others, categorical=texts)
-    sums = Passes(source, encoding).run("profiling", ProfileReader(tuple(subjects), encoding))
+    sums = Passes(source, encoding).run("profiling", ProfileReader(tuple(subjects), encoding)).sums
+    if sums is None:
+        raise DataError(
+            f"Every row of {source.description} has a weight that is zero or missing. Check "
+            "`sample_weight`."
+        )
     return Profile(source, names, subjects, sums, encoding, is_named=isinstance(y, str))
 
 
@@ -218,7 +224,8 @@ class Profile(Displayed):
         --------
         >>> found.save_report("profile.html")
         """
-        page = report_page(self._section(), self.target, list(self._findings.values()))
+        findings = list(self._findings.values())
+        page = report_page(self._section(), self.target, findings, self.positive)
         output = FileOutput(PROFILE_FILE, path, overwrite, storage_options, self._footprint)
         output.write(page.encode())
 

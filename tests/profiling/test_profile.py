@@ -1,4 +1,5 @@
 import datetime as dt
+import html
 import json
 import shlex
 import subprocess
@@ -328,3 +329,25 @@ def test_the_command_gives_a_command_that_fits(found, tmp_path, monkeypatch):
 def test_a_shell_reads_back_each_word(word):
     assert shell_word(word).isprintable()
     assert subprocess.check_output(["bash", "-c", f"printf %s {shell_word(word)}"]) == word.encode()
+
+
+@pytest.mark.parametrize("weight", [0.0, np.nan])
+def test_rows_without_weight_are_told_from_no_rows(weight, monkeypatch):
+    thirds = [slice(0, 2), slice(2, 4), slice(4, 6)]
+    monkeypatch.setattr("dlinear.sources.frames.tables.row_ranges", lambda *_: thirds)
+    rows = pd.DataFrame({"x": range(6), "w": weight})
+    with pytest.raises(dl.DataError, match="weight that is zero or missing"):
+        dl.profile(rows, sample_weight="w")
+    with pytest.raises(dl.DataError, match="There are no rows"):
+        dl.profile(rows[:0], sample_weight="w")
+    rows.loc[2:3, "w"] = 1.0
+    assert dl.profile(rows, sample_weight="w").n_rows == 2
+
+
+@pytest.mark.parametrize(("rare", "common"), [("bad", "good"), ("yes", "no"), (False, True)])
+def test_the_report_draws_the_rarer_class(rare, common, tmp_path):
+    rows = pd.DataFrame({"g": ["a"] * 20 + ["b"] * 20, "y": [rare, common, common, common] * 10})
+    dl.profile(rows, "y").save_report(tmp_path / "page.html")
+    page = html.unescape((tmp_path / "page.html").read_text())
+    assert f"the share of {rare!r}" in page
+    assert page.count("<td>25%</td>") == 2

@@ -231,13 +231,18 @@ def column_view(sums):
     return sums.bins.keys, sums.bins.sums.sum(axis=1), sums.extent, repr(sums.labels)
 
 
-PROFILE = of_pieces(
+def table_view(sums):
+    return list(map(column_view, sums.columns)), sums.classes, sums.patterns
+
+
+PROFILED = of_pieces(
     ProfileReader(
         (Subject("gappy", Kind.NUMBER), Subject("h", Kind.TEXT)),
         Encoding(("gappy",), ("h",), "g", "w", classify=True, missing="drop"),
     ),
-    view=lambda sums: (list(map(column_view, sums.columns)), sums.classes, sums.patterns),
+    view=lambda found: table_view(found.sums),
 )
+PROFILE = part_of(PROFILED, attrgetter("sums"), table_view)
 CLASS_SURVEY = of_pieces(Surveyor(replace(LINE, target="label", classify=True)), view=survey_view)
 TALLIES = of_pieces(
     Tallier(
@@ -344,10 +349,11 @@ CASES = {
     "LevelCounts": part_of(
         ANSWERS, lambda answers: answers.each[1], lambda counts: (list(counts.levels), counts.rows)
     ),
+    "Profiled": PROFILED,
     "TableSums": PROFILE,
     "ColumnSums": part_of(
         of_pieces(ProfileReader((Subject("g", Kind.TEXT),), LINE)),
-        lambda sums: sums.columns[0],
+        lambda found: found.sums.columns[0],
         column_view,
     ),
     "Cardinality": part_of(PROFILE, lambda sums: sums.columns[0].cardinality),
