@@ -11,6 +11,7 @@ from dlinear.estimators.base import Estimator
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.cross_validation import CrossValidation
 from dlinear.evaluation.paired import measure_together
+from dlinear.expressions.tree import Column
 from dlinear.fitting.folds import fit_folds
 from dlinear.fitting.options import Options
 from dlinear.model.model import Model
@@ -19,8 +20,10 @@ from dlinear.passes.by_fold.assignment import FOLD, MAX_FOLDS
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.sources.inputs import Inputs, open_source, with_keys
 from dlinear.sources.matrices import by_column, by_its_chunks
+from dlinear.terms.computed import with_column
 
 _ONLY_NAME = "model"
+_KEY_PREFIX = "__dlinear_key__"
 
 
 @documented(Estimator.fit)
@@ -81,10 +84,29 @@ def cross_validate(
     'curve'
     """
     named, keys = _by_name(estimators), check_folds(cv, key, random_state)
+    return compare_on_folds(named, X, y, sample_weight, int(cv), keys, int(random_state))
+
+
+def compare_on_folds(
+    named: Mapping[str, Estimator],
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    cv: int,
+    keys: Sequence[str],
+    seed: int,
+    keys_are_features: bool = False,
+) -> CrossValidation:
+    """keys_are_features: whether the keys stay among the default features, as in a plain fit."""
     candidates = {name: each._checked_options() for name, each in named.items()}
     inputs = _inputs(named, candidates, X, y, sample_weight, keys)
+    deciding = keys
+    if keys_are_features:  # the columns that decide the folds are not, so copies decide them
+        deciding = [_KEY_PREFIX + name for name in keys]
+        for copy, name in zip(deciding, keys, strict=True):
+            inputs = replace(inputs, source=with_column(inputs.source, copy, Column(name)))
     with fetching_once():
-        fits = fit_folds(candidates, inputs, int(cv), keys, int(random_state))
+        fits = fit_folds(candidates, inputs, cv, deciding, seed)
         measured = measure_together(fits.models, fits.inputs, FOLD, keys)
     messages = []
     for name, models in fits.models.items():
@@ -93,7 +115,7 @@ def cross_validate(
             warn(message, FitWarning if has_converged else ConvergenceWarning)
             messages.append(message)
     n_passes = fits.n_passes + measured.n_passes
-    return CrossValidation(measured, int(cv), keys, n_passes, messages)
+    return CrossValidation(measured, cv, keys, n_passes, messages)
 
 
 def _by_name(estimators: Any) -> dict[str, Estimator]:

@@ -15,7 +15,7 @@ from pydantic import Field
 from dlinear.errors import DataError, OptionError, rewording
 from dlinear.estimators.base import Estimator
 from dlinear.estimators.by_group.models import GroupModels
-from dlinear.estimators.cross_validation import check_folds, cross_validate
+from dlinear.estimators.cross_validation import check_folds, compare_on_folds
 from dlinear.estimators.predictor import as_list
 from dlinear.evaluation.segmenting import segment_of, with_segments
 from dlinear.expressions.syntax import quoted_name
@@ -26,9 +26,11 @@ from dlinear.jobs.folder import CROSS_VALIDATION, DRIFT, PROFILE, PROFILE_REPORT
 from dlinear.jobs.pipeline import Pipeline, check_target
 from dlinear.jobs.sections import InputSection, Text, Texts
 from dlinear.model.combinations import DEFAULT_LEVEL, check_interval
+from dlinear.model.model import Model
 from dlinear.model.scoring.counts import NULLS, ROWS, nulls_in_words, report
 from dlinear.profiling.result import profile
 from dlinear.runtime.journal import current_journal
+from dlinear.sources.levels import Level, canonical
 from dlinear.sources.source import Source
 from dlinear.terms.computed import with_column
 
@@ -80,6 +82,8 @@ class ProfileSection(Step):
         dictionaries = rows.schema.dictionaries.union([name] if model.classes else [])
         rows.schema = replace(rows.schema, extras=extras, dictionaries=dictionaries)
         found = profile(rows, name, pipeline.weight)
+        if len(found.classes) == 2:
+            found.positive = _modelled_class(model, found.classes)
         if target != Column(name):
             found.formula = name + found.formula.removeprefix(quoted_name(name))
         drafts.write_result(PROFILE, found)
@@ -118,8 +122,16 @@ class CrossValidateSection(Step):
     def run(self, job: "Job", pipeline: Pipeline, rows: Source, drafts: Drafts) -> None:
         key = self.key or (job.split and job.split.key) or None
         seed = job.options.random_state if self.random_state is None else self.random_state
-        data = rows, pipeline.target, pipeline.weight
-        tried = cross_validate(self._estimators(job), *data, cv=self.cv, key=key, random_state=seed)
+        keys, data = check_folds(self.cv, key, seed), (rows, pipeline.target, pipeline.weight)
+        if job.options.features is None and job.options.formula is None:
+            for name in filter(pipeline.estimator.model_.terms.columns.__contains__, keys):
+                current_journal().log(
+                    f"The key {name!r} is also one of the model's default features. If it should "
+                    "not be, add it to `exclude` in [model]."
+                )
+        # The candidate "model" must be the job's own, whose fit knows nothing of the keys.
+        estimators = self._estimators(job)
+        tried = compare_on_folds(estimators, *data, self.cv, keys, seed, keys_are_features=True)
         drafts.write_result(CROSS_VALIDATION, tried)
 
     def _estimators(self, job: "Job") -> dict[str, Estimator]:
@@ -218,6 +230,15 @@ class ScoreSection(InputSection, Step):
             )
         report(counts)
         current_journal().log(f"Scored {counts[ROWS]:,} rows.")
+
+
+def _modelled_class(model: Model, classes: Sequence[Level]) -> Level:
+    """Which of a target's two values the model's predictions rise with."""
+    if model.classes and model.classes.positive is not None:
+        label = canonical(model.classes.labels[model.classes.positive])
+        if label in classes:
+            return label
+    return classes[-1]
 
 
 def _candidate(name: str) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """A job's optional steps, and what becomes of their results."""
 
+import html
 import json
 import os
 import shutil
@@ -149,6 +150,20 @@ def test_a_profile_has_the_models_own_target(out, left, classes):
     assert dl.LogisticRegression(formula=profile["formula"]).fit(TRAIN).n_rows_ == len(TRAIN)
 
 
+@pytest.mark.parametrize(
+    ("model", "drawn"),
+    [(PLAIN, 1), (PLAIN | {"positive": 0}, 0), (PLAIN | {"kind": "linear"}, 1)],
+)
+def test_a_profile_draws_the_class_that_the_model_predicts(out, model, drawn):
+    rows = TRAIN.assign(label=1 - TRAIN["label"])  # the last class is the common one
+    rows.to_parquet(out.parent / "rows.parquet")
+    assert dlinear("run", job_in(out, model=model, profile={})).code == 0
+    page = html.unescape((out / "profile.html").read_text())
+    share = (rows[:1000].query("group == 'x'")["label"] == drawn).mean()
+    assert f"the share of {drawn}." in page
+    assert f"<td>{100 * share:.3g}%</td>" in page
+
+
 def test_a_top_above_the_number_of_classes_is_refused_straight_after_the_fit(out):
     outcome = dlinear("run", job_in(out, profile={}, score={"top": 3}))
     assert "[score] top=3 is not valid: it must be from 1 to 2" in outcome.err
@@ -159,6 +174,23 @@ def test_folds_keep_together_what_the_split_does(out):
     job = job_in(out, test=None, split={"key": ["id"]}, cross_validate={"cv": 2})
     assert dlinear("run", job).code == 0
     assert json.loads((out / "cross-validation.json").read_text())["key"] == ["id"]
+
+
+@pytest.mark.parametrize("exclude", [[], ["id"]])
+def test_the_model_that_is_cross_validated_has_the_jobs_default_features(out, exclude):
+    rows = TRAIN[["id", "a", "y"]].assign(y=TRAIN["y"] + TRAIN["id"] / 100)
+    rows.to_parquet(out.parent / "rows.parquet")
+    data, model = {"path": "rows.parquet", "target": "y"}, {"kind": "linear", "exclude": exclude}
+    sections = {"test": None, "split": {"key": "id"}, "cross_validate": {"cv": 2}}
+    outcome = dlinear("run", job_in(out, data=data, model=model, **sections))
+    assert ("one of the model's default features" in outcome.err) == (not exclude)
+    features = dl.load(out / "model.json").terms_
+    assert features == (["a"] if exclude else ["id", "a"])
+    train = dl.stratified_split(rows.assign(one=1), "one", key="id")[0].compute()
+    tried = dl.cross_validate(dl.LinearRegression(features=features), train, "y", cv=2, key="id")
+    written = json.loads((out / "cross-validation.json").read_text())
+    assert written["metrics"]["model"] == pytest.approx(tried.to_dict()["metrics"]["model"])
+    assert "__dlinear" not in json.dumps(written)
 
 
 @pytest.mark.filterwarnings("ignore::dlinear.errors.ConvergenceWarning")
