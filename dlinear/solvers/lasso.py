@@ -49,12 +49,12 @@ def minimise_lasso(hessian: Floats, gradient: Floats, kink: Kink, start: Floats)
     H may be sparse. The start must have no forbidden sign.
     """
     x, slope = start.copy(), gradient.copy()
-    settled, is_kinked = False, kink.is_present
+    settled, is_kinked, magnitudes = False, kink.is_present, abs(hessian)
     for _ in range(_STEPS_PER_COEFFICIENT * (len(x) + 5)):
         entering = np.zeros(len(x), dtype=bool)
         if settled:
             cost = np.where(slope < 0, kink.above, kink.below)
-            noise = _SLACK * cost + 1e-14 * (abs(hessian) @ np.abs(x))
+            noise = _SLACK * cost + 1e-14 * (magnitudes @ np.abs(x))
             entering = (x == 0) & is_kinked & (np.abs(slope) > cost + noise)
             if not entering.any():
                 return x
@@ -77,13 +77,14 @@ def minimise_lasso(hessian: Floats, gradient: Floats, kink: Kink, start: Floats)
 def _face_step(hessian: Floats, slope: Floats, active: Bools) -> Floats:
     """The Newton step with every inactive coefficient held at zero."""
     step = np.zeros(len(slope))
-    face = hessian[np.ix_(active, active)]
+    face = hessian[active][:, active]
     jitter = _JITTER * face.diagonal() + np.finfo(float).tiny ** 0.5
     if sparse.issparse(face):
         face = (face + sparse.diags_array(jitter)).tocsc()
         solve = splu(face, "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True}).solve
     else:
-        factor = cho_factor(face + np.diag(jitter), check_finite=False)
+        face[np.diag_indices_from(face)] += jitter
+        factor = cho_factor(face, overwrite_a=True, check_finite=False)
         solve = partial(cho_solve, factor, check_finite=False)
     # One step of iterative refinement takes out the error that the jitter makes.
     first = -solve(slope[active])

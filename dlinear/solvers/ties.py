@@ -62,17 +62,19 @@ def _least_norm(x: Floats, moves: Floats, l1: Floats, weights: Floats) -> Floats
     """x + moves @ u, for the u that minimises sum(weights * l1 * |x + moves @ u|).
 
     The dual program has only a row for each move: it maximises (l1 * x) @ s, subject to
-    |s| <= weights and (l1 * moves)' s = 0. Its multipliers are u.
+    |s| <= weights and (l1 * moves)' s = 0. Its multipliers are u. It needs a variable only for
+    each penalised coefficient that some move changes.
     """
     from scipy.optimize import linprog  # it is large, and most fits have no tie
 
     size = np.abs(l1 * x).max()
     moves = moves / np.abs(l1[:, None] * moves).max(axis=0)
+    can_change = (l1 > 0) & moves.any(axis=1)
     solved = linprog(
-        -l1 * x / size,
-        A_eq=l1 * moves.T,
+        (-l1 * x / size)[can_change],
+        A_eq=(l1 * moves.T)[:, can_change],
         b_eq=np.zeros(moves.shape[1]),
-        bounds=np.column_stack([-weights, weights]),
+        bounds=np.column_stack([-weights, weights])[can_change],
         method="highs-ds",
         options={f"{side}_feasibility_tolerance": _ROUNDING for side in ("primal", "dual")},
     )
