@@ -1,44 +1,26 @@
-"""Reading a formula: its operators, which make features, and its variables."""
+"""Reading a formula: its sides, and the operators that make features of its variables."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from itertools import chain, product
 from math import prod
 from typing import Any, TypeAlias
 
-import pyarrow as pa
 from lark import Token
-from pydantic import ValidationError
 
-from dlinear.errors import DataError, OptionError
 from dlinear.expressions import unsupported
-from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader, function_of
 from dlinear.expressions.syntax import Node, Syntax
-from dlinear.expressions.tree import (
-    COMPARISONS,
-    Call,
-    Column,
-    Constant,
-    Expression,
-    Value,
-    chained,
-    columns_of,
-    learnt_calls,
-)
+from dlinear.expressions.tree import Column, Expression, chained, columns_of, learnt_calls
 from dlinear.sources.schema import Schema
-from dlinear.terms import smooths  # noqa: F401  (it defines the function s)
-from dlinear.terms.bases import Number, PolynomialPlan, SplinePlan
-from dlinear.terms.limits import MAX_DEGREE, MAX_INTERACTIONS, MAX_KNOTS, MAX_NUMERIC_COLUMNS
-from dlinear.terms.pooling import PoolingPlan, TagPoolingPlan
+from dlinear.terms.limits import MAX_INTERACTIONS, MAX_NUMERIC_COLUMNS
 from dlinear.terms.roles import ON_ITS_OWN, RoleReader, columns_with_roles, has_role
-from dlinear.terms.terms import Feature, Role, Terms, plain_variable
-from dlinear.terms.variables import KINDS, Categorical, Named, Variable, variable_from
-from dlinear.terms.vectors import Tags
+from dlinear.terms.terms import Feature, Role, Terms
+from dlinear.terms.variable_reader import VariableReader
+from dlinear.terms.variables import Categorical, Named, Variable
 
 # Bounds the time that multiplying out can take, even where few of the products are new.
 _MAX_PRODUCTS = 500_000
-_TESTS = {*COMPARISONS, "in", "and", "or", "not", "isnull"}
 
 # Each is the names of its variables, in the order written. No two have the same set of them.
 _Features: TypeAlias = list[tuple[str, ...]]
@@ -97,11 +79,10 @@ class _FormulaReader:
         reserved: Iterable[str | None],
     ) -> None:
         self._syntax = Syntax(text, "formula", "formula")
-        self._schema, self._declared, self._reserved = schema, set(declared), set(reserved)
-        self._functions = _functions()
-        self._reader = Reader(self._syntax, self._require, True, self._functions)
-        self._variables: dict[str, Variable] = {}
-        self._names: dict[Variable, str] = {}
+        self._schema, self._reserved = schema, set(reserved)
+        self._variable_reader = VariableReader(self._syntax, schema, declared)
+        self._reader = self._variable_reader.reader
+        self._variables = self._variable_reader.variables
         self._offsets: dict[Expression, Named] = {}
         self._intercept: bool | None = None
         self._takes_others = False
@@ -116,7 +97,7 @@ class _FormulaReader:
             raise self._syntax.error(further[0], unsupported.FURTHER_PARTS)
         absorbed = tuple(self._absorbed(after_bars[1])) if after_bars else ()
         self._reserved.update(*absorbed, columns_with_roles(right))
-        response = None if left is None else Named(*self._named(left))
+        response = None if left is None else Named(*self._variable_reader.named(left))
         if response:
             self._reserved.update(columns_of([response.expression]))
         features = self._outermost(right)
@@ -171,13 +152,8 @@ class _FormulaReader:
             present.add(frozenset())
         for name in {n for each in features for n in each if frozenset(each) - {n} not in present}:
             variable = self._variables[name]
-            if variable.is_plain and self._is_boolean(variable.expression):
+            if variable.is_plain and self._variable_reader.is_boolean(variable.expression):
                 self._variables[name] = Categorical(name, variable.expression, is_declared=True)
-
-    def _is_boolean(self, expression: Expression) -> bool:
-        if isinstance(expression, Column) and self._schema:
-            return bool(self._schema.types[expression.column] == pa.bool_())
-        return isinstance(expression, Call) and expression.function in _TESTS
 
     def _absorbed(self, node: Node) -> Iterator[tuple[str, ...]]:
         """As in fixest, | 0 is no effect."""
@@ -192,16 +168,11 @@ class _FormulaReader:
                 function, given = self._reader.arguments(node)
                 node = given["x"] if function == "C" and len(given) == 1 else node
             if node.data == "column":
-                return iter([self._named(node)[0]])
+                return iter([self._variable_reader.named(node)[0]])
             if node.data in ("interaction", "order"):
                 return chain.from_iterable(map(self._combined, node.children))
         message = "Only columns can follow |, alone or combined, as in | firm + state:year."
         raise self._syntax.error(node, message)
-
-    def _require(self, names: Sequence[str]) -> None:
-        """A column that cannot be read may still be named, to take it away from a dot."""
-        if self._schema:
-            self._schema.require(name for name in names if name not in self._schema.types)
 
     def _features(self, node: Node) -> _Features:
         parts: list[Any] = node.children
@@ -231,20 +202,28 @@ class _FormulaReader:
                 return self._to_order(node)
             case "others":
                 self._takes_others = True
-                columns = self._schema.default_columns if self._schema else []
-                variables = [self._plain(n, Column(n)) for n in columns if n not in self._reserved]
+                variables = self._other_columns()
             case "number":
                 message = "A number can only be the 0 or 1 of the intercept. Put arithmetic in I()."
                 raise self._syntax.error(node, message)
             case _:
-                variables = self._variables_of(node)
-        return [(self._add(node, variable),) for variable in variables]
+                variables = self._variable_reader.read(node, self._reads_groups)
+        return [(self._variable_reader.add(node, variable),) for variable in variables]
+
+    def _other_columns(self) -> list[Variable]:
+        """What a dot stands for."""
+        return [
+            self._variable_reader.plain(name, Column(name), self._reads_groups)
+            for name in (self._schema.default_columns if self._schema else ())
+            if name not in self._reserved
+        ]
 
     def _check_not_division(self, sign: Token, outer: _Features, inner: _Features) -> None:
         """R takes a number within a number for a + a:b, which is hardly ever what was meant."""
         variables = [self._variables[name] for name in chain(*outer, *inner)]
         if self._schema and not any(
-            isinstance(each, Categorical) or self._is_boolean(each.expression) for each in variables
+            isinstance(each, Categorical) or self._variable_reader.is_boolean(each.expression)
+            for each in variables
         ):
             message = "To divide, write I(a / b). For b within the levels of a, write C(a)/b."
             raise self._syntax.error(sign, message)
@@ -323,116 +302,6 @@ class _FormulaReader:
                 f"It makes {n_interactions:,} interactions with categories, counting each column "
                 f"of a basis; the limit is {MAX_INTERACTIONS:,}.",
             )
-
-    def _named(self, node: Node) -> tuple[str, Expression]:
-        """As written, but a column's name has no backticks."""
-        expression = self._reader.expression(node)
-        is_column = node.data == "column" and isinstance(expression, Column)
-        return columns_of([expression])[0] if is_column else self._syntax.written(node), expression
-
-    def _plain(self, name: str, expression: Expression) -> Variable:
-        variable = plain_variable(name, expression, self._schema, self._declared)
-        if not self._reads_groups:
-            return variable
-        if isinstance(variable, Categorical):
-            return replace(variable, is_declared=True)
-        return Categorical(f"C({name})", expression, label=name, is_declared=True)
-
-    def _variables_of(self, node: Node) -> list[Variable]:
-        """One, or the powers of a raw polynomial."""
-        if function_of(node) not in self._functions:
-            return [self._plain(*self._named(node))]
-        reader, name = self._reader, self._syntax.written(node)
-        function, given = reader.arguments(node)
-        if function == "offset":
-            raise self._syntax.error(node, "An offset can only be added, on its own.")
-        if function == "C":
-            return [self._category(node, given)]
-        x = reader.unlearnt(given.pop("x"))
-        if function not in FORMULA_FUNCTIONS:
-            return [self._of_kind(node, x, given)]
-        degree = reader.whole_number(given["degree"], 1, MAX_DEGREE) if "degree" in given else 3
-        if function != "poly":
-            knots = self._knots(node, given, degree)
-            return [SplinePlan(name, x, degree, knots, is_natural=function == "ns")]
-        if not ("raw" in given and self._is_true(given["raw"])):
-            return [PolynomialPlan(name, x, degree)]
-        powers = [x, *(Call("**", (x, Constant(k))) for k in range(2, degree + 1))]
-        return [Number(f"{name}[{k}]", power) for k, power in enumerate(powers, 1)]
-
-    def _of_kind(self, node: Node, x: Expression, given: Mapping[str, Node]) -> Variable:
-        """A function that is one of `KINDS`. Its arguments are checked as a model file's are."""
-        members = {"kind": function_of(node), "name": self._syntax.written(node), "expression": x}
-        try:
-            return variable_from(members | {k: self._reader.constant(given[k]) for k in given})
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = given.get(str(first["loc"][0]), node) if first["loc"] else node
-            raise self._syntax.error(place, f"{first['msg']}.") from None
-
-    def _is_true(self, node: Node) -> bool:
-        if (written := self._syntax.written(node)) in ("T", "F"):
-            return written == "T"
-        return bool(self._reader.whole_number(node, 0, 1))
-
-    def _knots(self, node: Node, given: Mapping[str, Node], degree: int) -> tuple[float, ...] | int:
-        """A spline's inner knots, or how many it has."""
-        reader, function = self._reader, function_of(node)
-        if ("df" in given) == ("knots" in given):
-            raise self._syntax.error(node, f"{function}() needs either df or knots, but not both.")
-        if "knots" in given:
-            if function_of(knots := given["knots"]) == "c":
-                knots = Node("list", knots.children[1:], knots.meta)
-            return tuple(map(float, reader.rising_numbers(knots, MAX_KNOTS)))
-        least = 1 if function == "ns" else degree
-        return reader.whole_number(given["df"], least, least + MAX_KNOTS) - least
-
-    def _category(self, node: Node, given: Mapping[str, Node]) -> Categorical:
-        reader, name = self._reader, self._syntax.written(node)
-        if function_of(given["x"]) == "C":  # as in relevel(factor(g), ref="b")
-            given = {**reader.arguments(given["x"])[1], **{k: given[k] for k in given if k != "x"}}
-        label, expression = self._named(given["x"])
-        reference = self._reference(node, given["ref"]) if "ref" in given else None
-        limits = {k: reader.whole_number(given[k], 1) for k in given if k not in ("x", "ref")}
-        has_tags = isinstance(plain_variable(label, expression, self._schema, [label]), Tags)
-        if has_tags and reference is not None:
-            raise self._syntax.error(given["ref"], "Tags have no reference: each has a term.")
-        if not limits:
-            kind = Tags if has_tags else Categorical
-            return kind(name, expression, label=label, is_declared=True, reference=reference)
-        reader.unlearnt(given["x"])
-        least, most = limits.get("min_count", 1), limits.get("max_levels")
-        plan = TagPoolingPlan if has_tags else PoolingPlan
-        return plan(name, expression, least, most, label=label, reference=reference)
-
-    def _reference(self, call: Node, node: Node) -> Value:
-        if node.data == "column":  # as in C(g, Sum)
-            raise self._syntax.error(node, unsupported.CONTRASTS)
-        reference = self._reader.constant(node)
-        if call.children[0] == "relevel" and not isinstance(reference, str):
-            message = "In R's relevel(), a number is a position. Put the level itself in quotes."
-            raise self._syntax.error(node, message)
-        return reference
-
-    def _add(self, node: Node, variable: Variable) -> str:
-        """Its name. Two ways to write one variable, such as g and C(g), share the first name."""
-        if (meaning := variable.meaning) not in self._names:
-            if variable.name in self._variables:
-                message = f"{variable.name!r} is also the name of a column. Rename that one."
-                raise self._syntax.error(node, message, DataError if self._schema else OptionError)
-            self._names[meaning], self._variables[variable.name] = variable.name, variable
-        return self._names[meaning]
-
-
-def _functions() -> dict[str, Sequence[str]]:
-    """The parameters of each function that makes a variable. A bare column needs no function."""
-    bare = Number.kind, Categorical.kind
-    kinds = {
-        name: kind.signature()
-        for name, kind in KINDS.items()
-        if name not in bare and kind.is_scalar
-    }
-    return kinds | FORMULA_FUNCTIONS
 
 
 def _all_in_one(features: _Features) -> _Features:
