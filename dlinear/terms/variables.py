@@ -273,7 +273,11 @@ class Categorical(Variable):
         return np.diff(np.eye(len(is_bin))[is_bin], axis=0)
 
     def part_names(self) -> list[str]:
-        return [f"{self.label or self.name}[{level_name(level)}]" for level in self.levels]
+        names = list(map(level_name, self.levels))
+        if self.reference == level_name(None) and {None, self.reference} <= set(self.levels):
+            # The quotes tell this text from the level of the missing values.
+            names[self.levels.index(self.reference)] = repr(self.reference)
+        return [f"{self.label or self.name}[{name}]" for name in names]
 
     def has_reference(self, penalised: bool) -> bool:
         """Whether its baseline goes without a term. A penalty identifies every level, so there the

@@ -221,3 +221,13 @@ def test_exclude_is_never_ignored():
         dl.LinearRegression(features=["a"], exclude="b").fit(table(), "y")
     with pytest.raises(OptionError, match="dot"):
         linear("a", exclude="b").fit(table())
+
+
+def test_a_reference_spelt_like_the_missing_level_keeps_its_own_row_count():
+    rows = pd.DataFrame({"g": ["<missing>"] * 3 + ["a"] * 4 + [None] * 5, "y": np.arange(12.0)})
+    model = dl.LinearRegression(formula="y ~ C(g, ref='<missing>')", missing="fill").fit(rows)
+    assert list(model.terms_) == ["g[a]", "g[<missing>]"]
+    counts = {"g['<missing>']": 3, "g[a]": 4, "g[<missing>]": 5}
+    assert model.summary().level_rows.to_dict() == counts
+    with pytest.raises(ValueError, match="both be named"):
+        dl.LinearRegression(formula="y ~ g", missing="fill").fit(rows)
