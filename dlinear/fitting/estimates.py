@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
 from dlinear.errors import DataError
 from dlinear.fitting.design import Design
 from dlinear.fitting.inference import Uncertainty
+from dlinear.fitting.search.search import SearchRecord
 from dlinear.fitting.separating import Suspects
 from dlinear.fitting.single_levels import without_columns
 from dlinear.model.model import (
@@ -19,7 +21,6 @@ from dlinear.model.model import (
     Flag,
     Model,
     Penalised,
-    Search,
 )
 from dlinear.model.packed import Covariance, Effects
 from dlinear.model.rendering import json_number
@@ -27,7 +28,7 @@ from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.terms.contrasts import unused_references
 from dlinear.terms.gaps import gap_terms
-from dlinear.terms.terms import Placement
+from dlinear.terms.terms import Placement, Terms
 from dlinear.version import __version__
 
 _FLAGGED: dict[Flag, str] = {
@@ -109,43 +110,17 @@ def check_term_names(design: Design) -> None:
         raise DataError(f"Two terms would both be named {name!r}. Rename that column or level.")
 
 
-def assemble(design: Design, estimates: Estimates, search: Search | None = None) -> Model:
+def assemble(design: Design, estimates: Estimates, search: SearchRecord | None = None) -> Model:
     options, surveyed = design.options, design.fitted_terms
     terms, placement = without_columns(surveyed, design.left_out), surveyed.placement()
     runs = dict(zip((f.variables for f in surveyed.features), placement.features, strict=True))
     placement = placement._replace(features=[runs[f.variables] for f in terms.features])
-    values = design.recoded(estimates.coefficients)
-    flags, messages = dict(estimates.flags), dict(_FLAGGED)
-    for feature in (each for each in terms.features if each.name in terms.sparse):
-        if design.penalty.shrinks(feature):  # most columns of hashed words are empty
-            flags["constant"] = flags["constant"].copy()
-            flags["constant"][placement.spans[feature.name]] = False
-    if estimates.undetermined is not None and estimates.undetermined.any():
-        flags["dependent"] = flags["dependent"] | estimates.undetermined
-        messages["dependent"] = _ARBITRARY + design.absorbing_advice
-    recoded = replace(estimates, coefficients=values, flags=flags)
-    coefficients = _on_terms(recoded, placement, _column_means(design))
-    warnings = [estimates.failure] if estimates.failure else []
-    notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
-    for flag, places in coefficients.flags.items():
-        if flag == "separated":
-            suspects = Suspects(design, flags[flag])
-            if estimates.failure:
-                warnings[0] += suspects.likeliest()
-            warnings.append(_of_separation(suspects, estimates))
-        elif flag == "bound":
-            is_bound = flags[flag][placement.columns]
-            bound = (f.name for f in terms.features if is_bound[runs[f.variables]].any())
-            notes.append(_BOUND.format(listing(bound)))
-        else:
-            names, flagged = terms.names(), sorted({term for _, term in places})
-            listed = listing(names[term] for term in flagged)
-            if flag in _OF_GAPS and gap_terms(terms)[list(filter(None, flagged))].all():
-                notes.append(_OF_GAPS[flag].format(listed))
-            else:
-                warnings.append(messages[flag].format(listed))
-    if unused := unused_references(terms):
-        warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
+    flags = _reported_flags(design, estimates, terms, placement)
+    estimates = replace(estimates, coefficients=design.recoded(estimates.coefficients), flags=flags)
+    coefficients = _on_terms(estimates, placement, _column_means(design))
+    warnings, notes = _warnings_and_notes(design, estimates, terms, placement)
+    if search:
+        warnings += search.warnings
     searched = {"alpha"} if options.cv else {"alphas", "cv"}
     return Model(
         kind=options.kind,
@@ -181,13 +156,55 @@ def assemble(design: Design, estimates: Estimates, search: Search | None = None)
         column_types={name: str(design.passes.source.schema.types[name]) for name in terms.columns},
         estimates=coefficients,
         effects=estimates.effects,
-        search=search,
+        search=search.path if search else None,
     )
 
 
-def _of_separation(suspects: Suspects, estimates: Estimates) -> str:
-    message = _SEPARATED if estimates.classes else _AT_AN_EDGE
-    return message.format(suspects) + suspects.advice()
+def _reported_flags(
+    design: Design, estimates: Estimates, terms: Terms, placement: Placement
+) -> dict[Flag, Bools]:
+    flags = dict(estimates.flags)
+    for feature in (each for each in terms.features if each.name in terms.sparse):
+        if design.penalty.shrinks(feature):  # most columns of hashed words are empty
+            flags["constant"] = flags["constant"].copy()
+            flags["constant"][placement.spans[feature.name]] = False
+    if estimates.undetermined is not None and estimates.undetermined.any():
+        flags["dependent"] = flags["dependent"] | estimates.undetermined
+    return flags
+
+
+def _warnings_and_notes(
+    design: Design, estimates: Estimates, terms: Terms, placement: Placement
+) -> tuple[list[str], list[str]]:
+    """About a failure to converge, and about the terms that are flagged or left out."""
+    warnings = [estimates.failure] if estimates.failure else []
+    notes = [_LEFT_OUT.format(listing(design.left_out))] if design.left_out else []
+    messages = dict(_FLAGGED)
+    if estimates.undetermined is not None and estimates.undetermined.any():
+        messages["dependent"] = _ARBITRARY + design.absorbing_advice
+    for flag, cells in estimates.flags.items():
+        is_flagged = np.asarray(cells[placement.columns].any(axis=1))
+        if not is_flagged.any():
+            continue
+        if flag == "separated":
+            suspects = Suspects(design, cells)
+            if estimates.failure:
+                warnings[0] += suspects.likeliest()
+            message = _SEPARATED if estimates.classes else _AT_AN_EDGE
+            warnings.append(message.format(suspects) + suspects.advice())
+        elif flag == "bound":
+            runs = zip(terms.features, placement.features, strict=True)
+            notes.append(_BOUND.format(listing(f.name for f, run in runs if is_flagged[run].any())))
+        else:
+            listed = listing(compress(terms.names(), is_flagged))
+            # The intercept, which comes first, may be flagged along with the gaps.
+            if flag in _OF_GAPS and gap_terms(terms)[1:][is_flagged[1:]].all():
+                notes.append(_OF_GAPS[flag].format(listed))
+            else:
+                warnings.append(messages[flag].format(listed))
+    if unused := unused_references(terms):
+        warnings.append(_UNUSED_REFERENCE.format(listing(unused)))
+    return warnings, notes
 
 
 def _column_means(design: Design) -> Floats | None:
@@ -225,12 +242,16 @@ def _on_terms(estimates: Estimates, placement: Placement, means: Floats | None) 
     return Coefficients(
         values=estimates.coefficients[columns].T.tolist(),
         std_errors=std_errors,
-        flags={flag: np.argwhere(cells).tolist() for flag, cells in flags.items() if cells.any()},
+        flags={flag: _places(cells) for flag, cells in flags.items() if cells.any()},
         covariance=_covariance(uncertainty.centred, uncertainty, covered),
         unscaled=_covariance(uncertainty.unscaled, uncertainty, covered),
         omitted=tuple(omitted),
         means=parts,
     )
+
+
+def _places(cells: Bools) -> tuple[tuple[int, int], ...]:
+    return tuple((predictor, term) for predictor, term in np.argwhere(cells).tolist())
 
 
 def _covariance(

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, Ridge
 
 import dlinear as dl
+from dlinear.errors import FitWarning
 from dlinear.sources.inputs import open_source
 from dlinear.stats.draws import assign_folds
 from dlinear.terms.encoder import Encoder
@@ -111,6 +112,27 @@ def test_a_search_is_saved_and_plotted(tmp_path):
     assert loaded.path_.equals(search.path_)
     assert loaded.path_["alpha"].tolist() == [1, 0.1, 0]
     assert [axes.get_title() for axes in loaded.plot_path().axes] == ["Path", "Validation"]
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("outlier", [20.0, 1000.0])
+def test_a_search_that_one_outlier_decides_has_a_warning(l1_ratio, outlier):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(1000, 2)), columns=["a", "b"])
+    data["y"] = random.poisson(np.exp(0.5 * data.a + 0.3 * data.b))
+    search = dl.GLMCV(family="poisson", l1_ratio=l1_ratio)
+    assert not search.fit(data, "y").model_.fit.warnings
+    data.loc[0, "a"] = outlier
+    with pytest.warns(FitWarning, match="rests on one fold"):
+        search.fit(data, "y")
+    assert search.converged_
+    assert search.coef_[1] < 0.2
+
+
+def test_one_misclassified_row_among_separated_classes_is_no_outlier():
+    x = np.append(np.linspace(-2, -1, 50), np.linspace(1, 2, 50))
+    data = pd.DataFrame({"x": x, "y": (x > 0) ^ (np.arange(100) == 25)})
+    assert not dl.LogisticRegressionCV().fit(data, "y").model_.fit.warnings
 
 
 def test_too_few_rows_for_the_folds():

@@ -1,4 +1,4 @@
-"""The search for alpha, for every model: the grid, and the verdict on its held-out losses."""
+"""The search for alpha, for every model: the grid, and the choice by its held-out losses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -27,6 +27,12 @@ _LASSO_RANGE = 1e-4
 _RIDGE_RANGE = (1e2, 1e-6)
 _ROUNDING = 1e-9
 _PLOTTED_TERMS = 10
+# One fold has decided the search if all the others prefer an alpha that saves this share of their
+# loss, and its own loss there is outlying.
+_LEAST_SAVING = 0.01
+# That is so many times the largest of theirs, at that alpha or any above it. Theirs at that alpha
+# alone may be near zero, as when classes are all but separated.
+_OUTLYING_LOSS = 5
 
 
 class Validation(NamedTuple):
@@ -64,9 +70,16 @@ class Validator(ABC):
         return replace(whole, spread=np.where(own.constant, whole.spread, own.spread))
 
 
+class SearchRecord(NamedTuple):
+    """What a model keeps of its search."""
+
+    path: Search
+    warnings: tuple[str, ...]
+
+
 class Found(NamedTuple):
     alpha: float
-    record: Search
+    record: SearchRecord
     start: Floats | None
     failure: str | None
 
@@ -80,8 +93,9 @@ def search(validator: Validator) -> Found:
         )
     alphas = _grid(validator)
     alphas, validation = _with_finite_losses(alphas, validator.validate(alphas))
-    record = _record(validator, alphas, validation)
-    best = int(np.argmin(record.mean_loss))
+    path = _path(validator, alphas, validation)
+    best = int(np.argmin(path.mean_loss))
+    record = SearchRecord(path, _outlying_fold_warnings(alphas, validation.losses, best))
     # A fit without a penalty has reference levels, and so other coordinates.
     start = validation.starts[best] if validation.starts and alphas[best] else None
     return Found(alphas[best], record, start, validation.failure)
@@ -164,16 +178,37 @@ def _with_finite_losses(
     losses, path, starts, failure = validation
     kept = np.asarray(np.isfinite(losses).all(axis=0))
     best = int(np.argmin(np.where(kept, losses.mean(axis=0), np.inf)))
-    for alpha in compress(alphas[best:], ~kept[best : best + 2]):
+    if lost := list(compress(alphas[best:], ~kept[best : best + 2])):
         raise DataError(
-            f"At an alpha of {alpha:.3g}, a held-out row gets a mean outside the family's range, "
+            f"At an alpha of {lost[0]:.3g}, a held-out row gets a mean outside the family's range, "
             "so the search cannot find the least loss. Use the default `link`, or larger `alphas`."
         )
     starts = list(compress(starts, kept))
     return list(compress(alphas, kept)), Validation(losses[:, kept], path[kept], starts, failure)
 
 
-def _record(validator: Validator, alphas: Sequence[float], validation: Validation) -> Search:
+def _outlying_fold_warnings(alphas: Sequence[float], losses: Floats, best: int) -> tuple[str, ...]:
+    """A fit that has not seen a far outlier predicts it wildly unless it is shrunk. That one row
+    can then outweigh all the others in the mean loss."""
+    for fold, own in enumerate(losses):
+        others = np.delete(losses, fold, axis=0)
+        preferred = int(np.argmin(others.mean(axis=0)))
+        at_best, at_preferred = others[:, best], others[:, preferred]
+        if (
+            (at_preferred < at_best).all()
+            and at_preferred.sum() < (1 - _LEAST_SAVING) * at_best.sum()
+            and own[preferred] > _OUTLYING_LOSS * others[:, : preferred + 1].max()
+        ):
+            return (
+                f"The choice of alpha={alphas[best]:.3g} rests on one fold. Without it the search "
+                f"would choose {alphas[preferred]:.3g}, where that fold's held-out loss is "
+                f"{own[preferred]:.3g} and no other's is over {at_preferred.max():.3g}. Look for "
+                "a far outlier in a feature or the target, and clip it or leave its row out.",
+            )
+    return ()
+
+
+def _path(validator: Validator, alphas: Sequence[float], validation: Validation) -> Search:
     terms, losses, path = validator.design.fitted_terms, validation.losses, validation.path
     names, columns = terms.names()[1:], terms.placement().columns[1:]
     spread = validator.coordinates.spread[columns]
