@@ -86,10 +86,8 @@ def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tup
     while plans := [v for v in terms.variables if isinstance(v, PoolingPlan)]:
         counts = ask(tuple(plan.question for plan in plans), source, weight, missing)
         found = {plan.name: plan.learnt(own) for plan, own in zip(plans, counts, strict=True)}
-        terms, n_passes = (
-            replace(terms, variables=tuple((terms.named | found).values())),
-            n_passes + 1,
-        )
+        terms = replace(terms, variables=tuple((terms.named | found).values()))
+        n_passes += 1
     return terms, n_passes
 
 

@@ -81,9 +81,9 @@ def maximise(
 
 
 class _WorkingModels:
-    """Makes the solver's passes, with what else a working model needs, and keeps the last's sums.
+    """Makes the solver's passes, with what else a working model needs, and keeps the latest sums.
 
-    Those do not depend on the strengths, so a change of these costs no pass.
+    The sums do not depend on the strengths, so changing a strength costs no pass.
     """
 
     def __init__(self, likelihood: Likelihood, dispersion: float | None) -> None:
@@ -180,7 +180,9 @@ def _check_residuals(design: Design, n_unpenalised: int) -> None:
             f"There are only {design.n_rows:,} rows for {n_unpenalised:,} unpenalised terms, which "
             "leaves nothing to choose a penalty by. Use fewer terms."
         )
-    for feature in design.terms.features if not design.survey.tally.is_weighted else ():
+    if design.survey.tally.is_weighted:
+        return
+    for feature in design.terms.features:
         is_intercept = feature.role == "random" and not design.terms.numbers(feature)
         if is_intercept and len(feature.rows) == design.n_rows:
             raise DataError(

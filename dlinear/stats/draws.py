@@ -57,7 +57,7 @@ def ranks_within(strata: Ints, seen: Ints) -> Ints:
 
 
 def training_ranks(classes: Ints, folds: NDArray[np.int8], held_out: int, seen: Ints) -> Ints:
-    """As `ranks_within`, among the rows that are not held out. The others' mean nothing."""
+    """As `ranks_within`, among the rows that are not held out. The other ranks are arbitrary."""
     ranks = np.empty(len(classes), np.int64)
     _kernels().fill_training_ranks(classes, folds, held_out, seen, ranks)
     return ranks

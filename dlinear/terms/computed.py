@@ -10,8 +10,9 @@ import pyarrow as pa
 from dlinear.expressions.evaluation import evaluate
 from dlinear.expressions.kinds import value_type
 from dlinear.expressions.tree import Expression, columns_of, compared_columns
+from dlinear.runtime.definitions import digest_of_definition
 from dlinear.runtime.pieces import Batch, Piece
-from dlinear.runtime.summary_file import digest_of_definition, token
+from dlinear.runtime.summary_file import token
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source, Wrapper, batch_of
 

@@ -136,7 +136,7 @@ class LevelSpread(NamedTuple):
 
     @property
     def is_free_text(self) -> bool:
-        """Whether most levels have one row. So is an id, but no real category, however large."""
+        """Whether most levels have one row. That is true of an id too, but of no real category."""
         return self.n_levels > MANY_LEVELS and 2 * self.n_single > self.n_levels
 
 

@@ -17,7 +17,8 @@ MAX_BORDER_CELLS = 2**26
 
 
 def with_all_pairs(design: Design) -> Design:
-    """That takes a pass, if the model needs it and the survey had no room for it."""
+    """The design with all of X'WX, if the model needs it. That takes a pass if the survey had no
+    room for it."""
     if not design.penalty.needs_matrix or design.survey.form is not HessianForm.PRODUCTS:
         return design
     _check_size(design)

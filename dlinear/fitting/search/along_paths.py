@@ -47,7 +47,10 @@ _MOST_RUNS = 4
 
 @dataclass
 class _Fit:
-    """Of the first alpha in `run`, which has their places in the grid, on all folds but one."""
+    """A fit of one alpha to all folds but one.
+
+    run: the places in the grid of that alpha, and of those that are to follow it.
+    """
 
     held_out: int
     run: range

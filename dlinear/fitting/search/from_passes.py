@@ -51,7 +51,10 @@ _JITTER = 1e-10
 
 @dataclass
 class _Candidate:
-    """One alpha, trained on all folds but `held_out`. hessian: about the loss's, at the start."""
+    """One alpha, trained on all folds but `held_out`.
+
+    hessian: an estimate of the loss's Hessian at the start.
+    """
 
     penalty: ModelPenalty
     objective: Objective
@@ -134,12 +137,7 @@ class PassValidator(Validator):
             for whole in self._far_apart([row[0] for row in grid[::-_ALPHAS_PER_HESSIAN]]):
                 whole.request = whole.request._replace(with_hessian=True)
         candidates = [candidate for row in grid for candidate in row]
-        for n_rounds in count():
-            if not (waiting := [each for each in candidates if each.solution is None]):
-                break
-            for candidate in waiting if n_rounds == _QUASI_NEWTON_ROUNDS else ():
-                candidate.turn_to_newton(self._limits)
-            self._advance(waiting, is_first=not n_rounds)
+        self._solve(candidates)
         self._rescore_ties(candidates)
 
         solutions = [candidate.solution for candidate in candidates if candidate.solution]
@@ -148,6 +146,15 @@ class PassValidator(Validator):
         failure = failure_among([solution.converged for solution in solutions])
         path = np.array(list(map(self.coordinates.unpack, positions)))
         return Validation(losses[~np.isnan(losses[:, 0])], path, positions, failure)
+
+    def _solve(self, candidates: Sequence[_Candidate]) -> None:
+        for n_rounds in count():
+            if not (waiting := [each for each in candidates if each.solution is None]):
+                return
+            if n_rounds == _QUASI_NEWTON_ROUNDS:
+                for candidate in waiting:
+                    candidate.turn_to_newton(self._limits)
+            self._advance(waiting, is_first=not n_rounds)
 
     def _optimum_on(self, coordinates: Coordinates) -> Floats:
         design, balance = self.design, self._response.balance
@@ -205,7 +212,7 @@ class PassValidator(Validator):
         return replace(self._whole, coordinates=coordinates, penalty=penalty.on_free(coordinates))
 
     def _guess(self, objective: Objective, start: Floats) -> tuple[Floats, Floats]:
-        """A position near the optimum, and about the Hessian of the loss there."""
+        """A position near the optimum, and an estimate of the loss's Hessian there."""
         if sample := on_sample(self.design, objective, self._response.balance):
             point = drive(newton(objective, start, SAMPLE_LIMITS), sample).point
             assert point.hessian is not None
@@ -288,13 +295,15 @@ class PassValidator(Validator):
 def _correct_hessians(candidates: Sequence[_Candidate], sums: FoldSums) -> None:
     """Add to each the error that the sample's Hessian has at the nearest alpha with an exact one,
     unless that would take over half of its curvature in some direction."""
+    if not sums.hessians:
+        return
     errors = {}
     for index in sums.hessians:
         objective, position = candidates[index].objective, candidates[index].request.position
         exact = objective.point(position, sums.training(index)).hessian
         assert exact is not None
         errors[index] = exact - objective.penalty.hessian(position) - candidates[index].hessian
-    for index, candidate in enumerate(candidates if errors else ()):
+    for index, candidate in enumerate(candidates):
         hessian, error = candidate.hessian, errors[min(errors, key=lambda at: abs(at - index))]
         if is_positive_definite(hessian / 2 + error + np.diag(_JITTER * hessian.diagonal())):
             candidate.hessian = hessian + error

@@ -15,7 +15,7 @@ from dlinear.terms.limits import check_path_size
 
 class ManyTermsValidator(Validator):
     def __init__(self, design: Design, coordinates: Coordinates, curvature: float) -> None:
-        """curvature: the loss's, by a predictor."""
+        """curvature: the loss's typical second derivative by the linear predictor."""
         self.design, self.coordinates = design, coordinates
         mean, variance = design.gram.mean[:-1], design.gram.variance[:-1]
         dense = np.append(1.0, variance + mean**2 * (not design.fit_intercept))

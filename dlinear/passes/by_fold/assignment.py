@@ -39,10 +39,8 @@ class Folded(Wrapper):
     ) -> None:
         super().__init__(base, [*deciding, FOLD])
         self._deciding, self._assigners, self._n_reads = deciding, assigners, n_reads
-        types, extras = (
-            {**base.schema.types, FOLD: pa.int8()},
-            base.schema.extras | {FOLD, *deciding},
-        )
+        types = {**base.schema.types, FOLD: pa.int8()}
+        extras = base.schema.extras | {FOLD, *deciding}
         self.schema = replace(base.schema, types=types, extras=extras)
 
     @property

@@ -52,7 +52,7 @@ class _Place(NamedTuple):
 
 class TrainingRows(Wrapper):
     """All the folds but one, as a source. It reads nothing itself, and is the same whichever fold
-    is held out, so that fits which want the same of their rows ask for it in the same words.
+    is held out, so that fits which want the same of their rows make equal requests.
 
     Its pieces' lengths are only about right, which is enough to plan a pilot and a sample.
     """
