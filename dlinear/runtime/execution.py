@@ -27,7 +27,8 @@ from dlinear.runtime.fetch_cache import FetchCache, current_fetch_cache
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Fetch, Piece, Read
 from dlinear.runtime.progress import progress_bar
-from dlinear.runtime.runs import Subtrees, runs_of
+from dlinear.runtime.runs import runs_of
+from dlinear.runtime.subtrees import Subtrees
 from dlinear.runtime.tuning import one_blas_thread, reusing_memory
 from dlinear.sizes import SIZES
 from dlinear.stats.summaries.merging import S

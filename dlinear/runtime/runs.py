@@ -1,18 +1,16 @@
-"""Which pieces share a task, and how their summaries still merge on the fixed tree.
+"""Which pieces share a task.
 
 A task of several pieces costs the scheduler less. From a store, it also fetches the next piece
 while it decodes this one, so only its first has to wait.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from dlinear.runtime import cluster
 from dlinear.runtime.fetch_cache import FetchCache
 from dlinear.runtime.pieces import Piece
-from dlinear.stats.summaries.merging import merged
 
 # A table with more pieces has long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256
@@ -80,33 +78,3 @@ def _by_thread(
         runs[start] = Run(range(start, number + 1), threads[thread])
         n_cells += sum(fetch.n_cells for fetch in piece.fetches)
     return list(runs.values())
-
-
-@dataclass(frozen=True)
-class Subtrees:
-    """The summaries of some adjacent pieces, merged as far as the tree allows.
-
-    parts: for each whole subtree, its pieces and their summary. None stands for no rows.
-    """
-
-    parts: tuple[tuple[range, Any], ...]
-
-    @classmethod
-    def of(cls, piece: int, summary: Any) -> Self:
-        return cls(((range(piece, piece + 1), summary),))
-
-    def merge(self, other: Self) -> Self:
-        parts = list(self.parts)
-        for pieces, summary in other.parts:
-            while parts and len(parts[-1][0]) == len(pieces) and pieces.start // len(pieces) % 2:
-                before, earlier = parts.pop()
-                pieces, summary = range(before.start, pieces.stop), merged((earlier, summary))
-            parts.append((pieces, summary))
-        return type(self)(tuple(parts))
-
-    def total(self) -> Any:
-        """The summary of all the pieces. The incomplete subtrees are merged from the last back."""
-        total = None
-        for _, summary in reversed(self.parts):
-            total = merged((summary, total))
-        return total

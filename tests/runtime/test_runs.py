@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from dlinear.runtime import cluster
 from dlinear.runtime.pieces import Piece
-from dlinear.runtime.runs import Subtrees, runs_of
+from dlinear.runtime.runs import runs_of
+from dlinear.runtime.subtrees import Subtrees
 
 
 @dataclass(frozen=True)

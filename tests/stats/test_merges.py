@@ -33,7 +33,7 @@ from dlinear.passes.survey import Vocabulary
 from dlinear.passes.surveyor import Surveyor
 from dlinear.profiling.reading import ProfileReader, Subject
 from dlinear.runtime.pieces import Batch
-from dlinear.runtime.runs import Subtrees
+from dlinear.runtime.subtrees import Subtrees
 from dlinear.sources.aligned import _differences
 from dlinear.sources.groups import read_slices
 from dlinear.sources.inputs import Inputs, open_source
