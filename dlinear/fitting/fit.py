@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates, assemble, check_term_names
 from dlinear.fitting.faults.refusal import naming_all_faults
+from dlinear.fitting.first_pass import LastFit
 from dlinear.fitting.many_terms.all_pairs import with_all_pairs
 from dlinear.fitting.many_terms.refusals import check_many_terms
 from dlinear.fitting.models.problem import Problem
@@ -15,7 +16,7 @@ from dlinear.fitting.penalty import check_feature_penalties
 from dlinear.fitting.references import with_needed_references
 from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
-from dlinear.fitting.surveying import LastFit, survey
+from dlinear.fitting.surveying import survey
 from dlinear.model.model import Model
 from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.tuning import one_blas_thread

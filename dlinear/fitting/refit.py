@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from dlinear.fitting.estimates import Estimates
+from dlinear.fitting.first_pass import LastFit
 from dlinear.fitting.fit import fit, passes_of
 from dlinear.fitting.options import Options
-from dlinear.fitting.surveying import LastFit, survey
+from dlinear.fitting.surveying import survey
 from dlinear.model.model import Model
 from dlinear.passes.reuse import ReuseFolder
 from dlinear.runtime.runner import wrapping_passes

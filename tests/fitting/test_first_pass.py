@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dlinear.fitting.first_pass import FirstPass, LastFit, Pilot, needs_pilot, plan_first_pass
 from dlinear.fitting.options import GlmOptions, LinearOptions, LogisticOptions
-from dlinear.fitting.surveying import FirstPass, LastFit, Pilot, needs_pilot, plan_first_pass
 from dlinear.passes.survey import Vocabulary
 from dlinear.passes.warm_start import WarmStart
 from dlinear.stats.families import Bernoulli, Multinomial
