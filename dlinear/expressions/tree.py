@@ -8,6 +8,8 @@ from typing import TypeAlias
 Value: TypeAlias = bool | int | float | str
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# These give true or false.
+TESTS = (*COMPARISONS, "in", "and", "or", "not", "isnull")
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 DATE_FUNCTIONS = (*DATE_PARTS, "days_between")
 # The value of each is that of one of its last two arguments.

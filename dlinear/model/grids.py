@@ -16,8 +16,8 @@ from dlinear.errors import OptionError
 from dlinear.expressions.bins import bins_of, labels_of
 from dlinear.expressions.kinds import type_named
 from dlinear.expressions.tree import (
-    COMPARISONS,
     DATE_PARTS,
+    TESTS,
     Call,
     Column,
     Constant,
@@ -36,7 +36,6 @@ _POINTS = 101
 _MOST_WHOLE_NUMBERS = 200
 # An inverse is rounded to this many digits, so that exp(log(18)) is 18.
 _DIGITS = 14
-_TESTS = (*COMPARISONS, "in", "and", "or", "not", "isnull")
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +212,7 @@ def is_test(expression: Expression, column_types: Mapping[str, str]) -> bool:
     """Whether its values are true and false."""
     if isinstance(expression, Column):
         return column_types.get(expression.column) == "bool"
-    return _is_call(expression, *_TESTS)
+    return _is_call(expression, *TESTS)
 
 
 def has_range(variable: Numeric) -> bool:

@@ -11,7 +11,7 @@ from dlinear.expressions import unsupported
 from dlinear.expressions.parsing import FORMULA_FUNCTIONS, Reader, function_of
 from dlinear.expressions.syntax import Node, Syntax
 from dlinear.expressions.tree import (
-    COMPARISONS,
+    TESTS,
     Call,
     Column,
     Constant,
@@ -29,7 +29,6 @@ from dlinear.terms.variables import KINDS, Categorical, Variable, variable_from
 from dlinear.terms.vectors import Tags
 
 # The functions whose value is true or false.
-TESTS = (*COMPARISONS, "in", "and", "or", "not", "isnull")
 
 
 class VariableReader:

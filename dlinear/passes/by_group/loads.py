@@ -22,7 +22,7 @@ from dlinear.sources.groups import Grouper, Key, check_group_count, joined_colum
 from dlinear.terms.limits import MAX_GROUPS
 
 
-class Load(NamedTuple):
+class SortedLoad(NamedTuple):
     """runs: each group's rows, which together are all of `rows`.
     n_rows: how many were read, with those of the groups that are left out.
     """
@@ -31,14 +31,14 @@ class Load(NamedTuple):
     runs: dict[Key, slice]
     n_rows: int
 
-    def only(self, keys: Container[Key]) -> "Load":
+    def only(self, keys: Container[Key]) -> "SortedLoad":
         wanted = {key: run for key, run in self.runs.items() if key in keys}
         if len(wanted) == len(self.runs):
             return self
         rows = np.r_[np.empty(0, np.int64), *wanted.values()]
         edges = accumulate((run.stop - run.start for run in wanted.values()), initial=0)
         runs = {key: slice(*ends) for key, ends in zip(wanted, pairwise(edges), strict=True)}
-        return Load(self.rows.take(rows), runs, self.n_rows)
+        return SortedLoad(self.rows.take(rows), runs, self.n_rows)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Loader:
     n_rows: int
     known: tuple[Key, ...] = ()
 
-    def loads(self, read: Read, only: Container[Key] | None = None) -> Iterator[Load]:
+    def loads(self, read: Read, only: Container[Key] | None = None) -> Iterator[SortedLoad]:
         """only: the groups that are wanted, if not all of them."""
         grouper = Grouper(self.by, like=self.known)
         batches = read(min(self.n_rows, SIZES.max_batch_rows))
@@ -60,7 +60,7 @@ class Loader:
 
     def _next_load(
         self, batches: Iterator[Batch], grouper: Grouper, only: Container[Key] | None
-    ) -> Load | None:
+    ) -> SortedLoad | None:
         held: dict[str, list[pa.Array]] = {name: [] for name in self.columns}
         numbers, n_rows = [], 0
         for rows, _ in batches:
@@ -78,7 +78,7 @@ class Loader:
         columns = [
             pc.take(joined_column(held.pop(n)), order, boundscheck=False) for n in self.columns
         ]
-        return Load(pa.record_batch(columns, self.columns), runs, n_rows)
+        return SortedLoad(pa.record_batch(columns, self.columns), runs, n_rows)
 
 
 class KeptLoads:
@@ -94,7 +94,7 @@ class KeptLoads:
         as_codes: frozenset[str],
         wanted: frozenset[Key],
         n_bytes: float,
-        summarise: Callable[[Iterable[Load], int], Any],
+        summarise: Callable[[Iterable[SortedLoad], int], Any],
         this: Pass[Any],
     ) -> Any:
         """The runner of a pass. wanted: the groups of this pass and of any later one."""
@@ -109,7 +109,7 @@ class KeptLoads:
 
 @dataclass(frozen=True)
 class _KeptPiece:
-    loads: tuple[Load, ...]
+    loads: tuple[SortedLoad, ...]
     number: int
 
     @classmethod
@@ -123,5 +123,5 @@ class _KeptPiece:
         """Dask goes by this, to spill it and to run tasks where it is."""
         return sum(load.rows.nbytes for load in self.loads)
 
-    def summed(self, summarise: Callable[[Iterable[Load], int], Any]) -> Any:
+    def summed(self, summarise: Callable[[Iterable[SortedLoad], int], Any]) -> Any:
         return summarise(self.loads, self.number)

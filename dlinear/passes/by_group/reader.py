@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from dlinear.errors import DataError
 from dlinear.passes.by_group import blocks
-from dlinear.passes.by_group.loads import Load, Loader
+from dlinear.passes.by_group.loads import Loader, SortedLoad
 from dlinear.passes.by_group.memory import bounded
 from dlinear.passes.by_group.stack import Stack
 from dlinear.passes.sharing import Failure, attempt
@@ -88,10 +88,10 @@ class GroupReader:
             self.loader.loads(read, None if self.default else self.requests), piece
         )
 
-    def of_loads(self, loads: Iterable[Load], piece: int) -> ByGroup | None:
+    def of_loads(self, loads: Iterable[SortedLoad], piece: int) -> ByGroup | None:
         return merged(map(self._summaries, loads, count(piece, self.n_pieces)))
 
-    def _summaries(self, load: Load, piece: int) -> ByGroup:
+    def _summaries(self, load: SortedLoad, piece: int) -> ByGroup:
         rows, runs, n_rows = load if self.default else load.only(self.requests)
         by = self.loader.by
         requests = [self.default or self.requests[key] for key in runs]

@@ -49,7 +49,9 @@ def assert_same_fit(model, expected, rtol):
     assert (model.n_rows_, model.n_dropped_) == (expected.n_rows_, expected.n_dropped_)
 
 
-def test_least_squares_reads_the_rows_once(data, monkeypatch):
+@pytest.fixture
+def n_read(monkeypatch):
+    """The length of each batch that is decoded."""
     n_read, call = [], ParquetStream.__call__
 
     def counted(*arguments):
@@ -58,6 +60,35 @@ def test_least_squares_reads_the_rows_once(data, monkeypatch):
             yield batch
 
     monkeypatch.setattr(ParquetStream, "__call__", counted)
+    return n_read
+
+
+def test_kept_rows_are_decoded_twice_and_change_no_bit(data, n_read, sizes):
+    """The groups converge at different passes, so some passes want only part of a kept load."""
+    estimator = dl.GLM(formula="exp(y / 10) ~ b + c + g", family="gamma")
+    kept = dl.fit_by(estimator, data, by="shop")
+    assert sum(n_read) == 2 * len(ROWS)
+    assert len({model.n_passes_ for model in kept.values()}) > 1
+    sizes(kept_share=0)
+    decoded = dl.fit_by(estimator, data, by="shop")
+    assert sum(n_read) == (2 + decoded.n_passes_) * len(ROWS)
+    pd.testing.assert_frame_equal(kept.table, decoded.table, check_exact=True)
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_normal_classes_start_from_their_discriminant(positive):
+    """From the model without features, these groups would take seven passes."""
+    random = np.random.default_rng(0)
+    label = random.random(40_000) < 0.03
+    x = random.standard_normal((len(label), 2)) + np.outer(label, [0.8, -0.5]) + [100, 0]
+    rows = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": 1 * label, "half": [0, 1] * 20_000})
+    models = dl.fit_by(dl.LogisticRegression(positive=positive), rows, "label", by="half")
+    assert models.n_passes_ <= 4
+    expected = smf.logit("label ~ a + b", rows[rows.half == 0]).fit(disp=0).params
+    assert_allclose(models.table.loc[0].estimate, (2 * positive - 1) * expected, rtol=1e-7)
+
+
+def test_least_squares_reads_the_rows_once(data, n_read):
     models = dl.fit_by(LINE, data, "y", by="shop")
     assert (sum(n_read), models.n_passes_) == (len(ROWS), 1)
     assert (list(models), models.failed) == (SHOPS, {})
