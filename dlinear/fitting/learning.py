@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from dlinear.runtime.pieces import Read
 from dlinear.sizes import SIZES
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
-from dlinear.stats.summaries.merging import merged
+from dlinear.stats.summaries.merging import InOrder
 from dlinear.terms.bases import only_one_value
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.pooling import PoolingPlan
@@ -38,34 +38,24 @@ N = TypeVar("N", bound=Named)
 
 
 @dataclass(frozen=True)
-class Answers:
-    """One for each question; None where there were no values."""
-
-    each: tuple[Any, ...]
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(tuple(map(merged, zip(self.each, other.each, strict=True))))
-
-
-@dataclass(frozen=True)
 class Learner:
-    """Reads a piece into `Answers`. Weights count only in that rows of no weight are left out."""
+    """Answers each question for a piece. Weights count only in that rows of none are left out."""
 
     questions: tuple[Question, ...]
     weight: str | None
     missing: str
 
-    def __call__(self, read: Read, piece: int) -> Answers:
+    def __call__(self, read: Read, piece: int) -> InOrder:
         return self.answers(batch.rows for batch in read(SIZES.max_batch_rows))
 
-    def answers(self, batches: Iterable[pa.RecordBatch]) -> Answers:
+    def answers(self, batches: Iterable[pa.RecordBatch]) -> InOrder:
         accumulators = [question.start(self.missing) for question in self.questions]
         for rows in batches:
             if self.weight:
                 rows = rows.filter(numbers(Column(self.weight), rows, "A weight") > 0)
             for accumulator in accumulators:
                 accumulator.add(rows)
-        return Answers(tuple(accumulator.answer() for accumulator in accumulators))
+        return InOrder(tuple(accumulator.answer() for accumulator in accumulators))
 
 
 def learn(terms: Terms, source: Source, weight: str | None, missing: str) -> tuple[Terms, int]:

@@ -117,3 +117,8 @@ def test_terms_that_only_rounding_makes_dependent_are_refused():
     for kind in (dl.LinearRegression, dl.LogisticRegression):
         with pytest.raises(dl.DataError, match="too unequal"):
             kind().fit(data, "y", [1e16] * 4 + [1, 1])
+
+
+def test_weights_that_are_all_zero_are_named():
+    with pytest.raises(dl.DataError, match=r"each has a weight of zero.*Check the column 'w'"):
+        dl.LinearRegression(formula="y ~ a").fit(mixed(50, 0).assign(w=0.0), sample_weight="w")

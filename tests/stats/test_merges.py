@@ -25,7 +25,6 @@ from dlinear.expressions.tree import Column
 from dlinear.fitting.learning import Learner
 from dlinear.model.scoring.margins import MarginReader
 from dlinear.passes.by_fold.assignment import count_keys
-from dlinear.passes.by_fold.reader import ByFold
 from dlinear.passes.by_group.loads import Loader
 from dlinear.passes.by_group.reader import GroupReader, GroupRequest
 from dlinear.passes.revisits import BlockReader
@@ -345,7 +344,7 @@ CASES = {
         view=attrgetter("has_plus", "has_extra_digits", "loss.value"),
     ),
     # Of pieces, each of which numbers its levels for itself.
-    "Answers": ANSWERS,
+    "InOrder": ANSWERS,
     "LevelCounts": part_of(
         ANSWERS, lambda answers: answers.each[1], lambda counts: (list(counts.levels), counts.rows)
     ),
@@ -365,7 +364,6 @@ CASES = {
     ),
     "ByGroup": GROUPS,
     "KeyCounts": of_pieces(partial(count_keys, ["g", "shop"])),
-    "ByFold": of_blocks(lambda block: ByFold((NullSums.of(block), None))),
     "Stack": part_of(GROUPS, attrgetter("stack"), lambda stack: surveys_view(stack.surveys())),
     "Counted": of_pieces(BlockReader(replace(LINE, categorical=()), NullSums.of)),
     "Survey": CLASS_SURVEY,

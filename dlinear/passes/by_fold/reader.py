@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -18,7 +18,7 @@ from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.blocks.block import RANK_BITS, Block
 from dlinear.stats.blocks.relabelling import Relabelling
 from dlinear.stats.draws import training_ranks
-from dlinear.stats.summaries.merging import merged
+from dlinear.stats.summaries.merging import InOrder, merged
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.joining import joined, short_runs
@@ -168,27 +168,17 @@ class _RunningSums:
 
 
 @dataclass(frozen=True)
-class ByFold:
-    """The summaries of all the work of a pass, in order. None stands for no rows."""
-
-    each: tuple[Any, ...]
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(tuple(map(merged, zip(self.each, other.each, strict=True))))
-
-
-@dataclass(frozen=True)
 class FoldReader:
     work: tuple[Work, ...]
     load_rows: int
 
-    def __call__(self, read: Read, piece: int) -> ByFold:
+    def __call__(self, read: Read, piece: int) -> InOrder:
         running = [each.start(piece) for each in self.work]
         for run in short_runs(read(self.load_rows), self.load_rows):
             load = Load(run)
             for each in running:
                 each.add(load)
-        return ByFold(tuple(total for each in running for total in each.totals))
+        return InOrder(tuple(total for each in running for total in each.totals))
 
 
 def selected(columns: Sequence[str], batch_rows: int, read: Read) -> Iterator[Batch]:

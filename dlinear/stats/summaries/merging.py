@@ -46,6 +46,16 @@ class Together(Additive):
         return cls({name: summarise(block) for name, summarise in summarisers.items()})
 
 
+@dataclass(frozen=True)
+class InOrder:
+    """Several summaries by position. Unlike in `Together`, None stands for no rows."""
+
+    each: tuple[Any, ...]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(tuple(map(merged, zip(self.each, other.each, strict=True))))
+
+
 def _sum(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return None
