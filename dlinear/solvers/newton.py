@@ -33,6 +33,9 @@ _BAD_START = 1.5
 # Near an optimum each step gains far less than the last, but under separation it gains 1/e as much.
 # A fit that cannot find limits stops once that ratio is over _SLOW and the gain is under _NO_GAIN.
 _SLOW, _NO_GAIN = 0.1, 1e-24
+# A lasso can have a direction that costs no penalty, and moves only rows that are all but certain.
+# Steps along it do not shrink. Once they gain under this, its points are tied for the optimum.
+_TIED = 1e-12
 
 
 def newton(
@@ -67,6 +70,9 @@ def newton(
         gain, earlier_gain = -objective.slope(here, step) / objective.baseline.size, gain
         if not curvature.finds_limits and _SLOW * earlier_gain < gain < _NO_GAIN:
             return Solution(here, False, iteration)
+        is_lasso = not (objective.penalty.is_smooth or objective.can_separate)
+        if is_lasso and _SLOW * earlier_gain < gain < _TIED:
+            return Solution(here, True, iteration)
 
         if earlier and effect > _SHORT_STEP and objective.can_separate:
             decaying = curvature.decaying_step(here, earlier, _DECAY)

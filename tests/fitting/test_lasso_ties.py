@@ -70,3 +70,12 @@ def test_held_out_losses_are_the_same_where_a_fold_lacks_levels(kind, target, si
     whole = model.fit(data).path_
     sizes(sample_rows=400)
     assert_allclose(model.fit(partitioned(data.sort_values("y"), [250])).path_, whole, rtol=1e-6)
+
+
+def test_a_search_converges_where_a_tie_moves_only_certain_rows():
+    random = np.random.default_rng(1)
+    X = random.normal(size=(60, 10))
+    log_odds, X[:, 2] = 2 * X[:, 0] - 1.4 * X[:, 1], np.exp(X[:, 2])
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=random.random(60) < 1 / (1 + np.exp(-log_odds)))
+    rows["c"] = random.choice(list("abcde"), 60, p=[0.5, 0.3, 0.1, 0.07, 0.03])
+    assert dl.LogisticRegressionCV(l1_ratio=1).fit(rows, "y").converged_
