@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from benchmarks.tables import Shelf
-from benchmarks.targets import lead, worker_peak
+from benchmarks.targets import lead, passes, worker_peak
 from benchmarks.workload import Workload
 
 
 def workloads(shelf: Shelf) -> Iterator[Workload]:
     for table, title, family, targets in (
         ("flights", "Flights", "linear", ()),
-        ("flights", "Flights", "logistic", (lead(3),)),
+        ("flights", "Flights", "logistic", (lead(3.5), passes(3))),
         ("repeated", "Flights whose rows repeat", "logistic", (lead(6),)),
     ):
         yield Workload(
@@ -21,6 +21,7 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             ("scan", "dlinear", "glum"),
             ("sklearn",),
             targets,
+            in_turns=True,
         )
     for table, title, family, alpha, times in (
         ("clicks", "Clicks", "logistic", 2.5e-6, 4),

@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 from benchmarks.contestants import Outcome, Stopwatch
 from benchmarks.lakes import as_delta, as_iceberg
 from benchmarks.tables import Shelf, Table
-from benchmarks.targets import fits, time_over
+from benchmarks.targets import fits
 from benchmarks.workload import Workload
 
 _N_GROUPS, _CHECKED_GROUPS = 1_000, (0, 500, 799)
 
 
 def workloads(shelf: Shelf) -> Iterator[Workload]:
-    dense, alone = shelf["dense"], ("dlinear",)
+    dense, both = shelf["dense"], ("dlinear", "one_fit")
     for name, title, make in (
         ("delta", "Delta Lake", as_delta),
         ("iceberg", "Iceberg", as_iceberg),
@@ -31,9 +31,10 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             f"The dense files as a table of {title}, linear",
             dense,
             "linear",
-            alone,
-            targets=(time_over("dense-linear", 1.2),),
+            both,
+            targets=(fits(1.2),),
             runs={"dlinear": partial(_from_lake, make)},
+            in_turns=True,
         )
     for family, most in (("linear", 1 / 3), ("logistic", 0.9)):
         yield Workload(
@@ -41,14 +42,15 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             f"Refit with one file of twenty added and one removed, {family}",
             dense,
             family,
-            alone,
-            targets=(time_over(f"dense-{family}", most),),
+            both,
+            targets=(fits(most),),
             runs={"dlinear": _refit},
+            in_turns=True,
         )
     assert dense.warm_up
     grouped = replace(_with_shops(dense), warm_up=_with_shops(dense.warm_up, n_groups=2))
     by_group = partial(Workload, runs={"dlinear": _by_group}, error=_group_error, in_turns=True)
-    title, both = f"A model for each of {_N_GROUPS:,} groups of the dense rows", (*alone, "one_fit")
+    title = f"A model for each of {_N_GROUPS:,} groups of the dense rows"
     yield by_group("groups-linear", f"{title}, linear", grouped, "linear", both, targets=(fits(4),))
     yield by_group("groups-logistic", f"{title}, logistic", grouped, "logistic", (), extras=both)
     narrow = shelf.generated("twelve", 12, 3_000_000)

@@ -31,6 +31,7 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
                 family,
                 ("scan", "dlinear", "glum"),
                 targets=(lead(3), passes(3), worker_peak(550)),
+                in_turns=True,
             )
 
 

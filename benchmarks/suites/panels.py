@@ -30,9 +30,11 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
             "fereg": partial(_in_memory, "fereg"),
             "hdfe_stream": _with_hdfe_stream,
         }
-        return Workload(name, title, table, "linear", runs=runs, error=_error, **rest)
+        return Workload(
+            name, title, table, "linear", runs=runs, error=_error, in_turns=True, **rest
+        )
 
-    leads = lead_over("pyfixest", 4), lead_over("hdfe_stream", 4), lead_over("fereg", 0.67)
+    leads = lead_over("pyfixest", 4), lead_over("hdfe_stream", 4), lead_over("fereg", 1)
     yield panel(
         "panel",
         "Panel, three absorbed effects and clustered errors",
