@@ -80,7 +80,9 @@ class Metrics(Displayed, Generic[Outcomes]):
 
         n_skipped: in all, with any rows that none of them has counted.
         """
-        total = merged(each._tallies for each in evaluations)
+        # Each model's histograms are of its own variables and ranges, so they cannot be added up.
+        tallies = (each._tallies for each in evaluations)
+        total = merged(replace(each, histograms=each.histograms[:0]) for each in tallies)
         assert total
         whole = replace(total.whole, n_skipped=n_skipped)
         return cls(evaluations[0].model, replace(total, whole=whole))

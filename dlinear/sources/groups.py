@@ -164,6 +164,9 @@ def check_group_count(by: Sequence[str], count: int, most: int) -> None:
 
 
 def joined_column(chunks: Sequence[pa.Array]) -> pa.Array:
+    if ordered := [each for each in chunks if getattr(each.type, "ordered", False)]:
+        # Arrow lists the first dictionary's values first, and a fit goes by the longest order.
+        chunks = [max(ordered, key=lambda each: len(each.dictionary))[:0], *chunks]
     try:
         return pa.concat_arrays(chunks)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -88,6 +88,26 @@ def test_normal_classes_start_from_their_discriminant(positive):
     assert_allclose(models.table.loc[0].estimate, (2 * positive - 1) * expected, rtol=1e-7)
 
 
+def test_groups_with_different_terms_have_common_metrics():
+    rows = ROWS.assign(b=ROWS.b.mask((ROWS.shop == "east") & (ROWS.index % 7 == 0)))
+    models = dl.fit_by(clone(LINE).set_params(missing="indicate"), rows, "y", by="shop")
+    assert len(models["east"].coef_) > len(models["north"].coef_)
+    expected = r2_score(rows.y, models.predict_frame(rows).prediction)
+    assert models.evaluate(rows, "y").metrics["r2"] == pytest.approx(expected, rel=1e-12)
+
+
+def test_ordered_levels_follow_the_file_that_has_most(tmp_path):
+    orders = ["lo", "hi"], ["lo", "mid", "hi"]
+    parts = [
+        pd.DataFrame({"size": pd.Categorical(10 * order, order, ordered=True), "shop": "east"})
+        for order in orders
+    ]
+    rises = {"lo": 0.0, "mid": 1.0, "hi": 2.0}
+    data = write(tmp_path / "data", *(x.assign(y=[rises[k] for k in x["size"]]) for x in parts))
+    model = dl.fit_by(dl.LinearRegression(formula="y ~ size"), data, by="shop")["east"]
+    assert_allclose(model.coef_, [1, 2])
+
+
 def test_least_squares_reads_the_rows_once(data, n_read):
     models = dl.fit_by(LINE, data, "y", by="shop")
     assert (sum(n_read), models.n_passes_) == (len(ROWS), 1)
