@@ -67,8 +67,8 @@ def discriminant(design: Design, objective: Objective) -> Floats:
     if not (isinstance(family, Bernoulli) and is_plain and objective.gram is not None):
         return null
     mean = float(design.gram.mean[-1])
-    share, sign = (mean, 1) if family.positive else (1 - mean, -1)
-    covariances = sign * design.gram.about(np.append(coordinates.shift, mean)).split()[1]
+    share = mean if family.positive else 1 - mean
+    covariances = class_covariances(design, family, coordinates.shift)
     gram, curvature = coordinates.pack_matrix(objective.gram), share * (1 - share)
     hessian = curvature * gram + objective.penalty.hessian()
     step = factor_of(hessian, np.sqrt(hessian.diagonal())).solve(coordinates.pack(covariances))
@@ -79,6 +79,13 @@ def discriminant(design: Design, objective: Objective) -> Floats:
         return null
     step[0] -= (1 - 2 * share) * variance / 2
     return null + step / unexplained
+
+
+def class_covariances(design: Design, family: Bernoulli, shift: Floats) -> Floats:
+    """(columns,): of each with the positive class. That is minus the null model's gradient, since
+    every row has the same probability there."""
+    about = design.gram.about(np.append(shift, design.gram.mean[-1]))
+    return (2 * family.positive - 1) * about.split()[1]
 
 
 def fit_sample(objective: Objective, sample: Evaluate) -> Solution:

@@ -23,7 +23,7 @@ from dlinear.fitting.search.search import (
     failure_among,
     lacks_a_column,
 )
-from dlinear.fitting.starting import SAMPLE_LIMITS
+from dlinear.fitting.starting import SAMPLE_LIMITS, class_covariances
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.first_order import bfgs
@@ -111,9 +111,8 @@ class PassValidator(Validator):
         if others.used[1:].any():
             position = self.coordinates.pack(others.unpack(self._optimum_on(others)))
         elif isinstance(family, Bernoulli) and is_plain and design.options.fit_intercept:
-            # Every row then has the same probability, the mean, so the gradient is X'(mean - y).
-            about = design.gram.about(np.append(self.coordinates.shift, design.gram.mean[-1]))
-            return (1 - 2 * family.positive) * about.split()[1][:, None] * self.coordinates.free
+            covariances = class_covariances(design, family, self.coordinates.shift)
+            return -covariances[:, None] * self.coordinates.free
         evaluate = on_all_rows(design, whole, balance)
         return self.coordinates.unpack(evaluate(Request(position)).gradient)
 
