@@ -113,8 +113,8 @@ class Factoring:
     def _completed(self, rows: Floats, order: Ints) -> CholeskyFactor:
         """From the pivoted factor of what the indicators leave of the numeric columns."""
         first, numeric = self.indicators, self.numeric[order]
-        above = np.hstack([first.root, self._above[:, order]])
-        trapezoid = np.vstack([above, np.hstack([np.zeros((len(rows), len(first.kept))), rows])])
+        zeros = np.zeros((len(rows), len(first.kept)))
+        trapezoid = np.block([[first.root, self._above[:, order]], [zeros, rows]])
         whole = CholeskyFactor.of(trapezoid, np.append(first.kept, numeric), len(self._gram))
         shares = (rows.diagonal() / self._scale[numeric[: len(rows)]]) ** 2
         null = np.hstack([first.null, whole.null])

@@ -65,7 +65,7 @@ def without_named_references(terms: Terms) -> Terms:
 def unused_references(terms: Terms) -> list[str]:
     """The categories whose `ref` level lacks terms no more often than their other levels do."""
     is_used: dict[str, bool] = defaultdict(bool)
-    for feature in terms.features if terms.factors else ():
+    for feature in terms.features:
         for row, variable in enumerate(terms.categories(feature)):
             if variable.reference is not None:
                 is_named = terms.cells(feature)[row] == variable.baseline

@@ -28,8 +28,6 @@ from dlinear.terms.terms import plain_variable
 from dlinear.terms.variables import KINDS, Categorical, Variable, variable_from
 from dlinear.terms.vectors import Tags
 
-# The functions whose value is true or false.
-
 
 class VariableReader:
     """declared: columns that are categories whatever they hold.
