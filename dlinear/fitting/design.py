@@ -28,6 +28,7 @@ from dlinear.stats.blocks.products import HessianForm
 from dlinear.stats.summaries.gram import Gram
 from dlinear.stats.summaries.inference import unweighted_products
 from dlinear.stats.summaries.merging import S, Summarisers, Together
+from dlinear.stats.summaries.recombined import summarised_in_basis
 from dlinear.terms.contrasts import with_references
 from dlinear.terms.encoding import Encoding
 from dlinear.terms.limits import has_class_matrix
@@ -54,6 +55,7 @@ class Rows:
     encoding: Encoding
     survey: Survey
     has_all_pairs: bool = False
+    basis: Floats | None = None
 
     @property
     def in_memory(self) -> bool:
@@ -64,6 +66,8 @@ class Rows:
         self, purpose: str, shift: Floats, summarise: Callable[[Block], S], is_linear: bool = False
     ) -> S:
         """With `shift` taken off the numeric columns. is_linear: in the rows' weights."""
+        if self.basis is not None:
+            summarise = partial(summarised_in_basis, summarise, self.basis)
         if (held := self._held(is_linear)) is not None:
             return summarise(held.shifted_to(shift))
         encoding = replace(self.encoding, shift=shift)
@@ -87,6 +91,8 @@ class Rows:
 
     def sample(self, shift: Floats, balance: Balance | None = None) -> Block | None:
         """Rows in memory whose weighted sums estimate those of all the rows, if there are any."""
+        if self.basis is not None:
+            return None
         if (sample := self.survey.sample) is None:
             distinct = self._held(is_linear=balance is None)
             return distinct and distinct.shifted_to(shift)
@@ -116,6 +122,8 @@ class Design(Generic[OptionsT]):
     strengths: by feature, those that REML has chosen.
     has_all_pairs: whether passes make X'DX in full, although the survey could not.
     eliminates: whether solvers eliminate the largest factor, although they need not.
+    basis: T of (columns, columns), if passes sum over XT in place of X. Each column keeps its mean
+        square, and the intercept stays as it is.
     """
 
     options: OptionsT
@@ -130,6 +138,7 @@ class Design(Generic[OptionsT]):
     strengths: Mapping[str, Strength] = field(default_factory=dict)
     has_all_pairs: bool = False
     eliminates: bool = False
+    basis: Floats | None = None
 
     def at(self, alpha: float, is_ridge: bool = False) -> Self:
         """Under another alpha. is_ridge: whether a standardised ridge replaces the elastic net."""
@@ -168,7 +177,7 @@ class Design(Generic[OptionsT]):
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(self.passes, self.encoding, self.survey, self.has_all_pairs)
+        return Rows(self.passes, self.encoding, self.survey, self.has_all_pairs, self.basis)
 
     @cached_property
     def is_dense(self) -> bool:

@@ -64,6 +64,12 @@ class Likelihood(ABC):
         if (k := self.baseline.family.n_predictors) > 1:
             coordinates = coordinates.for_classes(k, penalty.shrunk(len(coordinates.free)))
         total, reach = penalty.on_free(coordinates), design.reach(coordinates)
+        if (basis := design.basis) is not None and gram is not None:
+            coordinates, self.null = (
+                replace(coordinates, basis=basis),
+                np.linalg.solve(basis, self.null),
+            )
+            gram, reach = basis.T @ gram @ basis, reach @ np.abs(basis)
         self.extra = extra
         self._set_objective(Objective(coordinates, self.baseline, total, reach, gram))
         self.solver = self._default_solver() if options.solver == "auto" else options.solver
@@ -74,6 +80,11 @@ class Likelihood(ABC):
         other.design, penalty = design, design.penalty.on_free(objective.coordinates)
         other._set_objective(replace(objective, penalty=penalty))
         return other
+
+    def in_basis(self, basis: Floats) -> Self:
+        """The same likelihood, with this `Design.basis`. The survey's start does not serve it."""
+        design = replace(self.design, basis=basis, start=None)
+        return type(self)(design, Response(self.baseline, self.balance), self.extra)
 
     def _set_objective(self, objective: Objective) -> None:
         self.objective = objective

@@ -28,9 +28,6 @@ from dlinear.stats.summaries.inference import Overlap
 from dlinear.stats.summaries.merging import Summarisers
 
 _SEPARATION = "separation"
-# A row counts as certain once its residual is under this share of a typical one. Newton's method
-# takes separated rows far below that, and the linear program clears any others.
-_CERTAIN = 1e-4
 _COMPLETE_SEPARATION = (
     "The fit has not converged, because of complete separation: the features tell the classes "
     "apart without error, so no finite estimates exist. Look for a feature that leaks the target, "
@@ -84,15 +81,15 @@ class Optimum:
             design, coordinates, self.point.position, objective.baseline.unit, self.point.weight
         )
         self._is_perfect = objective.is_perfect(self.point)
-        self._certain = _CERTAIN * objective.baseline.curvature * objective.baseline.unit
 
         self.separated: Floats = np.empty((len(self.point.position), 0))
         wanted = dict(also)
         if self._has_rank and self._curvature and solution.converged:
             wanted |= self._sandwich.summarisers(lambda: self._inverse()[0])
         if self._curvature and (self._curvature.root is None or self._is_perfect):
+            certain = objective.baseline.certain
             wanted[_SEPARATION] = partial(
-                Overlap.of, family=family, coefficients=coefficients, certain=self._certain
+                Overlap.of, family=family, coefficients=coefficients, certain=certain
             )
         self.sums = summarise(wanted)
         if _SEPARATION in self.sums:
@@ -162,7 +159,8 @@ class Optimum:
         if self._penalty.strengths and self._has_rank:
             penalties = self._shrinkage.penalised(self._freedom, dispersion)
         if not (self._penalty.shrinks_all or self.failure):
-            undetermined = self._likelihood.undetermined(self.coefficients, self._certain)
+            certain = self._objective.baseline.certain
+            undetermined = self._likelihood.undetermined(self.coefficients, certain)
         return Estimates(
             self._shrinkage.on_bounds(self._in_own_units()),
             self._flags(),

@@ -32,6 +32,7 @@ class Coordinates:
     sparse: of the last columns, which are never shifted.
     swaps: the columns of a factor that is fitted against another level than it is reported
         against, and the column of the reported reference.
+    basis: T, if the coefficients are fitted on XT, and so are reported as T times themselves.
     """
 
     shift: Floats
@@ -41,6 +42,7 @@ class Coordinates:
     slopes: Ints
     sparse: SparseFigures = _NO_SPARSE
     swaps: tuple[tuple[slice, int], ...] = ()
+    basis: Floats | None = None
 
     @classmethod
     def of(cls, gram: Gram, slopes: Ints, fit_intercept: bool) -> Self:
@@ -165,8 +167,9 @@ class Coordinates:
         return np.asarray(moves.any(axis=2))
 
     def swapped_back(self, coefficients: Floats) -> Floats:
-        """(columns, ...): a copy, against the references that are reported."""
-        moved = coefficients.copy()
+        """(columns, ...): a copy, on the columns and against the references that are reported."""
+        basis = self.basis
+        moved = coefficients.copy() if basis is None else np.tensordot(basis, coefficients, 1)
         for span, reference in self.swaps:
             moved[0] += moved[reference]
             moved[span] -= moved[reference].copy()

@@ -36,6 +36,8 @@ _SLOW, _NO_GAIN = 0.1, 1e-24
 # A lasso can have a direction that costs no penalty, and moves only rows that are all but certain.
 # Steps along it do not shrink. Once they gain under this, its points are tied for the optimum.
 _TIED = 1e-12
+# A step under this share of its coefficient may be only the rounding of the gradient.
+_LAST_DIGITS = 1e-9
 
 
 def newton(
@@ -60,7 +62,8 @@ def newton(
             step, error = _corrected(objective, sample, sampled, here, damped, step, error)
         if here.hessian is not None and objective.can_separate:
             error = max(error, _STALE_HESSIAN * _staleness(objective, here, sampled, step))
-        if error <= limits.tol and damped is curvature:
+        is_done = error <= limits.tol or _is_rounding(objective, here, step, limits.tol)
+        if is_done and damped is curvature:
             if fraction < 1 and not is_quadratic:
                 # Steps also shrink as a mean nears the edge of its range, where no optimum is.
                 beyond = yield Request(here.position + 2 * step)
@@ -128,6 +131,13 @@ def _damped_step(
             curvature = curvature_at(objective, here, damping)
             step = curvature.step(here.gradient) if curvature.is_usable else None
     return curvature, step
+
+
+def _is_rounding(objective: Objective, here: Point, step: Floats, tol: float) -> bool:
+    """A long tail can have log odds of 1e12, which no step moves by as little as `tol`."""
+    is_slight = np.abs(step) * objective.largest_effects <= tol
+    is_last = np.abs(step) <= min(_LAST_DIGITS, tol) * np.abs(here.position)
+    return bool((is_slight | is_last).all())
 
 
 def _staleness(objective: Objective, here: Point, sampled: Point | None, step: Floats) -> float:

@@ -25,6 +25,9 @@ T = TypeVar("T")
 
 # Below this share of the null model's loss, every row is predicted with certainty.
 _PERFECT = 1e-10
+# A row counts as certain once its residual is under this share of a typical one. Newton's method
+# takes separated rows far below that, and the linear program clears any others.
+_CERTAIN = 1e-4
 
 
 class Request(NamedTuple):
@@ -107,6 +110,11 @@ class Baseline:
     def size(self) -> float:
         """The scale of the loss, which is 1 for a negative log-probability."""
         return 1.0 if self.is_separable else self.curvature * self.unit**2
+
+    @property
+    def certain(self) -> float:
+        """The residual under which a row at the edge of its range counts as certain."""
+        return _CERTAIN * self.curvature * self.unit
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from dlinear.fitting.models.null_model import NullModel, offsets_of
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import LogisticOptions
+from dlinear.fitting.recombining import maximise
 from dlinear.fitting.search.search import Validator
 from dlinear.fitting.search.validators import likelihood_validator
-from dlinear.fitting.strengths import maximise
 from dlinear.stats.arrays import Floats
 from dlinear.stats.summaries.scores import ScoreBins
 

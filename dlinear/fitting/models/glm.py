@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +12,16 @@ from dlinear.fitting.design import Design
 from dlinear.fitting.estimates import Estimates
 from dlinear.fitting.inference import BAYESIAN, NO_FREEDOM
 from dlinear.fitting.iterating import STATISTICS
-from dlinear.fitting.likelihood import Response
+from dlinear.fitting.likelihood import Likelihood, Response
 from dlinear.fitting.models.null_model import NullModel
 from dlinear.fitting.models.problem import LikelihoodProblem, likelihood_of
 from dlinear.fitting.optimum import Optimum
 from dlinear.fitting.options import GlmOptions
+from dlinear.fitting.recombining import maximise
 from dlinear.fitting.search.search import Validator
 from dlinear.fitting.search.validators import likelihood_validator
-from dlinear.fitting.strengths import maximise
 from dlinear.model.model import Distribution
-from dlinear.solvers.objective import Baseline, Objective, Point
+from dlinear.solvers.objective import Baseline, Point
 from dlinear.sources.schema import listing
 from dlinear.stats.arrays import Floats, ratio
 from dlinear.stats.blocks.products import CrossProducts
@@ -47,6 +47,7 @@ _NO_OVERDISPERSION = (
     "The counts vary no more than Poisson counts do, so theta has no finite estimate and the fit "
     "is a Poisson model's."
 )
+_UNSETTLED = "The fit has not converged: theta has not settled. Set `theta`."
 _NOT_COUNTS = (
     "The penalty of {} is chosen for a dispersion of 1, which needs whole counts, and {!r} has "
     "others. Use family='quasipoisson', or for proportions give the trials as the weights."
@@ -57,28 +58,37 @@ _AT_THE_EDGE = (
 )
 
 
+class _AtTheta(NamedTuple):
+    """The family at theta's maximum likelihood, and the coefficients there in this design."""
+
+    design: Design
+    family: ExponentialFamily
+    start: Floats | None
+    failure: str | None
+    notes: tuple[str, ...]
+
+
 class Glm(LikelihoodProblem[GlmOptions]):
     def fit(self, start: Floats | None = None) -> Estimates:
         design, options = self.design, self.options
         family, unsettled = options.distribution, None
         notes: tuple[str, ...] = ()
         if options.estimates_theta:
-            family, start, unsettled, notes = self._with_theta(design, start)
+            design, family, start, unsettled, notes = self._with_theta(design, start)
         penalty = design.penalty
         null = _null_model(design, family)
         has_rank = penalty.allows_errors and (design.is_dense or penalty.needs_matrix)
         extra = _Statistics(design, family, null, is_wanted=has_rank)
         likelihood = likelihood_of(design, Response(null.baseline), extra)
         likelihood, solution = maximise(likelihood, start, None if family.has_dispersion else 1.0)
-        objective, point = likelihood.objective, solution.point
-        default = type(family).link.name
+        point, default = solution.point, type(family).link.name
         if not np.isfinite(point.loss):
             cause = "With this offset" if design.fit_intercept else "Without an intercept"
             raise DataError(
                 f"{cause}, link={family.link.name!r} gives means outside the range of the "
                 f"{family.name} family. Use the {default} link."
             )
-        sums, information = extra.at(objective, point) if has_rank else (None, None)
+        sums, information = extra.at(likelihood, point) if has_rank else (None, None)
         default_errors = "HC0" if sums and not sums.is_count else "classical"
         if penalty.strengths:
             if default_errors == "HC0":
@@ -118,19 +128,15 @@ class Glm(LikelihoodProblem[GlmOptions]):
         family = self.options.distribution
         if self.options.estimates_theta:
             alpha = _LIGHT_RIDGE * _baseline(self.design, family).curvature
-            family = self._with_theta(self.design.at(alpha, is_ridge=True), None)[0]
+            family = self._with_theta(self.design.at(alpha, is_ridge=True), None).family
         null = _null_model(self.design, family)
         # An automatic grid starts from the model without features, and must not vary with a sample.
         is_automatic = not isinstance(self.options.alphas, tuple)
         baseline = null.exact_baseline() if is_automatic else null.baseline
         return likelihood_validator(self.design, Response(baseline))
 
-    def _with_theta(
-        self, design: Design, start: Floats | None
-    ) -> tuple[ExponentialFamily, Floats | None, str | None, tuple[str, ...]]:
-        """The family at theta's maximum likelihood, the coefficients there, any failure, and notes.
-
-        Theta and the coefficients are orthogonal in expectation, so alternating between them
+    def _with_theta(self, design: Design, start: Floats | None) -> _AtTheta:
+        """Theta and the coefficients are orthogonal in expectation, so alternating between them
         converges in a few rounds, as in R's `glm.nb`.
         """
         family = self.options.distribution
@@ -149,8 +155,10 @@ class Glm(LikelihoodProblem[GlmOptions]):
             family = replace(family, theta=_next_theta(design, family, shift, coefficients))
             if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * self.options.tol:
                 is_poisson = np.isclose(family.theta, _largest_theta(self.design))
-                return family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
-        return family, start, "The fit has not converged: theta has not settled. Set `theta`.", ()
+                return _AtTheta(
+                    design, family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
+                )
+        return _AtTheta(design, family, start, _UNSETTLED, ())
 
 
 class _Statistics:
@@ -182,25 +190,26 @@ class _Statistics:
         self._sums = sums.get(STATISTICS, None if self._vary else self._sums)
 
     def at(
-        self, objective: Objective, point: Point
+        self, likelihood: Likelihood, point: Point
     ) -> tuple[GlmSums, Floats | CrossProducts | None]:
         """The sums at the point; and the information there for a unit of weight, if any."""
+        design, objective = likelihood.design, likelihood.objective
         coordinates, there = objective.coordinates, objective.coefficients(point.position)
         here, sums = self._coefficients if self._vary else there, self._sums
         step = np.inf if here is None else objective.typical_effect(coordinates.pack(there - here))
         if here is None or sums is None or step > _SHORT_STEP:
             here, summarise = there, self._summariser(there)
-            sums = self._design.rows.summarise(STATISTICS, coordinates.shift, summarise)
+            sums = design.rows.summarise(STATISTICS, coordinates.shift, summarise)
         sums = replace(sums, pearson=sums.pearson + float(np.vdot(sums.gradient, there - here)))
         if objective.gram is None:
-            products = sums.products(self._family, self._design.gram, coordinates.shift)
+            products = sums.products(self._family, design.gram, coordinates.shift)
             return sums, products and products.divided(point.weight)
         if self._family.has_unit_information:
             return sums, coordinates.pack_matrix(objective.gram)
         if sums.information is None:
             return sums, None
         information = sums.information.assemble(self._family)
-        if here is not there and (rows := self._design.rows.sample(coordinates.shift)):
+        if here is not there and (rows := design.rows.sample(coordinates.shift)):
             for sign, coefficients in ((1, there), (-1, here)):
                 sampled = self._summariser(coefficients)(rows).information
                 assert sampled

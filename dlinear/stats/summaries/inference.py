@@ -14,7 +14,7 @@ from dlinear.stats.families import ExponentialFamily, Family, Gaussian
 from dlinear.stats.leverage import Jackknife
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives, Matrices, predictor_of
 from dlinear.stats.summaries.gram import Gram
-from dlinear.stats.summaries.merging import Additive
+from dlinear.stats.summaries.merging import Additive, S
 
 # These bound the linear program that the rows go into, and the room that they take.
 _MOST_ROWS, _MOST_CELLS = 5000, 2**22
@@ -160,6 +160,16 @@ def score_products(
 
 def unweighted_products(block: Block) -> CrossProducts:
     return block.cross_products(np.ones(len(block)))
+
+
+def weighted_products(block: Block) -> CrossProducts:
+    return block.cross_products(block.weight)
+
+
+def reweighted(
+    summarise: Callable[[Block], S], weigh: Callable[[Block], Floats], block: Block
+) -> S:
+    return summarise(replace(block, weight=weigh(block)))
 
 
 def against_zero(
