@@ -178,7 +178,7 @@ def compute(
     client: "Client", roots: Sequence[Delayed], leaves: Sequence[Delayed], bar: tqdm
 ) -> list[Any]:
     """The values of the roots. The bar shows how many of the leaves are done."""
-    from distributed import KilledWorker
+    from distributed import KilledWorker, LocalCluster
 
     calls.require_connected(client)
     if is_in_task := current_worker() is not None:
@@ -192,7 +192,9 @@ def compute(
         started = client.compute([*roots, *map(dask.delayed(bool), watched)], priority=priority)
     results, marks = started[: len(roots)], started[len(roots) :]
     # Waiting and fetching are one call, since a result can be lost between the two.
-    fetched = calls.start(client, client.gather, results)
+    # Other workers may be behind a firewall, so their results come by way of the scheduler.
+    is_direct = isinstance(client.cluster, LocalCluster) or None
+    fetched = calls.start(client, client.gather, results, direct=is_direct)
     pauses = calls.PauseWatch(client)
     try:
         while not futures.wait([fetched], calls.POLL_SECONDS).done:
