@@ -8,6 +8,7 @@ import numpy as np
 from dlinear.errors import DataError, OptionError
 from dlinear.fitting.design import Design
 from dlinear.fitting.faults.surveyed import check_not_empty, check_survey, classes_of
+from dlinear.fitting.filling import Gaps, columns_to_read_first, n_filled, with_means
 from dlinear.fitting.first_pass import (
     FirstPass,
     LastFit,
@@ -36,10 +37,8 @@ from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import Encoding, check_columns, fills
 from dlinear.terms.formula import Formula
 from dlinear.terms.found import Met, as_found, with_ranges
-from dlinear.terms.gaps import gap_name, with_indicators
 from dlinear.terms.limits import check_fold_count
 from dlinear.terms.terms import Terms
-from dlinear.terms.vectors import SparseVector
 
 # Rows count as repeating if the pilot's distinct ones are under this share of the row budget.
 _FEW_DISTINCT = 1 / 8
@@ -94,13 +93,23 @@ def _survey(
         family=options.distribution,
     )
     passes = _passes(source, terms, encoding, n_passes)
-    plan = _plan(passes, terms, encoding, options, last)
+    early, gap_rows = None, dict[str, int]()
+    # A reuse folder keeps only surveys that fill in no means.
+    if names := () if options.reuse else columns_to_read_first(passes, encoding):
+        early = _run_on_few("finding the means to fill in", passes, encoding.only(names), options)
+        gaps = Gaps.of(early, encoding.only(names))
+        terms = gaps.indicated(terms) if options.missing == "indicate" else terms
+        encoding, gap_rows = with_means(_encoding(terms, encoding), names, early), dict(gaps.rows)
+        passes = _passes(source, terms, encoding, passes.count - source.n_reads)
+    plan = _plan(passes, terms, encoding, options, last, early)
     found = _run("surveying", passes, encoding, plan, options)
-    design = _design(found, passes, encoding, terms, options)
-    design = replace(design, n_filled=_n_filled(design))
+    design, gaps = _design(found, passes, encoding, terms, options), Gaps.of(found, encoding)
+    design = replace(
+        design, n_filled=n_filled(design.terms, design.survey, {**gaps.rows, **gap_rows})
+    )
 
     if purpose := _reason_to_repeat(design, plan):
-        terms = _with_indicators(design) if options.missing == "indicate" else design.terms
+        terms = gaps.indicated(design.terms) if options.missing == "indicate" else design.terms
         design = replace(design, encoding=_encoding(terms, encoding, design.classes))
         is_wider = design.encoding.numeric != encoding.numeric
         encoding = replace(design.encoding, classes=None)
@@ -124,43 +133,33 @@ def _survey(
 
 
 def _plan(
-    passes: Passes, terms: Terms, encoding: Encoding, options: Options, last: LastFit | None
+    passes: Passes,
+    terms: Terms,
+    encoding: Encoding,
+    options: Options,
+    last: LastFit | None,
+    early: Survey | None = None,
 ) -> FirstPass:
-    """After a pilot, if one is needed."""
+    """After a pilot, if one is needed. early: a survey of some of the columns, if one was made."""
     check_fold_count(options.cv or 1, len(encoding.numeric))
     last, budget = if_alike(last, encoding), row_budget(passes, encoding)
     if is_better_by_gradients(passes, terms, options, budget):
         return FirstPass(is_whole=False)
-    pilot = _pilot(passes, terms, encoding, options, budget) if needs_pilot(options, last) else None
+    pilot = (
+        _pilot(passes, terms, encoding, options, budget, early)
+        if needs_pilot(options, last)
+        else None
+    )
     return plan_first_pass(options, budget, last, pilot)
 
 
-def _n_filled(design: Design) -> dict[str, int]:
-    """From the first survey, which is the one that meets the gaps."""
-    terms, found = design.terms, design.survey
-    counts: dict[str, int] = {}
-    for name, n_rows in zip(design.encoding.origins, found.gap_rows.tolist(), strict=True):
-        counts[name] = max(counts.get(name, 0), n_rows)
-    cell_rows = dict(zip(terms.factors, found.tally.cell_rows, strict=True))
-    for name, category in {**terms.categorical_variables, **terms.sparse}.items():
-        if not isinstance(category, SparseVector) and None in category.levels:
-            counts[name] = int(cell_rows[name][category.levels.index(None)].sum())
-    return {gap_name(each): n for each in terms.variables if (n := counts.get(each.name))}
-
-
-def _with_indicators(design: Design) -> Terms:
-    """A number that is missing in every row gets none, since that would be constant."""
-    found = design.survey
-    shares: dict[str, float] = {}
-    gaps = zip(design.encoding.origins, found.gap_rows, found.gap_shares.tolist(), strict=True)
-    for name, n_rows, share in gaps:  # a null vector is missing in all its columns
-        shares[name] = min(shares.get(name, 1.0), share * (n_rows < design.n_rows))
-    shares = {name: float(share) for name, share in shares.items() if share}
-    return with_indicators(design.terms, shares)
-
-
 def _pilot(
-    passes: Passes, terms: Terms, encoding: Encoding, options: Options, budget: int
+    passes: Passes,
+    terms: Terms,
+    encoding: Encoding,
+    options: Options,
+    budget: int,
+    early: Survey | None,
 ) -> Pilot | None:
     """Survey the first rows of a few pieces, and fit them unless they repeat."""
     if (few := passes.pilot()) is None:
@@ -173,7 +172,12 @@ def _pilot(
         found = _run("surveying", few, encoding, plan, options)
         if found.distinct:
             return Pilot(rows_repeat=True)
-        return Pilot(start=_rough_fit(_design(found, few, encoding, terms, options)))
+        design = _design(found, few, encoding, terms, options)
+        start = _rough_fit(design)
+        if start and found.sample and found.sample.is_sorted:
+            whole = early or _run_on_few("counting the classes", passes, encoding.only(()), options)
+            start = start.for_classes_of(whole, design.survey)
+        return Pilot(start=start)
     return None
 
 
@@ -203,6 +207,13 @@ def _run(
     found = passes.run(purpose, surveyor, surveyor.reuse)
     check_survey(found, encoding, passes.source, options.fit_intercept)
     return found
+
+
+def _run_on_few(purpose: str, passes: Passes, encoding: Encoding, options: Options) -> Survey:
+    """A survey of fewer columns than `passes` read. It counts as one of those."""
+    own = Passes(passes.source, encoding)
+    own.count, passes.count = passes.count, passes.count + 1
+    return _run(purpose, own, encoding, FirstPass(), options)
 
 
 def _reason_to_repeat(design: Design, plan: FirstPass) -> str | None:
@@ -242,7 +253,7 @@ def _design(
     return Design(options, terms, encoding, found, passes)
 
 
-def _encoding(terms: Terms, like: Encoding, classes: tuple[Level, ...]) -> Encoding:
+def _encoding(terms: Terms, like: Encoding, classes: tuple[Level, ...] | None = None) -> Encoding:
     roles = ("target", "weight", "classify", "missing", "cluster", "absorbed", "family")
     return terms.encoding(**{name: getattr(like, name) for name in roles}, classes=classes)
 

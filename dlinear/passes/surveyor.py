@@ -113,7 +113,8 @@ class Surveyor:
             if self.encoding.absorbed and HessianForm.of(block.n_levels, 0) is HessianForm.DENSE:
                 parts["effects"] = EffectSums.of(summed, like)
                 parts["labels"] = EffectLabels(dict(encoder.labels))
-        gaps = encoded.gaps if self.encoding.fill is None else {}
+        fill = self.encoding.fill
+        gaps = {j: where for j, where in encoded.gaps.items() if fill is None or np.isnan(fill[j])}
         # The Gram matrix's kernel has found the extremes of `rows` already.
         parts["columns"] = ColumnStats.of(block, rows.numbers.extremes[:, :-1], gaps)
         return Survey.of(vocabulary, encoded.n_skipped, parts)

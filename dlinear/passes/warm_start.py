@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from dlinear.passes.survey import Vocabulary
+from dlinear.passes.survey import Survey, Vocabulary
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.block import Block
 from dlinear.stats.blocks.relabelling import gather_terms
-from dlinear.stats.families import Family
+from dlinear.stats.families import Bernoulli, Family
 from dlinear.stats.summaries.derivatives import ByRow, Derivatives
 
 
@@ -42,6 +42,16 @@ class WarmStart:
         change = vocabulary.relabelling_from(self.vocabulary)
         coefficients = gather_terms(self.coefficients, self.vocabulary.n_levels, change)
         return type(self)(vocabulary, self.family, self.shift, coefficients, derivatives)
+
+    def for_classes_of(self, table: Survey, fitted: Survey) -> Self:
+        """For a table whose two classes have other shares than the rows that were fitted. If those
+        were chosen by class, only the intercept differs, by the logarithm of the odds ratio."""
+        assert isinstance(self.family, Bernoulli)
+        weights = table.in_terms_of(replace(self.vocabulary, levels={})).tally.class_weight
+        log_ratios, positive = np.log(weights / fitted.tally.class_weight), self.family.positive
+        coefficients = self.coefficients.copy()
+        coefficients[0] += log_ratios[positive] - log_ratios[1 - positive]
+        return replace(self, coefficients=coefficients)
 
     def sums(self, block: Block, vocabulary: Vocabulary) -> tuple[Derivatives, Floats]:
         """A block's derivatives, and each row's curvature. Its codes stand for `vocabulary`."""

@@ -187,7 +187,8 @@ class Encoder:
         if self._shift is not None and block.shift is not self._shift:
             block = block.shifted_to(self._shift)
         if gaps:
-            block = _filled(block, gaps, block.shift if encoding.fill is None else encoding.fill)
+            fill = block.shift if encoding.fill is None else encoding.fill
+            block = _filled(block, gaps, np.where(np.isnan(fill), block.shift, fill))
         self._number_rows(block)
         return Encoded(block, kept, n_skipped, skips, gaps)
 

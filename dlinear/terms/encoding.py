@@ -1,10 +1,10 @@
 """What every task of a pass must know to turn its columns into the same kind of block."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import pyarrow as pa
 
@@ -40,7 +40,7 @@ class Encoding:
 
     unseen: "null" or "error", for a level that is not known.
     spared: the categorical columns in which such a level gets a code instead, the last.
-    fill: what replaces a missing number, if `missing` says to fill.
+    fill: what replaces a missing number, if `missing` says to fill. NaN where that is not known.
     shift: what is taken off each numeric column.
     offset, exposure: columns that are added to the linear predictor, the second as its logarithm.
     family: one whose range a numeric target must be in.
@@ -75,6 +75,11 @@ class Encoding:
     unseen_causes: Mapping[str, str] = field(default_factory=dict)
     vectors: Mapping[str, int] = field(default_factory=dict)
     sparse: Mapping[str, int] = field(default_factory=dict)
+
+    def only(self, scalars: tuple[str, ...]) -> Self:
+        """With no other features or effects, and nothing known of these."""
+        none: dict[str, Any] = {"slopes": {}, "vectors": {}, "sparse": {}, "absorbed": ()}
+        return replace(self, numeric=scalars, categorical=(), levels=None, fill=None, **none)
 
     @property
     def scalars(self) -> tuple[str, ...]:

@@ -46,6 +46,17 @@ def test_sorted_rows_cost_at_most_a_pass(rows, column):
     assert passes_of_an_exact_fit(rows.sort_values(column)) <= 3
 
 
+def test_a_pilot_of_sorted_classes_is_corrected_to_the_tables_shares(rows):
+    rows = rows[rows["y"] | (rows.index % 3 == 0)].sort_values("y", ascending=False)
+    rows = pd.concat([rows, *[rows[~rows["y"]]] * 4])
+    estimator = dl.LogisticRegression(features=["x", "g"])
+    design = survey(estimator._inputs(rows, "y", "w"), estimator._checked_options())
+
+    sums = design.start.derivatives
+    mean_residual = sums.gradient[0, 0] / sums.weight
+    assert abs(mean_residual) < 0.01
+
+
 def test_a_level_that_the_pilot_missed_costs_at_most_a_pass(rows):
     rows.loc[30_000:31_000, "g"] = "A first level"
     assert passes_of_an_exact_fit(rows) <= 3
