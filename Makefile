@@ -6,16 +6,19 @@ BENCH_VENV ?= .venv-bench
 # The tests and benchmarks start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint docs bench
+.PHONY: demo test long-test quick lint docs bench
 
 demo: $(VENV)/demo-ready
 	$(BIN)/python workflows/demo.py
 
 test: $(VENV)/ready
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
+
+long-test: $(VENV)/ready
+	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 quick: $(VENV)/ready
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not (slow or long)"
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

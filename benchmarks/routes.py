@@ -5,11 +5,13 @@ short row groups and zstd. Everything runs with its defaults on this machine's c
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import fsspec.config
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -24,6 +27,8 @@ import pyarrow.parquet as pq
 
 import dlinear as dl
 from benchmarks.markdown import markdown_table
+from benchmarks.store import serving
+from benchmarks.suites.stores import USUAL
 
 HOME = Path(__file__).parent
 PAGE = HOME.parent / "docs" / "performance.md"
@@ -64,9 +69,9 @@ FITS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class Routes(NamedTuple):
-    """Each is given a scratch folder. None where a feature has no such route."""
+    """Each is given a scratch folder, and Python's also the table. None where there is no route."""
 
-    python: Callable[[Path], object]
+    python: Callable[[str, Path], object]
     command: Callable[[Path], object] | None = None
     job: Callable[[Path], object] | None = None
 
@@ -79,7 +84,9 @@ def features(data: Path) -> Iterator[tuple[str, Routes]]:
     # A process converts a file only once, unless it has changed.
     yield (
         "Logistic, from CSV",
-        from_csv._replace(python=lambda o: (csv.touch(), from_csv.python(o))),
+        from_csv._replace(
+            python=lambda data, out: (csv.touch(), from_csv.python(f"{data}.csv", out))
+        ),
     )
 
     model, saved = dl.LogisticRegression(**options).fit(data), data.with_suffix(".json")
@@ -88,7 +95,7 @@ def features(data: Path) -> Iterator[tuple[str, Routes]]:
     yield (
         "Metrics by segment, and the report",
         Routes(
-            lambda out: model.evaluate(data, by="region").save_report(out / "r.html"),
+            lambda data, out: model.evaluate(data, by="region").save_report(out / "r.html"),
             lambda out: _run("evaluate", saved, data, "--by=region", "--report", out / "r.html"),
             partial(job, sections={"split": {"test_size": 0.2}, "evaluate": {"by": "region"}}),
         ),
@@ -98,39 +105,39 @@ def features(data: Path) -> Iterator[tuple[str, Routes]]:
         yield (
             name,
             Routes(
-                lambda out, extra=extra: model.predict_to_parquet(
+                lambda data, out, extra=extra: model.predict_to_parquet(
                     data, out / "scored", keep=["customer"], **extra
                 ),
                 lambda out, flags=flags: _run("predict", saved, data, "--out", out / "s", *flags),
                 partial(job, sections={"score": {"keep": ["customer"], **extra}}),
             ),
         )
-    yield "Explanations", Routes(lambda out: model.explain(data).to_parquet(out / "why"))
-    yield "Marginal effects", Routes(lambda out: model.margins(data))
+    yield "Explanations", Routes(lambda data, out: model.explain(data).to_parquet(out / "why"))
+    yield "Marginal effects", Routes(lambda data, out: model.margins(data))
     export = "export", saved, "--sql=duckdb", "--table=orders"
-    yield "SQL", Routes(lambda out: model.to_sql("orders"), lambda out: _run(*export))
+    yield "SQL", Routes(lambda data, out: model.to_sql("orders"), lambda out: _run(*export))
     for name, python, command, sections in (
         (
             "Profile, and its report",
-            lambda out: dl.profile(data, "returned").save_report(out / "p.html"),
+            lambda data, out: dl.profile(data, "returned").save_report(out / "p.html"),
             lambda out: _run("profile", data, "--target=returned", "--report", out / "p.html"),
             {"profile": {}},
         ),
         (
             "Five folds, logistic",
-            lambda out: dl.cross_validate(model, data),
+            lambda data, out: dl.cross_validate(model, data),
             lambda out: _run("cross-validate", data, saved),
             {"cross_validate": {"cv": 5}},
         ),
         (
             "Drift",
-            lambda out: model.drift(data, data),
+            lambda data, out: model.drift(data, data),
             lambda out: _run("drift", saved, data, "--reference", data),
             {"score": {"drift": True}},
         ),
         (
             "Residuals",
-            lambda out: model.residuals_to_parquet(data, out / "r"),
+            lambda data, out: model.residuals_to_parquet(data, out / "r"),
             lambda out: _run("residuals", saved, data, "--out", out / "r"),
             {"residuals": {}},
         ),
@@ -145,7 +152,7 @@ def _fitting(kind: str, options: dict[str, Any], data: Path) -> Routes:
     estimator = (searches if "cv" in options else estimators)[kind](**own)
     fit = partial(dl.fit_by, estimator, by=options["by"]) if "by" in options else estimator.fit
     return Routes(
-        lambda out: fit(data),
+        lambda data, out: fit(data),
         lambda out: _run("fit", kind, data, "--out", out / "model.json", *_flags(options)),
         partial(_job, kind, options, data, sections={}),
     )
@@ -223,7 +230,7 @@ def _written(folder: Path, n_rows: int) -> Path:
     return folder
 
 
-def _seconds(route: Callable[[Path], object] | None, n_runs: int) -> str:
+def _seconds(route: Callable[[Path], object] | None, n_runs: int = 1) -> str:
     """The last of some runs. Python's first one imports and loads what the feature needs."""
     if route is None:
         return ""
@@ -235,6 +242,27 @@ def _seconds(route: Callable[[Path], object] | None, n_runs: int) -> str:
     return f"{seconds:.2f}" if seconds < 1 else f"{seconds:.1f}"
 
 
+@contextmanager
+def _in_a_store(data: Path) -> Iterator[str]:
+    """The table's address in a store on loopback, which every S3 client of this process uses."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    with serving(HOME, **vars(USUAL)) as store:
+        fsspec.config.conf["s3"] = store.storage_options
+        yield store.url(data)
+
+
+def _timed(
+    n_rows: int, pattern: str, is_first: bool, is_last: bool
+) -> Iterator[tuple[str, list[str]]]:
+    """Each feature's times. The last size is also timed from a store."""
+    data = _written(HOME / "data" / f"orders-{n_rows}", n_rows)
+    with _in_a_store(data) as url:
+        for name, (python, *others) in features(data):
+            if fnmatch(name, pattern):
+                times = [_seconds(partial(python, str(data)), 1 + is_first), *map(_seconds, others)]
+                yield name, [*times, _seconds(partial(python, url))] if is_last else times
+
+
 def main() -> None:
     parser = ArgumentParser("python -m benchmarks.routes", description=__doc__)
     parser.add_argument("--only", metavar="PATTERN", help="time these, and leave the docs alone")
@@ -242,13 +270,14 @@ def main() -> None:
     asked = parser.parse_args()
     sizes, rows = asked.rows or SIZES, dict[str, list[str]]()
     for n_rows in sizes:
-        for name, routes in features(_written(HOME / "data" / f"orders-{n_rows}", n_rows)):
-            if fnmatch(name, asked.only or "*"):
-                times = map(_seconds, routes, (1 + (name not in rows), 1, 1))
-                rows.setdefault(name, []).extend(times)
-                print(name, *rows[name], sep=" | ", file=sys.stderr, flush=True)
+        for name, times in _timed(
+            n_rows, asked.only or "*", n_rows == sizes[0], n_rows == sizes[-1]
+        ):
+            rows.setdefault(name, []).extend(times)
+            print(name, *rows[name], sep=" | ", file=sys.stderr, flush=True)
     header = [name for n in sizes for name in (f"{n:,} rows: Python", "Command", "Job")]
-    table = markdown_table(["Seconds", *header], ([name, *times] for name, times in rows.items()))
+    lines = ([name, *times] for name, times in rows.items())
+    table = markdown_table(["Seconds", *header, "Python, from a store"], lines)
     print(table)
     if not (asked.only or asked.rows):
         PAGE.write_text(_PLACE.sub(lambda at: f"{at[1]}{table}\n{at[2]}", PAGE.read_text()))

@@ -94,8 +94,8 @@ def _survey(
     )
     passes = _passes(source, terms, encoding, n_passes)
     early, gap_rows = None, dict[str, int]()
-    # A reuse folder keeps only surveys that fill in no means.
-    if names := () if options.reuse else columns_to_read_first(passes, encoding):
+    # Surveys that fill in no means are kept in a reuse folder, and shared between folds.
+    if not (options.reuse or is_shared()) and (names := columns_to_read_first(passes, encoding)):
         early = _run_on_few("finding the means to fill in", passes, encoding.only(names), options)
         gaps = Gaps.of(early, encoding.only(names))
         terms = gaps.indicated(terms) if options.missing == "indicate" else terms
@@ -103,33 +103,41 @@ def _survey(
         passes = _passes(source, terms, encoding, passes.count - source.n_reads)
     plan = _plan(passes, terms, encoding, options, last, early)
     found = _run("surveying", passes, encoding, plan, options)
-    design, gaps = _design(found, passes, encoding, terms, options), Gaps.of(found, encoding)
-    design = replace(
-        design, n_filled=n_filled(design.terms, design.survey, {**gaps.rows, **gap_rows})
-    )
-
+    design = _design(found, passes, encoding, terms, options)
+    gap_rows = {**Gaps.of(found, encoding).rows, **gap_rows}
+    design = replace(design, n_filled=n_filled(design.terms, design.survey, gap_rows))
     if purpose := _reason_to_repeat(design, plan):
-        terms = gaps.indicated(design.terms) if options.missing == "indicate" else design.terms
-        design = replace(design, encoding=_encoding(terms, encoding, design.classes))
-        is_wider = design.encoding.numeric != encoding.numeric
-        encoding = replace(design.encoding, classes=None)
-        passes = _passes(source, terms, encoding, passes.count - source.n_reads)
-        if is_wider:  # the first plan's start has no coefficients for the indicators
-            plan = _plan(passes, terms, encoding, options, last)
-        elif needs_pilot(options, last) and not (design.rows.in_memory or is_shared()):
-            # The first survey's sample spans the table, so it gives a better start than any pilot.
-            plan = replace(plan, derivatives_at=_rough_fit(design) or plan.derivatives_at)
-        if plan.distinct_rows:
-            plan = plan_first_pass(options, row_budget(passes, encoding))
-        again = _run(purpose, passes, encoding, plan, options).in_terms_of(design.survey.vocabulary)
-        assert encoding.fill is not None
-        # The first survey's extremes include its placeholders, which need not lie among the values.
-        terms = with_ranges(terms, encoding.fill, again.extremes)
-        again = replace(again, n_dropped=found.n_dropped)
-        design = replace(design, terms=terms, survey=again, passes=passes)
+        design, plan = _surveyed_again(purpose, source, design, plan, last)
     elif not (found.n_dropped or fills(options.missing) or passes.is_recomputed):
         design = replace(design, encoding=replace(design.encoding, is_finite=True))
-    return replace(design, start=_warm_start(design.survey, plan, if_alike(last, encoding)))
+    return replace(design, start=_warm_start(design.survey, plan, if_alike(last, design.encoding)))
+
+
+def _surveyed_again(
+    purpose: str, source: Source, design: Design, plan: FirstPass, last: LastFit | None
+) -> tuple[Design, FirstPass]:
+    """With the levels and the means that the first survey found."""
+    options, first, terms = design.options, design.survey, design.terms
+    if options.missing == "indicate":
+        terms = Gaps.of(first, design.encoding).indicated(terms)
+    encoding = _encoding(terms, design.encoding)
+    passes = _passes(source, terms, encoding, design.passes.count - source.n_reads)
+    if encoding.numeric != design.encoding.numeric:  # the first start lacks the indicators
+        plan = _plan(passes, terms, encoding, options, last)
+    elif needs_pilot(options, last) and not (design.rows.in_memory or is_shared()):
+        # The first survey's sample spans the table, so it gives a better start than any pilot.
+        plan = replace(plan, derivatives_at=_rough_fit(design) or plan.derivatives_at)
+    if plan.distinct_rows:
+        plan = plan_first_pass(options, row_budget(passes, encoding))
+    again = _run(purpose, passes, encoding, plan, options).in_terms_of(first.vocabulary)
+    assert encoding.fill is not None
+    # The first survey's extremes include its placeholders, which need not lie among the values.
+    terms = with_ranges(terms, encoding.fill, again.extremes)
+    encoding, again = (
+        replace(encoding, classes=design.classes),
+        replace(again, n_dropped=first.n_dropped),
+    )
+    return replace(design, terms=terms, encoding=encoding, survey=again, passes=passes), plan
 
 
 def _plan(
@@ -174,7 +182,8 @@ def _pilot(
             return Pilot(rows_repeat=True)
         design = _design(found, few, encoding, terms, options)
         start = _rough_fit(design)
-        if start and found.sample and found.sample.is_sorted:
+        # Folds share one survey only if they start from the same coefficients.
+        if start and found.sample and found.sample.is_sorted and not is_shared():
             whole = early or _run_on_few("counting the classes", passes, encoding.only(()), options)
             start = start.for_classes_of(whole, design.survey)
         return Pilot(start=start)

@@ -78,3 +78,15 @@ def test_with_gaps_in_most_columns_the_survey_finds_the_means(rows, tmp_path):
 
     assert_allclose(estimates(model), by_hand(rows, "fill")[0].params, rtol=1e-9)
     assert purposes == ["surveying", "surveying with means filled in"]
+
+
+@pytest.mark.parametrize("missing", ["fill", "indicate"])
+def test_each_fold_and_each_group_fills_in_its_own_means(rows, tmp_path, missing):
+    rows = rows.assign(g=rows.index % 3).dropna(subset="y")
+    estimator = dl.LinearRegression(features=FEATURES, missing=missing)
+    both = write(tmp_path, rows), rows
+
+    stored, held = (dl.cross_validate(estimator, each, "y", "w").metrics for each in both)
+    pd.testing.assert_frame_equal(stored, held, rtol=1e-9)
+    by_group = dl.fit_by(estimator, both[0], "y", "w", by="g")
+    assert_allclose(estimates(by_group[1]), by_hand(rows[rows["g"] == 1], missing)[0].params, 1e-9)

@@ -115,6 +115,7 @@ def test_penalised_terms_get_no_p_value_and_the_reason_is_given(kind, target):
     ],
     ids=str,
 )
+@pytest.mark.long
 def test_intervals_cover_the_truth_95_times_in_100(options):
     random, truth, covered = np.random.default_rng(0), np.array([-3.0, 1.0]), []
     for seed in range(500):

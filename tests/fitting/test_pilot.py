@@ -114,3 +114,11 @@ def test_robust_errors_count_each_repeated_row(rows):
     model = dl.LogisticRegression(features=["x"], cov_type="HC0").fit(rows, "y")
     expected = sm.Logit(rows["y"], sm.add_constant(rows["x"])).fit(cov_type="HC0", disp=0)
     assert_allclose(model.summary().table["std_error"], expected.bse, rtol=1e-7)
+
+
+def test_folds_of_sorted_classes_give_the_same_metrics_with_a_pilot(rows, sizes):
+    rows, estimator = rows.sort_values("y"), dl.LogisticRegression(features=["x", "g"])
+    piloted = dl.cross_validate(estimator, rows, "y", cv=3).metrics
+    sizes(pilot_share=0)
+    plain = dl.cross_validate(estimator, rows, "y", cv=3).metrics
+    pd.testing.assert_frame_equal(piloted, plain, rtol=1e-6)

@@ -19,6 +19,7 @@ from benchmarks.trial import run_trials
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.long,
     pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc"),
 ]
 

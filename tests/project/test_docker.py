@@ -168,6 +168,7 @@ def http_status(url):
         return None
 
 
+@pytest.mark.long
 def test_the_commands_make_a_working_cluster(services, tmp_path):
     scheduler, worker, notebook = (services[name] for name in ("scheduler", "worker", "notebook"))
     _, *health_check = scheduler["healthcheck"]["test"]

@@ -15,7 +15,7 @@ from tests.clusters import dlinear
 from workflows.documents import TOPICS
 from workflows.policies import DISTRICTS, write_policies
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 ROOT = Path(__file__).parents[2]
 

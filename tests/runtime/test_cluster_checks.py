@@ -35,7 +35,7 @@ from tests.clusters import (
 from tests.runtime import test_own_families as own
 from tests.tables import estimates, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")
