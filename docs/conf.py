@@ -1,5 +1,8 @@
 """The settings of the site that `make docs` builds."""
 
+from docutils import nodes
+from latex2mathml.converter import convert
+
 from dlinear import __version__
 
 project, release = "dlinear", __version__
@@ -13,3 +16,18 @@ myst_enable_extensions = ["dollarmath"]
 templates_path = ["_templates"]
 autodoc_typehints = "none"  # the docstrings give the types
 numpydoc_show_class_members = False
+
+# Browsers draw MathML themselves, so the formulas need no script from the internet.
+html_math_renderer = "mathml"
+
+
+def write_mathml(writer, node):
+    display = "block" if isinstance(node, nodes.math_block) else "inline"
+    mathml = convert(node.astext(), display=display)
+    # Without room above and below, the theme gives a displayed formula a scroll bar.
+    writer.body.append(f"<p>{mathml}</p>" if display == "block" else mathml)
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))

@@ -15,6 +15,7 @@ from dlinear.solvers.curvature import is_positive_definite
 from dlinear.stats.arrays import Bools, Floats, Ints, ratio
 from dlinear.stats.balance import Balance
 from dlinear.stats.blocks.block import Block
+from dlinear.stats.blocks.quadratic import MOST_ROUNDING, rounding_in_forms
 from dlinear.stats.effects.clusters import FIRST_KEY, ClusterScores
 from dlinear.stats.families import Family
 from dlinear.stats.leverage import Jackknife
@@ -165,9 +166,10 @@ class Sandwich:
             fixed = _repaired(meat, np.vstack(list(coordinates.unshifted(right))))
             left = np.tensordot(right, meat if fixed is None else fixed, 1)
         else:
-            meat = root.T @ coordinates.pack_matrix(sums[_MEAT].assemble(self.family)) @ root
+            products = coordinates.pack_matrix(sums[_MEAT].assemble(self.family))
+            meat, rounding = root.T @ products @ root, rounding_in_forms(root.T, products)
             left = np.tensordot(right, meat, 1)
-            unseen = root @ _without_variance(meat, n_observations)
+            unseen = root @ _without_variance(meat, n_observations, rounding.max(initial=0.0))
         centred = np.tensordot(left, right, (2, 2))
         centred[0, :, 0] -= overstated
         centred *= factor
@@ -230,10 +232,14 @@ class Sandwich:
             sums = self.summarise(self._scores(starts))
 
 
-def _without_variance(meat: Floats, n_rows: float) -> Floats:
-    """The directions that move only rows with no residual. Those rows have a leverage of 1."""
+def _without_variance(meat: Floats, n_rows: float, rounding: float) -> Floats:
+    """The directions that move only rows with no residual. Those rows have a leverage of 1.
+
+    rounding: how far off the meat's entries may be, where columns are nearly dependent.
+    """
     mean = meat.trace() / max(len(meat), 1)
     least = float(np.clip(_ROUNDING_PER_ROW * n_rows, _ROUNDING, _ROUNDING**0.5)) * mean
+    least = max(least, rounding / MOST_ROUNDING)
     if mean <= 0 or is_positive_definite(meat - least * np.eye(len(meat))):
         return meat[:, :0]
     return eigh(meat, subset_by_value=(-np.inf, least))[1]

@@ -16,6 +16,7 @@ from dlinear.fitting.inference import (
 )
 from dlinear.fitting.iterating import failure_of
 from dlinear.fitting.likelihood import Likelihood
+from dlinear.fitting.recombining import separated_in_full
 from dlinear.fitting.shrinkage import EliminatedInverse, Shrinkage
 from dlinear.model.model import Flag
 from dlinear.solvers.curvature import DenseCurvature, Elimination
@@ -93,9 +94,7 @@ class Optimum:
             )
         self.sums = summarise(wanted)
         if _SEPARATION in self.sums:
-            from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
-
-            self.separated = separated_directions(objective, self.sums[_SEPARATION], design.n_rows)
+            self.separated = separated_in_full(likelihood, solution, self.sums[_SEPARATION])
 
     @property
     def rank(self) -> float | None:

@@ -20,7 +20,12 @@ from dlinear.solvers.curvature import is_positive_definite
 from dlinear.solvers.objective import Objective, Solution
 from dlinear.solvers.rank import CholeskyFactor, Factoring, unexplained
 from dlinear.stats.arrays import Floats
-from dlinear.stats.summaries.inference import reweighted, weighted_products, weights_in_doubt
+from dlinear.stats.summaries.inference import (
+    Overlap,
+    reweighted,
+    weighted_products,
+    weights_in_doubt,
+)
 from dlinear.stats.summaries.qr import QRFactor
 
 # If the others leave under this share of a column's curvature, its error keeps under six digits.
@@ -47,6 +52,36 @@ def maximise(
     return likelihood, replace(second, n_iterations=first.n_iterations + second.n_iterations)
 
 
+def separated_in_full(likelihood: Likelihood, solution: Solution, overlap: Overlap) -> Floats:
+    """As `separated_directions`. That also goes by the squares of the rows in doubt, so what it
+    finds among several numbers is looked for again in better columns."""
+    from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
+
+    design, objective = likelihood.design, likelihood.objective
+    coordinates, found = (
+        objective.coordinates,
+        separated_directions(objective, overlap, design.n_rows),
+    )
+    is_moved = coordinates.involved(coordinates.unpack(found)).any(axis=1)
+    if (is_moved & coordinates.numbers).sum() < 2 or design.basis is not None:
+        return found
+    if (basis := _basis(likelihood, solution)) is None:
+        return found
+    other, coefficients = (
+        likelihood.in_basis(basis),
+        objective.coefficients(solution.point.position),
+    )
+    summarise = partial(
+        Overlap.of,
+        family=objective.family,
+        coefficients=np.linalg.solve(basis, coefficients),
+        certain=objective.baseline.certain,
+    )
+    overlap = other.design.rows.summarise("separation", coordinates.shift, summarise)
+    found = coordinates.unpack(separated_directions(other.objective, overlap, design.n_rows))
+    return np.tensordot(basis, found, 1).swapaxes(0, 1)[coordinates.free.T]
+
+
 def _lacks_digits(likelihood: Likelihood, solution: Solution) -> bool:
     design, objective, hessian = likelihood.design, likelihood.objective, solution.point.hessian
     family = design.encoding.family
@@ -63,7 +98,7 @@ def _lacks_digits(likelihood: Likelihood, solution: Solution) -> bool:
     # Levels that are separated look the same, but their cross-products are exact.
     coordinates = objective.coordinates
     is_judged = coordinates.pack(_unpenalised(objective).used) & (diagonal > 0)
-    is_number = coordinates.pack(coordinates.numeric | (coordinates.slopes > 0))
+    is_number = coordinates.pack(coordinates.numbers)
     levels, numbers = np.flatnonzero(is_judged & ~is_number), np.flatnonzero(is_judged & is_number)
     left = unexplained(hessian, np.sqrt(diagonal), levels, numbers)
     return not is_positive_definite(left - _FEW_DIGITS * np.eye(len(left)))

@@ -116,7 +116,8 @@ class Hypotheses:
         if np.isnan(found.statistic):
             raise OptionError(
                 f"These {found.df:,} restrictions cannot be tested together: their covariance is "
-                "singular, as when there are no more clusters than restrictions. Test fewer."
+                "singular, as when the terms are nearly dependent, or there are no more clusters "
+                "than restrictions. Test fewer."
             )
         return found
 

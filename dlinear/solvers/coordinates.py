@@ -98,6 +98,11 @@ class Coordinates:
         return (position >= 1) & (position <= len(self.shift))
 
     @property
+    def numbers(self) -> Bools:
+        """(columns,): the numeric ones, and the levels that have a slope."""
+        return self.numeric | (self.slopes > 0)
+
+    @property
     def first_sparse(self) -> int:
         return len(self.spread) - len(self.sparse.mean)
 

@@ -69,9 +69,8 @@ class Factoring:
         free = coordinates.used
         self._gram, self._coordinates = gram, coordinates
         self._scale = np.sqrt(gram.diagonal())
-        is_numeric = coordinates.numeric | (coordinates.slopes > 0)
-        self.numeric = np.flatnonzero(free & is_numeric)
-        indicators = np.flatnonzero(free & ~is_numeric)
+        self.numeric = np.flatnonzero(free & coordinates.numbers)
+        indicators = np.flatnonzero(free & ~coordinates.numbers)
         self.indicators = factor_of(gram, self._scale, indicators)
         cross = gram[np.ix_(self.indicators.kept, self.numeric)]
         self._above = solve_triangular(self.indicators.root, cross, trans="T")

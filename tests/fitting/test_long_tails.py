@@ -119,3 +119,43 @@ def test_a_spline_that_does_separate_is_still_flagged(terms, seed):
         model = dl.LogisticRegression(formula=f"y ~ {terms} + z").fit(rows)
 
     assert "z" not in model.summary().flagged
+
+
+def falling(seed):
+    """The optimum of a quartic would turn up again, but for the few farthest rows."""
+    rng = np.random.default_rng(seed)
+    x, z, g = np.exp(2 * rng.normal(size=3000)), rng.normal(size=3000), rng.choice([*"abc"], 3000)
+    y = rng.random(3000) < expit(1 - 0.7 * x + 0.5 * z + 0.3 * (g == "b"))
+    return pd.DataFrame({"x": x, "z": z, "g": g, "y": 1 * y})
+
+
+QUARTIC = "y ~ poly(x, 4) + z + g"
+
+
+@pytest.mark.parametrize(("seed", "deviance"), [(1, 2875.38068), (17, 2869.78235)])
+def test_steps_are_not_held_up_by_far_rows(seed, deviance):
+    """The deviances are those of Newton's method by QR on plain powers."""
+    model = dl.LogisticRegression(formula=QUARTIC).fit(falling(seed))
+    assert model.summary().statistics["deviance"] == pytest.approx(deviance, abs=1e-5)
+
+
+def test_a_separated_level_does_not_take_a_polynomial_with_it():
+    rows = falling(0)
+    rows.loc[:29, ["g", "y"]] = "s", 1
+    with pytest.warns(dl.FitWarning, match="separate the classes"):
+        found = dl.LogisticRegression(formula=QUARTIC).fit(rows).summary()
+
+    wanted = dl.LogisticRegression(formula=QUARTIC).fit(rows[30:]).summary()
+    assert found.flagged == {"g[s]": "separated"}
+    assert_allclose(found.table.std_error["z"], wanted.table.std_error["z"], 1e-6)
+
+
+@pytest.mark.parametrize("order", range(3))
+def test_a_robust_test_is_right_or_missing(order):
+    """The statistic was worked out with sixty digits."""
+    rows = falling(0).sample(frac=1, random_state=order)
+    summary = dl.LogisticRegression(formula=QUARTIC, cov_type="HC0").fit(rows).summary()
+
+    statistic = summary.tests.statistic.iloc[0]
+    assert np.isnan(statistic) or statistic == pytest.approx(534.079, rel=0.01)
+    assert np.isfinite(summary.table.std_error["z"])
