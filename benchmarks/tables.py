@@ -121,6 +121,9 @@ class Shelf:
             dense,
             Table(home / "wide", wide, _names("x", n_columns), warm_up=made.warm_up),
             self.table("flights", _flights, ("hour", "distance", "air_time"), route),
+            self.table(
+                "scarce", partial(_flights, n_scarce=20), ("hour", "distance", "air_time"), route
+            ),
             self.table("repeated", _flights, ("hour", "distance"), route),
             self.table("clicks", _clicks, _names("n", 6), _names("c", 10), n_rows=4_000_000),
             self.table("levels", _levels, ("x0", "x1", "x2"), ("shop",)),
@@ -142,7 +145,8 @@ def _generate(n_columns: int, n_rows: int, folder: Path) -> None:
     generate(folder, n_rows, n_columns, overwrite=True)
 
 
-def _flights(n_rows: int, folder: Path) -> None:
+def _flights(n_rows: int, folder: Path, n_scarce: int = 0) -> None:
+    """n_scarce: so many of the smallest destinations keep only three late flights, at random."""
     from workflows.flights import read_flights
 
     flights = read_flights().dropna(subset="late").sample(frac=1, random_state=0).head(n_rows)
@@ -153,6 +157,11 @@ def _flights(n_rows: int, folder: Path) -> None:
     columns = flights[["hour", "distance", "carrier", "origin", "dest", "y", "label"]]
     order = np.arange(n_rows) % len(columns)
     rows = pa.Table.from_pandas(columns, preserve_index=False).take(order)
+    label, dest = columns["label"].to_numpy()[order], columns["dest"].factorize()[0][order]
+    for level in np.argsort(np.bincount(dest), kind="stable")[:n_scarce]:
+        late = np.flatnonzero(label & (dest == level))
+        label[np.random.default_rng(level).permutation(late)[3:]] = 0
+    rows = rows.set_column(rows.schema.get_field_index("label"), "label", [label])
     # Air times are recorded in whole minutes. With seconds added, no two rows are alike.
     air_time = flights["air_time"].to_numpy()[order] + np.random.default_rng(0).random(n_rows)
     write_files(rows.append_column("air_time", [air_time]), folder / "part")

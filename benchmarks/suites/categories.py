@@ -11,6 +11,12 @@ def workloads(shelf: Shelf) -> Iterator[Workload]:
     for table, title, family, targets in (
         ("flights", "Flights", "linear", ()),
         ("flights", "Flights", "logistic", (lead(3.5), passes(3))),
+        (
+            "scarce",
+            "Flights where some levels have few positives",
+            "logistic",
+            (lead(3.5), passes(3)),
+        ),
         ("repeated", "Flights whose rows repeat", "logistic", (lead(6),)),
     ):
         yield Workload(

@@ -24,8 +24,8 @@ from dlinear.stats.summaries.merging import Additive, S, merged
 from dlinear.terms.encoder import Encoder
 from dlinear.terms.encoding import Encoding
 
-# Most fits end within so many passes after the survey.
-_FEW_PASSES = 2
+# Keeping short rows costs as much as two more passes save, so it waits for so many.
+_FEW_PASSES = 3
 _SHORT_ROW_BYTES = 256
 
 
