@@ -65,10 +65,8 @@ class Likelihood(ABC):
             coordinates = coordinates.for_classes(k, penalty.shrunk(len(coordinates.free)))
         total, reach = penalty.on_free(coordinates), design.reach(coordinates)
         if (basis := design.basis) is not None and gram is not None:
-            coordinates, self.null = (
-                replace(coordinates, basis=basis),
-                np.linalg.solve(basis, self.null),
-            )
+            coordinates = replace(coordinates, basis=basis)
+            self.null = np.linalg.solve(basis, self.null)
             gram, reach = basis.T @ gram @ basis, reach @ np.abs(basis)
         self.extra = extra
         self._set_objective(Objective(coordinates, self.baseline, total, reach, gram))

@@ -58,23 +58,19 @@ def separated_in_full(likelihood: Likelihood, solution: Solution, overlap: Overl
     from dlinear.solvers.separation import separated_directions  # scipy.optimize is large
 
     design, objective = likelihood.design, likelihood.objective
-    coordinates, found = (
-        objective.coordinates,
-        separated_directions(objective, overlap, design.n_rows),
-    )
+    coordinates, point = objective.coordinates, solution.point
+    found = separated_directions(objective, overlap, design.n_rows)
     is_moved = coordinates.involved(coordinates.unpack(found)).any(axis=1)
-    if (is_moved & coordinates.numbers).sum() < 2 or design.basis is not None:
+    if (is_moved & coordinates.numbers).sum() < 2 or objective.is_perfect(point):
         return found
-    if (basis := _basis(likelihood, solution)) is None:
+    was_tried = design.basis is not None or _lacks_digits(likelihood, solution)
+    if was_tried or (basis := _basis(likelihood, solution)) is None:
         return found
-    other, coefficients = (
-        likelihood.in_basis(basis),
-        objective.coefficients(solution.point.position),
-    )
+    other = likelihood.in_basis(basis)
     summarise = partial(
         Overlap.of,
         family=objective.family,
-        coefficients=np.linalg.solve(basis, coefficients),
+        coefficients=np.linalg.solve(basis, objective.coefficients(point.position)),
         certain=objective.baseline.certain,
     )
     overlap = other.design.rows.summarise("separation", coordinates.shift, summarise)
@@ -91,9 +87,8 @@ def _lacks_digits(likelihood: Likelihood, solution: Solution) -> bool:
     if was_stopped or not objective.can_separate or objective.is_perfect(solution.point):
         return False
     diagonal = hessian.diagonal()
-    if not np.isfinite(hessian).all() or is_positive_definite(
-        hessian - np.diag(_FEW_DIGITS * diagonal)
-    ):
+    lowered = hessian - np.diag(_FEW_DIGITS * diagonal)
+    if not np.isfinite(hessian).all() or is_positive_definite(lowered):
         return False
     # Levels that are separated look the same, but their cross-products are exact.
     coordinates = objective.coordinates

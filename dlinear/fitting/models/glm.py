@@ -155,9 +155,8 @@ class Glm(LikelihoodProblem[GlmOptions]):
             family = replace(family, theta=_next_theta(design, family, shift, coefficients))
             if abs(np.log(family.theta / earlier.theta)) <= _THETA_TOLERANCE * self.options.tol:
                 is_poisson = np.isclose(family.theta, _largest_theta(self.design))
-                return _AtTheta(
-                    design, family, start, None, (_NO_OVERDISPERSION,) * int(is_poisson)
-                )
+                notes = (_NO_OVERDISPERSION,) * int(is_poisson)
+                return _AtTheta(design, family, start, None, notes)
         return _AtTheta(design, family, start, _UNSETTLED, ())
 
 
