@@ -85,7 +85,7 @@ def test_a_coefficient_of_1e13_converges():
     [
         ("y", "", lambda f: dl.LogisticRegression(formula=f, cov_type="HC3", threshold="f1")),
         ("y", "", lambda f: dl.LogisticRegression(formula=f, cluster="shop")),
-        ("y", "+ g", lambda f: dl.LogisticRegression(formula=f, balance="undersample")),
+        ("y", "+ g", lambda f: dl.LogisticRegression(formula=f, balance="oversample")),
         ("y", "+ (1 | shop)", lambda f: dl.LogisticRegression(formula=f)),
         ("kind", "", lambda f: dl.LogisticRegression(formula=f)),
         ("count", "", lambda f: dl.GLM(formula=f, family="quasipoisson")),
@@ -107,6 +107,15 @@ def test_orthogonal_polynomials_give_the_fit_of_plain_powers(
     assert not orthogonal.summary().flagged
     found, wanted = (each.summary().table.filter(like="z", axis=0) for each in (orthogonal, plain))
     assert_allclose(found[["estimate", "std_error"]], wanted[["estimate", "std_error"]], 1e-5)
+
+
+def test_undersampling_keeps_every_row_where_the_drawn_ones_lack_digits():
+    rows = table(2, 0)
+    drawn = dl.LogisticRegression(formula="y ~ poly(x, 4) + z", balance="undersample").fit(rows)
+    weighted = dl.LogisticRegression(formula=f"y ~ {POWERS} + z", balance="weights").fit(rows)
+
+    assert "all the rows were kept" in repr(drawn.summary())
+    assert_allclose(drawn.coef_[0, -1], weighted.coef_[0, -1], 1e-6)
 
 
 @pytest.mark.parametrize("terms", ["ns(x, df=10)", "bs(x, df=7)"])

@@ -78,6 +78,6 @@ def test_a_long_fit_of_short_rows_stops_decoding_them(shops, streaming, sizes, m
     pieces, start = [], Encoder.__init__
     monkeypatch.setattr(Encoder, "__init__", lambda *a: pieces.append(1) or start(*a))
     kept = descend()
-    assert len(pieces) == 4 * 3 < kept.n_passes_ * 3
+    assert len(pieces) == 5 * 3 < kept.n_passes_ * 3
     sizes(kept_share=0)
     assert_array_equal(estimates(descend()), estimates(kept))

@@ -375,7 +375,8 @@ def test_a_nan_that_is_no_null_is_found_wherever_it_lies(streaming, tmp_path, mi
     data = mixed(6000)[["a", "b", "label"]].astype({"b": float})
     data.loc[row, "a"] = np.nan
     pq.write_table(pa.table({name: data[name].to_numpy() for name in data}), tmp_path / "nan")
-    pq.write_table(pa.Table.from_pandas(data), tmp_path / "null")
+    # If the footer showed the null, a first pass would find the mean, and other bits result.
+    pq.write_table(pa.Table.from_pandas(data), tmp_path / "null", write_statistics=False)
     nan, null = (
         dl.LogisticRegression(missing=missing).fit(tmp_path / name, "label")
         for name in ("nan", "null")

@@ -311,7 +311,7 @@ DOCUMENTED = {
     "dask.utils.parse_timedelta",
     *(f"distributed.{name}" for name in ("Client", "KilledWorker", "Reschedule", "Worker")),
     *(f"distributed.{name}" for name in ("WorkerPlugin", "fire_and_forget", "get_worker")),
-    *(f"distributed.{name}" for name in ("warn", "worker_client")),
+    *(f"distributed.{name}" for name in ("LocalCluster", "warn", "worker_client")),
 }
 # The ways into a collection, a client or a worker that need no import.
 INTERNAL_ATTRIBUTES = {
