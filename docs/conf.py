@@ -23,9 +23,7 @@ html_math_renderer = "mathml"
 
 def write_mathml(writer, node):
     display = "block" if isinstance(node, nodes.math_block) else "inline"
-    mathml = convert(node.astext(), display=display)
-    # Without room above and below, the theme gives a displayed formula a scroll bar.
-    writer.body.append(f"<p>{mathml}</p>" if display == "block" else mathml)
+    writer.body.append(convert(node.astext(), display=display))
     raise nodes.SkipNode
 
 

@@ -111,7 +111,7 @@ class Likelihood(ABC):
         assert point.hessian is not None
         return DenseCurvature.of(self.objective, point.hessian, point.gradient)
 
-    def undetermined(self, coefficients: Floats, certain: float) -> Bools | None:
+    def undetermined(self, coefficients: Floats) -> Bools | None:
         """(columns, 1): dependent terms that `null` lacks. None if `null` has them all."""
         return None
 

@@ -158,8 +158,7 @@ class Optimum:
         if self._penalty.strengths and self._has_rank:
             penalties = self._shrinkage.penalised(self._freedom, dispersion)
         if not (self._penalty.shrinks_all or self.failure):
-            certain = self._objective.baseline.certain
-            undetermined = self._likelihood.undetermined(self.coefficients, certain)
+            undetermined = self._likelihood.undetermined(self.coefficients)
         return Estimates(
             self._shrinkage.on_bounds(self._in_own_units()),
             self._flags(),

@@ -133,10 +133,8 @@ def _surveyed_again(
     assert encoding.fill is not None
     # The first survey's extremes include its placeholders, which need not lie among the values.
     terms = with_ranges(terms, encoding.fill, again.extremes)
-    encoding, again = (
-        replace(encoding, classes=design.classes),
-        replace(again, n_dropped=first.n_dropped),
-    )
+    encoding = replace(encoding, classes=design.classes)
+    again = replace(again, n_dropped=first.n_dropped)
     return replace(design, terms=terms, encoding=encoding, survey=again, passes=passes), plan
 
 

@@ -19,16 +19,13 @@ _MAX_TRIALS, _MAX_REFINEMENTS = 30, 8
 
 
 class _Trial(NamedTuple):
-    """slope: of the objective there, over a whole step."""
-
     point: Point
     fraction: float
-    slope: float
 
 
 def line_search(
     objective: Objective, here: Point, step: Floats, with_hessian: bool
-) -> Solver[tuple[Point, float] | None]:
+) -> Solver[_Trial | None]:
     """A lower point along the step and the fraction taken, or None if there is none."""
     slope = objective.slope(here, step)
     fraction, too_far = 1.0, None
@@ -38,15 +35,15 @@ def line_search(
         if not np.isfinite(rise):  # some row's mean has left the family's range
             fraction, too_far = fraction / 2, None
             continue
-        trial = _Trial(there, fraction, float(there.gradient @ step))
+        trial = _Trial(there, fraction)
         if rise <= _SUFFICIENT_DECREASE * fraction * slope + _ROUNDING * abs(here.value):
             if too_far and with_hessian and objective.penalty.is_smooth:
-                trial = yield from _refined(here, step, trial, too_far)
-            return trial.point, trial.fraction
+                return (yield from _refined(here, step, trial, too_far))
+            return trial
         # Where a convex objective still falls, it is lower, whatever rounding says.
         still_falls = objective.slope(there, fraction * step) <= 0
         if still_falls and rise <= _NOISE * objective.baseline.size:
-            return there, fraction
+            return trial
         vertex = -slope * fraction / (2 * (rise - fraction * slope))
         fraction, too_far = fraction * float(np.clip(np.nan_to_num(vertex), 0.05, 0.5)), trial
     return None
@@ -63,13 +60,14 @@ def _refined(here: Point, step: Floats, low: _Trial, high: _Trial) -> Solver[_Tr
     """
     steep = _STILL_STEEP * float(here.gradient @ step)
     for _ in range(_MAX_REFINEMENTS):
-        width, growth = high.fraction - low.fraction, high.slope - low.slope
-        excess = high.point.value - low.point.value - width * low.slope
-        if not (low.slope < steep and high.slope > 0 and 0 < (back := excess / growth) < width):
+        slope, far_slope = (float(each.point.gradient @ step) for each in (low, high))
+        width, growth = high.fraction - low.fraction, far_slope - slope
+        excess = high.point.value - low.point.value - width * slope
+        if not (slope < steep and far_slope > 0 and 0 < (back := excess / growth) < width):
             break
-        further = back * np.log(growth / -low.slope)
+        further = back * np.log(growth / -slope)
         fraction = high.fraction - (further if back < further < width else back)
         there = yield Request(here.position + fraction * step, with_hessian=True)
-        trial = _Trial(there, fraction, float(there.gradient @ step))
+        trial = _Trial(there, fraction)
         low, high = (trial, high) if there.value <= low.point.value else (low, trial)
     return low

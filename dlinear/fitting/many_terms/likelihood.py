@@ -30,13 +30,14 @@ _NEAR = 1.0
 class ManyTermsLikelihood(Likelihood):
     """Newton's method eliminates the largest factor where it can. Otherwise gradients must do."""
 
-    def undetermined(self, coefficients: Floats, certain: float) -> Bools | None:
+    def undetermined(self, coefficients: Floats) -> Bools | None:
         """The gradient also vanishes along a separated direction, so terms are refused that rest
         only on rows whose residuals are under `certain`."""
         if self.solver == "elimination":
             return None
         design, coordinates, family = self.design, self.objective.coordinates, self.objective.family
         coordinates = replace(coordinates, free=coordinates.used[:, None])
+        certain = self.baseline.certain
         weigh = partial(weights_in_doubt, family=family, coefficients=coefficients, certain=certain)
         if not (loose := undetermined(design, coordinates, self._slopes, weigh)).any():
             return loose
