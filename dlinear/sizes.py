@@ -34,7 +34,7 @@ class Sizes:
     pilot_share: float = 0.07
     # The most of the workers' memory that encoded blocks may take, to save decoding them again.
     kept_share: float = 0.25
-    # The same where a fit takes dozens of passes. What memory cannot hold, Dask spills to disk.
+    # Blocks of up to so many times that memory may go to disk, where a fit takes many passes.
     spilled_share: float = 4.0
     # The most cross-products between the largest factor and the other terms that are held.
     max_border_cells: int = 2**21

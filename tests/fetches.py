@@ -1,8 +1,12 @@
 """Tables on the test store, and what a fit should have to fetch of them."""
 
+import os
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 import dlinear as dl
 from benchmarks.store import Record
@@ -12,6 +16,8 @@ from tests.tables import FEATURES, cut, mixed, write
 MOST_FETCHED = 1.25
 # Where a count must be exact, a request that a busy machine delays must not be made again.
 ATTEMPTS = "dlinear.sources.stores.requests._MOST_ATTEMPTS"
+
+needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
 
 
 def write_table(folder, n_files=4, file_rows=3000, **options):
@@ -71,3 +77,13 @@ class AfterEachPass:
 
 def after_first_pass(action):
     return AfterEachPass(lambda n_passes: n_passes == 1 and action())
+
+
+def nameless_files(folder, pid="self"):
+    """The sizes of those that the process has open in the folder."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if (path := os.readlink(link)).startswith(str(folder)) and path.endswith("(deleted)"):
+                found.append(link.stat().st_size)
+    return found

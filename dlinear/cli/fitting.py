@@ -71,7 +71,7 @@ def fit(
         from dlinear.expressions.parsing import parse_expression
         from dlinear.jobs.holdout import Holdout
         from dlinear.jobs.pipeline import Pipeline, SplitOptions, check_target
-        from dlinear.runtime.fetch_cache import fetching_once
+        from dlinear.runtime.scratch_space import using_scratch
 
     parameters, lists = _parameters(model)
     estimator = make_estimator(kind, parameters)
@@ -91,7 +91,7 @@ def fit(
         arg.check_outputs(overwrite, each, model=out, report=report)
     # An evaluation reads the rows again, and can then use the bytes that the fit has fetched.
     is_evaluated = bool(n_ways or report or evaluate_by)
-    fetching = fetching_once() if is_evaluated else nullcontext()
+    fetching = using_scratch() if is_evaluated else nullcontext()
     with arg.connected(scheduler), journalling(_TerminalJournal()), fetching:
         table = arg.open_data(data, csv, where)
         columns = table.schema.types

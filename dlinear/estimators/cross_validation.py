@@ -17,7 +17,7 @@ from dlinear.fitting.options import Options
 from dlinear.model.model import Model
 from dlinear.model.rendering import printable
 from dlinear.passes.by_fold.assignment import FOLD, MAX_FOLDS
-from dlinear.runtime.fetch_cache import fetching_once
+from dlinear.runtime.scratch_space import using_scratch
 from dlinear.sources.inputs import Inputs, open_source, with_keys
 from dlinear.sources.matrices import by_column, by_its_chunks
 from dlinear.terms.computed import with_column
@@ -105,7 +105,7 @@ def compare_on_folds(
         deciding = [_KEY_PREFIX + name for name in keys]
         for copy, name in zip(deciding, keys, strict=True):
             inputs = replace(inputs, source=with_column(inputs.source, copy, Column(name)))
-    with fetching_once():
+    with using_scratch():
         fits = fit_folds(candidates, inputs, cv, deciding, seed)
         measured = measure_together(fits.models, fits.inputs, FOLD, keys)
     messages = []

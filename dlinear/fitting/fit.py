@@ -18,7 +18,7 @@ from dlinear.fitting.registry import problem_of
 from dlinear.fitting.search.search import search
 from dlinear.fitting.surveying import survey
 from dlinear.model.model import Model
-from dlinear.runtime.fetch_cache import fetching_once
+from dlinear.runtime.scratch_space import using_scratch
 from dlinear.runtime.tuning import one_blas_thread
 from dlinear.sources.inputs import Inputs
 from dlinear.terms.formula import Formula
@@ -53,8 +53,8 @@ def fit(
 
 
 def passes_of(options: Options) -> AbstractContextManager[None]:
-    """Around a fit. Unless it should take one pass, what it fetches from a store is kept."""
-    return nullcontext() if options.takes_one_pass else fetching_once()
+    """Around a fit. Unless it should take one pass, its passes may keep things on disk."""
+    return nullcontext() if options.takes_one_pass else using_scratch()
 
 
 def _fit_by_search(design: Design) -> Fitted:

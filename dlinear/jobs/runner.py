@@ -29,9 +29,9 @@ from dlinear.jobs.pipeline import Pipeline
 from dlinear.jobs.sections import InputSection
 from dlinear.jobs.tables import Tables
 from dlinear.model.rendering import Section, Table, number
-from dlinear.runtime.fetch_cache import fetching_once
 from dlinear.runtime.journal import journalling
 from dlinear.runtime.runner import wrapping_passes
+from dlinear.runtime.scratch_space import using_scratch
 
 
 def run_job(
@@ -66,7 +66,7 @@ def execute(job: Job, tables: Tables, lease: Lease) -> Attempt:
     # For CSV, the identity knows the text but not the files that it was turned into.
     checkpoints = Checkpoints(lease, [tables.identity, [f.file.identity for f in table.footers]])
     checkpoints.discard_others()
-    with journalling(lease), wrapping_passes(checkpoints.run), fetching_once():
+    with journalling(lease), wrapping_passes(checkpoints.run), using_scratch():
         split = tables.holdout() or job.split
         pipeline = Pipeline.of(
             job.estimator(), table, data.target, data.sample_weight, split, job.groups

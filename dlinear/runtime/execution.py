@@ -23,11 +23,11 @@ from dask.delayed import Delayed
 
 from dlinear.runtime import cluster
 from dlinear.runtime.dask_internals import callbacks_with, machine_cores
-from dlinear.runtime.fetch_cache import FetchCache, current_fetch_cache
 from dlinear.runtime.journal import current_journal
 from dlinear.runtime.pieces import Fetch, Piece, Read
 from dlinear.runtime.progress import progress_bar
 from dlinear.runtime.runs import runs_of
+from dlinear.runtime.scratch_space import ScratchSpace, current_scratch_space
 from dlinear.runtime.subtrees import Subtrees
 from dlinear.runtime.tuning import one_blas_thread, reusing_memory
 from dlinear.sizes import SIZES
@@ -175,14 +175,14 @@ def _run_tasks(
         # A reader may hold numbers by piece or by level, and must then not travel with each task.
         # With few tasks, a shared input would draw them all to the worker that has it.
         shared = _constant(shared)
-    cache = current_fetch_cache() if any(piece.fetches for piece in pieces) else None
-    if cache:
-        cache.is_used = True
+    scratch = current_scratch_space() if any(piece.uses_scratch for piece in pieces) else None
+    if scratch:
+        scratch.is_used = True
     tasks = []
-    for numbers, worker in runs_of(pieces, longest, is_sent, cache):
+    for numbers, worker in runs_of(pieces, longest, is_sent, scratch):
         reads = {number: pieces[number].read for number in numbers}
         fetches = [fetch for number in numbers for fetch in pieces[number].fetches]
-        read = partial(_read_run, reads, fetches, cache, collect)
+        read = partial(_read_run, reads, fetches, scratch, collect)
         with dask.annotate(workers=[worker], allow_other_workers=True) if worker else nullcontext():
             task = dask.delayed(read, name=name, traverse=False)
             tasks.append(task(shared, *pieces[numbers[0]].inputs, dask_key_name=(name, numbers[0])))
@@ -216,13 +216,13 @@ _unpickled = lru_cache(maxsize=1)(pickle.loads)
 def _read_run(
     reads: Mapping[int, Callable[..., Any]],
     fetches: Sequence[Fetch],
-    cache: FetchCache | None,
+    scratch: ScratchSpace | None,
     collect: Collector,
     *arguments: Any,
 ) -> Any:
     with reusing_memory(bool(fetches)), ExitStack() as stack:
-        if cache:
-            stack.enter_context(cache.in_task())
+        if scratch:
+            stack.enter_context(scratch.in_task())
         if fetches:
             stack.enter_context(fetches[0].fetching(fetches))
         return collect(_read_piece(read, number, *arguments) for number, read in reads.items())

@@ -42,6 +42,7 @@ class Piece:
     n_rows: None when only reading could tell.
     stamp: if it has one, a digest that changes whenever its rows may have.
     fetches: what `read` takes from a store, if it is read to the end.
+    spills: whether what is made of it stays on the scratch disk of the worker that reads it.
     """
 
     read: Callable[..., Iterator[Batch]]
@@ -49,6 +50,11 @@ class Piece:
     n_rows: int | None = None
     stamp: str | None = None
     fetches: tuple[Fetch, ...] = ()
+    spills: bool = False
+
+    @property
+    def uses_scratch(self) -> bool:
+        return self.spills or bool(self.fetches)
 
 
 def row_edges(pieces: Sequence[Piece]) -> list[int]:

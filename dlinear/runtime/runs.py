@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from dlinear.runtime import cluster
-from dlinear.runtime.fetch_cache import FetchCache
 from dlinear.runtime.pieces import Piece
+from dlinear.runtime.scratch_space import ScratchSpace
 
 # A table with more pieces has long ones, and a retry or a cancellation should wait for only one.
 _FEW_PIECES = 256
@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 def runs_of(
-    pieces: Sequence[Piece], longest: int | None, is_sent: bool, cache: FetchCache | None
+    pieces: Sequence[Piece], longest: int | None, is_sent: bool, scratch: ScratchSpace | None
 ) -> list[Run]:
     """The pieces, cut into runs that each make one task.
 
@@ -37,8 +37,8 @@ def runs_of(
     """
     if any(piece.inputs for piece in pieces):  # a task would hold all its pieces' at once
         longest = None
-    if any(piece.fetches for piece in pieces):
-        return _by_thread(pieces, longest, _threads(is_sent, cache))
+    if any(piece.uses_scratch for piece in pieces):
+        return _by_thread(pieces, longest, _threads(is_sent, scratch))
     n_pairs = _n_pairs(len(pieces)) if is_sent and (longest or 1) > 1 else 0
     edges = accumulate([2] * n_pairs + [1] * (len(pieces) - 2 * n_pairs), initial=0)
     return [Run(range(*ends)) for ends in pairwise(edges)]
@@ -54,12 +54,12 @@ def _n_pairs(n_pieces: int) -> int:
     return n_rounds * n_threads if n_rounds >= _FEWEST_ROUNDS and n_pieces <= _FEW_PIECES else 0
 
 
-def _threads(is_sent: bool, cache: FetchCache | None) -> Sequence[str | None]:
+def _threads(is_sent: bool, scratch: ScratchSpace | None) -> Sequence[str | None]:
     """The worker of each thread, in the same order for every pass, so that a piece is read where
-    its bytes were kept. None for each if no bytes are kept."""
-    if not (is_sent and cache and (workers := cluster.worker_of_each_thread())):
+    its bytes or blocks were kept. None for each if nothing is kept."""
+    if not (is_sent and scratch and (workers := cluster.worker_of_each_thread())):
         return [None] * cluster.threads_in_all()
-    first = cache.token.int % len(workers)  # so that small fits use different workers
+    first = scratch.token.int % len(workers)  # so that small fits use different workers
     return workers[first:] + workers[:first]
 
 

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +20,8 @@ from tests.fetches import (
     after_first_pass,
     linear,
     logistic,
+    nameless_files,
+    needs_proc,
     on,
     wanted_bytes,
     write_table,
@@ -32,7 +34,6 @@ pytest.importorskip("s3fs")
 pytest.importorskip("obstore")
 
 COLUMNS = [*FEATURES, "label"]
-needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
 
 
 @pytest.fixture(autouse=True)
@@ -47,16 +48,6 @@ def scratch(streaming, sizes, monkeypatch, tmp_path):
 @pytest.fixture
 def folder(bucket):
     return write_table(bucket / "t")
-
-
-def nameless_files(folder, pid="self"):
-    """The sizes of those that the process has open in the folder."""
-    found = []
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            if (path := os.readlink(link)).startswith(str(folder)) and path.endswith("(deleted)"):
-                found.append(link.stat().st_size)
-    return found
 
 
 def bytes_by_pass(store, folder):

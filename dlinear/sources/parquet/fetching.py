@@ -19,7 +19,7 @@ from fsspec import AbstractFileSystem
 
 from dlinear.errors import DataError
 from dlinear.runtime.cluster import memory_of_a_task
-from dlinear.runtime.fetch_cache import current_scratch
+from dlinear.runtime.scratch_space import current_range_cache
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File
 from dlinear.sources.parquet.decoding import Cursor, Span
@@ -121,7 +121,7 @@ class Fetcher:
     """
 
     def __init__(self, run: Sequence[Spans], requests: Requests) -> None:
-        self._client, self._scratch = client_of(run[0].filesystem), current_scratch()
+        self._client, self._scratch = client_of(run[0].filesystem), current_range_cache()
         self._requests = requests
         self._room = min(int(SIZES.read_ahead_share * memory_of_a_task()), SIZES.read_ahead_bytes)
         self._unopened = deque(span for each in run for span in each.spans)

@@ -20,7 +20,7 @@ from dlinear.expressions.kinds import Kind, kind_of
 from dlinear.expressions.times import is_dated, unit_of
 from dlinear.runtime import cluster
 from dlinear.runtime.execution import gather_calls
-from dlinear.runtime.scratch import Scratch
+from dlinear.runtime.range_cache import RangeCache
 from dlinear.runtime.storage import StorageError, is_local, redact
 from dlinear.sizes import SIZES
 from dlinear.sources.files.listing import File, Listing
@@ -270,7 +270,7 @@ def _count_nulls(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, int | None]
 
 
 def raw_footers(
-    files: Iterable[File], client: Client, requests: Requests, scratch: Scratch | None = None
+    files: Iterable[File], client: Client, requests: Requests, scratch: RangeCache | None = None
 ) -> Iterator[bytes]:
     """Each file's bytes from its footer on. Arrow opens those as a file without the rows."""
 

@@ -22,7 +22,7 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
 from dlinear.errors import DataError
-from dlinear.runtime.scratch import Scratch
+from dlinear.runtime.range_cache import RangeCache
 from dlinear.runtime.settings import timeout
 from dlinear.runtime.storage import StorageError, explained, is_local, retried
 from dlinear.sources.files.listing import File, stamp_of
@@ -102,7 +102,7 @@ class Client:
             nullcontext() if _ONE_AT_A_TIME.isdisjoint(protocols) else threading.Lock()
         )
 
-    def get(self, file: File, start: int, stop: int, scratch: Scratch | None) -> Fetched:
+    def get(self, file: File, start: int, stop: int, scratch: RangeCache | None) -> Fetched:
         """A range from the scratch disk if it is there, and otherwise from the store."""
         if scratch and (kept := scratch.read(file, start, stop)):
             return Fetched(kept, is_checked=False)

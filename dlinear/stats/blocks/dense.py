@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain, groupby
 from math import ceil
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -63,18 +65,27 @@ class DenseColumns(BlockPart):
         columns, bits = np.empty(rows.shape[::-1], rows.dtype), f"i{rows.itemsize}"
         transpose = kernels().transpose_32 if rows.itemsize == 4 else kernels().transpose_64
         transpose(rows.view(bits), columns.view(bits))
-        addresses = columns.ctypes.data + columns.strides[0] * np.arange(len(columns))
-        layout = np.column_stack([addresses, np.full(len(columns), TYPES[columns.dtype])])
-        return cls._laid_out(tuple(columns), len(matrix), np.zeros(len(columns)), layout)
+        return cls._of_matrices([columns], len(matrix), np.zeros(len(columns)))
+
+    @classmethod
+    def _of_matrices(cls, matrices: Sequence[np.ndarray], n_rows: int, shift: Floats) -> Self:
+        """Each matrix is contiguous, and has one of the columns in each of its rows."""
+        layout = [np.empty((0, 2), np.int64)]
+        for each in matrices:
+            addresses = each.ctypes.data + each.itemsize * n_rows * np.arange(len(each))
+            layout.append(np.column_stack([addresses, np.full(len(each), TYPES[each.dtype])]))
+        return cls._laid_out(tuple(chain(*matrices)), n_rows, shift, np.concatenate(layout))
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
         arrays = map(np.concatenate, zip(*(part.arrays for part in parts), strict=True))
         return cls(tuple(arrays), sum(part.n_rows for part in parts), parts[-1].shift)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
-        # The addresses in `_layout` mean nothing in another process.
-        return type(self), (self.arrays, self.n_rows, self.shift)
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
+        # The addresses in `_layout` mean nothing in another process. And to unpickle a column
+        # takes about as long as a product with it, so neighbours of one type go together.
+        matrices = [np.array(list(run)) for _, run in groupby(self.arrays, attrgetter("dtype"))]
+        return self._of_matrices, (matrices, self.n_rows, self.shift)
 
     @cached_property
     def _layout(self) -> Ints:
