@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import pinvh
 
 from dlinear.solvers.coordinates import Coordinates
 from dlinear.solvers.line_search import LEVEL_STEP
@@ -247,7 +246,8 @@ def _inverse(matrix: Floats, coordinates: Coordinates) -> Floats:
     is_used = coordinates.used[: len(matrix)] & (matrix.diagonal() > 0)
     scale = np.divide(1, np.sqrt(matrix.diagonal()), np.zeros(len(matrix)), where=is_used)
     unit = np.outer(scale, scale)
-    return pinvh(matrix * unit, rtol=1e-12) * unit
+    # SciPy's `pinvh` goes by QR iteration, and takes ten times as long on hundreds of columns.
+    return np.linalg.pinv(matrix * unit, rcond=1e-12, hermitian=True) * unit
 
 
 def inverse_root(matrices: Floats, sizes: Floats) -> Floats:
