@@ -20,6 +20,7 @@ from dlinear.evaluation.tallies import (
     merged_by_key,
 )
 from dlinear.model.scoring.scorer import Scorer
+from dlinear.passes.by_fold.reader import ByFold
 from dlinear.runtime.pieces import Batch, Read
 from dlinear.runtime.summary_file import token
 from dlinear.stats.arrays import Bools, Ints
@@ -129,12 +130,9 @@ class JointScorer:
     def _by_fold(self, batch: Batch, models: Sequence[_FoldScorer]) -> dict[int, PairedRows]:
         if self.fold is None:
             return {0: models[0](batch)}
-        folds = batch.rows.column(self.fold).to_numpy(zero_copy_only=False)
-        return {
-            fold: score(Batch(batch.rows.take(places), batch.origin))
-            for fold, score in enumerate(models)
-            if len(places := np.flatnonzero(folds == fold))
-        }
+        rows = ByFold.of(batch, batch.rows.column(self.fold).to_numpy(zero_copy_only=False))
+        each = ((fold, score, rows.fold(fold)) for fold, score in enumerate(models))
+        return {fold: score(own) for fold, score, own in each if len(own.rows)}
 
 
 def _n_cells(by_fold: dict[int, PairedRows]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -27,6 +27,22 @@ from dlinear.terms.joining import joined, short_runs
 Derive: TypeAlias = Callable[[int, Read], Iterator[Batch]]
 
 
+class ByFold(NamedTuple):
+    """Rows sorted by fold. One sort reads each column once, where picking each fold would read it
+    for every fold."""
+
+    batch: Batch
+    folds: np.ndarray
+
+    @classmethod
+    def of(cls, batch: Batch, folds: np.ndarray) -> Self:
+        order = np.argsort(folds, kind="stable")
+        return cls(_taken(batch, order), folds[order])
+
+    def fold(self, fold: int) -> Batch:
+        return Batch(self.batch.rows[slice(*_run_of(fold, self.folds))], self.batch.origin)
+
+
 class Load:
     """Some consecutive rows of a piece."""
 
@@ -37,23 +53,18 @@ class Load:
         self._training: dict[int, Batch] = {}
 
     def fold(self, fold: int) -> Batch:
-        (rows, origin), folds = self._by_fold
-        return Batch(rows[slice(*_run_of(fold, folds))], origin)
+        return self._by_fold.fold(fold)
 
     def without(self, fold: int) -> Batch:
         """Only the last such copy is kept."""
         if fold not in self._training:
             self._training.clear()
-            self._training[fold] = self._taken(np.flatnonzero(self.folds != fold))
+            self._training[fold] = _taken(self.whole, np.flatnonzero(self.folds != fold))
         return self._training[fold]
 
     @cached_property
-    def _by_fold(self) -> tuple[Batch, np.ndarray]:
-        order = np.argsort(self.folds, kind="stable")
-        return self._taken(order), self.folds[order]
-
-    def _taken(self, rows: Ints) -> Batch:
-        return Batch(pc.take(self.whole.rows, rows, boundscheck=False), self.whole.origin)
+    def _by_fold(self) -> ByFold:
+        return ByFold.of(self.whole, self.folds)
 
 
 class Running(Protocol):
@@ -184,6 +195,10 @@ class FoldReader:
 def selected(columns: Sequence[str], batch_rows: int, read: Read) -> Iterator[Batch]:
     """The `Derive` of a fit that computes no columns."""
     return (Batch(rows.select(columns), origin) for rows, origin in read(batch_rows))
+
+
+def _taken(batch: Batch, rows: Ints) -> Batch:
+    return Batch(pc.take(batch.rows, rows, boundscheck=False), batch.origin)
 
 
 def _run_of(fold: int, ordered: np.ndarray) -> list[int]:

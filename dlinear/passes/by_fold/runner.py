@@ -134,7 +134,8 @@ class FoldPasses:
         label = f"Pass {self.count}: {every[0].purpose}, by fold"
         pieces = self._table.pieces([*columns, FOLD], as_codes)
         # The summaries of many fits are too large for many of them to wait in memory.
-        found = run_pass(Pass(label, pieces, reader, self._table.in_memory, fan_in=2))
+        this = Pass(label, pieces, reader, self._table.in_memory, fan_in=2, longest_run=2)
+        found = run_pass(this)
         if found is None:
             return dict.fromkeys(waiting)
         summaries, answers = iter(found.each), dict[Held, Any]()
