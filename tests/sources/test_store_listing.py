@@ -10,6 +10,7 @@ from dlinear.runtime.storage import explained, is_transient
 from dlinear.sources.csv.options import CsvSource
 from dlinear.sources.files.listing import list_files
 from dlinear.sources.inputs import open_source
+from dlinear.sources.stores.client import Client
 
 pytest.importorskip("s3fs")
 
@@ -130,3 +131,33 @@ def test_csv_files_from_a_store_keep_their_order(store, bucket):
     table = open_source(CsvSource(store.url(bucket), storage_options=store.storage_options))
     found = pd.read_parquet(table.asked[0])["x"].tolist()
     assert found == [number for number in range(20) for _ in range(20 - number)]
+
+
+@pytest.fixture(params=["obstore", "fsspec"])
+def long_csv(request, store, bucket, sizes, monkeypatch):
+    """A file of many ranges."""
+    if request.param == "fsspec":
+        monkeypatch.setattr(Client, "_bucket_of", lambda *_: None)
+    sizes(request_bytes=1000)
+    pd.DataFrame({"x": range(5000)}).to_csv(bucket / "long.csv", index=False)
+    return CsvSource(store.url(bucket / "long.csv"), storage_options=store.storage_options)
+
+
+def test_a_long_csv_file_is_put_together_from_its_ranges(long_csv, store, bucket):
+    assert pd.read_parquet(open_source(long_csv).asked[0])["x"].tolist() == list(range(5000))
+    fetched = [request.bytes for request in store.take_record() if request.bytes > 1]  # not checks
+    assert max(fetched) == 1000
+    assert sum(fetched) == (bucket / "long.csv").stat().st_size
+
+
+def test_a_csv_file_that_is_replaced_during_its_download_is_refused(long_csv, bucket, monkeypatch):
+    def replacing(client, file, start, *others):
+        if start == 9000:
+            (bucket / "new").write_text((bucket / "long.csv").read_text().replace("1", "2"))
+            (bucket / "new").replace(bucket / "long.csv")
+        return get(client, file, start, *others)
+
+    get = Client.get
+    monkeypatch.setattr(Client, "get", replacing)
+    with pytest.raises(DataError, match="changed after it was first read"):
+        open_source(long_csv)

@@ -32,7 +32,6 @@ from dlinear.runtime.output.folder import FolderKind, FolderOutput
 from dlinear.runtime.pieces import Read
 from dlinear.runtime.storage import (
     Path,
-    RemoteFile,
     StorageOptions,
     filling,
     is_local,
@@ -49,6 +48,7 @@ from dlinear.sources.files.listing import File, Listing, list_files
 from dlinear.sources.parquet.filters import Filters
 from dlinear.sources.parquet.table import ParquetSource, ParquetTable
 from dlinear.sources.spellings import LOSS_KEY, TEXT_PREFIX
+from dlinear.sources.stores.download import download
 from dlinear.sources.writing import open_writer, row_groups, write_folder
 
 T = TypeVar("T")
@@ -56,8 +56,8 @@ T = TypeVar("T")
 READS = 2  # once for the types, once for the values
 
 _GROUPS_PER_FILE = 8
-# Each download holds 8 MB in memory at a time.
-_PARALLEL_DOWNLOADS = 16
+# Of downloads. Either way they hold up to 128 MB in memory.
+_PARALLEL_FILES, _PARALLEL_RANGES = 16, 32
 _staged: dict[tuple[str, ...], str] = {}
 
 
@@ -191,23 +191,25 @@ def _local_files(source: CsvSource, listing: Listing, scratch: str) -> list[CsvF
         keys = {name: text for name, text in file.keys.items() if name not in listing.outer_keys}
         copy = os.path.join(scratch, str(number))
         with naming_the_file(file.name):
-            path = _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name))
+            path = _local(listing.filesystem, file, copy + ".gz" * is_gzip(file.name), ranges)
             path = _in_utf8(path, source.encoding, f"{copy}.utf-8")
             return CsvFile.of(path, file.name, keys, source)
 
-    with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+    with (
+        ThreadPoolExecutor(_PARALLEL_RANGES) as ranges,
+        ThreadPoolExecutor(_PARALLEL_FILES) as pool,
+    ):
         return list(filter(None, pool.map(opened, count(), listing.files)))
 
 
-def _local(filesystem: AbstractFileSystem, file: File, copy: str) -> str:
+def _local(filesystem: AbstractFileSystem, file: File, copy: str, ranges: Executor) -> str:
     """The path of a local file, or of a downloaded copy of any other, since it is read twice."""
     if is_local(filesystem):
         with reaching(file.name, "read"):
             open(file.path, "rb").close()  # a plainer error than Arrow's
         return file.path
-    remote = RemoteFile(filesystem, file.path, file.name)
-    with remote, filling(os.path.dirname(copy)), open(copy, "wb") as local:
-        shutil.copyfileobj(remote, local, 8 << 20)
+    with filling(os.path.dirname(copy)):
+        download(filesystem, file, copy, ranges)
     return copy
 
 
