@@ -28,10 +28,8 @@ def report(counts: Counts) -> None:
     """Tell the user, unless every prediction is an ordinary one."""
     sentences = [nulls_in_words(counts)] if counts[NULLS] else []
     if causes := _listed(counts, is_null=False):
-        sentences.append(
-            f"Some of the {counts[ROWS]:,} rows were scored with no effect for an unseen level: "
-            f"{causes}."
-        )
+        some = "The row was" if counts[ROWS] == 1 else f"Some of the {counts[ROWS]:,} rows were"
+        sentences.append(f"{some} scored with no effect for an unseen level: {causes}.")
     if n_outside := counts[OUT_OF_RANGE]:
         sentences.append(
             f"{n_outside:,} of {counts[ROWS]:,} predictions {'is' if n_outside == 1 else 'are'} "
