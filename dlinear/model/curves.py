@@ -17,7 +17,8 @@ from dlinear.model.combinations import DEFAULT_LEVEL, critical_value
 from dlinear.model.grids import Grid, Grids, is_test, other_columns
 from dlinear.model.model import Model
 from dlinear.model.term_sums import TermSums, Weights
-from dlinear.sources.levels import UNSEEN, Coder, KnownLevels, check_same_kind
+from dlinear.sources.coder import UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import check_same_kind
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.terms.derivation import Derivation
 from dlinear.terms.encoding import fills

@@ -16,7 +16,8 @@ from dlinear.expressions.texts import UUID_TYPE, normalised_bytes
 from dlinear.expressions.times import parse_texts, ticks, unit_of
 from dlinear.expressions.tree import Call, Column
 from dlinear.runtime.pieces import Read
-from dlinear.sources.levels import Coder, Level, in_order, text_buffers
+from dlinear.sources.coder import Coder
+from dlinear.sources.levels import Level, in_order, text_buffers
 from dlinear.sources.vectors import has_infinity, holds_vectors, sizes_of
 from dlinear.stats.arrays import Floats, floats
 from dlinear.stats.blocks.compiled import on_first_use

@@ -12,7 +12,8 @@ from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.times import spells_a_time
 from dlinear.runtime.pieces import Batch, Piece
-from dlinear.sources.levels import Coder, KnownLevels, Level, canonical, check_same_kind, in_order
+from dlinear.sources.coder import Coder, KnownLevels
+from dlinear.sources.levels import Level, canonical, check_same_kind, in_order
 from dlinear.sources.schema import listing, widest
 from dlinear.sources.source import Source
 from dlinear.stats.arrays import Ints

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from dlinear.expressions.kinds import level_kind
 from dlinear.expressions.times import in_zone, on_clock_of
 from dlinear.expressions.tree import CHOICES, Column, column_uses, columns_of, compared_columns
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, check_same_kind
+from dlinear.sources.coder import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.source import Source
 from dlinear.sources.vectors import TagLists, is_list

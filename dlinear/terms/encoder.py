@@ -12,7 +12,8 @@ import pyarrow as pa
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, kind_of, to_float64
 from dlinear.runtime.pieces import Batch, Read
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
+from dlinear.sources.coder import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import Levels
 from dlinear.sources.schema import listing
 from dlinear.sources.vectors import TagLists, as_matrix, as_sparse, infinity_in, is_spark_vector
 from dlinear.stats.arrays import Bools, Floats, Ints

@@ -11,7 +11,8 @@ import pyarrow as pa
 from dlinear.errors import DataError
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.sizes import SIZES
-from dlinear.sources.levels import KnownLevels, Level, Positions, check_same_kind
+from dlinear.sources.coder import KnownLevels
+from dlinear.sources.levels import Level, Positions, check_same_kind
 from dlinear.sources.schema import Schema
 from dlinear.sources.spellings import NUMBERS_ADVICE
 from dlinear.sources.vectors import element_kind, is_list, is_spark_vector

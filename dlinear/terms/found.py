@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlinear.errors import DataError
-from dlinear.sources.levels import KnownLevels, Level, Levels, canonical, in_order, level_name
+from dlinear.sources.coder import KnownLevels
+from dlinear.sources.levels import Level, Levels, canonical, in_order, level_name
 from dlinear.sources.schema import Schema, listing
 from dlinear.sources.spellings import NUMBERS_ADVICE
 from dlinear.stats.arrays import Bools, Floats, Ints

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlinear.sources.levels import Coder, Level, Levels
+from dlinear.sources.coder import Coder
+from dlinear.sources.levels import Level, Levels
 from dlinear.stats.arrays import Bools, Ints
 from dlinear.stats.effects.keys import combined, kernels
 

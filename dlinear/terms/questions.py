@@ -12,7 +12,8 @@ from dlinear.errors import DataError
 from dlinear.expressions.evaluation import evaluate, numbers
 from dlinear.expressions.kinds import Kind, level_kind
 from dlinear.expressions.tree import Expression
-from dlinear.sources.levels import Coder, Level, Levels
+from dlinear.sources.coder import Coder
+from dlinear.sources.levels import Level, Levels
 from dlinear.sources.vectors import TagLists, is_list
 from dlinear.stats.arrays import Bools, Floats, Ints
 from dlinear.stats.draws import scramble

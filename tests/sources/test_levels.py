@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels, canonical, in_order
+from dlinear.sources.coder import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import Levels, canonical, in_order
 
 ODD = ["b", "", "12", "null", "é", 12, -(2**70), 0.1, True, None]
 

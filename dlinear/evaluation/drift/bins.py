@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from dlinear.sources.levels import MISSING, UNSEEN, Coder, KnownLevels, Levels
+from dlinear.sources.coder import MISSING, UNSEEN, Coder, KnownLevels
+from dlinear.sources.levels import Levels
 from dlinear.stats.arrays import Floats, Ints
 from dlinear.stats.summaries.value_ranges import ValueRanges
 

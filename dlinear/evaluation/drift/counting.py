@@ -9,7 +9,8 @@ import pyarrow as pa
 from dlinear.errors import DataError
 from dlinear.evaluation.drift.bins import LevelBins, NumberBins
 from dlinear.runtime.pieces import Read
-from dlinear.sources.levels import Coder, Levels
+from dlinear.sources.coder import Coder
+from dlinear.sources.levels import Levels
 from dlinear.stats.arrays import Ints
 from dlinear.stats.summaries.merging import merged
 from dlinear.stats.summaries.value_ranges import ValueRanges

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlinear.model.scoring.scorer import Scorer
-from dlinear.sources.levels import UNSEEN, Coder, KnownLevels
+from dlinear.sources.coder import UNSEEN, Coder, KnownLevels
 from dlinear.sources.vectors import TagLists, as_matrix, as_sparse, has_infinity, is_null
 from dlinear.stats.arrays import Floats
 from dlinear.stats.blocks.dense import DenseColumns

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from dlinear.errors import DataError
 from dlinear.runtime.pieces import Piece, Read
+from dlinear.sources.coder import Coder
 from dlinear.sources.groups import Grouper, Key
-from dlinear.sources.levels import Coder, in_order
+from dlinear.sources.levels import in_order
 from dlinear.sources.schema import listing
 from dlinear.sources.source import BATCH_ROWS
 from dlinear.stats.arrays import Bools, Ints
