@@ -33,6 +33,8 @@ class _Extent(NamedTuple):
 
 
 class RangeCache:
+    """It keeps what the disk has room and time for, and never raises."""
+
     def __init__(self, allowance: Allowance) -> None:
         self._disk, self._lock = ScratchFile(allowance, is_direct=True), threading.Lock()
         # In order, and none within another. Each list is replaced whole, so readers take no lock.
