@@ -65,8 +65,21 @@ def reusing_memory(starts_threads: bool = False) -> AbstractContextManager[None]
     return _malloc
 
 
-def _limit_blas() -> AbstractContextManager[object]:
-    return _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+@contextmanager
+def _limit_blas() -> Iterator[None]:
+    pools = _thread_pools("scipy.linalg" in sys.modules)
+    limiter = pools.limit(limits=1, user_api="blas")
+    _give_up_control(pools)
+    yield
+    limiter.restore_original_limits()
+    _give_up_control(pools)
+
+
+def _give_up_control(pools: ThreadpoolController) -> None:
+    """Once a thread has set OpenBLAS's limit, threadpoolctl ignores the others until that one has
+    left a `with`. The last fit to end, which restores the limit, may be in another thread."""
+    with pools.limit(limits=None):
+        pass
 
 
 @cache

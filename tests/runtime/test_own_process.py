@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import os
+import subprocess
+import sys
 import warnings
 from copy import deepcopy
 from types import SimpleNamespace
@@ -52,6 +54,30 @@ def test_fits_here_and_on_workers_in_this_process_change_no_setting(mallopt, tmp
         dl.LinearRegression().fit(data, "y").predict(data).compute()
         assert settings() == before
     mallopt.assert_not_called()
+
+
+def test_blas_is_restored_by_another_thread_than_the_one_that_limited_it():
+    code = """
+import scipy.linalg
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from dlinear.runtime.tuning import one_blas_thread
+
+def threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+with ThreadPoolExecutor(1) as ended:
+    ended.submit(threadpool_limits, 2, "blas")
+with ThreadPoolExecutor(1) as first:
+    first.submit(one_blas_thread().__enter__).result()
+    with one_blas_thread():
+        first.submit(one_blas_thread().__exit__).result()
+        print(threads())
+    print(threads())
+"""
+    # In this process, the limit of every test is in force already.
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["{1}", "{2}"]
 
 
 def test_a_nannys_worker_keeps_memory_only_while_it_reads(mallopt, monkeypatch):
