@@ -49,7 +49,7 @@ class BlockReader(Generic[S]):
         return _sum_blocks(self.summarise, _blocks_of(self.encoding, read, piece))
 
 
-class _Place(Enum):
+class _Medium(Enum):
     MEMORY = auto()
     DISK = auto()
 
@@ -70,10 +70,10 @@ class KeptBlocks:
         encoding, shift = replace(reader.encoding, shift=None), reader.encoding.shift
         if not (self._encoding and _are_alike(self._encoding, encoding)):
             self._encoding, self._kept, self._spilled, self._n_decoded = encoding, [], None, 0
-        match None if self._kept or self._spilled else self._place(encoding, n_rows, this):
-            case _Place.MEMORY:
+        match None if self._kept or self._spilled else self._medium(encoding, n_rows, this):
+            case _Medium.MEMORY:
                 self._kept = keep_pieces(this, partial(_PackedPiece.of, reader.encoding))
-            case _Place.DISK:
+            case _Medium.DISK:
                 self._spilled = uuid.uuid4()
         if self._kept:
             return reduce_kept(this, self._kept, partial(_sum_packed, reader.summarise, shift))
@@ -82,7 +82,7 @@ class KeptBlocks:
         self._n_decoded += 1
         return on_dask(this)
 
-    def _place(self, encoding: Encoding, n_rows: int, this: Pass[Any]) -> _Place | None:
+    def _medium(self, encoding: Encoding, n_rows: int, this: Pass[Any]) -> _Medium | None:
         """Where to keep the blocks, if they are costly to make: reading is slow, as that of lists
         is, or many levels must be looked up. Short rows are also kept once a fit has needed many
         passes."""
@@ -97,16 +97,16 @@ class KeptBlocks:
         if not (is_costly or (is_long and not this.in_memory)):
             return None
         if can_keep(n_bytes := n_rows * row_bytes, this):
-            return _Place.MEMORY
+            return _Medium.MEMORY
         if this.in_memory or n_bytes > SIZES.spilled_share * cluster.memory_in_all():
             return None
         takes_many_passes = form is HessianForm.PRODUCTS
         if any(piece.inputs for piece in this.pieces):
             # Only a result that Dask holds saves running the graph again. A cluster spills it.
             is_held = takes_many_passes and cluster.current_client() and _fits_a_task(n_bytes, this)
-            return _Place.MEMORY if is_held else None
+            return _Medium.MEMORY if is_held else None
         is_worth_writing = takes_many_passes or (has_lists and self._n_decoded > 0)
-        return _Place.DISK if is_worth_writing and current_scratch_space() else None
+        return _Medium.DISK if is_worth_writing and current_scratch_space() else None
 
     def _row_bytes(self, encoding: Encoding) -> float:
         """Numbers, a target, a weight and an id take 8 bytes each, and codes take 4."""

@@ -103,8 +103,8 @@ def require_workers(client: "Client") -> frozenset[str]:
     return frozenset(workers)
 
 
-class PauseWatch:
-    """Ends a pass that is stuck on paused workers.
+class StallWatch:
+    """Wakes the tasks that wait for a lost worker, and ends a pass that is stuck on paused ones.
 
     Dask pauses a worker that is short of memory. If nothing frees any, the worker never resumes,
     and a lone task that it was given is never handed to another.
@@ -122,6 +122,7 @@ class PauseWatch:
         if now - self._checked < self._limit / self._CHECKS:
             return
         self._checked = now
+        ask(self._client, self._client.run_on_scheduler, dask_internals.place_stranded_tasks)
         if not self._is_stuck():
             self._last_moving = now
         elif now - self._last_moving > self._limit:

@@ -195,12 +195,12 @@ def compute(
     # Other workers may be behind a firewall, so their results come by way of the scheduler.
     is_direct = isinstance(client.cluster, LocalCluster) or None
     fetched = calls.start(client, client.gather, results, direct=is_direct)
-    pauses = calls.PauseWatch(client)
+    stalls = calls.StallWatch(client)
     try:
         while not futures.wait([fetched], calls.POLL_SECONDS).done:
             current_journal().keep_going()
             calls.require_workers(client)
-            pauses.check()
+            stalls.check()
             if marks:
                 bar.update(sum(mark.done() for mark in marks) * len(leaves) // len(marks) - bar.n)
         return fetched.result()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
     from dask.typing import DaskCollection, Key
-    from distributed import Client, Worker
+    from distributed import Client, Scheduler, Worker
 
 T = TypeVar("T")
 DaskFrame: TypeAlias = "dd.DataFrame | dd.Series"
@@ -215,6 +215,13 @@ async def is_stalled(client: "Client") -> bool:
     workers = (await client.scheduler.identity(n_workers=-1))["workers"].values()
     is_busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
     return not is_busy and any(worker["status"] == "paused" for worker in workers)
+
+
+def place_stranded_tasks(dask_scheduler: "Scheduler") -> None:
+    """Runs on the scheduler. A task that prefers a worker waits if no worker at all is running.
+    Dask then wakes it only for the one that it prefers, which may be gone for good."""
+    keys = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    dask_scheduler.transitions(dict.fromkeys(keys, "processing"), "dlinear-stranded")
 
 
 async def is_known(client: "Client", key: str) -> bool:

@@ -25,7 +25,7 @@ _SCRATCH_SHARE = 0.5
 _IDLE_SECONDS = 600
 
 
-class _Files:
+class _FitFiles:
     """One fit's files in this process."""
 
     def __init__(self, share: float) -> None:
@@ -47,9 +47,9 @@ class _Files:
 
 
 _current: ContextVar["ScratchSpace | None"] = ContextVar("dlinear_scratch_space", default=None)
-_files: ContextVar[_Files | None] = ContextVar("dlinear_scratch_files", default=None)
+_files: ContextVar[_FitFiles | None] = ContextVar("dlinear_scratch_files", default=None)
 # By token, each fit's files in this process, and the timer that will discard them.
-_kept: dict[uuid.UUID, tuple[_Files, threading.Timer]] = {}
+_kept: dict[uuid.UUID, tuple[_FitFiles, threading.Timer]] = {}
 _lock = threading.Lock()
 
 
@@ -109,12 +109,12 @@ class ScratchSpace:
             _files.reset(reset)
             self._renew()
 
-    def _renew(self) -> _Files:
+    def _renew(self) -> _FitFiles:
         """The fit's files in this process, which are now kept for `_IDLE_SECONDS` more."""
         timer = threading.Timer(_IDLE_SECONDS, _release, [self.token])
         timer.daemon = True
         with _lock:
-            files, earlier = _kept.get(self.token) or (_Files(self.share), None)
+            files, earlier = _kept.get(self.token) or (_FitFiles(self.share), None)
             _kept[self.token] = files, timer
         if earlier:
             earlier.cancel()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import dask
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 import dlinear as dl
+from dlinear.runtime.cluster import compute
 from dlinear.runtime.runner import wrapping_passes
 from dlinear.terms.encoder import Encoder
 from tests.clusters import Cluster, until
@@ -138,3 +140,30 @@ def test_each_worker_has_its_own_blocks_and_another_decodes_those_of_a_lost_one(
         expected = estimates(never_spilled(folder))
         with wrapping_passes(losing_a_worker):
             assert_array_equal(estimates(fit(folder)), expected)
+
+
+@pytest.mark.slow
+def test_a_pass_goes_on_when_its_only_worker_is_replaced(folder, tmp_path, monkeypatch):
+    """The worker dies after the pass's tasks have been told to prefer it."""
+
+    def replacing_the_worker(client, *arguments):
+        if next(n_passes) == 4:
+            cluster.kill_worker(min(cluster.workers))
+            replacing.submit(lambda: until(has_stranded_tasks) and cluster.add_workers(1))
+        return compute(client, *arguments)
+
+    def has_stranded_tasks():
+        return cluster.client.run_on_scheduler(
+            lambda dask_scheduler: len(dask_scheduler.unrunnable)
+        )
+
+    with (
+        Cluster(tmp_path / "cluster", 1) as cluster,
+        ThreadPoolExecutor(1) as replacing,
+        dask.config.set({"scheduler": cluster.client, "dlinear.timeouts.workers": 20}),
+        cluster.client.as_current(),
+    ):
+        expected, n_passes = estimates(never_spilled(folder)), count()
+        monkeypatch.setattr("dlinear.runtime.cluster.compute", replacing_the_worker)
+        assert_array_equal(estimates(fit(folder)), expected)
+        assert next(n_passes) > 5

@@ -236,6 +236,17 @@ def test_a_paused_worker_is_not_stalled_while_its_task_runs(client, worker, runn
     until(lambda: seen()[0] == "running")
 
 
+@pytest.mark.slow
+def test_place_stranded_tasks():
+    with Client(**IN_PROCESS | {"n_workers": 0}) as client:
+        task = client.submit(abs, -1, workers=["tcp://127.0.0.1:1"], allow_other_workers=True)
+        until(lambda: client.cluster.scheduler.unrunnable)
+        client.cluster.scale(1)
+        client.wait_for_workers(1)
+        client.run_on_scheduler(internals.place_stranded_tasks)
+        assert task.result(timeout=10) == 1
+
+
 def test_is_known(client, running_task):
     assert answer(client, internals.is_known(client, running_task.key))
     assert not answer(client, internals.is_known(client, "never submitted"))
