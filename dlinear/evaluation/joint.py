@@ -131,8 +131,7 @@ class JointScorer:
         if self.fold is None:
             return {0: models[0](batch)}
         rows = ByFold.of(batch, batch.rows.column(self.fold).to_numpy(zero_copy_only=False))
-        each = ((fold, score, rows.fold(fold)) for fold, score in enumerate(models))
-        return {fold: score(own) for fold, score, own in each if len(own.rows)}
+        return {k: score(own) for k, score in enumerate(models) if len((own := rows.fold(k)).rows)}
 
 
 def _n_cells(by_fold: dict[int, PairedRows]) -> int:

@@ -98,13 +98,13 @@ class KeptBlocks:
             return None
         if can_keep(n_bytes := n_rows * row_bytes, this):
             return _Medium.MEMORY
-        if this.in_memory or n_bytes > SIZES.spilled_share * cluster.memory_in_all():
+        if this.in_memory or n_bytes > SIZES.spilled_share * (memory := cluster.memory_in_all()):
             return None
         takes_many_passes = form is HessianForm.PRODUCTS
         if any(piece.inputs for piece in this.pieces):
             # Only a result that Dask holds saves running the graph again. A cluster spills it.
-            is_held = takes_many_passes and cluster.current_client() and _fits_a_task(n_bytes, this)
-            return _Medium.MEMORY if is_held else None
+            can_spill = takes_many_passes and cluster.current_client()
+            return _Medium.MEMORY if can_spill and _fits_a_task(n_bytes, this, memory) else None
         is_worth_writing = takes_many_passes or (has_lists and self._n_decoded > 0)
         return _Medium.DISK if is_worth_writing and current_scratch_space() else None
 
@@ -118,13 +118,13 @@ class KeptBlocks:
 
 def can_keep(n_bytes: float, this: Pass[Any]) -> bool:
     """Whether the workers' memory has room for so many bytes from the pieces of this pass."""
-    return n_bytes <= SIZES.kept_share * cluster.memory_in_all() and _fits_a_task(n_bytes, this)
+    memory = cluster.memory_in_all()
+    return n_bytes <= SIZES.kept_share * memory and _fits_a_task(n_bytes, this, memory)
 
 
-def _fits_a_task(n_bytes: float, this: Pass[Any]) -> bool:
-    """Whether a task can hold a whole piece's part of them."""
-    task_bytes = SIZES.kept_share * cluster.memory_in_all() / cluster.threads_in_all()
-    return n_bytes / len(this.pieces) <= task_bytes
+def _fits_a_task(n_bytes: float, this: Pass[Any], memory: int) -> bool:
+    """Whether a task can hold a whole piece's part of them. memory: of all the workers."""
+    return n_bytes / len(this.pieces) <= SIZES.kept_share * memory / cluster.threads_in_all()
 
 
 @dataclass(frozen=True)

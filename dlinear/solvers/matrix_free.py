@@ -246,7 +246,7 @@ def _inverse(matrix: Floats, coordinates: Coordinates) -> Floats:
     is_used = coordinates.used[: len(matrix)] & (matrix.diagonal() > 0)
     scale = np.divide(1, np.sqrt(matrix.diagonal()), np.zeros(len(matrix)), where=is_used)
     unit = np.outer(scale, scale)
-    # SciPy's `pinvh` goes by QR iteration, and takes ten times as long on hundreds of columns.
+    # SciPy's `pinvh` goes by QR iteration, and takes six times as long on hundreds of columns.
     return np.linalg.pinv(matrix * unit, rcond=1e-12, hermitian=True) * unit
 
 
